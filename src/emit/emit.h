@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "ir/function.h"
+#include "target/target.h"
+
+namespace tw {
+
+/// Header-free CUDA C++ for the launches of a lowered function: one `extern "C"` kernel for each,
+/// with the launch's name and parameters, its shared memory dynamic, and its cluster size built in.
+std::string emit_cuda(const Function& lowered);
+
+/// C for the launches of a lowered function. Each becomes a function that runs one block:
+///
+///     void name(void* const* arguments, int32_t block, char* shared);
+///
+/// `arguments[i]` points at the value of parameter i, which for a buffer is its address.
+/// Compile it with `kCFlags` and the target's own flags, and link it with libm.
+std::string emit_c(const Function& lowered);
+
+inline constexpr std::string_view kCFlags =
+    "-std=gnu11 -O2 -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math "
+    "-fno-strict-aliasing";
+
+}  // namespace tw

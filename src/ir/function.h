@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/stmt.h"
+
+namespace tw {
+
+/// What a user calls: parameters and a host-level body.
+///
+/// The shapes and strides of the tensors are the checks on a call's arguments. A variable in them
+/// that is not itself a parameter is a dynamic size: it is bound by each call, is never negative,
+/// and is in scope throughout.
+struct Function {
+  std::string name;
+  std::vector<Parameter> parameters;
+  Stmt body;
+  SourceLoc loc{};
+};
+
+/// The dynamic sizes of `function`, in order of first appearance.
+std::vector<Var> dynamic_sizes(const Function& function);
+
+/// What one variant of a function may assume about its arguments, beyond their declared types.
+/// The default assumes nothing.
+struct Assumptions {
+  struct Size {
+    Var var;
+    int64_t multiple_of = 1;
+    bool is_one = false;
+  };
+
+  std::vector<Buffer> aligned;  ///< Tensors that are not empty and start on a 16-byte boundary.
+  std::vector<Size> sizes;
+  bool distinct = false;  ///< No tensor that is written overlaps another.
+};
+
+/// The whole function as text. Equal programs print alike, whatever was built before them.
+std::string to_string(const Function& function);
+
+}  // namespace tw

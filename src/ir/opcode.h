@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ir/type.h"
+
+namespace tw {
+
+/// The GPU instructions that lowered code uses, with their operands.
+///
+/// `smem` and `bar` are uint32 shared addresses, `gmem` is the Address of a global element, `regs`
+/// the Address of a local one, and `map` a variable of type TensorMap. Other operands are int32.
+/// Registers hold 32 bits: two 16-bit elements share one, the first in the low half. Coordinates
+/// come innermost first. Capitals name the fields of `Modifiers` that an instruction uses.
+enum class Opcode : uint8_t {
+  BarrierSync,  ///< (id, threads): bar.sync.
+  WarpSync,     ///< (): bar.warp.sync over the whole warp.
+  ClusterSync,  ///< (): barrier.cluster.arrive and wait, by every thread that has not exited.
+  Elect,        ///< (regs result): elect.sync; the int32 result is 1 in one lane, 0 in the others.
+  Shuffle,      ///< (regs result, regs value, lane): shfl.sync.idx of 32 bits over the whole warp.
+
+  FenceProxyAsync,       ///< (): fence.proxy.async.shared::cta.
+  FenceBarrierInit,      ///< (): fence.mbarrier_init.release.cluster.
+  MbarrierInit,          ///< (bar, arrivals).
+  MbarrierArrive,        ///< (bar).
+  MbarrierArriveRemote,  ///< (bar, rank): on that barrier in the cluster's block of that rank.
+  MbarrierArriveExpect,  ///< (bar, bytes): mbarrier.arrive.expect_tx.
+  MbarrierWait,          ///< (bar, parity): until the current phase's parity differs.
+
+  /// (smem, gmem, size): cp.async of COUNT bytes (4, 8 or 16). `size` is COUNT, or 0 to write zeros
+  /// and read nothing, in which case `gmem` may be out of bounds.
+  CopyAsync,
+  CopyAsyncCommit,  ///< ().
+  CopyAsyncWait,    ///< (): until at most COUNT of this thread's groups are pending.
+
+  TmaPrefetchMap,    ///< (map).
+  TmaLoad,           ///< (smem, map, bar, coordinates...): COUNT is the rank.
+  TmaLoadMulticast,  ///< (smem, map, bar, block mask, coordinates...): COUNT is the rank.
+  TmaStore,          ///< (smem, map, coordinates...): COUNT is the rank.
+  TmaCommit,         ///< ().
+  TmaWaitRead,       ///< (): until at most COUNT of this thread's groups still read their source.
+  TmaWait,           ///< (): until at most COUNT of this thread's groups are unfinished.
+
+  LoadMatrix,   ///< (regs, smem): ldmatrix of COUNT (1, 2 or 4) matrices; TRANSPOSE_A is `.trans`.
+  StoreMatrix,  ///< (regs, smem): stmatrix, likewise.
+
+  /// (regs d, regs a, regs b): mma.sync, d += a b in float32. DTYPE is F16 or BF16 for m16n8k16,
+  /// and F32 for m16n8k8 in TF32, which ignores the low 13 bits of its inputs.
+  Mma,
+
+  /// (regs d, uint64 descriptor a, uint64 descriptor b, accumulate): wgmma.mma_async of 64 rows and
+  /// COUNT columns into float32, 32 bytes deep. DTYPE is as for Mma. TRANSPOSE_A and TRANSPOSE_B
+  /// say that the operand is MN-major.
+  Wgmma,
+  WgmmaRegisters,  ///< (regs d, regs a, uint64 descriptor b, accumulate): likewise.
+  WgmmaFence,      ///< ().
+  WgmmaCommit,     ///< ().
+  WgmmaWait,       ///< (): until at most COUNT groups are pending.
+
+  /// (regs): keeps the compiler from moving accesses to COUNT registers across this point. DTYPE is
+  /// F32 for an accumulator, else U32. It does nothing at run time.
+  PinRegisters,
+
+  ReleaseRegisters,  ///< (): setmaxnreg.dec to COUNT, by a whole warpgroup.
+  AcquireRegisters,  ///< (): setmaxnreg.inc to COUNT; waits until the block's pool has them.
+};
+
+/// What is written in an instruction's name rather than passed in registers.
+struct Modifiers {
+  int count = 0;
+  DType dtype = DType::U32;
+  bool transpose_a = false;
+  bool transpose_b = false;
+
+  bool operator==(const Modifiers&) const = default;
+};
+
+std::string to_string(Opcode opcode);
+
+}  // namespace tw

@@ -1,0 +1,275 @@
+#include "ir/operators.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "support/error.h"
+#include "support/half.h"
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+double round_to(DType type, double value) {
+  const auto single = static_cast<float>(value);
+  switch (type) {
+    case DType::F16: return float16_to_float(float_to_float16(single));
+    case DType::BF16: return bfloat16_to_float(float_to_bfloat16(single));
+    case DType::F32: return single;
+    default: return value;
+  }
+}
+
+/// Done in double, these round as they would in any narrower type.
+Expr fold_floats(BinaryOp op, Type type, double a, double b) {
+  switch (op) {
+    case BinaryOp::Add: return float_constant(type, a + b);
+    case BinaryOp::Sub: return float_constant(type, a - b);
+    case BinaryOp::Mul: return float_constant(type, a * b);
+    case BinaryOp::Div: return float_constant(type, a / b);
+    case BinaryOp::Eq: return boolean(a == b);
+    case BinaryOp::Ne: return boolean(a != b);
+    case BinaryOp::Lt: return boolean(a < b);
+    case BinaryOp::Le: return boolean(a <= b);
+    default: return {};
+  }
+}
+
+/// The result if one operand, an integer or a bool, makes the operation trivial.
+Expr fold_identity(BinaryOp op, const Expr& a, const Expr& b) {
+  const bool logical = a.dtype() == DType::Bool;
+  switch (op) {
+    case BinaryOp::Or:
+      if (logical && is_int(a, 1)) return a;
+      if (logical && is_int(b, 1)) return b;
+      [[fallthrough]];
+    case BinaryOp::Add:
+    case BinaryOp::Xor:
+      if (is_int(a, 0)) return b;
+      [[fallthrough]];
+    case BinaryOp::Sub:
+    case BinaryOp::Shl:
+    case BinaryOp::Shr: return is_int(b, 0) ? a : Expr();
+    case BinaryOp::And:
+    case BinaryOp::Mul: {
+      const bool has_unit = logical || op == BinaryOp::Mul;
+      if (is_int(a, 0) || (has_unit && is_int(b, 1))) return a;
+      if (is_int(b, 0) || (has_unit && is_int(a, 1))) return b;
+      return {};
+    }
+    case BinaryOp::Div:
+    case BinaryOp::TruncDiv: return is_int(b, 1) ? a : Expr();
+    case BinaryOp::Mod:
+    case BinaryOp::TruncMod: return is_int(b, 1) ? constant(a.type(), 0) : Expr();
+    default: return {};
+  }
+}
+
+template <class T>
+int order(const T& a, const T& b) {
+  return a < b ? -1 : static_cast<int>(b < a);
+}
+
+int compare_lists(const std::vector<Expr>& a, const std::vector<Expr>& b) {
+  if (const int c = order(a.size(), b.size())) return c;
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (const int c = compare(a[i], b[i])) return c;
+  }
+  return 0;
+}
+
+template <class Access>
+int compare_accesses(const Access& a, const Access& b) {
+  const int c = order(a.buffer, b.buffer);
+  return c != 0 ? c : compare_lists(a.indices, b.indices);
+}
+
+}  // namespace
+
+int64_t wrap(DType type, int64_t value) {
+  if (type == DType::Bool) return value != 0 ? 1 : 0;
+  const int unused = 64 - bits(type);
+  const uint64_t raised = static_cast<uint64_t>(value) << unused;
+  return is_signed(type) ? static_cast<int64_t>(raised) >> unused
+                         : static_cast<int64_t>(raised >> unused);
+}
+
+std::optional<int64_t> evaluate(BinaryOp op, DType type, int64_t a, int64_t b) {
+  const auto ua = static_cast<uint64_t>(a);
+  const auto ub = static_cast<uint64_t>(b);
+  const auto wrapped = [&](uint64_t value) { return wrap(type, static_cast<int64_t>(value)); };
+  const bool less = is_signed(type) ? a < b : ua < ub;
+  switch (op) {
+    case BinaryOp::Add: return wrapped(ua + ub);
+    case BinaryOp::Sub: return wrapped(ua - ub);
+    case BinaryOp::Mul: return wrapped(ua * ub);
+    case BinaryOp::Div:
+    case BinaryOp::TruncDiv:
+      if (b == 0) return std::nullopt;
+      if (!is_signed(type)) return wrapped(ua / ub);
+      if (b == -1) return wrapped(0 - ua);
+      return op == BinaryOp::Div ? floor_div(a, b) : a / b;
+    case BinaryOp::Mod:
+    case BinaryOp::TruncMod:
+      if (b == 0) return std::nullopt;
+      if (!is_signed(type)) return wrapped(ua % ub);
+      if (b == -1) return 0;
+      return op == BinaryOp::Mod ? floor_mod(a, b) : a % b;
+    case BinaryOp::Min: return less ? a : b;
+    case BinaryOp::Max: return less ? b : a;
+    case BinaryOp::And: return a & b;
+    case BinaryOp::Or: return a | b;
+    case BinaryOp::Xor: return a ^ b;
+    case BinaryOp::Shl:
+    case BinaryOp::Shr:
+      if (b < 0 || b >= bits(type)) return std::nullopt;
+      if (op == BinaryOp::Shl) return wrapped(ua << b);
+      return is_signed(type) ? a >> b : wrapped(ua >> b);
+    case BinaryOp::Eq: return a == b;
+    case BinaryOp::Ne: return a != b;
+    case BinaryOp::Lt: return less;
+    case BinaryOp::Le: return less || a == b;
+    default: return std::nullopt;
+  }
+}
+
+Expr constant(Type type, int64_t value) {
+  if (is_float(type.element)) return float_constant(type, static_cast<double>(value));
+  return broadcast(Expr(type.element, IntImm{wrap(type.element, value)}), type.lanes);
+}
+
+Expr float_constant(Type type, double value) {
+  ensure(is_float(type.element), "a float constant of type ", type);
+  return broadcast(Expr(type.element, FloatImm{round_to(type.element, value)}), type.lanes);
+}
+
+std::vector<Expr> i32s(const std::vector<int64_t>& values) {
+  std::vector<Expr> result;
+  result.reserve(values.size());
+  for (const int64_t value : values) result.push_back(i32(value));
+  return result;
+}
+
+Expr cast(DType to, const Expr& value) {
+  if (value.dtype() == to) return value;
+  if (const auto n = as_int(value)) {
+    // A wide integer would be rounded twice on its way through double.
+    const bool exact = *n >= -(int64_t{1} << 53) && *n <= int64_t{1} << 53 &&
+                       (*n >= 0 || is_signed(value.dtype()));
+    if (!is_float(to) || exact) return constant(to, *n);
+  }
+  if (const auto* x = value.as<FloatImm>()) {
+    if (is_float(to)) return float_constant(to, x->value);
+    if (to == DType::Bool) return boolean(x->value != 0);
+    if (std::abs(x->value) < 0x1p62) {
+      const auto whole = static_cast<int64_t>(x->value);
+      if (wrap(to, whole) == whole) return constant(to, whole);
+    }
+  }
+  return {Type(to, value.type().lanes), Cast{value}};
+}
+
+Expr bitcast(DType to, const Expr& value) {
+  ensure(bytes(to) == bytes(value.dtype()), "a bitcast of ", value.type(), " to ", to);
+  return value.dtype() == to ? value : Expr(Type(to, value.type().lanes), Bitcast{value});
+}
+
+Expr unary(UnaryOp op, const Expr& value) {
+  const DType type = value.dtype();
+  ensure(op == UnaryOp::Not ? !is_float(type) : op <= UnaryOp::Abs || is_float(type), op, " of ",
+         type);
+  if (const auto n = as_int(value)) {
+    if (op == UnaryOp::Not) return constant(type, type == DType::Bool ? 1 - *n : ~*n);
+    const bool negate = op == UnaryOp::Neg || (is_signed(type) && *n < 0);
+    return negate ? 0 - value : value;
+  }
+  if (const auto* x = value.as<FloatImm>(); x && op == UnaryOp::Neg) {
+    return float_constant(type, -x->value);
+  }
+  return {value.type(), Unary{op, value}};
+}
+
+Expr binary(BinaryOp op, const Expr& a, const Expr& b) {
+  ensure(a.type() == b.type(), "the operands of ", op, " differ in type: ", a, " and ", b);
+  const Type type = is_comparison(op) ? Type(DType::Bool, a.type().lanes) : a.type();
+  if (is_float(a.dtype())) {
+    const auto* x = a.as<FloatImm>();
+    const auto* y = b.as<FloatImm>();
+    if (x && y) {
+      if (Expr folded = fold_floats(op, type, x->value, y->value)) return folded;
+    }
+  } else if (as_int(a) && as_int(b)) {
+    if (const auto n = evaluate(op, a.dtype(), *as_int(a), *as_int(b))) return constant(type, *n);
+  } else if (Expr folded = fold_identity(op, a, b)) {
+    return folded;
+  }
+  return {type, Binary{op, a, b}};
+}
+
+Expr index_binary(BinaryOp op, const Expr& a, const Expr& b) {
+  const DType type = a.dtype() == DType::I32 && b.dtype() == DType::I32 ? DType::I32 : DType::I64;
+  return binary(op, cast(type, a), cast(type, b));
+}
+
+Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
+  ensure(condition.type() == DType::Bool && if_true.type() == if_false.type(),
+         "an ill-typed choice on ", condition, " between ", if_true, " and ", if_false);
+  if (const auto known = as_int(condition)) return *known != 0 ? if_true : if_false;
+  return {if_true.type(), Select{condition, if_true, if_false}};
+}
+
+Expr broadcast(const Expr& value, int lanes) {
+  return lanes == 1 ? value : Expr(Type(value.dtype(), lanes), Broadcast{value});
+}
+
+Expr load(const Buffer& buffer, std::vector<Expr> indices, int lanes) {
+  return {Type(buffer->dtype, lanes), Load{buffer, std::move(indices)}};
+}
+
+Expr address(const Buffer& buffer, std::vector<Expr> indices) {
+  return {buffer.in(Scope::Shared) ? DType::U32 : DType::U64, Address{buffer, std::move(indices)}};
+}
+
+int compare(const Expr& a, const Expr& b) {
+  if (a.same_as(b)) return 0;
+  if (const int c = order(a.kind(), b.kind())) return c;
+  if (const int c = order(a.dtype(), b.dtype())) return c;
+  if (const int c = order(a.type().lanes, b.type().lanes)) return c;
+  switch (a.kind()) {
+    case ExprKind::IntImm: return order(a.as<IntImm>()->value, b.as<IntImm>()->value);
+    case ExprKind::FloatImm:
+      return order(std::bit_cast<uint64_t>(a.as<FloatImm>()->value),
+                   std::bit_cast<uint64_t>(b.as<FloatImm>()->value));
+    case ExprKind::Variable: return order(a.as<Variable>()->serial, b.as<Variable>()->serial);
+    case ExprKind::Cast: return compare(a.as<Cast>()->value, b.as<Cast>()->value);
+    case ExprKind::Bitcast: return compare(a.as<Bitcast>()->value, b.as<Bitcast>()->value);
+    case ExprKind::Broadcast: return compare(a.as<Broadcast>()->value, b.as<Broadcast>()->value);
+    case ExprKind::Unary: {
+      const int c = order(a.as<Unary>()->op, b.as<Unary>()->op);
+      return c != 0 ? c : compare(a.as<Unary>()->value, b.as<Unary>()->value);
+    }
+    case ExprKind::Binary: {
+      const Binary& x = *a.as<Binary>();
+      const Binary& y = *b.as<Binary>();
+      if (const int c = order(x.op, y.op)) return c;
+      const int c = compare(x.a, y.a);
+      return c != 0 ? c : compare(x.b, y.b);
+    }
+    case ExprKind::Select: {
+      const Select& x = *a.as<Select>();
+      const Select& y = *b.as<Select>();
+      return compare_lists({x.condition, x.if_true, x.if_false},
+                           {y.condition, y.if_true, y.if_false});
+    }
+    case ExprKind::Load: return compare_accesses(*a.as<Load>(), *b.as<Load>());
+    case ExprKind::Address: return compare_accesses(*a.as<Address>(), *b.as<Address>());
+  }
+  throw InternalError("an expression of unknown kind");
+}
+
+bool equal(const std::vector<Expr>& a, const std::vector<Expr>& b) {
+  return compare_lists(a, b) == 0;
+}
+
+}  // namespace tw

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <concepts>
+
+#include "ir/buffer.h"
+#include "ir/expr.h"
+
+/// Constructors for expressions. They check types, fold constants and drop integer identities; they
+/// promote nothing, except that a C++ integer takes the type of the other operand.
+namespace tw {
+
+/// `value` as a constant of any type, wrapped or rounded to fit.
+Expr constant(Type type, int64_t value);
+Expr float_constant(Type type, double value);
+inline Expr i32(int64_t value) { return constant(DType::I32, value); }
+inline Expr i64(int64_t value) { return constant(DType::I64, value); }
+inline Expr boolean(bool value) { return constant(DType::Bool, value ? 1 : 0); }
+std::vector<Expr> i32s(const std::vector<int64_t>& values);
+
+Expr cast(DType to, const Expr& value);
+Expr bitcast(DType to, const Expr& value);
+Expr unary(UnaryOp op, const Expr& value);
+Expr binary(BinaryOp op, const Expr& a, const Expr& b);
+Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
+Expr broadcast(const Expr& value, int lanes);
+Expr load(const Buffer& buffer, std::vector<Expr> indices, int lanes = 1);
+Expr address(const Buffer& buffer, std::vector<Expr> indices);
+
+inline Expr binary(BinaryOp op, const Expr& a, int64_t b) {
+  return binary(op, a, constant(a.type(), b));
+}
+inline Expr binary(BinaryOp op, int64_t a, const Expr& b) {
+  return binary(op, constant(b.type(), a), b);
+}
+
+template <class T>
+concept Operand = std::derived_from<T, Expr> || std::integral<T>;
+template <class A, class B>
+concept Operands = Operand<A> && Operand<B> && !(std::integral<A> && std::integral<B>);
+
+#define TW_BINARY(name, op, left, right)                      \
+  template <class A, class B>                                 \
+  requires Operands<A, B> Expr name(const A& a, const B& b) { \
+    return binary(BinaryOp::op, left, right);                 \
+  }
+TW_BINARY(operator+, Add, a, b)
+TW_BINARY(operator-, Sub, a, b)
+TW_BINARY(operator*, Mul, a, b)
+TW_BINARY(operator/, Div, a, b)
+TW_BINARY(operator%, Mod, a, b)
+TW_BINARY(operator^, Xor, a, b)
+TW_BINARY(min, Min, a, b)
+TW_BINARY(max, Max, a, b)
+// Comparisons have names, because `==` and `<` on variables ask about identity.
+TW_BINARY(eq, Eq, a, b)
+TW_BINARY(ne, Ne, a, b)
+TW_BINARY(lt, Lt, a, b)
+TW_BINARY(le, Le, a, b)
+TW_BINARY(gt, Lt, b, a)
+TW_BINARY(ge, Le, b, a)
+#undef TW_BINARY
+
+inline Expr both(const Expr& a, const Expr& b) { return binary(BinaryOp::And, a, b); }
+inline Expr either(const Expr& a, const Expr& b) { return binary(BinaryOp::Or, a, b); }
+inline Expr negation(const Expr& a) { return unary(UnaryOp::Not, a); }
+inline Expr ceil_div(const Expr& a, int64_t b) { return (a + (b - 1)) / b; }
+
+/// `op` on two indices, in the wider of their types.
+Expr index_binary(BinaryOp op, const Expr& a, const Expr& b);
+
+/// `value` wrapped into the range of an integer or bool type.
+int64_t wrap(DType type, int64_t value);
+
+/// What `op` gives for two integers of `type`; nothing if that is undefined.
+std::optional<int64_t> evaluate(BinaryOp op, DType type, int64_t a, int64_t b);
+
+/// A total order on structure, in which variables and buffers stand for themselves.
+int compare(const Expr& a, const Expr& b);
+inline bool equal(const Expr& a, const Expr& b) { return compare(a, b) == 0; }
+bool equal(const std::vector<Expr>& a, const std::vector<Expr>& b);
+
+struct StructuralLess {
+  bool operator()(const Expr& a, const Expr& b) const { return compare(a, b) < 0; }
+};
+
+}  // namespace tw

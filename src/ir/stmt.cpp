@@ -1,0 +1,65 @@
+#include "ir/stmt.h"
+
+#include <array>
+
+namespace tw {
+
+Stmt block(const std::vector<Stmt>& stmts) {
+  std::vector<Stmt> flat;
+  for (const Stmt& s : stmts) {
+    if (const auto* inner = s.as<Block>()) {
+      flat.insert(flat.end(), inner->stmts.begin(), inner->stmts.end());
+    } else if (s) {
+      flat.push_back(s);
+    }
+  }
+  if (flat.empty()) return {};
+  if (flat.size() == 1) return flat.front();
+  const SourceLoc loc = flat.front().loc();
+  return {loc, Block{std::move(flat)}};
+}
+
+std::vector<Stmt> statements(const Stmt& s) {
+  if (const auto* inner = s.as<Block>()) return inner->stmts;
+  return s ? std::vector<Stmt>{s} : std::vector<Stmt>{};
+}
+
+std::string to_string(Opcode opcode) {
+  constexpr std::array kNames{"barrier_sync",
+                              "warp_sync",
+                              "cluster_sync",
+                              "elect",
+                              "shuffle",
+                              "fence_proxy_async",
+                              "fence_barrier_init",
+                              "mbarrier_init",
+                              "mbarrier_arrive",
+                              "mbarrier_arrive_remote",
+                              "mbarrier_arrive_expect",
+                              "mbarrier_wait",
+                              "copy_async",
+                              "copy_async_commit",
+                              "copy_async_wait",
+                              "tma_prefetch_map",
+                              "tma_load",
+                              "tma_load_multicast",
+                              "tma_store",
+                              "tma_commit",
+                              "tma_wait_read",
+                              "tma_wait",
+                              "load_matrix",
+                              "store_matrix",
+                              "mma",
+                              "wgmma",
+                              "wgmma_registers",
+                              "wgmma_fence",
+                              "wgmma_commit",
+                              "wgmma_wait",
+                              "pin_registers",
+                              "release_registers",
+                              "acquire_registers"};
+  static_assert(kNames.size() == static_cast<size_t>(Opcode::AcquireRegisters) + 1);
+  return kNames[static_cast<size_t>(opcode)];
+}
+
+}  // namespace tw

@@ -1,0 +1,264 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/buffer.h"
+#include "ir/expr.h"
+#include "ir/opcode.h"
+#include "support/error.h"
+
+/// Statements, for all three levels of the IR.
+///
+/// - Host level is what stands outside kernels: Block, Let, Allocate of global scratch, If, For,
+/// and
+///   either Kernel (before lowering) or MakeTensorMap and Launch (after).
+/// - Tile level is the body of a Kernel. It means what one thread would compute by running it in
+///   order, block by block.
+/// - Thread level is the body of a Launch: what each thread runs. It has instructions and flat
+///   offsets, and no Parallel, Copy, Fill, Gemm or fragments.
+namespace tw {
+
+enum class StmtKind : uint8_t {
+  Block,
+  Let,
+  Allocate,
+  Store,
+  If,
+  For,
+  While,
+  Jump,
+  Parallel,
+  Copy,
+  Fill,
+  Gemm,
+  Instruction,
+  Kernel,
+  MakeTensorMap,
+  Launch,
+};
+
+class Stmt {
+ public:
+  /// Does nothing. Blocks drop it.
+  Stmt() = default;
+
+  template <class Op>
+  Stmt(const SourceLoc& loc, Op op)
+      : node_(std::make_shared<const Holder<Op>>(Holder<Op>{{Op::kKind, loc}, std::move(op)})) {}
+
+  explicit operator bool() const { return node_ != nullptr; }
+  StmtKind kind() const { return node_->kind; }
+  SourceLoc loc() const { return node_ ? node_->loc : SourceLoc(); }
+
+  /// The node, if it is an `Op`.
+  template <class Op>
+  const Op* as() const {
+    return node_ && kind() == Op::kKind ? &static_cast<const Holder<Op>&>(*node_).op : nullptr;
+  }
+
+  bool same_as(const Stmt& other) const { return node_ == other.node_; }
+  const void* id() const { return node_.get(); }
+
+ private:
+  struct Node {
+    StmtKind kind;
+    SourceLoc loc;
+  };
+  template <class Op>
+  struct Holder : Node {
+    Op op;
+  };
+
+  std::shared_ptr<const Node> node_;
+};
+
+/// Two or more statements in order, none of them a block. Make one with `block`.
+struct Block {
+  static constexpr StmtKind kKind = StmtKind::Block;
+  std::vector<Stmt> stmts;
+};
+
+/// Evaluates `value` here, and names it for the rest of the enclosing block.
+struct Let {
+  static constexpr StmtKind kKind = StmtKind::Let;
+  Var var;
+  Expr value;
+};
+
+/// Brings an uninitialised buffer to life for the rest of the enclosing block.
+struct Allocate {
+  static constexpr StmtKind kKind = StmtKind::Allocate;
+  Buffer buffer;
+  int64_t offset = -1;  ///< Once placed: a shared buffer's byte offset in the block's memory.
+};
+
+/// Writes an element, or a vector of them; indexed like a Load. The value has the buffer's dtype.
+/// At tile level, a store to a global element out of bounds is dropped.
+struct Store {
+  static constexpr StmtKind kKind = StmtKind::Store;
+  Buffer buffer;
+  std::vector<Expr> indices;
+  Expr value;
+};
+
+struct If {
+  static constexpr StmtKind kKind = StmtKind::If;
+  Expr condition;
+  Stmt then_body;
+  Stmt else_body{};
+};
+
+/// How a loop should be compiled. All kinds mean the same.
+enum class LoopKind : uint8_t {
+  Serial,
+  Rolled,      ///< Not worth unrolling: its body is large already.
+  Unrolled,    ///< The extent is constant.
+  Vectorized,  ///< The iterations are independent.
+};
+
+/// Runs `body` with `var` = 0, 1, ... below `extent`, which is evaluated once and has var's type.
+struct For {
+  static constexpr StmtKind kKind = StmtKind::For;
+  Var var;
+  Expr extent;
+  Stmt body;
+  LoopKind loop_kind = LoopKind::Serial;
+  int stages = 0;  ///< A hint: copies may run this many iterations ahead of their use.
+};
+
+struct While {
+  static constexpr StmtKind kKind = StmtKind::While;
+  Expr condition;
+  Stmt body;
+};
+
+/// `break` or `continue`, on the innermost For or While. It never leaves a Parallel.
+struct Jump {
+  static constexpr StmtKind kKind = StmtKind::Jump;
+  bool leaves_loop;
+};
+
+/// Runs `body` once for each point of a box, in any order. The variables are int32, and the body
+/// has no tile operations.
+struct Parallel {
+  static constexpr StmtKind kKind = StmtKind::Parallel;
+  std::vector<Var> vars;
+  std::vector<Expr> extents;
+  Stmt body;
+  std::optional<FragmentLayout> layout{};  ///< Set by layout inference.
+};
+
+/// Copies between two regions of equal shape, casting if their dtypes differ. Global elements out
+/// of bounds read as zero and are not written.
+struct Copy {
+  static constexpr StmtKind kKind = StmtKind::Copy;
+  Region source, destination;
+
+  /// Set by lowering: the copy is only started, by the threads, as part of their next group.
+  bool asynchronous = false;
+};
+
+struct Fill {
+  static constexpr StmtKind kKind = StmtKind::Fill;
+  Region destination;
+  Expr value;  ///< Has the buffer's dtype.
+};
+
+/// A hint: how to divide a product's result among warps. The numbers are TileLang's.
+enum class WarpPolicy : uint8_t { Square = 0, FullRow = 1, FullCol = 2 };
+
+enum class GemmUnit : uint8_t { Undecided, Fma, Mma, Wgmma };
+
+/// c += op(a) op(b), or c = op(a) op(b) if `clear` is true. All three regions have rank 2.
+struct Gemm {
+  static constexpr StmtKind kKind = StmtKind::Gemm;
+  Region a, b, c;
+  bool transpose_a = false;  ///< a is K x M.
+  bool transpose_b = false;  ///< b is N x K.
+  Expr clear;                ///< A bool.
+  WarpPolicy policy = WarpPolicy::Square;
+
+  /// Set by lowering: the instruction, how many warps (or warpgroups) divide each axis of c, and
+  /// whether the product is only started, for a later wait to finish.
+  GemmUnit unit = GemmUnit::Undecided;
+  int split_m = 1;
+  int split_n = 1;
+  bool asynchronous = false;
+
+  int64_t m() const { return c.shape[0]; }
+  int64_t n() const { return c.shape[1]; }
+  int64_t k() const { return a.shape[transpose_a ? 0 : 1]; }
+};
+
+/// One GPU instruction; ir/opcode.h lists the operands.
+struct Instruction {
+  static constexpr StmtKind kKind = StmtKind::Instruction;
+  Opcode opcode;
+  std::vector<Expr> operands{};
+  Modifiers modifiers{};
+
+  /// For a wait: the shared buffers that hold new data afterwards. Only lowering looks at this.
+  std::vector<Buffer> completes{};
+};
+
+/// Runs a tile-level body once for each point of a grid, in any order. An empty grid runs nothing.
+struct Kernel {
+  static constexpr StmtKind kKind = StmtKind::Kernel;
+  std::vector<Var> blocks;  ///< One to three int32 indices; the first varies fastest.
+  std::vector<Expr> grid;
+  Var thread;  ///< The int32 number of the thread within its block.
+  int threads;
+  Stmt body;
+};
+
+/// Describes a tensor to the copy engine, and names the description for the rest of the block. The
+/// vectors go innermost first; all but `box` are int64.
+struct MakeTensorMap {
+  static constexpr StmtKind kKind = StmtKind::MakeTensorMap;
+  Var map;
+  Buffer tensor;
+  std::vector<Expr> extents;
+  std::vector<Expr> byte_strides;  ///< Of every axis but the innermost.
+  std::vector<int> box;
+  int swizzle_bytes;  ///< 0, 32, 64 or 128.
+};
+
+/// A scalar or tensor map passed by value, or a global buffer passed by its address.
+using Parameter = std::variant<Var, Buffer>;
+
+/// Runs thread-level code on a one-dimensional grid. On a CPU, a block is a task with one thread,
+/// and its shared memory is scratch space of the worker that runs it.
+struct Launch {
+  static constexpr StmtKind kKind = StmtKind::Launch;
+  std::string name;                   ///< A C identifier, unique within the function.
+  std::vector<Parameter> parameters;  ///< All that the body uses of the host level.
+  Expr grid;                          ///< An int64. Nothing runs unless it is positive.
+  Var block, block_count, thread;     ///< int32: blockIdx.x, gridDim.x and threadIdx.x.
+  Stmt body;
+
+  int threads = 1;
+  int64_t shared_bytes = 0;  ///< Starts on a 1024-byte boundary on a GPU, a 64-byte one on a CPU.
+  int cluster = 1;           ///< Consecutive blocks that run together; it divides the grid.
+  int blocks_per_sm = 0;     ///< If positive, registers are rationed so that this many fit.
+
+  /// The body does all the work with any number of whole clusters, so no more than can be resident
+  /// at once should be launched.
+  bool persistent = false;
+
+  /// No buffer that the body writes overlaps another parameter.
+  bool distinct_buffers = false;
+};
+
+/// The statements in order, with nested blocks spliced in and empty statements dropped.
+Stmt block(const std::vector<Stmt>& stmts);
+
+/// The inverse: a block's statements, or the statement alone, or none.
+std::vector<Stmt> statements(const Stmt& s);
+
+std::string to_string(const Stmt& s);
+
+}  // namespace tw

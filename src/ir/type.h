@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tw {
+
+enum class DType : uint8_t {
+  Bool,  ///< Stored as a byte holding 0 or 1.
+  I8,
+  I16,
+  I32,
+  I64,
+  U8,
+  U16,
+  U32,
+  U64,
+  F16,
+  BF16,
+  F32,
+  F64,
+  TensorMap,  ///< The copy engine's 128-byte description of a tensor; only ever a variable.
+};
+
+constexpr bool is_signed(DType t) { return t >= DType::I8 && t <= DType::I64; }
+constexpr bool is_unsigned(DType t) { return t >= DType::U8 && t <= DType::U64; }
+constexpr bool is_integer(DType t) { return is_signed(t) || is_unsigned(t); }
+constexpr bool is_float(DType t) { return t >= DType::F16 && t <= DType::F64; }
+constexpr bool is_narrow_float(DType t) { return t == DType::F16 || t == DType::BF16; }
+
+/// The size of an element in memory.
+int bytes(DType t);
+inline int bits(DType t) { return 8 * bytes(t); }
+
+/// NumPy's name for the type, and back.
+std::string to_string(DType t);
+std::optional<DType> parse_dtype(std::string_view name);
+
+/// The type of a value. Vectors appear only in lowered code.
+struct Type {
+  DType element;
+  int lanes;
+
+  constexpr Type(DType element, int lanes = 1) : element(element), lanes(lanes) {}  // NOLINT
+  bool operator==(const Type&) const = default;
+};
+
+std::string to_string(Type t);
+
+}  // namespace tw

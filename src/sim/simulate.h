@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "ir/stmt.h"
+#include "target/target.h"
+
+namespace tw::sim {
+
+/// Host memory that stands for a global buffer: from its first element to the end of its last.
+struct Memory {
+  std::byte* data;
+  int64_t bytes;
+};
+
+/// A MakeTensorMap with its expressions evaluated.
+struct TensorMap {
+  Buffer tensor;
+  Memory memory;
+  std::vector<int64_t> extents;
+  std::vector<int64_t> byte_strides;
+  std::vector<int> box;
+  int swizzle_bytes;
+};
+
+/// A scalar's bits, in the low bytes.
+struct Scalar {
+  uint64_t bits;
+};
+
+using Argument = std::variant<Scalar, Memory, TensorMap>;
+
+struct Config {
+  uint64_t seed = 0;        ///< Decides how warps interleave and when asynchronous work lands.
+  int resident_blocks = 4;  ///< How many run at once, and so how many a persistent launch gets.
+};
+
+/// Runs a launch on `grid` blocks (fewer if it is persistent), with one argument per parameter.
+/// Throws KernelFault on a race, a deadlock, or an access that is out of bounds or misaligned.
+void simulate(const Launch& launch, int64_t grid, const std::vector<Argument>& arguments,
+              const GpuTarget& target, const Config& config = {});
+
+}  // namespace tw::sim

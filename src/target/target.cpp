@@ -1,0 +1,79 @@
+#include "target/target.h"
+
+#include <stdexcept>
+#include <vector>
+
+#include "support/text.h"
+
+namespace tw {
+namespace {
+
+constexpr int64_t kKiB = 1024;
+
+GpuTarget gpu(std::string arch, int64_t shared_kib, int sms, bool hopper = false) {
+  // The driver keeps 1 KiB of each block's share for itself.
+  return {.arch = std::move(arch),
+          .shared_bytes_per_block = (shared_kib - 1) * kKiB,
+          .shared_bytes_per_sm = shared_kib * kKiB,
+          .typical_sms = sms,
+          .has_tma = hopper,
+          .has_wgmma = hopper};
+}
+
+const std::vector<GpuTarget>& gpus() {
+  static const std::vector<GpuTarget> all{gpu("sm_80", 164, 108), gpu("sm_86", 100, 84),
+                                          gpu("sm_89", 100, 128), gpu("sm_90a", 228, 132, true)};
+  return all;
+}
+
+/// Best first.
+const std::vector<CpuTarget>& cpus() {
+  static const std::vector<CpuTarget> all{
+      {"avx512", 64, 32,
+       "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c -mprefer-vector-width=512"},
+      {"avx2", 32, 16, "-mavx2 -mfma -mf16c"},
+      {"generic", 16, 16, ""}};
+  return all;
+}
+
+template <class Target>
+Target find(const std::vector<Target>& all, std::string_view arch, std::string_view what) {
+  for (const Target& target : all) {
+    if (target.arch == arch) return target;
+  }
+  throw std::invalid_argument(cat("unknown ", what, " architecture '", arch,
+                                  "'; the known ones are ",
+                                  join(all, ", ", [](const Target& t) { return t.arch; })));
+}
+
+}  // namespace
+
+GpuTarget GpuTarget::named(std::string_view arch) {
+  return find(gpus(), arch == "sm_90" ? "sm_90a" : arch, "GPU");
+}
+
+GpuTarget GpuTarget::for_capability(int major, int minor) {
+  return named(cat("sm_", major, minor));
+}
+
+CpuTarget CpuTarget::named(std::string_view arch) { return find(cpus(), arch, "CPU"); }
+
+CpuTarget CpuTarget::host() {
+  for (const CpuTarget& target : cpus()) {
+    if (target.runs_here()) return target;
+  }
+  return cpus().back();
+}
+
+bool CpuTarget::runs_here() const {
+#ifdef __x86_64__
+  if (arch == "avx512") {
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+  }
+  if (arch == "avx2") return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#endif
+  return arch == "generic";
+}
+
+}  // namespace tw
