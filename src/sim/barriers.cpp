@@ -1,0 +1,100 @@
+#include "sim/effects.h"
+#include "sim/races.h"
+#include "support/integer.h"
+
+namespace tw::sim {
+namespace {
+
+/// Moves the lanes of `warp` that are parked at an `opcode` past it.
+void resume(Warp& warp, Opcode opcode, const SharedClock& clock) {
+  const std::vector<Step>& steps = warp.block.cluster.machine.program.steps;
+  for (Path& path : warp.paths) {
+    if (path.state != Path::State::Parked) continue;
+    if (steps[path.step].instruction().opcode != opcode) continue;
+    warp.timeline.adopt(path.lanes, clock);
+    path = {path.lanes, path.step + 1};
+  }
+}
+
+/// Returns what the threads learn; nothing if the barrier still lacks some.
+SharedClock try_to_open(Cluster& cluster) {
+  if (cluster.waiting_threads == 0 || cluster.waiting_threads < cluster.live_threads) return {};
+  cluster.waiting_threads = 0;
+  SharedClock clock = cluster.meeting.publish();
+  for (ThreadBlock& block : cluster.blocks) {
+    for (Warp& warp : block.warps) resume(warp, Opcode::ClusterSync, clock);
+  }
+  return clock;
+}
+
+void check_warpgroups_finished(const ThreadBlock& block) {
+  for (const Warpgroup& group : block.warpgroups) {
+    if (group.unfinished.empty()) continue;
+    const Warpgroup::Entry& entry = group.unfinished.front();
+    throw KernelFault(entry.step->source.loc(), entry.step->instruction().opcode,
+                      " needs a whole warpgroup, but only ", entry.warps,
+                      " of its warps ran it in block ", block.index);
+  }
+}
+
+}  // namespace
+
+Outcome barrier_sync(const Turn& turn) {
+  const int warp_size = turn.machine.target.warp_size;
+  const int64_t id = turn.uniform_operand(0, "the barrier");
+  const int64_t threads = turn.uniform_operand(1, "the barrier's thread count");
+  if (id < 0 || id >= std::ssize(turn.block().barriers)) turn.fault("there is no barrier ", id);
+  if (threads <= 0 || (threads % warp_size != 0 && threads != turn.machine.launch.threads)) {
+    turn.fault("barrier ", id, " must count whole warps or the whole block, not ", threads,
+               " threads");
+  }
+
+  NamedBarrier& barrier = turn.block().barriers[id];
+  if (barrier.waiting.empty()) {
+    barrier.threads = threads;
+    barrier.first_arrival = &turn.step;
+  } else if (barrier.threads != threads) {
+    turn.fault("barrier ", id, " counts ", threads, " threads here, but ", barrier.threads, " at ",
+               barrier.first_arrival->source.loc());
+  }
+  turn.warp.timeline.release(turn.lanes, barrier.meeting);
+  if (std::ssize(barrier.waiting) + 1 < ceil_div(threads, warp_size)) {
+    barrier.waiting.push_back(&turn.warp);
+    return {0, Path::State::Parked};
+  }
+
+  const SharedClock clock = barrier.meeting.publish();
+  for (Warp* warp : barrier.waiting) resume(*warp, Opcode::BarrierSync, clock);
+  turn.warp.timeline.adopt(turn.lanes, clock);
+  barrier = {};
+  return {turn.lanes};
+}
+
+Outcome cluster_sync(const Turn& turn) {
+  Cluster& cluster = turn.cluster();
+  turn.warp.timeline.release(turn.lanes, cluster.meeting);
+  cluster.waiting_threads += std::popcount(turn.lanes);
+  const SharedClock clock = try_to_open(cluster);
+  if (!clock) return {0, Path::State::Parked};
+  turn.warp.timeline.adopt(turn.lanes, clock);
+  return {turn.lanes};
+}
+
+void exit_threads(const Turn& turn) {
+  ThreadBlock& block = turn.block();
+  turn.warp.live &= ~turn.lanes;
+  block.live_threads -= std::popcount(turn.lanes);
+  block.cluster.live_threads -= std::popcount(turn.lanes);
+
+  // To the cluster's barrier, a thread that has exited has arrived for good.
+  turn.warp.timeline.release(turn.lanes, block.cluster.meeting);
+  try_to_open(block.cluster);
+
+  turn.warp.timeline.release(turn.lanes, block.exits);
+  if (block.live_threads == 0) {
+    check_warpgroups_finished(block);
+    check_left_alone(block);
+  }
+}
+
+}  // namespace tw::sim

@@ -1,0 +1,176 @@
+#include <cstring>
+#include <utility>
+
+#include "sim/effects.h"
+#include "sim/memory.h"
+#include "sim/names.h"
+#include "sim/races.h"
+
+namespace tw::sim {
+namespace {
+
+/// The copy engine moves pieces of this many bytes.
+constexpr int64_t kPiece = 16;
+constexpr size_t kMaxRank = 5;
+
+/// The rules of cuTensorMapEncodeTiled.
+void check_map(const Turn& turn, const TensorMap& map) {
+  const auto require = [&](bool holds, const auto&... rule) {
+    if (!holds) turn.fault("the tensor map of ", map.tensor->name, " is invalid: ", rule...);
+  };
+  const size_t rank = map.extents.size();
+  require(rank >= 1 && rank <= kMaxRank, "its rank is ", rank, ", not 1 to 5");
+  ensure(map.box.size() == rank && map.byte_strides.size() + 1 == rank, "a malformed tensor map");
+  require(std::cmp_equal(rank, turn.modifiers().count), "its rank is ", rank,
+          ", but the instruction's is ", turn.modifiers().count);
+  require(std::bit_cast<int64_t>(map.memory.data) % kPiece == 0,
+          "the tensor does not start on a multiple of 16 bytes");
+  for (const int64_t extent : map.extents) {
+    require(extent >= 1 && extent <= int64_t{1} << 32, "an extent is ", extent, ", not 1 to 2^32");
+  }
+  for (const int64_t stride : map.byte_strides) {
+    require(stride >= 0 && stride < int64_t{1} << 40 && stride % kPiece == 0, "a stride is ",
+            stride, " bytes, not a multiple of 16 below 2^40");
+  }
+  for (const int side : map.box) {
+    require(side >= 1 && side <= 256, "a side of its box is ", side, ", not 1 to 256");
+  }
+  const int row = map.box[0] * bytes(map.tensor->dtype);
+  const int span = map.swizzle_bytes;
+  require(row % kPiece == 0, "a row of its box has ", row, " bytes, not a multiple of 16");
+  require(span == 0 || span == 32 || span == 64 || span == 128, "no swizzle spans ", span,
+          " bytes");
+  require(span == 0 || row == span, "a row of its box has ", row, " bytes, but its swizzle ", span);
+}
+
+/// The box that one thread's TMA instruction moves. Its operands start with (smem, map), and end
+/// with the coordinates.
+class Box {
+ public:
+  explicit Box(const Turn& turn)
+      : map_(*turn.step.operands.at(1).map),
+        element_bytes_(tw::bytes(map_.tensor->dtype)),
+        address_(turn.operand(0)[lowest(turn.lanes)]) {
+    check_map(turn, map_);
+    const size_t first = turn.step.operands.size() - map_.box.size();
+    for (size_t axis = 0; axis < map_.box.size(); ++axis) {
+      corner_[axis] = turn.operand(first + axis)[lowest(turn.lanes)];
+      bytes_ *= map_.box[axis];
+    }
+    const int alignment = std::max(128, 8 * map_.swizzle_bytes);
+    if (address_ % alignment != 0) {
+      turn.fault("misaligned access: a TMA box at ",
+                 name_shared(turn.machine.program, turn.step, address_),
+                 " must start on a multiple of ", alignment, " bytes");
+    }
+    if (corner_[0] * element_bytes_ % kPiece != 0) {
+      turn.fault("misaligned access: a TMA box starts at column ", corner_[0], " of ",
+                 map_.tensor->name, ", which is not a multiple of 16 bytes");
+    }
+  }
+
+  int64_t bytes() const { return bytes_; }
+  bool starts_below_zero() const { return std::ranges::min(corner_) < 0; }
+
+  /// Calls `f(shared address, global offset, size)` for each piece, of which the first `size` bytes
+  /// are within the tensor.
+  template <class F>
+  void for_each_piece(F f) const {
+    const int64_t row_bytes = map_.box[0] * element_bytes_;
+    const int64_t span = std::max<int64_t>(map_.swizzle_bytes, kPiece);
+    for (int64_t row = 0; row * row_bytes < bytes_; ++row) {
+      int64_t offset = 0;
+      int64_t end = map_.extents[0] * element_bytes_;
+      int64_t rest = row;
+      for (size_t axis = 1; axis < map_.box.size(); rest /= map_.box[axis++]) {
+        const int64_t at = corner_[axis] + rest % map_.box[axis];
+        if (at < 0 || at >= map_.extents[axis]) end = 0;
+        if (end != 0) offset += at * map_.byte_strides[axis - 1];
+      }
+      for (int64_t byte = 0; byte < row_bytes; byte += kPiece) {
+        const int64_t column = corner_[0] * element_bytes_ + byte;
+        f(swizzle(address_ + row * row_bytes + byte, span), offset + column,
+          column < 0 ? 0 : std::clamp<int64_t>(end - column, 0, kPiece));
+      }
+    }
+  }
+
+ private:
+  const TensorMap& map_;
+  int64_t element_bytes_;
+  int64_t address_;
+  int64_t bytes_ = element_bytes_;
+  std::array<int64_t, kMaxRank> corner_{};
+};
+
+void deliver(const Turn& turn, const Box& box, ThreadBlock& to) {
+  const Array& tensor = *turn.step.operands[1].array;
+  const size_t delivery =
+      start_delivery(turn, to, turn.operand(2)[lowest(turn.lanes)], box.bytes());
+  const Access read = access_by(turn, Touch::TmaLoadRead, delivery);
+  const Access write = access_by(turn, Touch::TmaLoadWrite, delivery);
+  box.for_each_piece([&](int64_t address, int64_t offset, int64_t size) {
+    std::byte* piece = shared_bytes(turn, write, to, address, kPiece);
+    std::memset(piece, 0, kPiece);
+    if (size > 0) std::memcpy(piece, global_bytes(turn, read, tensor, offset, size, kPiece), size);
+  });
+}
+
+}  // namespace
+
+void copy_async(const Turn& turn) {
+  const int64_t size = turn.modifiers().count;
+  ensure(size == 4 || size == 8 || size == 16, "a cp.async of ", size, " bytes");
+  const Array& source = *turn.step.operands.at(1).array;
+  const Value address = turn.operand(0);
+  const Value index = turn.operand(1);
+  const Value present = turn.operand(2);
+  for (const int lane : Each(turn.lanes)) {
+    const Turn one = turn.with(only(lane));
+    const uint32_t group = turn.warp.timeline.history(lane).copies.open();
+    std::byte* to = shared_bytes(one, access_by(one, Touch::CopyWrite, group), turn.block(),
+                                 address[lane], size);
+    if (present[lane] == 0) {
+      std::memset(to, 0, size);
+    } else if (present[lane] == size) {
+      const Access read = access_by(one, Touch::CopyRead, group);
+      const int64_t offset = index[lane] * source.element_bytes;
+      std::memcpy(to, global_bytes(one, read, source, offset, size, size), size);
+    } else {
+      one.fault("a cp.async of ", size, " bytes reads all of them or none, not ", present[lane]);
+    }
+  }
+}
+
+void tma_load(const Turn& turn) {
+  for (const int lane : Each(turn.lanes)) {
+    const Turn one = turn.with(only(lane));
+    const Box box(one);
+    if (turn.step.instruction().opcode == Opcode::TmaLoad) {
+      deliver(one, box, turn.block());
+      continue;
+    }
+    const Mask ranks = one.operand(3).bits(lane) & 0xFFFF;
+    if (ranks == 0) one.fault("a multicast to no block");
+    for (const int rank : Each(ranks)) deliver(one, box, neighbour(one, rank));
+  }
+}
+
+void tma_store(const Turn& turn) {
+  const Array& tensor = *turn.step.operands.at(1).array;
+  for (const int lane : Each(turn.lanes)) {
+    const Turn one = turn.with(only(lane));
+    const Box box(one);
+    if (box.starts_below_zero()) one.fault("out of bounds: a TMA store at a negative coordinate");
+    const uint32_t group = turn.warp.timeline.history(lane).store_reads.open();
+    const Access read = access_by(one, Touch::TmaStoreRead, group);
+    const Access write = access_by(one, Touch::TmaStoreWrite, group);
+    box.for_each_piece([&](int64_t address, int64_t offset, int64_t size) {
+      const std::byte* piece = shared_bytes(one, read, turn.block(), address, kPiece);
+      if (size > 0)
+        std::memcpy(global_bytes(one, write, tensor, offset, size, kPiece), piece, size);
+    });
+  }
+}
+
+}  // namespace tw::sim

@@ -1,0 +1,139 @@
+#include "sim/effects.h"
+
+namespace tw::sim {
+namespace {
+
+bool exists_on(const GpuTarget& target, Opcode opcode) {
+  switch (opcode) {
+    case Opcode::ClusterSync:
+    case Opcode::Elect:
+    case Opcode::FenceProxyAsync:
+    case Opcode::FenceBarrierInit:
+    case Opcode::MbarrierArriveRemote:
+    case Opcode::MbarrierArriveExpect:
+    case Opcode::TmaPrefetchMap:
+    case Opcode::TmaLoad:
+    case Opcode::TmaLoadMulticast:
+    case Opcode::TmaStore:
+    case Opcode::TmaCommit:
+    case Opcode::TmaWaitRead:
+    case Opcode::TmaWait:
+    case Opcode::StoreMatrix: return target.has_tma;
+    case Opcode::Wgmma:
+    case Opcode::WgmmaRegisters:
+    case Opcode::WgmmaFence:
+    case Opcode::WgmmaCommit:
+    case Opcode::WgmmaWait:
+    case Opcode::ReleaseRegisters:
+    case Opcode::AcquireRegisters: return target.has_wgmma;
+    default: return true;
+  }
+}
+
+/// The instructions that only add to the history of each thread that runs them.
+void add_to_history(const Turn& turn, Opcode opcode) {
+  const Time now = turn.warp.timeline.now();
+  const int pending = turn.modifiers().count;
+  for (const int lane : Each(turn.lanes)) {
+    History& history = turn.warp.timeline.history(lane);
+    switch (opcode) {
+      case Opcode::FenceProxyAsync: history.proxy_fences.add(now); [[fallthrough]];
+      case Opcode::FenceBarrierInit: history.init_fences.add(now); break;
+      case Opcode::CopyAsyncCommit: history.copies.commit(); break;
+      case Opcode::CopyAsyncWait: history.copies.wait(pending, now); break;
+      case Opcode::TmaCommit:
+        history.store_reads.commit();
+        history.store_writes.commit();
+        break;
+      case Opcode::TmaWait: history.store_writes.wait(pending, now); [[fallthrough]];
+      case Opcode::TmaWaitRead: history.store_reads.wait(pending, now); break;
+      default: throw InternalError(opcode, " is neither a fence, a commit nor a wait");
+    }
+  }
+  turn.warp.timeline.tick();
+}
+
+}  // namespace
+
+bool is_collective(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::BarrierSync:
+    case Opcode::WarpSync:
+    case Opcode::Elect:
+    case Opcode::Shuffle:
+    case Opcode::LoadMatrix:
+    case Opcode::StoreMatrix:
+    case Opcode::Mma:
+    case Opcode::Wgmma:
+    case Opcode::WgmmaRegisters:
+    case Opcode::WgmmaFence:
+    case Opcode::WgmmaCommit:
+    case Opcode::WgmmaWait:
+    case Opcode::ReleaseRegisters:
+    case Opcode::AcquireRegisters: return true;
+    default: return false;
+  }
+}
+
+Outcome execute(const Turn& turn) {
+  Warp& warp = turn.warp;
+  const Opcode opcode = turn.step.instruction().opcode;
+  if (!exists_on(turn.machine.target, opcode)) {
+    turn.fault(turn.machine.target.arch, " has no instruction ", opcode);
+  }
+  if (is_collective(opcode) && turn.lanes != warp.all) return {0};
+
+  switch (opcode) {
+    case Opcode::BarrierSync: return barrier_sync(turn);
+    case Opcode::ClusterSync: return cluster_sync(turn);
+    case Opcode::MbarrierWait: return mbarrier_wait(turn);
+    case Opcode::ReleaseRegisters:
+    case Opcode::AcquireRegisters: return set_register_limit(turn);
+
+    case Opcode::WarpSync: warp_sync(turn); break;
+    case Opcode::Elect: elect(turn); break;
+    case Opcode::Shuffle: shuffle(turn); break;
+
+    case Opcode::MbarrierInit: mbarrier_init(turn); break;
+    case Opcode::MbarrierArrive:
+    case Opcode::MbarrierArriveRemote:
+    case Opcode::MbarrierArriveExpect: mbarrier_arrive(turn); break;
+
+    case Opcode::CopyAsync: copy_async(turn); break;
+    case Opcode::TmaLoad:
+    case Opcode::TmaLoadMulticast: tma_load(turn); break;
+    case Opcode::TmaStore: tma_store(turn); break;
+
+    case Opcode::FenceProxyAsync:
+    case Opcode::FenceBarrierInit:
+    case Opcode::CopyAsyncCommit:
+    case Opcode::CopyAsyncWait:
+    case Opcode::TmaCommit:
+    case Opcode::TmaWaitRead:
+    case Opcode::TmaWait: add_to_history(turn, opcode); break;
+
+    case Opcode::LoadMatrix: load_matrix(turn); break;
+    case Opcode::StoreMatrix: store_matrix(turn); break;
+    case Opcode::Mma: mma(turn); break;
+    case Opcode::Wgmma:
+    case Opcode::WgmmaRegisters: wgmma(turn); break;
+    case Opcode::WgmmaFence:
+      keep_in_step(turn);
+      ++warp.product_fences;
+      break;
+    case Opcode::WgmmaCommit:
+      keep_in_step(turn);
+      warp.products.commit();
+      break;
+    case Opcode::WgmmaWait:
+      keep_in_step(turn);
+      warp.products.wait(turn.modifiers().count, warp.timeline.now());
+      break;
+
+    case Opcode::TmaPrefetchMap:
+    case Opcode::PinRegisters: break;
+  }
+  return {turn.lanes};
+}
+
+}  // namespace tw::sim

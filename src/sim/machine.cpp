@@ -1,0 +1,76 @@
+#include "sim/machine.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "support/integer.h"
+
+namespace tw::sim {
+namespace {
+
+/// The most registers that the launch bounds leave to each thread.
+int entry_registers(const Launch& launch, const GpuTarget& target) {
+  const int threads = launch.threads * std::max(launch.blocks_per_sm, 1);
+  return std::min(target.registers_per_sm / threads / 8 * 8, 255);
+}
+
+int lanes_from(int first_thread, const Machine& machine) {
+  return std::min(machine.target.warp_size, machine.launch.threads - first_thread);
+}
+
+}  // namespace
+
+Warp::Warp(ThreadBlock& block, int index, const SharedClock& start)
+    : block(block),
+      index(index),
+      first_thread(index * block.cluster.machine.target.warp_size),
+      all(first_lanes(lanes_from(first_thread, block.cluster.machine))),
+      live(all),
+      paths{{all}},
+      timeline(block.cluster.agents, std::popcount(all), start),
+      variables(static_cast<size_t>(block.cluster.machine.program.variables) * kMaxLanes),
+      is_uniform(block.cluster.machine.program.variables),
+      local_bytes(block.cluster.machine.program.local_bytes),
+      locals(local_bytes * std::popcount(all)),
+      registers(local_bytes / 4),
+      register_limit(entry_registers(block.cluster.machine.launch, block.cluster.machine.target)) {
+  block.cluster.agents += std::popcount(all);
+  std::array<uint64_t, kMaxLanes> numbers{};
+  std::iota(numbers.begin(), numbers.end(), first_thread);
+  assign(Program::kThread, {numbers.data(), 1}, all);
+  numbers[0] = block.index;
+  assign(Program::kBlock, {numbers.data()}, all);
+}
+
+void Warp::assign(int64_t slot, Value value, Mask lanes) {
+  uint64_t* to = &variables[slot * kMaxLanes];
+  if (value.uniform() && lanes == live) {
+    *to = *value.data;
+    is_uniform[slot] = 1;
+    return;
+  }
+  if (is_uniform[slot] != 0) std::fill_n(to + 1, std::popcount(all) - 1, *to);
+  is_uniform[slot] = 0;
+  for (const int lane : Each(lanes)) to[lane] = value.bits(lane);
+}
+
+ThreadBlock::ThreadBlock(Cluster& cluster, int index, const SharedClock& start)
+    : cluster(cluster),
+      index(index),
+      live_threads(cluster.machine.launch.threads),
+      shared(cluster.machine.launch.shared_bytes, kPoison) {
+  const int64_t count = ceil_div(live_threads, cluster.machine.target.warp_size);
+  for (int warp = 0; warp < count; ++warp) warps.emplace_back(*this, warp, start);
+  warpgroups.resize(live_threads / cluster.machine.target.warp_size / kWarpsPerGroup);
+}
+
+Cluster::Cluster(Machine& machine, int first_block)
+    : machine(machine),
+      first_block(first_block),
+      size(machine.launch.cluster),
+      live_threads(size * machine.launch.threads) {
+  const auto start = std::make_shared<const Clock>();
+  for (int rank = 0; rank < size; ++rank) blocks.emplace_back(*this, first_block + rank, start);
+}
+
+}  // namespace tw::sim

@@ -1,0 +1,165 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <list>
+#include <map>
+#include <vector>
+
+#include "sim/program.h"
+#include "sim/shadow.h"
+#include "sim/timeline.h"
+
+/// The state of a running launch.
+namespace tw::sim {
+
+/// What fresh memory holds: NaN in every float type.
+inline constexpr std::byte kPoison{0xFF};
+
+inline constexpr int kWarpsPerGroup = 4;
+
+struct Cluster;
+struct Machine;
+struct ThreadBlock;
+
+/// Lanes of a warp that are at the same step.
+struct Path {
+  enum class State : uint8_t {
+    Ready,
+    Stalled,  ///< Will try its step again.
+    Parked,   ///< Has arrived at a barrier; whoever completes that moves it on.
+  };
+
+  Mask lanes;
+  int step = 0;
+  State state = State::Ready;
+};
+
+/// What wgmma needs to know about one 32-bit register, for all lanes of a warp.
+struct RegisterState {
+  const Step* product = nullptr;  ///< The last wgmma that used it,
+  uint32_t group = 0;             ///< its group,
+  int64_t accumulator = -1;       ///< and, if it is an accumulator, the first register of that.
+  const Step* writer = nullptr;   ///< The last ordinary write,
+  uint32_t fences = 0;            ///< and the number of wgmma fences before it.
+};
+
+struct Warp {
+  Warp(ThreadBlock& block, int index, const SharedClock& start);
+
+  Value variable(int64_t slot) const {
+    return {&variables[slot * kMaxLanes], is_uniform[slot] != 0 ? 0 : 1};
+  }
+  void assign(int64_t slot, Value value, Mask lanes);
+
+  std::byte* locals_of(int lane) { return locals.data() + lane * local_bytes; }
+  int thread(int lane) const { return first_thread + lane; }
+
+  ThreadBlock& block;
+  int index;
+  int first_thread;
+  Mask all;   ///< The lanes that exist.
+  Mask live;  ///< Those that have not exited.
+  std::vector<Path> paths;
+  Timeline timeline;
+
+  std::vector<uint64_t> variables;
+  std::vector<uint8_t> is_uniform;
+  int64_t local_bytes;
+  std::vector<std::byte> locals;
+
+  Groups products;
+  uint32_t product_fences = 0;
+  std::vector<RegisterState> registers;
+  int register_limit;  ///< For each thread, as setmaxnreg has left it.
+};
+
+struct NamedBarrier {
+  int64_t threads = 0;
+  const Step* first_arrival = nullptr;
+  std::vector<Warp*> waiting;
+  Meeting meeting;
+};
+
+struct Mbarrier {
+  size_t agent = 0;
+  Time time = 0;  ///< Phases completed, also before it was last initialised.
+  int64_t phase = 0;
+  int64_t arrivals = 0;
+  int64_t pending_arrivals = 0;
+  int64_t pending_bytes = 0;
+  Meeting meeting{};
+  SharedClock completed{};  ///< What a wait learns.
+};
+
+/// The instructions that some warps of a warpgroup have run, and the others still must.
+struct Warpgroup {
+  struct Entry {
+    const Step* step;
+    std::array<uint64_t, 3> operands;
+    int warps;
+  };
+
+  std::deque<Entry> unfinished;
+  std::array<size_t, kWarpsPerGroup> position{};  ///< Of each warp, within `unfinished`.
+};
+
+struct ThreadBlock {
+  ThreadBlock(Cluster& cluster, int index, const SharedClock& start);
+
+  Cluster& cluster;
+  int index;  ///< In the grid.
+  std::deque<Warp> warps;
+  std::vector<Warpgroup> warpgroups;
+  int live_threads;
+  Meeting exits;
+
+  std::vector<std::byte> shared;
+  Shadow shadow;
+  std::array<NamedBarrier, 16> barriers;
+  std::map<int64_t, Mbarrier> mbarriers;  ///< By address.
+  int free_registers = 0;                 ///< In units of one for each lane of a warp.
+};
+
+/// The part of a TMA load that goes to one block. Its data is moved at once, since nothing may look
+/// at it early; its bytes are counted later.
+struct Delivery {
+  Mbarrier* barrier;
+  int64_t bytes;
+  Time end = kNever;  ///< On the barrier's clock.
+};
+
+struct Cluster {
+  Cluster(Machine& machine, int first_block);
+
+  bool has(int block) const { return block >= first_block && block < first_block + size; }
+  const Warp& warp_of(const Access& access) const {
+    return blocks[access.block - first_block].warps[access.warp];
+  }
+
+  Machine& machine;
+  int first_block;
+  int size;
+  std::deque<ThreadBlock> blocks;
+  size_t agents = 0;
+
+  int live_threads;
+  int waiting_threads = 0;  ///< At the cluster's barrier.
+  Meeting meeting;
+
+  std::vector<Delivery> deliveries;
+  std::vector<size_t> under_way;  ///< The deliveries whose bytes are not counted yet.
+};
+
+struct Machine {
+  const Launch& launch;
+  const GpuTarget& target;
+  const Config& config;
+  Program program;
+
+  std::list<Cluster> clusters{};  ///< The resident ones.
+  Shadow global_shadow{};         ///< By host address, so tensors that overlap share their state.
+  std::vector<uint64_t> scratch = std::vector<uint64_t>(program.scratch);
+};
+
+}  // namespace tw::sim

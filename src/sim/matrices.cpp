@@ -1,0 +1,269 @@
+#include <cstring>
+
+#include "sim/effects.h"
+#include "sim/memory.h"
+#include "sim/races.h"
+#include "support/half.h"
+
+/// In the formulas, as in NVIDIA's, g = lane / 4 and t = lane % 4.
+namespace tw::sim {
+namespace {
+
+constexpr int kLanes = 32;
+constexpr int kRows = 16;        ///< Of a warp's share of any product.
+constexpr int kDepthBytes = 32;  ///< Of any product.
+
+void require_full_warp(const Turn& turn) {
+  if (turn.lanes == first_lanes(kLanes)) return;
+  turn.fault(turn.step.instruction().opcode, " needs a warp of 32 lanes");
+}
+
+/// Calls `f(lane, register, low, high)` with the two 16-bit elements that each register stands for.
+template <class F>
+void for_each_pair(const Turn& turn, Touch touch, F f) {
+  require_full_warp(turn);
+  const Value address = turn.operand(1);
+  for (int matrix = 0; matrix < turn.modifiers().count; ++matrix) {
+    std::array<std::byte*, 8> rows{};
+    for (int row = 0; row < 8; ++row) {
+      const int lane = 8 * matrix + row;
+      const Turn one = turn.with(only(lane));
+      rows[row] = shared_bytes(one, access_by(one, touch), turn.block(), address[lane], 16);
+    }
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const int64_t g = lane / 4;
+      const int64_t t = lane % 4;
+      if (turn.modifiers().transpose_a) {
+        f(lane, matrix, rows[2 * t] + 2 * g, rows[2 * t + 1] + 2 * g);
+      } else {
+        f(lane, matrix, rows[g] + 4 * t, rows[g] + 4 * t + 2);
+      }
+    }
+  }
+}
+
+int matrix_count(const Turn& turn) {
+  const int count = turn.modifiers().count;
+  ensure(count == 1 || count == 2 || count == 4, "a move of ", count, " matrices");
+  return count;
+}
+
+/// One warp's d += a b, of 16 rows.
+class Product {
+ public:
+  Product(DType dtype, int columns)
+      : dtype_(dtype),
+        per_register_(4 / bytes(dtype)),
+        depth_(kDepthBytes / bytes(dtype)),
+        columns_(columns) {
+    ensure(is_narrow_float(dtype) || dtype == DType::F32, "a product of ", dtype);
+  }
+
+  /// These take an element in the low bits.
+  void set_a(int m, int k, uint32_t bits) { a_[m][k] = decode(bits); }
+  void set_b(int n, int k, uint32_t bits) { b_[k][n] = decode(bits); }
+
+  void read_a(const Registers& a) {
+    for_each_element(a, [&](int g, int r, int k, uint32_t bits) {
+      set_a(g + 8 * (r % 2), k + 4 * per_register_ * (r / 2), bits);
+    });
+  }
+
+  void read_b(const Registers& b) {
+    for_each_element(
+        b, [&](int g, int r, int k, uint32_t bits) { set_b(g, k + 4 * per_register_ * r, bits); });
+  }
+
+  void write(const Registers& d, bool accumulate) const {
+    for (int m = 0; m < kRows; ++m) {
+      for (int first = 0; first < columns_; first += 8) {
+        const auto lane = [&](int n) { return 4 * (m % 8) + n / 2; };
+        const auto index = [&](int n) { return first / 2 + 2 * (m / 8) + n % 2; };
+        Eight sums{};
+        for (int n = 0; accumulate && n < 8; ++n) {
+          sums[n] = std::bit_cast<float>(d.get(lane(n), index(n)));
+        }
+        for (int k = 0; k < depth_; ++k) {
+          Eight b;
+          std::memcpy(&b, &b_[k][first], sizeof b);
+          sums += a_[m][k] * b;
+        }
+        for (int n = 0; n < 8; ++n) d.set(lane(n), index(n), std::bit_cast<uint32_t>(+sums[n]));
+      }
+    }
+  }
+
+ private:
+  using Eight = float __attribute__((vector_size(8 * sizeof(float))));
+
+  float decode(uint32_t bits) const {
+    if (dtype_ == DType::F32) return std::bit_cast<float>(bits & ~uint32_t{0x1FFF});
+    const auto half = static_cast<uint16_t>(bits);
+    return dtype_ == DType::F16 ? float16_to_float(half) : bfloat16_to_float(half);
+  }
+
+  /// Calls `f(g, register, k, bits)`, where k counts within the four lanes that share a g.
+  template <class F>
+  void for_each_element(const Registers& registers, F f) const {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      for (int r = 0; r < registers.count(); ++r) {
+        const uint32_t bits = registers.get(lane, r);
+        for (int j = 0; j < per_register_; ++j) {
+          f(lane / 4, r, per_register_ * (lane % 4) + j, bits >> 16 * j);
+        }
+      }
+    }
+  }
+
+  DType dtype_;
+  int per_register_;
+  int depth_;
+  int columns_;
+  std::array<std::array<float, 16>, kRows> a_;
+  std::array<std::array<float, 256>, 16> b_;
+};
+
+/// Where a wgmma operand is in shared memory.
+class Descriptor {
+ public:
+  Descriptor(const Turn& turn, uint64_t bits, bool mn_major)
+      : start_(field(bits, 0)),
+        leading_(field(bits, 16)),
+        stride_(field(bits, 32)),
+        span_(std::array{16, 128, 64, 32}[bits >> 62]),
+        element_bytes_(bytes(turn.modifiers().dtype)),
+        mn_major_(mn_major) {
+    if (mn_major && element_bytes_ != 2)
+      turn.fault("only 16-bit operands of wgmma can be MN-major");
+    if ((bits & ~0xC000'3FFF'3FFF'3FFFULL) != 0) {
+      turn.fault("a wgmma descriptor has a base offset or reserved bits set");
+    }
+  }
+
+  /// Calls `f(mn, k, bits)` for each element of the rows below `extent`.
+  template <class F>
+  void read(const Turn& turn, int extent, F f) const {
+    const Access access = access_by(turn, Touch::WgmmaRead, turn.warp.products.open());
+    const int run = 16 / element_bytes_;
+    for (int mn = 0; mn < extent; mn += mn_major_ ? run : 1) {
+      for (int k = 0; k < kDepthBytes / element_bytes_; k += mn_major_ ? 1 : run) {
+        const int64_t address = swizzle(start_ + offset(mn, k), span_);
+        std::array<uint32_t, 4> words{};
+        std::memcpy(words.data(), shared_bytes(turn, access, turn.block(), address, 16), 16);
+        for (int i = 0; i < run; ++i) {
+          const uint32_t bits = run == 4 ? words[i] : words[i / 2] >> 16 * (i % 2);
+          f(mn_major_ ? mn + i : mn, mn_major_ ? k : k + i, bits);
+        }
+      }
+    }
+  }
+
+ private:
+  static int64_t field(uint64_t bits, int low) {
+    return static_cast<int64_t>(bits >> low & 0x3FFF) << 4;
+  }
+
+  int64_t offset(int64_t mn, int64_t k) const {
+    const bool swizzled = span_ > 16;
+    if (!mn_major_) {
+      const int64_t byte = k * element_bytes_;
+      return mn / 8 * stride_ + mn % 8 * span_ +
+             (swizzled ? byte : byte / 16 * leading_ + byte % 16);
+    }
+    const int64_t byte = mn * element_bytes_;
+    return byte / span_ * (swizzled ? leading_ : stride_) + byte % span_ +
+           k / 8 * (swizzled ? stride_ : leading_) + k % 8 * span_;
+  }
+
+  int64_t start_, leading_, stride_, span_;
+  int element_bytes_;
+  bool mn_major_;
+};
+
+/// Hands registers to the tensor cores, until a wait covers the open group.
+void lend(const Turn& turn, const Registers& registers, bool accumulates) {
+  Warp& warp = turn.warp;
+  const int64_t accumulator = accumulates ? registers.first() : -1;
+  for (int i = 0; i < registers.count(); ++i) {
+    RegisterState& state = warp.registers[registers.first() + i];
+    if (state.fences == warp.product_fences) {
+      if (state.writer == nullptr) turn.fault("the first wgmma needs a wgmma fence before it");
+      turn.fault("wgmma needs a wgmma fence after the write to ", registers.name(i), " at ",
+                 state.writer->source.loc());
+    }
+    if (state.product != nullptr && warp.products.end(state.group) == kNever) {
+      const bool same_shape =
+          state.product->instruction().modifiers.count == turn.modifiers().count;
+      if (state.accumulator != accumulator || (accumulates && !same_shape)) {
+        turn.fault("race on ", registers.name(i), ": the wgmma at ", state.product->source.loc(),
+                   " still uses it, in another role or shape");
+      }
+    }
+    state.product = &turn.step;
+    state.group = warp.products.open();
+    state.accumulator = accumulator;
+  }
+}
+
+}  // namespace
+
+void load_matrix(const Turn& turn) {
+  const Registers to(turn, 0, matrix_count(turn), Touch::Write);
+  for_each_pair(turn, Touch::Read, [&](int lane, int r, std::byte* low, std::byte* high) {
+    const std::array pair{low[0], low[1], high[0], high[1]};
+    to.set(lane, r, std::bit_cast<uint32_t>(pair));
+  });
+}
+
+void store_matrix(const Turn& turn) {
+  const Registers from(turn, 0, matrix_count(turn), Touch::Read);
+  for_each_pair(turn, Touch::Write, [&](int lane, int r, std::byte* low, std::byte* high) {
+    const auto pair = std::bit_cast<std::array<std::byte, 4>>(from.get(lane, r));
+    std::memcpy(low, pair.data(), 2);
+    std::memcpy(high, pair.data() + 2, 2);
+  });
+}
+
+void mma(const Turn& turn) {
+  require_full_warp(turn);
+  Product product(turn.modifiers().dtype, 8);
+  product.read_a(Registers(turn, 1, 4, Touch::Read));
+  product.read_b(Registers(turn, 2, 2, Touch::Read));
+  product.write(Registers(turn, 0, 4, Touch::Write), true);
+}
+
+void wgmma(const Turn& turn) {
+  const Modifiers& modifiers = turn.modifiers();
+  const int columns = modifiers.count;
+  if (columns < 8 || columns > 256 || columns % 8 != 0) {
+    turn.fault("wgmma takes a multiple of 8 columns up to 256, not ", columns);
+  }
+  const bool a_in_registers = turn.step.instruction().opcode == Opcode::WgmmaRegisters;
+  const uint64_t a = a_in_registers ? 0 : turn.uniform_operand(1, "the descriptor of a");
+  const uint64_t b = turn.uniform_operand(2, "the descriptor of b");
+  const uint64_t accumulate = turn.uniform_operand(3, "whether to accumulate");
+  keep_in_step(turn, {a, b, accumulate});
+
+  Product product(modifiers.dtype, columns);
+  if (a_in_registers) {
+    const Registers registers(turn, 1, 4, Touch::WgmmaRead);
+    lend(turn, registers, false);
+    product.read_a(registers);
+  } else {
+    // A warp needs only its own rows, but nothing promises that it reads no others.
+    const int share = turn.warp.index % kWarpsPerGroup;
+    Descriptor(turn, a, modifiers.transpose_a)
+        .read(turn, kRows * kWarpsPerGroup, [&](int m, int k, uint32_t bits) {
+          if (m / kRows == share) product.set_a(m % kRows, k, bits);
+        });
+  }
+  Descriptor(turn, b, modifiers.transpose_b).read(turn, columns, [&](int n, int k, uint32_t bits) {
+    product.set_b(n, k, bits);
+  });
+
+  const Registers d(turn, 0, columns / 2, Touch::WgmmaRead);
+  lend(turn, d, true);
+  product.write(d, accumulate != 0);
+}
+
+}  // namespace tw::sim

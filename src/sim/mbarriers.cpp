@@ -1,0 +1,134 @@
+#include <cstring>
+
+#include "sim/effects.h"
+#include "sim/memory.h"
+#include "sim/names.h"
+#include "sim/races.h"
+
+namespace tw::sim {
+namespace {
+
+/// An mbarrier's state is kept aside. Its bytes hold this, so that overwriting them destroys it.
+constexpr uint64_t kSeal = 0xFFFF'BA44'FFFF'1E44;
+constexpr int64_t kMaxCount = (1 << 20) - 1;
+
+std::string name_of(const Turn& turn, int64_t address) {
+  return name_shared(turn.machine.program, turn.step, address);
+}
+
+Mbarrier& find(const Turn& turn, const Access& access, ThreadBlock& owner, int64_t address) {
+  const std::byte* bytes = shared_bytes(turn, access, owner, address, sizeof kSeal);
+  const auto found = owner.mbarriers.find(address);
+  if (found == owner.mbarriers.end() || std::memcmp(bytes, &kSeal, sizeof kSeal) != 0) {
+    turn.fault("the mbarrier ", name_of(turn, address), " of block ", owner.index,
+               found == owner.mbarriers.end() ? " is not initialised" : " has been overwritten");
+  }
+  return found->second;
+}
+
+void end_phase_if_complete(Mbarrier& barrier) {
+  if (barrier.pending_arrivals != 0 || barrier.pending_bytes != 0) return;
+  ++barrier.phase;
+  barrier.pending_arrivals = barrier.arrivals;
+  barrier.meeting.set(barrier.agent, ++barrier.time);
+  barrier.completed = barrier.meeting.publish();
+}
+
+int64_t checked_count(const Turn& turn, int64_t count, int64_t least, std::string_view what) {
+  if (count < least || count > kMaxCount) {
+    turn.fault("an mbarrier counts from ", least, " to ", kMaxCount, ' ', what, ", not ", count);
+  }
+  return count;
+}
+
+}  // namespace
+
+ThreadBlock& neighbour(const Turn& turn, int64_t rank) {
+  Cluster& cluster = turn.cluster();
+  if (rank < 0 || rank >= cluster.size) {
+    turn.fault("a cluster of ", cluster.size, " has no block of rank ", rank);
+  }
+  ThreadBlock& block = cluster.blocks[rank];
+  if (block.live_threads == 0) {
+    turn.fault("block ", block.index, " exits while its shared memory is in use: it has not waited",
+               " for this ", turn.step.instruction().opcode);
+  }
+  return block;
+}
+
+void mbarrier_init(const Turn& turn) {
+  const Value address = turn.operand(0);
+  const Value arrivals = turn.operand(1);
+  for (const int lane : Each(turn.lanes)) {
+    const Turn one = turn.with(only(lane));
+    const Access access = access_by(one, Touch::BarrierInit);
+    std::memcpy(shared_bytes(one, access, turn.block(), address[lane], sizeof kSeal), &kSeal,
+                sizeof kSeal);
+    const auto [entry, is_new] = turn.block().mbarriers.try_emplace(address[lane]);
+    Mbarrier& barrier = entry->second;
+    barrier = {.agent = is_new ? turn.cluster().agents++ : barrier.agent,
+               .time = barrier.time,
+               .arrivals = checked_count(one, arrivals[lane], 1, "arrivals"),
+               .pending_arrivals = arrivals[lane]};
+  }
+}
+
+void mbarrier_arrive(const Turn& turn) {
+  const Opcode opcode = turn.step.instruction().opcode;
+  const Value address = turn.operand(0);
+  const Value extra = opcode == Opcode::MbarrierArrive ? address : turn.operand(1);
+  for (const int lane : Each(turn.lanes)) {
+    const Turn one = turn.with(only(lane));
+    ThreadBlock& owner =
+        opcode == Opcode::MbarrierArriveRemote ? neighbour(one, extra[lane]) : turn.block();
+    Mbarrier& barrier = find(one, access_by(one, Touch::BarrierUse), owner, address[lane]);
+    if (barrier.pending_arrivals == 0) {
+      one.fault("too many arrivals at ", name_of(one, address[lane]), ": it has had all ",
+                barrier.arrivals, " of this phase, and waits for ", barrier.pending_bytes,
+                " bytes");
+    }
+    if (opcode == Opcode::MbarrierArriveExpect) {
+      barrier.pending_bytes += checked_count(one, extra[lane], 0, "bytes");
+    }
+    turn.warp.timeline.release(one.lanes, barrier.meeting);
+    --barrier.pending_arrivals;
+    end_phase_if_complete(barrier);
+  }
+}
+
+Outcome mbarrier_wait(const Turn& turn) {
+  const Value address = turn.operand(0);
+  const Value parity = turn.operand(1);
+  Mask passed = 0;
+  for (Mask rest = turn.lanes; rest != 0;) {
+    const int lane = lowest(rest);
+    const Turn alike = turn.with(parity.like_first(address.like_first(rest)));
+    rest &= ~alike.lanes;
+    if (parity.bits(lane) > 1) alike.fault("a parity is 0 or 1, not ", parity[lane]);
+    const Mbarrier& barrier =
+        find(alike, access_by(alike, Touch::BarrierUse), turn.block(), address[lane]);
+    if (barrier.phase % 2 == parity[lane]) continue;
+    if (barrier.completed) turn.warp.timeline.acquire(alike.lanes, *barrier.completed);
+    passed |= alike.lanes;
+  }
+  return {passed};
+}
+
+size_t start_delivery(const Turn& turn, ThreadBlock& to, int64_t address, int64_t bytes) {
+  Cluster& cluster = turn.cluster();
+  const size_t number = cluster.deliveries.size();
+  const auto known = to.mbarriers.find(address);
+  cluster.deliveries.push_back({known != to.mbarriers.end() ? &known->second : nullptr, bytes});
+  find(turn, access_by(turn, Touch::BarrierSignal, number), to, address);
+  cluster.under_way.push_back(number);
+  return number;
+}
+
+void finish_delivery(Delivery& delivery) {
+  Mbarrier& barrier = *delivery.barrier;
+  delivery.end = barrier.time + 1;
+  barrier.pending_bytes -= delivery.bytes;
+  end_phase_if_complete(barrier);
+}
+
+}  // namespace tw::sim

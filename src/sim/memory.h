@@ -1,0 +1,40 @@
+#pragma once
+
+#include "sim/turn.h"
+
+/// Access to memory, checked for bounds, alignment and races.
+namespace tw::sim {
+
+/// Moves `width` elements for each lane. `result` is laid out as a vector Value is.
+void load(const Turn& turn, const Array& array, Value index, int width, uint64_t* result);
+void store(const Turn& turn, const Array& array, Value index, int width, Value value);
+
+/// `size` naturally aligned bytes, 16 at most, at a shared address of `owner`.
+std::byte* shared_bytes(const Turn& turn, const Access& access, ThreadBlock& owner, int64_t address,
+                        int64_t size);
+
+/// `size` bytes at an offset in a global array; they start on a multiple of `alignment`.
+std::byte* global_bytes(const Turn& turn, const Access& access, const Array& array, int64_t offset,
+                        int64_t size, int64_t alignment);
+
+/// The same run of 32-bit registers in every lane: the `regs` operand of an instruction.
+class Registers {
+ public:
+  /// `touch` is Read or Write; or WgmmaRead, for which the caller does the checking.
+  Registers(const Turn& turn, size_t operand, int count, Touch touch);
+
+  uint32_t get(int lane, int64_t index) const;
+  void set(int lane, int64_t index, uint32_t bits) const;
+
+  int count() const { return count_; }
+  int64_t first() const { return offset_ / 4; }  ///< As an index of `Warp::registers`.
+  std::string name(int64_t index) const;
+
+ private:
+  Warp& warp_;
+  const Array& array_;
+  int64_t offset_ = 0;
+  int count_;
+};
+
+}  // namespace tw::sim

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "sim/arithmetic.h"
+#include "sim/simulate.h"
+
+/// A launch and its arguments, in the form that the simulator executes: a list of steps with jumps,
+/// over trees of operations whose types, variables and buffers are all resolved.
+namespace tw::sim {
+
+/// The address of a block's shared memory. As on the chip, the first KiB is the driver's.
+inline constexpr int64_t kSharedBase = 1024;
+
+/// A buffer, and where it is.
+struct Array {
+  Buffer buffer;
+  int element_bytes = 0;
+  int64_t bytes = 0;
+  int64_t offset = 0;         ///< In the block's shared memory, or among a thread's locals.
+  std::byte* data = nullptr;  ///< Of a global buffer.
+
+  /// Accesses need a look: a global that can change during the launch, or a local that wgmma uses.
+  bool watched = false;
+};
+
+struct Node {
+  enum class Kind : uint8_t { Constant, Variable, Load, Apply, Divide, Select };
+
+  Kind kind;
+  int width = 1;  ///< Elements in each lane.
+  const Node* a = nullptr;
+  const Node* b = nullptr;
+  const Node* condition = nullptr;
+  Operation operation = nullptr;  ///< For a Load, it extends the sign if there is one.
+  const Array* array = nullptr;
+  uint64_t bits = 0;
+  int64_t slot = 0;  ///< Which variable; or where in the scratch space the result goes.
+};
+
+/// A value, an element of an array at the index `value`, or a tensor map with its tensor's array.
+struct Operand {
+  const Node* value = nullptr;
+  const Array* array = nullptr;
+  const TensorMap* map = nullptr;
+};
+
+struct Step {
+  enum class Kind : uint8_t {
+    Assign,    ///< (value) to the variable `target`.
+    Allocate,  ///< (local array).
+    Store,     ///< (element, value) of `width` elements.
+    Branch,    ///< (condition): goes to `target` unless it holds.
+    Goto,      ///< Goes to `target`.
+    Instruction,
+    Exit,
+  };
+
+  Kind kind;
+  Stmt source;
+  std::vector<Operand> operands{};
+  int target = 0;
+  int width = 1;
+
+  const Instruction& instruction() const { return *source.as<Instruction>(); }
+};
+
+/// Steps keep the order of the source. So if the lanes that are furthest behind always run first,
+/// a warp that has diverged comes together again as early as it can.
+struct Program {
+  /// The variables that a warp starts with.
+  static constexpr int kBlock = 0;
+  static constexpr int kThread = 1;
+
+  std::vector<Step> steps;
+  std::deque<Node> nodes;
+  std::map<Buffer, Array> arrays;
+
+  int variables = 0;
+  int64_t scratch = 0;      ///< The words that the intermediate values of any one step need.
+  int64_t local_bytes = 0;  ///< Of each thread.
+
+  std::map<Var, Expr> definitions;  ///< Of parameters and Lets, for reports.
+};
+
+/// The program refers to `arguments`, which must outlive it.
+Program translate(const Launch& launch, int64_t blocks, const std::vector<Argument>& arguments);
+
+}  // namespace tw::sim

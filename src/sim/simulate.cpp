@@ -1,0 +1,167 @@
+#include "sim/simulate.h"
+
+#include <algorithm>
+#include <random>
+
+#include "sim/deadlock.h"
+#include "sim/effects.h"
+#include "sim/memory.h"
+
+namespace tw::sim {
+namespace {
+
+/// Takes the ready lanes that are furthest behind out of `paths`, with all others at their step.
+/// The result has no lanes if none are ready.
+Path take_hindmost(std::vector<Path>& paths) {
+  Path taken{0, std::numeric_limits<int>::max()};
+  for (const Path& path : paths) {
+    if (path.state == Path::State::Ready) taken.step = std::min(taken.step, path.step);
+  }
+  std::erase_if(paths, [&](const Path& path) {
+    const bool joins = path.step == taken.step && path.state != Path::State::Parked;
+    if (joins) taken.lanes |= path.lanes;
+    return joins;
+  });
+  return taken;
+}
+
+/// Takes the step at `path`, and returns whether that changed anything.
+bool take_step(Machine& machine, Warp& warp, const Path& path) {
+  const Step& step = machine.program.steps[path.step];
+  const Turn turn{machine, warp, step, path.lanes};
+  Mask onward = path.lanes;
+  Path others{0, step.target};
+  switch (step.kind) {
+    case Step::Kind::Assign: warp.assign(step.target, turn.operand(0), path.lanes); break;
+    case Step::Kind::Allocate: {
+      const Array& array = *step.operands[0].array;
+      for (const int lane : Each(path.lanes)) {
+        std::fill_n(warp.locals_of(lane) + array.offset, array.bytes, kPoison);
+      }
+      break;
+    }
+    case Step::Kind::Store:
+      store(turn, *step.operands[0].array, turn.operand(0), step.width, turn.operand(1));
+      break;
+    case Step::Kind::Branch: onward = turn.operand(0).holds(path.lanes); break;
+    case Step::Kind::Goto: onward = 0; break;
+    case Step::Kind::Instruction: {
+      const Outcome outcome = execute(turn);
+      onward = outcome.passed;
+      others = {0, path.step, outcome.others};
+      break;
+    }
+    case Step::Kind::Exit: exit_threads(turn); return true;
+  }
+  others.lanes = path.lanes & ~onward;
+  if (onward != 0) warp.paths.push_back({onward, path.step + 1});
+  if (others.lanes != 0) warp.paths.push_back(others);
+  return onward != 0 || others.state != Path::State::Stalled;
+}
+
+/// Runs a warp for at most `steps`, and returns whether it moved.
+bool run(Machine& machine, Warp& warp, int64_t steps) {
+  for (Path& path : warp.paths) {
+    if (path.state == Path::State::Stalled) path.state = Path::State::Ready;
+  }
+  bool moved = false;
+  while (steps > 0) {
+    const Path path = take_hindmost(warp.paths);
+    if (path.lanes == 0) break;
+    if (take_step(machine, warp, path)) {
+      moved = true;
+      --steps;
+    }
+  }
+  return moved;
+}
+
+/// Deals out time to the resident warps and the copy engine, as the seed decides.
+class Scheduler {
+ public:
+  Scheduler(Machine& machine, int64_t blocks, size_t resident_clusters)
+      : machine_(machine),
+        blocks_(blocks),
+        resident_clusters_(resident_clusters),
+        random_(machine.config.seed) {}
+
+  void run_to_end() {
+    for (admit(); !machine_.clusters.empty(); admit()) {
+      bool moved = false;
+      for (Cluster& cluster : machine_.clusters) moved |= advance(cluster);
+      if (!moved) report_deadlock(machine_.clusters.front());
+      machine_.clusters.remove_if([](const Cluster& cluster) { return cluster.live_threads == 0; });
+    }
+  }
+
+ private:
+  void admit() {
+    while (machine_.clusters.size() < resident_clusters_ && started_ < blocks_) {
+      started_ += machine_.clusters.emplace_back(machine_, static_cast<int>(started_)).size;
+    }
+  }
+
+  /// Gives every warp one slice of time, from a few steps to thousands, in a random order.
+  bool advance(Cluster& cluster) {
+    order_.clear();
+    for (ThreadBlock& block : cluster.blocks) {
+      for (Warp& warp : block.warps) {
+        if (warp.live == 0) continue;
+        order_.push_back(&warp);
+        std::swap(order_.back(), order_[random_() % order_.size()]);
+      }
+    }
+    bool moved = false;
+    for (Warp* warp : order_) {
+      moved |= run(machine_, *warp, int64_t{1} << random_() % 14);
+      if (random_() % 2 == 0) moved |= deliver_one(cluster);
+    }
+    return moved || deliver_one(cluster);
+  }
+
+  bool deliver_one(Cluster& cluster) {
+    std::vector<size_t>& under_way = cluster.under_way;
+    if (under_way.empty()) return false;
+    std::swap(under_way.back(), under_way[random_() % under_way.size()]);
+    finish_delivery(cluster.deliveries[under_way.back()]);
+    under_way.pop_back();
+    return true;
+  }
+
+  Machine& machine_;
+  int64_t blocks_;
+  int64_t started_ = 0;
+  size_t resident_clusters_;
+  std::mt19937_64 random_;
+  std::vector<Warp*> order_;
+};
+
+void check_launch(const Launch& launch, int64_t grid, const GpuTarget& target) {
+  const auto require = [&](bool holds, const auto&... problem) {
+    if (!holds)
+      throw KernelFault(launch.body.loc(), "cannot launch ", launch.name, ": ", problem...);
+  };
+  require(launch.threads >= 1 && launch.threads <= target.max_threads, "a block has 1 to ",
+          target.max_threads, " threads, not ", launch.threads);
+  require(launch.shared_bytes <= target.shared_bytes_per_block, "it needs ", launch.shared_bytes,
+          " bytes of shared memory, but a block has ", target.shared_bytes_per_block);
+  require(launch.cluster >= 1 && launch.cluster <= (target.has_tma ? 8 : 1), target.arch,
+          " has no clusters of ", launch.cluster);
+  require(grid % launch.cluster == 0, "clusters of ", launch.cluster, " do not divide ", grid,
+          " blocks");
+  require(grid <= std::numeric_limits<int32_t>::max(), grid, " blocks are too many");
+}
+
+}  // namespace
+
+void simulate(const Launch& launch, int64_t grid, const std::vector<Argument>& arguments,
+              const GpuTarget& target, const Config& config) {
+  if (grid <= 0) return;
+  const int64_t resident = std::max(config.resident_blocks / std::max(launch.cluster, 1), 1);
+  if (launch.persistent) grid = std::min(grid, resident * launch.cluster);
+  check_launch(launch, grid, target);
+  Machine machine{launch, target, config, translate(launch, grid, arguments)};
+  Scheduler(machine, grid, resident).run_to_end();
+}
+
+}  // namespace tw::sim
