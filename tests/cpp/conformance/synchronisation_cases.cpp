@@ -1,0 +1,117 @@
+#include "conformance/cases.h"
+
+namespace tw::sim {
+namespace {
+
+/// Each team of threads reverses its numbers through shared memory.
+Experiment reverse(int threads, int team, Opcode opcode) {
+  Experiment e(threads);
+  const Buffer s = e.shared("s", I32, threads);
+  const Buffer out = e.output(
+      I32, tabulate(threads, [&](int i) { return i / team * team + team - 1 - i % team; }));
+  const Expr id = team == threads ? i32(0) : e.thread / team + 1;
+  e.body = {put(s, e.thread, e.thread),
+            opcode == WarpSync ? op(WarpSync) : op(BarrierSync, {id, i32(team)}),
+            put(out, e.thread, get(s, e.thread / team * team + (team - 1) - e.thread % team))};
+  return e;
+}
+
+Experiment shuffle() {
+  Experiment e(64);
+  const Buffer r = e.local("r", I32, 2);
+  const Buffer out =
+      e.output(I32, tabulate(64, [](int i) { return 100 + i / 32 * 32 + (5 * i + 3) % 32; }));
+  e.body = {put(r, 0, e.thread + 100), op(Shuffle, {at(r, 1), at(r), e.thread * 5 + 3}),
+            put(out, e.thread, get(r, 1))};
+  return e;
+}
+
+/// Counts the lanes that are elected once, and those that are elected twice.
+Experiment elect() {
+  Experiment e(64);
+  const Buffer r = e.local("r", I32, 4);
+  const Buffer out = e.output(I32, Numbers(64, 101));
+  e.body = {op(Elect, {at(r)}),
+            op(Elect, {at(r, 1)}),
+            put(r, 0, get(r, 0) + get(r, 0) * get(r, 1) * 100),
+            put(r, 2, i32(0)),
+            loop(32,
+                 [&](const Expr& lane) -> Stmts {
+                   return {op(Shuffle, {at(r, 3), at(r), lane}), put(r, 2, get(r, 2) + get(r, 3))};
+                 }),
+            put(out, e.thread, get(r, 2))};
+  return e;
+}
+
+/// The blocks of a pair swap values, while their second warps have exited.
+Experiment cluster_barrier() {
+  Experiment e(64, 4);
+  e.launch.cluster = 2;
+  const Buffer mail = e.output(I32, tabulate(128, [](int i) { return i; }));
+  const Buffer out = e.output(I32, tabulate(128, [](int i) { return i ^ 32; }));
+  const Expr i = e.block * 32 + e.thread;
+  e.body = {
+      when(lt(e.thread, 32), {put(mail, i, i), op(ClusterSync), put(out, i, get(mail, i ^ 32))})};
+  return e;
+}
+
+/// One warp hands five rounds of values to another through a single slot.
+Experiment phases() {
+  Experiment e(64);
+  const Buffer bars = e.shared("bars", U64, 2);
+  const Buffer slot = e.shared("slot", I32, 32);
+  const Buffer out = e.output(I32, tabulate(160, [](int i) { return i ^ 31; }));
+  const Stmt produce = loop(5, [&](const Expr& i) -> Stmts {
+    return {op(MbarrierWait, {at(bars, 1), i % 2 ^ 1}), put(slot, e.thread, i * 32 + e.thread),
+            op(MbarrierArrive, {at(bars)})};
+  });
+  const Stmt consume = loop(5, [&](const Expr& i) -> Stmts {
+    return {op(MbarrierWait, {at(bars), i % 2}),
+            put(out, i * 32 + e.thread - 32, get(slot, 63 - e.thread)), op(WarpSync),
+            when(eq(e.thread, 40), {op(MbarrierArrive, {at(bars, 1)})})};
+  });
+  e.body = {when(eq(e.thread, 0),
+                 {op(MbarrierInit, {at(bars), i32(32)}), op(MbarrierInit, {at(bars, 1), i32(1)})}),
+            sync(0, 64), when(lt(e.thread, 32), {produce}, {consume})};
+  return e;
+}
+
+/// Each block's wait ends only if every block of the cluster has arrived at it once.
+Experiment remote_arrival() {
+  Experiment e(32, 8);
+  e.launch.cluster = 4;
+  const Buffer bar = e.shared("bar", U64, 1);
+  const Buffer out = e.output(I32, tabulate(8, [](int i) { return i; }));
+  e.body = {when(eq(e.thread, 0), {op(MbarrierInit, {at(bar), i32(4)}), op(FenceBarrierInit)}),
+            op(ClusterSync), when(lt(e.thread, 4), {op(MbarrierArriveRemote, {at(bar), e.thread})}),
+            op(MbarrierWait, {at(bar), i32(0)}),
+            when(eq(e.thread, 0), {put(out, e.block, e.block)})};
+  return e;
+}
+
+Experiment register_budget() {
+  Experiment e(384);
+  e.launch.blocks_per_sm = 1;
+  const Buffer out = e.output(I32, tabulate(384, [](int i) { return i < 128 ? 24 : 240; }));
+  e.body = {when(lt(e.thread, 128), {op(ReleaseRegisters, {}, {24}), put(out, e.thread, i32(24))},
+                 {op(AcquireRegisters, {}, {240}), put(out, e.thread, i32(240))})};
+  return e;
+}
+
+}  // namespace
+
+Cases synchronisation_cases() {
+  return {{"block_barrier", [] { return reverse(256, 256, BarrierSync); }},
+          {"block_barrier_of_48", [] { return reverse(48, 48, BarrierSync); }},
+          {"named_barriers", [] { return reverse(192, 64, BarrierSync); }},
+          {"warp_sync", [] { return reverse(64, 32, WarpSync); }},
+          {"warp_sync_of_20", [] { return reverse(20, 20, WarpSync); }},
+          {"shuffle", shuffle},
+          {"elect", elect},
+          {"cluster_barrier", cluster_barrier},
+          {"mbarrier_phases", phases},
+          {"mbarrier_remote_arrival", remote_arrival},
+          {"setmaxnreg", register_budget}};
+}
+
+}  // namespace tw::sim
