@@ -27,6 +27,7 @@ struct BufferInfo {
   std::vector<Expr> strides{};  ///< In elements; global buffers only.
   std::optional<FragmentLayout> fragment{};  ///< Set on fragments by layout inference.
   std::optional<PanelLayout> panels{};       ///< Without it, a tile is dense and row-major.
+  bool stands_in = false;  ///< The compiler made it, to hold a fragment's elements in memory.
 };
 
 /// A named piece of storage. Two buffers are the same only if they are the same object.

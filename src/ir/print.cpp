@@ -185,12 +185,12 @@ class Printer {
   }
 
   void write(const Gemm& op) {
-    constexpr std::array kUnits{"", "fma", "mma", "wgmma"};
+    constexpr std::array kUnits{"", "mma", "wgmma"};
     constexpr std::array kPolicies{"", " full-row", " full-column"};
     const std::string plan =
         op.unit == GemmUnit::Undecided
             ? kPolicies[static_cast<size_t>(op.policy)]
-            : cat(" on ", kUnits[static_cast<size_t>(op.unit)], ' ', op.split_m, 'x', op.split_n);
+            : cat(" on ", kUnits[static_cast<size_t>(op.unit)], ' ', op.warps_m, 'x', op.warps_n);
     line(op.asynchronous ? "start " : "", "gemm ", print(op.c), " += ", print(op.a),
          op.transpose_a ? "^T " : " ", print(op.b), op.transpose_b ? "^T" : "",
          is_int(op.clear, 0) ? "" : " clear " + print(op.clear), plan);

@@ -171,7 +171,7 @@ struct Fill {
 /// A hint: how to divide a product's result among warps. The numbers are TileLang's.
 enum class WarpPolicy : uint8_t { Square = 0, FullRow = 1, FullCol = 2 };
 
-enum class GemmUnit : uint8_t { Undecided, Fma, Mma, Wgmma };
+enum class GemmUnit : uint8_t { Undecided, Mma, Wgmma };
 
 /// c += op(a) op(b), or c = op(a) op(b) if `clear` is true. All three regions have rank 2.
 struct Gemm {
@@ -182,11 +182,11 @@ struct Gemm {
   Expr clear;                ///< A bool.
   WarpPolicy policy = WarpPolicy::Square;
 
-  /// Set by lowering: the instruction, how many warps (or warpgroups) divide each axis of c, and
+  /// Set by lowering: the instruction, how many warps divide each axis of c, and
   /// whether the product is only started, for a later wait to finish.
   GemmUnit unit = GemmUnit::Undecided;
-  int split_m = 1;
-  int split_n = 1;
+  int warps_m = 1;
+  int warps_n = 1;
   bool asynchronous = false;
 
   int64_t m() const { return c.shape[0]; }

@@ -1,0 +1,95 @@
+#include "analysis/effects.h"
+
+#include <algorithm>
+
+#include "ir/traverse.h"
+
+namespace tw {
+namespace {
+
+struct Collector final : Visitor {
+  Effects effects;
+
+  using Visitor::visit;
+  void visit(const Expr& e) override {
+    if (const auto* op = e.as<Load>()) effects.reads.insert(op->buffer);
+    if (const auto* op = e.as<Address>()) note(op->buffer, op->buffer);
+    visit_children(e);
+  }
+
+  void visit(const Stmt& s) override {
+    if (const auto* op = s.as<Store>()) effects.writes.insert(op->buffer);
+    if (const auto* op = s.as<Fill>()) effects.writes.insert(op->destination.buffer);
+    if (const auto* op = s.as<Copy>()) note(op->source.buffer, op->destination.buffer);
+    if (const auto* op = s.as<Gemm>()) {
+      for (const Region* read : {&op->a, &op->b, &op->c}) note(read->buffer, op->c.buffer);
+    }
+    visit_children(s);
+  }
+
+  void note(const Buffer& read, const Buffer& written) {
+    effects.reads.insert(read);
+    effects.writes.insert(written);
+  }
+};
+
+}  // namespace
+
+std::set<Buffer> Effects::touched() const {
+  std::set<Buffer> all = reads;
+  all.insert(writes.begin(), writes.end());
+  return all;
+}
+
+void Effects::add(const Effects& other) {
+  reads.insert(other.reads.begin(), other.reads.end());
+  writes.insert(other.writes.begin(), other.writes.end());
+}
+
+Effects effects_of(const Stmt& s) {
+  Collector collector;
+  collector.visit(s);
+  return collector.effects;
+}
+
+Effects effects_of(const Expr& e) {
+  Collector collector;
+  collector.visit(e);
+  return collector.effects;
+}
+
+std::vector<Access> accesses_in(const Stmt& s) {
+  std::vector<Access> result;
+  for_each<Store>(s, [&](const Store& op) { result.push_back({op.buffer, op.indices, true}); });
+  for_each_expr(s, [&](const Expr& e) {
+    if (const auto* op = e.as<Load>()) result.push_back({op->buffer, op->indices, false});
+  });
+  return result;
+}
+
+bool jumps_out(const Stmt& body) {
+  if (const auto* op = body.as<If>()) return jumps_out(op->then_body) || jumps_out(op->else_body);
+  if (const auto* op = body.as<Block>()) return std::ranges::any_of(op->stmts, jumps_out);
+  return body.as<Jump>() != nullptr;
+}
+
+Taint::Taint(const Stmt& root, std::function<bool(const Expr&)> is_source)
+    : is_source_(std::move(is_source)) {
+  for_each<Let>(root, [&](const Let& op) {
+    if (reaches(op.value)) names_.insert(op.var.id());
+  });
+}
+
+Taint::Taint(const Stmt& root, const Var& source)
+    : Taint(root, [source](const Expr& e) { return e.same_as(source); }) {}
+
+bool Taint::reaches(const Expr& e) const {
+  return any_expr(e,
+                  [&](const Expr& part) { return names_.contains(part.id()) || is_source_(part); });
+}
+
+bool Taint::reaches(const std::vector<Expr>& any) const {
+  return std::ranges::any_of(any, [&](const Expr& e) { return reaches(e); });
+}
+
+}  // namespace tw

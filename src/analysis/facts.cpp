@@ -1,0 +1,229 @@
+#include "analysis/facts.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <numeric>
+
+#include "ir/operators.h"
+#include "ir/traverse.h"
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+constexpr int64_t kLowest = std::numeric_limits<int64_t>::min();
+constexpr int64_t kHighest = std::numeric_limits<int64_t>::max();
+constexpr Interval kAnything{kLowest, kHighest};
+
+__extension__ using Wide = __int128;
+
+Interval hull(std::initializer_list<Wide> values) {
+  const auto saturate = [](Wide x) {
+    return static_cast<int64_t>(std::clamp<Wide>(x, kLowest, kHighest));
+  };
+  return {saturate(std::min(values)), saturate(std::max(values))};
+}
+
+bool is_index(DType type) { return type == DType::I32 || type == DType::I64; }
+
+Interval quotient(Interval a, Interval b, bool floors) {
+  if (b.min < 0 || b.max < 1) return kAnything;
+  b.min = std::max<int64_t>(b.min, 1);  // Division by zero is undefined.
+  const auto divide = [&](int64_t x, int64_t y) { return floors ? floor_div(x, y) : x / y; };
+  return hull(
+      {divide(a.min, b.min), divide(a.min, b.max), divide(a.max, b.min), divide(a.max, b.max)});
+}
+
+/// The least 2^n - 1 that is at least `x`.
+int64_t fill_low_bits(int64_t x) {
+  return static_cast<int64_t>((uint64_t{1} << std::bit_width(static_cast<uint64_t>(x))) - 1);
+}
+
+}  // namespace
+
+Interval Interval::of(DType type) {
+  if (type == DType::Bool) return {0, 1};
+  if (!is_integer(type) || bytes(type) == 8) return kAnything;
+  const int64_t count = int64_t{1} << bits(type);
+  return is_signed(type) ? Interval{-count / 2, count / 2 - 1} : Interval{0, count - 1};
+}
+
+Facts::Facts(const Function& function, const Assumptions& assumptions)
+    : aligned_(assumptions.aligned.begin(), assumptions.aligned.end()),
+      distinct_(assumptions.distinct) {
+  for (const Var& size : dynamic_sizes(function)) known(size).range.min = 0;
+  for (const Assumptions::Size& size : assumptions.sizes) {
+    known(size.var).multiple_of = size.multiple_of;
+    if (size.is_one) known(size.var).range = {1, 1};
+  }
+  learn(function.body);
+}
+
+Facts::Known& Facts::known(const Var& var) {
+  return variables_.try_emplace(var, Known{Interval::of(var.dtype())}).first->second;
+}
+
+void Facts::define(const Var& var, const Expr& value) {
+  if (!is_float(var.dtype())) known(var) = {range(value), multiple_of(value)};
+}
+
+void Facts::define_index(const Var& var, const Expr& extent) {
+  known(var) = {{0, std::max<int64_t>(range(extent).max, 1) - 1}};
+}
+
+void Facts::learn(const Stmt& root) {
+  const auto indices = [&](const std::vector<Var>& vars, const std::vector<Expr>& extents) {
+    for (size_t i = 0; i < vars.size(); ++i) define_index(vars[i], extents[i]);
+  };
+  for_each_stmt(root, [&](const Stmt& s) {
+    if (const auto* op = s.as<Let>()) define(op->var, op->value);
+    if (const auto* op = s.as<For>()) define_index(op->var, op->extent);
+    if (const auto* op = s.as<Parallel>()) indices(op->vars, op->extents);
+    if (const auto* op = s.as<Kernel>()) {
+      indices(op->blocks, op->grid);
+      define_index(op->thread, i32(op->threads));
+    }
+    if (const auto* op = s.as<Allocate>(); op && op->buffer.in(Scope::Global)) {
+      const auto positive = [&](const Expr& extent) { return range(extent).min > 0; };
+      if (std::ranges::all_of(op->buffer->shape, positive)) aligned_.insert(op->buffer);
+    }
+  });
+}
+
+Facts::Given::Given(Facts& facts, const Expr& condition) : facts_(facts) { assume(condition); }
+
+Facts::Given::~Given() {
+  for (; !saved_.empty(); saved_.pop_back()) {
+    facts_.variables_.find(saved_.back().first)->second.range = saved_.back().second;
+  }
+}
+
+void Facts::Given::assume(const Expr& condition) {
+  const auto* op = condition.as<Binary>();
+  if (op && op->op == BinaryOp::And) {
+    assume(op->a);
+    assume(op->b);
+  }
+  if (!op || !is_index(op->a.dtype())) return;
+  const Interval a = facts_.range(op->a);
+  const Interval b = facts_.range(op->b);
+  if (op->op == BinaryOp::Eq) {
+    narrow(op->a, b);
+    narrow(op->b, a);
+  } else if (op->op == BinaryOp::Lt || op->op == BinaryOp::Le) {
+    const Wide gap = op->op == BinaryOp::Lt ? 1 : 0;
+    narrow(op->a, hull({kLowest, b.max - gap}));
+    narrow(op->b, hull({a.min + gap, kHighest}));
+  }
+}
+
+void Facts::Given::narrow(const Expr& e, Interval bounds) {
+  if (!e.as<Variable>()) return;
+  Interval& range = facts_.known(Var::from(e)).range;
+  const Interval narrowed{std::max(range.min, bounds.min), std::min(range.max, bounds.max)};
+  if (narrowed.min > narrowed.max) return;  // Unreachable code: anything is true of it.
+  saved_.emplace_back(Var::from(e), range);
+  range = narrowed;
+}
+
+Interval Facts::range(const Expr& e) const {
+  const Interval whole = Interval::of(e.dtype());
+  if (e.dtype() == DType::U64 || is_float(e.dtype())) return whole;
+  if (const auto value = as_int(e)) return {*value, *value};
+
+  Interval found = whole;
+  if (e.as<Variable>()) {
+    const auto entry = variables_.find(Var::from(e));
+    if (entry != variables_.end()) found = entry->second.range;
+  } else if (const auto* binary = e.as<Binary>()) {
+    found = range(*binary);
+    // An index does not overflow; other types wrap, and could then be anything.
+    const Interval clipped{std::max(found.min, whole.min), std::min(found.max, whole.max)};
+    if (is_index(e.dtype()) && clipped.min <= clipped.max) found = clipped;
+  } else if (const auto* conversion = e.as<Cast>()) {
+    found = range(conversion->value);
+  } else if (const auto* choice = e.as<Select>()) {
+    const Interval a = range(choice->if_true);
+    const Interval b = range(choice->if_false);
+    found = hull({a.min, a.max, b.min, b.max});
+  }
+  return found.within(whole.min, whole.max) ? found : whole;
+}
+
+Interval Facts::range(const Binary& op) const {
+  if (is_comparison(op.op)) return {0, 1};
+  const Interval a = range(op.a);
+  const Interval b = range(op.b);
+  const bool natural = a.min >= 0 && b.min >= 0;
+  switch (op.op) {
+    case BinaryOp::Add: return hull({Wide{a.min} + b.min, Wide{a.max} + b.max});
+    case BinaryOp::Sub: return hull({Wide{a.min} - b.max, Wide{a.max} - b.min});
+    case BinaryOp::Mul:
+      return hull(
+          {Wide{a.min} * b.min, Wide{a.min} * b.max, Wide{a.max} * b.min, Wide{a.max} * b.max});
+    case BinaryOp::Div: return quotient(a, b, true);
+    case BinaryOp::TruncDiv: return quotient(a, b, false);
+    case BinaryOp::Mod:
+    case BinaryOp::TruncMod:
+      if (b.min < 0 || b.max < 1) return kAnything;
+      if (a.min >= 0) return {0, std::min(a.max, b.max - 1)};
+      return {op.op == BinaryOp::Mod ? 0 : 1 - b.max, b.max - 1};
+    case BinaryOp::Min: return {std::min(a.min, b.min), std::min(a.max, b.max)};
+    case BinaryOp::Max: return {std::max(a.min, b.min), std::max(a.max, b.max)};
+    case BinaryOp::And:
+      if (natural) return {0, std::min(a.max, b.max)};
+      if (a.min < 0 && b.min < 0) return kAnything;
+      return {0, a.min >= 0 ? a.max : b.max};
+    case BinaryOp::Or:
+    case BinaryOp::Xor:
+      return natural ? Interval{0, fill_low_bits(std::max(a.max, b.max))} : kAnything;
+    case BinaryOp::Shr:
+      if (!b.within(0, 62)) return kAnything;
+      return quotient(a, {int64_t{1} << b.min, int64_t{1} << b.max}, true);
+    default: return kAnything;
+  }
+}
+
+int64_t Facts::multiple_of(const Expr& e) const {
+  if (!is_index(e.dtype())) return 1;
+  if (const auto value = as_int(e)) return *value == kLowest ? 1 : std::abs(*value);
+  if (e.as<Variable>()) {
+    const auto entry = variables_.find(Var::from(e));
+    return entry == variables_.end() ? 1 : entry->second.multiple_of;
+  }
+  if (const auto* op = e.as<Cast>()) {
+    const int64_t inner = multiple_of(op->value);
+    const Interval fits = Interval::of(e.dtype());
+    return range(op->value).within(fits.min, fits.max) ? inner : std::gcd(inner, int64_t{1} << 30);
+  }
+  if (const auto* op = e.as<Select>()) {
+    return std::gcd(multiple_of(op->if_true), multiple_of(op->if_false));
+  }
+  const auto* op = e.as<Binary>();
+  if (!op) return 1;
+  const int64_t a = multiple_of(op->a);
+  const int64_t b = multiple_of(op->b);
+  switch (op->op) {
+    case BinaryOp::Add:
+    case BinaryOp::Sub:
+    case BinaryOp::Mod:
+    case BinaryOp::TruncMod:
+    case BinaryOp::Min:
+    case BinaryOp::Max: return std::gcd(a, b);
+    case BinaryOp::Mul: return Wide{a} * b <= kHighest ? a * b : std::max(a, b);
+    case BinaryOp::Div:
+    case BinaryOp::TruncDiv: return as_int(op->b) && b != 0 && a % b == 0 ? a / b : 1;
+    default: return 1;
+  }
+}
+
+bool Facts::may_alias(const Buffer& a, const Buffer& b) const {
+  return a == b || (!distinct_ && a.in(Scope::Global) && b.in(Scope::Global));
+}
+
+bool Facts::may_alias(const std::set<Buffer>& any, const Buffer& b) const {
+  return std::ranges::any_of(any, [&](const Buffer& a) { return may_alias(a, b); });
+}
+
+}  // namespace tw

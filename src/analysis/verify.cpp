@@ -1,0 +1,131 @@
+#include "analysis/verify.h"
+
+#include <set>
+
+#include "analysis/linear.h"
+#include "ir/traverse.h"
+
+namespace tw {
+namespace {
+
+class Verifier final : public Visitor {
+ public:
+  explicit Verifier(bool closed) : closed_(closed) {}
+
+  void define(const Parameter& parameter) {
+    std::visit([&](const auto& thing) { define(thing.id(), name_of(thing)); }, parameter);
+  }
+
+  void visit(const Buffer& buffer) override { use(buffer.id(), buffer->name); }
+
+  void visit(const Expr& e) override {
+    if (const auto* op = e.as<Variable>()) use(e.id(), op->name);
+    if (const auto* op = e.as<Load>()) check_indices(op->buffer, op->indices);
+    if (const auto* op = e.as<Address>()) check_indices(op->buffer, op->indices);
+    visit_children(e);
+  }
+
+  void visit(const Stmt& s) override {
+    if (!s) return;
+    check(s);
+    if (const auto* op = s.as<Allocate>()) return define(op->buffer);
+    if (const auto* op = s.as<Launch>()) return launch(*op);
+    if (const auto* op = s.as<If>()) {
+      visit(op->condition);
+      scoped([&] { visit(op->then_body); });
+      return scoped([&] { visit(op->else_body); });
+    }
+    scoped([&] {
+      for (const Var& var : indices_of(s)) define(var);
+      visit_children(s);
+    });
+    if (const auto* op = s.as<Let>()) define(op->var);
+    if (const auto* op = s.as<MakeTensorMap>()) define(op->map);
+  }
+
+ private:
+  static std::string name_of(const Var& var) { return var.name(); }
+  static std::string name_of(const Buffer& buffer) { return buffer->name; }
+
+  static std::vector<Var> indices_of(const Stmt& s) {
+    if (const auto* op = s.as<For>()) return {op->var};
+    if (const auto* op = s.as<Parallel>()) return op->vars;
+    const auto* op = s.as<Kernel>();
+    if (!op) return {};
+    std::vector<Var> vars = op->blocks;
+    vars.push_back(op->thread);
+    return vars;
+  }
+
+  void define(const void* id, const std::string& name) {
+    ensure(seen_.insert(id).second, name, " is defined twice, or used before its definition");
+    visible_.insert(id);
+    stack_.push_back(id);
+  }
+
+  void use(const void* id, const std::string& name) {
+    if (!closed_ && seen_.insert(id).second) visible_.insert(id);
+    ensure(visible_.contains(id), name, " is used outside its scope");
+  }
+
+  template <class F>
+  void scoped(F f) {
+    const size_t depth = stack_.size();
+    f();
+    for (; stack_.size() > depth; stack_.pop_back()) visible_.erase(stack_.back());
+  }
+
+  void launch(const Launch& op) {
+    visit(op.grid);
+    Verifier inner(true);
+    inner.thread_level_ = true;
+    for (const Parameter& parameter : op.parameters) {
+      std::visit([&](const auto& thing) { visit(thing); }, parameter);
+      inner.define(parameter);
+    }
+    for (const Var& var : {op.block, op.block_count, op.thread}) inner.define(var);
+    inner.visit(op.body);
+  }
+
+  void check_indices(const Buffer& buffer, const std::vector<Expr>& indices) const {
+    ensure(static_cast<int>(indices.size()) == (thread_level_ ? 1 : buffer.rank()), buffer->name,
+           " has the wrong number of indices");
+    for (const Expr& index : indices) ensure(is_index_type(index.type()), index, " is no index");
+  }
+
+  void check(const Stmt& s) const {
+    const auto require = [&](bool holds) { ensure(holds, "a malformed statement:\n", s); };
+    if (const auto* op = s.as<Let>()) require(op->var.type() == op->value.type());
+    if (const auto* op = s.as<If>()) require(op->condition.type() == DType::Bool);
+    if (const auto* op = s.as<While>()) require(op->condition.type() == DType::Bool);
+    if (const auto* op = s.as<For>()) require(op->var.type() == op->extent.type());
+    if (const auto* op = s.as<Store>()) {
+      require(op->value.dtype() == op->buffer->dtype);
+      check_indices(op->buffer, op->indices);
+    }
+    if (const auto* op = s.as<Fill>()) require(op->value.type() == op->destination.buffer->dtype);
+    if (const auto* op = s.as<Copy>()) require(op->source.shape == op->destination.shape);
+    if (const auto* op = s.as<Gemm>())
+      require(op->a.rank() == 2 && op->b.rank() == 2 && op->c.rank() == 2);
+    if (thread_level_)
+      require(!s.as<Parallel>() && !s.as<Copy>() && !s.as<Fill>() && !s.as<Gemm>());
+  }
+
+  bool closed_;
+  bool thread_level_ = false;
+  std::set<const void*> seen_, visible_;
+  std::vector<const void*> stack_;
+};
+
+}  // namespace
+
+void verify(const Stmt& root) { Verifier(false).visit(root); }
+
+void verify(const Function& function) {
+  Verifier verifier(true);
+  for (const Parameter& parameter : function.parameters) verifier.define(parameter);
+  for (const Var& size : dynamic_sizes(function)) verifier.define(size);
+  verifier.visit(function.body);
+}
+
+}  // namespace tw

@@ -1,0 +1,122 @@
+#include "emit/c_like.h"
+#include "emit/emit.h"
+
+namespace tw {
+namespace {
+
+constexpr std::string_view kInline = "static inline __attribute__((always_inline)) ";
+
+/// The bodies of the conversions, as in support/half.h. They have no branches, so that loops over
+/// them become vector code on any processor.
+std::string_view conversion_body(DType from, DType to) {
+  if (from == DType::BF16) return "  tw_word y = {(u32)x << 16};\n  return y.value;\n";
+  if (to == DType::BF16) {
+    return R"(  tw_word y = {.value = x};
+  return (x != x ? 0x7FFF0000 : y.bits + 0x7FFF + (y.bits >> 16 & 1)) >> 16;
+)";
+  }
+  if (from == DType::F16) {
+    return R"(  const u32 moved = (x & 0x7FFFu) << 13;
+  tw_word y = {moved + 0x38000000}, tiny = {moved + 0x38800000};
+  tiny.value -= 0x1p-14f;
+  y.bits = moved >= 0x0F800000 ? moved | 0x7F800000 : moved < 0x00800000 ? tiny.bits : y.bits;
+  y.bits |= (x & 0x8000u) << 16;
+  return y.value;
+)";
+  }
+  return R"(  const tw_word y = {.value = x};
+  const u32 bits = y.bits & 0x7FFFFFFF;
+  tw_word tiny = {bits};
+  tiny.value += 0.5f;
+  u32 half = bits < 0x38800000 ? tiny.bits - 0x3F000000 : (bits - 0x37FFF001 + (bits >> 13 & 1)) >> 13;
+  half = (bits >= 0x47800000 ? 0x7C00 : half) | (y.bits >> 16 & 0x8000);
+  return bits > 0x7F800000 ? 0x7FFF : half;
+)";
+}
+
+class CPrinter final : public CLikePrinter {
+  using CLikePrinter::print;
+
+  std::string preamble() const override {
+    return "typedef _Bool bool;\nenum { false, true };\ntypedef union { u32 bits; f32 value; } "
+           "tw_word;\n";
+  }
+  std::string_view helper_prefix() const override { return kInline; }
+  std::string local_array(const std::string& declarator) const override { return declarator; }
+
+  void print_launch(const Launch& launch) override {
+    const std::string block = declare(launch.block.id(), launch.block.name());
+    braces(cat("void ", launch.name, "(void* const* arguments, i32 ", block, ", char* shared)"),
+           [&] {
+             for (size_t i = 0; i < launch.parameters.size(); ++i) {
+               const auto* var = std::get_if<Var>(&launch.parameters[i]);
+               const auto* buffer = std::get_if<Buffer>(&launch.parameters[i]);
+               const std::string type =
+                   var ? type_name(var->type()) : type_name((*buffer)->dtype) + '*';
+               const std::string name =
+                   var ? declare(var->id(), var->name()) : declare(buffer->id(), (*buffer)->name);
+               line(type, " const ", name, " = *(", type, " const*)arguments[", i, "];");
+             }
+             print(launch.body);
+           });
+  }
+
+  std::string vector_type(Type type) override {
+    const std::string element = type_name(type.element);
+    const std::string name = cat(element, 'x', type.lanes);
+    return helper(name, [&] {
+      return cat("typedef ", element, ' ', name, " __attribute__((vector_size(",
+                 type.lanes * bytes(type.element), "), aligned(", bytes(type.element), ")));");
+    });
+  }
+
+  /// Subtracting zero, unlike adding it, keeps the sign of a zero.
+  Text print_broadcast(const Expr& e) override {
+    return {
+        cat(operand(e.as<Broadcast>()->value, Binding::Sum), " - (", type_name(e.type()), "){0}"),
+        Binding::Sum};
+  }
+
+  std::string loop_pragma(const For& loop) const override {
+    if (loop.loop_kind == LoopKind::Vectorized) return "omp simd";
+    const int64_t extent = as_int(loop.extent).value_or(0);
+    return loop.loop_kind == LoopKind::Unrolled && extent > 1 && extent <= 64
+               ? cat("GCC unroll ", extent)
+               : "";
+  }
+
+  std::string math_function(std::string_view name, DType dtype) override {
+    const std::string type = type_name(dtype);
+    const std::string own = cat("tw_", name, '_', type);
+    if (name == "rsqrt") {
+      return helper(own, [&] {
+        return cat(kInline, type, ' ', own, '(', type, " x) { return 1 / ",
+                   math_function("sqrt", dtype), "(x); }");
+      });
+    }
+    if (name == "fmin" || name == "fmax") {  // The library's are calls, which stop vectorising.
+      return helper(own, [&] {
+        return cat(kInline, type, ' ', own, '(', type, " a, ", type, " b) { return (a ",
+                   name == "fmin" ? '<' : '>', " b) | (b != b) ? a : b; }");
+      });
+    }
+    return cat("__builtin_", name, dtype == DType::F32 ? "f" : "");
+  }
+
+  std::string conversion(DType from, DType to) override {
+    const std::string name = cat("tw_", type_name(from), "_to_", type_name(to));
+    return helper(name, [&] {
+      return cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) {\n",
+                 conversion_body(from, to), '}');
+    });
+  }
+};
+
+}  // namespace
+
+std::string emit_c(const Function& lowered) {
+  CPrinter printer;
+  return static_cast<CLikePrinter&>(printer).print(lowered);
+}
+
+}  // namespace tw

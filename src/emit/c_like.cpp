@@ -1,0 +1,326 @@
+#include "emit/c_like.h"
+
+#include <array>
+#include <bit>
+#include <charconv>
+#include <cmath>
+
+#include "emit/identifiers.h"
+#include "ir/traverse.h"
+#include "support/half.h"
+
+namespace tw {
+namespace {
+
+constexpr std::string_view kScalarTypes = R"(typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef u16 f16;
+typedef u16 bf16;
+typedef float f32;
+typedef double f64;
+)";
+
+template <class T, class... Format>
+std::string digits(T value, Format... format) {
+  std::array<char, 32> buffer{};
+  return {buffer.data(), std::to_chars(buffer.begin(), buffer.end(), value, format...).ptr};
+}
+
+}  // namespace
+
+std::string CLikePrinter::print(const Function& lowered) {
+  for_each<Launch>(lowered.body, [&](const Launch& launch) {
+    body_ += '\n';
+    print_launch(launch);
+    taken_.clear();
+    in_scope_.clear();
+  });
+  return cat("// Written by Tilewright.\n\n", kScalarTypes, preamble(), '\n', helpers_, body_);
+}
+
+std::string CLikePrinter::type_name(Type type) {
+  constexpr std::array kNames{"bool", "i8",  "i16", "i32",  "i64", "u8",  "u16",
+                              "u32",  "u64", "f16", "bf16", "f32", "f64", "TensorMap"};
+  return type.lanes == 1 ? kNames[static_cast<size_t>(type.element)] : vector_type(type);
+}
+
+const std::string& CLikePrinter::declare(const void* id, std::string_view name) {
+  const std::string stem = identifier_like(name);
+  std::string unique = stem;
+  for (int n = 1; !taken_.insert(unique).second; ++n) unique = cat(stem, '_', n);
+  in_scope_.push_back(unique);
+  return names_[id] = unique;
+}
+
+const std::string& CLikePrinter::name_of(const void* id) const {
+  const auto found = names_.find(id);
+  ensure(found != names_.end(), "lowered code uses something that it does not define");
+  return found->second;
+}
+
+std::string CLikePrinter::helper(const std::string& name,
+                                 const std::function<std::string()>& definition) {
+  if (defined_.insert(name).second) {
+    const std::string text = definition();  // This may define other helpers, which come first.
+    helpers_ += text + '\n';
+  }
+  return name;
+}
+
+void CLikePrinter::braces(const std::string& head, const std::function<void()>& inside) {
+  line(head, " {");
+  const size_t outer = in_scope_.size();
+  ++depth_;
+  inside();
+  --depth_;
+  for (; in_scope_.size() > outer; in_scope_.pop_back()) taken_.erase(in_scope_.back());
+  line('}');
+}
+
+std::string CLikePrinter::operand(const Expr& e, Binding loosest) {
+  const Text piece = expression(e);
+  return piece.binding <= loosest ? piece.text : cat('(', piece.text, ')');
+}
+
+std::string CLikePrinter::element(const Buffer& buffer, const Expr& offset, int lanes,
+                                  bool writes) {
+  std::string first = cat(name_of(buffer.id()), '[', print(offset), ']');
+  if (lanes == 1) return first;
+  return cat("*(", writes ? "" : "const ", type_name({buffer->dtype, lanes}), "*)&", first);
+}
+
+std::string CLikePrinter::reinterpret(DType from, DType to) {
+  const std::string name = cat("tw_", type_name(from), "_as_", type_name(to));
+  return helper(name, [&] {
+    return cat(helper_prefix(), type_name(to), ' ', name, '(', type_name(from), " x) { union { ",
+               type_name(from), " from; ", type_name(to), " to; } bits = {x}; return bits.to; }");
+  });
+}
+
+CLikePrinter::Text CLikePrinter::print_constant(const Expr& e) {
+  const DType dtype = e.dtype();
+  const auto hex = [](uint64_t bits) { return "0x" + digits(bits, 16); };
+  if (const auto value = as_int(e)) {
+    if (dtype == DType::Bool) return {*value != 0 ? "true" : "false"};
+    if (dtype == DType::U64) return {hex(static_cast<uint64_t>(*value)) + "ull"};
+    const char* suffix = dtype == DType::I64 ? "ll" : dtype == DType::U32 ? "u" : "";
+    // The most negative number is not the negation of a literal.
+    if (*value == INT64_MIN || (*value == INT32_MIN && dtype == DType::I32))
+      return {cat('(', *value + 1, suffix, " - 1)")};
+    return {cat(*value, suffix), *value < 0 ? Binding::Prefix : Binding::Atom};
+  }
+
+  const double value = e.as<FloatImm>()->value;
+  const auto single = static_cast<float>(value);
+  if (is_narrow_float(dtype)) {
+    const uint16_t bits =
+        dtype == DType::F16 ? float_to_float16(single) : float_to_bfloat16(single);
+    return {cat('(', type_name(dtype), ')', hex(bits)), Binding::Prefix};
+  }
+  if (!std::isfinite(value)) {
+    return {dtype == DType::F32 ? cat(reinterpret(DType::U32, dtype), '(',
+                                      hex(std::bit_cast<uint32_t>(single)), "u)")
+                                : cat(reinterpret(DType::U64, dtype), '(',
+                                      hex(std::bit_cast<uint64_t>(value)), "ull)")};
+  }
+  std::string text = dtype == DType::F32 ? digits(single) : digits(value);
+  if (text.find_first_of(".e") == std::string::npos) text += ".0";
+  return {dtype == DType::F32 ? text + 'f' : text,
+          std::signbit(value) ? Binding::Prefix : Binding::Atom};
+}
+
+CLikePrinter::Text CLikePrinter::print_cast(DType to, const Expr& value) {
+  if (is_narrow_float(to) || is_narrow_float(value.dtype())) {
+    if (to != DType::F32 && value.dtype() != DType::F32) {
+      return print_cast(to, Expr(DType::F32, Cast{value}));
+    }
+    return {cat(conversion(value.dtype(), to), '(', print(value), ')')};
+  }
+  return {cat('(', type_name(to), ')', operand(value, Binding::Prefix)), Binding::Prefix};
+}
+
+/// C does the arithmetic of narrow integers in int.
+CLikePrinter::Text CLikePrinter::narrowed(DType dtype, const Text& wide) {
+  if (!is_integer(dtype) || bytes(dtype) >= 4) return wide;
+  return {cat('(', type_name(dtype), ")(", wide.text, ')'), Binding::Prefix};
+}
+
+CLikePrinter::Text CLikePrinter::print_unary(const Unary& op) {
+  const DType dtype = op.value.dtype();
+  if (op.op == UnaryOp::Not || op.op == UnaryOp::Neg) {
+    const char symbol = op.op == UnaryOp::Neg ? '-' : dtype == DType::Bool ? '!' : '~';
+    return narrowed(dtype, {symbol + operand(op.value, Binding::Atom), Binding::Prefix});
+  }
+  if (!is_float(dtype)) {
+    const std::string type = type_name(dtype);
+    const std::string name = helper("tw_abs_" + type, [&] {
+      return cat(helper_prefix(), type, " tw_abs_", type, '(', type,
+                 " x) { return x > 0 ? x : -x; }");
+    });
+    return {cat(name, '(', print(op.value), ')')};
+  }
+  const std::string name = op.op == UnaryOp::Abs     ? "fabs"
+                           : op.op == UnaryOp::Round ? "rint"
+                                                     : to_string(op.op);
+  return {cat(math_function(name, dtype), '(', print(op.value), ')')};
+}
+
+CLikePrinter::Text CLikePrinter::print_binary(const Binary& op) {
+  const DType dtype = op.a.dtype();
+  const auto call = [&](const std::string& name) {
+    const std::string a = print(op.a);
+    return Text{cat(name, '(', a, ", ", print(op.b), ')')};
+  };
+  // Operands of shifts and bitwise operators are bracketed more than C needs, for the reader.
+  const auto infix = [&](std::string_view symbol, Binding own, Binding left, Binding right) {
+    const std::string a = operand(op.a, left);
+    const Text whole{cat(a, ' ', symbol, ' ', operand(op.b, right)), own};
+    return is_comparison(op.op) ? whole : narrowed(dtype, whole);
+  };
+  const auto multiplicative = [&](std::string_view symbol) {
+    return infix(symbol, Binding::Product, Binding::Product, Binding::Prefix);
+  };
+  switch (op.op) {
+    case BinaryOp::Add:
+    case BinaryOp::Sub: return infix(text(op.op), Binding::Sum, Binding::Sum, Binding::Product);
+    case BinaryOp::Mul:
+      return multiplicative(dtype == DType::U16 ? "* 1u *" : "*");  // Not in a signed int.
+    case BinaryOp::Div:
+      ensure(is_float(dtype), "a flooring division in lowered code");
+      [[fallthrough]];
+    case BinaryOp::TruncDiv: return multiplicative("/");
+    case BinaryOp::Mod: throw InternalError("a flooring remainder in lowered code");
+    case BinaryOp::TruncMod: return multiplicative("%");
+    case BinaryOp::Min:
+    case BinaryOp::Max: {
+      if (is_float(dtype)) return call(math_function(cat('f', op.op), dtype));
+      const std::string type = type_name(dtype);
+      const std::string name = cat("tw_", op.op, '_', type);
+      return call(helper(name, [&] {
+        return cat(helper_prefix(), type, ' ', name, '(', type, " a, ", type, " b) { return a ",
+                   op.op == BinaryOp::Min ? '<' : '>', " b ? a : b; }");
+      }));
+    }
+    case BinaryOp::Pow:
+    case BinaryOp::CopySign: return call(math_function(text(op.op), dtype));
+    case BinaryOp::And:
+    case BinaryOp::Or:
+      if (dtype == DType::Bool) {
+        const auto* left = op.a.as<Binary>();
+        return infix(op.op == BinaryOp::And ? "&&" : "||", Binding::Logical,
+                     left && left->op == op.op ? Binding::Logical : Binding::Comparison,
+                     Binding::Comparison);
+      }
+      [[fallthrough]];
+    case BinaryOp::Xor:
+      return infix(text(op.op), Binding::Bitwise, Binding::Prefix, Binding::Prefix);
+    case BinaryOp::Shl:
+    case BinaryOp::Shr: return infix(text(op.op), Binding::Shift, Binding::Prefix, Binding::Prefix);
+    default: return infix(text(op.op), Binding::Comparison, Binding::Sum, Binding::Sum);
+  }
+}
+
+CLikePrinter::Text CLikePrinter::expression(const Expr& e) {
+  switch (e.kind()) {
+    case ExprKind::IntImm:
+    case ExprKind::FloatImm: return print_constant(e);
+    case ExprKind::Variable: return {name_of(e.id())};
+    case ExprKind::Cast:
+      ensure(e.type().lanes == 1, "a cast of a vector in lowered code");
+      return print_cast(e.dtype(), e.as<Cast>()->value);
+    case ExprKind::Bitcast: {
+      const Expr& value = e.as<Bitcast>()->value;
+      return {cat(reinterpret(value.dtype(), e.dtype()), '(', print(value), ')')};
+    }
+    case ExprKind::Unary: return print_unary(*e.as<Unary>());
+    case ExprKind::Binary: return print_binary(*e.as<Binary>());
+    case ExprKind::Select: {
+      const Select& op = *e.as<Select>();
+      const std::string condition = operand(op.condition, Binding::Logical);
+      const std::string if_true = operand(op.if_true, Binding::Logical);
+      return {cat(condition, " ? ", if_true, " : ", print(op.if_false)), Binding::Choice};
+    }
+    case ExprKind::Broadcast: return print_broadcast(e);
+    case ExprKind::Load: {
+      const int lanes = e.type().lanes;
+      return {element(e.as<Load>()->buffer, e.as<Load>()->indices[0], lanes, false),
+              lanes == 1 ? Binding::Atom : Binding::Prefix};
+    }
+    case ExprKind::Address: return print_address(*e.as<Address>());
+  }
+  throw InternalError("an expression of unknown kind");
+}
+
+CLikePrinter::Text CLikePrinter::print_address(const Address& op) {
+  return {'&' + element(op.buffer, op.indices[0], 1, true), Binding::Prefix};
+}
+
+void CLikePrinter::print_instruction(const Instruction& op) {
+  throw InternalError("this target has no instruction ", op.opcode);
+}
+
+void CLikePrinter::declare_shared(const Allocate& op) {
+  ensure(op.offset >= 0, "the shared buffer ", op.buffer->name, " has no place");
+  const std::string type = type_name(op.buffer->dtype);
+  line(type, "* const ", declare(op.buffer.id(), op.buffer->name), " = (", type, "*)(shared + ",
+       op.offset, ");");
+}
+
+void CLikePrinter::print_loop(const For& loop) {
+  const std::string type = type_name(loop.var.type());
+  std::string extent = operand(loop.extent, Binding::Sum);
+  if (reads_memory(loop.extent)) {
+    const std::string name = declare(&loop, "end");
+    line("const ", type, ' ', name, " = ", extent, ';');
+    extent = name;
+  }
+  if (const std::string pragma = loop_pragma(loop); !pragma.empty()) line("#pragma ", pragma);
+  const std::string i = declare(loop.var.id(), loop.var.name());
+  braces(cat("for (", type, ' ', i, " = 0; ", i, " < ", extent, "; ++", i, ')'),
+         [&] { print(loop.body); });
+  taken_.erase(i);
+  in_scope_.pop_back();
+}
+
+void CLikePrinter::print(const Stmt& s) {
+  if (const auto* sequence = s.as<Block>()) {
+    for (const Stmt& child : sequence->stmts) print(child);
+  } else if (const auto* let = s.as<Let>()) {
+    const std::string value = print(let->value);
+    line("const ", type_name(let->var.type()), ' ', declare(let->var.id(), let->var.name()), " = ",
+         value, ';');
+  } else if (const auto* allocate = s.as<Allocate>()) {
+    const Buffer& buffer = allocate->buffer;
+    if (buffer.in(Scope::Shared)) return declare_shared(*allocate);
+    line(local_array(cat(type_name(buffer->dtype), ' ', declare(buffer.id(), buffer->name), '[',
+                         buffer.storage_size(), ']')),
+         ';');
+  } else if (const auto* store = s.as<Store>()) {
+    const std::string place =
+        element(store->buffer, store->indices[0], store->value.type().lanes, true);
+    line(place, " = ", print(store->value), ';');
+  } else if (const auto* branch = s.as<If>()) {
+    braces(cat("if (", print(branch->condition), ')'), [&] { print(branch->then_body); });
+    if (!branch->else_body) return;
+    body_.resize(body_.size() - 2 * depth_ - 2);
+    braces("} else", [&] { print(branch->else_body); });
+  } else if (const auto* loop = s.as<For>()) {
+    print_loop(*loop);
+  } else if (const auto* repeat = s.as<While>()) {
+    braces(cat("while (", print(repeat->condition), ')'), [&] { print(repeat->body); });
+  } else if (const auto* jump = s.as<Jump>()) {
+    line(jump->leaves_loop ? "break;" : "continue;");
+  } else if (const auto* instruction = s.as<Instruction>()) {
+    print_instruction(*instruction);
+  } else {
+    ensure(!s, "this is not thread-level code:\n", s);
+  }
+}
+
+}  // namespace tw

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+
+#include "ir/function.h"
+
+namespace tw {
+
+/// Prints thread-level code in what C and CUDA C++ have in common. A dialect supplies the rest.
+/// A 16-bit float is printed as its bits, with functions to convert it.
+class CLikePrinter {
+ public:
+  virtual ~CLikePrinter() = default;
+
+  /// A whole source file, for all launches of a function.
+  std::string print(const Function& lowered);
+
+ protected:
+  /// A piece of an expression, and how tightly it binds: as C's operators do, tightest first.
+  enum class Binding : uint8_t {
+    Atom,
+    Prefix,
+    Product,
+    Sum,
+    Shift,
+    Comparison,
+    Bitwise,
+    Logical,
+    Choice
+  };
+  struct Text {
+    std::string text;
+    Binding binding = Binding::Atom;
+  };
+
+  virtual std::string preamble() const = 0;
+  virtual void print_launch(const Launch& launch) = 0;
+  virtual std::string vector_type(Type type) = 0;
+  virtual std::string local_array(const std::string& declarator) const = 0;
+  virtual std::string loop_pragma(const For& loop) const = 0;
+
+  /// The name of a function of one or two floats that C's library calls `name` for doubles.
+  virtual std::string math_function(std::string_view name, DType dtype) = 0;
+
+  /// The name of the function from a 16-bit float to float32, or back.
+  virtual std::string conversion(DType from, DType to) = 0;
+
+  /// How to begin the definition of a helper function.
+  virtual std::string_view helper_prefix() const = 0;
+
+  virtual Text print_broadcast(const Expr& e) = 0;
+  virtual Text print_address(const Address& op);
+  virtual void print_instruction(const Instruction& op);
+  virtual void declare_shared(const Allocate& op);
+
+  std::string print(const Expr& e) { return expression(e).text; }
+  std::string operand(const Expr& e, Binding loosest);
+  void print(const Stmt& s);
+  std::string type_name(Type type);
+
+  /// Gives a variable or buffer an identifier, as near to its name as is safe, until the end of the
+  /// current braces.
+  const std::string& declare(const void* id, std::string_view name);
+  const std::string& name_of(const void* id) const;
+
+  /// Adds a definition above the kernels unless one of this name is there, and returns the name.
+  std::string helper(const std::string& name, const std::function<std::string()>& definition);
+
+  template <class... Parts>
+  void line(const Parts&... parts) {
+    body_ += cat(std::string(2 * depth_, ' '), parts..., '\n');
+  }
+
+  /// Prints `head {`, what `inside` prints, and `}`.
+  void braces(const std::string& head, const std::function<void()>& inside);
+
+ private:
+  Text expression(const Expr& e);
+  Text print_constant(const Expr& e);
+  Text print_cast(DType to, const Expr& value);
+  Text print_unary(const Unary& op);
+  Text print_binary(const Binary& op);
+  Text narrowed(DType dtype, const Text& wide);
+  std::string reinterpret(DType from, DType to);
+  std::string element(const Buffer& buffer, const Expr& offset, int lanes, bool writes);
+  void print_loop(const For& loop);
+
+  std::string helpers_, body_;
+  std::set<std::string> defined_;
+  std::map<const void*, std::string> names_;
+  std::set<std::string> taken_;
+  std::vector<std::string> in_scope_;
+  size_t depth_ = 0;
+};
+
+}  // namespace tw

@@ -1,0 +1,175 @@
+#include <cctype>
+
+#include "analysis/effects.h"
+#include "emit/c_like.h"
+#include "emit/emit.h"
+#include "ir/operators.h"
+#include "target/instructions.h"
+
+namespace tw {
+namespace {
+
+constexpr std::string_view kInline = "__device__ __forceinline__ ";
+
+/// A function that runs one instruction, with a parameter for each operand.
+std::string wrapper(const AsmTemplate& form) {
+  std::vector<std::string> parameters;
+  std::vector<std::string> outputs;
+  std::vector<std::string> inputs;
+  std::map<std::string, std::vector<std::string>> placeholders;
+  for (const bool output : {true, false}) {
+    for (const AsmOperand& operand : form.operands) {
+      if ((operand.constraint.size() > 1) != output) continue;
+      const std::string word = operand.constraint.back() == 'f' ? "f32" : "u32";
+      for (int i = 0; i < std::max(operand.registers, 1); ++i) {
+        placeholders[operand.name].push_back(cat('%', outputs.size() + inputs.size()));
+        const std::string value = operand.registers > 0
+                                      ? cat("((", word, "*)", operand.name, ")[", i, ']')
+                                      : operand.name;
+        (output ? outputs : inputs).push_back(cat('"', operand.constraint, "\"(", value, ')'));
+      }
+    }
+  }
+  for (const AsmOperand& operand : form.operands) {
+    const char kind = operand.constraint.back();
+    const char* scalar = kind == 'l' ? "u64 " : kind == 'h' ? "u16 " : "u32 ";
+    parameters.push_back((operand.registers > 0 ? "void* "
+                          : operand.is_pointer  ? "const void* "
+                                                : scalar) +
+                         operand.name);
+  }
+
+  std::string text;
+  for (size_t i = 0; i < form.text.size();) {
+    if (form.text[i] != '$') {
+      text += form.text[i++];
+      continue;
+    }
+    const size_t start = ++i;
+    while (i < form.text.size() && std::isalnum(form.text[i]) != 0) ++i;
+    text += join(placeholders.at(form.text.substr(start, i - start)));
+  }
+  return cat("namespace ptx { ", kInline, "void ", form.name, '(', join(parameters),
+             ") {\n  asm volatile(\"", text, "\" : ", join(outputs), " : ", join(inputs),
+             form.touches_memory ? " : \"memory\"" : "", ");\n} }");
+}
+
+class CudaPrinter final : public CLikePrinter {
+  using CLikePrinter::print;
+
+  std::string preamble() const override {
+    return "struct alignas(64) TensorMap { u64 opaque[16]; };\n";
+  }
+  std::string_view helper_prefix() const override { return kInline; }
+  std::string local_array(const std::string& declarator) const override {
+    return "alignas(16) " + declarator;
+  }
+
+  void print_launch(const Launch& launch) override {
+    const std::set<Buffer> written = written_by(launch);
+    const std::string parameters =
+        join(launch.parameters, ",\n    ", [&](const Parameter& parameter) {
+          if (const auto* var = std::get_if<Var>(&parameter)) {
+            return cat(var->dtype() == DType::TensorMap ? "const __grid_constant__ " : "",
+                       type_name(var->type()), ' ', declare(var->id(), var->name()));
+          }
+          const auto& buffer = std::get<Buffer>(parameter);
+          // Threads pass values to each other through a tensor that they write.
+          const bool read_only = !written.contains(buffer);
+          return cat(read_only ? "const " : "", type_name(buffer->dtype), "* ",
+                     read_only && launch.distinct_buffers ? "__restrict__ " : "",
+                     declare(buffer.id(), buffer->name));
+        });
+    const std::string bounds = launch.blocks_per_sm > 0
+                                   ? cat(launch.threads, ", ", launch.blocks_per_sm)
+                                   : text(launch.threads);
+    line("extern \"C\" __global__ void __launch_bounds__(", bounds, ')',
+         launch.cluster > 1 ? cat(" __cluster_dims__(", launch.cluster, ", 1, 1)") : "");
+    braces(cat(launch.name, "(\n    ", parameters, ')'), [&] {
+      if (launch.shared_bytes > 0) {
+        line("extern __shared__ __align__(1024) char shared[];");
+        line("const u32 shared_address = __cvta_generic_to_shared(shared);");
+      }
+      line("const i32 ", declare(launch.block.id(), launch.block.name()), " = blockIdx.x, ",
+           declare(launch.block_count.id(), launch.block_count.name()), " = gridDim.x, ",
+           declare(launch.thread.id(), launch.thread.name()), " = threadIdx.x;");
+      print(launch.body);
+    });
+  }
+
+  static std::set<Buffer> written_by(const Launch& launch) {
+    std::set<Buffer> written;
+    for (const Access& access : accesses_in(launch.body)) {
+      if (access.writes) written.insert(access.buffer);
+    }
+    return written;
+  }
+
+  /// Vectors are only ever moved, so their bits will do.
+  std::string vector_type(Type type) override {
+    const int size = type.lanes * bytes(type.element);
+    ensure(size <= 16, "a vector of ", size, " bytes");
+    return size == 16 ? "uint4" : size == 8 ? "uint2" : cat('u', 8 * size);
+  }
+
+  Text print_broadcast(const Expr& e) override {
+    ensure(equal(e, constant(e.type(), 0)), "a broadcast of other than zero");
+    return {type_name(e.type()) + "{}"};
+  }
+
+  std::string loop_pragma(const For& loop) const override {
+    if (loop.loop_kind == LoopKind::Rolled) return "unroll 1";
+    return loop.loop_kind == LoopKind::Unrolled ? "unroll" : "";
+  }
+
+  std::string math_function(std::string_view name, DType dtype) override {
+    return cat("::", name, dtype == DType::F32 ? "f" : "");
+  }
+
+  std::string conversion(DType from, DType to) override {
+    const std::string name = cat("tw_", type_name(from), "_to_", type_name(to));
+    return helper(name, [&] {
+      const std::string head =
+          cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) { ");
+      if (from == DType::BF16) return head + "return __uint_as_float((u32)x << 16); }";
+      if (from == DType::F16)
+        return head + R"(f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; })";
+      return cat(head, "u16 y; asm(\"cvt.rn.", type_name(to),
+                 R"(.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; })");
+    });
+  }
+
+  void declare_shared(const Allocate& op) override {
+    offsets_[op.buffer] = op.offset;
+    CLikePrinter::declare_shared(op);
+  }
+
+  Text print_address(const Address& op) override {
+    if (!op.buffer.in(Scope::Shared)) return CLikePrinter::print_address(op);
+    const Expr offset =
+        cast(DType::I32, op.indices[0]) * bytes(op.buffer->dtype) + offsets_.at(op.buffer);
+    return {cat("shared_address + ", operand(offset, Binding::Sum)), Binding::Sum};
+  }
+
+  void print_instruction(const Instruction& op) override {
+    const AsmTemplate form = assembly(op.opcode, op.modifiers);
+    ensure(form.operands.size() == op.operands.size(), op.opcode,
+           " has the wrong number of operands");
+    const std::string name = helper(form.name, [&] { return wrapper(form); });
+    line("ptx::", name, '(',
+         join(op.operands, ", ",
+              [&](const Expr& e) { return (e.dtype() == DType::TensorMap ? "&" : "") + print(e); }),
+         ");");
+  }
+
+  std::map<Buffer, int64_t> offsets_;
+};
+
+}  // namespace
+
+std::string emit_cuda(const Function& lowered) {
+  CudaPrinter printer;
+  return static_cast<CLikePrinter&>(printer).print(lowered);
+}
+
+}  // namespace tw

@@ -1,0 +1,55 @@
+#include "lower/arithmetic.h"
+
+#include <bit>
+
+#include "ir/operators.h"
+#include "ir/traverse.h"
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+Expr widen(const Expr& e) { return is_narrow_float(e.dtype()) ? cast(DType::F32, e) : e; }
+
+Expr convert(DType to, const Expr& e) {
+  return cast(to, is_narrow_float(to) ? cast(DType::F32, e) : widen(e));
+}
+
+Expr floor_division(const Binary& op, const Facts& facts) {
+  const bool divides = op.op == BinaryOp::Div;
+  if (const int64_t b = as_int(op.b).value_or(0); is_power_of_two(b)) {
+    return divides ? binary(BinaryOp::Shr, op.a, std::countr_zero(static_cast<uint64_t>(b)))
+                   : binary(BinaryOp::And, op.a, b - 1);
+  }
+  const Expr quotient = binary(BinaryOp::TruncDiv, op.a, op.b);
+  const Expr rest = binary(BinaryOp::TruncMod, op.a, op.b);
+  const bool positive_divisor = facts.range(op.b).min >= 0;
+  if (!is_signed(op.a.dtype()) || (positive_divisor && facts.range(op.a).min >= 0)) {
+    return divides ? quotient : rest;
+  }
+  const Expr rounded_up = positive_divisor ? lt(rest, 0) : both(ne(rest, 0), lt(rest ^ op.b, 0));
+  return divides ? quotient - cast(op.a.dtype(), rounded_up)
+                 : rest + select(rounded_up, op.b, constant(op.b.type(), 0));
+}
+
+}  // namespace
+
+Stmt lower_arithmetic(const Stmt& body, const Facts& facts) {
+  return rewrite_exprs(body, [&](const Expr& e) {
+    if (const auto* op = e.as<Cast>()) return convert(e.dtype(), op->value);
+    if (const auto* op = e.as<Unary>(); op && is_narrow_float(e.dtype())) {
+      return cast(e.dtype(), unary(op->op, widen(op->value)));
+    }
+    const auto* op = e.as<Binary>();
+    if (!op) return e;
+    const DType dtype = op->a.dtype();
+    if (is_narrow_float(dtype)) return cast(e.dtype(), binary(op->op, widen(op->a), widen(op->b)));
+    if (dtype == DType::Bool && op->op <= BinaryOp::Mul) {
+      return ne(binary(op->op, cast(DType::I32, op->a), cast(DType::I32, op->b)), 0);
+    }
+    const bool floors = !is_float(dtype) && (op->op == BinaryOp::Div || op->op == BinaryOp::Mod);
+    return floors ? floor_division(*op, facts) : e;
+  });
+}
+
+}  // namespace tw

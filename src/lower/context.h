@@ -1,0 +1,34 @@
+#pragma once
+
+#include "analysis/facts.h"
+#include "lower/lower.h"
+
+namespace tw {
+
+/// What the passes over one kernel share.
+struct Context {
+  const Options& options;
+  Kernel kernel;  ///< As the user wrote it.
+  SourceLoc loc;
+  Facts facts;
+  std::vector<Stmt> host{};  ///< To run before the launch.
+  std::vector<Remark> remarks{};
+
+  template <class... Parts>
+  void remark(const SourceLoc& at, const Parts&... parts) {
+    remarks.push_back({at, cat(parts...)});
+  }
+
+  /// Ends a pass: learns from its result, and shows and verifies it if the options ask.
+  Stmt after(std::string_view pass, Stmt result);
+};
+
+/// Turns a finished thread-level body into a Launch, after the host statements that it needs.
+Stmt make_launch(Launch launch, Context& context);
+
+/// Replaces each Kernel by what `lower_kernel` makes of it, given a context and a launch's name.
+Lowered lower_kernels(const Function& function, const Assumptions& assumptions,
+                      const Options& options,
+                      const std::function<Stmt(Context&, const std::string&)>& lower_kernel);
+
+}  // namespace tw

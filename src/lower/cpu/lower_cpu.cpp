@@ -1,0 +1,75 @@
+/// The passes for a CPU, in order. A block is one task, so a kernel keeps its serial meaning as it
+/// stands: there are no threads to order, and all tiles are scratch memory.
+
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+#include "lower/block_order.h"
+#include "lower/cpu/micro_kernels.h"
+#include "lower/cpu/pack.h"
+#include "lower/cpu/vector_loops.h"
+#include "lower/elementwise.h"
+#include "lower/flatten.h"
+#include "lower/place.h"
+
+namespace tw {
+namespace {
+
+/// About how many tasks run at once and share a last-level cache.
+constexpr int kConcurrentTasks = 16;
+
+/// A private array of more than this many bytes does not go on the stack.
+constexpr int64_t kLargestOnStack = 4096;
+
+Stmt keep_tiles_in_scratch(const Stmt& body) {
+  BufferMap moved;
+  for_each<Allocate>(body, [&](const Allocate& op) {
+    const Buffer& buffer = op.buffer;
+    if (buffer.in(Scope::Fragment) ||
+        (buffer.in(Scope::Local) && buffer.storage_bytes() > kLargestOnStack)) {
+      moved[buffer] = sibling(buffer, Scope::Shared, buffer.static_shape());
+    }
+  });
+  return replace_buffers(body, moved);
+}
+
+Stmt lower_kernel(Context& context, const CpuTarget& target, const std::string& name) {
+  Facts& facts = context.facts;
+  Stmt s = context.after("input", context.kernel.body);
+  const BlockOrder order(context, s, kConcurrentTasks, std::nullopt);
+
+  s = context.after("lower elementwise",
+                    lower_elementwise(s, facts, [](const Copy&) { return false; }));
+  s = context.after("keep tiles in scratch", keep_tiles_in_scratch(s));
+  s = context.after("pack operands", pack_operands(s, target, context));
+  const Placement placement = place_shared(s, {});
+  s = context.after("expand to vector loops", expand_to_vector_loops(placement.apply(s), context));
+  s = context.after("expand micro-kernels", expand_micro_kernels(s, target, context));
+  s = context.after("guard tensors", simplify(guard_tensors(s, facts), facts));
+  s = context.after("specialize vector loops", specialize_vector_loops(s, context));
+  BufferMap flat;
+  s = simplify(flatten(s, flat), facts);
+
+  Launch launch{.name = name,
+                .parameters = {},
+                .grid = order.tiles(),
+                .block = Var("block"),
+                .block_count = Var("blocks"),
+                .thread = context.kernel.thread,
+                .body = {},
+                .shared_bytes = placement.bytes};
+  facts.define_index(launch.block, cast(DType::I32, order.tiles()));
+  launch.body = order.at(launch.block, s);
+  return make_launch(std::move(launch), context);
+}
+
+}  // namespace
+
+Lowered lower(const Function& function, const CpuTarget& target, const Assumptions& assumptions,
+              const Options& options) {
+  return lower_kernels(function, assumptions, options,
+                       [&](Context& context, const std::string& name) {
+                         return lower_kernel(context, target, name);
+                       });
+}
+
+}  // namespace tw

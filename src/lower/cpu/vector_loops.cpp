@@ -1,0 +1,107 @@
+#include "lower/cpu/vector_loops.h"
+
+#include <algorithm>
+
+#include "analysis/effects.h"
+#include "analysis/linear.h"
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+#include "lower/code.h"
+
+namespace tw {
+namespace {
+
+/// The width of the panels that a variable goes across, or 0.
+int64_t panel_width_along(const Var& var, const Stmt& body) {
+  for (const Access& access : accesses_in(body)) {
+    const auto& layout = access.buffer->panels;
+    if (!layout || layout->panels == 1) continue;
+    if (access.indices[access.indices.size() - (layout->transposed ? 2 : 1)].same_as(var))
+      return layout->width;
+  }
+  return 0;
+}
+
+void nest(Code& code, const Parallel& loop, size_t axis, const Stmt& body) {
+  if (axis == loop.vars.size()) return code.add(clone(body));
+  const Var& var = loop.vars[axis];
+  const auto run = [&](const Expr& first, const Expr& count) {
+    const bool innermost =
+        std::all_of(loop.extents.begin() + static_cast<ptrdiff_t>(axis) + 1, loop.extents.end(),
+                    [](const Expr& extent) { return is_int(extent, 1); });
+    code.loop(var.name(), cast(DType::I32, count),
+              innermost ? LoopKind::Vectorized : LoopKind::Serial, [&](const Var& i) {
+                nest(code, loop, axis + 1, substitute(body, {{var, first + i}}));
+              });
+  };
+  const auto extent = as_int(loop.extents[axis]);
+  const int64_t width = extent ? panel_width_along(var, body) : 0;
+  if (width == 0) return run(i32(0), loop.extents[axis]);
+  code.loop("panel", i32(*extent / width), LoopKind::Serial,
+            [&](const Var& panel) { run(panel * width, i32(width)); });
+  run(i32(*extent / width * width), i32(*extent % width));
+}
+
+/// The comparisons in a loop that hold in every iteration if they do in the first and the last.
+std::set<Expr, StructuralLess> monotonic_tests(const For& loop) {
+  std::set<const void*> inner;
+  for_each<Let>(loop.body, [&](const Let& op) { inner.insert(op.var.id()); });
+  for_each<For>(loop.body, [&](const For& op) { inner.insert(op.var.id()); });
+  const auto unfit = [&](const Expr& e) {  // It varies, or might fail if computed early.
+    const auto* op = e.as<Binary>();
+    const bool divides =
+        op && op->op >= BinaryOp::Div && op->op <= BinaryOp::TruncMod && !as_int(op->b);
+    return e.as<Load>() || inner.contains(e.id()) || divides;
+  };
+
+  std::set<Expr, StructuralLess> tests;
+  for_each_expr(loop.body, [&](const Expr& e) {
+    const auto* op = e.as<Binary>();
+    if (!op || (op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type()) ||
+        any_expr(e, unfit))
+      return;
+    const auto is_linear = [&](const auto& term) {
+      return term.first.same_as(loop.var) || !uses(term.first, loop.var);
+    };
+    if (std::ranges::all_of(Linear::of(op->a - op->b).terms, is_linear)) tests.insert(e);
+  });
+  return tests;
+}
+
+}  // namespace
+
+Stmt expand_to_vector_loops(const Stmt& body, Context& context) {
+  return rewrite<Parallel>(body, [&](Parallel loop, const Stmt& s) {
+    Code code(s.loc(), context.facts);
+    for (Expr& extent : loop.extents) {
+      if (reads_memory(extent)) extent = code.let("extent", extent);
+    }
+    nest(code, loop, 0, loop.body);
+    return code.finish();
+  });
+}
+
+Stmt specialize_vector_loops(const Stmt& body, Context& context) {
+  return rewrite<For>(body, [&](For loop, const Stmt& s) -> Stmt {
+    if (loop.loop_kind != LoopKind::Vectorized) return s;
+    if (jumps_out(loop.body) ||
+        std::ranges::any_of(effects_of(loop.body).writes,
+                            [](const Buffer& b) { return b.in(Scope::Local); })) {
+      loop.loop_kind = LoopKind::Serial;
+      return {s.loc(), loop};
+    }
+    const auto tests = monotonic_tests(loop);
+    if (tests.empty()) return s;
+    Expr throughout = boolean(true);
+    for (const Expr& test : tests) {
+      const Expr at_ends = both(substitute(test, {{loop.var, constant(loop.var.type(), 0)}}),
+                                substitute(test, {{loop.var, loop.extent - 1}}));
+      throughout = both(throughout, simplify(at_ends, context.facts));
+    }
+    const Stmt fast =
+        rewrite_exprs(s, [&](const Expr& e) { return tests.contains(e) ? boolean(true) : e; });
+    return {s.loc(), If{throughout, clone(fast), s}};
+  });
+}
+
+}  // namespace tw

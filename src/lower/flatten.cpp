@@ -1,0 +1,110 @@
+#include "lower/flatten.h"
+
+#include "ir/traverse.h"
+#include "lower/code.h"
+#include "lower/indexing.h"
+
+namespace tw {
+namespace {
+
+std::vector<Expr> shifted(std::vector<Expr> indices, const Expr& lanes) {
+  indices.back() = index_binary(BinaryOp::Add, indices.back(), lanes);
+  return indices;
+}
+
+class Guard final : public Mutator {
+ public:
+  explicit Guard(Facts& facts) : facts_(facts) {}
+
+  using Mutator::mutate;
+  Expr mutate(const Expr& original) override {
+    Expr e = mutate_children(original);
+    const auto* op = e.as<Load>();
+    if (!op || !op->buffer.in(Scope::Global)) return e;
+    return select(in_bounds(op->buffer, op->indices), e, constant(e.type(), 0));
+  }
+
+  Stmt mutate(const Stmt& original) override {
+    if (const auto* op = original.as<Store>(); op && op->value.type().lanes > 1) {
+      if (Stmt split = straddling(original, *op)) return split;
+    }
+    return guarded(original);
+  }
+
+ private:
+  Stmt guarded(const Stmt& original) {
+    Stmt s = mutate_children(original);
+    const auto* op = s.as<Store>();
+    if (!op || !op->buffer.in(Scope::Global)) return s;
+    return {s.loc(), If{in_bounds(op->buffer, op->indices), s}};
+  }
+
+  /// A vector that may lie across the end of its tensor goes lane by lane when it does.
+  Stmt straddling(const Stmt& s, const Store& store) {
+    const auto* source = store.value.as<Load>();
+    if (!source) return {};
+    const Load tensor =
+        store.buffer.in(Scope::Global) ? Load{store.buffer, store.indices} : *source;
+    const int lanes = store.value.type().lanes;
+    if (!tensor.buffer.in(Scope::Global) || facts_.divides(lanes, tensor.buffer->shape.back()))
+      return {};
+
+    Code code(s.loc(), facts_);
+    const Expr last = mutate(shifted(tensor.indices, i32(lanes - 1)).back());
+    code.when(
+        index_binary(BinaryOp::Lt, last, tensor.buffer->shape.back()),
+        [&] { code.add(guarded(s)); },
+        [&] {
+          code.unrolled("lane", lanes, [&](const Var& lane) {
+            code.add(
+                guarded({s.loc(), Store{store.buffer, shifted(store.indices, lane),
+                                        load(source->buffer, shifted(source->indices, lane))}}));
+          });
+        });
+    return code.finish();
+  }
+
+  Facts& facts_;
+};
+
+class Flatten final : public Mutator {
+ public:
+  explicit Flatten(BufferMap& flat) : flat_(flat) {}
+
+  Buffer mutate(const Buffer& buffer) override {
+    if (buffer.in(Scope::Global) || buffer.rank() == 1) return buffer;
+    Buffer& result = flat_[buffer];
+    if (!result) result = sibling(buffer, buffer->scope, {buffer.storage_size()});
+    return result;
+  }
+
+  Expr mutate(const Expr& e) override {
+    if (const auto* op = e.as<Load>()) return load(mutate(op->buffer), offset(*op), e.type().lanes);
+    if (const auto* op = e.as<Address>()) return address(mutate(op->buffer), offset(*op));
+    return mutate_children(e);
+  }
+
+  Stmt mutate(const Stmt& s) override {
+    const auto* op = s.as<Store>();
+    if (!op) return mutate_children(s);
+    return {s.loc(), Store{mutate(op->buffer), offset(*op), mutate(op->value)}};
+  }
+
+ private:
+  template <class Access>
+  std::vector<Expr> offset(const Access& access) {
+    std::vector<Expr> indices = access.indices;
+    for (Expr& index : indices) index = mutate(index);
+    return {offset_of(access.buffer, indices)};
+  }
+
+  BufferMap& flat_;
+};
+
+}  // namespace
+
+Stmt guard_tensors(const Stmt& body, Facts& facts) { return Guard(facts).mutate(body); }
+
+Stmt flatten(const Stmt& body, BufferMap& flat) { return Flatten(flat).mutate(body); }
+
+}  // namespace tw

@@ -1,0 +1,237 @@
+#include "lower/gpu/bulk_stores.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "analysis/contiguity.h"
+#include "analysis/effects.h"
+#include "analysis/linear.h"
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+#include "lower/gpu/expand_parallel.h"
+#include "lower/gpu/shared_layouts.h"
+#include "lower/gpu/tma.h"
+#include "target/instructions.h"
+
+namespace tw {
+namespace {
+
+/// A loop that ends by storing one element of a box of a tensor, in an accumulator's layout.
+struct BoxStore {
+  WarpTiling tiling;
+  Region box;
+  std::vector<Stmt> names;  ///< The Lets before the store.
+  Expr value;
+};
+
+std::optional<WarpTiling> accumulator_tiling(const FragmentLayout& layout, int warps) {
+  if (layout.rank() != 2 || layout.overhangs()) return std::nullopt;
+  for (int warps_m = 1; warps_m <= warps; ++warps_m) {
+    const WarpTiling tiling{layout.shape()[0], layout.shape()[1], warps_m, warps / warps_m};
+    if (warps % warps_m == 0 && tiling.accumulator() == layout) return tiling;
+  }
+  return std::nullopt;
+}
+
+/// The box that a store goes through as the loop's variables do.
+std::optional<Region> box_of(const Parallel& loop, const Store& store) {
+  Region box{store.buffer, store.indices, loop.layout.value().shape(), {}};
+  for (const Var& var : loop.vars) {
+    const auto index =
+        std::ranges::find_if(box.origin, [&](const Expr& e) { return uses(e, var); });
+    if (index == box.origin.end() || !(*index = without_unit_term(*index, var)))
+      return std::nullopt;
+    box.axes.push_back(static_cast<int>(index - box.origin.begin()));
+  }
+  std::set<const void*> inner;
+  for (const Var& var : loop.vars) inner.insert(var.id());
+  for_each<Let>(loop.body, [&](const Let& let) { inner.insert(let.var.id()); });
+  const auto varies = [&](const Expr& index) {
+    return any_expr(index, [&](const Expr& e) { return e.as<Load>() || inner.contains(e.id()); });
+  };
+  if (box.axes[0] >= box.axes[1] || std::ranges::any_of(box.origin, varies)) return std::nullopt;
+  return box;
+}
+
+std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& context) {
+  if (!context.can_use_tma()) return std::nullopt;
+  std::vector<Stmt> names = statements(loop.body);
+  const Stmt last = names.back();
+  names.pop_back();
+  const auto* store = last.as<Store>();
+  const auto tiling = accumulator_tiling(loop.layout.value(), context.whole_warps());
+  if (!store || !tiling ||
+      !std::ranges::all_of(names, [](const Stmt& s) { return s.as<Let>() != nullptr; }))
+    return std::nullopt;
+
+  // The engine clips a store at the far ends of a tensor, in units of 16 bytes.
+  const Facts& facts = context.facts;
+  const int64_t piece = kVectorBytes / bytes(store->buffer->dtype);
+  const auto box = box_of(loop, *store);
+  const auto natural = [&](const Expr& index) { return facts.range(index).min >= 0; };
+  if (!box || !tma_can_address(*box, facts) || !std::ranges::all_of(box->origin, natural) ||
+      !facts.divides(piece, box->buffer->shape.back()) || tiling->warp_columns() % piece != 0) {
+    return std::nullopt;
+  }
+  return BoxStore{*tiling, *box, names, store->value};
+}
+
+/// How many statements of a body may use a buffer's memory.
+int users_of(const Buffer& buffer, const Stmt& body, const Facts& facts) {
+  int users = 0;
+  for (const Access& access : accesses_in(body))
+    users += facts.may_alias(access.buffer, buffer) ? 1 : 0;
+  const auto count = [&](const Region& region) {
+    users += facts.may_alias(region.buffer, buffer) ? 1 : 0;
+  };
+  for_each<Copy>(body, [&](const Copy& copy) { count(copy.source), count(copy.destination); });
+  for_each<Gemm>(body, [&](const Gemm& gemm) { count(gemm.a), count(gemm.b); });
+  return users;
+}
+
+/// The loop with the copy's work folded in, if it fills the copy's source and nothing else.
+std::optional<Parallel> fuse(Parallel loop, const Copy& copy) {
+  std::vector<Stmt> body = statements(loop.body);
+  const Stmt last = body.back();
+  const auto* store = last.as<Store>();
+  const std::vector<Expr> point(loop.vars.begin(), loop.vars.end());
+  if (!store || store->buffer != copy.source.buffer || !copy.source.is_whole() ||
+      !equal(store->indices, point) || !equal(loop.extents, store->buffer->shape) ||
+      copy.source.rank() != store->buffer.rank()) {
+    return std::nullopt;
+  }
+  const Buffer& tensor = copy.destination.buffer;
+  body.back() = {last.loc(),
+                 Store{tensor, copy.destination.at(point), cast(tensor->dtype, store->value)}};
+  loop.body = block(body);
+  return loop;
+}
+
+class BulkStores final : public Mutator {
+ public:
+  BulkStores(const Stmt& body, Placement& placement, int64_t budget, GpuContext& context)
+      : body_(body), placement_(placement), budget_(budget), context_(context) {}
+
+  bool used_any() const { return used_any_; }
+
+  using Mutator::mutate;
+  Stmt mutate(const Stmt& s) override {
+    if (const auto* loop = s.as<Parallel>()) {
+      // Nothing else may use the tensor, since nothing else waits for the store.
+      const auto store = as_box_store(*loop, context_);
+      if (!store || users_of(store->box.buffer, body_, context_.facts) != 1) return s;
+      const Buffer staging = make_room(*store);
+      return staging ? expand(*loop, *store, staging, s.loc()) : s;
+    }
+    const bool was_in_loop = std::exchange(in_loop_, in_loop_ || s.as<For>() || s.as<While>());
+    Stmt result = mutate_children(s);
+    in_loop_ = was_in_loop;
+    return result;
+  }
+
+ private:
+  /// For each warp, as many chunks as fit: two let it fill one while the engine reads the other.
+  Buffer make_room(const BoxStore& store) {
+    const Buffer& tensor = store.box.buffer;
+    const int64_t width = std::gcd(store.tiling.warp_columns(), 128 / bytes(tensor->dtype));
+    const int64_t chunks = store.tiling.row_tiles() * store.tiling.warp_columns() / width;
+    for (int64_t count = std::min<int64_t>(chunks, 4); count > 0; --count) {
+      Buffer staging = in_panels({tensor->name + "_staging",
+                                  tensor->dtype,
+                                  Scope::Shared,
+                                  {context_.whole_warps(), count, kMmaRows, width}},
+                                 0);
+      if (placement_.bytes_with(staging) > budget_) continue;
+      placement_.append(staging);
+      return staging;
+    }
+    return {};
+  }
+
+  Stmt expand(Parallel loop, const BoxStore& store, const Buffer& staging, const SourceLoc& loc) {
+    used_any_ = true;
+    const int64_t count = staging.static_shape()[1];
+    const int64_t width = staging.static_shape()[3];
+    const int64_t across = store.tiling.warp_columns() / width;
+    const int64_t slots = kMmaRows * width / context_.target.warp_size;
+    const Var map = make_tensor_map(store.box, {kMmaRows, width}, staging, context_);
+    const Expr& warp = context_.warp;
+
+    Code code(loc, context_.facts);
+    const auto as_leader = [&](Opcode wait, int64_t pending) {
+      code.when(context_.leader, [&] { code.run(wait, {}, {.count = static_cast<int>(pending)}); });
+    };
+    code.allocate(staging);
+    // An earlier turn of an enclosing loop may have stored to the same elements, from any warp.
+    as_leader(in_loop_ ? Opcode::TmaWait : Opcode::TmaWaitRead, 0);
+    if (in_loop_) context_.barrier(code);
+
+    code.unrolled("chunk", store.tiling.row_tiles() * across, [&](const Var& chunk) {
+      code.when(ge(chunk, count), [&] { as_leader(Opcode::TmaWaitRead, count - 1); });
+      code.run(Opcode::WarpSync);
+      std::vector<Stmt> body = store.names;
+      body.emplace_back(loc,
+                        Store{staging,
+                              {warp, chunk % count, loop.vars[0] % kMmaRows, loop.vars[1] % width},
+                              store.value});
+      loop.body = block(body);
+      code.add(expand_slots(loop, chunk * slots, slots, loc, context_));
+      code.run(Opcode::FenceProxyAsync);
+      code.run(Opcode::WarpSync);
+      code.when(context_.leader, [&] {
+        const int warps_m = store.tiling.warps_m;
+        const Expr row = (chunk / across * warps_m + warp % warps_m) * kMmaRows;
+        const Expr column = (warp / warps_m * across + chunk % across) * width;
+        code.add(tma_instruction(Opcode::TmaStore,
+                                 {address(staging, {warp, chunk % count, i32(0), i32(0)}), map},
+                                 store.box, {row, column}));
+        code.run(Opcode::TmaCommit);
+      });
+    });
+    return code.finish();
+  }
+
+  Stmt body_;
+  Placement& placement_;
+  int64_t budget_;
+  GpuContext& context_;
+  bool in_loop_ = false;
+  bool used_any_ = false;
+};
+
+}  // namespace
+
+Stmt skip_staging_tiles(const Stmt& body, GpuContext& context) {
+  const Facts& facts = context.facts;
+  return rewrite<Block>(body, [&](const Block& op, const Stmt&) {
+    std::vector<Stmt> stmts = op.stmts;
+    for (size_t i = 0; i + 1 < stmts.size(); ++i) {
+      const auto* loop = stmts[i].as<Parallel>();
+      const auto* copy = stmts[i + 1].as<Copy>();
+      const auto fused = loop && copy ? fuse(*loop, *copy) : std::nullopt;
+      if (!fused || !as_box_store(*fused, context) ||
+          users_of(copy->source.buffer, body, facts) != 2 ||
+          users_of(copy->destination.buffer, body, facts) != 1) {
+        continue;
+      }
+      stmts[i] = {stmts[i + 1].loc(), *fused};
+      stmts[i + 1] = {};
+    }
+    return block(stmts);
+  });
+}
+
+Role use_bulk_stores(Role role, Placement& placement, int64_t budget, GpuContext& context) {
+  BulkStores stores(role.body, placement, budget, context);
+  role.body = stores.mutate(role.body);
+  if (stores.used_any()) {
+    // The block's memory must outlive the engine's reading of it.
+    Code code(context.loc, context.facts);
+    code.when(context.leader, [&] { code.run(Opcode::TmaWaitRead, {}, {.count = 0}); });
+    role.end = block({role.end, code.finish()});
+  }
+  return role;
+}
+
+}  // namespace tw

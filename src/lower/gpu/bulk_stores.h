@@ -1,0 +1,20 @@
+#pragma once
+
+#include "lower/gpu/roles.h"
+#include "lower/place.h"
+
+namespace tw {
+
+/// Where a loop writes a shared tile only for a copy to take it on to a tensor, and
+/// `use_bulk_stores` can do better, makes the loop write the tensor itself.
+Stmt skip_staging_tiles(const Stmt& body, GpuContext& context);
+
+/// Sends through the copy engine what a loop over an accumulator stores to a tensor, which its
+/// threads could only write in small scattered pieces.
+///
+/// Each warp lays its own 16 rows down in shared memory, up to 128 bytes of each at a time, and its
+/// leader starts a store; so no warp waits for another. The space for that is appended to
+/// `placement`, up to `budget` bytes in all; a loop for which there is no room is left as it is.
+Role use_bulk_stores(Role role, Placement& placement, int64_t budget, GpuContext& context);
+
+}  // namespace tw

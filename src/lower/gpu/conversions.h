@@ -1,0 +1,24 @@
+#pragma once
+
+#include "lower/gpu/gpu_context.h"
+
+/// Moving a fragment's elements to other threads.
+namespace tw {
+
+Buffer with_layout(const Buffer& fragment, const FragmentLayout& layout);
+
+/// A buffer that a statement uses in place of a fragment: a fragment of another layout, or a shared
+/// tile.
+struct StandIn {
+  Buffer fragment, copy;
+  bool written;
+};
+
+/// `s`, after filling its stand-ins and before emptying those that it writes. Elements change
+/// slots if they can, else lanes, and else go through shared memory. A move between lanes is left
+/// as a Copy, for `expand_shuffles`.
+Stmt with_stand_ins(const Stmt& s, const std::vector<StandIn>& stand_ins, GpuContext& context);
+
+Stmt expand_shuffles(const Copy& copy, const SourceLoc& loc, GpuContext& context);
+
+}  // namespace tw

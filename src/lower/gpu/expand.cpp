@@ -1,0 +1,60 @@
+#include "lower/gpu/expand.h"
+
+#include <algorithm>
+
+#include "analysis/effects.h"
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+#include "lower/elementwise.h"
+#include "lower/gpu/conversions.h"
+#include "lower/gpu/expand_gemm.h"
+#include "lower/gpu/expand_parallel.h"
+#include "lower/gpu/infer_layouts.h"
+#include "lower/gpu/prefetch.h"
+
+namespace tw {
+namespace {
+
+/// An array indexed at run time lives in slow memory; a loop up to this long is unrolled instead.
+constexpr int64_t kLongestUnrolledForRegisters = 64;
+
+Stmt expand_copy(const Copy& copy, const SourceLoc& loc, GpuContext& context) {
+  if (copy.asynchronous) return expand_async_copy(copy, loc, context);
+  if (copy.source.buffer.in(Scope::Fragment)) return expand_shuffles(copy, loc, context);
+  Parallel loop = *simplify(as_loop(copy, loc, context.facts), context.facts).as<Parallel>();
+  loop.layout = layout_for_memory(loop, context);
+  return expand_parallel(loop, loc, context);
+}
+
+Stmt unroll_for_registers(For loop, const Stmt& s) {
+  const int64_t extent = as_int(loop.extent).value_or(0);
+  if (loop.loop_kind != LoopKind::Serial && loop.loop_kind != LoopKind::Vectorized) return s;
+  if (extent == 0 || extent > kLongestUnrolledForRegisters) return s;
+  const bool picks_registers =
+      std::ranges::any_of(accesses_in(loop.body), [&](const Access& access) {
+        return access.buffer.in(Scope::Local) &&
+               std::ranges::any_of(access.indices,
+                                   [&](const Expr& index) { return uses(index, loop.var); });
+      });
+  loop.loop_kind = picks_registers ? LoopKind::Unrolled : LoopKind::Serial;
+  return {s.loc(), loop};
+}
+
+}  // namespace
+
+Stmt expand_to_threads(const Stmt& body, GpuContext& context) {
+  Stmt s = rewrite_stmts(body, [&](const Stmt& part) -> Stmt {
+    if (const auto* op = part.as<Parallel>()) return expand_parallel(*op, part.loc(), context);
+    if (const auto* op = part.as<Copy>()) return expand_copy(*op, part.loc(), context);
+    if (const auto* op = part.as<Gemm>()) return expand_gemm(*op, part.loc(), context);
+    const auto* op = part.as<Allocate>();
+    return op && op->buffer.in(Scope::Fragment)
+               ? Stmt(part.loc(), Allocate{context.registers(op->buffer)})
+               : part;
+  });
+  // Every thread holds the whole of a fragment that is used outside Parallel.
+  s = in_registers(s, {}, context);
+  return rewrite<For>(s, unroll_for_registers);
+}
+
+}  // namespace tw

@@ -1,0 +1,285 @@
+#include "lower/gpu/infer_layouts.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "analysis/contiguity.h"
+#include "analysis/effects.h"
+#include "analysis/linear.h"
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+#include "lower/gpu/conversions.h"
+#include "lower/gpu/normalize.h"
+#include "lower/gpu/plan_gemms.h"
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+/// A layout in which threads hold whole axes is chosen only if it needs at most this many slots.
+constexpr int64_t kMostSlotsForWholeAxes = 64;
+
+/// How a loop indexes one fragment.
+struct Use {
+  Buffer fragment;
+  std::vector<int> source;  ///< For each axis, the loop variable that indexes it, or -1 for none.
+  bool written = false;
+  bool regular =
+      true;  ///< `source` tells the whole story, and no two iterations write one element.
+
+  /// Whether some axis is indexed independently of the loop, so a thread must hold all of it.
+  bool needs_whole_axis() const {
+    for (size_t axis = 0; axis < source.size(); ++axis) {
+      if (source[axis] < 0 && !is_int(fragment->shape[axis], 1)) return true;
+    }
+    return false;
+  }
+};
+
+struct Loop {
+  const Parallel* op;
+  std::vector<int64_t> shape;
+  std::vector<Use> uses;
+  std::optional<FragmentLayout> layout;
+
+  /// Replicas would read memory that the first of them changes.
+  bool forbids_replicas = false;
+
+  /// Whether different iterations use different elements.
+  bool spans(const Use& use) const {
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      if (shape[axis] > 1 && std::ranges::count(use.source, axis) == 0) return false;
+    }
+    return true;
+  }
+};
+
+FragmentLayout needed_by(const FragmentLayout& loop, const Use& use) {
+  return loop.project(use.fragment.static_shape(), use.source);
+}
+
+Loop analyse(const Parallel& op, const Facts& facts) {
+  Loop loop{&op, shape_of(op), {}, {}};
+  const Taint varying(op.body, [&](const Expr& e) {
+    return std::ranges::any_of(op.vars, [&](const Var& var) { return e.same_as(var); });
+  });
+  for (const Access& access : accesses_in(op.body)) {
+    if (!access.buffer.in(Scope::Fragment)) continue;
+    Use use{access.buffer, {}, access.writes};
+    for (const Expr& index : access.indices) {
+      const auto var =
+          std::ranges::find_if(op.vars, [&](const Var& v) { return index.same_as(v); });
+      const int axis = var == op.vars.end() ? -1 : static_cast<int>(var - op.vars.begin());
+      use.regular &= axis < 0 ? !varying.reaches(index) : std::ranges::count(use.source, axis) == 0;
+      use.source.push_back(axis);
+    }
+    use.regular &= !use.written || loop.spans(use);
+
+    const auto earlier = std::ranges::find(loop.uses, use.fragment, &Use::fragment);
+    if (earlier == loop.uses.end()) {
+      loop.uses.push_back(use);
+    } else {
+      earlier->regular &= use.regular && use.source == earlier->source;
+      earlier->written |= use.written;
+    }
+  }
+
+  Effects memory = effects_of(op.body);
+  for (const Use& use : loop.uses) {
+    if (use.regular) memory.writes.erase(use.fragment);
+  }
+  loop.forbids_replicas = std::ranges::any_of(memory.writes, [&](const Buffer& buffer) {
+    return !buffer.in(Scope::Local) && facts.may_alias(memory.reads, buffer);
+  });
+  return loop;
+}
+
+FragmentLayout without_replicas(const FragmentLayout& layout) {
+  std::vector<Digit> thread = layout.thread_digits();
+  std::erase_if(thread, [](const Digit& digit) { return digit.replicates(); });
+  return {layout.shape(), thread, layout.slot_digits()};
+}
+
+/// The layouts that a product's instruction fixes.
+std::vector<std::pair<Region Gemm::*, FragmentLayout>> demands_of(const Gemm& gemm) {
+  std::vector result{std::pair(&Gemm::c, tiling_of(gemm).accumulator())};
+  if (gemm.a.buffer.in(Scope::Fragment)) {
+    result.emplace_back(
+        &Gemm::a, tiling_of(gemm).operand_a(gemm.k(), gemm.a.buffer->dtype, gemm.transpose_a));
+  }
+  return result;
+}
+
+class Inference {
+ public:
+  Inference(const Stmt& body, GpuContext& context) : context_(context) {
+    for (const Buffer& fragment : fragments_indexed_serially(body)) {
+      offer(fragment, FragmentLayout::replicated(fragment.static_shape(), context.threads()));
+    }
+    for_each<Gemm>(body, [&](const Gemm& gemm) {
+      for (const auto& [operand, layout] : demands_of(gemm)) offer((gemm.*operand).buffer, layout);
+    });
+
+    for_each<Parallel>(body, [&](const Parallel& op) {
+      loops_.emplace(&op, analyse(op, context.facts)), order_.push_back(&op);
+    });
+    std::ranges::stable_sort(order_, std::greater(),
+                             [&](const Parallel* op) { return product(loops_.at(op).shape); });
+    while (settle_next()) {
+    }
+
+    for_each<Allocate>(body, [&](const Allocate& op) {
+      if (!op.buffer.in(Scope::Fragment)) return;
+      offer(op.buffer, FragmentLayout::coalesced(op.buffer.static_shape(), context.threads(),
+                                                 op.buffer.rank() - 1, 1));
+    });
+  }
+
+  Stmt apply(const Stmt& body) {
+    BufferMap laid_out;
+    for (const auto& [fragment, layout] : layouts_)
+      laid_out[fragment] = with_layout(fragment, layout);
+    return replace_buffers(rewrite_stmts(body,
+                                         [&](const Stmt& s) {
+                                           if (const auto* op = s.as<Parallel>())
+                                             return reconcile(loops_.at(op), s.loc(), laid_out);
+                                           if (const auto* op = s.as<Gemm>())
+                                             return reconcile(*op, s.loc(), laid_out);
+                                           return s;
+                                         }),
+                           laid_out);
+  }
+
+ private:
+  void offer(const Buffer& fragment, const FragmentLayout& layout) {
+    layouts_.try_emplace(fragment, layout);
+  }
+
+  /// The layout that a loop would take from a fragment that has one: from one it writes, if it can.
+  std::optional<FragmentLayout> inherited(const Loop& loop) const {
+    for (const Use& use : loop.uses) {  // Writes come first.
+      const auto known = layouts_.find(use.fragment);
+      if (known == layouts_.end() || !use.regular || !loop.spans(use)) continue;
+      std::vector<int> inverse(loop.shape.size(), -1);
+      for (int axis = 0; axis < std::ssize(use.source); ++axis) {
+        if (use.source[axis] >= 0) inverse[use.source[axis]] = axis;
+      }
+      const FragmentLayout layout = known->second.project(loop.shape, inverse);
+      if (needed_by(layout, use).same_owners(known->second)) return layout;
+    }
+    return std::nullopt;
+  }
+
+  /// Decides one more loop, if there is one: among the largest, one that has something to follow.
+  bool settle_next() {
+    if (order_.empty()) return false;
+    auto next = order_.begin();
+    std::optional<FragmentLayout> layout;
+    for (auto op = order_.begin(); op != order_.end() && !layout; ++op) {
+      // A loop of lower rank waits, since the larger loop may want its fragments replicated.
+      if (rank_of(**op) < rank_of(*order_.front())) continue;
+      if ((layout = inherited(loops_.at(*op)))) next = op;
+    }
+    if (!layout) next = best_seed();
+    Loop& loop = loops_.at(*next);
+    order_.erase(next);
+
+    if (!layout) layout = layout_for_memory(*loop.op, context_);
+    loop.layout = loop.forbids_replicas ? without_replicas(*layout) : *layout;
+    for (const Use& use : loop.uses) {
+      if (!use.regular) continue;
+      const FragmentLayout needed = needed_by(*loop.layout, use);
+      if (!use.needs_whole_axis() || needed.slots() <= kMostSlotsForWholeAxes)
+        offer(use.fragment, needed);
+    }
+    return true;
+  }
+
+  /// Of the largest loops, one that uses a tensor knows best what layout is good.
+  std::vector<const Parallel*>::iterator best_seed() {
+    const auto found = std::ranges::find_if(order_, [&](const Parallel* op) {
+      const std::set<Buffer> touched = effects_of(op->body).touched();
+      return loops_.at(op).shape == loops_.at(order_.front()).shape &&
+             std::ranges::any_of(touched, [](const Buffer& b) { return b.in(Scope::Global); });
+    });
+    return found == order_.end() ? order_.begin() : found;
+  }
+
+  static int64_t rank_of(const Parallel& op) {
+    return std::ranges::count_if(op.extents, [](const Expr& extent) { return !is_int(extent, 1); });
+  }
+
+  Stmt reconcile(const Loop& loop, const SourceLoc& loc, const BufferMap& laid_out) {
+    Parallel op = *loop.op;
+    op.layout = loop.layout;
+    std::vector<StandIn> stand_ins;
+    for (const Use& use : loop.uses) {
+      const Buffer& fragment = laid_out.at(use.fragment);
+      if (use.regular && needed_by(*op.layout, use).same_owners(*fragment->fragment)) continue;
+      const Buffer copy = use.regular && !use.needs_whole_axis()
+                              ? with_layout(fragment, needed_by(*op.layout, use))
+                              : in_memory(fragment);
+      if (copy.in(Scope::Shared) && use.written && op.layout->is_replicated()) {
+        // All replicas would read what the first of them writes: start again without them.
+        Loop single = loop;
+        single.layout = without_replicas(*op.layout);
+        return reconcile(single, loc, laid_out);
+      }
+      op.body = replace_buffers(op.body, {{use.fragment, copy}});
+      stand_ins.push_back({fragment, copy, use.written});
+    }
+    return with_stand_ins({loc, op}, stand_ins, context_);
+  }
+
+  Stmt reconcile(Gemm gemm, const SourceLoc& loc, const BufferMap& laid_out) {
+    std::vector<StandIn> stand_ins;
+    for (const auto& [operand, layout] : demands_of(gemm)) {
+      const Buffer& fragment = laid_out.at((gemm.*operand).buffer);
+      if (fragment->fragment == layout) continue;
+      (gemm.*operand).buffer = with_layout(fragment, layout);
+      stand_ins.push_back({fragment, (gemm.*operand).buffer, operand == &Gemm::c});
+    }
+    return with_stand_ins({loc, gemm}, stand_ins, context_);
+  }
+
+  GpuContext& context_;
+  std::map<Buffer, FragmentLayout> layouts_;
+  std::map<const Parallel*, Loop> loops_;
+  std::vector<const Parallel*> order_;  ///< The loops still undecided, largest first.
+};
+
+}  // namespace
+
+std::vector<int64_t> shape_of(const Parallel& loop) {
+  std::vector<int64_t> shape;
+  shape.reserve(loop.extents.size());
+  for (const Expr& extent : loop.extents) shape.push_back(as_int(extent).value());
+  return shape;
+}
+
+FragmentLayout layout_for_memory(const Parallel& loop, const GpuContext& context) {
+  std::vector<Access> accesses = accesses_in(loop.body);
+  std::erase_if(accesses,
+                [](const Access& access) { return access.buffer->scope > Scope::Shared; });
+  std::ranges::stable_sort(accesses, {}, [](const Access& access) { return access.buffer->scope; });
+
+  int axis = -1;
+  int64_t run = accesses.empty() ? 4 : kVectorBytes;
+  for (const Access& access : accesses) {
+    for (int a = 0; a < std::ssize(loop.vars); ++a) {
+      if ((axis >= 0 && a != axis) || !without_unit_term(access.indices.back(), loop.vars[a]))
+        continue;
+      axis = a;
+      run = std::min(run, vector_limit(access.buffer, context.facts));
+    }
+  }
+  if (axis < 0 && !accesses.empty()) run = 1;
+  if (axis < 0) axis = static_cast<int>(loop.vars.size()) - 1;
+  return FragmentLayout::coalesced(shape_of(loop), context.threads(), axis, run);
+}
+
+Stmt infer_layouts(const Stmt& body, GpuContext& context) {
+  return simplify(Inference(body, context).apply(body), context.facts);
+}
+
+}  // namespace tw

@@ -1,0 +1,87 @@
+/// The passes for a GPU, in order.
+
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+#include "lower/flatten.h"
+#include "lower/gpu/assemble.h"
+#include "lower/gpu/barriers.h"
+#include "lower/gpu/bulk_stores.h"
+#include "lower/gpu/expand.h"
+#include "lower/gpu/infer_layouts.h"
+#include "lower/gpu/normalize.h"
+#include "lower/gpu/plan_gemms.h"
+#include "lower/gpu/shared_layouts.h"
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+/// Matrix instructions think in warps and lanes, and their indices simplify best in those terms.
+void number_threads(const Stmt& body, GpuContext& context) {
+  const int lanes = context.target.warp_size;
+  if (context.threads() > context.target.max_threads) {
+    throw CompileError(context.loc, "this kernel has ", context.threads(),
+                       " threads, but a block on ", context.target.arch, " can have ",
+                       context.target.max_threads);
+  }
+  context.facts.define_index(context.warp, i32(ceil_div(context.threads(), lanes)));
+  context.facts.define_index(context.lane, i32(lanes));
+  context.thread =
+      contains<Gemm>(body) ? context.warp * lanes + context.lane : context.kernel.thread;
+}
+
+Stmt lower_kernel(GpuContext& context, const std::string& name) {
+  Stmt s = context.after("input", context.kernel.body);
+  number_threads(s, context);
+
+  // Decide where every element lives.
+  s = context.after("normalize", normalize(s, context));
+  s = context.after("plan gemms", plan_gemms(s, context));
+  s = context.after("infer layouts", infer_layouts(s, context));
+  s = context.after("skip staging tiles", skip_staging_tiles(s, context));
+  s = context.after("choose shared layouts", choose_shared_layouts(s, context));
+
+  // Decide who moves it, and when.
+  Pipeline pipeline = fit_pipeline(s, context);
+  const Streams& streams = pipeline.streams;
+  Role& consumer = pipeline.roles.consumer;
+  pipeline.blocks_per_sm = blocks_per_sm(pipeline, context);
+  context.barrier_id = streams.rings.empty() ? 0 : 1;
+  const int concurrent = context.target.typical_sms * std::max(pipeline.blocks_per_sm, 1);
+  const BlockOrder order(context, s, concurrent, streams.paired_axis);
+  consumer.body = context.after("pipeline", consumer.body);
+  consumer.body = context.after(
+      "insert barriers",
+      insert_barriers(consumer.body, pipeline.placement, streams.persistent, context));
+  consumer =
+      use_bulk_stores(consumer, pipeline.placement, shared_budget(pipeline, context), context);
+  consumer.body = context.after("use bulk stores", consumer.body);
+
+  // Say what each thread does.
+  consumer.body = context.after("expand to threads", expand_to_threads(consumer.body, context));
+  BufferMap flat;
+  for (Stmt* part : {&pipeline.roles.producer.body, &consumer.body}) {
+    *part = flatten(guard_tensors(pipeline.placement.apply(*part), context.facts), flat);
+    *part = simplify(*part, context.facts);
+  }
+  pipeline.roles.setup = flatten(pipeline.placement.apply(pipeline.roles.setup), flat);
+
+  Launch launch = assemble(pipeline, order, context);
+  launch.name = name;
+  return make_launch(std::move(launch), context);
+}
+
+}  // namespace
+
+Lowered lower(const Function& function, const GpuTarget& target, const Assumptions& assumptions,
+              const Options& options) {
+  return lower_kernels(function, assumptions, options,
+                       [&](Context& common, const std::string& name) {
+                         GpuContext context{common, target};
+                         Stmt launch = lower_kernel(context, name);
+                         common.remarks = context.remarks;
+                         return launch;
+                       });
+}
+
+}  // namespace tw

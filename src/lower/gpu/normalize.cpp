@@ -1,0 +1,141 @@
+#include "lower/gpu/normalize.h"
+
+#include <algorithm>
+
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+#include "lower/elementwise.h"
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+/// A fragment of up to this many elements is cheap enough for every thread to hold.
+constexpr int64_t kMostReplicated = 32;
+
+/// A loop with run-time extents runs over their bounds if those make up to this many points.
+constexpr double kMostMaskedPoints = 1 << 16;
+
+bool joins_global_and_shared(const Copy& copy) {
+  const auto [outer, inner] =
+      std::minmax(copy.source.buffer->scope, copy.destination.buffer->scope);
+  return outer == Scope::Global && inner == Scope::Shared && copy.source.rank() > 0;
+}
+
+Stmt with_constant_extents(const Parallel& loop, const Stmt& s, GpuContext& context) {
+  if (std::ranges::all_of(loop.extents, [](const Expr& e) { return as_int(e).has_value(); }))
+    return s;
+  Code code(s.loc(), context.facts);
+  std::vector<Expr> extents;
+  std::vector<int64_t> bounds;
+  double points = 1;
+  for (const Expr& extent : loop.extents) {
+    extents.push_back(as_int(extent) ? extent : code.let("extent", max(extent, 0)));
+    bounds.push_back(context.facts.range(extent).max);
+    points *= static_cast<double>(bounds.back());
+  }
+
+  const auto run_at = [&](const std::vector<Expr>& point, const Expr& wanted) {
+    Substitution values;
+    for (size_t axis = 0; axis < point.size(); ++axis) values[loop.vars[axis]] = point[axis];
+    code.when(wanted, [&] { code.add(substitute(loop.body, values)); });
+  };
+  if (points <= kMostMaskedPoints) {
+    code.parallel(bounds, [&](const std::vector<Expr>& point) {
+      Expr inside = boolean(true);
+      for (size_t axis = 0; axis < point.size(); ++axis) {
+        inside = both(inside, index_binary(BinaryOp::Lt, point[axis], extents[axis]));
+      }
+      run_at(point, inside);
+    });
+    return code.finish();
+  }
+
+  // Otherwise the threads go through the points in order, a few each at a time.
+  const int64_t step = int64_t{4} * context.threads();
+  Expr count = i64(1);
+  for (const Expr& extent : extents) count = count * cast(DType::I64, extent);
+  code.loop("round", ceil_div(count, step), LoopKind::Rolled, [&](const Var& round) {
+    code.parallel({step}, [&](const std::vector<Expr>& within) {
+      const Expr number = round * step + cast(DType::I64, within[0]);
+      std::vector<Expr> point(extents.size());
+      Expr rest = number;
+      for (size_t axis = extents.size(); axis-- > 0;) {
+        const Expr extent = cast(DType::I64, extents[axis]);
+        point[axis] = cast(DType::I32, axis == 0 ? rest : rest % extent);
+        rest = rest / extent;
+      }
+      run_at(point, lt(number, count));
+    });
+  });
+  return code.finish();
+}
+
+Stmt test_in_body(const While& loop, const Stmt& s) {
+  if (!reads_memory(loop.condition)) return s;
+  const Stmt leave(s.loc(), If{negation(loop.condition), {s.loc(), Jump{true}}});
+  return {s.loc(), While{boolean(true), block({leave, loop.body})}};
+}
+
+Stmt demote_large_fragments(const Stmt& body, GpuContext& context) {
+  const std::set<Buffer> indexed = fragments_indexed_serially(body);
+  BufferMap demoted;
+  for_each_stmt(body, [&](const Stmt& s) {
+    const auto* op = s.as<Allocate>();
+    if (!op || !indexed.contains(op->buffer) || op->buffer.storage_size() <= kMostReplicated)
+      return;
+    demoted[op->buffer] = in_memory(op->buffer);
+    context.remark(s.loc(), "the fragment '", op->buffer->name,
+                   "' is kept in shared memory, because it is indexed outside T.Parallel");
+  });
+  return replace_buffers(body, demoted);
+}
+
+class StoreOnce final : public Mutator {
+ public:
+  explicit StoreOnce(const Expr& thread) : is_first_(eq(thread, 0)) {}
+
+  using Mutator::mutate;
+  Stmt mutate(const Stmt& s) override {
+    if (s.as<Parallel>()) return s;
+    const auto* op = s.as<Store>();
+    if (op && op->buffer->scope <= Scope::Shared) return {s.loc(), If{is_first_, s}};
+    return mutate_children(s);
+  }
+
+ private:
+  Expr is_first_;
+};
+
+}  // namespace
+
+std::set<Buffer> fragments_indexed_serially(const Stmt& body) {
+  struct Finder final : Visitor {
+    std::set<Buffer> found;
+
+    using Visitor::visit;
+    void visit(const Expr& e) override {
+      if (const auto* op = e.as<Load>()) found.insert(op->buffer);
+      visit_children(e);
+    }
+    void visit(const Stmt& s) override {
+      if (const auto* op = s.as<Store>()) found.insert(op->buffer);
+      if (!s.as<Parallel>()) visit_children(s);
+    }
+  } finder;
+  finder.visit(body);
+  std::erase_if(finder.found, [](const Buffer& buffer) { return !buffer.in(Scope::Fragment); });
+  return finder.found;
+}
+
+Stmt normalize(const Stmt& body, GpuContext& context) {
+  Stmt s = lower_elementwise(body, context.facts, joins_global_and_shared);
+  s = rewrite<Parallel>(s, [&](const Parallel& loop, const Stmt& self) {
+    return with_constant_extents(loop, self, context);
+  });
+  s = rewrite<While>(s, test_in_body);
+  s = demote_large_fragments(s, context);
+  return simplify(StoreOnce(context.kernel.thread).mutate(s), context.facts);
+}
+
+}  // namespace tw

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "lower/gpu/gpu_context.h"
+
+namespace tw {
+
+/// Brings a kernel into the form that the GPU passes expect:
+///
+/// - The only copies left are between global and shared memory, and no fills are.
+/// - A Parallel has constant extents.
+/// - A While reads memory only in its body, where a barrier can come before the read.
+/// - A large fragment that is indexed outside Parallel, where no thread can be said to own the
+///   access, lives in shared memory.
+/// - Outside Parallel, one thread does the stores to memory that all threads see.
+Stmt normalize(const Stmt& body, GpuContext& context);
+
+/// The fragments that are indexed outside any Parallel.
+std::set<Buffer> fragments_indexed_serially(const Stmt& body);
+
+}  // namespace tw

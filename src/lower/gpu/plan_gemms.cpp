@@ -1,0 +1,147 @@
+#include "lower/gpu/plan_gemms.h"
+
+#include <tuple>
+
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+#include "lower/elementwise.h"
+#include "lower/gpu/shared_layouts.h"
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+bool is_whole_fragment(const Region& region) {
+  return region.buffer.in(Scope::Fragment) && region.buffer.rank() == 2 && region.is_whole();
+}
+
+class Planner {
+ public:
+  Planner(const Stmt& body, GpuContext& context) : context_(context) {
+    for_each<Gemm>(body, [&](const Gemm& gemm) { chained_ |= gemm.a.buffer.in(Scope::Fragment); });
+  }
+
+  Stmt plan(Gemm gemm, const SourceLoc& loc) {
+    Code code(loc, context_.facts);
+    const auto stage = [&](Region& region, Scope scope, DType dtype, bool keeps_value) {
+      const Region copy =
+          Region::whole(code.allocate({region.buffer->name, dtype, scope, region.shape}));
+      if (keeps_value) code.add(as_loop(Copy{region, copy}, loc, context_.facts));
+      region = copy;
+    };
+
+    const std::string obstacle = obstacle_to_tensor_cores(gemm);
+    const bool a_stays_in_registers = obstacle.empty() && is_whole_fragment(gemm.a) &&
+                                      gemm.a.buffer != gemm.c.buffer && fills_depth(gemm);
+    if (!gemm.a.buffer.in(Scope::Shared) && !a_stays_in_registers) {
+      stage(gemm.a, Scope::Shared, gemm.a.buffer->dtype, true);
+    }
+    if (!gemm.b.buffer.in(Scope::Shared)) stage(gemm.b, Scope::Shared, gemm.b.buffer->dtype, true);
+    const Region result = gemm.c;
+    const DType sum = accumulator_dtype(result.buffer->dtype);
+    if (!is_whole_fragment(result) || result.buffer->dtype != sum) {
+      stage(gemm.c, Scope::Fragment, sum, !is_int(gemm.clear, 1));
+    }
+
+    if (!obstacle.empty()) {
+      if (!asked_for_exact(gemm))
+        context_.remark(loc, "this product does not use tensor cores: ", obstacle);
+      code.add(as_loop(gemm, loc, context_.facts));
+    } else {
+      if (!try_wgmma(gemm)) plan_mma(gemm);
+      code.add(gemm);
+    }
+    if (gemm.c.buffer != result.buffer)
+      code.add(as_loop(Copy{gemm.c, result}, loc, context_.facts));
+    return code.finish();
+  }
+
+ private:
+  bool asked_for_exact(const Gemm& gemm) const {
+    return context_.options.exact_float32 && gemm.a.buffer->dtype == DType::F32;
+  }
+
+  std::string obstacle_to_tensor_cores(const Gemm& gemm) const {
+    const DType a = gemm.a.buffer->dtype;
+    const DType b = gemm.b.buffer->dtype;
+    const DType c = gemm.c.buffer->dtype;
+    if (asked_for_exact(gemm)) return "exact float32 was asked for";
+    if (a != b || accumulator_dtype(a) != DType::F32 || accumulator_dtype(c) != DType::F32) {
+      return cat("it multiplies ", a, " by ", b, " into ", c,
+                 "; they take two float16, bfloat16 or float32 tiles into one of those types");
+    }
+    return context_.whole_warps() == 0 ? "the block has less than a warp of threads" : "";
+  }
+
+  static bool fills_depth(const Gemm& gemm) {
+    return gemm.k() * bytes(gemm.a.buffer->dtype) % kMmaDepthBytes == 0;
+  }
+
+  /// Whether a descriptor can name the operand: its corner must be that of a group of eight lines.
+  bool wgmma_can_read(const Region& operand, bool k_major) const {
+    if (operand.buffer.in(Scope::Fragment)) return true;
+    const int element = bytes(operand.buffer->dtype);
+    return is_on_last_axes(operand) && can_have_panels(operand.buffer) &&
+           (k_major || element == 2) &&
+           context_.facts.divides(8, operand.origin[operand.axes[0]]) &&
+           context_.facts.divides((k_major ? kMmaDepthBytes : 16) / element, operand.origin.back());
+  }
+
+  /// Warpgroups go along M as far as they can: each instruction is then as wide as it can be.
+  bool try_wgmma(Gemm& gemm) const {
+    const int group = kWarpgroupWarps * context_.target.warp_size;
+    if (!context_.target.has_wgmma || !context_.options.wgmma || context_.threads() % group != 0 ||
+        !fills_depth(gemm) || !wgmma_can_read(gemm.a, a_is_k_major(gemm)) ||
+        !wgmma_can_read(gemm.b, b_is_k_major(gemm))) {
+      return false;
+    }
+    const int groups = context_.threads() / group;
+    for (int along_n = 1; along_n <= groups; ++along_n) {
+      const int warps_m = groups / along_n * kWarpgroupWarps;
+      if (groups % along_n == 0 && gemm.m() % (int64_t{kMmaRows} * warps_m) == 0 &&
+          gemm.n() % (int64_t{kMmaColumns} * along_n) == 0 &&
+          gemm.n() / along_n <= kWgmmaMaxColumns) {
+        gemm.unit = GemmUnit::Wgmma;
+        gemm.warps_m = warps_m;
+        gemm.warps_n = along_n;
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /// Fewest multiplications in the busiest warp, then no overhang, then fewest operand loads. Where
+  /// one product feeds another, whole rows in a warp let it do so without moving data.
+  void plan_mma(Gemm& gemm) const {
+    const bool rows = chained_ || gemm.policy == WarpPolicy::FullRow;
+    const auto cost = [&](const WarpTiling& t) {
+      const int64_t columns = t.warp_columns() / kMmaColumns;
+      return std::tuple(t.row_tiles() * columns, t.accumulator().overhangs(), rows ? t.warps_n : 0,
+                        2 * t.row_tiles() + columns, t.warps_m * t.warps_n);
+    };
+    WarpTiling best{gemm.m(), gemm.n(), 1, 1};
+    for (int m = 1; m <= context_.whole_warps(); ++m) {
+      for (int n = 1; m * n <= context_.whole_warps(); ++n) {
+        const WarpTiling tiling{gemm.m(), gemm.n(), m, n};
+        if (cost(tiling) < cost(best)) best = tiling;
+      }
+    }
+    gemm.unit = GemmUnit::Mma;
+    gemm.warps_m = best.warps_m;
+    gemm.warps_n = best.warps_n;
+  }
+
+  GpuContext& context_;
+  bool chained_ = false;
+};
+
+}  // namespace
+
+Stmt plan_gemms(const Stmt& body, GpuContext& context) {
+  Planner planner(body, context);
+  return simplify(rewrite<Gemm>(body, [&](const Gemm& gemm,
+                                          const Stmt& s) { return planner.plan(gemm, s.loc()); }),
+                  context.facts);
+}
+
+}  // namespace tw

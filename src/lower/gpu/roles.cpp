@@ -1,0 +1,310 @@
+#include "lower/gpu/roles.h"
+
+#include <algorithm>
+
+#include "analysis/effects.h"
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+#include "lower/gpu/expand_gemm.h"
+#include "lower/gpu/tma.h"
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+/// One role's place in a ring.
+struct Cursor {
+  Buffer slot{"slot", DType::I32, Scope::Local, {1}};
+  Buffer phase{"phase", DType::I32, Scope::Local, {1}};
+
+  void start(Code& code) const {
+    code.store(code.allocate(slot), {i32(0)}, i32(0));
+    code.store(code.allocate(phase), {i32(0)}, i32(0));
+  }
+
+  void advance(Code& code, int depth) const {
+    code.store(slot, {i32(0)}, value_of(slot) + 1);
+    code.when(eq(value_of(slot), depth), [&] {
+      code.store(slot, {i32(0)}, i32(0));
+      code.store(phase, {i32(0)}, value_of(phase) ^ 1);
+    });
+  }
+};
+
+/// A ring with its storage.
+struct Channel {
+  int depth;
+  BufferMap slots{};
+  Buffer full{"full", DType::U64, Scope::Shared, {depth}};
+  Buffer empty{"empty", DType::U64, Scope::Shared, {depth}};
+  Cursor writer{}, reader{};
+  bool multicast = false;  ///< The cluster's blocks write each other's slots.
+  bool modified = false;   ///< The consumer writes the tiles too.
+};
+
+/// A copy's place among those that fill one slot.
+struct Site {
+  const Channel* channel;
+  int64_t slot_bytes;
+};
+
+bool is_wgmma_from_shared(const Stmt& s) {
+  const auto* gemm = s.as<Gemm>();
+  return gemm && gemm->unit == GemmUnit::Wgmma && gemm->a.buffer.in(Scope::Shared);
+}
+
+class Splitter {
+ public:
+  Splitter(const Stmt& body, const Streams& streams, GpuContext& context)
+      : streams_(streams), context_(context) {
+    channels_.reserve(streams.rings.size());
+    for (const Ring& ring : streams.rings) open(channels_.emplace_back(Channel{ring.depth}), ring);
+
+    const Stmt others = rewrite<Copy>(
+        body, [&](const Copy&, const Stmt& s) { return sites_.contains(s.id()) ? Stmt() : s; });
+    for (const Buffer& written : effects_of(others).writes) {
+      for (Channel& channel : channels_) channel.modified |= channel.slots.contains(written);
+    }
+  }
+
+  Roles split(const Stmt& body) {
+    Roles roles;
+    Code setup(context_.loc, context_.facts);
+    Code producer(context_.loc, context_.facts);
+    Code consumer(context_.loc, context_.facts);
+    roles.producer.body = clone(simplify(produce(body), context_.facts));
+    roles.consumer.body = drop_allocations(
+        consume(body), [&](const Buffer& b) { return streams_.episodes.contains(b); });
+
+    for (const Channel& channel : channels_) {
+      for (const auto& [tile, slots] : channel.slots) {
+        roles.consumer.body = add_leading_index(roles.consumer.body, tile, setup.allocate(slots),
+                                                value_of(channel.reader.slot));
+        if (streams_.persistent) roles.lasting.insert(slots);
+      }
+      roles.lasting.insert({setup.allocate(channel.full), setup.allocate(channel.empty)});
+      channel.writer.start(producer);
+      channel.reader.start(consumer);
+    }
+    setup.when(both(eq(context_.warp, 0), context_.leader), [&] {
+      for (const Channel& channel : channels_) initialize(setup, channel);
+      setup.run(Opcode::FenceBarrierInit);
+    });
+    for (const Var& map : maps_) producer.run(Opcode::TmaPrefetchMap, {map});
+    roles.setup = setup.finish();
+    roles.producer.start = producer.finish();
+    roles.consumer.start = consumer.finish();
+    return roles;
+  }
+
+ private:
+  void open(Channel& channel, const Ring& ring) {
+    int64_t slot_bytes = 0;
+    for (const Buffer& tile : ring.tiles) slot_bytes += tile.storage_bytes();
+    for (const Buffer& tile : ring.tiles) {
+      channel.slots[tile] = versioned(tile, ring.depth);
+      for (const Episode& episode : streams_.episodes.at(tile)) {
+        sites_[episode.copy.id()] = {&channel, slot_bytes};
+        channel.multicast |= streams_.multicast.contains(episode.copy.id());
+      }
+    }
+    for (const Episode& episode : streams_.episodes.at(ring.tiles.front())) {
+      waits_[episode.first_use.id()].push_back(&channel);
+      releases_[episode.last_use.id()].push_back(&channel);
+    }
+  }
+
+  /// A slot is free when every warp that could read it has said so.
+  void initialize(Code& code, const Channel& channel) const {
+    const int readers = context_.whole_warps() * (channel.multicast ? streams_.cluster() : 1);
+    code.unrolled("s", channel.depth, [&](const Var& slot) {
+      code.run(Opcode::MbarrierInit, {address(channel.full, {slot}), i32(1)});
+      code.run(Opcode::MbarrierInit, {address(channel.empty, {slot}), i32(readers)});
+    });
+  }
+
+  /// The slice of a block that the copies need. The simplifier drops what it keeps in excess.
+  Stmt produce(const Stmt& body) {
+    std::vector<Stmt> result;
+    std::map<const Channel*, size_t> filled;
+    for (const Stmt& s : statements(body)) {
+      if (const auto site = sites_.find(s.id()); site != sites_.end()) {
+        result.push_back(fill(s, site->second, filled[site->second.channel]++));
+      } else if (const auto* loop = s.as<For>()) {
+        if (const Stmt inner = produce(loop->body); contains<Instruction>(inner)) {
+          result.emplace_back(s.loc(), For{loop->var, loop->extent, inner, LoopKind::Rolled});
+        }
+      } else if (const auto* branch = s.as<If>()) {
+        const Stmt inner(
+            s.loc(), If{branch->condition, produce(branch->then_body), produce(branch->else_body)});
+        if (contains<Instruction>(inner)) result.push_back(inner);
+      } else if (s.as<Let>()) {
+        result.push_back(s);
+      }
+    }
+    return block(result);
+  }
+
+  /// The first copy into a slot claims it, and the last moves on.
+  Stmt fill(const Stmt& s, const Site& site, size_t earlier_copies) {
+    const Channel& channel = *site.channel;
+    const Expr slot = value_of(channel.writer.slot);
+    Code code(s.loc(), context_.facts);
+    if (earlier_copies % channel.slots.size() == 0) {
+      code.run(Opcode::MbarrierWait,
+               {address(channel.empty, {slot}), value_of(channel.writer.phase) ^ 1});
+      code.run(Opcode::MbarrierArriveExpect, {address(channel.full, {slot}), i32(site.slot_bytes)});
+    }
+    load_boxes(code, *s.as<Copy>(), channel, streams_.multicast.contains(s.id()));
+    if ((earlier_copies + 1) % channel.slots.size() == 0)
+      channel.writer.advance(code, channel.depth);
+    return code.finish();
+  }
+
+  /// With multicast, each block of the cluster fetches its share of the boxes for all.
+  void load_boxes(Code& code, const Copy& copy, const Channel& channel, bool multicast) {
+    const int parts = multicast ? streams_.cluster() : 1;
+    const Region& tile = copy.destination;
+    const std::vector<int64_t> box = box_for(tile, parts).value();
+    const Var map = make_tensor_map(copy.source, box, tile.buffer, context_);
+    maps_.insert(map);
+
+    const int64_t share = product(tile.shape) / product(box) / parts;
+    const Expr rank =
+        multicast ? context_.kernel.blocks[streams_.paired_axis.value()] % parts : i32(0);
+    const Expr slot = value_of(channel.writer.slot);
+    code.unrolled("box", share, [&](const Var& mine) {
+      const Expr number = rank * share + mine;
+      const int64_t down = tile.shape[0] / box[0];
+      std::vector<Expr> corner{number % down * box[0]};
+      if (box.size() == 2) corner.push_back(number / down * box[1]);
+      std::vector<Expr> place = tile.at(corner);
+      place.insert(place.begin(), slot);
+
+      std::vector<Expr> operands{address(channel.slots.at(tile.buffer), place), map,
+                                 address(channel.full, {slot})};
+      if (multicast) operands.push_back(i32((1 << parts) - 1));
+      code.add(tma_instruction(multicast ? Opcode::TmaLoadMulticast : Opcode::TmaLoad, operands,
+                               copy.source, corner));
+    });
+  }
+
+  Stmt consume(const Stmt& body) {
+    std::vector<Stmt> result;
+    for (const Stmt& s : statements(body)) {
+      if (sites_.contains(s.id())) continue;
+      Code code(s.loc(), context_.facts);
+      wait_before(code, s);
+      code.add(consume_inside(s));
+      for (const Channel* channel : releases_[s.id()]) {
+        if (channel->modified) code.run(Opcode::FenceProxyAsync);
+        code.run(Opcode::WarpSync);
+        release(code, *channel, value_of(channel->reader.slot));
+        channel->reader.advance(code, channel->depth);
+      }
+      result.push_back(code.finish());
+    }
+    return block(result);
+  }
+
+  Stmt consume_inside(const Stmt& s) {
+    if (!any_stmt(s, [&](const Stmt& part) { return sites_.contains(part.id()); })) return s;
+    if (const auto* op = s.as<If>()) {
+      return {s.loc(), If{op->condition, consume(op->then_body), consume(op->else_body)}};
+    }
+    const For& loop = *s.as<For>();
+    if (only_multiplies(loop)) return overlap_products(loop, s.loc());
+    return {s.loc(), For{loop.var, loop.extent, consume(loop.body), LoopKind::Rolled, loop.stages}};
+  }
+
+  void wait_before(Code& code, const Stmt& s) {
+    for (const Channel* channel : waits_[s.id()]) {
+      code.run(Opcode::MbarrierWait, {address(channel->full, {value_of(channel->reader.slot)}),
+                                      value_of(channel->reader.phase)});
+    }
+  }
+
+  void release(Code& code, const Channel& channel, const Expr& slot) const {
+    const Expr barrier = address(channel.empty, {slot});
+    if (channel.multicast) {
+      code.when(lt(context_.lane, streams_.cluster()), [&] {
+        code.run(Opcode::MbarrierArriveRemote, {barrier, context_.lane});
+      });
+    } else {
+      code.when(context_.leader, [&] { code.run(Opcode::MbarrierArrive, {barrier}); });
+    }
+  }
+
+  /// Whether nothing in a loop needs its products finished, and its rings can spare a slot.
+  bool only_multiplies(const For& loop) {
+    std::set<const Channel*> seen;
+    return std::ranges::all_of(statements(loop.body), [&](const Stmt& s) {
+      for (const Channel* channel : releases_[s.id()]) {
+        if (channel->depth < 2 || channel->modified || !seen.insert(channel).second) return false;
+      }
+      if (const auto* let = s.as<Let>()) {
+        return std::ranges::all_of(effects_of(let->value).reads,
+                                   [](const Buffer& b) { return b.in(Scope::Global); });
+      }
+      return sites_.contains(s.id()) || is_wgmma_from_shared(s);
+    });
+  }
+
+  /// Each iteration starts its products, then waits for the previous iteration's and frees their
+  /// slots, so the tensor cores always have the next instruction.
+  Stmt overlap_products(const For& loop, const SourceLoc& loc) {
+    Code code(loc, context_.facts);
+    std::vector<const Channel*> held;
+    std::set<Buffer> accumulators;
+    int products = 0;
+    const auto release_previous = [&](const Expr& any) {
+      code.when(any, [&] {
+        for (const Channel* channel : held) {
+          const Expr slot = value_of(channel->reader.slot);
+          release(code, *channel, select(eq(slot, 0), i32(channel->depth), slot) - 1);
+        }
+      });
+    };
+    const Stmt body = code.capture([&] {
+      for (const Stmt& s : statements(loop.body)) {
+        if (s.as<Let>()) code.add(s);
+        if (!s.as<Gemm>()) continue;
+        Gemm gemm = *s.as<Gemm>();
+        gemm.asynchronous = true;
+        wait_before(code, s);
+        code.add(Stmt(s.loc(), gemm));
+        held.insert(held.end(), releases_[s.id()].begin(), releases_[s.id()].end());
+        accumulators.insert(gemm.c.buffer);
+        ++products;
+      }
+      code.run(Opcode::WgmmaWait, {}, {.count = products});
+      release_previous(gt(loop.var, 0));
+      for (const Channel* channel : held) channel->reader.advance(code, channel->depth);
+    });
+
+    for (const Buffer& accumulator : accumulators) pin(code, context_.registers(accumulator));
+    code.add(For{loop.var, loop.extent, body, LoopKind::Rolled});
+    code.run(Opcode::WgmmaWait, {}, {.count = 0});
+    for (const Buffer& accumulator : accumulators) pin(code, context_.registers(accumulator));
+    release_previous(gt(loop.extent, 0));
+    return code.finish();
+  }
+
+  const Streams& streams_;
+  GpuContext& context_;
+  std::vector<Channel> channels_;
+  std::set<Var> maps_;
+
+  // By statement: the streams' copies, and the first and last uses of a slot.
+  std::map<const void*, Site> sites_;
+  std::map<const void*, std::vector<const Channel*>> waits_, releases_;
+};
+
+}  // namespace
+
+Roles split_roles(const Stmt& body, const Streams& streams, GpuContext& context) {
+  if (streams.rings.empty()) return {{}, {}, {{}, body, {}}, {}};
+  return Splitter(body, streams, context).split(body);
+}
+
+}  // namespace tw

@@ -1,0 +1,101 @@
+#include "lower/gpu/streams.h"
+
+#include <algorithm>
+
+#include "analysis/effects.h"
+#include "lower/gpu/tma.h"
+#include "support/integer.h"
+#include "target/instructions.h"
+
+namespace tw {
+namespace {
+
+bool begin_and_end_together(const std::vector<Episode>& a, const std::vector<Episode>& b) {
+  return std::ranges::equal(a, b, [](const Episode& x, const Episode& y) {
+    return x.first_use.same_as(y.first_use) && x.last_use.same_as(y.last_use);
+  });
+}
+
+template <class Test>
+bool any_episode(const Episodes& episodes, Test test) {
+  return std::ranges::any_of(
+      episodes, [&](const auto& entry) { return std::ranges::any_of(entry.second, test); });
+}
+
+/// Pairs blocks along the axis that saves the most traffic. That pays only if blocks take several
+/// tiles each, and is safe only if no block is left without a partner.
+void pair_blocks(Streams& streams, const Stmt& body, const GpuContext& context) {
+  const Kernel& kernel = context.kernel;
+  double tiles = 1;
+  for (const Expr& extent : kernel.grid)
+    tiles *= static_cast<double>(context.facts.range(extent).max);
+  if (tiles <= context.target.typical_sms) return;
+
+  int64_t best = 0;
+  for (int axis = 0; axis < std::ssize(kernel.grid); ++axis) {
+    if (!context.facts.divides(2, kernel.grid[axis])) continue;
+    const Taint along(body, kernel.blocks[axis]);
+    std::set<const void*> shared;
+    int64_t saved = 0;
+    for (const auto& [tile, episodes] : streams.episodes) {
+      for (const Episode& episode : episodes) {
+        const Copy& copy = episode.op();
+        if (episode.stages == 0 || along.reaches(copy.source.origin) ||
+            !box_for(copy.destination, 2))
+          continue;
+        shared.insert(episode.copy.id());
+        saved += tile.storage_bytes();
+      }
+    }
+    if (saved > best) {
+      best = saved;
+      streams.paired_axis = axis;
+      streams.multicast = shared;
+    }
+  }
+}
+
+}  // namespace
+
+int producer_threads(const GpuContext& context) {
+  const int group = kWarpgroupWarps * context.target.warp_size;
+  return context.target.has_wgmma && context.threads() % group == 0 ? group
+                                                                    : context.target.warp_size;
+}
+
+Streams find_streams(const Stmt& body, const GpuContext& context, int most_stages,
+                     bool may_persist) {
+  if (!context.can_use_tma() || !context.options.warp_specialization ||
+      context.threads() + producer_threads(context) > context.target.max_threads) {
+    return {};
+  }
+  Streams streams;
+  streams.episodes = find_episodes(body, context, [&](const Copy& copy) {
+    return tma_can_address(copy.source, context.facts) && box_for(copy.destination, 1);
+  });
+  if (!any_episode(streams.episodes, [](const Episode& episode) { return episode.stages > 0; }))
+    return {};
+
+  for (const auto& entry : streams.episodes) {
+    const auto ring = std::ranges::find_if(streams.rings, [&](const Ring& r) {
+      return begin_and_end_together(streams.episodes.at(r.tiles.front()), entry.second);
+    });
+    if (ring == streams.rings.end()) {
+      streams.rings.push_back({{entry.first}, depth_of(entry.second, most_stages)});
+    } else {
+      ring->tiles.push_back(entry.first);
+    }
+  }
+
+  const Taint by_block(body, [&](const Expr& e) {
+    return std::ranges::any_of(context.kernel.blocks,
+                               [&](const Var& index) { return e.same_as(index); });
+  });
+  streams.persistent =
+      may_persist && context.options.persistence &&
+      !any_episode(streams.episodes, [&](const Episode& e) { return by_block.reaches(e.control); });
+  if (streams.persistent && context.options.multicast) pair_blocks(streams, body, context);
+  return streams;
+}
+
+}  // namespace tw

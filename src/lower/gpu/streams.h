@@ -1,0 +1,38 @@
+#pragma once
+
+#include "lower/gpu/episodes.h"
+
+namespace tw {
+
+/// Tiles that the copy engine fills ahead of their use, in a ring of `depth` slots. Their episodes
+/// begin and end together, so one pair of barriers per slot serves them all.
+struct Ring {
+  std::vector<Buffer> tiles;
+  int depth = 1;
+};
+
+/// Which copies a producer makes, and how blocks cooperate on them.
+struct Streams {
+  Episodes episodes;
+  std::vector<Ring> rings;  ///< Empty if the kernel is to have no producer.
+
+  /// Every tile of the grid makes the same copies but for their places, so tiles can be dealt to
+  /// lasting blocks in turn, whose producer then runs ahead into the next tile.
+  bool persistent = false;
+
+  /// Pairs of blocks along this grid axis form clusters, and share the `multicast` copies: those
+  /// whose source does not depend on it.
+  std::optional<int> paired_axis;
+  std::set<const void*> multicast;
+
+  int cluster() const { return paired_axis ? 2 : 1; }
+};
+
+/// A kernel gets a producer if the engine can make a copy within a pipelined loop.
+Streams find_streams(const Stmt& body, const GpuContext& context, int most_stages,
+                     bool may_persist);
+
+/// How many threads the producer adds: a warpgroup where that lets it give its registers away.
+int producer_threads(const GpuContext& context);
+
+}  // namespace tw

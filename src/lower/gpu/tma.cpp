@@ -1,0 +1,91 @@
+#include "lower/gpu/tma.h"
+
+#include <algorithm>
+
+#include "analysis/contiguity.h"
+#include "analysis/simplify.h"
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+constexpr int kMostAxes = 5;
+constexpr int64_t kLongestBoxSide = 256;
+constexpr int64_t kTileAlignment = 128;
+
+}  // namespace
+
+bool tma_can_address(const Region& tensor, const Facts& facts) {
+  const Buffer& buffer = tensor.buffer;
+  const int64_t piece = kVectorBytes / bytes(buffer->dtype);
+  const auto narrow = [](const Expr& e) { return e.dtype() == DType::I32; };
+  return buffer.in(Scope::Global) && buffer.rank() <= kMostAxes && tensor.rank() > 0 &&
+         tensor.axes.back() == buffer.rank() - 1 && vector_limit(buffer, facts) == piece &&
+         facts.divides(piece, tensor.origin.back()) && std::ranges::all_of(tensor.origin, narrow) &&
+         std::ranges::all_of(buffer->shape,
+                             [&](const Expr& e) { return facts.range(e).max <= INT32_MAX; });
+}
+
+std::optional<std::vector<int64_t>> box_for(const Region& tile, int parts) {
+  const Buffer& buffer = tile.buffer;
+  const int element = bytes(buffer->dtype);
+  if (tile.rank() > 2 || tile.axes.front() != buffer.rank() - tile.rank()) return std::nullopt;
+  const int64_t width = buffer->panels ? buffer->panels->width : tile.shape.back();
+
+  // A box is a run of whole lines of one panel; for a vector, a run of elements.
+  const bool is_matrix = tile.rank() == 2;
+  const int64_t line_bytes = is_matrix ? width * element : element;
+  const int64_t lines = tile.shape.front();
+  const int64_t panels = is_matrix ? tile.shape.back() / width : 1;
+  if (is_matrix && (width > kLongestBoxSide || line_bytes % kVectorBytes != 0)) return std::nullopt;
+  for (int64_t taken = std::min(lines, kLongestBoxSide); taken > 0; --taken) {
+    if (lines % taken != 0 || lines / taken * panels % parts != 0) continue;
+    const int64_t alignment = buffer->panels   ? 8 * line_bytes
+                              : taken == lines ? kVectorBytes
+                                               : kTileAlignment;
+    if (taken * line_bytes % alignment != 0) continue;
+    return is_matrix ? std::vector{taken, width} : std::vector{taken};
+  }
+  return std::nullopt;
+}
+
+Var make_tensor_map(const Region& tensor, const std::vector<int64_t>& box, const Buffer& tile,
+                    GpuContext& context) {
+  const Buffer& buffer = tensor.buffer;
+  const int element = bytes(buffer->dtype);
+  const bool swizzled = tile->panels && tile->panels->swizzled;
+  MakeTensorMap op{Var(buffer->name + "_map", DType::TensorMap),
+                   buffer,
+                   {},
+                   {},
+                   {},
+                   swizzled ? static_cast<int>(tile->panels->width * element) : 0};
+  const Region boxed{buffer, tensor.origin, box, tensor.axes};
+  for (int axis = buffer.rank() - 1; axis >= 0; --axis) {
+    op.extents.push_back(cast(DType::I64, buffer->shape[axis]));
+    op.box.push_back(static_cast<int>(boxed.extent_on(axis)));
+    if (axis == buffer.rank() - 1) continue;
+    // The stride of an axis of one element means nothing, but must still be aligned.
+    op.byte_strides.push_back(context.facts.is_one(buffer->shape[axis])
+                                  ? i64(kVectorBytes)
+                                  : cast(DType::I64, buffer->strides[axis]) * element);
+  }
+
+  for (const Stmt& s : context.host) {
+    const auto* made = s.as<MakeTensorMap>();
+    if (made && made->tensor == buffer && made->box == op.box &&
+        made->swizzle_bytes == op.swizzle_bytes)
+      return made->map;
+  }
+  context.host.emplace_back(context.loc, op);
+  return op.map;
+}
+
+Instruction tma_instruction(Opcode opcode, std::vector<Expr> operands, const Region& tensor,
+                            const std::vector<Expr>& corner) {
+  const std::vector<Expr> indices = tensor.at(corner);
+  operands.insert(operands.end(), indices.rbegin(), indices.rend());
+  return {opcode, std::move(operands), {.count = tensor.buffer.rank()}};
+}
+
+}  // namespace tw

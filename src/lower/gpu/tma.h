@@ -1,0 +1,23 @@
+#pragma once
+
+#include "lower/gpu/gpu_context.h"
+
+/// Describing copies to the copy engine (TMA).
+namespace tw {
+
+/// Whether the engine can address a region of a tensor: aligned, with its last axis contiguous.
+bool tma_can_address(const Region& tensor, const Facts& facts);
+
+/// The boxes in which the engine fills a whole shared tile, as the shape of one: a number of them
+/// that `parts` divides. Nothing if the tile's layout allows none.
+std::optional<std::vector<int64_t>> box_for(const Region& tile, int parts);
+
+/// Has the host describe boxes of `box` elements along the region's axes, to be kept in `tile`.
+Var make_tensor_map(const Region& tensor, const std::vector<int64_t>& box, const Buffer& tile,
+                    GpuContext& context);
+
+/// `operands`, then the coordinates of the box at `corner` of the region, and the count of those.
+Instruction tma_instruction(Opcode opcode, std::vector<Expr> operands, const Region& tensor,
+                            const std::vector<Expr>& corner);
+
+}  // namespace tw

@@ -1,0 +1,108 @@
+#include "lower/place.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "ir/traverse.h"
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+/// A swizzle is a function of the address, and repeats every eight lines. The copy engine wants
+/// 128.
+int64_t alignment_of(const Buffer& buffer) {
+  const bool swizzled = buffer->panels && buffer->panels->swizzled;
+  return swizzled ? 8 * buffer->panels->width * bytes(buffer->dtype) : 128;
+}
+
+struct Lifetime {
+  int first = std::numeric_limits<int>::max();
+  int last = -1;
+
+  void include(int time) { *this = {std::min(first, time), std::max(last, time)}; }
+  bool meets(const Lifetime& other) const { return first <= other.last && other.first <= last; }
+};
+
+class Lifetimes final : public Visitor {
+ public:
+  std::map<Buffer, Lifetime> of;
+
+  using Visitor::visit;
+  void visit(const Buffer& buffer) override {
+    if (buffer.in(Scope::Shared)) of[buffer].include(now_);
+  }
+
+  void visit(const Stmt& s) override {
+    const int start = ++now_;
+    if (const auto* op = s.as<Allocate>()) {
+      born_[op->buffer] = start;
+      return;
+    }
+    visit_children(s);
+    if (!s.as<For>() && !s.as<While>() && !s.as<Parallel>()) return;
+    for (auto& [buffer, lifetime] : of) {
+      if (lifetime.last < start || born_[buffer] > start) continue;
+      lifetime.include(start);
+      lifetime.include(now_);
+    }
+  }
+
+ private:
+  std::map<Buffer, int> born_;
+  int now_ = 0;
+};
+
+}  // namespace
+
+int64_t Placement::bytes_with(const Buffer& buffer) const {
+  return round_up(bytes, alignment_of(buffer)) + buffer.storage_bytes();
+}
+
+void Placement::append(const Buffer& buffer) {
+  bytes = bytes_with(buffer);
+  offsets[buffer] = bytes - buffer.storage_bytes();
+}
+
+bool Placement::overlap(const Buffer& a, const Buffer& b) const {
+  return offsets.at(a) < offsets.at(b) + b.storage_bytes() &&
+         offsets.at(b) < offsets.at(a) + a.storage_bytes();
+}
+
+Stmt Placement::apply(const Stmt& body) const {
+  return rewrite<Allocate>(body, [&](const Allocate& op, const Stmt& s) {
+    if (!op.buffer.in(Scope::Shared)) return s;
+    const auto found = offsets.find(op.buffer);
+    return found == offsets.end() ? Stmt() : Stmt(s.loc(), Allocate{op.buffer, found->second});
+  });
+}
+
+Placement place_shared(const Stmt& body, const std::set<Buffer>& lasting) {
+  Lifetimes lifetimes;
+  lifetimes.visit(body);
+  for (const Buffer& buffer : lasting) lifetimes.of[buffer] = {0, std::numeric_limits<int>::max()};
+
+  std::vector<Buffer> buffers;
+  for (const auto& [buffer, lifetime] : lifetimes.of) buffers.push_back(buffer);
+  std::ranges::stable_sort(buffers, std::greater(), &Buffer::storage_bytes);
+
+  Placement placement;
+  for (const Buffer& buffer : buffers) {
+    std::vector<std::pair<int64_t, int64_t>> taken;
+    for (const auto& [other, start] : placement.offsets) {
+      if (lifetimes.of[other].meets(lifetimes.of[buffer]))
+        taken.emplace_back(start, start + other.storage_bytes());
+    }
+    std::ranges::sort(taken);
+    int64_t offset = 0;
+    for (const auto& [start, end] : taken) {
+      if (offset + buffer.storage_bytes() <= start) break;
+      offset = std::max(offset, round_up(end, alignment_of(buffer)));
+    }
+    placement.offsets[buffer] = offset;
+    placement.bytes = std::max(placement.bytes, offset + buffer.storage_bytes());
+  }
+  return placement;
+}
+
+}  // namespace tw

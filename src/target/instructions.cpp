@@ -1,0 +1,202 @@
+#include "target/instructions.h"
+
+#include "support/error.h"
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+AsmOperand word(std::string name) { return {std::move(name), "r"}; }
+AsmOperand wide(std::string name) { return {std::move(name), "l"}; }
+AsmOperand pointer(std::string name) { return {std::move(name), "l", 0, true}; }
+
+std::string input_type(DType dtype) {
+  return dtype == DType::F16 ? "f16" : dtype == DType::BF16 ? "bf16" : "tf32";
+}
+
+/// A tensor copy: `$box` in the text becomes the tensor map and its coordinates.
+AsmTemplate tensor_copy(const std::string& name, int rank, std::string rest,
+                        std::vector<AsmOperand> operands) {
+  std::vector<std::string> coordinates;
+  for (int axis = 0; axis < rank; ++axis) {
+    operands.push_back(word(cat('x', axis)));
+    coordinates.push_back(cat("$x", axis));
+  }
+  rest.replace(rest.find("$box"), 4, cat("[$map, {", join(coordinates), "}]"));
+  return {cat(name, '_', rank, 'd'), cat("cp.async.bulk.tensor.", rank, 'd', rest), operands};
+}
+
+AsmTemplate matrix_move(const std::string& name, bool loads, const Modifiers& m) {
+  return {
+      cat(name, "_x", m.count, m.transpose_a ? "_transposed" : ""),
+      cat(loads ? "ld" : "st", "matrix.sync.aligned.m8n8.x", m.count, m.transpose_a ? ".trans" : "",
+          ".shared.b16 ", loads ? "{$r}, [$smem];" : "[$smem], {$r};"),
+      {{"r", loads ? "=r" : "r", m.count}, word("smem")}};
+}
+
+AsmTemplate mma(DType dtype) {
+  const std::string type = input_type(dtype);
+  const std::string shape = cat("m16n8k", kMmaDepthBytes / bytes(dtype));
+  return {cat("mma_", shape, '_', type),
+          cat("mma.sync.aligned.", shape, ".row.col.f32.", type, '.', type,
+              ".f32 {$d}, {$a}, {$b}, {$d};"),
+          {{"d", "+f", 4}, {"a", "r", 4}, {"b", "r", 2}},
+          false};
+}
+
+AsmTemplate wgmma(const std::string& name, bool a_in_registers, const Modifiers& m) {
+  const std::string type = input_type(m.dtype);
+  const std::string shape = cat("m64n", m.count, 'k', kMmaDepthBytes / bytes(m.dtype));
+  std::string transposes;
+  if (bytes(m.dtype) == 2) {
+    if (!a_in_registers) transposes += m.transpose_a ? ", 1" : ", 0";
+    transposes += m.transpose_b ? ", 1" : ", 0";
+  }
+  return {cat(name, '_', shape, '_', type, m.transpose_a ? "_ta" : "", m.transpose_b ? "_tb" : ""),
+          cat("{ .reg .pred p; setp.ne.b32 p, $accumulate, 0; wgmma.mma_async.sync.aligned.", shape,
+              ".f32.", type, '.', type, " {$d}, ", a_in_registers ? "{$a}" : "$a", ", $b, p, 1, 1",
+              transposes, "; }"),
+          {{"d", "+f", m.count / 2},
+           a_in_registers ? AsmOperand{"a", "r", 4} : wide("a"),
+           wide("b"),
+           word("accumulate")},
+          false};
+}
+
+}  // namespace
+
+AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
+  const std::string name = to_string(opcode);
+  const int count = modifiers.count;
+  const auto counted = [&](std::string_view mnemonic) {
+    return AsmTemplate{cat(name, '_', count), cat(mnemonic, ' ', count, ';'), {}};
+  };
+  constexpr std::string_view kLoad = ".shared::cluster.global.mbarrier::complete_tx::bytes";
+
+  switch (opcode) {
+    case Opcode::BarrierSync:
+      return {name, "bar.sync $id, $threads;", {word("id"), word("threads")}};
+    case Opcode::WarpSync: return {name, "bar.warp.sync 0xffffffff;", {}};
+    case Opcode::ClusterSync: return {name, "barrier.cluster.arrive; barrier.cluster.wait;", {}};
+    case Opcode::Elect:
+      return {name,
+              "{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 $result, 1, 0, p; }",
+              {{"result", "=r", 1}},
+              false};
+    case Opcode::Shuffle:
+      return {name,
+              "shfl.sync.idx.b32 $result, $value, $lane, 31, 0xffffffff;",
+              {{"result", "=r", 1}, {"value", "r", 1}, word("lane")},
+              false};
+
+    case Opcode::FenceProxyAsync: return {name, "fence.proxy.async.shared::cta;", {}};
+    case Opcode::FenceBarrierInit: return {name, "fence.mbarrier_init.release.cluster;", {}};
+    case Opcode::MbarrierInit:
+      return {name,
+              "mbarrier.init.shared::cta.b64 [$bar], $arrivals;",
+              {word("bar"), word("arrivals")}};
+    case Opcode::MbarrierArrive:
+      return {name, "mbarrier.arrive.shared::cta.b64 _, [$bar];", {word("bar")}};
+    case Opcode::MbarrierArriveRemote:
+      return {name,
+              "{ .reg .b32 a; mapa.shared::cluster.u32 a, $bar, $rank; "
+              "mbarrier.arrive.shared::cluster.b64 _, [a]; }",
+              {word("bar"), word("rank")}};
+    case Opcode::MbarrierArriveExpect:
+      return {name,
+              "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$bar], $bytes;",
+              {word("bar"), word("bytes")}};
+    case Opcode::MbarrierWait:
+      return {name,
+              "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [$bar], $parity; "
+              "@!p bra again; }",
+              {word("bar"), word("parity")}};
+
+    case Opcode::CopyAsync:
+      return {cat(name, '_', count),
+              cat("cp.async.", count == 16 ? "cg" : "ca", ".shared.global [$smem], [$gmem], ",
+                  count, ", $size;"),
+              {word("smem"), pointer("gmem"), word("size")}};
+    case Opcode::CopyAsyncCommit: return {name, "cp.async.commit_group;", {}};
+    case Opcode::CopyAsyncWait: return counted("cp.async.wait_group");
+
+    case Opcode::TmaPrefetchMap: return {name, "prefetch.tensormap [$map];", {pointer("map")}};
+    case Opcode::TmaLoad:
+      return tensor_copy(name, count, cat(kLoad, " [$smem], $box, [$bar];"),
+                         {word("smem"), pointer("map"), word("bar")});
+    case Opcode::TmaLoadMulticast:
+      return tensor_copy(name, count,
+                         cat(kLoad, ".multicast::cluster [$smem], $box, [$bar], $blocks;"),
+                         {word("smem"), pointer("map"), word("bar"), {"blocks", "h"}});
+    case Opcode::TmaStore:
+      return tensor_copy(name, count, ".global.shared::cta.bulk_group $box, [$smem];",
+                         {word("smem"), pointer("map")});
+    case Opcode::TmaCommit: return {name, "cp.async.bulk.commit_group;", {}};
+    case Opcode::TmaWaitRead: return counted("cp.async.bulk.wait_group.read");
+    case Opcode::TmaWait: return counted("cp.async.bulk.wait_group");
+
+    case Opcode::LoadMatrix: return matrix_move(name, true, modifiers);
+    case Opcode::StoreMatrix: return matrix_move(name, false, modifiers);
+    case Opcode::Mma: return mma(modifiers.dtype);
+    case Opcode::Wgmma: return wgmma(name, false, modifiers);
+    case Opcode::WgmmaRegisters: return wgmma(name, true, modifiers);
+    case Opcode::WgmmaFence: return {name, "wgmma.fence.sync.aligned;", {}};
+    case Opcode::WgmmaCommit: return {name, "wgmma.commit_group.sync.aligned;", {}};
+    case Opcode::WgmmaWait: return counted("wgmma.wait_group.sync.aligned");
+    case Opcode::PinRegisters:
+      return {cat(name, '_', count, '_', modifiers.dtype),
+              "",
+              {{"r", modifiers.dtype == DType::F32 ? "+f" : "+r", count}}};
+
+    case Opcode::ReleaseRegisters: return counted("setmaxnreg.dec.sync.aligned.u32");
+    case Opcode::AcquireRegisters: return counted("setmaxnreg.inc.sync.aligned.u32");
+  }
+  throw InternalError("an unknown opcode");
+}
+
+int64_t WarpTiling::row_tiles() const { return ceil_div(m, int64_t{kMmaRows} * warps_m); }
+
+int64_t WarpTiling::warp_columns() const { return round_up(ceil_div(n, warps_n), kMmaColumns); }
+
+FragmentLayout WarpTiling::accumulator() const {
+  return {
+      {m, n},
+      {{4, 1, 2}, {8, 0, 1}, {warps_m, 0, 16}, {warps_n, 1, warp_columns()}},
+      {{2, 1, 1}, {2, 0, 8}, {warp_columns() / 8, 1, 8}, {row_tiles(), 0, int64_t{16} * warps_m}}};
+}
+
+FragmentLayout WarpTiling::operand_a(int64_t depth, DType dtype, bool k_first) const {
+  const int k = k_first ? 0 : 1;
+  const int row = 1 - k;
+  const int64_t packed = 4 / bytes(dtype);
+  return {k_first ? std::vector{depth, m} : std::vector{m, depth},
+          {{4, k, packed}, {8, row, 1}, {warps_m, row, 16}, {warps_n}},
+          {{packed, k, 1},
+           {2, row, 8},
+           {2 * ceil_div(depth, 8 * packed), k, 4 * packed},
+           {row_tiles(), row, int64_t{16} * warps_m}}};
+}
+
+FragmentLayout WarpTiling::operand_b(int64_t depth, DType dtype, bool k_first) const {
+  const int k = k_first ? 0 : 1;
+  const int column = 1 - k;
+  const int64_t packed = 4 / bytes(dtype);
+  return {k_first ? std::vector{depth, n} : std::vector{n, depth},
+          {{4, k, packed}, {8, column, 1}, {warps_m}, {warps_n, column, warp_columns()}},
+          {{packed, k, 1},
+           {2 * ceil_div(depth, 8 * packed), k, 4 * packed},
+           {warp_columns() / 8, column, 8}}};
+}
+
+uint64_t descriptor_bits(int64_t width_bytes, int64_t lines, bool k_major) {
+  const auto next_panel = static_cast<uint64_t>(width_bytes * lines);
+  const auto next_eight_lines = static_cast<uint64_t>(width_bytes * 8);
+  const bool swizzled = width_bytes > 16;
+  uint64_t leading = k_major && swizzled ? 16 : next_panel;
+  uint64_t stride = next_eight_lines;
+  if (!k_major && !swizzled) std::swap(leading, stride);
+  const uint64_t mode = width_bytes == 128 ? 1 : width_bytes == 64 ? 2 : width_bytes == 32 ? 3 : 0;
+  return leading >> 4 << 16 | stride >> 4 << 32 | mode << 62;
+}
+
+}  // namespace tw
