@@ -1,6 +1,5 @@
 #include "sim/effects.h"
 #include "sim/races.h"
-#include "support/integer.h"
 
 namespace tw::sim {
 namespace {
@@ -44,9 +43,8 @@ Outcome barrier_sync(const Turn& turn) {
   const int64_t id = turn.uniform_operand(0, "the barrier");
   const int64_t threads = turn.uniform_operand(1, "the barrier's thread count");
   if (id < 0 || id >= std::ssize(turn.block().barriers)) turn.fault("there is no barrier ", id);
-  if (threads <= 0 || (threads % warp_size != 0 && threads != turn.machine.launch.threads)) {
-    turn.fault("barrier ", id, " must count whole warps or the whole block, not ", threads,
-               " threads");
+  if (threads <= 0 || threads % warp_size != 0) {
+    turn.fault("barrier ", id, " must count whole warps, not ", threads, " threads");
   }
 
   NamedBarrier& barrier = turn.block().barriers[id];
@@ -58,7 +56,7 @@ Outcome barrier_sync(const Turn& turn) {
                barrier.first_arrival->source.loc());
   }
   turn.warp.timeline.release(turn.lanes, barrier.meeting);
-  if (std::ssize(barrier.waiting) + 1 < ceil_div(threads, warp_size)) {
+  if (std::ssize(barrier.waiting) + 1 < threads / warp_size) {
     barrier.waiting.push_back(&turn.warp);
     return {0, Path::State::Parked};
   }

@@ -47,8 +47,7 @@ std::pair<int, std::string> awaited(const Turn& turn) {
       const auto* barrier = std::ranges::find_if(block.barriers, [&](const NamedBarrier& b) {
         return std::ranges::count(b.waiting, &turn.warp) != 0;
       });
-      int arrived = 0;
-      for (const Warp* warp : barrier->waiting) arrived += std::popcount(warp->all);
+      const size_t arrived = barrier->waiting.size() * turn.machine.target.warp_size;
       return {4, cat("barrier ", barrier - block.barriers.data(), " has ", arrived, " of ",
                      barrier->threads, " threads")};
     }

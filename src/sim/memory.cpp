@@ -20,6 +20,10 @@ std::string name_at(const Turn& turn, const Array& array, int64_t offset) {
              " spans ", array.bytes / array.element_bytes, " elements");
 }
 
+[[noreturn]] void misaligned(const Turn& turn, int64_t size, const std::string& place) {
+  turn.fault("misaligned access: ", size, " bytes at ", place);
+}
+
 /// The byte offset of `size` bytes at an index.
 int64_t offset_of(const Turn& turn, int lane, const Array& array, int64_t index, int64_t size) {
   if (index < 0 || index > array.bytes || index * array.element_bytes + size > array.bytes) {
@@ -70,6 +74,7 @@ void for_each_place(const Turn& turn, const Array& array, Value index, int64_t s
     const Turn these = turn.with(access.lanes);
     const int64_t offset = offset_of(turn, first, array, index[first], size);
     if (scope == Scope::Local) {
+      if (!is_aligned(offset, size)) misaligned(these, size, name_at(turn, array, offset));
       if (array.watched) track_registers(these, array, offset, size, touch);
       for (const int lane : Each(access.lanes)) {
         f(lane, turn.warp.locals_of(lane) + array.offset + offset);
@@ -130,8 +135,7 @@ std::byte* shared_bytes(const Turn& turn, const Access& access, ThreadBlock& own
                owner.shared.size());
   }
   if (!is_aligned(address, size)) {
-    turn.fault("misaligned access: ", size, " bytes at ",
-               name_shared(turn.machine.program, turn.step, address));
+    misaligned(turn, size, name_shared(turn.machine.program, turn.step, address));
   }
   track_shared(turn, access, owner, address, size);
   return &owner.shared[offset];
@@ -143,7 +147,7 @@ std::byte* global_bytes(const Turn& turn, const Access& access, const Array& arr
     out_of_bounds(turn, array, floor_div(offset, array.element_bytes), size);
   }
   if (!is_aligned(std::bit_cast<int64_t>(array.data) + offset, alignment)) {
-    turn.fault("misaligned access: ", size, " bytes at ", name_at(turn, array, offset));
+    misaligned(turn, size, name_at(turn, array, offset));
   }
   if (array.watched) track_global(turn, access, array, offset, size);
   return array.data + offset;
@@ -154,8 +158,7 @@ Registers::Registers(const Turn& turn, size_t operand, int count, Touch touch)
   const int64_t size = int64_t{4} * count;
   const int64_t index = turn.uniform_operand(operand, "which registers to use");
   const int64_t offset = offset_of(turn, lowest(turn.lanes), array_, index, size);
-  if (offset % 4 != 0)
-    turn.fault("misaligned access: registers at ", name_at(turn, array_, offset));
+  if (offset % 4 != 0) misaligned(turn, size, name_at(turn, array_, offset));
   if (array_.watched && touch != Touch::WgmmaRead)
     track_registers(turn, array_, offset, size, touch);
   offset_ = array_.offset + offset;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lower/arithmetic.h"
 #include "support/integer.h"
 
 namespace tw::sim {
@@ -16,6 +17,12 @@ Buffer Experiment::output(DType dtype, const Numbers& values) {
 void Experiment::expect(const Buffer& tensor, const Numbers& values) {
   Tensor& data = expected[tensor] = tensors.at(tensor);
   for (int64_t i = 0; i < data.size(); ++i) data.set_number(i, values.at(i));
+}
+
+Experiment Experiment::lowered() const {
+  Experiment result = *this;
+  result.body = {lower_arithmetic(tw::block(body), Facts())};
+  return result;
 }
 
 Stmt Experiment::copy(const Buffer& from, const Buffer& to) const {

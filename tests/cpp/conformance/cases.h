@@ -17,6 +17,9 @@ struct Experiment : Rig {
   /// All threads together copy as many elements as the smaller buffer has.
   Stmt copy(const Buffer& from, const Buffer& to) const;
 
+  /// The same program, with only the arithmetic that an emitter can print.
+  Experiment lowered() const;
+
   Tensors expected;  ///< The other tensors must stay as they were.
   int ulps = 0;      ///< How far apart floats may be. All NaNs are alike.
 };

@@ -54,10 +54,8 @@ TEST_P(Conformance, SimulatorMeetsTheDefinition) {
   ASSERT_FALSE(e.expected.empty());
   Tensors expected = e.expected;
   expected.insert(e.tensors.begin(), e.tensors.end());
-  for (const int seed : {0, 5}) {
-    const std::string wrong = differences(e.simulate(seed), expected, e.ulps);
-    ASSERT_TRUE(wrong.empty()) << "with seed " << seed << ":\n" << wrong;
-  }
+  EXPECT_EQ(differences(e.simulate(0), expected, e.ulps), "");
+  EXPECT_EQ(differences(e.lowered().simulate(5), expected, e.ulps), "");
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Conformance, testing::ValuesIn(all_cases()),

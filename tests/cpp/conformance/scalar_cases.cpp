@@ -220,15 +220,17 @@ Experiment bitcasts() {
 Experiment vectors() {
   Experiment e(32);
   const Numbers source = tabulate(256, [](int i) { return i - 100; });
-  const Buffer in = e.tensor("in", I16, {256}, source);
-  const Buffer r = e.local("r", F32, 8);
-  const Buffer out =
-      e.output(BF16, tabulate(320, [&](int i) { return i < 160 ? source[i + 96] : -0.5; }));
-  // The arm that is not chosen is out of bounds.
-  const Expr guarded = select(lt(e.thread, 20), cast(F32, get(in, e.thread * 8 + 96, 8)),
-                              float_constant({F32, 8}, -0.5));
-  e.body = {put(r, 0, guarded), put(out, e.thread * 8, get(r, 0, 8)),
-            put(out, e.thread * 2 + 256, float_constant({BF16, 2}, -0.5))};
+  const Buffer in = e.tensor("in", F16, {256}, source);
+  for (const int lanes : {2, 4, 8}) {
+    const Buffer r = e.local("r", F16, lanes);
+    const int first = 256 - 20 * lanes;
+    const Buffer out = e.output(
+        F16, tabulate(32L * lanes, [&](int i) { return first + i < 256 ? source[first + i] : 0; }));
+    // Where it is not chosen, the load is out of bounds.
+    const Expr guarded = select(lt(e.thread, 20), get(in, e.thread * lanes + first, lanes),
+                                constant({F16, lanes}, 0));
+    e.body.insert(e.body.end(), {put(r, 0, guarded), put(out, e.thread * lanes, get(r, 0, lanes))});
+  }
   return e;
 }
 

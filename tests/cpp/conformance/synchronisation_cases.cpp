@@ -1,4 +1,5 @@
 #include "conformance/cases.h"
+#include "support/integer.h"
 
 namespace tw::sim {
 namespace {
@@ -11,7 +12,7 @@ Experiment reverse(int threads, int team, Opcode opcode) {
       I32, tabulate(threads, [&](int i) { return i / team * team + team - 1 - i % team; }));
   const Expr id = team == threads ? i32(0) : e.thread / team + 1;
   e.body = {put(s, e.thread, e.thread),
-            opcode == WarpSync ? op(WarpSync) : op(BarrierSync, {id, i32(team)}),
+            opcode == WarpSync ? op(WarpSync) : op(BarrierSync, {id, i32(round_up(team, 32))}),
             put(out, e.thread, get(s, e.thread / team * team + (team - 1) - e.thread % team))};
   return e;
 }

@@ -55,6 +55,8 @@ TEST_F(SimFault, Misaligned) {
   expect_fault(*this, "kernel.py:7: misaligned access: 16 bytes at G.1, 2.");
   body = {first({line(7, put(s, 1, get(r, 0, 2)))})};
   expect_fault(*this, "kernel.py:7: misaligned access: 8 bytes at S.1.");
+  body = {line(7, put(r, 2, get(s, 0, 4)))};
+  expect_fault(*this, "kernel.py:7: misaligned access: 16 bytes at r.2.");
   body = {line(7, op(LoadMatrix, {at(r), at(s, 2)}, {1}))};
   expect_fault(*this, "kernel.py:7: misaligned access: 16 bytes at S.2.");
 }

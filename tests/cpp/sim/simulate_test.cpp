@@ -71,6 +71,17 @@ TEST(Simulate, LanesWaitIndependently) {
   EXPECT_EQ(rig.simulate().at(out).numbers(), tabulate(32, [](int i) { return 31 - i; }));
 }
 
+TEST(Simulate, VectorsAreCastAndChosenElementByElement) {
+  Rig rig(4);
+  const Buffer in = rig.tensor("in", I8, {8}, {-1, 2, -3, 4, -5, 6, -7, 8});
+  const Buffer out = rig.tensor("out", F32, {16});
+  const Expr chosen =
+      select(lt(rig.thread, 2), get(in, rig.thread * 4, 4), broadcast(cast(I8, rig.thread), 4));
+  rig.body = {put(out, rig.thread * 4, chosen)};
+  EXPECT_EQ(rig.simulate().at(out).numbers(),
+            Numbers({-1, 2, -3, 4, -5, 6, -7, 8, 2, 2, 2, 2, 3, 3, 3, 3}));
+}
+
 TEST(Simulate, WavesOf64Lanes) {
   Rig rig(128);
   rig.target.warp_size = 64;
