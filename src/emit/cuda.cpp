@@ -4,6 +4,7 @@
 #include "emit/c_like.h"
 #include "emit/emit.h"
 #include "ir/operators.h"
+#include "ir/traverse.h"
 #include "target/instructions.h"
 
 namespace tw {
@@ -66,7 +67,7 @@ class CudaPrinter final : public CLikePrinter {
   }
 
   void print_launch(const Launch& launch) override {
-    const std::set<Buffer> written = written_by(launch);
+    survey(launch.body);
     const std::string parameters =
         join(launch.parameters, ",\n    ", [&](const Parameter& parameter) {
           if (const auto* var = std::get_if<Var>(&parameter)) {
@@ -75,7 +76,7 @@ class CudaPrinter final : public CLikePrinter {
           }
           const auto& buffer = std::get<Buffer>(parameter);
           // Threads pass values to each other through a tensor that they write.
-          const bool read_only = !written.contains(buffer);
+          const bool read_only = !written_.contains(buffer);
           return cat(read_only ? "const " : "", type_name(buffer->dtype), "* ",
                      read_only && launch.distinct_buffers ? "__restrict__ " : "",
                      declare(buffer.id(), buffer->name));
@@ -97,12 +98,16 @@ class CudaPrinter final : public CLikePrinter {
     });
   }
 
-  static std::set<Buffer> written_by(const Launch& launch) {
-    std::set<Buffer> written;
-    for (const Access& access : accesses_in(launch.body)) {
-      if (access.writes) written.insert(access.buffer);
+  void survey(const Stmt& body) {
+    accessed_ = written_ = {};
+    for (const Access& access : accesses_in(body)) {
+      accessed_.insert(access.buffer);
+      if (access.writes) written_.insert(access.buffer);
     }
-    return written;
+    for_each_expr(body, [&](const Expr& e) {
+      const auto* op = e.as<Address>();
+      if (op) addressed_.try_emplace(op->buffer, op->buffer->name + "_address", DType::U32);
+    });
   }
 
   /// Vectors are only ever moved, so their bits will do.
@@ -139,16 +144,21 @@ class CudaPrinter final : public CLikePrinter {
     });
   }
 
+  /// Loads and stores go through a pointer; instructions take a 32-bit address.
   void declare_shared(const Allocate& op) override {
-    offsets_[op.buffer] = op.offset;
-    CLikePrinter::declare_shared(op);
+    if (accessed_.contains(op.buffer)) CLikePrinter::declare_shared(op);
+    if (!addressed_.contains(op.buffer)) return;
+    const Var& start = addressed_.at(op.buffer);
+    line("const u32 ", declare(start.id(), start.name()), " = shared_address + ", op.offset, ';');
   }
 
   Text print_address(const Address& op) override {
     if (!op.buffer.in(Scope::Shared)) return CLikePrinter::print_address(op);
-    const Expr offset =
-        cast(DType::I32, op.indices[0]) * bytes(op.buffer->dtype) + offsets_.at(op.buffer);
-    return {cat("shared_address + ", operand(offset, Binding::Sum)), Binding::Sum};
+    const Expr offset = cast(DType::I32, op.indices[0]) * bytes(op.buffer->dtype);
+    const std::string& start = name_of(addressed_.at(op.buffer).id());
+    return is_int(offset, 0)
+               ? Text{start}
+               : Text{cat(start, " + ", operand(offset, Binding::Product)), Binding::Sum};
   }
 
   void print_instruction(const Instruction& op) override {
@@ -162,7 +172,8 @@ class CudaPrinter final : public CLikePrinter {
          ");");
   }
 
-  std::map<Buffer, int64_t> offsets_;
+  std::set<Buffer> accessed_, written_;
+  std::map<Buffer, Var> addressed_;
 };
 
 }  // namespace
