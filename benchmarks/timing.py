@@ -1,0 +1,96 @@
+"""The one way to time: beside a peer, in turns, from cold caches."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+Run = Callable[[], object]
+Timer = Callable[[Run], float]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The seconds that a call took in each round."""
+
+    ours: list[float]
+    peer: list[float]
+
+    @property
+    def speedups(self) -> list[float]:
+        return [peer / ours for ours, peer in zip(self.ours, self.peer, strict=True)]
+
+    @property
+    def seconds(self) -> tuple[float, float]:
+        return statistics.median(self.ours), statistics.median(self.peer)
+
+
+def summary(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.3f} ({min(ratios):.2f}-{max(ratios):.2f})"
+
+
+def compare(ours: Run, peer: Run, timer: Timer, rounds: int = 7) -> Comparison:
+    """Times both in every round, and lets them take turns at going first."""
+    result = Comparison([], [])
+    turns = [(ours, result.ours), (peer, result.peer)]
+    for _ in range(rounds):
+        for run, times in turns:
+            times.append(timer(run))
+        turns.reverse()
+    return result
+
+
+def gpu_timer(calls: int = 30) -> Timer:
+    """The median device time of a call, with the L2 cache overwritten before each."""
+    import torch
+
+    eraser = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
+
+    def timer(run: Run) -> float:
+        run()
+        spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
+        for start, end in spans:
+            eraser.zero_()
+            start.record()
+            run()
+            end.record()
+        torch.cuda.synchronize()
+        return float(statistics.median(start.elapsed_time(end) for start, end in spans)) / 1e3
+
+    return timer
+
+
+def cpu_timer(calls: int = 5) -> Timer:
+    """The median wall time of a call, with the caches overwritten before each."""
+    import numpy as np
+
+    eraser = np.empty(256 << 20, dtype=np.uint8)
+
+    def timer(run: Run) -> float:
+        time.sleep(0.3)  # The other side's threads spin for a while after its last call.
+        run()
+        times = []
+        for _ in range(calls):
+            np.add(eraser, 1, out=eraser)
+            start = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - start)
+        return statistics.median(times)
+
+    return timer
+
+
+def host_timer(finish: Run, calls: int = 200, batches: int = 15) -> Timer:
+    """The time for which a call holds its caller, in batches too short to fill the GPU's queue."""
+
+    def timer(run: Run) -> float:
+        times = []
+        for _ in range(batches):
+            finish()
+            start = time.perf_counter()
+            for _ in range(calls):
+                run()
+            times.append((time.perf_counter() - start) / calls)
+        return statistics.median(times)
+
+    return timer
