@@ -1,0 +1,340 @@
+/// The builder's parameters, frames, names and storage.
+
+#include "builder/builder.h"
+
+#include <algorithm>
+
+#include "builder/arithmetic.h"
+#include "ir/traverse.h"
+
+namespace tw {
+namespace {
+
+using language::as_index;
+
+constexpr int64_t kMostThreads = 1024;
+constexpr int64_t kLargestTile = int64_t{1} << 28;
+
+/// Merges the Parallel loops that stand directly in `outer` into it, and makes the others serial.
+Parallel flatten(Parallel outer) {
+  const auto varies = [&](const Expr& extent) {
+    return reads_memory(extent) ||
+           std::ranges::any_of(outer.vars, [&](const Var& var) { return uses(extent, var); });
+  };
+  while (const auto* inner = outer.body.as<Parallel>()) {
+    if (std::ranges::any_of(inner->extents, varies)) break;
+    outer.vars.insert(outer.vars.end(), inner->vars.begin(), inner->vars.end());
+    outer.extents.insert(outer.extents.end(), inner->extents.begin(), inner->extents.end());
+    outer.body = Stmt(inner->body);
+  }
+  if (!outer.body) return outer;
+  outer.body = rewrite<Parallel>(outer.body, [](const Parallel& op, const Stmt& s) {
+    Stmt nest = op.body;
+    for (size_t i = op.vars.size(); i-- > 0;)
+      nest = {s.loc(), For{op.vars[i], op.extents[i], nest}};
+    return nest;
+  });
+  return outer;
+}
+
+Expr trip_count(const Expr& start, const Expr& stop, const Expr& step) {
+  if (as_int(step) < 0) return language::ceiling_divide(start - stop, 0 - step);
+  if (as_int(step)) return language::ceiling_divide(stop - start, step);
+  return select(eq(step, 0), step, language::ceiling_divide(stop - start, step));
+}
+
+}  // namespace
+
+Builder::Builder(std::string name, const SourceLoc& loc) : name_(std::move(name)), loc_(loc) {
+  open(FrameKind::Function, nullptr);
+}
+
+Buffer Builder::tensor(std::string name, DType dtype, std::vector<Expr> shape,
+                       std::vector<Expr> strides) {
+  if (frames_.size() > 1) {
+    refuse("the tensor '", name, "' must be declared outside kernels and run-time control flow");
+  }
+  if (shape.empty()) refuse("the tensor '", name, "' needs at least one axis; use the shape (1,)");
+  if (!strides.empty() && strides.size() != shape.size()) {
+    refuse("the tensor '", name, "' has ", shape.size(), " axes but ", strides.size(), " strides");
+  }
+  const auto accept = [&](const Expr& given, std::string_view what) {
+    const Expr size = as_index(given, cat(what, " of '", name, "'"));
+    if (as_int(size).value_or(0) < 0) refuse(what, " of '", name, "' is negative: ", size);
+    for_each_expr(size, [&](const Expr& e) {
+      if (e.as<Variable>()) in_scope_.insert(e.id());
+    });
+    require_usable(size);
+    return size;
+  };
+  for (Expr& extent : shape) extent = accept(extent, "a size");
+  for (Expr& stride : strides) stride = cast(DType::I64, accept(stride, "a stride"));
+  Buffer buffer({std::move(name), dtype, Scope::Global, std::move(shape), std::move(strides)});
+  declare(buffer.id());
+  return buffer;
+}
+
+Var Builder::scalar(std::string name, DType dtype) {
+  Var var(std::move(name), dtype);
+  in_scope_.insert(var.id());
+  return var;
+}
+
+Function Builder::finish(std::vector<Parameter> parameters) {
+  ensure(frames_.size() == 1, "a frame of ", name_, " is still open");
+  return {name_, std::move(parameters), block(frames_.back().stmts), frames_.back().loc};
+}
+
+std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
+                                       std::vector<Expr> grid, int64_t threads) {
+  if (inside(FrameKind::Kernel)) refuse("a kernel cannot be launched inside another");
+  if (grid.empty() || grid.size() > 3) refuse("a grid has one to three axes, not ", grid.size());
+  if (threads < 1 || threads > kMostThreads) {
+    refuse("a block has 1 to ", kMostThreads, " threads, not ", threads);
+  }
+  for (Expr& extent : grid) {
+    extent = as_index(extent, "the size of a grid");
+    require_usable(extent);
+    if (as_int(extent) && extent.dtype() != DType::I32)
+      refuse("a grid of ", extent, " is too large");
+    extent = as_int(extent).value_or(0) < 0 ? i32(0) : cast(DType::I32, extent);
+  }
+  open(FrameKind::Kernel, nullptr);
+  std::vector<Var> blocks = declare_indices(names);
+  frames_.back().close = [=, loc = loc_](const Stmt& body) -> Stmt {
+    return {loc, Kernel{blocks, grid, Var("thread"), static_cast<int>(threads), body}};
+  };
+  return blocks;
+}
+
+std::vector<Var> Builder::begin_parallel(const std::vector<std::string>& names,
+                                         std::vector<Expr> extents) {
+  require_kernel("a Parallel loop");
+  if (extents.empty()) refuse("a Parallel loop needs at least one extent");
+  for (Expr& extent : extents) {
+    extent = as_index(extent, "the extent of a loop");
+    require_usable(extent);
+    if (as_int(extent) && extent.dtype() != DType::I32) {
+      refuse("a Parallel loop of ", *as_int(extent), " iterations is too long");
+    }
+    extent = cast(DType::I32, reads_memory(extent) ? snapshot("extent", extent) : extent);
+  }
+  const bool outermost = !inside(FrameKind::Parallel);
+  const bool empty =
+      std::ranges::any_of(extents, [](const Expr& e) { return as_int(e).value_or(1) <= 0; });
+  open(FrameKind::Parallel, nullptr);
+  std::vector<Var> vars = declare_indices(names);
+  frames_.back().close = [=, loc = loc_](const Stmt& body) -> Stmt {
+    if (empty || !body) return {};
+    const Parallel loop{vars, extents, body};
+    return {loc, outermost ? flatten(loop) : loop};
+  };
+  return vars;
+}
+
+Expr Builder::begin_for(const std::string& name, Expr start, Expr stop, Expr step, LoopKind kind,
+                        int stages) {
+  DType type = DType::I32;
+  for (Expr* bound : {&start, &stop, &step}) {
+    *bound = as_index(*bound, "the bound of a loop");
+    require_usable(*bound);
+    type = language::promote(type, bound->dtype());
+  }
+  if (is_int(step, 0)) refuse("the step of a loop cannot be zero");
+  if (stages < 0) refuse("num_stages cannot be negative, but is ", stages);
+  const auto length = definitions_.difference(stop, start);
+  start = cast(type, reads_memory(start) ? snapshot(name + "_start", start) : start);
+  step = cast(type, reads_memory(step) ? snapshot(name + "_step", step) : step);
+  Expr extent = length ? trip_count(constant(type, 0), constant(type, *length), step)
+                       : trip_count(start, cast(type, stop), step);
+  if (as_int(extent).value_or(0) < 0) extent = constant(type, 0);
+  if (kind == LoopKind::Unrolled && !as_int(extent)) kind = LoopKind::Serial;
+  if (!inside(FrameKind::Kernel) || inside(FrameKind::Parallel)) stages = 0;
+
+  const bool counts = is_int(start, 0) && is_int(step, 1);
+  const Var var(counts ? name : name + "_trip", type);
+  open(FrameKind::For, [=, loc = loc_](const Stmt& body) -> Stmt {
+    return body ? Stmt(loc, For{var, extent, body, kind, stages}) : Stmt();
+  });
+  declare(var.id());
+  return counts ? Expr(var) : snapshot(name, start + var * step);
+}
+
+void Builder::begin_if(const Expr& condition) {
+  require_usable(condition);
+  const Expr test = language::truth(condition);
+  open(FrameKind::Then, [test, loc = loc_](const Stmt& body) -> Stmt {
+    return body ? Stmt(loc, If{test, body}) : Stmt();
+  });
+  frames_.back().condition = test;
+}
+
+void Builder::begin_else() {
+  Frame& frame = frames_.back();
+  ensure(frame.kind == FrameKind::Then, "an else without an if");
+  frame.kind = FrameKind::Else;
+  frame.close = [test = frame.condition, then = block(std::exchange(frame.stmts, {})),
+                 loc = frame.loc](const Stmt& body) -> Stmt {
+    if (then) return {loc, If{test, then, body}};
+    return body ? Stmt(loc, If{negation(test), body}) : Stmt();
+  };
+  for (const void* id : std::exchange(frame.names, {})) in_scope_.erase(id);
+}
+
+void Builder::begin_while() {
+  require_kernel("a while loop");
+  open(FrameKind::While, nullptr);
+}
+
+void Builder::test_while(const Expr& condition) {
+  require_usable(condition);
+  Expr test = language::truth(condition);
+  if (is_int(test, 1)) refuse("the condition of this while loop is always true");
+  if (!frames_.back().stmts.empty()) {
+    emit({loc_, If{negation(test), {loc_, Jump{true}}}});
+    test = boolean(true);
+  }
+  frames_.back().close = [test, loc = loc_](const Stmt& body) -> Stmt {
+    return is_int(test, 0) ? Stmt() : Stmt(loc, While{test, body});
+  };
+}
+
+void Builder::end() {
+  ensure(frames_.size() > 1, "an end without a beginning");
+  const Frame frame = std::move(frames_.back());
+  frames_.pop_back();
+  for (const void* id : frame.names) in_scope_.erase(id);
+  Stmt body = block(frame.stmts);
+  // A jump never leaves a Parallel, so it is given a loop of one turn to leave.
+  if (frame.continued) body = {frame.loc, For{Var("once"), i32(1), body}};
+  emit(frame.close(body));
+}
+
+void Builder::jump(bool leaves_loop) {
+  const std::string_view word = leaves_loop ? "'break'" : "'continue'";
+  require_kernel(word);
+  auto frame = frames_.rbegin();
+  while (frame->kind == FrameKind::Then || frame->kind == FrameKind::Else) ++frame;
+  if (frame->kind == FrameKind::Kernel) refuse(word, " needs a loop inside the kernel");
+  if (frame->kind == FrameKind::Parallel) {
+    if (leaves_loop) refuse("'break' cannot leave a Parallel loop, whose iterations have no order");
+    frame->continued = true;
+  }
+  emit({loc_, Jump{leaves_loop}});
+}
+
+Expr Builder::snapshot(const std::string& name, const Expr& value) {
+  if (value.as<IntImm>() || value.as<FloatImm>() || value.as<Variable>()) return value;
+  // Outside kernels nothing can change, so the expression itself serves: in shapes, in grids, and
+  // in kernels, which then compute floats for themselves.
+  if (!inside(FrameKind::Kernel) && !reads_memory(value)) return value;
+  require_usable(value);
+  const Var var(name, value.type());
+  emit({loc_, Let{var, value}});
+  declare(var.id());
+  definitions_.add(var, value);
+  return var;
+}
+
+Buffer Builder::allocate(std::string name, DType dtype, Scope scope, std::vector<Expr> shape) {
+  if (scope == Scope::Global) {
+    if (inside(FrameKind::Kernel)) refuse("global scratch must be allocated outside kernels");
+  } else {
+    require_kernel(cat("a ", scope, " buffer"));
+    if (scope != Scope::Local && inside(FrameKind::Parallel)) {
+      refuse("a ", scope, " buffer belongs to the whole block, so it cannot be allocated inside a ",
+             "Parallel loop");
+    }
+  }
+  if (shape.empty()) shape = {i32(1)};
+  int64_t size = 1;
+  for (Expr& extent : shape) {
+    extent = as_index(extent, cat("a size of '", name, "'"));
+    require_usable(extent);
+    if (scope == Scope::Global) continue;
+    if (as_int(extent).value_or(0) < 1) {
+      refuse("the sizes of the ", scope, " buffer '", name,
+             "' must be positive constants, but one is ", extent);
+    }
+    size *= std::min(*as_int(extent), kLargestTile + 1);
+    if (size > kLargestTile) {
+      refuse("the ", scope, " buffer '", name, "' has more than ", kLargestTile, " elements");
+    }
+  }
+  Buffer buffer({std::move(name), dtype, scope, std::move(shape)});
+  emit({loc_, Allocate{buffer}});
+  declare(buffer.id());
+  return buffer;
+}
+
+void Builder::store(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& value) {
+  require_kernel(cat("a store to '", buffer->name, "'"));
+  const Expr element = read_element(buffer, indices);
+  require_usable(element);
+  require_usable(value);
+  emit({loc_, Store{buffer, element.as<Load>()->indices, cast(buffer->dtype, value)}});
+}
+
+void Builder::open(FrameKind kind, std::function<Stmt(const Stmt&)> close) {
+  frames_.push_back({kind, loc_, std::move(close)});
+}
+
+bool Builder::inside(FrameKind kind) const {
+  return std::ranges::any_of(frames_, [&](const Frame& frame) { return frame.kind == kind; });
+}
+
+void Builder::emit(const Stmt& s) {
+  if (!s) return;
+  frames_.back().stmts.push_back(s);
+  ++emitted_;
+}
+
+void Builder::declare(const void* id) {
+  in_scope_.insert(id);
+  frames_.back().names.push_back(id);
+}
+
+std::vector<Var> Builder::declare_indices(const std::vector<std::string>& names) {
+  std::vector<Var> vars;
+  for (const std::string& name : names) declare(vars.emplace_back(name).id());
+  return vars;
+}
+
+void Builder::require_kernel(std::string_view what) const {
+  if (!inside(FrameKind::Kernel)) refuse(what, " must be inside a kernel ('with T.Kernel')");
+}
+
+void Builder::require_usable(const Expr& root) const {
+  const bool on_host = !inside(FrameKind::Kernel);
+  for_each_expr(root, [&](const Expr& e) {
+    if (const auto* var = e.as<Variable>(); var && !in_scope_.contains(e.id())) {
+      refuse("'", var->name,
+             "' has no value here: it belongs to a loop, branch or kernel that has ",
+             "ended, or is a dynamic size that no tensor has");
+    }
+    if (const auto* element = e.as<Load>()) {
+      require_kernel(cat("a read of '", element->buffer->name, "'"));
+      require_usable(element->buffer);
+    }
+    if (on_host && is_float(e.dtype())) {
+      refuse("sizes and conditions outside a kernel must be computed from integers, but ", e,
+             " is a ", e.dtype());
+    }
+  });
+}
+
+void Builder::require_usable(const Buffer& buffer) const {
+  if (!in_scope_.contains(buffer.id())) {
+    refuse("'", buffer->name, "' is used outside the loop, branch or kernel that allocated it");
+  }
+}
+
+void Builder::require_usable(const View& view) const {
+  require_usable(view.buffer);
+  for (const Expr& index : view.origin) require_usable(index);
+  for (const Expr& extent : view.extents) {
+    if (extent) require_usable(extent);
+  }
+}
+
+}  // namespace tw

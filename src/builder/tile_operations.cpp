@@ -1,0 +1,265 @@
+/// The builder's copy, fill and gemm.
+
+#include <algorithm>
+
+#include "builder/arithmetic.h"
+#include "builder/builder.h"
+#include "ir/traverse.h"
+
+namespace tw {
+namespace {
+
+std::vector<int> sliced_axes(const View& view) {
+  std::vector<int> axes;
+  for (int axis = 0; axis < view.buffer.rank(); ++axis) {
+    if (view.extents[axis]) axes.push_back(axis);
+  }
+  return axes;
+}
+
+std::vector<int> long_axes(const View& view) {
+  std::vector<int> axes = sliced_axes(view);
+  std::erase_if(axes, [&](int axis) { return is_int(view.extents[axis], 1); });
+  return axes;
+}
+
+std::vector<Expr> extents_on(const View& view, const std::vector<int>& axes) {
+  std::vector<Expr> extents;
+  extents.reserve(axes.size());
+  for (const int axis : axes) extents.push_back(view.extents[axis]);
+  return extents;
+}
+
+std::vector<Expr> indices_at(const View& view, const std::vector<int>& axes,
+                             const std::vector<Expr>& point) {
+  std::vector<Expr> indices = view.origin;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    indices[axes[i]] = index_binary(BinaryOp::Add, indices[axes[i]], point[i]);
+  }
+  return indices;
+}
+
+std::string describe(const View& view) {
+  return cat("'", view.buffer->name, "' (", join(extents_on(view, sliced_axes(view))), ")");
+}
+
+bool all_constant(const std::vector<Expr>& extents) {
+  return std::ranges::all_of(extents, [](const Expr& e) { return as_int(e).has_value(); });
+}
+
+bool any_zero(const std::vector<Expr>& extents) {
+  return std::ranges::any_of(extents, [](const Expr& e) { return is_int(e, 0); });
+}
+
+/// Fragments and local arrays are equally private.
+Scope privacy(const View& view) { return std::min(view.buffer->scope, Scope::Fragment); }
+
+/// The axes on which two views pair up, and the extent of the copy along each pair.
+struct Pairing {
+  std::vector<int> from, to;
+  std::vector<Expr> extents{};
+};
+
+}  // namespace
+
+void Builder::copy(const View& given_source, const View& given_destination) {
+  require_kernel("T.copy");
+  require_usable(given_source);
+  require_usable(given_destination);
+  const View source = spread(given_source, given_destination);
+  const View destination = spread(given_destination, given_source);
+  const auto mismatch = [&] {
+    return cat("T.copy from ", describe(source), " to ", describe(destination), ": ");
+  };
+
+  Pairing sides{long_axes(source), long_axes(destination)};
+  if (sides.from.size() != sides.to.size()) sides = {sliced_axes(source), sliced_axes(destination)};
+  if (sides.from.size() != sides.to.size()) refuse(mismatch(), "their axes do not pair up");
+
+  // The more private side says how much is copied. A read may then pass the end of a slice, as it
+  // does in TileLang, but a write never does.
+  const bool source_leads = privacy(source) >= privacy(destination);
+  Pairing pairs;
+  std::vector<bool> clipped;  // The destination may end sooner, at run time.
+  for (size_t i = 0; i < sides.from.size(); ++i) {
+    const Expr& have = source.extents[sides.from[i]];
+    const Expr& room = destination.extents[sides.to[i]];
+    const auto surplus = definitions_.difference(have, room);
+    if (surplus.value_or(0) != 0) {
+      if (source.is_whole && destination.is_whole) refuse(mismatch(), "their shapes differ");
+      if (!source_leads && *surplus > 0) refuse(mismatch(), "the destination is too small");
+      warn(mismatch(), "their shapes differ, so ",
+           source_leads ? "only the common part is copied" : "the source is read past its end");
+    }
+    const Expr& extent = source_leads && surplus.value_or(0) <= 0 ? have : room;
+    // A whole tensor's end needs no test here: no store passes it.
+    const bool limited =
+        source_leads && !surplus && !(destination.is_whole && destination.buffer.in(Scope::Global));
+    if (is_int(extent, 1) && !limited) continue;
+    pairs.from.push_back(sides.from[i]);
+    pairs.to.push_back(sides.to[i]);
+    pairs.extents.push_back(extent);
+    clipped.push_back(limited);
+  }
+  if (any_zero(pairs.extents)) return;
+
+  const bool collective =
+      !pairs.extents.empty() && is_collective("T.copy", {&source, &destination});
+  const bool unlimited = std::ranges::count(clipped, true) == 0;
+  if (all_constant(pairs.extents) && unlimited) {
+    const Copy op{region(source, pairs.from, pairs.extents),
+                  region(destination, pairs.to, pairs.extents)};
+    if (collective) return emit({loc_, op});
+  }
+  const View from = snapshot("source", source);
+  const View to = snapshot("destination", destination);
+  for_each_point(pairs.extents, collective, [&](const std::vector<Expr>& point) {
+    Expr inside = boolean(true);
+    for (size_t i = 0; i < point.size(); ++i) {
+      if (!clipped[i]) continue;
+      inside = both(inside, index_binary(BinaryOp::Lt, point[i], to.extents[pairs.to[i]]));
+    }
+    if (!unlimited) begin_if(inside);
+    store(to.buffer, indices_at(to, pairs.to, point),
+          load(from.buffer, indices_at(from, pairs.from, point)));
+    if (!unlimited) end();
+  });
+}
+
+void Builder::fill(const View& destination, const Expr& value) {
+  require_kernel("T.fill");
+  require_usable(destination);
+  require_usable(value);
+  const std::vector<int> axes = destination.is_whole && !inside(FrameKind::Parallel)
+                                    ? sliced_axes(destination)
+                                    : long_axes(destination);
+  const std::vector<Expr> extents = extents_on(destination, axes);
+  if (any_zero(extents)) return;
+  Expr element = cast(destination.buffer->dtype, value);
+  if (reads_memory(element)) element = snapshot("value", element);
+
+  const bool collective = !axes.empty() && is_collective("T.fill", {&destination});
+  if (all_constant(extents)) {
+    const Fill op{region(destination, axes, extents), element};
+    if (collective) return emit({loc_, op});
+  }
+  const View to = snapshot("destination", destination);
+  for_each_point(extents, collective, [&](const std::vector<Expr>& point) {
+    store(to.buffer, indices_at(to, axes, point), element);
+  });
+}
+
+void Builder::gemm(const View& a, const View& b, const View& c, bool transpose_a, bool transpose_b,
+                   WarpPolicy policy, const Expr& clear) {
+  require_kernel("T.gemm");
+  require_usable(clear);
+  const Gemm op{matrix(a, "A"), matrix(b, "B"),         matrix(c, "C"), transpose_a,
+                transpose_b,    language::truth(clear), policy};
+  is_collective("T.gemm", {&a, &b, &c});
+  const int64_t m = op.a.shape[transpose_a ? 1 : 0];
+  const int64_t k = op.b.shape[transpose_b ? 1 : 0];
+  const int64_t n = op.b.shape[transpose_b ? 0 : 1];
+  if (k != op.k()) {
+    refuse("T.gemm of ", describe(a), transpose_a ? " transposed" : "", " and ", describe(b),
+           transpose_b ? " transposed" : "", ": the inner sizes ", op.k(), " and ", k, " differ");
+  }
+  if (m != op.m() || n != op.n()) {
+    refuse("T.gemm gives a product of shape (", m, ", ", n, "), which does not fit ", describe(c));
+  }
+  if (c.buffer == a.buffer || c.buffer == b.buffer) {
+    refuse("T.gemm cannot accumulate into '", c.buffer->name, "', which is also an operand");
+  }
+  emit({loc_, op});
+}
+
+/// Whether the threads share an operation. Only one on a thread's own array may be in a Parallel.
+bool Builder::is_collective(std::string_view what,
+                            std::initializer_list<const View*> operands) const {
+  if (std::ranges::any_of(operands, [](const View* v) { return v->buffer.in(Scope::Local); })) {
+    return false;
+  }
+  if (inside(FrameKind::Parallel)) {
+    refuse(what, " is shared by the whole block, so it cannot be inside a Parallel loop");
+  }
+  return true;
+}
+
+Region Builder::region(const View& view, const std::vector<int>& axes,
+                       const std::vector<Expr>& extents) const {
+  Region result{view.buffer, view.origin, {}, axes};
+  for (const Expr& extent : extents) result.shape.push_back(*as_int(extent));
+  if (view.buffer.in(Scope::Global)) return result;
+  for (int axis = 0; axis < view.buffer.rank(); ++axis) {
+    const int64_t start = as_int(view.origin[axis]).value_or(0);
+    if (start < 0 || start + result.extent_on(axis) > as_int(view.buffer->shape[axis])) {
+      refuse(result.extent_on(axis), " elements from index ", view.origin[axis], " overrun axis ",
+             axis, " of '", view.buffer->name, "', whose shape is (", join(view.buffer->shape),
+             ")");
+    }
+  }
+  return result;
+}
+
+Region Builder::matrix(const View& view, std::string_view role) const {
+  require_usable(view);
+  if (!view.buffer.in(Scope::Shared) && !view.buffer.in(Scope::Fragment)) {
+    refuse("operand ", role, " of T.gemm must be a shared tile or a fragment, but '",
+           view.buffer->name, "' is ", view.buffer->scope, "; copy it into one first");
+  }
+  if (view.buffer->dtype == DType::Bool) {
+    refuse("operand ", role, " of T.gemm must hold numbers, but '", view.buffer->name, "' is bool");
+  }
+  std::vector<int> axes = sliced_axes(view);
+  for (auto axis = axes.begin(); axes.size() > 2 && axis != axes.end();) {
+    axis = is_int(view.extents[*axis], 1) ? axes.erase(axis) : axis + 1;
+  }
+  const std::vector<Expr> extents = extents_on(view, axes);
+  if (axes.size() != 2 || !all_constant(extents) || any_zero(extents)) {
+    refuse("operand ", role, " of T.gemm must be a matrix of constant, positive size, but is ",
+           describe(view));
+  }
+  return region(view, axes, extents);
+}
+
+/// An element that is copied to or from a tile is the corner of as much, on its trailing axes.
+View Builder::spread(const View& corner, const View& other) {
+  if (!corner.is_element() || other.is_element()) return corner;
+  View result = corner;
+  const int skipped = corner.buffer.rank() - other.buffer.rank();
+  for (const int axis : sliced_axes(other)) {
+    const Expr& extent = other.extents[axis];
+    const int own = axis + skipped;
+    if (own < 0) {
+      if (is_int(extent, 1)) continue;
+      refuse("T.copy cannot lay ", describe(other), " over the trailing axes of '",
+             corner.buffer->name, "', which has only ", corner.buffer.rank(), "; slice both sides");
+    }
+    result.extents[own] = extent;
+    // A ragged tile starts at a multiple of its size. This looks like an axis meant to be indexed.
+    const auto size = as_int(corner.buffer->shape[own]);
+    if (skipped > 0 && size && as_int(extent) > size &&
+        !definitions_.is_multiple(corner.origin[own], *as_int(extent))) {
+      warn("T.copy lays ", describe(other), " over the trailing axes of '", corner.buffer->name,
+           "', of which axis ", own, " has only ", *size, " elements; use slices to pick others");
+    }
+  }
+  return result;
+}
+
+void Builder::for_each_point(const std::vector<Expr>& extents, bool collective,
+                             const std::function<void(const std::vector<Expr>&)>& body) {
+  std::vector<Expr> point;
+  const size_t depth = frames_.size();
+  if (collective) {
+    const auto vars = begin_parallel(std::vector<std::string>(extents.size(), "i"), extents);
+    point.assign(vars.begin(), vars.end());
+  } else {
+    for (const Expr& extent : extents) {
+      point.push_back(begin_for("i", i32(0), extent, i32(1), LoopKind::Unrolled));
+    }
+  }
+  body(point);
+  while (frames_.size() > depth) end();
+}
+
+}  // namespace tw

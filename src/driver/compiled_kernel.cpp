@@ -1,0 +1,107 @@
+#include "driver/compiled_kernel.h"
+
+#include "runtime/cuda_driver.h"
+#include "runtime/staging.h"
+#include "support/settings.h"
+
+namespace tw {
+namespace {
+
+std::optional<Machine> machine_from_settings() {
+  const auto target = Settings::read().target;
+  if (!target) return std::nullopt;
+  try {
+    return Machine::parse(*target);
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(cat("TILEWRIGHT_TARGET: ", error.what()));
+  }
+}
+
+}  // namespace
+
+CompiledKernel::CompiledKernel(Function function, const std::vector<int>& outputs,
+                               std::optional<Machine> machine, Options options)
+    : function_(std::move(function)),
+      signature_(function_, outputs),
+      machine_(machine ? std::move(machine) : machine_from_settings()),
+      options_(std::move(options)) {}
+
+Machine::Kind CompiledKernel::usual_kind() const {
+  if (machine_) return machine_->kind;
+  return cuda::has_gpu() ? Machine::Cuda : Machine::Cpu;
+}
+
+CompiledKernel::Placement CompiledKernel::place(std::span<const Argument> arguments,
+                                                Frame frame) const {
+  const Signature::Slot* first = nullptr;
+  Device device = Device::host();
+  const bool needs_gpu = machine_ && machine_->kind == Machine::Cuda;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Signature::Slot& slot = signature_.slots()[i];
+    if (!slot.is_tensor || !arguments[i].present) continue;
+    const Tensor& tensor = arguments[i].tensor;
+    const bool suits =
+        tensor.device.is_host() ? !needs_gpu || tensor.may_be_staged : needs_gpu || !machine_;
+    if (!suits) {
+      throw std::invalid_argument(cat(signature_.about(slot), "is on ", tensor.device,
+                                      ", but the target is '", *machine_, "'"));
+    }
+    if (!first) {
+      first = &slot;
+      device = tensor.device;
+    } else if (tensor.device != device) {
+      throw std::invalid_argument(cat(signature_.about(slot), "is on ", tensor.device, ", but '",
+                                      first->name, "' is on ", device));
+    }
+  }
+  const bool staged = needs_gpu && device.is_host();
+  return {staged ? cuda::current_device() : device, staged, signature_.facts(frame)};
+}
+
+const CompiledKernel::Executable* CompiledKernel::find(const Placement& placement) const {
+  const Executable* candidate = newest_.load(std::memory_order_acquire);
+  while (candidate &&
+         (candidate->device != placement.device || candidate->facts != placement.facts)) {
+    candidate = candidate->older;
+  }
+  return candidate;
+}
+
+const CompiledKernel::Executable& CompiledKernel::prepare(const Placement& placement) {
+  const std::lock_guard lock(mutex_);
+  if (const Executable* ready = find(placement)) return *ready;
+  const Machine implied{placement.device.is_host() ? Machine::Cpu : Machine::Cuda};
+  latest_ = &variant(machine_.value_or(implied).resolved(placement.device), placement.facts);
+  executables_.push_back({placement.device, placement.facts, latest_->program(),
+                          latest_->load(placement.device, simulation_), newest_.load()});
+  newest_.store(&executables_.back(), std::memory_order_release);
+  return executables_.back();
+}
+
+void CompiledKernel::run(const Executable& executable, const Placement& placement, Frame frame,
+                         Stream stream) const {
+  if (!placement.staged) return executable.program.run(frame, *executable.backend, stream);
+  run_staged(signature_, frame, placement.device,
+             [&] { executable.program.run(frame, *executable.backend, nullptr); });
+}
+
+std::vector<Remark> CompiledKernel::take_remarks() {
+  const std::lock_guard lock(mutex_);
+  std::vector<Remark> remarks;
+  for (const Compiled& compiled : variants_) {
+    for (Remark& remark : compiled.variant->take_remarks()) remarks.push_back(std::move(remark));
+  }
+  return remarks;
+}
+
+Variant& CompiledKernel::variant(const Machine& machine, const Signature::Facts& facts) {
+  for (const Compiled& compiled : variants_) {
+    if (compiled.machine == machine && compiled.facts == facts) return *compiled.variant;
+  }
+  variants_.push_back({machine, facts,
+                       std::make_unique<Variant>(function_, signature_.layout(), machine,
+                                                 signature_.assumptions(facts), options_)});
+  return *variants_.back().variant;
+}
+
+}  // namespace tw

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "driver/machine.h"
+#include "lower/lower.h"
+#include "runtime/host_program.h"
+
+namespace tw {
+
+/// A function compiled for one machine under one set of assumptions.
+class Variant {
+ public:
+  /// Lowers the function, whose parameters `layout` places. The machine has an architecture.
+  Variant(const Function& function, const FrameLayout& layout, Machine machine,
+          const Assumptions& assumptions, Options options);
+
+  const Function& lowered() const { return lowered_.function; }
+  const HostProgram& program() const { return program_; }
+
+  /// C for a CPU; otherwise CUDA C++, also for the simulator, which has no use for it.
+  std::string source() const;
+
+  /// What that source compiles to: a shared object or a cubin. It is made when first asked for.
+  const std::string& binary();
+
+  std::unique_ptr<Backend> load(Device device, const sim::Config& simulation);
+
+  /// The remarks that have not been taken yet.
+  std::vector<Remark> take_remarks() { return std::exchange(lowered_.remarks, {}); }
+
+ private:
+  Machine machine_;
+  bool fast_math_;
+  Lowered lowered_;
+  HostProgram program_;
+  std::string binary_;
+};
+
+}  // namespace tw

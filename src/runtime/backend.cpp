@@ -1,0 +1,20 @@
+#include "runtime/backend.h"
+
+#include <new>
+
+namespace tw {
+namespace {
+
+constexpr std::align_val_t kAlignment{256};
+
+}  // namespace
+
+void* Backend::allocate(int64_t bytes, Stream /*stream*/) {
+  return operator new(static_cast<size_t>(bytes), kAlignment);
+}
+
+void Backend::release(void* memory, Stream /*stream*/) noexcept {
+  operator delete(memory, kAlignment);
+}
+
+}  // namespace tw

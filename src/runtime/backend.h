@@ -1,0 +1,71 @@
+#pragma once
+
+#include <bit>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/stmt.h"
+#include "runtime/argument.h"
+#include "sim/simulate.h"
+
+namespace tw {
+
+/// A launch of a lowered function, with the making of each tensor map that it is passed.
+struct LaunchSite {
+  const Launch* launch;
+  std::vector<const MakeTensorMap*> maps;  ///< One for each parameter; null for other kinds.
+};
+
+/// A tensor map's words in a frame: those of its buffer, then its extents, then its byte strides.
+class TensorMapWords {
+ public:
+  static constexpr int count(size_t rank) { return 2 * static_cast<int>(rank) + 1; }
+
+  TensorMapWords(const void* first, const MakeTensorMap& op)
+      : rank_(op.extents.size()), words_(static_cast<const int64_t*>(first), count(rank_)) {}
+
+  std::span<const int64_t> all() const { return words_; }
+  std::span<const int64_t> extents() const { return words_.subspan(2, rank_); }
+  std::span<const int64_t> byte_strides() const { return words_.subspan(2 + rank_); }
+
+ private:
+  size_t rank_;
+  std::span<const int64_t> words_;
+};
+
+/// The memory that the two words of a buffer, or the first two of a tensor map, stand for.
+inline sim::Memory memory_at(const void* first) {
+  const auto* words = static_cast<const int64_t*>(first);
+  return {std::bit_cast<std::byte*>(words[0]), words[1]};
+}
+
+/// Orders work on a device: a CUstream, or nothing.
+using Stream = void*;
+
+/// The launches of one lowered function, loaded on one device. Threads may share it.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Scratch memory, in the order of the stream. By default it is the host's.
+  virtual void* allocate(int64_t bytes, Stream stream);
+  virtual void release(void* memory, Stream stream) noexcept;
+
+  /// Runs the launch of that index. `arguments[i]` points at the words of parameter i in the frame;
+  /// the array itself may be overwritten.
+  virtual void launch(size_t site, int64_t grid, void** arguments, Stream stream) = 0;
+};
+
+/// The sites must outlive the back end.
+std::unique_ptr<Backend> load_on_cpu(std::span<const LaunchSite> sites,
+                                     const std::string& shared_object);
+std::unique_ptr<Backend> load_on_gpu(std::span<const LaunchSite> sites, const std::string& cubin,
+                                     Device device);
+
+/// `config` is read at each launch, so it must outlive the back end too.
+std::unique_ptr<Backend> load_in_simulator(std::span<const LaunchSite> sites, GpuTarget target,
+                                           const sim::Config& config);
+
+}  // namespace tw

@@ -1,0 +1,70 @@
+#include <sys/mman.h>
+
+#include <cstdlib>
+
+#include "runtime/backend.h"
+#include "runtime/files.h"
+#include "runtime/shared_library.h"
+#include "support/integer.h"
+#include "support/thread_pool.h"
+
+namespace tw {
+namespace {
+
+/// The calling thread's stand-in for shared memory. It lasts, and lies on huge pages if the system
+/// will give them, since packed tiles are read over and over.
+char* scratch(int64_t bytes) {
+  constexpr int64_t kHugePage = int64_t{2} << 20;
+  thread_local std::unique_ptr<char, decltype(&std::free)> memory(nullptr, std::free);
+  thread_local int64_t capacity = 0;
+  if (bytes > capacity) {
+    const int64_t size = round_up(bytes, kHugePage);
+    void* larger = std::aligned_alloc(kHugePage, size);
+    if (!larger) throw std::bad_alloc();
+    madvise(larger, size, MADV_HUGEPAGE);
+    memory.reset(static_cast<char*>(larger));
+    capacity = size;
+  }
+  return memory.get();
+}
+
+SharedLibrary load(const std::string& shared_object) {
+  const TemporaryFolder folder;
+  const std::string path = folder.path() + "/kernel.so";
+  write_file(path, shared_object);
+  return SharedLibrary(path);
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(std::span<const LaunchSite> sites, const std::string& shared_object)
+      : sites_(sites), library_(load(shared_object)) {
+    for (const LaunchSite& site : sites) blocks_.push_back(library_.find<Block>(site.launch->name));
+  }
+
+  void launch(size_t index, int64_t grid, void** arguments, Stream /*stream*/) override {
+    const auto task = [&](int64_t first, int64_t last) {
+      char* shared = scratch(sites_[index].launch->shared_bytes);
+      for (int64_t block = first; block < last; ++block) {
+        blocks_[index](arguments, static_cast<int32_t>(block), shared);
+      }
+    };
+    run_in_parallel(grid, std::cref(task));
+  }
+
+ private:
+  using Block = void(void* const* arguments, int32_t block, char* shared);
+
+  std::span<const LaunchSite> sites_;
+  SharedLibrary library_;
+  std::vector<Block*> blocks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> load_on_cpu(std::span<const LaunchSite> sites,
+                                     const std::string& shared_object) {
+  return std::make_unique<CpuBackend>(sites, shared_object);
+}
+
+}  // namespace tw

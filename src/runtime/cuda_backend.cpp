@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <mutex>
+
+#include "runtime/backend.h"
+#include "runtime/cuda_driver.h"
+
+namespace tw {
+namespace {
+
+using cuda::driver;
+
+constexpr size_t kMostMapAxes = 5;
+
+/// The copy engine only moves bits, so a type that it lacks goes as an unsigned one of its width.
+int map_type(DType type) {
+  switch (type) {
+    case DType::I32: return 3;
+    case DType::I64: return 5;
+    case DType::F16: return 6;
+    case DType::F32: return 7;
+    case DType::F64: return 8;
+    case DType::BF16: return 9;
+    default: return bytes(type) == 8 ? 4 : bytes(type) / 2;
+  }
+}
+
+/// A tensor map, encoded anew only when what it describes has changed.
+class EncodedMap {
+ public:
+  cuda::TensorMap* of(const MakeTensorMap& op, const void* first) {
+    const TensorMapWords words(first, op);
+    if (!valid_ || !std::ranges::equal(words.all(), std::span(inputs_).first(words.all().size()))) {
+      valid_ = false;
+      encode(op, words);
+      std::ranges::copy(words.all(), inputs_.begin());
+      valid_ = true;
+    }
+    return &map_;
+  }
+
+ private:
+  void encode(const MakeTensorMap& op, const TensorMapWords& words) {
+    constexpr std::array<int, kMostMapAxes> kEveryElement{1, 1, 1, 1, 1};
+    constexpr int kNoInterleave = 0;
+    constexpr int kPromoteTo256Bytes = 3;
+    constexpr int kFillWithZeros = 0;
+    const sim::Memory memory = memory_at(words.all().data());
+    const int swizzle = op.swizzle_bytes == 128 ? 3 : op.swizzle_bytes / 32;
+    std::array<int64_t, kMostMapAxes> strides{};
+    std::ranges::copy(words.byte_strides(), strides.begin());
+    driver().encode_tensor_map(&map_, map_type(op.tensor->dtype), words.extents().size(),
+                               memory.data, words.extents().data(), strides.data(), op.box.data(),
+                               kEveryElement.data(), kNoInterleave, swizzle, kPromoteTo256Bytes,
+                               kFillWithZeros);
+    // Drivers up to 13.1 set a bit that CUTLASS clears for tensors below 128 KiB.
+    static const int version = [] {
+      int n = 0;
+      driver().version(&n);
+      return n;
+    }();
+    if (version <= 13010 && memory.bytes < 128 << 10) map_.words[1] &= ~(uint64_t{1} << 21);
+  }
+
+  cuda::TensorMap map_{};
+  std::array<int64_t, TensorMapWords::count(kMostMapAxes)> inputs_{};
+  bool valid_ = false;
+};
+
+/// Lets this thread load code while a graph is being captured.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { api_.exchange_capture_mode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { api_.exchange_capture_mode.status_of(&mode_); }
+
+ private:
+  const cuda::Driver& api_ = driver();
+  int mode_ = cuda::kRelaxedCapture;
+};
+
+/// Its module is never unloaded: a queued launch or a captured graph may outlive it.
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(std::span<const LaunchSite> sites, const std::string& cubin, Device device)
+      : sites_(sites), context_(cuda::primary_context(device)) {
+    const cuda::InContext in_context(context_);
+    const RelaxedCapture relaxed;
+    void* module = nullptr;
+    api_.load_module(&module, cubin.data());
+    for (const LaunchSite& site : sites) {
+      const Launch& launch = *site.launch;
+      for (const MakeTensorMap* map : site.maps) {
+        ensure(!map || map->extents.size() <= kMostMapAxes, "a tensor map has too many axes");
+      }
+      void* function = nullptr;
+      api_.find_function(&function, module, launch.name.c_str());
+      api_.set_function_attribute(function, cuda::kMaxDynamicSharedBytes,
+                                  static_cast<int>(launch.shared_bytes));
+      kernels_.push_back({function,
+                          launch.persistent ? resident(launch, function, device) : INT32_MAX,
+                          std::vector<EncodedMap>(site.maps.size())});
+    }
+  }
+
+  void* allocate(int64_t bytes, Stream stream) override {
+    const cuda::InContext in_context(context_);
+    void* memory = nullptr;
+    api_.allocate_in_stream(&memory, bytes, stream);
+    return memory;
+  }
+
+  void release(void* memory, Stream stream) noexcept override {
+    void* popped = nullptr;
+    if (api_.push_context.status_of(context_) != 0) return;
+    api_.release_in_stream.status_of(memory, stream);
+    api_.pop_context.status_of(&popped);
+  }
+
+  void launch(size_t index, int64_t grid, void** arguments, Stream stream) override {
+    const LaunchSite& site = sites_[index];
+    LoadedKernel& kernel = kernels_[index];
+    const cuda::InContext in_context(context_);
+    // The driver has copied the maps by the time that the launch returns.
+    const std::lock_guard lock(maps_mutex_);
+    for (size_t i = 0; i < site.maps.size(); ++i) {
+      if (site.maps[i]) arguments[i] = kernel.maps[i].of(*site.maps[i], arguments[i]);
+    }
+    api_.launch(kernel.function, std::min(grid, kernel.most_blocks), 1, 1, site.launch->threads, 1,
+                1, site.launch->shared_bytes, stream, arguments, nullptr);
+  }
+
+ private:
+  struct LoadedKernel {
+    void* function;
+    int64_t most_blocks;
+    std::vector<EncodedMap> maps;  ///< By parameter.
+  };
+
+  /// How many blocks the device holds at once: a whole number of clusters, and at least one.
+  int64_t resident(const Launch& launch, void* function, Device device) const {
+    const int processors = cuda::attribute(device, cuda::kMultiprocessors);
+    int count = 0;
+    if (launch.cluster == 1) {
+      api_.resident_blocks(&count, function, launch.threads, launch.shared_bytes);
+      return int64_t{std::max(count, 1)} * processors;
+    }
+    const auto cluster = static_cast<unsigned>(launch.cluster);
+    cuda::ClusterAttribute size{.size = {cluster, 1, 1}};
+    const cuda::LaunchConfig config{{cluster * processors, 1, 1},
+                                    {static_cast<unsigned>(launch.threads), 1, 1},
+                                    static_cast<unsigned>(launch.shared_bytes),
+                                    nullptr,
+                                    &size,
+                                    1};
+    api_.resident_clusters(&count, function, &config);
+    return int64_t{std::max(count, 1)} * cluster;
+  }
+
+  const cuda::Driver& api_ = driver();
+  std::span<const LaunchSite> sites_;
+  void* context_;
+  std::vector<LoadedKernel> kernels_;
+  std::mutex maps_mutex_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> load_on_gpu(std::span<const LaunchSite> sites, const std::string& cubin,
+                                     Device device) {
+  return std::make_unique<CudaBackend>(sites, cubin, device);
+}
+
+}  // namespace tw

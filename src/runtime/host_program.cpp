@@ -1,0 +1,128 @@
+#include "runtime/host_program.h"
+
+#include <algorithm>
+
+#include "support/small_array.h"
+
+namespace tw {
+
+class HostProgram::Run {
+ public:
+  Run(Frame frame, Backend& backend, Stream stream)
+      : frame_(frame), backend_(backend), stream_(stream) {}
+
+  void operator()(std::span<const Step> steps) {
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const Step& step = steps[i];
+      switch (step.stmt.kind()) {
+        case StmtKind::Allocate: return with_scratch(step, steps.subspan(i + 1));
+        case StmtKind::Launch: launch(step); break;
+        case StmtKind::If: (*this)(step.values[0](frame_) != 0 ? step.body : step.otherwise); break;
+        case StmtKind::For:
+          for (int64_t turn = 0, turns = step.values[0](frame_); turn < turns; ++turn) {
+            frame_[step.word] = turn;
+            (*this)(step.body);
+          }
+          break;
+        case StmtKind::MakeTensorMap:
+          std::copy_n(&frame_[step.operands[0]], 2, &frame_[step.word]);
+          evaluate(step.values, step.word + 2);
+          break;
+        default: evaluate(step.values, step.word);
+      }
+    }
+  }
+
+ private:
+  void evaluate(const std::vector<Formula>& values, int word) {
+    for (const Formula& value : values) frame_[word++] = value(frame_);
+  }
+
+  void with_scratch(const Step& step, std::span<const Step> rest) {
+    const Buffer& buffer = step.stmt.as<Allocate>()->buffer;
+    int64_t size = bytes(buffer->dtype);
+    for (const Formula& extent : step.values) {
+      if (__builtin_mul_overflow(size, std::max<int64_t>(0, extent(frame_)), &size)) {
+        throw std::invalid_argument(cat("the scratch buffer '", buffer->name, "' is too large"));
+      }
+    }
+    const auto release = [&](void* memory) { backend_.release(memory, stream_); };
+    const std::unique_ptr<void, decltype(release)> memory(
+        backend_.allocate(std::max<int64_t>(size, 1), stream_), release);
+    frame_[step.word] = std::bit_cast<int64_t>(memory.get());
+    frame_[step.word + 1] = size;
+    (*this)(rest);
+  }
+
+  void launch(const Step& step) {
+    const int64_t grid = step.values[0](frame_);
+    if (grid <= 0) return;
+    if (grid > INT32_MAX) {
+      throw std::invalid_argument(cat(step.stmt.loc(), ": a grid of ", grid,
+                                      " blocks is too large; the limit is ", INT32_MAX));
+    }
+    SmallArray<void*, 64> arguments(step.operands.size());
+    for (size_t i = 0; i < arguments.size(); ++i) arguments[i] = &frame_[step.operands[i]];
+    backend_.launch(step.word, grid, arguments.data(), stream_);
+  }
+
+  Frame frame_;
+  Backend& backend_;
+  Stream stream_;
+};
+
+HostProgram::HostProgram(Stmt body, FrameLayout layout)
+    : body_(std::move(body)), layout_(std::move(layout)), steps_(translate(body_)) {}
+
+void HostProgram::run(Frame parameters, Backend& backend, Stream stream) const {
+  SmallArray<int64_t, 256> frame(layout_.size());
+  std::ranges::copy(parameters, frame.data());
+  Run(frame.span(), backend, stream)(steps_);
+}
+
+std::vector<HostProgram::Step> HostProgram::translate(const Stmt& body) {
+  std::vector<Step> steps;
+  for (const Stmt& s : statements(body)) steps.push_back(translate_one(s));
+  return steps;
+}
+
+HostProgram::Step HostProgram::translate_one(const Stmt& s) {
+  if (const auto* op = s.as<Let>())
+    return {s, layout_.add(op->var), formulas({op->value}, layout_)};
+  if (const auto* op = s.as<Allocate>()) {
+    return {s, layout_.add(op->buffer), formulas(op->buffer->shape, layout_)};
+  }
+  if (const auto* op = s.as<If>()) {
+    return {s,
+            0,
+            formulas({op->condition}, layout_),
+            {},
+            translate(op->then_body),
+            translate(op->else_body)};
+  }
+  if (const auto* op = s.as<For>()) {
+    return {s, layout_.add(op->var), formulas({op->extent}, layout_), {}, translate(op->body)};
+  }
+  if (const auto* op = s.as<MakeTensorMap>()) {
+    std::vector<Expr> values = op->extents;
+    values.insert(values.end(), op->byte_strides.begin(), op->byte_strides.end());
+    ensure(values.size() + 1 == 2 * op->extents.size(), "the strides of ", op->map, " are amiss");
+    maps_[op->map] = op;
+    return {s,
+            layout_.add(op->map, TensorMapWords::count(op->extents.size())),
+            formulas(values, layout_),
+            {layout_[op->tensor]}};
+  }
+  const auto* op = s.as<Launch>();
+  ensure(op != nullptr, "the host level cannot run ", s);
+  Step step{s, static_cast<int>(sites_.size()), formulas({op->grid}, layout_)};
+  LaunchSite& site = sites_.emplace_back(LaunchSite{op, {}});
+  for (const Parameter& parameter : op->parameters) {
+    step.operands.push_back(std::visit([&](const auto& p) { return layout_[p]; }, parameter));
+    const auto* var = std::get_if<Var>(&parameter);
+    site.maps.push_back(var && var->dtype() == DType::TensorMap ? maps_.at(*var) : nullptr);
+  }
+  return step;
+}
+
+}  // namespace tw

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+namespace tw {
+
+/// A library opened with dlopen, whose symbols stay out of the rest of the process's sight.
+/// Failures are std::runtime_error, in the loader's words.
+class SharedLibrary {
+ public:
+  explicit SharedLibrary(const std::string& path);
+
+  template <class Function>
+  Function* find(const std::string& name) const {
+    return reinterpret_cast<Function*>(address_of(name));
+  }
+
+ private:
+  void* address_of(const std::string& name) const;
+
+  std::unique_ptr<void, int (*)(void*)> handle_;
+};
+
+}  // namespace tw

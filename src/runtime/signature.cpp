@@ -1,0 +1,319 @@
+#include "runtime/signature.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ir/operators.h"
+#include "ir/traverse.h"
+
+namespace tw {
+namespace {
+
+constexpr int64_t kVectorBytes = 16;
+
+/// The buffers that a tile-level body touches, and those that it writes.
+struct Usage final : Visitor {
+  std::set<Buffer> used, written;
+
+  using Visitor::visit;
+  void visit(const Buffer& buffer) override { used.insert(buffer); }
+  void visit(const Stmt& s) override {
+    if (!s) return;
+    if (const auto* op = s.as<Store>()) written.insert(op->buffer);
+    if (const auto* op = s.as<Copy>()) written.insert(op->destination.buffer);
+    if (const auto* op = s.as<Fill>()) written.insert(op->destination.buffer);
+    visit_children(s);
+  }
+};
+
+bool is_linear(const Expr& e, const Var& var) {
+  if (e.same_as(var) || !uses(e, var)) return true;
+  if (const auto* op = e.as<Cast>()) return is_linear(op->value, var);
+  const auto* op = e.as<Binary>();
+  if (!op || op->op > BinaryOp::Mul) return false;
+  if (op->op == BinaryOp::Mul && uses(op->a, var) && uses(op->b, var)) return false;
+  return is_linear(op->a, var) && is_linear(op->b, var);
+}
+
+bool is_just(const Expr& e, const Var& var) {
+  return e.same_as(var) || (e.as<Cast>() && is_just(e.as<Cast>()->value, var));
+}
+
+std::string tuple(std::span<const int64_t> values) { return cat('(', join(values), ')'); }
+
+/// "(n, 4) = (7, 4)", or "(7, 4)" if that says it all.
+std::string expected(const std::vector<Formula>& formulas, Frame frame) {
+  const auto plain = [](const Formula& f) {
+    const Expr& e = f.expr().as<Cast>() ? f.expr().as<Cast>()->value : f.expr();
+    return as_int(e) ? text(*as_int(e)) : text(e);
+  };
+  const std::string symbols = join(formulas, ", ", plain);
+  const std::string values = join(formulas, ", ", [&](const Formula& f) { return f(frame); });
+  return symbols == values ? cat('(', values, ')') : cat('(', symbols, ") = (", values, ')');
+}
+
+}  // namespace
+
+Signature::Signature(const Function& function, const std::vector<int>& outputs)
+    : name_(function.name) {
+  Usage usage;
+  usage.visit(function.body);
+  for (const Parameter& parameter : function.parameters) {
+    if (const auto* var = std::get_if<Var>(&parameter)) {
+      slots_.push_back({parameter, var->name(), var->dtype(), layout_.add(*var)});
+      continue;
+    }
+    const auto& tensor = std::get<Buffer>(parameter);
+    if (tensor.rank() > Tensor::kMostAxes) {
+      throw CompileError(function.loc, "the tensor '", tensor->name, "' has ", tensor.rank(),
+                         " axes, and the limit is ", Tensor::kMostAxes);
+    }
+    slots_.push_back({parameter, tensor->name, tensor->dtype, layout_.add(tensor), true, false,
+                      usage.used.contains(tensor), usage.written.contains(tensor)});
+  }
+  for (const int output : outputs) slots_.at(output).is_output = true;
+  find_sizes(function);
+  for (Slot& slot : slots_) {
+    if (!slot.is_tensor) continue;
+    slot.shape = formulas(std::get<Buffer>(slot.parameter)->shape, layout_);
+    slot.strides = formulas(std::get<Buffer>(slot.parameter)->strides, layout_);
+  }
+  list_facts();
+}
+
+void Signature::find_sizes(const Function& function) {
+  std::vector<Var> unknown = dynamic_sizes(function);
+  const auto by_shape = [](const std::vector<Source>& sources) {
+    return !sources.empty() && !sources.front().is_stride;
+  };
+  while (!unknown.empty()) {
+    // A stride may be arbitrary where an extent never is, so extents go first.
+    auto next =
+        std::ranges::find_if(unknown, [&](auto& v) { return by_shape(sources_of(v, unknown)); });
+    if (next == unknown.end()) {
+      next =
+          std::ranges::find_if(unknown, [&](auto& v) { return !sources_of(v, unknown).empty(); });
+    }
+    if (next == unknown.end()) {
+      throw CompileError(function.loc, "the dynamic size '", unknown.front().name(),
+                         "' cannot be read from the inputs: none has an extent or stride that is ",
+                         "linear in it");
+    }
+    sizes_.push_back({*next, layout_.add(*next), sources_of(*next, unknown)});
+    unknown.erase(next);
+  }
+}
+
+std::vector<Signature::Source> Signature::sources_of(const Var& var,
+                                                     const std::vector<Var>& unknown) const {
+  std::vector<Source> sources;
+  for (const bool is_stride : {false, true}) {
+    for (int i = 0; i < std::ssize(slots_); ++i) {
+      if (!slots_[i].is_tensor || slots_[i].is_output) continue;
+      const auto& tensor = std::get<Buffer>(slots_[i].parameter);
+      for (int axis = 0; axis < tensor.rank(); ++axis) {
+        const Expr& e = (is_stride ? tensor->strides : tensor->shape)[axis];
+        const auto count = std::ranges::count_if(unknown, [&](const Var& v) { return uses(e, v); });
+        if (count != 1 || !uses(e, var) || !is_linear(e, var)) continue;
+        const auto at = [&](int64_t n) { return substitute(e, {{var, constant(var.type(), n)}}); };
+        sources.push_back({i, axis, is_stride, {at(1) - at(0), layout_}, {at(0), layout_}});
+      }
+    }
+  }
+  return sources;
+}
+
+void Signature::list_facts() {
+  facts_.push_back({Fact::Distinct});
+  for (int i = 0; i < std::ssize(slots_); ++i) {
+    if (slots_[i].is_used) facts_.push_back({Fact::Aligned, i});
+  }
+  // Only sizes that decide where rows start and end count, so a new row count compiles nothing.
+  for (int i = 0; i < std::ssize(sizes_); ++i) {
+    const Var& var = sizes_[i].var;
+    int64_t factor = 1;
+    bool may_be_one = false;
+    for (const Slot& slot : slots_) {
+      if (!slot.is_used) continue;
+      const auto mentions = [&](const Formula& f) { return uses(f.expr(), var); };
+      if (is_just(slot.strides.back().expr(), var)) {
+        may_be_one = true;
+      } else if (mentions(slot.shape.back()) || std::ranges::any_of(slot.strides, mentions)) {
+        factor = std::max(factor, kVectorBytes / bytes(slot.dtype));
+      }
+    }
+    if (may_be_one) facts_.push_back({Fact::One, i});
+    if (factor > 1) facts_.push_back({Fact::Multiple, i, factor});
+  }
+  facts_.resize(std::min(facts_.size(), Facts().size()));
+}
+
+std::string Signature::about(const Slot& slot) const {
+  return cat(name_, ": ", slot.is_output ? "output '" : "argument '", slot.name, "' ");
+}
+
+void Signature::check_count(size_t given) const {
+  const size_t wanted = std::ranges::count(slots_, false, &Slot::is_output);
+  if (given == wanted) return;
+  std::vector<std::string> names;
+  for (const Slot& slot : slots_) {
+    if (!slot.is_output) names.push_back(slot.name);
+  }
+  throw ArgumentTypeError(cat(name_, " takes ", wanted,
+                              wanted == 1 ? " argument (" : " arguments (", join(names),
+                              "), but got ", given));
+}
+
+void Signature::bind_inputs(std::span<const Argument> arguments, Frame frame) const {
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const Slot& slot = slots_[i];
+    if (!slot.is_tensor) {
+      frame[slot.word] = arguments[i].scalar;
+      continue;
+    }
+    frame[slot.word] = frame[slot.word + 1] = 0;
+    if (!slot.is_output) check_kind(slot, arguments[i]);
+  }
+  for (const Size& size : sizes_) frame[size.word] = solve(size, arguments, frame);
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    if (slots_[i].is_tensor && !slots_[i].is_output && arguments[i].present) {
+      bind_tensor(slots_[i], arguments[i].tensor, frame);
+    }
+  }
+}
+
+void Signature::check_kind(const Slot& slot, const Argument& argument) const {
+  if (!argument.present) {
+    if (slot.is_used) throw ArgumentTypeError(about(slot) + "is None, but the kernel uses it");
+    return;
+  }
+  const Tensor& tensor = argument.tensor;
+  const bool is_mask = slot.dtype == DType::Bool && bytes(tensor.dtype) == 1;
+  if (tensor.dtype != slot.dtype && !is_mask) {
+    throw ArgumentTypeError(
+        cat(about(slot), "must have dtype ", slot.dtype, ", not ", tensor.dtype));
+  }
+  if (tensor.rank != std::ssize(slot.shape)) {
+    throw std::invalid_argument(cat(about(slot), "must have rank ", slot.shape.size(),
+                                    ", but its shape is ",
+                                    tuple(std::span(tensor.shape).first(tensor.rank))));
+  }
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.strides[axis] < 0 && tensor.stride_matters(axis)) {
+      throw std::invalid_argument(cat(about(slot), "has a negative stride on axis ", axis));
+    }
+  }
+}
+
+int64_t Signature::solve(const Size& size, std::span<const Argument> arguments, Frame frame) const {
+  const Source* chosen = nullptr;
+  bool binding = false;
+  for (const Source& source : size.sources) {
+    const Argument& argument = arguments[source.slot];
+    if (!argument.present || source.scale(frame) == 0) continue;
+    binding = !source.is_stride || argument.tensor.stride_matters(source.axis);
+    if (!chosen || binding) chosen = &source;
+    if (binding) break;
+  }
+  if (!chosen) return 0;
+
+  const Tensor& tensor = arguments[chosen->slot].tensor;
+  const int64_t given = (chosen->is_stride ? tensor.strides : tensor.shape)[chosen->axis];
+  // An inexact or negative solution fails the check of the whole shape, which says more.
+  const int64_t value =
+      std::max<int64_t>(0, (given - chosen->offset(frame)) / chosen->scale(frame));
+  if (wrap(size.var.dtype(), value) == value) return value;
+  if (!binding) return 0;
+  throw std::invalid_argument(cat(about(slots_[chosen->slot]), "makes '", size.var.name(), "' ",
+                                  value, ", which does not fit ", size.var.dtype()));
+}
+
+void Signature::bind_tensor(const Slot& slot, const Tensor& tensor, Frame frame) const {
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.shape[axis] != slot.shape[axis](frame)) {
+      throw std::invalid_argument(cat(about(slot), "must have shape ", expected(slot.shape, frame),
+                                      ", not ", tuple(std::span(tensor.shape).first(tensor.rank))));
+    }
+  }
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.strides[axis] != slot.strides[axis](frame) && tensor.stride_matters(axis)) {
+      throw std::invalid_argument(cat(about(slot), "must have strides ",
+                                      expected(slot.strides, frame), ", not ",
+                                      tuple(std::span(tensor.strides).first(tensor.rank))));
+    }
+  }
+  const auto address = reinterpret_cast<int64_t>(tensor.data);
+  const int64_t span = tensor.span_bytes();
+  if (span > 0 && address == 0) throw std::invalid_argument(about(slot) + "has no storage");
+  if (span > 0 && (address & (bytes(slot.dtype) - 1)) != 0) {
+    throw std::invalid_argument(cat(about(slot), "is not aligned to the size of a ", slot.dtype));
+  }
+  if (tensor.read_only && slot.is_written) {
+    throw std::invalid_argument(about(slot) + "is read-only, but the kernel writes to it");
+  }
+  frame[slot.word] = address;
+  frame[slot.word + 1] = span;
+}
+
+bool Signature::distinct(Frame frame) const {
+  for (const Slot& a : slots_) {
+    if (!a.is_written) continue;
+    for (const Slot& b : slots_) {
+      if (&a == &b || !b.is_used) continue;
+      const int64_t start = std::max(frame[a.word], frame[b.word]);
+      if (start < frame[a.word] + frame[a.word + 1] && start < frame[b.word] + frame[b.word + 1]) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+Signature::Facts Signature::facts(Frame frame) const {
+  Facts result;
+  for (size_t i = 0; i < facts_.size(); ++i) {
+    const Fact& fact = facts_[i];
+    if (fact.kind == Fact::Distinct) {
+      result[i] = distinct(frame);
+    } else if (fact.kind == Fact::Aligned) {
+      const int word = slots_[fact.index].word;
+      result[i] = frame[word] % kVectorBytes == 0 && frame[word + 1] > 0;
+    } else {
+      const int64_t size = frame[sizes_[fact.index].word];
+      result[i] = fact.kind == Fact::One ? size == 1 : size > 0 && size % fact.factor == 0;
+    }
+  }
+  return result;
+}
+
+Signature::Facts Signature::usual_facts() const {
+  const auto is_zero = [](const Formula& extent) { return is_int(extent.expr(), 0); };
+  Facts result;
+  for (size_t i = 0; i < facts_.size(); ++i) {
+    const Fact& fact = facts_[i];
+    const bool empty =
+        fact.kind == Fact::Aligned && std::ranges::any_of(slots_[fact.index].shape, is_zero);
+    const bool one = fact.kind == Fact::Multiple && facts_[i - 1].kind == Fact::One &&
+                     facts_[i - 1].index == fact.index;
+    result[i] = !empty && !one;
+  }
+  return result;
+}
+
+Assumptions Signature::assumptions(const Facts& facts) const {
+  Assumptions result;
+  for (size_t i = 0; i < facts_.size(); ++i) {
+    const Fact& fact = facts_[i];
+    if (!facts[i]) continue;
+    if (fact.kind == Fact::Distinct) {
+      result.distinct = true;
+    } else if (fact.kind == Fact::Aligned) {
+      result.aligned.push_back(std::get<Buffer>(slots_[fact.index].parameter));
+    } else {
+      result.sizes.push_back({sizes_[fact.index].var, fact.factor, fact.kind == Fact::One});
+    }
+  }
+  return result;
+}
+
+}  // namespace tw

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <bitset>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/function.h"
+#include "runtime/argument.h"
+#include "runtime/formula.h"
+
+namespace tw {
+
+/// What a function asks of its arguments, as tables: where each dynamic size is read, what each
+/// shape and stride must be, and which further facts are worth a variant of their own.
+class Signature {
+ public:
+  struct Slot {
+    Parameter parameter;
+    std::string name;
+    DType dtype;
+    int word;  ///< Its place in the frame.
+    bool is_tensor = false;
+    bool is_output = false;  ///< The caller leaves it out, and gets it back.
+    bool is_used = false;
+    bool is_written = false;
+    std::vector<Formula> shape{}, strides{};
+  };
+
+  /// An extent or stride that equals `scale * size + offset`.
+  struct Source {
+    int slot, axis;
+    bool is_stride;
+    Formula scale, offset;
+  };
+
+  struct Size {
+    Var var;
+    int word;
+    std::vector<Source> sources;  ///< The first that the call really has gives the value.
+  };
+
+  /// Which of the function's possible assumptions hold, one bit each.
+  using Facts = std::bitset<256>;
+
+  /// `outputs` are positions among the parameters.
+  Signature(const Function& function, const std::vector<int>& outputs);
+
+  const std::vector<Slot>& slots() const { return slots_; }
+  const std::vector<Size>& sizes() const { return sizes_; }
+  const FrameLayout& layout() const { return layout_; }
+
+  /// Checks the number of arguments that a caller gave.
+  void check_count(size_t given) const;
+
+  /// Checks the inputs, and enters them and the dynamic sizes in `frame`. There is an argument for
+  /// each parameter; those of the outputs are ignored.
+  void bind_inputs(std::span<const Argument> arguments, Frame frame) const;
+
+  /// Checks one tensor against the sizes in `frame`, and enters it there.
+  void bind_tensor(const Slot& slot, const Tensor& tensor, Frame frame) const;
+
+  /// For a frame in which all is bound.
+  Facts facts(Frame frame) const;
+
+  /// The facts of the usual call: separate, aligned tensors of round sizes.
+  Facts usual_facts() const;
+
+  Assumptions assumptions(const Facts& facts) const;
+
+  /// Starts a message about an argument.
+  std::string about(const Slot& slot) const;
+
+ private:
+  struct Fact {
+    enum Kind : uint8_t { Distinct, Aligned, Multiple, One } kind;
+    int index = 0;  ///< Of the slot that is aligned, or else of the size.
+    int64_t factor = 1;
+  };
+
+  void find_sizes(const Function& function);
+  std::vector<Source> sources_of(const Var& var, const std::vector<Var>& unknown) const;
+  void list_facts();
+  void check_kind(const Slot& slot, const Argument& argument) const;
+  int64_t solve(const Size& size, std::span<const Argument> arguments, Frame frame) const;
+  bool distinct(Frame frame) const;
+
+  std::string name_;
+  FrameLayout layout_;
+  std::vector<Slot> slots_;
+  std::vector<Size> sizes_;
+  std::vector<Fact> facts_;
+};
+
+}  // namespace tw

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <functional>
+
+#include "runtime/signature.h"
+
+namespace tw {
+
+/// Copies the host tensors in `frame` to a GPU, points the frame at the copies, calls `run`, which
+/// uses the default stream, and copies back what was written. The copies keep the tensors'
+/// alignment and overlaps, so the same facts hold for them.
+void run_staged(const Signature& signature, Frame frame, Device device,
+                const std::function<void()>& run);
+
+}  // namespace tw
