@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(Tilewright LANGUAGES CXX)
 
 option(TILEWRIGHT_TESTS "Build the C++ tests" OFF)
+option(TILEWRIGHT_PYTHON "Build the Python module" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -20,6 +21,28 @@ add_library(tilewright STATIC ${sources})
 target_include_directories(tilewright PUBLIC src)
 target_compile_options(tilewright PUBLIC -Wall -Wextra)
 target_link_libraries(tilewright PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+if(TILEWRIGHT_PYTHON)
+  if(NOT SKBUILD AND NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+    set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+  endif()
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+                                               ${SKBUILD_SABI_COMPONENT})
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  find_package(nanobind CONFIG REQUIRED)
+
+  file(GLOB binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
+  nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+  target_link_libraries(_native PRIVATE tilewright)
+  if(SKBUILD)
+    install(TARGETS _native LIBRARY DESTINATION tilewright)
+  else()
+    # Beside the package's sources, so that PYTHONPATH=python finds it.
+    set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY
+                                             ${PROJECT_SOURCE_DIR}/python/tilewright)
+  endif()
+endif()
 
 if(TILEWRIGHT_TESTS)
   enable_testing()

@@ -1,0 +1,236 @@
+#include "arguments.h"
+
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "dlpack.h"
+#include "ir/operators.h"
+#include "support/half.h"
+
+namespace tw::python {
+namespace {
+
+/// Remembers the answers of `ask` for a few long-lived objects, by identity. Needs the GIL.
+template <class Answer>
+class Memo {
+ public:
+  template <class Ask>
+  Answer get(nb::handle key, Ask ask) {
+    for (const auto& [known, answer] : entries_) {
+      if (known == key.ptr()) return answer;
+    }
+    const Answer answer = ask();
+    if (entries_.size() < 64) entries_.emplace_back(key.inc_ref().ptr(), answer);
+    return answer;
+  }
+
+ private:
+  std::vector<std::pair<PyObject*, Answer>> entries_;
+};
+
+struct Protocol {
+  bool is_numpy;
+  const ExchangeTable* table;
+};
+
+Protocol protocol_of(nb::handle type) {
+  static Memo<Protocol> memo;
+  return memo.get(type, [&]() -> Protocol {
+    if (nb::cast<bool>(array_helpers().attr("is_numpy")(type))) return {true, nullptr};
+    const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+    constexpr const char* kName = "dlpack_exchange_api";
+    if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return {false, nullptr};
+    const auto* table =
+        static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+    while (table && table->major != 1) table = table->older;
+    return {false, table && table->borrow ? table : nullptr};
+  });
+}
+
+std::optional<DType> dtype_of(const ForeignTensor& t) {
+  const int width = std::countr_zero(t.bits) - 3;
+  if (t.lanes != 1 || !std::has_single_bit(t.bits) || width < 0 || width > 3) return std::nullopt;
+  switch (t.code) {
+    case kInt: return std::array{DType::I8, DType::I16, DType::I32, DType::I64}[width];
+    case kUInt: return std::array{DType::U8, DType::U16, DType::U32, DType::U64}[width];
+    case kFloat:
+      if (width > 0) return std::array{DType::F16, DType::F32, DType::F64}[width - 1];
+      break;
+    case kBfloat:
+      if (t.bits == 16) return DType::BF16;
+      break;
+    case kBool:
+      if (t.bits == 8) return DType::Bool;
+      break;
+  }
+  return std::nullopt;
+}
+
+int64_t float_bits(DType type, double value) {
+  const auto single = static_cast<float>(value);
+  switch (type) {
+    case DType::F16: return float_to_float16(single);
+    case DType::BF16: return float_to_bfloat16(single);
+    case DType::F32: return std::bit_cast<uint32_t>(single);
+    default: return std::bit_cast<int64_t>(value);
+  }
+}
+
+std::string show(nb::handle value) { return nb::str(value).c_str(); }
+std::string type_of(nb::handle value) { return show(value.type().attr("__name__")); }
+
+[[noreturn]] void refuse_dtype(const std::string& about, DType wanted, nb::handle tensor) {
+  throw ArgumentTypeError(cat(about, "must have dtype ", wanted, ", not ",
+                              show(nb::getattr(tensor, "dtype", nb::str("another")))));
+}
+
+[[noreturn]] void refuse_rank(const std::string& about, size_t wanted, int64_t given) {
+  throw std::invalid_argument(cat(about, "must have rank ", wanted, ", not ", given));
+}
+
+}  // namespace
+
+nb::handle array_helpers() {
+  static nb::handle module;
+  if (!module.is_valid()) module = nb::module_::import_("tilewright._arrays").release();
+  return module;
+}
+
+void ArgumentReader::read(const Signature::Slot& slot, nb::handle value, Argument& argument) {
+  argument.present = !value.is_none();
+  if (!slot.is_tensor) {
+    argument.scalar = read_scalar(slot, value);
+    return;
+  }
+  if (!argument.present) return;
+  const Protocol protocol = protocol_of(value.type());
+  if (protocol.is_numpy) {
+    read_numpy(slot, value, argument.tensor);
+  } else {
+    read_dlpack(slot, value, protocol.table, argument.tensor);
+  }
+  if (!first_tensor_.is_valid()) first_tensor_ = value;
+}
+
+int64_t ArgumentReader::read_scalar(const Signature::Slot& slot, nb::handle value) const {
+  const auto refuse = [&](std::string_view wanted) {
+    PyErr_Clear();
+    return ArgumentTypeError(
+        cat(signature_.about(slot), "must be ", wanted, ", not ", type_of(value)));
+  };
+  if (is_float(slot.dtype)) {
+    const double x = PyFloat_AsDouble(value.ptr());
+    if (x == -1 && PyErr_Occurred()) throw refuse("a number");
+    return float_bits(slot.dtype, x);
+  }
+  if (slot.dtype == DType::Bool && type_of(value).starts_with("bool")) {
+    return PyObject_IsTrue(value.ptr());
+  }
+  const nb::object integer = nb::steal(PyNumber_Index(value.ptr()));
+  if (!integer.is_valid()) throw refuse(slot.dtype == DType::Bool ? "a bool" : "an integer");
+  const int64_t n = slot.dtype == DType::U64
+                        ? static_cast<int64_t>(PyLong_AsUnsignedLongLong(integer.ptr()))
+                        : PyLong_AsLongLong(integer.ptr());
+  if ((n == -1 && PyErr_Occurred()) || wrap(slot.dtype, n) != n) {
+    PyErr_Clear();
+    throw std::invalid_argument(
+        cat(signature_.about(slot), "is ", show(integer), ", which does not fit ", slot.dtype));
+  }
+  return n;
+}
+
+void ArgumentReader::read_numpy(const Signature::Slot& slot, nb::handle array,
+                                Tensor& tensor) const {
+  static Memo<std::optional<DType>> dtypes;
+  const nb::object numpy_dtype = array.attr("dtype");
+  // Types of the other byte order print as ">f4" and the like, and so are refused.
+  const auto dtype = dtypes.get(numpy_dtype, [&] { return parse_dtype(show(numpy_dtype)); });
+  if (!dtype) refuse_dtype(signature_.about(slot), slot.dtype, array);
+
+  // No format is asked for, since bfloat16 has none.
+  Py_buffer view;
+  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_STRIDES) != 0) throw nb::python_error();
+  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> lease(&view, PyBuffer_Release);
+  if (view.ndim > Tensor::kMostAxes)
+    refuse_rank(signature_.about(slot), slot.shape.size(), view.ndim);
+  tensor.data = static_cast<std::byte*>(view.buf);
+  tensor.dtype = *dtype;
+  tensor.device = Device::host();
+  tensor.read_only = view.readonly != 0;
+  tensor.may_be_staged = true;
+  tensor.rank = view.ndim;
+  std::copy_n(view.shape, view.ndim, tensor.shape.begin());
+  for (int axis = 0; axis < view.ndim; ++axis) {
+    tensor.strides[axis] = view.strides[axis] / view.itemsize;
+    if (view.strides[axis] % view.itemsize != 0 && tensor.stride_matters(axis)) {
+      throw std::invalid_argument(cat(signature_.about(slot), "has a stride of ",
+                                      view.strides[axis],
+                                      " bytes, which is not a whole number of elements"));
+    }
+  }
+}
+
+void ArgumentReader::read_dlpack(const Signature::Slot& slot, nb::handle value,
+                                 const ExchangeTable* table, Tensor& tensor) {
+  ForeignTensor foreign;
+  tensor.read_only = false;
+  if (table) {
+    if (table->borrow(value.ptr(), &foreign) != 0) {
+      const nb::python_error cause;
+      throw std::invalid_argument(
+          cat(signature_.about(slot), "cannot be read: ", show(cause.value())));
+    }
+    table_ = table;
+  } else {
+    if (!nb::hasattr(value, "__dlpack__")) {
+      throw ArgumentTypeError(
+          cat(signature_.about(slot), "must be a tensor, not ", type_of(value)));
+    }
+    const nb::object exported = array_helpers().attr("export")(value);
+    PyObject* capsule = capsules_.emplace_back(exported[0]).ptr();
+    if (const auto stream = nb::cast<uintptr_t>(exported[1]))
+      stream_ = std::bit_cast<Stream>(stream);
+    const char* name = PyCapsule_GetName(capsule);
+    const void* contents = name ? PyCapsule_GetPointer(capsule, name) : nullptr;
+    if (!contents) throw ArgumentTypeError(signature_.about(slot) + "gave no DLPack capsule");
+    if (std::string_view(name) == "dltensor_versioned") {
+      const auto& versioned = *static_cast<const VersionedTensor*>(contents);
+      foreign = versioned.tensor;
+      tensor.read_only = (versioned.flags & VersionedTensor::kReadOnly) != 0;
+    } else {
+      foreign = *static_cast<const ForeignTensor*>(contents);
+    }
+  }
+
+  const auto dtype = dtype_of(foreign);
+  if (!dtype) refuse_dtype(signature_.about(slot), slot.dtype, value);
+  if (foreign.rank > Tensor::kMostAxes) {
+    refuse_rank(signature_.about(slot), slot.shape.size(), foreign.rank);
+  }
+  const bool on_gpu = foreign.device_type == kCuda || foreign.device_type == kCudaManaged;
+  if (!on_gpu && foreign.device_type != kCpu && foreign.device_type != kCudaHost) {
+    throw std::invalid_argument(signature_.about(slot) + "is neither on the CPU nor on a CUDA GPU");
+  }
+  tensor.data = static_cast<std::byte*>(foreign.data) + foreign.byte_offset;
+  tensor.dtype = *dtype;
+  tensor.device = on_gpu ? Device{foreign.device_id} : Device::host();
+  tensor.may_be_staged = false;
+  tensor.rank = foreign.rank;
+  int64_t dense = 1;
+  for (int axis = foreign.rank; axis-- > 0; dense *= foreign.shape[axis]) {
+    tensor.shape[axis] = foreign.shape[axis];
+    tensor.strides[axis] = foreign.strides ? foreign.strides[axis] : dense;
+  }
+}
+
+Stream ArgumentReader::stream(Device device) const {
+  Stream current = stream_;
+  if (table_ && table_->current_stream(kCuda, device.ordinal, &current) != 0) {
+    throw nb::python_error();
+  }
+  return current;
+}
+
+}  // namespace tw::python

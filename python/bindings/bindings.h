@@ -1,0 +1,14 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+/// The parts of the private module `tilewright._native`. They convert and call, and decide nothing.
+namespace tw::python {
+
+namespace nb = nanobind;
+
+void bind_builder(nb::module_& module);
+void bind_kernel(nb::module_& module);
+void bind_dispatcher(nb::module_& module);
+
+}  // namespace tw::python

@@ -1,0 +1,148 @@
+#include "kernel.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+namespace tw::python {
+namespace {
+
+/// Does what may compile without the GIL, and then passes on the compiler's remarks.
+template <class F>
+auto compiling(CompiledKernel& kernel, F f) {
+  std::vector<Remark> remarks;
+  auto result = [&] {
+    const nb::gil_scoped_release unlocked;
+    auto value = f();
+    remarks = kernel.take_remarks();
+    return value;
+  }();
+  for (const auto& [loc, message] : remarks) {
+    nb::module_::import_("tilewright._errors")
+        .attr("remark")(message, text(loc.file()), loc.line());
+  }
+  return result;
+}
+
+template <class F>
+std::string inspect(Callable& self, F f) {
+  return compiling(self.kernel, [&]() -> std::string { return self.kernel.with_variant(f); });
+}
+
+void precompile(Callable& self) {
+  const auto& machine = self.kernel.machine();
+  if (!machine) return;
+  inspect(self, [&](Variant& v) { return machine->kind == Machine::Simulator ? "" : v.binary(); });
+}
+
+nb::object call(Callable& self, const nb::args& values) {
+  SmallArray<PyObject*, 32> inputs(values.size());
+  for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = values[i].ptr();
+  return Call(self.kernel.signature(), inputs.span()).run(self);
+}
+
+}  // namespace
+
+Call::Call(const Signature& signature, std::span<PyObject* const> inputs)
+    : reader_(signature), arguments_(signature.slots().size()) {
+  signature.check_count(inputs.size());
+  auto input = inputs.begin();
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    arguments_[i].present = false;
+    const Signature::Slot& slot = signature.slots()[i];
+    if (!slot.is_output) reader_.read(slot, *input++, arguments_[i]);
+  }
+}
+
+nb::object Call::run(Callable& callable) {
+  CompiledKernel& kernel = callable.kernel;
+  SmallArray<int64_t, 128> words(kernel.signature().layout().size());
+  const Frame frame = words.span();
+  kernel.signature().bind_inputs(arguments_.span(), frame);
+
+  nb::object result;
+  if (callable.outputs.size() == 1) {
+    result = allocate(callable, callable.outputs[0], frame);
+  } else {
+    nb::list outputs;
+    for (const int output : callable.outputs) outputs.append(allocate(callable, output, frame));
+    result = std::move(outputs);
+  }
+
+  const CompiledKernel::Placement placement = kernel.place(arguments_.span(), frame);
+  const CompiledKernel::Executable* executable = kernel.find(placement);
+  if (!executable) executable = compiling(kernel, [&] { return &kernel.prepare(placement); });
+  if (placement.device.is_host() || placement.staged) {
+    const nb::gil_scoped_release unlocked;
+    kernel.run(*executable, placement, frame, nullptr);
+  } else {
+    kernel.run(*executable, placement, frame, reader_.stream(placement.device));
+  }
+  return result;
+}
+
+nb::object Call::allocate(Callable& callable, int output, Frame frame) {
+  const Signature& signature = callable.kernel.signature();
+  const Signature::Slot& slot = signature.slots()[output];
+  nb::list shape;
+  for (const Formula& extent : slot.shape) {
+    if (extent(frame) < 0) {
+      throw std::invalid_argument(
+          cat(signature.about(slot), "would have the size ", extent.expr(), " = ", extent(frame)));
+    }
+    shape.append(extent(frame));
+  }
+  const nb::handle like = reader_.first_tensor();
+  nb::object tensor =
+      like.is_valid() ? array_helpers().attr("allocate_like")(like, shape, text(slot.dtype))
+                      : array_helpers().attr("allocate")(
+                            callable.kernel.usual_kind() == Machine::Cuda, shape, text(slot.dtype));
+  reader_.read(slot, tensor, arguments_[output]);
+  signature.bind_tensor(slot, arguments_[output].tensor, frame);
+  return tensor;
+}
+
+void bind_kernel(nb::module_& module) {
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
+      .def_rw("fast_math", &Options::fast_math)
+      .def_rw("exact_float32", &Options::exact_float32)
+      .def_rw("warp_specialization", &Options::warp_specialization)
+      .def_rw("tma", &Options::tma)
+      .def_rw("wgmma", &Options::wgmma)
+      .def_rw("persistence", &Options::persistence)
+      .def_rw("multicast", &Options::multicast)
+      .def_rw("verify", &Options::verify);
+
+  nb::class_<Callable>(module, "Callable")
+      .def(
+          "__init__",
+          [](Callable* self, const Function& function, const std::vector<int>& outputs,
+             const std::optional<std::string>& target, const Options& options) {
+            const auto machine = target ? std::optional(Machine::parse(*target)) : std::nullopt;
+            new (self) Callable(function, outputs, machine, options);
+          },
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+      .def("__call__", call)
+      .def("_precompile", precompile)
+      .def("_source",
+           [](Callable& self) { return inspect(self, [](Variant& v) { return v.source(); }); })
+      .def("_lowered",
+           [](Callable& self) {
+             return inspect(self, [](Variant& v) { return text(v.lowered()); });
+           })
+      .def("_binary",
+           [](Callable& self) {
+             const std::string image = inspect(self, [](Variant& v) { return v.binary(); });
+             return nb::bytes(image.data(), image.size());
+           })
+      .def(
+          "_configure_simulator",
+          [](Callable& self, uint64_t seed, int resident_blocks) {
+            self.kernel.configure_simulator({seed, resident_blocks});
+          },
+          nb::arg("seed") = sim::Config().seed,
+          nb::arg("resident_blocks") = sim::Config().resident_blocks);
+}
+
+}  // namespace tw::python

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <span>
+
+#include "arguments.h"
+#include "driver/compiled_kernel.h"
+#include "support/small_array.h"
+
+namespace tw::python {
+
+/// The base of Python's JITKernel.
+struct Callable {
+  Callable(const Function& function, std::vector<int> positions, std::optional<Machine> machine,
+           const Options& options)
+      : kernel(function, positions, std::move(machine), options), outputs(std::move(positions)) {}
+
+  CompiledKernel kernel;
+  std::vector<int> outputs;  ///< In the order in which they are returned.
+};
+
+/// One call, in two steps, so that a dispatcher can choose the kernel by what was read.
+class Call {
+ public:
+  /// `inputs` has a value for each parameter that is not an output.
+  Call(const Signature& signature, std::span<PyObject* const> inputs);
+
+  const Argument& operator[](size_t parameter) const { return arguments_[parameter]; }
+
+  /// Returns the outputs. The kernel's parameters are of the same kinds as the signature's.
+  nb::object run(Callable& callable);
+
+ private:
+  nb::object allocate(Callable& callable, int output, Frame frame);
+
+  ArgumentReader reader_;
+  SmallArray<Argument, 16> arguments_;
+};
+
+}  // namespace tw::python

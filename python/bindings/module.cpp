@@ -1,0 +1,45 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "runtime/cuda_driver.h"
+#include "runtime/toolchain.h"
+#include "support/error.h"
+
+namespace tw::python {
+namespace {
+
+void raise_located(const char* type_name, const LocatedError& error) {
+  const nb::object type = nb::module_::import_("tilewright._errors").attr(type_name);
+  const SourceLoc& at = error.loc();
+  const std::string message = error.what() + (at.known() ? cat(at, ": ").size() : 0);
+  const nb::object value = at.known() ? type(message, text(at.file()), at.line()) : type(message);
+  PyErr_SetObject(type.ptr(), value.ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const CompileError& error) {
+    raise_located("CompileError", error);
+  } catch (const KernelFault& error) {
+    raise_located("KernelFault", error);
+  } catch (const ArgumentTypeError& error) {
+    PyErr_SetString(PyExc_TypeError, error.what());
+  }
+}
+
+}  // namespace
+}  // namespace tw::python
+
+NB_MODULE(_native, module) {
+  using namespace tw::python;
+  // Kernels in a user's globals may well outlive the module.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  bind_builder(module);
+  bind_kernel(module);
+  bind_dispatcher(module);
+  module.def("has_gpu", tw::cuda::has_gpu);
+  module.def("set_package_folders", tw::set_package_folders);
+}

@@ -1,0 +1,75 @@
+"""What a call needs from array libraries, beyond its warm path. None is imported unasked."""
+
+import functools
+import sys
+from typing import Any
+
+_LEGACY_STREAM = 1
+_ON_GPU = (2, 13)  # DLPack's numbers for device and managed memory.
+
+
+def is_numpy(kind: type) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and issubclass(kind, numpy.ndarray)
+
+
+def _is_torch(tensor: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(tensor, torch.Tensor)
+
+
+def export(tensor: Any) -> tuple[object, int]:
+    """A DLPack capsule, and the stream to work on, for a tensor without an exchange table."""
+    if _is_torch(tensor):
+        torch = sys.modules["torch"]
+        stream = torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else 0
+        return torch.utils.dlpack.to_dlpack(tensor.detach()), stream
+    ordering = {"stream": _LEGACY_STREAM} if tensor.__dlpack_device__()[0] in _ON_GPU else {}
+    try:
+        return tensor.__dlpack__(max_version=(1, 0), **ordering), 0
+    except TypeError:
+        return tensor.__dlpack__(**ordering), 0
+
+
+@functools.cache
+def _numpy_dtype(name: str) -> Any:
+    import numpy
+
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return numpy.dtype(ml_dtypes.bfloat16)
+    return numpy.dtype(name)
+
+
+def allocate_like(like: Any, shape: list[int], dtype: str) -> Any:
+    """An uninitialised tensor of the same library, and on the same device, as `like`."""
+    if _is_torch(like):
+        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+    if is_numpy(type(like)) or not hasattr(like, "__array_namespace__"):
+        return allocate(False, shape, dtype)
+    library = like.__array_namespace__()
+    return library.empty(tuple(shape), dtype=getattr(library, dtype), device=like.device)
+
+
+def allocate(on_gpu: bool, shape: list[int], dtype: str) -> Any:
+    """An uninitialised tensor for a call that has no other: torch's on a GPU, or else NumPy's."""
+    torch = sys.modules.get("torch")
+    if on_gpu and torch is not None and torch.cuda.is_available():
+        return torch.empty(shape, dtype=getattr(torch, dtype), device="cuda")
+    import numpy
+
+    return numpy.empty(shape, _numpy_dtype(dtype))
+
+
+def measure(tensor: Any, strides: bool) -> tuple[int, ...] | None:
+    """A tensor's shape, or its strides in elements; None for what has neither."""
+    if not hasattr(tensor, "shape"):
+        return None
+    if not strides:
+        return tuple(map(int, tensor.shape))
+    if _is_torch(tensor):
+        return tuple(tensor.stride())
+    if not hasattr(tensor, "strides"):
+        return None
+    return tuple(stride // tensor.itemsize for stride in tensor.strides)

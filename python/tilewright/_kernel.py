@@ -1,0 +1,81 @@
+"""Compiled kernels."""
+
+import operator
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilewright import _native
+from tilewright._options import Flags, make_options
+from tilewright.language._functions import PrimFunc
+
+OutIdx = int | Sequence[int] | None
+
+
+class JITKernel(_native.Callable):
+    """A kernel, as `tw.compile` and `tw.jit` make it.
+
+    Call it with a value for each parameter that is not an output. It returns the one output, or
+    else a list of them.
+    """
+
+    __module__ = "tilewright"
+
+    def __init__(
+        self, func: PrimFunc, out_idx: OutIdx, target: str | None, options: _native.Options
+    ) -> None:
+        if target is not None and not isinstance(target, str):
+            raise TypeError(f"target must be a string, not {type(target).__name__}")
+        self.prim_func = func
+        self.out_idx = _output_positions(func, out_idx)
+        _native.set_package_folders([path for path in sys.path if isinstance(path, str) and path])
+        super().__init__(
+            func._function, self.out_idx, None if target == "auto" else target, options
+        )
+
+    def get_kernel_source(self, kernel_only: bool = True) -> str:
+        """The emitted C or CUDA C++: of the variant last compiled for a call, or the usual one."""
+        return self._source()
+
+
+def _output_positions(func: PrimFunc, out_idx: OutIdx) -> list[int]:
+    if func._outputs:
+        if out_idx is not None:
+            raise ValueError("out_idx cannot be combined with outputs from T.empty")
+        return list(func._outputs)
+    if out_idx is None:
+        return []
+    count = len(func._is_tensor)
+    positions: list[int] = []
+    for given in out_idx if isinstance(out_idx, Sequence) else [out_idx]:
+        if not -count <= operator.index(given) < count:
+            raise ValueError(f"out_idx has {given}, but there are only {count} parameters")
+        if not func._is_tensor[given]:
+            raise ValueError(f"out_idx has {given}, which is not a tensor")
+        if given % count in positions:
+            raise ValueError(f"out_idx names parameter {given % count} twice")
+        positions.append(given % count)
+    return positions
+
+
+def compile(
+    func: PrimFunc,
+    out_idx: OutIdx = None,
+    execution_backend: object = None,
+    target: str | None = None,
+    target_host: object = None,
+    verbose: object = None,
+    pass_configs: Mapping[str, Any] | None = None,
+    compile_flags: Flags = None,
+) -> JITKernel:
+    """Makes a kernel of a `T.prim_func`.
+
+    `out_idx` names the tensors that callers leave out and get back. With a `target`, the usual
+    variant is compiled now; without one, each call's tensors decide. `execution_backend`,
+    `target_host` and `verbose` are TileLang's, and have no effect.
+    """
+    if not isinstance(func, PrimFunc):
+        raise TypeError(f"func must be a T.prim_func, not {type(func).__name__}")
+    kernel = JITKernel(func, out_idx, target, make_options(pass_configs, compile_flags))
+    kernel._precompile()
+    return kernel

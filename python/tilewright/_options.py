@@ -1,0 +1,77 @@
+"""From TileLang's `pass_configs` and `compile_flags` to the compiler's options."""
+
+import enum
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilewright import _native
+
+verify = False
+"""Whether the IR is checked after every pass. The test suite turns it on."""
+
+
+class PassConfigKey(str, enum.Enum):
+    """TileLang's keys of `pass_configs`. Those that name nothing in Tilewright are ignored."""
+
+    TL_ENABLE_FAST_MATH = "tl.enable_fast_math"
+    TL_DISABLE_FAST_MATH = "tl.disable_fast_math"
+    TL_DEVICE_COMPILE_FLAGS = "tl.device_compile_flags"
+    TL_DISABLE_WARP_SPECIALIZED = "tl.disable_warp_specialized"
+    TL_DISABLE_TMA_LOWER = "tl.disable_tma_lower"
+    TL_DISABLE_WGMMA = "tl.disable_wgmma"
+
+    TL_CONFIG_INDEX_BITWIDTH = "tl.config_index_bitwidth"
+    TL_DISABLE_DATA_RACE_CHECK = "tl.disable_data_race_check"
+    TL_DISABLE_OUT_OF_BOUND_WARNING = "tl.disable_out_of_bound_warning"
+    TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
+    TL_DISABLE_THREAD_STORAGE_SYNC = "tl.disable_thread_storage_sync"
+    TL_DISABLE_VECTORIZE_256 = "tl.disable_vectorize_256"
+    TL_ENABLE_AGGRESSIVE_SHARED_MEMORY_MERGE = "tl.enable_aggressive_shared_memory_merge"
+    TL_ENABLE_ASYNC_COPY = "tl.enable_async_copy"
+    TL_ENABLE_LOWER_LDGSTG_PREDICATED = "tl.enable_lower_ldgstg_predicated"
+    TL_ENABLE_PTXAS_VERBOSE_OUTPUT = "tl.enable_ptxas_verbose_output"
+    TL_LAYOUT_VISUALIZATION_ENABLE = "tl.layout_visualization_enable"
+    TL_LAYOUT_VISUALIZATION_FORMATS = "tl.layout_visualization_formats"
+    TL_PTXAS_REGISTER_USAGE_LEVEL = "tl.ptxas_register_usage_level"
+
+
+# Each key's option, and the value that a true setting gives it.
+_SWITCHES = {
+    "tl.enable_fast_math": ("fast_math", True),
+    "tl.disable_warp_specialized": ("warp_specialization", False),
+    "tl.disable_tma_lower": ("tma", False),
+    "tl.disable_wgmma": ("wgmma", False),
+    "tw.exact_float32": ("exact_float32", True),
+    "tw.disable_persistence": ("persistence", False),
+    "tw.disable_multicast": ("multicast", False),
+}
+
+Flags = str | Sequence[str] | None
+
+
+def _asks_for_fast_math(flags: Flags) -> bool:
+    words = (flags if isinstance(flags, str) else " ".join(flags or ())).split()
+    return "--use_fast_math" in words or "-use_fast_math" in words
+
+
+def make_options(pass_configs: Mapping[str, Any] | None, compile_flags: Flags) -> _native.Options:
+    options = _native.Options()
+    options.verify = verify
+    given = {getattr(key, "value", key): value for key, value in (pass_configs or {}).items()}
+    for key, value in given.items():
+        if key in _SWITCHES:
+            if value not in (True, False):
+                raise TypeError(f"pass_configs[{key!r}] must be a bool, not {value!r}")
+            option, when_true = _SWITCHES[key]
+            setattr(options, option, bool(value) == when_true)
+        elif key not in {known.value for known in PassConfigKey}:
+            own = ", ".join(repr(name) for name in _SWITCHES if name.startswith("tw."))
+            raise ValueError(
+                f"pass_configs has the unknown key {key!r}; "
+                f"the known ones are those of PassConfigKey, and {own}"
+            )
+    if any(map(_asks_for_fast_math, (compile_flags, given.get("tl.device_compile_flags")))):
+        options.fast_math = True
+    if given.get("tl.disable_fast_math"):
+        options.fast_math = False
+    return options

@@ -1,0 +1,256 @@
+"""Functions that are themselves the program, with `T.const` and `T.empty`.
+
+Such a function is traced twice. The first pass has symbols for the constants, and stops once every
+input is annotated: it finds where each constant is to be read. The second has their values.
+"""
+
+import ast
+import contextlib
+import dataclasses
+import inspect
+import operator
+from collections.abc import Mapping
+from typing import Any, NamedTuple, NoReturn
+
+from tilewright import _arrays, _native
+from tilewright._errors import CompileError
+from tilewright.language import _dtypes, _trace
+from tilewright.language._buffers import Buffer
+from tilewright.language._functions import PrimFunc
+from tilewright.language._parameters import Tensor, declare, is_run_time, split_names
+from tilewright.language._rewrite import rewrite
+from tilewright.language._source import Source
+from tilewright.language._statements import Statements
+from tilewright.language._values import Expr
+
+
+def _last_name(node: ast.AST) -> str | None:
+    return getattr(node, "attr", None) or getattr(node, "id", None)
+
+
+def _declared_in_body(source: Source) -> set[str]:
+    """The parameters that the body annotates as anything but one of Python's own types."""
+    return {
+        statement.target.id
+        for statement in (source.tree.body if source.tree else [])
+        if isinstance(statement, ast.AnnAssign)
+        and statement.value is None
+        and isinstance(statement.target, ast.Name)
+        and getattr(statement.annotation, "id", None) not in ("int", "float", "bool", "str")
+        and _last_name(statement.annotation) != "dtype"
+    }
+
+
+def _declared_in_signature(source: Source) -> set[str]:
+    found = set()
+    for name in source.func.__annotations__.keys() - {"return"}:
+        # A compile-time parameter's annotation may name a type that only a checker imports.
+        with contextlib.suppress(CompileError):
+            if is_run_time(source.annotation(name)):
+                found.add(name)
+    return found
+
+
+def is_eager(source: Source) -> bool:
+    if source.tree is None:
+        return False
+    mentioned = {_last_name(node) for s in source.tree.body for node in ast.walk(s)}
+    if "prim_func" in mentioned:
+        return False
+    tensors = (isinstance(a, Tensor) for a in source.func.__annotations__.values())
+    return bool(mentioned & {"Kernel", "Tensor", "StridedTensor"}) or any(tensors)
+
+
+class Pin(NamedTuple):
+    """The extent or stride of an input that gives a constant."""
+
+    position: int
+    axis: int
+    is_stride: bool
+
+
+@dataclasses.dataclass
+class Interface:
+    """Where the constants of a function are read."""
+
+    name: str
+    inputs: list[str]
+    pins: dict[str, Pin]
+
+    def sizes(self, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, int]:
+        """The constants for a call with these arguments and further keywords."""
+        for name in given.keys() - self.pins.keys():
+            raise TypeError(f"{self.name} got an unexpected keyword argument '{name}'")
+        return {
+            name: operator.index(given[name]) if name in given else self._read(name, values)
+            for name in self.pins
+        }
+
+    def _read(self, size: str, values: Mapping[str, Any]) -> int:
+        position, axis, is_stride = self.pins[size]
+        name = self.inputs[position]
+        if values.get(name) is None:
+            raise TypeError(f"{self.name}: '{size}' needs either the tensor '{name}' or a keyword")
+        measures = _arrays.measure(values[name], is_stride)
+        about = f"{self.name}: argument '{name}' must"
+        if measures is None:
+            raise TypeError(f"{about} be a tensor, not {type(values[name]).__name__}")
+        if axis >= len(measures):
+            raise ValueError(f"{about} have rank {axis + 1} or more, not {len(measures)}")
+        if measures[axis] < 0:
+            raise ValueError(f"{about} not have a negative stride, as it has on axis {axis}")
+        return measures[axis]
+
+
+class _AllDeclared(BaseException):
+    """Ends the first pass."""
+
+
+class _Undeclared:
+    """Stands for an input until the statement that annotates it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"'{self._name}', which is not annotated yet"
+
+    def __getattr__(self, key: str) -> NoReturn:
+        if key.startswith("__"):
+            raise AttributeError(key)
+        raise CompileError(f"'{self._name}' is used before its annotation")
+
+    def __getitem__(self, key: object) -> NoReturn:
+        raise CompileError(f"'{self._name}' is used before its annotation")
+
+
+class EagerPass:
+    """The state of one of the two passes. The first has no sizes."""
+
+    def __init__(self, inputs: list[str], sizes: Mapping[str, int] | None) -> None:
+        self._inputs = inputs
+        self._sizes = sizes
+        self.symbols: dict[str, _native.Expr] = {}
+        self.annotations: dict[str, Any] = {}
+        self.parameters: dict[str, Buffer | Expr] = {}
+        self.outputs: list[Buffer] = []
+
+    @property
+    def is_discovering(self) -> bool:
+        return self._sizes is None
+
+    def awaits(self, name: str) -> bool:
+        return name in self._inputs and name not in self.parameters
+
+    def declare(self, name: str, annotation: Any) -> Buffer | Expr:
+        self.annotations[name] = annotation
+        self.parameters[name] = declare(name, annotation)
+        if self.is_discovering and len(self.parameters) == len(self._inputs):
+            raise _AllDeclared
+        return self.parameters[name]
+
+    def require_declared(self) -> None:
+        for name in filter(self.awaits, self._inputs):
+            raise CompileError(f"'{name}' must be annotated before the first T.Kernel")
+
+    def constant(self, name: str, dtype: str) -> Any:
+        if self._sizes is None:
+            return Expr(self.symbols.setdefault(name, _native.variable(name, dtype)))
+        if name not in self._sizes:
+            raise CompileError(f"the constant '{name}' must be a size or stride of some input")
+        return self._sizes[name]
+
+    def pins(self) -> dict[str, Pin]:
+        found: dict[str, Pin] = {}
+        for is_stride in (False, True):
+            for position, tensor in enumerate(map(self.annotations.get, self._inputs)):
+                if not isinstance(tensor, Tensor):
+                    continue
+                for axis, size in enumerate(tensor._strides if is_stride else tensor._shape):
+                    for name, symbol in self.symbols.items():
+                        if size.same_as(symbol):
+                            found.setdefault(name, Pin(position, axis, is_stride))
+        return found
+
+
+class EagerFunction:
+    def __init__(self, source: Source, signature: inspect.Signature) -> None:
+        self._source = source
+        self._signature = signature
+        self._in_body = _declared_in_body(source)
+        declared = self._in_body | _declared_in_signature(source)
+        self.inputs = [name for name in signature.parameters if name in declared]
+        for parameter in signature.parameters.values():
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                message = f"a function that launches a T.Kernel cannot take '{parameter}'"
+                raise CompileError(message, source.code.co_filename, source.code.co_firstlineno)
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The values of the parameters, of which inputs may be missing, and the other keywords."""
+        known = self._signature.parameters
+        bound = self._signature.bind_partial(
+            *args, **{k: v for k, v in kwargs.items() if k in known}
+        )
+        bound.apply_defaults()
+        for name in known:
+            if name not in bound.arguments and name not in self.inputs:
+                raise TypeError(f"{self._source.code.co_name}: argument '{name}' is missing")
+        return dict(bound.arguments), {k: v for k, v in kwargs.items() if k not in known}
+
+    def discover(self, constants: Mapping[str, Any]) -> Interface:
+        state = EagerPass(self.inputs, None)
+        if self.inputs:
+            with contextlib.suppress(_AllDeclared), _trace.tracing(self._source.code) as trace:
+                self._run(trace, state, constants)
+        return Interface(self._source.code.co_name, self.inputs, state.pins())
+
+    def trace(self, constants: Mapping[str, Any], sizes: Mapping[str, int]) -> PrimFunc:
+        state = EagerPass(self.inputs, sizes)
+        with _trace.tracing(self._source.code) as trace:
+            result = self._run(trace, state, constants)
+            state.require_declared()
+            several = isinstance(result, tuple | list)
+            returned = list(result) if several else [] if result is None else [result]
+            if sorted(map(id, returned)) != sorted(map(id, state.outputs)):
+                raise CompileError("every T.empty must be returned once, and nothing else may be")
+            parameters = [state.parameters[name] for name in self.inputs] + returned
+            return PrimFunc(parameters, range(len(self.inputs), len(parameters)))
+
+    def _run(self, trace: _trace.Trace, state: EagerPass, constants: Mapping[str, Any]) -> Any:
+        trace.eager = state
+        values = dict(constants)
+        for name in self.inputs:
+            if name in self._in_body:
+                values[name] = _Undeclared(name)
+            else:
+                values[name] = state.declare(name, self._source.annotation(name))
+        arguments = inspect.BoundArguments(self._signature, values)  # type: ignore[arg-type]
+        return Statements(trace).run(rewrite(self._source), arguments)
+
+
+def _current_pass(what: str) -> EagerPass:
+    state = _trace.current().eager
+    if state is None:
+        raise CompileError(f"{what} belongs in a tw.jit function that launches a T.Kernel itself")
+    return state
+
+
+def const(name: str, dtype: Any = "int32") -> Any:
+    """A size that is read from the inputs, and compiled in. Several names give a tuple."""
+    state = _current_pass("T.const")
+    sizes = [state.constant(part, _dtypes.dtype(dtype)) for part in split_names(name, dtype)]
+    return sizes[0] if len(sizes) == 1 else tuple(sizes)
+
+
+def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
+    """An uninitialised output, which the function must return: `T.empty(shape, dtype)`."""
+    state = _current_pass("T.empty")
+    if len(shape) > 1 and not isinstance(shape[-1], Expr) and not hasattr(shape[-1], "__index__"):
+        shape, dtype = shape[:-1], shape[-1]
+    annotation = Tensor(shape[0] if len(shape) == 1 else shape, dtype)
+    output = declare(_trace.current().target_name or "output", annotation)
+    assert isinstance(output, Buffer)
+    state.outputs.append(output)
+    return output

@@ -1,0 +1,55 @@
+"""Kernel launches, and hints about them."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from tilewright._errors import CompileError
+from tilewright.language import _trace
+from tilewright.language._values import Expr, Scalar, nodes
+
+
+class Kernel:
+    """`with T.Kernel(*blocks) as indices` runs its body once for each block of a grid.
+
+    The grid has one to three axes, of which the first varies fastest. `threads` is the size of a
+    block on a GPU.
+    """
+
+    def __init__(
+        self, *blocks: Scalar, threads: int | Sequence[int] | None = None, prelude: None = None
+    ) -> None:
+        if prelude is not None:
+            raise CompileError("a prelude of CUDA source is not supported")
+        counts = threads if isinstance(threads, Sequence) else [128 if threads is None else threads]
+        if not 1 <= len(counts) <= 3 or min(map(operator.index, counts)) < 1:
+            raise CompileError(f"threads must be one to three positive integers, not {threads}")
+        self._threads = math.prod(map(operator.index, counts))
+        self._grid = nodes(blocks)
+        self._names = ["bx", "by", "bz", *["b"] * len(blocks)][: len(blocks)]
+        self._unpacked = False
+
+    def _expect(self, names: tuple[str, ...], unpacked: bool) -> None:
+        if len(names) == len(self._grid):
+            self._names = list(names)
+        elif unpacked:
+            raise CompileError(f"the grid has {len(self._grid)} axes, but {len(names)} are named")
+        self._unpacked = unpacked
+
+    def __enter__(self) -> Any:
+        trace = _trace.current()
+        if trace.eager is not None:
+            trace.eager.require_declared()
+        indices = trace.builder.begin_kernel(self._names, self._grid, self._threads)
+        trace.open("kernel")
+        lone = len(indices) == 1 and not self._unpacked
+        return Expr(indices[0]) if lone else tuple(map(Expr, indices))
+
+    def __exit__(self, failure: type | None, *_: object) -> None:
+        if failure is None:
+            _trace.current().end()
+
+
+def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> None:
+    """A hint about the order of blocks. It is ignored: the compiler chooses the order."""

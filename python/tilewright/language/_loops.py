@@ -1,0 +1,146 @@
+"""The loops that `for` can run over."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from tilewright import _native
+from tilewright._errors import CompileError
+from tilewright._native import LoopKind
+from tilewright.language import _trace
+from tilewright.language._values import Expr, Scalar, node, nodes
+
+
+class Loop:
+    """A run-time loop with `rank` indices, whose body is traced once."""
+
+    def __init__(self, rank: int) -> None:
+        self._rank = rank
+        self._frames = 1
+
+    def __iter__(self) -> Iterator[Any]:
+        raise CompileError(
+            "T's loops work only in a 'for' statement of a T.prim_func, a T.macro or a tw.jit "
+            "function that launches a T.Kernel"
+        )
+
+    def _open(self, builder: _native.Builder, names: list[str]) -> list[_native.Expr]:
+        raise NotImplementedError
+
+    def begin(self, names: tuple[str, ...], unpacked: bool) -> Any:
+        if unpacked and len(names) != self._rank:
+            raise CompileError(f"this loop has {self._rank} indices, but {len(names)} are named")
+        trace = _trace.current()
+        fitting = list(names) if len(names) == self._rank else ["i"] * self._rank
+        indices = tuple(map(Expr, self._open(trace.builder, fitting)))
+        trace.open("loop")
+        return indices if unpacked or self._rank > 1 else indices[0]
+
+    def end(self) -> None:
+        trace = _trace.current()
+        trace.close()
+        for _ in range(self._frames):
+            trace.builder.end()
+
+
+class _Nest(Loop):
+    def __init__(
+        self,
+        ranges: list[tuple[Scalar, Scalar | None, Scalar | None]],
+        kind: LoopKind = LoopKind.SERIAL,
+        stages: int = 0,
+    ) -> None:
+        super().__init__(len(ranges))
+        self._frames = len(ranges)
+        self._kind = kind
+        self._stages = stages
+        self._ranges = [
+            nodes([*((0, start) if stop is None else (start, stop)), 1 if step is None else step])
+            for start, stop, step in ranges
+        ]
+
+    def _open(self, builder: _native.Builder, names: list[str]) -> list[_native.Expr]:
+        return [
+            builder.begin_for(name, start, stop, step, self._kind, self._stages)
+            for name, (start, stop, step) in zip(names, self._ranges, strict=True)
+        ]
+
+
+class _Parallel(Loop):
+    def __init__(self, extents: tuple[Scalar, ...]) -> None:
+        super().__init__(len(extents))
+        self._extents = [node(extent) for extent in extents]
+
+    def _open(self, builder: _native.Builder, names: list[str]) -> list[_native.Expr]:
+        return builder.begin_parallel(names, self._extents)
+
+
+def Parallel(
+    *extents: Scalar,
+    coalesced_width: int | None = None,
+    loop_layout: None = None,
+    prefer_async: bool | None = None,
+    annotations: object = None,
+) -> Loop:
+    """Independent iterations over a box, shared among the threads. The keywords are hints."""
+    if loop_layout is not None:
+        raise CompileError("explicit layouts are not supported")
+    return _Parallel(extents)
+
+
+def serial(
+    start: Scalar,
+    stop: Scalar | None = None,
+    step: Scalar | None = None,
+    *,
+    annotations: object = None,
+) -> Loop:
+    """Like `range`, with bounds that may be run-time values."""
+    return _Nest([(start, stop, step)])
+
+
+Serial = serial
+
+
+def unroll(
+    start: Scalar,
+    stop: Scalar | None = None,
+    step: Scalar | None = None,
+    *,
+    explicit: bool = False,
+    unroll_factor: int | None = None,
+    annotations: object = None,
+) -> Loop:
+    """A serial loop that is worth unrolling. Its index is still a run-time value."""
+    return _Nest([(start, stop, step)], LoopKind.UNROLLED)
+
+
+def vectorized(start: Scalar, stop: Scalar | None = None, *, annotations: object = None) -> Loop:
+    """Independent iterations of one thread, done as vector operations where possible."""
+    return _Nest([(start, stop, None)], LoopKind.VECTORIZED)
+
+
+def grid(*extents: Scalar) -> Loop:
+    """Nested serial loops."""
+    if not extents:
+        raise CompileError("T.grid needs at least one extent")
+    return _Nest([(extent, None, None) for extent in extents])
+
+
+def Pipelined(
+    start: Scalar,
+    stop: Scalar | None = None,
+    num_stages: int = 0,
+    order: object = None,
+    stage: object = None,
+    sync: object = None,
+    group: object = None,
+    annotations: object = None,
+) -> Loop:
+    """A serial loop whose copies may run `num_stages` turns ahead. The other keywords are hints."""
+    return _Nest([(start, stop, None)], stages=operator.index(num_stages))
+
+
+def loop_break() -> None:
+    """The same as `break`."""
+    _trace.builder().jump(True)

@@ -1,0 +1,153 @@
+"""Functions of scalars."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tilewright import _native
+from tilewright._errors import CompileError
+from tilewright.language import _dtypes
+from tilewright.language._values import Combine, Expr, Scalar, binary, node, operands
+
+_LARGEST = {
+    "float16": 65504.0,
+    "bfloat16": float.fromhex("0x1.fep127"),
+    "float32": float.fromhex("0x1.fffffep127"),
+    "float64": sys.float_info.max,
+}
+
+
+def _unary(op: str) -> Callable[..., Expr]:
+    def function(x: Scalar, dtype: object = None) -> Expr:
+        return Expr(_native.unary(op, node(x)))
+
+    function.__name__ = function.__qualname__ = op
+    return function
+
+
+def _binary(name: str, op: str | Combine) -> Callable[..., Any]:
+    def function(a: Scalar, b: Scalar, dtype: object = None) -> Any:
+        result = binary(op, a, b)
+        # On Python's integers it is as good as Python's own, so that the host can use it too.
+        on_host = not isinstance(a, Expr) and not isinstance(b, Expr)
+        return result._node.constant if on_host and not _dtypes.is_float(result.dtype) else result
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+abs = _unary("abs")
+floor = _unary("floor")
+ceil = _unary("ceil")
+trunc = _unary("trunc")
+nearbyint = _unary("round")
+sqrt = _unary("sqrt")
+rsqrt = _unary("rsqrt")
+exp = _unary("exp")
+exp2 = _unary("exp2")
+log = _unary("log")
+log2 = _unary("log2")
+log1p = _unary("log1p")
+sin = _unary("sin")
+cos = _unary("cos")
+tanh = _unary("tanh")
+erf = _unary("erf")
+
+min = _binary("min", "min")
+max = _binary("max", "max")
+pow = _binary("pow", _native.power)
+copysign = _binary("copysign", "copysign")
+ceildiv = _binary("ceildiv", _native.ceiling_divide)
+floordiv = _binary("floordiv", "/")
+floormod = _binary("floormod", "%")
+truncdiv = _binary("truncdiv", "truncdiv")
+truncmod = _binary("truncmod", "truncmod")
+bitwise_and = _binary("bitwise_and", "&")
+bitwise_or = _binary("bitwise_or", "|")
+bitwise_xor = _binary("bitwise_xor", "^")
+shift_left = _binary("shift_left", "<<")
+shift_right = _binary("shift_right", ">>")
+And = _binary("And", functools.partial(_native.logical, "&"))
+
+
+def if_then_else(cond: Scalar, t: Scalar, f: Scalar, dtype: object = None) -> Expr:
+    """`t` if `cond` holds, else `f`. Only the chosen one is evaluated."""
+    return Expr(_native.choose(node(cond), *operands(t, f)))
+
+
+def Select(condition: Scalar, true_value: Scalar, false_value: Scalar) -> Expr:
+    """The same as `if_then_else`."""
+    return if_then_else(condition, true_value, false_value)
+
+
+def clamp(dst: Scalar, min_val: Scalar, max_val: Scalar) -> Any:
+    """`dst`, raised to `min_val` and then lowered to `max_val`."""
+    return min(max(dst, min_val), max_val)
+
+
+def sigmoid(x: Scalar, dtype: object = None) -> Expr:
+    """`1 / (1 + exp(-x))`, computed in at least 32 bits."""
+    value = Expr(node(x))
+    result = 1 / (1 + exp(-(value * 1.0 if value.dtype != "float32" else value)))
+    return result.astype(value.dtype) if _dtypes.is_float(value.dtype) else result
+
+
+def round(x: Scalar, rounding_mode: str = "ties-to-even") -> Expr:
+    """The nearest whole number. Ties go "ties-to-even" or "ties-away-from-zero"."""
+    if rounding_mode not in ("ties-to-even", "ties-away-from-zero"):
+        raise CompileError(f"unknown rounding mode {rounding_mode!r}")
+    value = Expr(node(x))
+    if rounding_mode == "ties-to-even" or not _dtypes.is_float(value.dtype):
+        return nearbyint(value)
+    whole = trunc(value)
+    return if_then_else(abs(value - whole) >= 0.5, whole + copysign(1, value), whole)
+
+
+def isnan(x: Scalar) -> Expr:
+    return binary("!=", x, x)
+
+
+def isinf(x: Scalar) -> Expr:
+    return binary("==", abs(x), math.inf)
+
+
+def isfinite(x: Scalar) -> Expr:
+    return binary("<", abs(x), math.inf)
+
+
+def infinity(dtype: Any) -> Expr:
+    kind = _dtypes.dtype(dtype)
+    if not _dtypes.is_float(kind):
+        raise CompileError(f"{kind} has no infinity; use T.max_value")
+    return kind(math.inf)
+
+
+def max_value(dtype: Any) -> Expr:
+    """The greatest finite value of a type."""
+    kind = _dtypes.dtype(dtype)
+    return kind(_LARGEST.get(kind) or 2 ** (kind.bits - kind.startswith("int")) - 1)
+
+
+def min_value(dtype: Any) -> Expr:
+    """The most negative finite value of a type."""
+    kind = _dtypes.dtype(dtype)
+    return -max_value(kind) if _dtypes.is_float(kind) else ~max_value(kind)
+
+
+def cast(value: Scalar, dtype: Any) -> Expr:
+    """`value` as another type. Floats narrow to nearest even, and truncate to integers."""
+    return _dtypes.dtype(dtype)(value)
+
+
+def Cast(dtype: Any, value: Scalar) -> Expr:
+    """`cast`, with its arguments the other way round."""
+    return cast(value, dtype)
+
+
+def reinterpret(value: Any, dtype: Any) -> Expr:
+    """The same bits as another type of the same width. The arguments may come in either order."""
+    if isinstance(value, str):
+        value, dtype = dtype, value
+    return Expr(_native.reinterpret(_dtypes.dtype(dtype), node(value)))

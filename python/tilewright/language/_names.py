@@ -1,0 +1,119 @@
+"""What the names in a traced function mean.
+
+The body runs once, as Python. So a name that is rebound under run-time control flow would seem
+rebound always, and one that is updated in a loop would be updated once. Both are caught here.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from tilewright._errors import CompileError
+from tilewright.language import _trace
+from tilewright.language._buffers import Buffer, Slice, Variable
+from tilewright.language._values import Expr, plain
+
+_ADVICE = "for a value that changes at run time, use T.alloc_var"
+
+
+@dataclasses.dataclass
+class _Binding:
+    value: Any
+    scope: _trace.Scope
+    line: int
+    time: int
+    shadows: bool  # The name had another value before its scope began.
+    read_in: set[_trace.Scope] = dataclasses.field(default_factory=set)  # Loops begun since.
+
+
+def _same(a: object, b: object) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
+
+
+class Names:
+    """The names of one call of a traced function or macro."""
+
+    def __init__(self, trace: _trace.Trace) -> None:
+        self._trace = trace
+        self._bindings: dict[str, _Binding] = {}
+
+    def read(self, name: str, value: Any) -> Any:
+        """Checks that `value`, which Python found under `name`, is what the name means here."""
+        binding = self._find(name, value)
+        if binding is None:
+            return value
+        scope = binding.scope
+        if not scope.is_open:
+            if binding.shadows and scope.kind != "kernel":
+                raise CompileError(
+                    f"'{name}' is read here, but was rebound on line {binding.line} inside a "
+                    f"run-time {scope.kind} that has ended; {_ADVICE}"
+                )
+            if isinstance(value, Expr) and value._node.constant is None:
+                raise CompileError(
+                    f"'{name}' was bound on line {binding.line}, and ended with the run-time "
+                    f"{scope.kind} around it; {_ADVICE}"
+                )
+        loops = (s for s in self._trace.scopes if s.kind == "loop")
+        binding.read_in.update(loop for loop in loops if loop.began > binding.time)
+        return value
+
+    def assign(self, name: str, value: Any) -> Any:
+        """Does `name = value`, and returns what Python is to keep under the name."""
+        self._trace.target_name = None
+        if self.is_new_variable(value):
+            self._trace.new_variables = [v for v in self._trace.new_variables if v is not value]
+            return self.bind(name, value)
+        old = self._bindings.get(name)
+        if old is not None and isinstance(old.value, Variable) and old.scope.is_open:
+            if not isinstance(value, Buffer):
+                old.value._store(value)
+                return old.value
+        return self.bind(name, self.snapshot(name, value))
+
+    def is_new_variable(self, value: object) -> bool:
+        """Whether `value` was allocated by the right side that is now being assigned."""
+        return any(value is new for new in self._trace.new_variables)
+
+    def snapshot(self, name: str, value: Any) -> Any:
+        """What `value` is at this point, whatever is stored later."""
+        if isinstance(value, Expr):
+            return plain(self._trace.builder.snapshot(name, value._node))
+        if isinstance(value, Slice):
+            return Slice(value._of, self._trace.builder.snapshot_view(name, value._view))
+        return value
+
+    def bind(self, name: str, value: Any) -> Any:
+        """Makes `name` stand for `value` itself."""
+        scopes = self._trace.scopes
+        old = self._bindings.get(name)
+        if old is not None and old.scope.is_open and _same(old.value, value):
+            return old.value
+        if old is not None and any(loop.is_open for loop in old.read_in):
+            raise CompileError(
+                f"'{name}' is rebound in a run-time loop that has read it, but the next turn "
+                f"would not see the new value; {_ADVICE}"
+            )
+        shadows = old is not None and (
+            old.shadows or (old.scope is not scopes[-1] and not _same(old.value, value))
+        )
+        line = _trace.location()[1]
+        self._bindings[name] = _Binding(value, scopes[-1], line, self._trace.tick(), shadows)
+        return value
+
+    def adopt(self, name: str, value: Any) -> None:
+        """Shares the binding of a name that is declared `nonlocal` or `global`."""
+        self._bindings[name] = self._find(name, value) or _Binding(
+            value, self._trace.scopes[0], _trace.location()[1], 0, False
+        )
+
+    def _find(self, name: str, value: Any) -> _Binding | None:
+        """A macro may read the names of the function in which it is defined."""
+        for names in reversed(self._trace.calls):
+            binding = names._bindings.get(name)
+            if binding is not None and binding.value is value:
+                return binding
+            if binding is not None and names is self:
+                break
+        return None

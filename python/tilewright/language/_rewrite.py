@@ -1,0 +1,290 @@
+"""Rewrites a function so that running it traces a program.
+
+Control flow and assignments become calls of a `Statements` object, which the new function takes
+as an added first parameter. Nested functions, classes and everything else stay plain Python.
+"""
+
+import ast
+import copy
+import functools
+import itertools
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any, NoReturn
+
+from tilewright._errors import CompileError
+from tilewright.language._source import Source, parse
+
+_SELF = "_tw_"
+
+
+def _load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def _call(method: str, *arguments: Any, on: str = _SELF) -> ast.Call:
+    values = [a if isinstance(a, ast.AST) else ast.Constant(a) for a in arguments]
+    return ast.Call(ast.Attribute(_load(on), method, ast.Load()), values, [])  # type: ignore[arg-type]
+
+
+def _set(name: str, value: ast.expr) -> ast.stmt:
+    return ast.Assign([ast.Name(name, ast.Store())], value, lineno=0)
+
+
+def _delayed(value: ast.expr) -> ast.Lambda:
+    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), value)
+
+
+def _names_in(target: ast.expr | None) -> tuple[str, ...]:
+    if isinstance(target, ast.Tuple | ast.List):
+        return tuple(name for item in target.elts for name in _names_in(item))
+    return (target.id,) if isinstance(target, ast.Name) else ()
+
+
+def _place(node: ast.AST, origin: ast.AST) -> None:
+    """Lays the new nodes in a tree at the first line of the node that they came from."""
+    if "lineno" in node._attributes and not getattr(node, "lineno", 0):
+        ast.copy_location(node, origin)
+        if isinstance(origin, ast.stmt) or origin.lineno != origin.end_lineno:  # type: ignore[attr-defined]
+            node.end_lineno, node.end_col_offset = node.lineno, node.col_offset  # type: ignore[attr-defined]
+    elif "lineno" in node._attributes:
+        return
+    for child in ast.iter_child_nodes(node):
+        _place(child, origin)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, code: CodeType) -> None:
+        self._filename = code.co_filename
+        self._parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        self._tracked = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+        self._temporaries = (f"{_SELF}{n}" for n in itertools.count())
+
+    def visit(self, node: ast.AST) -> Any:
+        result = super().visit(node)
+        for new in result if isinstance(result, list) else [result]:
+            _place(new, node)
+        return result
+
+    def body(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        results = map(self.visit, statements)
+        flat = [s for result in results for s in (result if isinstance(result, list) else [result])]
+        return flat or [ast.Pass()]
+
+    def _refuse(self, node: ast.stmt | ast.expr, what: str) -> NoReturn:
+        raise CompileError(f"{what} cannot be used in a kernel", self._filename, node.lineno)
+
+    def _keep(self, node: ast.AST) -> ast.AST:
+        return node
+
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = _keep
+
+    # Expressions.
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        is_read = isinstance(node.ctx, ast.Load) and node.id in self._tracked
+        return _call("read", node.id, node) if is_read else node
+
+    def _visit_inner_scope(self, node: ast.AST) -> ast.AST:
+        own = {n.arg for n in ast.walk(node) if isinstance(n, ast.arg)}
+        loops = (n for n in ast.walk(node) if isinstance(n, ast.comprehension))
+        own.update(name for loop in loops for name in _names_in(loop.target))
+        tracked, self._tracked = self._tracked, self._tracked - own
+        self.generic_visit(node)
+        self._tracked = tracked
+        return node
+
+    visit_Lambda = visit_GeneratorExp = _visit_inner_scope
+    visit_ListComp = visit_SetComp = visit_DictComp = _visit_inner_scope
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> NoReturn:
+        self._refuse(node, "':='")
+
+    def visit_Yield(self, node: ast.Yield | ast.YieldFrom) -> NoReturn:
+        self._refuse(node, "'yield'")
+
+    visit_YieldFrom = visit_Yield
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        method = "both" if isinstance(node.op, ast.And) else "either"
+        values: list[ast.expr] = [self.visit(value) for value in node.values]
+        return functools.reduce(lambda rest, a: _call(method, a, _delayed(rest)), reversed(values))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        self.generic_visit(node)
+        return _call("negation", node.operand) if isinstance(node.op, ast.Not) else node
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        self.generic_visit(node)
+        return _call("choose", node.test, _delayed(node.body), _delayed(node.orelse))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        if len(node.ops) == 1:
+            return node
+        names = ast.arguments([], [ast.arg("a"), ast.arg("b")], None, [], [], None, [])
+        links = [
+            ast.Tuple(
+                [ast.Lambda(names, ast.Compare(_load("a"), [op], [_load("b")])), _delayed(right)],
+                ast.Load(),
+            )
+            for op, right in zip(node.ops, node.comparators, strict=True)
+        ]
+        return _call("chain", node.left, *links)
+
+    # Assignments.
+
+    def _store(self, target: ast.expr, value: ast.expr, how: str = "assign") -> list[ast.stmt]:
+        if isinstance(target, ast.Name):
+            return [_set(target.id, _call(how, target.id, value))]
+        if isinstance(target, ast.Subscript):
+            place = ast.Subscript(
+                _call("container", self.visit(target.value)), self.visit(target.slice), ast.Store()
+            )
+            return [ast.Assign([place], value, lineno=0)]
+        if not isinstance(target, ast.Tuple | ast.List):
+            self._refuse(target, "an attribute or a starred name as the target of an assignment")
+        parts = [next(self._temporaries) for _ in target.elts]
+        unpacked = ast.Tuple([ast.Name(part, ast.Store()) for part in parts], ast.Store())
+        statements: list[ast.stmt] = [ast.Assign([unpacked], value, lineno=0)]
+        for item, part in zip(target.elts, parts, strict=True):
+            statements += self._store(item, _load(part), how)
+        return statements
+
+    def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
+        first = node.targets[0]
+        value = self.visit(node.value)
+        start = ast.Expr(_call("expect", first.id if isinstance(first, ast.Name) else None))
+        if len(node.targets) == 1 and not isinstance(first, ast.Tuple | ast.List):
+            return [start, *self._store(first, value)]
+        frozen = next(self._temporaries)
+        statements = [start, _set(frozen, _call("freeze", value, _names_in(first)))]
+        for target in node.targets:
+            statements += self._store(target, _load(frozen))
+        return statements
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
+        if isinstance(node.target, ast.Subscript):
+            node.target.value = _call("container", self.visit(node.target.value))
+            node.target.slice = self.visit(node.target.slice)
+            node.value = self.visit(node.value)
+            return [node]
+        if not isinstance(node.target, ast.Name):
+            self._refuse(node, "an attribute as the target of an assignment")
+        name, result = node.target.id, next(self._temporaries)
+        return [
+            _set(result, _call("read", name, _load(name))),
+            ast.AugAssign(ast.Name(result, ast.Store()), node.op, self.visit(node.value)),
+            *self._store(node.target, _load(result)),
+        ]
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> list[ast.stmt]:
+        if node.value is not None:
+            return self.visit_Assign(ast.Assign([node.target], node.value, lineno=node.lineno))
+        if not isinstance(node.target, ast.Name) or node.target.id not in self._parameters:
+            return []
+        name = node.target.id
+        return [_set(name, _call("annotate", name, _load(name), self.visit(node.annotation)))]
+
+    def visit_Nonlocal(self, node: ast.Nonlocal) -> list[ast.stmt]:
+        return [node, *(ast.Expr(_call("adopt", name, _load(name))) for name in node.names)]
+
+    def visit_Global(self, node: ast.Global) -> NoReturn:
+        self._refuse(node, "'global'")
+
+    # Control flow. None of it becomes a `with`, of which Python can nest only twenty.
+
+    def visit_If(self, node: ast.If) -> list[ast.stmt]:
+        branch = next(self._temporaries)
+        return [
+            _set(branch, _call("branch", self.visit(node.test))),
+            ast.If(_call("then", on=branch), self.body(node.body), []),
+            ast.If(_call("otherwise", on=branch), self.body(node.orelse), []),
+            ast.Expr(_call("end", on=branch)),
+        ]
+
+    def visit_For(self, node: ast.For) -> list[ast.stmt]:
+        if node.orelse:
+            self._refuse(node, "the 'else' of a loop")
+        space = node.iter
+        if isinstance(space, ast.Call) and isinstance(space.func, ast.Name):
+            space = copy.copy(space)
+            space.func = _call("loop_maker", space.func)
+        loop = next(self._temporaries)
+        indices = _call(
+            "begin", _names_in(node.target), not isinstance(node.target, ast.Name), on=loop
+        )
+        return [
+            _set(loop, _call("loop", self.visit(space))),
+            *self._store(node.target, indices, "bind"),
+            *self.body(node.body),
+            ast.Expr(_call("end", on=loop)),
+        ]
+
+    def visit_While(self, node: ast.While) -> list[ast.stmt]:
+        if node.orelse:
+            self._refuse(node, "the 'else' of a loop")
+        return [
+            ast.Expr(_call("begin_while")),
+            ast.If(_call("test_while", self.visit(node.test)), self.body(node.body), []),
+            ast.Expr(_call("end_while")),
+        ]
+
+    def visit_Break(self, node: ast.Break) -> ast.stmt:
+        return ast.Expr(_call("jump", True))
+
+    def visit_Continue(self, node: ast.Continue) -> ast.stmt:
+        return ast.Expr(_call("jump", False))
+
+    def visit_With(self, node: ast.With) -> ast.stmt:
+        items: list[ast.withitem] = []
+        bindings: list[ast.stmt] = []
+        for item in node.items:
+            target, result = item.optional_vars, next(self._temporaries)
+            unpacked = isinstance(target, ast.Tuple | ast.List)
+            manager = _call("manager", self.visit(item.context_expr), _names_in(target), unpacked)
+            items.append(ast.withitem(manager, ast.Name(result, ast.Store())))
+            if target is not None:
+                bindings += self._store(target, _load(result), "bind")
+        return ast.With(items, bindings + self.body(node.body), lineno=0)
+
+    def visit_Return(self, node: ast.Return) -> ast.stmt:
+        return ast.Return(_call("leave", node.value and self.visit(node.value)))
+
+    def visit_Assert(self, node: ast.Assert) -> ast.stmt:
+        return ast.Assert(_call("holds", self.visit(node.test)), node.msg and self.visit(node.msg))
+
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        node.subject = self.visit(node.subject)
+        for case in node.cases:
+            case.body = self.body(case.body)
+        return node
+
+
+@functools.lru_cache(maxsize=256)
+def _rewritten_code(filename: str, code: CodeType, captured: tuple[str, ...]) -> CodeType:
+    function = parse(code)
+    function.body = _Rewriter(code).body(function.body)
+    function.decorator_list, function.returns = [], None
+    signature = function.args
+    signature.defaults, signature.kw_defaults = [], [None] * len(signature.kwonlyargs)
+    for argument in ast.walk(signature):
+        if isinstance(argument, ast.arg):
+            argument.annotation = None
+    signature.posonlyargs.insert(0, ast.arg(_SELF))
+
+    # Only inside another function does it get free variables. It is never bound to its own name.
+    function.name = _SELF + "function"
+    module: Any = ast.parse(f"def outer({', '.join(captured)}): pass")
+    module.body[0].body = [function]
+    result = compile(ast.fix_missing_locations(module), filename, "exec", dont_inherit=True)
+    for _ in range(2):
+        result = next(item for item in result.co_consts if isinstance(item, CodeType))
+    return result.replace(co_name=code.co_name)
+
+
+def rewrite(source: Source) -> Callable[..., Any]:
+    """The function in its traceable form. It has no defaults, so every argument must be given."""
+    code = _rewritten_code(source.code.co_filename, source.code, tuple(source.cells))
+    closure = tuple(source.cells[name] for name in code.co_freevars)
+    return FunctionType(code, source.func.__globals__, closure=closure)

@@ -1,0 +1,200 @@
+"""What the statements of a rewritten function do. `_rewrite` says which calls they become."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from tilewright import _native
+from tilewright._errors import CompileError
+from tilewright.language import _trace
+from tilewright.language._buffers import Variable
+from tilewright.language._launch import Kernel
+from tilewright.language._loops import Loop, serial
+from tilewright.language._math import if_then_else
+from tilewright.language._names import Names
+from tilewright.language._values import Expr, node
+
+Delayed = Callable[[], Any]
+
+
+def _is_run_time(value: object) -> bool:
+    return isinstance(value, Expr) and value._node.constant is None
+
+
+class _Branch:
+    """An `if`. With a compile-time condition, only one arm is traced and no scope opens."""
+
+    def __init__(self, trace: _trace.Trace, condition: Any) -> None:
+        self._trace = trace
+        self._known = None if _is_run_time(condition) else bool(condition)
+        if self._known is None:
+            trace.builder.begin_if(node(condition))
+            trace.open("branch")
+
+    def then(self) -> bool:
+        return self._known is not False
+
+    def otherwise(self) -> bool:
+        if self._known is None:
+            self._trace.close()
+            self._trace.builder.begin_else()
+            self._trace.open("branch")
+        return self._known is not True
+
+    def end(self) -> None:
+        if self._known is None:
+            self._trace.end()
+
+
+class _Container:
+    """A Python list or dict as the target of an assignment, which stores to a variable in it."""
+
+    def __init__(self, items: list[Any] | dict[Any, Any], names: Names) -> None:
+        self._items = items
+        self._names = names
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._items[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        old = self._items.get(key) if isinstance(self._items, dict) else self._items[key]
+        if isinstance(old, Variable) and not self._names.is_new_variable(value):
+            old._store(value)
+        else:
+            self._items[key] = value
+
+
+class Statements(Names):
+    """One call of a rewritten function."""
+
+    def __init__(self, trace: _trace.Trace) -> None:
+        super().__init__(trace)
+        self._depth = len(trace.scopes)
+
+    def run(self, function: Callable[..., Any], arguments: inspect.BoundArguments) -> Any:
+        for name, value in arguments.arguments.items():
+            self.bind(name, value)
+        self._trace.calls.append(self)
+        try:
+            return function(self, *arguments.args, **arguments.kwargs)
+        finally:
+            self._trace.calls.pop()
+
+    # Assignments.
+
+    def expect(self, name: str | None) -> None:
+        self._trace.target_name = name
+        self._trace.new_variables = []
+
+    def freeze(self, value: Any, names: tuple[str, ...]) -> Any:
+        """Takes all of a right side before any of it is assigned, so that a swap is one."""
+        if isinstance(value, tuple | list):
+            fitting = names if len(names) == len(value) else ("value",) * len(value)
+            items = [self.freeze(item, (name,)) for item, name in zip(value, fitting, strict=True)]
+            return value if all(a is b for a, b in zip(items, value, strict=True)) else tuple(items)
+        if self.is_new_variable(value):
+            return value
+        if isinstance(value, Expr):
+            return Expr(self._trace.builder.snapshot(names[0] if names else "value", value._node))
+        return value
+
+    def container(self, value: Any) -> Any:
+        return _Container(value, self) if isinstance(value, list | dict) else value
+
+    def annotate(self, name: str, value: Any, annotation: Any) -> Any:
+        eager = self._trace.eager
+        if eager is None or self is not self._trace.calls[0] or not eager.awaits(name):
+            return value
+        self._bindings.pop(name)
+        return self.bind(name, eager.declare(name, annotation))
+
+    # Expressions that Python would evaluate lazily.
+
+    def _pure(self, delayed: Delayed) -> Any:
+        before = self._trace.builder.statements_emitted
+        value = delayed()
+        if self._trace.builder.statements_emitted != before:
+            raise CompileError(
+                "a macro or tile operation cannot be in an operand that is evaluated only under a "
+                "run-time condition; use an 'if' statement"
+            )
+        return value
+
+    def both(self, left: Any, right: Delayed) -> Any:
+        if not _is_run_time(left):
+            return left and right()
+        return Expr(_native.logical("&", node(left), node(self._pure(right))))
+
+    def either(self, left: Any, right: Delayed) -> Any:
+        if not _is_run_time(left):
+            return left or right()
+        return Expr(_native.logical("|", node(left), node(self._pure(right))))
+
+    def negation(self, value: Any) -> Any:
+        return ~Expr(_native.truth(node(value))) if _is_run_time(value) else not value
+
+    def choose(self, condition: Any, if_true: Delayed, if_false: Delayed) -> Any:
+        if not _is_run_time(condition):
+            return if_true() if condition else if_false()
+        return if_then_else(condition, self._pure(if_true), self._pure(if_false))
+
+    def chain(self, left: Any, *links: tuple[Callable[[Any, Any], Any], Delayed]) -> Any:
+        (compare, delayed), *rest = links
+        right = delayed()
+        result = compare(left, right)
+        return self.both(result, lambda: self.chain(right, *rest)) if rest else result
+
+    # Control flow.
+
+    def branch(self, condition: Any) -> _Branch:
+        return _Branch(self._trace, condition)
+
+    def loop_maker(self, function: Any) -> Any:
+        return serial if function is range else function
+
+    def loop(self, space: Any) -> Loop:
+        if isinstance(space, range):
+            return serial(space.start, space.stop, space.step)
+        if not isinstance(space, Loop):
+            raise CompileError(
+                "a loop in a kernel runs over range or one of T's loops, such as T.serial, "
+                f"not over a {type(space).__name__}"
+            )
+        return space
+
+    def begin_while(self) -> None:
+        self._trace.builder.begin_while()
+        self._trace.open("loop")
+
+    def test_while(self, condition: Any) -> bool:
+        run_time = _is_run_time(condition)
+        self._trace.builder.test_while(node(condition if run_time else bool(condition)))
+        return run_time
+
+    def end_while(self) -> None:
+        self._trace.end()
+
+    def jump(self, leaves_loop: bool) -> None:
+        self._trace.builder.jump(leaves_loop)
+
+    def manager(self, value: Any, names: tuple[str, ...], unpacked: bool) -> Any:
+        if isinstance(value, Kernel):
+            value._expect(names, unpacked)
+        return value
+
+    def leave(self, value: Any) -> Any:
+        for scope in self._trace.scopes[self._depth :]:
+            if scope.kind != "kernel":
+                raise CompileError(
+                    f"'return' ends tracing, so it cannot be inside a run-time {scope.kind}"
+                )
+        return value
+
+    def holds(self, condition: Any) -> Any:
+        if not _is_run_time(condition):
+            return condition
+        if self._trace.eager is None or not self._trace.eager.is_discovering:
+            _trace.warn(f"the assertion {condition} depends on run-time values, and is not checked")
+        return True

@@ -1,0 +1,59 @@
+"""Allocations."""
+
+from typing import Any
+
+from tilewright._errors import CompileError
+from tilewright.language import _dtypes, _trace
+from tilewright.language._buffers import Buffer, Variable
+from tilewright.language._values import Scalar, nodes
+
+_SCOPES = {
+    "shared": "shared",
+    "shared.dyn": "shared",
+    "local.fragment": "fragment",
+    "local": "local",
+}
+
+
+def _allocate(shape: Any, dtype: Any, scope: str) -> Buffer:
+    trace = _trace.current()
+    name = trace.target_name or scope
+    return Buffer(trace.builder.allocate(name, _dtypes.dtype(dtype), scope, nodes(shape)))
+
+
+def _scope(name: str) -> str:
+    if name not in _SCOPES:
+        raise CompileError(f"unknown scope {name!r}; the known ones are {', '.join(_SCOPES)}")
+    return _SCOPES[name]
+
+
+def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Buffer:
+    """An uninitialised tile in the memory that a block's threads share."""
+    return _allocate(shape, dtype, _scope(scope))
+
+
+def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Buffer:
+    """An uninitialised tile of one block, spread over the registers of its threads."""
+    return _allocate(shape, dtype, _scope(scope))
+
+
+def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
+    """An uninitialised array of which each thread has its own."""
+    return _allocate(shape, dtype, _scope(scope))
+
+
+def alloc_global(shape: Any, dtype: Any) -> Buffer:
+    """An uninitialised tensor that lasts for one call. Allocate it outside kernels."""
+    return _allocate(shape, dtype, "global")
+
+
+def alloc_var(dtype: Any, init: "Scalar | str | None" = None, scope: str = "local.var") -> Variable:
+    """A scalar that assignments can change. It starts as `init`, or as zero."""
+    if isinstance(init, str):
+        init, scope = None, init
+    if scope not in ("local.var", "local"):
+        raise CompileError(f"the scope of a variable is 'local.var', not {scope!r}")
+    variable = Variable(_allocate(1, dtype, "local")._buffer, nodes(0))
+    variable._store(0 if init is None else init)
+    _trace.current().new_variables.append(variable)
+    return variable

@@ -1,0 +1,68 @@
+"""Operations on whole tiles, which the threads of a block share."""
+
+import enum
+
+from tilewright._errors import CompileError
+from tilewright.language import _trace
+from tilewright.language._buffers import Tile, view_of
+from tilewright.language._values import Scalar, converted, node
+
+
+class GemmWarpPolicy(enum.IntEnum):
+    """A hint: how to divide a product among warps."""
+
+    Square = 0
+    FullRow = 1
+    FullCol = 2
+
+
+def copy(
+    src: Tile,
+    dst: Tile,
+    *,
+    coalesced_width: int | None = None,
+    disable_tma: bool = False,
+    eviction_policy: str | None = None,
+    prefer_instruction: str | None = None,
+    annotations: object = None,
+    loop_layout: object = None,
+) -> None:
+    """Copies a tile, casting if need be. An element stands for the tile that starts there.
+
+    Elements outside a tensor read as zero, and are not written. The keywords are hints.
+    """
+    source = view_of(src, "the source of T.copy")
+    _trace.builder().copy(source, view_of(dst, "the destination of T.copy"))
+
+
+def fill(buffer: Tile, value: Scalar) -> None:
+    """Sets every element of a buffer or slice."""
+    destination = view_of(buffer, "what is filled")
+    _trace.builder().fill(destination, converted(value, buffer.dtype))
+
+
+def clear(buffer: Tile) -> None:
+    """Fills with zero."""
+    fill(buffer, 0)
+
+
+def gemm(
+    A: Tile,
+    B: Tile,
+    C: Tile,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    policy: GemmWarpPolicy = GemmWarpPolicy.Square,
+    clear_accum: Scalar = False,
+    k_pack: int = 1,
+    mbar: None = None,
+    annotations: object = None,
+) -> None:
+    """`C += A @ B`, or `C = A @ B` if `clear_accum`, on shared tiles and fragments."""
+    if mbar is not None:
+        raise CompileError("T.gemm with an mbarrier is not supported")
+    if policy not in list(GemmWarpPolicy):
+        raise CompileError(f"the policy of T.gemm must be a T.GemmWarpPolicy, not {policy!r}")
+    a, b, c = (view_of(tile, "an operand of T.gemm") for tile in (A, B, C))
+    transposed = bool(transpose_A), bool(transpose_B)
+    _trace.builder().gemm(a, b, c, *transposed, int(policy), node(clear_accum))

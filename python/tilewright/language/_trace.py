@@ -1,0 +1,114 @@
+"""The state of a program that is being traced."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import dataclasses
+import itertools
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING
+
+from tilewright import _native
+from tilewright._errors import CompileError
+
+if TYPE_CHECKING:
+    from tilewright.language._eager import EagerPass
+    from tilewright.language._names import Names
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def _is_users(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith((_PACKAGE, contextlib.__file__))
+
+
+def location() -> tuple[str, int]:
+    """The line of the user's program that is being traced."""
+    frame = sys._getframe(1)
+    while not _is_users(frame) and frame.f_back is not None:
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def warn(message: str) -> None:
+    warnings.warn_explicit(message, UserWarning, *location())
+
+
+@dataclasses.dataclass(eq=False)
+class Scope:
+    """A run-time branch, loop or kernel, or the function itself."""
+
+    kind: str
+    began: int
+    is_open: bool = True
+
+
+class Trace:
+    def __init__(self, code: CodeType) -> None:
+        self._builder = _native.Builder(code.co_name, code.co_filename, code.co_firstlineno)
+        self.scopes = [Scope("function", 0)]
+        self.tick = itertools.count(1).__next__  # Orders scopes and bindings.
+        self.calls: list[Names] = []
+        self.eager: EagerPass | None = None
+
+        # While the right side of an assignment is evaluated: its target, and the variables made.
+        self.target_name: str | None = None
+        self.new_variables: list[object] = []
+
+    @property
+    def builder(self) -> _native.Builder:
+        """The builder, set to the user's current line."""
+        self._builder.at(*location())
+        return self._builder
+
+    def open(self, kind: str) -> None:
+        self.scopes.append(Scope(kind, self.tick()))
+
+    def close(self) -> None:
+        self.scopes.pop().is_open = False
+
+    def end(self) -> None:
+        """Closes the innermost scope, and the builder's frame that goes with it."""
+        self.close()
+        self._builder.end()
+
+
+_current: contextvars.ContextVar[Trace] = contextvars.ContextVar("trace")
+
+
+def current() -> Trace:
+    try:
+        return _current.get()
+    except LookupError:
+        message = "this belongs in a T.prim_func, or in a tw.jit function that launches a T.Kernel"
+        raise CompileError(message, *location()) from None
+
+
+def builder() -> _native.Builder:
+    return current().builder
+
+
+@contextlib.contextmanager
+def tracing(code: CodeType) -> Iterator[Trace]:
+    """Traces a function. Errors that know no line are given that of the user's innermost frame."""
+    trace = Trace(code)
+    token = _current.set(trace)
+    try:
+        yield trace
+    except CompileError as error:
+        if error.filename is None:
+            error.filename, error.lineno = code.co_filename, code.co_firstlineno
+            for frame, line in traceback.walk_tb(error.__traceback__):
+                if _is_users(frame):
+                    error.filename, error.lineno = frame.f_code.co_filename, line
+        raise
+    finally:
+        _current.reset(token)
+    for message, filename, line in trace.builder.warnings:
+        warnings.warn_explicit(message, UserWarning, filename, line)
