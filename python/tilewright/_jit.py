@@ -67,7 +67,7 @@ class JITImpl(_native.Dispatcher):
         return EagerFunction(self._source, self.signature) if is_eager(self._source) else None
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
-        """The kernel for these arguments, not launched. Keywords may stand in for tensors' sizes."""
+        """The kernel for these arguments, not launched. Keywords may stand in for tensors."""
         if self._eager is None:
             return self._lazy_kernel(args, kwargs)
         kernel = self._eager_kernel(self._eager, *self._eager.bind(args, kwargs))[0]

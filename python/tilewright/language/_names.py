@@ -66,10 +66,10 @@ class Names:
             self._trace.new_variables = [v for v in self._trace.new_variables if v is not value]
             return self.bind(name, value)
         old = self._bindings.get(name)
-        if old is not None and isinstance(old.value, Variable) and old.scope.is_open:
-            if not isinstance(value, Buffer):
-                old.value._store(value)
-                return old.value
+        variable = old.value if old is not None and old.scope.is_open else None
+        if isinstance(variable, Variable) and not isinstance(value, Buffer):
+            variable._store(value)
+            return variable
         return self.bind(name, self.snapshot(name, value))
 
     def is_new_variable(self, value: object) -> bool:

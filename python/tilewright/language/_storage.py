@@ -47,7 +47,7 @@ def alloc_global(shape: Any, dtype: Any) -> Buffer:
     return _allocate(shape, dtype, "global")
 
 
-def alloc_var(dtype: Any, init: "Scalar | str | None" = None, scope: str = "local.var") -> Variable:
+def alloc_var(dtype: Any, init: Scalar | str | None = None, scope: str = "local.var") -> Variable:
     """A scalar that assignments can change. It starts as `init`, or as zero."""
     if isinstance(init, str):
         init, scope = None, init

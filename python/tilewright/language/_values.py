@@ -10,7 +10,6 @@ from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes
 
-Scalar: TypeAlias = "Expr | int | float"
 Combine: TypeAlias = Callable[[_native.Expr, _native.Expr], _native.Expr]
 
 
@@ -153,3 +152,6 @@ class Expr:
     __xor__, __rxor__ = _operator("^"), _reflected("^")
     __lshift__, __rlshift__ = _operator("<<"), _reflected("<<")
     __rshift__, __rrshift__ = _operator(">>"), _reflected(">>")
+
+
+Scalar: TypeAlias = Expr | int | float
