@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "conformance/cases.h"
+#include "conformance/hardware.h"
 #include "ir/traverse.h"
 
 namespace tw::sim {
@@ -56,6 +57,19 @@ TEST_P(Conformance, SimulatorMeetsTheDefinition) {
   expected.insert(e.tensors.begin(), e.tensors.end());
   EXPECT_EQ(differences(e.simulate(0), expected, e.ulps), "");
   EXPECT_EQ(differences(e.lowered().simulate(5), expected, e.ulps), "");
+}
+
+TEST_P(Conformance, Compiles) {
+  if (!has_nvrtc()) GTEST_SKIP() << "there is no NVRTC";
+  EXPECT_TRUE(compile_for_hopper(GetParam().make().lowered()).starts_with("\177ELF"));
+}
+
+TEST_P(Conformance, ChipAgreesWithSimulator) {
+  if (!has_hopper()) GTEST_SKIP() << "there is no sm_90 GPU";
+  const Experiment e = GetParam().make().lowered();
+  const Tensors simulated = e.simulate();  // First, so that no faulty program reaches the chip.
+  const std::string wrong = differences(run_on_hopper(e), simulated, e.ulps);
+  EXPECT_TRUE(wrong.empty()) << "on the chip:\n" << wrong;
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Conformance, testing::ValuesIn(all_cases()),
