@@ -47,13 +47,12 @@ void bind_values(nb::module_& module) {
       .def_prop_ro("name", [](const Buffer& b) { return b->name; })
       .def_prop_ro("dtype", [](const Buffer& b) { return text(b->dtype); })
       .def_prop_ro("shape", [](const Buffer& b) { return b->shape; })
-      .def_prop_ro("strides", [](const Buffer& b) { return b->strides; })
       .def("whole", View::whole)
       .def("read", read_element);
   nb::class_<View>(module, "View");
-  nb::class_<Function>(module, "Function")
-      .def_ro("name", &Function::name)
-      .def("__str__", [](const Function& f) { return text(f); });
+  nb::class_<Function>(module, "Function").def("__str__", [](const Function& f) {
+    return text(f);
+  });
 
   using Text = const std::string&;
   module.def("integer", [](Text type, int64_t n) { return constant(dtype(type), n); });

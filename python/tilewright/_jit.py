@@ -27,7 +27,7 @@ def _key(name: str, value: Any) -> Hashable:
     if isinstance(value, dict):
         return dict, tuple((_key(name, k), _key(name, v)) for k, v in value.items())
     if isinstance(value, float):
-        return type(value), value.hex()
+        return "float", value.hex()
     if isinstance(value, Expr):
         return Expr, value._node
     if hasattr(value, "__dlpack__") or not isinstance(value, Hashable):

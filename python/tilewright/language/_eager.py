@@ -226,7 +226,7 @@ class EagerFunction:
                 values[name] = _Undeclared(name)
             else:
                 values[name] = state.declare(name, self._source.annotation(name))
-        arguments = inspect.BoundArguments(self._signature, values)  # type: ignore[arg-type]
+        arguments = inspect.BoundArguments(self._signature, values)
         return Statements(trace).run(rewrite(self._source), arguments)
 
 

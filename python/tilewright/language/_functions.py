@@ -34,7 +34,7 @@ def prim_func(func: Callable[..., Any]) -> PrimFunc:
     signature = inspect.signature(func)
     with _trace.tracing(source.code) as trace:
         parameters = {name: declare(name, source.annotation(name)) for name in signature.parameters}
-        arguments = inspect.BoundArguments(signature, parameters)  # type: ignore[arg-type]
+        arguments = inspect.BoundArguments(signature, parameters)
         if Statements(trace).run(rewrite(source), arguments) is not None:
             raise CompileError("a T.prim_func returns nothing; name its outputs with out_idx")
         return PrimFunc(list(parameters.values()))

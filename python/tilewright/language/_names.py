@@ -21,9 +21,10 @@ _ADVICE = "for a value that changes at run time, use T.alloc_var"
 class _Binding:
     value: Any
     scope: _trace.Scope
+    control: _trace.Scope  # The innermost scope that is not a kernel, whose body always runs.
     line: int
     time: int
-    shadows: bool  # The name had another value before its scope began.
+    shadows: bool  # The name had another value before `control` began.
     read_in: set[_trace.Scope] = dataclasses.field(default_factory=set)  # Loops begun since.
 
 
@@ -43,18 +44,16 @@ class Names:
         binding = self._find(name, value)
         if binding is None:
             return value
-        scope = binding.scope
-        if not scope.is_open:
-            if binding.shadows and scope.kind != "kernel":
-                raise CompileError(
-                    f"'{name}' is read here, but was rebound on line {binding.line} inside a "
-                    f"run-time {scope.kind} that has ended; {_ADVICE}"
-                )
-            if isinstance(value, Expr) and value._node.constant is None:
-                raise CompileError(
-                    f"'{name}' was bound on line {binding.line}, and ended with the run-time "
-                    f"{scope.kind} around it; {_ADVICE}"
-                )
+        if binding.shadows and not binding.control.is_open:
+            raise CompileError(
+                f"'{name}' is read here, but was rebound on line {binding.line} inside a "
+                f"run-time {binding.control.kind} that has ended; {_ADVICE}"
+            )
+        if not binding.scope.is_open and isinstance(value, Expr) and value._node.constant is None:
+            raise CompileError(
+                f"'{name}' was bound on line {binding.line}, and ended with the run-time "
+                f"{binding.scope.kind} around it; {_ADVICE}"
+            )
         loops = (s for s in self._trace.scopes if s.kind == "loop")
         binding.read_in.update(loop for loop in loops if loop.began > binding.time)
         return value
@@ -95,17 +94,23 @@ class Names:
                 f"'{name}' is rebound in a run-time loop that has read it, but the next turn "
                 f"would not see the new value; {_ADVICE}"
             )
+        control = next(scope for scope in reversed(scopes) if scope.kind != "kernel")
         shadows = old is not None and (
-            old.shadows or (old.scope is not scopes[-1] and not _same(old.value, value))
+            old.shadows or (old.control is not control and not _same(old.value, value))
         )
         line = _trace.location()[1]
-        self._bindings[name] = _Binding(value, scopes[-1], line, self._trace.tick(), shadows)
+        binding = _Binding(value, scopes[-1], control, line, self._trace.tick(), shadows)
+        for names in self._trace.calls:
+            if old is not None and names._bindings.get(name) is old:
+                names._bindings[name] = binding
+        self._bindings[name] = binding
         return value
 
     def adopt(self, name: str, value: Any) -> None:
-        """Shares the binding of a name that is declared `nonlocal` or `global`."""
+        """Shares the binding of a name that is declared `nonlocal`."""
+        outermost = self._trace.scopes[0]
         self._bindings[name] = self._find(name, value) or _Binding(
-            value, self._trace.scopes[0], _trace.location()[1], 0, False
+            value, outermost, outermost, _trace.location()[1], 0, False
         )
 
     def _find(self, name: str, value: Any) -> _Binding | None:

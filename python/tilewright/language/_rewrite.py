@@ -5,7 +5,6 @@ as an added first parameter. Nested functions, classes and everything else stay 
 """
 
 import ast
-import copy
 import functools
 import itertools
 from collections.abc import Callable
@@ -23,8 +22,8 @@ def _load(name: str) -> ast.Name:
 
 
 def _call(method: str, *arguments: Any, on: str = _SELF) -> ast.Call:
-    values = [a if isinstance(a, ast.AST) else ast.Constant(a) for a in arguments]
-    return ast.Call(ast.Attribute(_load(on), method, ast.Load()), values, [])  # type: ignore[arg-type]
+    values: list[Any] = [a if isinstance(a, ast.AST) else ast.Constant(a) for a in arguments]
+    return ast.Call(ast.Attribute(_load(on), method, ast.Load()), values, [])
 
 
 def _set(name: str, value: ast.expr) -> ast.stmt:
@@ -41,14 +40,13 @@ def _names_in(target: ast.expr | None) -> tuple[str, ...]:
     return (target.id,) if isinstance(target, ast.Name) else ()
 
 
-def _place(node: ast.AST, origin: ast.AST) -> None:
-    """Lays the new nodes in a tree at the first line of the node that they came from."""
-    if "lineno" in node._attributes and not getattr(node, "lineno", 0):
-        ast.copy_location(node, origin)
-        if isinstance(origin, ast.stmt) or origin.lineno != origin.end_lineno:  # type: ignore[attr-defined]
-            node.end_lineno, node.end_col_offset = node.lineno, node.col_offset  # type: ignore[attr-defined]
-    elif "lineno" in node._attributes:
-        return
+def _place(node: Any, origin: Any) -> None:
+    """Lays the new nodes in a tree at the start of the node that they came from."""
+    if "lineno" in node._attributes:
+        if getattr(node, "lineno", 0):
+            return
+        node.lineno = node.end_lineno = origin.lineno
+        node.col_offset = node.end_col_offset = origin.col_offset
     for child in ast.iter_child_nodes(node):
         _place(child, origin)
 
@@ -62,8 +60,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit(self, node: ast.AST) -> Any:
         result = super().visit(node)
-        for new in result if isinstance(result, list) else [result]:
-            _place(new, node)
+        if isinstance(node, ast.stmt | ast.expr):
+            for new in result if isinstance(result, list) else [result]:
+                _place(new, node)
         return result
 
     def body(self, statements: list[ast.stmt]) -> list[ast.stmt]:
@@ -206,16 +205,17 @@ class _Rewriter(ast.NodeTransformer):
     def visit_For(self, node: ast.For) -> list[ast.stmt]:
         if node.orelse:
             self._refuse(node, "the 'else' of a loop")
-        space = node.iter
-        if isinstance(space, ast.Call) and isinstance(space.func, ast.Name):
-            space = copy.copy(space)
+        calls_name = isinstance(node.iter, ast.Call) and isinstance(node.iter.func, ast.Name)
+        space = self.visit(node.iter)
+        if calls_name:
             space.func = _call("loop_maker", space.func)
+            _place(space.func, space)
         loop = next(self._temporaries)
         indices = _call(
             "begin", _names_in(node.target), not isinstance(node.target, ast.Name), on=loop
         )
         return [
-            _set(loop, _call("loop", self.visit(space))),
+            _set(loop, _call("loop", space)),
             *self._store(node.target, indices, "bind"),
             *self.body(node.body),
             ast.Expr(_call("end", on=loop)),

@@ -50,7 +50,7 @@ def alloc_global(shape: Any, dtype: Any) -> Buffer:
 def alloc_var(dtype: Any, init: Scalar | str | None = None, scope: str = "local.var") -> Variable:
     """A scalar that assignments can change. It starts as `init`, or as zero."""
     if isinstance(init, str):
-        init, scope = None, init
+        return alloc_var(dtype, scope=init)
     if scope not in ("local.var", "local"):
         raise CompileError(f"the scope of a variable is 'local.var', not {scope!r}")
     variable = Variable(_allocate(1, dtype, "local")._buffer, nodes(0))

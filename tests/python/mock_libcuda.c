@@ -1,0 +1,92 @@
+// A stand-in for the CUDA driver that runs nothing, and prints what it is asked to do. It has one
+// sm_90 device with 6 multiprocessors, whose memory is the host's.
+
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201 };
+
+static int primary;
+static __thread int depth;
+
+#define SAY(...) (getenv("MOCK_QUIET") ? 0 : (printf(__VA_ARGS__), puts(""), fflush(stdout)))
+#define NEEDS_CONTEXT \
+  if (depth == 0) return INVALID_CONTEXT
+
+int cuInit(unsigned flags) { return flags; }
+int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
+int cuGetErrorName(int status, const char** name) { return *name = "MOCK_ERROR", 0; }
+int cuGetErrorString(int status, const char** text) { return *text = "refused", 0; }
+int cuDeviceGetCount(int* count) { return *count = 1, 0; }
+int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, ordinal != 0; }
+int cuDeviceGetAttribute(int* value, int which, int device) {
+  *value = which == 16 ? 6 : which == 75 ? 9 : 0;
+  return 0;
+}
+
+int cuDevicePrimaryCtxRetain(void** context, int device) { return *context = &primary, 0; }
+int cuCtxGetCurrent(void** context) { return *context = depth ? &primary : NULL, 0; }
+int cuCtxGetDevice(int* device) { return *device = 0, depth ? 0 : INVALID_CONTEXT; }
+int cuCtxPushCurrent_v2(void* context) { return ++depth, context != &primary; }
+int cuCtxPopCurrent_v2(void** context) { return --depth < 0; }
+int cuThreadExchangeStreamCaptureMode(int* mode) { return 0; }
+int cuStreamSynchronize(void* stream) { return SAY("synchronize"), 0; }
+
+int cuMemAlloc_v2(void** memory, size_t size) {
+  NEEDS_CONTEXT;
+  return posix_memalign(memory, 256, size);
+}
+int cuMemFree_v2(void* memory) { return free(memory), SAY("free"), 0; }
+int cuMemAllocAsync(void** memory, size_t size, void* stream) {
+  SAY("scratch %zu stream %zu", size, (size_t)stream);
+  return cuMemAlloc_v2(memory, size);
+}
+int cuMemFreeAsync(void* memory, void* stream) { return cuMemFree_v2(memory); }
+int cuMemcpyHtoD_v2(void* to, const void* from, size_t size) {
+  return memcpy(to, from, size), SAY("upload %zu", size), 0;
+}
+int cuMemcpyDtoH_v2(void* to, const void* from, size_t size) {
+  return memcpy(to, from, size), SAY("download %zu", size), 0;
+}
+
+int cuModuleLoadData(void** module, const void* image) {
+  NEEDS_CONTEXT;
+  return *module = &primary, SAY("load"), memcmp(image, "\177ELF", 4) != 0;
+}
+int cuModuleGetFunction(void** function, void* module, const char* name) {
+  return *function = calloc(1, sizeof(int)), 0;
+}
+int cuFuncSetAttribute(int* function, int which, int value) {
+  return *function = value, which != 8;
+}
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* count, void* function, int threads,
+                                                size_t shared) {
+  return *count = 1, 0;
+}
+int cuOccupancyMaxActiveClusters(int* count, void* function, const unsigned* config) {
+  const unsigned* attribute;
+  memcpy(&attribute, config + 10, sizeof attribute);
+  if (config[12] != 1 || attribute[0] != 4 || config[0] % attribute[2] != 0) return INVALID_VALUE;
+  return *count = 6 / attribute[2], 0;
+}
+
+int cuLaunchKernel(int* function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
+                   unsigned bz, unsigned shared, void* stream, void** arguments, void** extra) {
+  NEEDS_CONTEXT;
+  if (gx == 0 || gy * gz * by * bz != 1 || (int)shared > *function || extra) return INVALID_VALUE;
+  return SAY("launch %u stream %zu", gx, (size_t)stream), 0;
+}
+
+int cuTensorMapEncodeTiled(void* map, int type, uint32_t rank, void* data, const uint64_t* extents,
+                           const uint64_t* strides, const uint32_t* box, const uint32_t* steps,
+                           int interleave, int swizzle, int promotion, int fill) {
+  if ((size_t)map % 64 || (size_t)data % 16 || rank < 1 || rank > 5) return INVALID_VALUE;
+  for (uint32_t i = 0; i < rank; ++i) {
+    if (!extents[i] || box[i] < 1 || box[i] > 256 || steps[i] != 1) return INVALID_VALUE;
+    if (i > 0 && strides[i - 1] % 16) return INVALID_VALUE;
+  }
+  SAY("map type %d extents %zu %zu pitch %zu", type, extents[0], extents[1], strides[0]);
+  return 0;
+}

@@ -1,0 +1,69 @@
+"""What the runtime asks of the CUDA driver, as a mock of it sees."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from host_kernels import matmul, run_python, scale
+
+import tilewright as tw
+
+
+@pytest.fixture(scope="module")
+def on_mock(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    source = Path(__file__).with_name("mock_libcuda.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True)
+    return lambda code: run_python(code, LD_LIBRARY_PATH=str(folder))
+
+
+def test_naming_an_architecture_compiles_without_a_gpu():
+    kernel = tw.compile(scale(), target="cuda -arch=sm_80")
+    assert kernel._binary().startswith(b"\x7fELF")
+    assert "__global__" in kernel.get_kernel_source()
+
+
+def test_maps_are_encoded_again_only_when_a_tensor_moves(on_mock):
+    lines = on_mock("""
+        a, b, c, d = (Foreign(np.zeros(shape, "float16"), True)
+                      for shape in [(1024, 256), (512, 256), (1024, 512), (1024, 256)])
+        for first in (a, a, d):
+            matmul(first, b, c)
+            print("|")
+    """)
+    first, second, third, _ = (part.strip().splitlines() for part in "\n".join(lines).split("|"))
+    map_of_a = "map type 6 extents 256 1024 pitch 512"
+    assert first[0] == "load"
+    assert map_of_a in first
+    assert "map type 6 extents 256 512 pitch 512" in first
+    assert len(second) == 1
+    assert third == [map_of_a, *second]
+
+
+def test_a_persistent_grid_is_what_the_device_holds(on_mock, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "cuda -arch=sm_90a")
+    assert "persistent" in matmul.compile(M=4096, N=4096, K=256)._lowered()
+    lines = on_mock("""
+        a, c = Foreign(np.zeros((4096, 256), "float16"), True), np.empty((4096, 4096), "float16")
+        matmul(a, a, Foreign(c, True))
+    """)
+    assert lines[-1] == "launch 6 stream 0"
+
+
+def test_numpy_arrays_are_staged_and_keep_their_overlap(on_mock):
+    lines = on_mock("""
+        kernel = tw.compile(scale(), target="cuda")
+        x = np.zeros((3, 8), "float32")
+        kernel(x[:2], 2, x[1:])
+    """)
+    assert lines == ["load", "upload 96", "launch 2 stream 0", "synchronize", "download 64", "free"]
+
+
+def test_scratch_is_ordered_on_the_stream_and_an_empty_grid_is_skipped(on_mock):
+    lines = on_mock("""
+        tw.compile(through_scratch(8))(Foreign(np.zeros(8, "int32"), True), 1)
+        empty = Foreign(np.zeros((0, 4), "float32"), True)
+        tw.compile(scale())(empty, 1, empty)
+    """)
+    launch = "launch 1 stream 0"
+    assert lines == ["load", "scratch 32 stream 0", launch, launch, "free", "load"]
