@@ -3,15 +3,14 @@
     python benchmarks/gemm.py [gpu] [ladder] [cpu] [compile] [call] [sim] [--quick]
 
 Without names it runs all parts that this machine can. Each result is checked before it is timed.
-A ratio is the median over the rounds, then their least and greatest.
+A ratio is the median over the rounds, then their least and greatest. If
+REFERENCE_KERNEL names a hand-written CUDA file, `compile` also times NVRTC on that.
 """
 
 import argparse
 import ctypes
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -20,6 +19,7 @@ from pathlib import Path
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
+import compile_times
 import numpy as np
 from programs import gemm
 from timing import compare, cpu_timer, gpu_timer, host_timer, summary
@@ -28,7 +28,7 @@ import tilewright as tw
 import tilewright.language as T
 
 GPU_TILE = (128, 256, 64)
-CPU_TILE = (256, 512, 256)
+CPU_TILE = (512, 512, 128)
 GPU_SHAPES = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 14336, 4096)]
 
 # Each step adds one of the compiler's decisions to those above it.
@@ -112,37 +112,21 @@ def cpu(quick):
         )
 
 
-def in_new_process(code, cache):
-    """The number that a snippet prints, run with this cache folder."""
-    environment = {**os.environ, "TILEWRIGHT_CACHE_DIR": cache}
-    environment.pop("TILEWRIGHT_DISABLE_FILE_CACHING", None)
-    command = [sys.executable, "-c", code]
-    here = Path(__file__).parent
-    return float(subprocess.check_output(command, env=environment, cwd=here, text=True))
-
-
-COMPILE = """
-import time, tilewright as tw, tilewright.language as T, programs
-start = time.perf_counter()
-program = programs.gemm(4096, 4096, 4096, T.bfloat16, {tile}, transpose_B=True, fused={fused})
-tw.compile(program, target="cuda -arch=sm_90a")
-print(time.perf_counter() - start)
-"""
-
-
 def compile_time(quick):
     """From the call to a binary for sm_90a, in a new process: tracing and loading NVRTC included"""
     for fused in (False, True):
-        cold, cached = [], []
-        for _ in range(1 if quick else 7):
+        cold, cached, ratios = [], [], []
+        for _ in range(1 if quick else 9):
             with tempfile.TemporaryDirectory() as cache:
-                for times in (cold, cached):
-                    code = COMPILE.format(tile=GPU_TILE, fused=fused)
-                    times.append(1e3 * in_new_process(code, cache))
-        yield (
-            "with bias and ReLU" if fused else "plain",
-            f"{statistics.median(cold):.0f} ms cold, {statistics.median(cached):.1f} ms from disk",
-        )
+                cold.append(compile_times.of_gemm(GPU_TILE, fused, cache))
+                cached.append(compile_times.of_gemm(GPU_TILE, fused, cache))
+            if reference := os.environ.get("REFERENCE_KERNEL"):
+                ratios.append(cold[-1] / compile_times.of_cuda_file(Path(reference).resolve()))
+        form = "with bias and ReLU" if fused else "plain"
+        first, again = (1e3 * statistics.median(times) for times in (cold, cached))
+        yield form, f"{first:.0f} ms cold, {again:.1f} ms from disk"
+        if ratios:
+            yield f"{form}, over NVRTC on the reference", summary(ratios)
 
 
 def call(quick):
@@ -175,7 +159,14 @@ def sim(quick):
         yield f"{size}^3 on {arch}", f"{taken:.2f} s"
 
 
-PARTS = {"gpu": gpu, "ladder": ladder, "cpu": cpu, "compile": compile_time, "call": call, "sim": sim}
+PARTS = {
+    "gpu": gpu,
+    "ladder": ladder,
+    "cpu": cpu,
+    "compile": compile_time,
+    "call": call,
+    "sim": sim,
+}
 NEED_GPU = {"gpu", "ladder", "call"}
 
 

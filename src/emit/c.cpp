@@ -103,11 +103,12 @@ class CPrinter final : public CLikePrinter {
     return cat("__builtin_", name, dtype == DType::F32 ? "f" : "");
   }
 
-  std::string conversion(DType from, DType to) override {
+  std::string conversion(Type from, Type to) override {
+    ensure(from.lanes == 1, "a conversion of ", from, " in lowered code");
     const std::string name = cat("tw_", type_name(from), "_to_", type_name(to));
     return helper(name, [&] {
       return cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) {\n",
-                 conversion_body(from, to), '}');
+                 conversion_body(from.element, to.element), '}');
     });
   }
 };

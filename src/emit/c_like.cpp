@@ -140,8 +140,9 @@ CLikePrinter::Text CLikePrinter::print_cast(DType to, const Expr& value) {
     if (to != DType::F32 && value.dtype() != DType::F32) {
       return print_cast(to, Expr(DType::F32, Cast{value}));
     }
-    return {cat(conversion(value.dtype(), to), '(', print(value), ')')};
+    return {cat(conversion(value.type(), {to, value.type().lanes}), '(', print(value), ')')};
   }
+  ensure(value.type().lanes == 1, "a cast of ", value.type(), " to ", to, " in lowered code");
   return {cat('(', type_name(to), ')', operand(value, Binding::Prefix)), Binding::Prefix};
 }
 
@@ -231,9 +232,7 @@ CLikePrinter::Text CLikePrinter::expression(const Expr& e) {
     case ExprKind::IntImm:
     case ExprKind::FloatImm: return print_constant(e);
     case ExprKind::Variable: return {name_of(e.id())};
-    case ExprKind::Cast:
-      ensure(e.type().lanes == 1, "a cast of a vector in lowered code");
-      return print_cast(e.dtype(), e.as<Cast>()->value);
+    case ExprKind::Cast: return print_cast(e.dtype(), e.as<Cast>()->value);
     case ExprKind::Bitcast: {
       const Expr& value = e.as<Bitcast>()->value;
       return {cat(reinterpret(value.dtype(), e.dtype()), '(', print(value), ')')};

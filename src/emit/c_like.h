@@ -46,7 +46,7 @@ class CLikePrinter {
   virtual std::string math_function(std::string_view name, DType dtype) = 0;
 
   /// The name of the function from a 16-bit float to float32, or back.
-  virtual std::string conversion(DType from, DType to) = 0;
+  virtual std::string conversion(Type from, Type to) = 0;
 
   /// How to begin the definition of a helper function.
   virtual std::string_view helper_prefix() const = 0;

@@ -110,10 +110,11 @@ class CudaPrinter final : public CLikePrinter {
     });
   }
 
-  /// Vectors are only ever moved, so their bits will do.
+  /// Vectors are only moved, so their bits will do, but for a pair of floats to be narrowed.
   std::string vector_type(Type type) override {
     const int size = type.lanes * bytes(type.element);
     ensure(size <= 16, "a vector of ", size, " bytes");
+    if (type == Type(DType::F32, 2)) return "float2";
     return size == 16 ? "uint4" : size == 8 ? "uint2" : cat('u', 8 * size);
   }
 
@@ -131,16 +132,22 @@ class CudaPrinter final : public CLikePrinter {
     return cat("::", name, dtype == DType::F32 ? "f" : "");
   }
 
-  std::string conversion(DType from, DType to) override {
-    const std::string name = cat("tw_", type_name(from), "_to_", type_name(to));
+  std::string conversion(Type from, Type to) override {
+    const std::string scalar = type_name(to.element);
+    const std::string name =
+        cat("tw_", type_name(from.element), "_to_", scalar, to.lanes == 2 ? "x2" : "");
+    const auto body = [&]() -> std::string {
+      if (from == DType::BF16) return "y = __uint_as_float((u32)x << 16);";
+      if (from == DType::F16) return R"(asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x));)";
+      if (from == DType::F32)
+        return cat("asm(\"cvt.rn.", scalar, R"(.f32 %0, %1;" : "=h"(y) : "f"(x));)");
+      ensure(from == Type(DType::F32, 2), "a conversion of ", from, " in lowered code");
+      return cat("asm(\"cvt.rn.", scalar,
+                 R"(x2.f32 %0, %2, %1;" : "=r"(y) : "f"(x.x), "f"(x.y));)");
+    };
     return helper(name, [&] {
-      const std::string head =
-          cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) { ");
-      if (from == DType::BF16) return head + "return __uint_as_float((u32)x << 16); }";
-      if (from == DType::F16)
-        return head + R"(f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; })";
-      return cat(head, "u16 y; asm(\"cvt.rn.", type_name(to),
-                 R"(.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; })");
+      return cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) { ", type_name(to),
+                 " y; ", body(), " return y; }");
     });
   }
 

@@ -16,7 +16,7 @@ constexpr std::string_view kReserved =
     "true try typedef typeid typename typeof union unsigned using virtual void volatile while xor "
     "xor_eq char8_t char16_t char32_t wchar_t linux unix i386 NULL INFINITY NAN EOF assert "
     "offsetof "
-    "threadIdx blockIdx blockDim gridDim warpSize uint2 uint4 "
+    "threadIdx blockIdx blockDim gridDim warpSize uint2 uint4 float2 "
     "arguments shared shared_address ptx TensorMap ";
 
 constexpr std::array kReservedPrefixes{"tw_", "cuda", "CU",  "NV",   "nv",  "va_",

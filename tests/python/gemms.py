@@ -14,7 +14,15 @@ def numpy_type(dtype):
 
 
 def gemm(
-    shape, tile, dtype="float16", out="float32", stages=3, threads=128, ta=False, tb=False, fused=False
+    shape,
+    tile,
+    dtype="float16",
+    out="float32",
+    stages=3,
+    threads=128,
+    ta=False,
+    tb=False,
+    fused=False,
 ):
     (M, N, K), (bm, bn, bk) = shape, tile
     sums = "float32" if out in NUMPY_TYPES else out

@@ -22,7 +22,9 @@ class Program:
         self.random = r = random.Random(seed)
         self.dtype = r.choice(["float16", "bfloat16", "float16", "float32"])
         self.threads = r.choice([32, 48, 64, 96, 128, 128, 128, 256, 256])
-        round_sizes = [16, 32, 64, 64, 64, 128] if r.random() < 0.6 else [1, 5, 8, 20, 24, 33, 48, 64]
+        round_sizes = (
+            [16, 32, 64, 64, 64, 128] if r.random() < 0.6 else [1, 5, 8, 20, 24, 33, 48, 64]
+        )
         self.sizes = [r.choice(round_sizes) for _ in range(2)] + [r.choice([8, 16, 32, 48])]
         self.allocations, self.lines = [], []
         self.tiles, self.indices = [], ["bx", "by"]
@@ -105,21 +107,29 @@ class Program:
         ta, tb = r.random() < 0.3, r.random() < 0.5
         a, b = self.operand((k, m) if ta else (m, k)), self.operand((n, k) if tb else (k, n))
         clear = r.choice(["False"] * 4 + ["True", f"{self.indices[-1]} == 0"])
-        self.say(f"T.gemm({a}, {b}, {c.name}, transpose_A={ta}, transpose_B={tb}, clear_accum={clear})")
+        self.say(
+            f"T.gemm({a}, {b}, {c.name}, transpose_A={ta}, transpose_B={tb}, clear_accum={clear})"
+        )
 
     def element(self, tile, shape):
         """A read of `tile` in a loop over `shape`, by its own variables where they fit."""
         r = self.random
-        for variables in r.sample([("i", "j"), ("j", "i")], 2) if r.random() < 0.2 else [("i", "j")]:
+        for variables in (
+            r.sample([("i", "j"), ("j", "i")], 2) if r.random() < 0.2 else [("i", "j")]
+        ):
             extents = [shape["ij".index(v)] for v in variables]
-            if len(tile.shape) == 2 and all(a <= b for a, b in zip(extents, tile.shape, strict=True)):
+            if len(tile.shape) == 2 and all(
+                a <= b for a, b in zip(extents, tile.shape, strict=True)
+            ):
                 return f"{tile.name}[{', '.join(variables)}]"
 
         def index(extent):
             fitting = [v for v, n in zip("ij", shape, strict=True) if n <= extent]
             if fitting and r.random() < 0.7:
                 return r.choice(fitting)
-            return r.choice([str(r.randrange(extent)), f"(i + 3 * j) % {extent}", f"j // 2 % {extent}"])
+            return r.choice(
+                [str(r.randrange(extent)), f"(i + 3 * j) % {extent}", f"j // 2 % {extent}"]
+            )
 
         return f"{tile.name}[{', '.join(map(index, tile.shape))}]"
 
@@ -131,8 +141,12 @@ class Program:
         result = source if in_place else self.allocate(shape)
         others = [t for t in self.tiles if t != result]
         terms = [f"{source.name}[i, j]" if in_place else self.element(source, shape)]
-        terms += [self.element(t, shape) for t in r.sample(others, min(len(others), r.randint(0, 2)))]
-        terms += r.choice([[], [], ["i", "j"], [f"X[i + {r.choice(self.indices)}, j]"], ["X[3, j + 8]"]])
+        terms += [
+            self.element(t, shape) for t in r.sample(others, min(len(others), r.randint(0, 2)))
+        ]
+        terms += r.choice(
+            [[], [], ["i", "j"], [f"X[i + {r.choice(self.indices)}, j]"], ["X[3, j + 8]"]]
+        )
         value = " + ".join(f"T.cast({term}, T.int32)" for term in terms)
         with self.nested(f"for i, j in T.Parallel{shape}:"):
             guarded = in_place and r.random() < 0.4
@@ -150,7 +164,9 @@ class Program:
             if matrices:
                 matrix = self.random.choice(matrices)
                 with self.nested(f"for j in range({min(matrix.shape[1], 5)}):"):
-                    total = f"T.cast({tile.name}[i], T.int32) + T.cast({matrix.name}[i, j], T.int32)"
+                    total = (
+                        f"T.cast({tile.name}[i], T.int32) + T.cast({matrix.name}[i, j], T.int32)"
+                    )
                     self.say(f"{tile.name}[i] = ({total}) % 5")
         self.tiles.append(tile)
 
@@ -173,7 +189,9 @@ class Program:
         trips = r.choice(["0", "1", "2", "3", "5", "bx + 1", f"{self.indices[-1]} * 2"])
         with self.nested(f"for {index} in T.Pipelined({trips}, num_stages={r.randint(1, 4)}):"):
             self.indices.append(index)
-            for step in r.choice([[self.gemm]] * 3 + [[self.gemm, self.statement], [self.statement] * 2]):
+            for step in r.choice(
+                [[self.gemm]] * 3 + [[self.gemm, self.statement], [self.statement] * 2]
+            ):
                 step()
             self.indices.pop()
 
@@ -187,7 +205,13 @@ class Program:
                 self.statement()
 
     def statement(self):
-        kinds = {self.gemm: 3, self.elementwise: 5, self.vector: 1.5, self.copy: 1.5, self.scalar: 0.4}
+        kinds = {
+            self.gemm: 3,
+            self.elementwise: 5,
+            self.vector: 1.5,
+            self.copy: 1.5,
+            self.scalar: 0.4,
+        }
         if self.depth < 3:
             kinds |= {self.loop: 5 / (1 + 2 * self.depth), self.branch: 1}
         self.random.choices(list(kinds), list(kinds.values()))[0]()

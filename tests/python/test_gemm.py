@@ -43,7 +43,9 @@ def test_trip_counts_below_at_and_above_the_stages(target, stages, trips):
     check_gemm(target, (192, 192, 32 * trips), (64, 64, 32), stages=stages)
 
 
-@pytest.mark.parametrize("tile", [(1, 64, 32), (16, 8, 16), (24, 40, 20), (33, 17, 5), (96, 48, 24)])
+@pytest.mark.parametrize(
+    "tile", [(1, 64, 32), (16, 8, 16), (24, 40, 20), (33, 17, 5), (96, 48, 24)]
+)
 @pytest.mark.parametrize("threads", [32, 48, 96, 128])
 def test_tiles_and_blocks_that_fit_no_instruction(target, tile, threads):
     check_gemm(target, (100, 72, 80), tile, threads=threads, tb=threads > 64)
@@ -51,7 +53,8 @@ def test_tiles_and_blocks_that_fit_no_instruction(target, tile, threads):
 
 @slow_path
 @pytest.mark.parametrize(
-    ("dtype", "out", "threads"), [("int8", "int32", 64), ("float64", "float64", 64), ("float16", "float32", 7)]
+    ("dtype", "out", "threads"),
+    [("int8", "int32", 64), ("float64", "float64", 64), ("float16", "float32", 7)],
 )
 def test_products_that_no_tensor_core_takes(target, dtype, out, threads):
     check_gemm(target, (40, 50, 70), (16, 24, 16), dtype=dtype, out=out, threads=threads)
@@ -66,7 +69,13 @@ def test_more_tiles_than_multiprocessors(target, grid, tb):
 
 
 @pytest.mark.parametrize(
-    "switch", ["tl.disable_wgmma", "tl.disable_tma_lower", "tl.disable_warp_specialized", "tw.disable_persistence"]
+    "switch",
+    [
+        "tl.disable_wgmma",
+        "tl.disable_tma_lower",
+        "tl.disable_warp_specialized",
+        "tw.disable_persistence",
+    ],
 )
 def test_switches_change_no_result(target, switch):
     check_gemm(target, (200, 136, 168), (128, 48, 64), {switch: True}, threads=256, out="float16")

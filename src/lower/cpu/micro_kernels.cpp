@@ -9,9 +9,6 @@
 namespace tw {
 namespace {
 
-/// The steps along K in one turn of the innermost loop.
-constexpr int64_t kUnroll = 4;
-
 /// Calls `body` with the start and size of each whole step through `extent`, and of the rest.
 void in_steps(Code& code, std::string name, int64_t extent, int64_t step,
               const std::function<void(const Expr&, int64_t)>& body) {
@@ -39,20 +36,18 @@ void micro_kernel(Code& code, const Gemm& gemm, const Expr& row, int64_t rows, c
     return load(sums[i * vectors + v], {i32(0)}, lanes);
   };
 
-  in_steps(code, "k", gemm.k(), kUnroll, [&](const Expr& first, int64_t count) {
-    code.unrolled("step", count, [&](const Var& step) {
-      std::vector<Var> b;
-      for (int64_t v = 0; v < vectors; ++v) {
-        b.push_back(code.let(
-            "b", element(gemm.b, first + step, column + v * lanes, gemm.transpose_b, lanes)));
-      }
-      for (int64_t i = 0; i < rows; ++i) {
-        const Var a = code.let(
-            "a", broadcast(element(gemm.a, row + i, first + step, gemm.transpose_a, 1), lanes));
-        for (int64_t v = 0; v < vectors; ++v)
-          code.store(sums[i * vectors + v], {i32(0)}, sum(i, v) + a * b[v]);
-      }
-    });
+  // Unrolling this loop only makes the C compiler move sums between registers.
+  code.loop("k", i32(gemm.k()), LoopKind::Rolled, [&](const Var& k) {
+    std::vector<Var> b;
+    for (int64_t v = 0; v < vectors; ++v) {
+      b.push_back(code.let("b", element(gemm.b, k, column + v * lanes, gemm.transpose_b, lanes)));
+    }
+    for (int64_t i = 0; i < rows; ++i) {
+      const Var a =
+          code.let("a", broadcast(element(gemm.a, row + i, k, gemm.transpose_a, 1), lanes));
+      for (int64_t v = 0; v < vectors; ++v)
+        code.store(sums[i * vectors + v], {i32(0)}, sum(i, v) + a * b[v]);
+    }
   });
 
   for (int64_t i = 0; i < rows; ++i) {

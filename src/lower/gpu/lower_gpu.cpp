@@ -9,6 +9,7 @@
 #include "lower/gpu/expand.h"
 #include "lower/gpu/infer_layouts.h"
 #include "lower/gpu/normalize.h"
+#include "lower/gpu/pair_conversions.h"
 #include "lower/gpu/plan_gemms.h"
 #include "lower/gpu/shared_layouts.h"
 #include "support/integer.h"
@@ -59,6 +60,8 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
 
   // Say what each thread does.
   consumer.body = context.after("expand to threads", expand_to_threads(consumer.body, context));
+  consumer.body = context.after(
+      "pair conversions", pair_conversions(simplify(consumer.body, context.facts), context.facts));
   BufferMap flat;
   for (Stmt* part : {&pipeline.roles.producer.body, &consumer.body}) {
     *part = flatten(guard_tensors(pipeline.placement.apply(*part), context.facts), flat);

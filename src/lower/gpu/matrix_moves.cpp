@@ -67,6 +67,9 @@ Stmt try_matrix_moves(const Parallel& loop, const Expr& first, int64_t count,
     return {};
   }
 
+  // One lane stores a whole row, so no other may still be about to read it.
+  if (!loads && effects_of(store->value).reads.contains(access.buffer)) return {};
+
   const int64_t packed = 4 / element;
   const auto form = matrix_form(layout, packed);
   if (!form || count % packed != 0 || layout.threads() % context.target.warp_size != 0) return {};

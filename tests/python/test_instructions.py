@@ -1,0 +1,66 @@
+"""What the compiler chooses for a GPU, and that NVRTC takes it without complaint."""
+
+import itertools
+
+import pytest
+from gemms import gemm
+
+import tilewright as tw
+import tilewright.language as T
+
+pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
+LARGE = (4096, 4096, 4096)
+
+
+def source(arch, shape=LARGE, tile=(128, 256, 64), **options):
+    options = {"dtype": "bfloat16", "out": "bfloat16", "stages": 4, "threads": 256, **options}
+    program = gemm(shape, tile, **options)
+    return tw.compile(program, target=f"cuda -arch={arch}").get_kernel_source()
+
+
+@pytest.mark.parametrize(("ta", "tb"), itertools.product([False, True], repeat=2))
+def test_hopper_gets_everything_from_the_plain_program(ta, tb):
+    text = source("sm_90a", ta=ta, tb=tb, fused=True)
+    wanted = [
+        "m64n256k16",
+        "multicast::cluster",
+        "setmaxnreg",
+        "stmatrix",
+        "tma_store",
+        "wait_group.sync.aligned 1",
+    ]
+    assert [word for word in wanted if word not in text] == []
+    assert "bar.sync" not in text
+
+
+def test_dynamic_sizes_keep_the_copy_engine():
+    text = source("sm_90a", T.dynamic("M, N, K"))
+    assert "tma_load" in text
+    assert "tma_store" in text
+
+
+@pytest.mark.parametrize("tb", [False, True])
+def test_ampere_gets_asynchronous_copies_and_matrix_loads(tb):
+    text = source("sm_80", tile=(128, 128, 32), threads=128, tb=tb)
+    assert [word for word in ["cp.async.cg", "ldmatrix", "mma.sync"] if word not in text] == []
+    assert text.count("ptx::barrier_sync(") == 1
+
+
+def test_a_pitch_that_the_copy_engine_cannot_take_falls_back_by_itself():
+    text = source("sm_90a", (4096, 4096, 4100), tb=False)
+    assert "cp.async.ca" in text  # A's rows are 8 bytes apart from a multiple of 16.
+    assert "tma_load" in text
+    assert "wgmma" in text
+
+
+def test_elementwise_work_moves_sixteen_bytes_at_a_time():
+    @T.prim_func
+    def program(X: T.Tensor((1024, 1024), T.float16), Y: T.Tensor((1024, 1024), T.float16)):
+        with T.Kernel(8, 32) as (bx, by):
+            for i, j in T.Parallel(32, 128):
+                row, column = by * 32 + i, bx * 128 + j
+                Y[row, column] = T.max(X[row, column], 0)
+
+    text = tw.compile(program, target="cuda -arch=sm_80").get_kernel_source()
+    assert "(const uint4*)&X[" in text
+    assert "(uint4*)&Y[" in text
