@@ -49,7 +49,7 @@ void bind_values(nb::module_& module) {
       .def_prop_ro("shape", [](const Buffer& b) { return b->shape; })
       .def("whole", View::whole)
       .def("read", read_element);
-  nb::class_<View>(module, "View");
+  const nb::class_<View> opaque_view(module, "View");
   nb::class_<Function>(module, "Function").def("__str__", [](const Function& f) {
     return text(f);
   });
