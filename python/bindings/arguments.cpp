@@ -7,7 +7,6 @@
 
 #include "dlpack.h"
 #include "ir/operators.h"
-#include "support/half.h"
 
 namespace tw::python {
 namespace {
@@ -61,21 +60,13 @@ std::optional<DType> dtype_of(const ForeignTensor& t) {
     case kBfloat:
       if (t.bits == 16) return DType::BF16;
       break;
+    case kFloat8E4M3: return DType::E4M3;
+    case kFloat8E5M2: return DType::E5M2;
     case kBool:
       if (t.bits == 8) return DType::Bool;
       break;
   }
   return std::nullopt;
-}
-
-int64_t float_bits(DType type, double value) {
-  const auto single = static_cast<float>(value);
-  switch (type) {
-    case DType::F16: return float_to_float16(single);
-    case DType::BF16: return float_to_bfloat16(single);
-    case DType::F32: return std::bit_cast<uint32_t>(single);
-    default: return std::bit_cast<int64_t>(value);
-  }
 }
 
 std::string show(nb::handle value) { return nb::str(value).c_str(); }
@@ -123,7 +114,7 @@ int64_t ArgumentReader::read_scalar(const Signature::Slot& slot, nb::handle valu
   if (is_float(slot.dtype)) {
     const double x = PyFloat_AsDouble(value.ptr());
     if (x == -1 && PyErr_Occurred()) throw refuse("a number");
-    return float_bits(slot.dtype, x);
+    return static_cast<int64_t>(encode_float(slot.dtype, x));
   }
   if (slot.dtype == DType::Bool && type_of(value).starts_with("bool")) {
     return PyObject_IsTrue(value.ptr());

@@ -165,6 +165,23 @@ void bind_builder(nb::module_& module) {
               bool transpose_b, uint8_t policy, const Expr& clear) {
              builder.gemm(a, b, c, transpose_a, transpose_b, WarpPolicy{policy}, clear);
            })
+      .def("reduce",
+           [](Builder& b, const View& source, const View& result, int axis, Text op, bool clears,
+              bool of_magnitudes, bool propagates_nan) {
+             b.reduce(source, result, axis, {binary_op(op), clears, of_magnitudes, propagates_nan});
+           })
+      .def("scan", &Builder::scan)
+      .def("allocate_reducer",
+           [](Builder& b, Text name, Text type, const Exprs& shape, Text op) {
+             return b.allocate_reducer(name, dtype(type), shape, binary_op(op));
+           })
+      .def("atomic",
+           [](Builder& b, const View& target, const Expr& value, Text op, bool returns_previous) {
+             const Expr old = b.atomic(target, value, binary_op(op), returns_previous);
+             return old ? std::optional(old) : std::nullopt;
+           })
+      .def("atomic_copy", [](Builder& b, const View& source, const View& target,
+                             Text op) { b.atomic_copy(source, target, binary_op(op)); })
       .def_prop_ro("statements_emitted", &Builder::statements_emitted)
       .def_prop_ro("warnings", warnings);
 }

@@ -35,10 +35,10 @@ def export(tensor: Any) -> tuple[object, int]:
 def _numpy_dtype(name: str) -> Any:
     import numpy
 
-    if name == "bfloat16":
+    if name.startswith(("bfloat", "float8")):
         import ml_dtypes
 
-        return numpy.dtype(ml_dtypes.bfloat16)
+        return numpy.dtype(getattr(ml_dtypes, name))
     return numpy.dtype(name)
 
 

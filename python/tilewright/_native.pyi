@@ -77,6 +77,23 @@ class Builder:
     def gemm(
         self, a: View, b: View, c: View, a_t: bool, b_t: bool, policy: int, clear: Expr, /
     ) -> None: ...
+    def reduce(
+        self,
+        source: View,
+        result: View,
+        axis: int,
+        op: str,
+        clears: bool,
+        of_magnitudes: bool,
+        propagates_nan: bool,
+        /,
+    ) -> None: ...
+    def scan(self, source: View, result: View, axis: int, reverse: bool, /) -> None: ...
+    def allocate_reducer(
+        self, name: str, dtype: str, shape: Sequence[Expr], op: str, /
+    ) -> Buffer: ...
+    def atomic(self, target: View, value: Expr, op: str, previous: bool, /) -> Expr | None: ...
+    def atomic_copy(self, source: View, target: View, op: str, /) -> None: ...
     @property
     def statements_emitted(self) -> int: ...
     @property

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/operators.h"
 #include "ir/traverse.h"
 
 namespace tw {
@@ -19,6 +20,10 @@ struct Collector final : Visitor {
 
   void visit(const Stmt& s) override {
     if (const auto* op = s.as<Store>()) effects.writes.insert(op->buffer);
+    if (const auto* op = s.as<Update>()) {
+      note(op->buffer, op->buffer);
+      if (op->previous) effects.writes.insert(op->previous);
+    }
     if (const auto* op = s.as<Fill>()) effects.writes.insert(op->destination.buffer);
     if (const auto* op = s.as<Copy>()) note(op->source.buffer, op->destination.buffer);
     if (const auto* op = s.as<Gemm>()) {
@@ -61,6 +66,10 @@ Effects effects_of(const Expr& e) {
 std::vector<Access> accesses_in(const Stmt& s) {
   std::vector<Access> result;
   for_each<Store>(s, [&](const Store& op) { result.push_back({op.buffer, op.indices, true}); });
+  for_each<Update>(s, [&](const Update& op) {
+    result.push_back({op.buffer, op.indices, true, op.op});
+    if (op.previous) result.push_back({op.previous, {i32(0)}, true});
+  });
   for_each_expr(s, [&](const Expr& e) {
     if (const auto* op = e.as<Load>()) result.push_back({op->buffer, op->indices, false});
   });

@@ -22,11 +22,12 @@ struct Effects {
 Effects effects_of(const Stmt& s);
 Effects effects_of(const Expr& e);
 
-/// One load or store of an element.
+/// One load, store or update of an element.
 struct Access {
   Buffer buffer;
   std::vector<Expr> indices;
   bool writes;
+  std::optional<BinaryOp> update{};
 };
 
 std::vector<Access> accesses_in(const Stmt& s);

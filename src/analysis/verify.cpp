@@ -103,6 +103,10 @@ class Verifier final : public Visitor {
       require(op->value.dtype() == op->buffer->dtype);
       check_indices(op->buffer, op->indices);
     }
+    if (const auto* op = s.as<Update>()) {
+      require(op->value.type() == op->buffer->dtype);
+      check_indices(op->buffer, op->indices);
+    }
     if (const auto* op = s.as<Fill>()) require(op->value.type() == op->destination.buffer->dtype);
     if (const auto* op = s.as<Copy>()) require(op->source.shape == op->destination.shape);
     if (const auto* op = s.as<Gemm>())

@@ -14,7 +14,7 @@ template <class... Parts>
 int rank(DType t) {
   if (t == DType::Bool) return 0;
   if (is_integer(t)) return 2 * bytes(t) + (is_unsigned(t) ? 1 : 0);
-  return t == DType::BF16 ? 100 : 100 + bytes(t);
+  return is_float8(t) ? 99 : t == DType::BF16 ? 100 : 100 + bytes(t);
 }
 
 bool is_division(BinaryOp op) { return op >= BinaryOp::Div && op <= BinaryOp::TruncMod; }
@@ -37,7 +37,11 @@ DType operand_type(BinaryOp op, DType a, DType b) {
 
 }  // namespace
 
-DType promote(DType a, DType b) { return rank(a) >= rank(b) ? a : b; }
+DType promote(DType a, DType b) {
+  if (a != b && is_float8(a) && is_float8(b))
+    refuse(a, " and ", b, " have no common type; cast one");
+  return rank(a) >= rank(b) ? a : b;
+}
 
 Expr apply(BinaryOp op, const Expr& a, const Expr& b) {
   const DType type = operand_type(op, a.dtype(), b.dtype());

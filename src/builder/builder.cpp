@@ -99,6 +99,7 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
       refuse("a grid of ", extent, " is too large");
     extent = as_int(extent).value_or(0) < 0 ? i32(0) : cast(DType::I32, extent);
   }
+  threads_ = threads;
   open(FrameKind::Kernel, nullptr);
   std::vector<Var> blocks = declare_indices(names);
   frames_.back().close = [=, loc = loc_](const Stmt& body) -> Stmt {
@@ -127,7 +128,9 @@ std::vector<Var> Builder::begin_parallel(const std::vector<std::string>& names,
   frames_.back().close = [=, loc = loc_](const Stmt& body) -> Stmt {
     if (empty || !body) return {};
     const Parallel loop{vars, extents, body};
-    return {loc, outermost ? flatten(loop) : loop};
+    Stmt result(loc, outermost ? flatten(loop) : loop);
+    require_reducers_unread(result);
+    return result;
   };
   return vars;
 }
@@ -272,6 +275,8 @@ void Builder::store(const Buffer& buffer, const std::vector<Expr>& indices, cons
   const Expr element = read_element(buffer, indices);
   require_usable(element);
   require_usable(value);
+  if (reducers_.contains(buffer) && inside(FrameKind::Parallel))
+    return store_to_reducer(element, value);
   emit({loc_, Store{buffer, element.as<Load>()->indices, cast(buffer->dtype, value)}});
 }
 

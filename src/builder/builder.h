@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
@@ -88,6 +89,22 @@ class Builder {
   void gemm(const View& a, const View& b, const View& c, bool transpose_a, bool transpose_b,
             WarpPolicy policy, const Expr& clear);
 
+  struct Reduction {
+    BinaryOp op;  ///< Add, Min or Max.
+    bool clears = true;
+    bool of_magnitudes = false;
+    bool propagates_nan = false;
+  };
+  void reduce(const View& source, const View& destination, int axis, const Reduction& how);
+  void scan(const View& source, const View& destination, int axis, bool reverse);
+
+  /// A fragment for which `r[i] = op(r[i], x)` in a Parallel combines the values of all iterations.
+  Buffer allocate_reducer(std::string name, DType dtype, std::vector<Expr> shape, BinaryOp op);
+
+  /// Combines one value into each element of a view. Returns the old element if asked to.
+  Expr atomic(const View& destination, const Expr& value, BinaryOp op, bool returns_previous);
+  void atomic_copy(const View& source, const View& destination, BinaryOp op);
+
   int64_t statements_emitted() const { return emitted_; }
   const std::vector<Warning>& warnings() const { return warnings_; }
 
@@ -127,15 +144,27 @@ class Builder {
   bool is_collective(std::string_view what, std::initializer_list<const View*> operands) const;
   Region region(const View& view, const std::vector<int>& axes,
                 const std::vector<Expr>& extents) const;
+  Region tile(const View& view, std::string_view role) const;
   Region matrix(const View& view, std::string_view role) const;
   View spread(const View& corner, const View& other);
   void for_each_point(const std::vector<Expr>& extents, bool collective,
                       const std::function<void(const std::vector<Expr>&)>& body);
 
+  void transfer(const View& source, const View& destination, std::optional<BinaryOp> op);
+
+  void update(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& value,
+              BinaryOp op);
+  void store_to_reducer(const Expr& element, const Expr& value);
+  static void require_reducers_unread(const Stmt& loop);
+  void require_atomic(const Buffer& buffer) const;
+  int checked_axis(int axis, const Region& of) const;
+
   std::string name_;
   SourceLoc loc_;
   std::vector<Frame> frames_;
   std::set<const void*> in_scope_;
+  std::map<Buffer, BinaryOp> reducers_;
+  int64_t threads_ = 0;  ///< Of the current kernel.
   Definitions definitions_;
   std::vector<Warning> warnings_;
   int64_t emitted_ = 0;

@@ -62,14 +62,26 @@ struct Pairing {
 
 }  // namespace
 
-void Builder::copy(const View& given_source, const View& given_destination) {
-  require_kernel("T.copy");
+void Builder::copy(const View& source, const View& destination) {
+  transfer(source, destination, std::nullopt);
+}
+
+void Builder::atomic_copy(const View& source, const View& destination, BinaryOp op) {
+  require_atomic(destination.buffer);
+  transfer(source, destination, op);
+}
+
+/// Stores the source's elements, or with `op` combines them into the destination's.
+void Builder::transfer(const View& given_source, const View& given_destination,
+                       std::optional<BinaryOp> op) {
+  const std::string_view what = op ? "an atomic operation" : "T.copy";
+  require_kernel(what);
   require_usable(given_source);
   require_usable(given_destination);
   const View source = spread(given_source, given_destination);
   const View destination = spread(given_destination, given_source);
   const auto mismatch = [&] {
-    return cat("T.copy from ", describe(source), " to ", describe(destination), ": ");
+    return cat(what, " from ", describe(source), " to ", describe(destination), ": ");
   };
 
   Pairing sides{long_axes(source), long_axes(destination)};
@@ -103,13 +115,14 @@ void Builder::copy(const View& given_source, const View& given_destination) {
   }
   if (any_zero(pairs.extents)) return;
 
-  const bool collective =
-      !pairs.extents.empty() && is_collective("T.copy", {&source, &destination});
+  if (op && source.buffer.in(Scope::Local))
+    refuse("an atomic operation cannot take a local array; take its elements");
+  const bool collective = !pairs.extents.empty() && is_collective(what, {&source, &destination});
   const bool unlimited = std::ranges::count(clipped, true) == 0;
   if (all_constant(pairs.extents) && unlimited) {
-    const Copy op{region(source, pairs.from, pairs.extents),
-                  region(destination, pairs.to, pairs.extents)};
-    if (collective) return emit({loc_, op});
+    const Copy whole{region(source, pairs.from, pairs.extents),
+                     region(destination, pairs.to, pairs.extents)};
+    if (collective && !op) return emit({loc_, whole});
   }
   const View from = snapshot("source", source);
   const View to = snapshot("destination", destination);
@@ -120,8 +133,12 @@ void Builder::copy(const View& given_source, const View& given_destination) {
       inside = both(inside, index_binary(BinaryOp::Lt, point[i], to.extents[pairs.to[i]]));
     }
     if (!unlimited) begin_if(inside);
-    store(to.buffer, indices_at(to, pairs.to, point),
-          load(from.buffer, indices_at(from, pairs.from, point)));
+    const Expr value = load(from.buffer, indices_at(from, pairs.from, point));
+    if (op) {
+      update(to.buffer, indices_at(to, pairs.to, point), value, *op);
+    } else {
+      store(to.buffer, indices_at(to, pairs.to, point), value);
+    }
     if (!unlimited) end();
   });
 }
@@ -198,6 +215,18 @@ Region Builder::region(const View& view, const std::vector<int>& axes,
     }
   }
   return result;
+}
+
+/// A view of constant size, with the axes that it slices; an element has one axis.
+Region Builder::tile(const View& view, std::string_view role) const {
+  require_kernel(role);
+  require_usable(view);
+  if (view.is_element()) return region(view, {view.buffer.rank() - 1}, {i32(1)});
+  const std::vector<Expr> extents = extents_on(view, sliced_axes(view));
+  if (!all_constant(extents) || any_zero(extents)) {
+    refuse(role, " must have a constant, positive size, but is ", describe(view));
+  }
+  return region(view, sliced_axes(view), extents);
 }
 
 Region Builder::matrix(const View& view, std::string_view role) const {

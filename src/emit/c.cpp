@@ -1,4 +1,5 @@
 #include "emit/c_like.h"
+#include "emit/conversions.h"
 #include "emit/emit.h"
 
 namespace tw {
@@ -6,41 +7,10 @@ namespace {
 
 constexpr std::string_view kInline = "static inline __attribute__((always_inline)) ";
 
-/// The bodies of the conversions, as in support/half.h. They have no branches, so that loops over
-/// them become vector code on any processor.
-std::string_view conversion_body(DType from, DType to) {
-  if (from == DType::BF16) return "  tw_word y = {(u32)x << 16};\n  return y.value;\n";
-  if (to == DType::BF16) {
-    return R"(  tw_word y = {.value = x};
-  return (x != x ? 0x7FFF0000 : y.bits + 0x7FFF + (y.bits >> 16 & 1)) >> 16;
-)";
-  }
-  if (from == DType::F16) {
-    return R"(  const u32 moved = (x & 0x7FFFu) << 13;
-  tw_word y = {moved + 0x38000000}, tiny = {moved + 0x38800000};
-  tiny.value -= 0x1p-14f;
-  y.bits = moved >= 0x0F800000 ? moved | 0x7F800000 : moved < 0x00800000 ? tiny.bits : y.bits;
-  y.bits |= (x & 0x8000u) << 16;
-  return y.value;
-)";
-  }
-  return R"(  const tw_word y = {.value = x};
-  const u32 bits = y.bits & 0x7FFFFFFF;
-  tw_word tiny = {bits};
-  tiny.value += 0.5f;
-  u32 half = bits < 0x38800000 ? tiny.bits - 0x3F000000 : (bits - 0x37FFF001 + (bits >> 13 & 1)) >> 13;
-  half = (bits >= 0x47800000 ? 0x7C00 : half) | (y.bits >> 16 & 0x8000);
-  return bits > 0x7F800000 ? 0x7FFF : half;
-)";
-}
-
 class CPrinter final : public CLikePrinter {
   using CLikePrinter::print;
 
-  std::string preamble() const override {
-    return "typedef _Bool bool;\nenum { false, true };\ntypedef union { u32 bits; f32 value; } "
-           "tw_word;\n";
-  }
+  std::string preamble() const override { return "typedef _Bool bool;\nenum { false, true };\n"; }
   std::string_view helper_prefix() const override { return kInline; }
   std::string local_array(const std::string& declarator) const override { return declarator; }
 
@@ -103,12 +73,22 @@ class CPrinter final : public CLikePrinter {
     return cat("__builtin_", name, dtype == DType::F32 ? "f" : "");
   }
 
+  std::string atomic_body(BinaryOp op, DType dtype) override {
+    if (op == BinaryOp::Add && is_integer(dtype))
+      return "  return __atomic_fetch_add(place, value, __ATOMIC_RELAXED);\n";
+    return cat("  ", type_name(dtype),
+               " old, next;\n  __atomic_load(place, &old, __ATOMIC_RELAXED);\n  do next = ",
+               combination(op, dtype),
+               ";\n  while (!__atomic_compare_exchange(place, &old, &next, 1, __ATOMIC_RELAXED, "
+               "__ATOMIC_RELAXED));\n  return old;\n");
+  }
+
   std::string conversion(Type from, Type to) override {
     ensure(from.lanes == 1, "a conversion of ", from, " in lowered code");
     const std::string name = cat("tw_", type_name(from), "_to_", type_name(to));
     return helper(name, [&] {
       return cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) {\n",
-                 conversion_body(from.element, to.element), '}');
+                 portable_conversion(from.element, to.element), '}');
     });
   }
 };

@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include "emit/identifiers.h"
+#include "ir/operators.h"
 #include "ir/traverse.h"
-#include "support/half.h"
 
 namespace tw {
 namespace {
@@ -20,10 +20,13 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned u32;
 typedef unsigned long long u64;
+typedef u8 e4m3;
+typedef u8 e5m2;
 typedef u16 f16;
 typedef u16 bf16;
 typedef float f32;
 typedef double f64;
+typedef union { u32 bits; f32 value; } tw_word;
 )";
 
 template <class T, class... Format>
@@ -45,8 +48,8 @@ std::string CLikePrinter::print(const Function& lowered) {
 }
 
 std::string CLikePrinter::type_name(Type type) {
-  constexpr std::array kNames{"bool", "i8",  "i16", "i32",  "i64", "u8",  "u16",
-                              "u32",  "u64", "f16", "bf16", "f32", "f64", "TensorMap"};
+  constexpr std::array kNames{"bool", "i8",   "i16",  "i32", "i64",  "u8",  "u16", "u32",
+                              "u64",  "e4m3", "e5m2", "f16", "bf16", "f32", "f64", "TensorMap"};
   return type.lanes == 1 ? kNames[static_cast<size_t>(type.element)] : vector_type(type);
 }
 
@@ -119,9 +122,7 @@ CLikePrinter::Text CLikePrinter::print_constant(const Expr& e) {
   const double value = e.as<FloatImm>()->value;
   const auto single = static_cast<float>(value);
   if (is_narrow_float(dtype)) {
-    const uint16_t bits =
-        dtype == DType::F16 ? float_to_float16(single) : float_to_bfloat16(single);
-    return {cat('(', type_name(dtype), ')', hex(bits)), Binding::Prefix};
+    return {cat('(', type_name(dtype), ')', hex(encode_float(dtype, value))), Binding::Prefix};
   }
   if (!std::isfinite(value)) {
     return {dtype == DType::F32 ? cat(reinterpret(DType::U32, dtype), '(',
@@ -287,6 +288,28 @@ void CLikePrinter::print_loop(const For& loop) {
   in_scope_.pop_back();
 }
 
+std::string CLikePrinter::combination(BinaryOp op, DType dtype) {
+  const auto operand = [&](const char* name) {
+    const Var var(name, dtype);
+    names_[var.id()] = name;
+    return cast(is_narrow_float(dtype) ? DType::F32 : dtype, var);
+  };
+  return print(cast(dtype, binary(op, operand("old"), operand("value"))));
+}
+
+void CLikePrinter::print_update(const Update& op) {
+  const std::string type = type_name(op.buffer->dtype);
+  const std::string name =
+      cat("tw_atomic_", op.op == BinaryOp::Add ? "add" : text(op.op), '_', type);
+  helper(name, [&] {
+    return cat(helper_prefix(), type, ' ', name, '(', type, "* place, ", type, " value) {\n",
+               atomic_body(op.op, op.buffer->dtype), '}');
+  });
+  const std::string place = element(op.buffer, op.indices[0], 1, true);
+  line(op.previous ? name_of(op.previous.id()) + "[0] = " : "", name, "(&", place, ", ",
+       print(op.value), ");");
+}
+
 void CLikePrinter::print(const Stmt& s) {
   if (const auto* sequence = s.as<Block>()) {
     for (const Stmt& child : sequence->stmts) print(child);
@@ -304,6 +327,8 @@ void CLikePrinter::print(const Stmt& s) {
     const std::string place =
         element(store->buffer, store->indices[0], store->value.type().lanes, true);
     line(place, " = ", print(store->value), ';');
+  } else if (const auto* update = s.as<Update>()) {
+    print_update(*update);
   } else if (const auto* branch = s.as<If>()) {
     braces(cat("if (", print(branch->condition), ')'), [&] { print(branch->then_body); });
     if (!branch->else_body) return;

@@ -10,7 +10,7 @@
 namespace tw {
 
 /// Prints thread-level code in what C and CUDA C++ have in common. A dialect supplies the rest.
-/// A 16-bit float is printed as its bits, with functions to convert it.
+/// A narrow float is printed as its bits, with functions to convert it.
 class CLikePrinter {
  public:
   virtual ~CLikePrinter() = default;
@@ -45,11 +45,14 @@ class CLikePrinter {
   /// The name of a function of one or two floats that C's library calls `name` for doubles.
   virtual std::string math_function(std::string_view name, DType dtype) = 0;
 
-  /// The name of the function from a 16-bit float to float32, or back.
+  /// The name of the function from a narrow float to float32, or back.
   virtual std::string conversion(Type from, Type to) = 0;
 
   /// How to begin the definition of a helper function.
   virtual std::string_view helper_prefix() const = 0;
+
+  /// The body of a function that updates `*place` by `value` and returns the old element.
+  virtual std::string atomic_body(BinaryOp op, DType dtype) = 0;
 
   virtual Text print_broadcast(const Expr& e) = 0;
   virtual Text print_address(const Address& op);
@@ -65,6 +68,10 @@ class CLikePrinter {
   /// current braces.
   const std::string& declare(const void* id, std::string_view name);
   const std::string& name_of(const void* id) const;
+
+  /// An expression that combines the C variables `old` and `value`; and a function that keeps bits.
+  std::string combination(BinaryOp op, DType dtype);
+  std::string reinterpret(DType from, DType to);
 
   /// Adds a definition above the kernels unless one of this name is there, and returns the name.
   std::string helper(const std::string& name, const std::function<std::string()>& definition);
@@ -84,9 +91,9 @@ class CLikePrinter {
   Text print_unary(const Unary& op);
   Text print_binary(const Binary& op);
   Text narrowed(DType dtype, const Text& wide);
-  std::string reinterpret(DType from, DType to);
   std::string element(const Buffer& buffer, const Expr& offset, int lanes, bool writes);
   void print_loop(const For& loop);
+  void print_update(const Update& op);
 
   std::string helpers_, body_;
   std::set<std::string> defined_;

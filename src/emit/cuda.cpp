@@ -2,6 +2,7 @@
 
 #include "analysis/effects.h"
 #include "emit/c_like.h"
+#include "emit/conversions.h"
 #include "emit/emit.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
@@ -133,22 +134,59 @@ class CudaPrinter final : public CLikePrinter {
   }
 
   std::string conversion(Type from, Type to) override {
-    const std::string scalar = type_name(to.element);
-    const std::string name =
-        cat("tw_", type_name(from.element), "_to_", scalar, to.lanes == 2 ? "x2" : "");
-    const auto body = [&]() -> std::string {
-      if (from == DType::BF16) return "y = __uint_as_float((u32)x << 16);";
-      if (from == DType::F16) return R"(asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x));)";
-      if (from == DType::F32)
-        return cat("asm(\"cvt.rn.", scalar, R"(.f32 %0, %1;" : "=h"(y) : "f"(x));)");
-      ensure(from == Type(DType::F32, 2), "a conversion of ", from, " in lowered code");
-      return cat("asm(\"cvt.rn.", scalar,
-                 R"(x2.f32 %0, %2, %1;" : "=r"(y) : "f"(x.x), "f"(x.y));)");
-    };
+    const std::string name = cat("tw_", type_name(from.element), "_to_", type_name(to.element),
+                                 to.lanes == 2 ? "x2" : "");
     return helper(name, [&] {
-      return cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) { ", type_name(to),
-                 " y; ", body(), " return y; }");
+      std::string body =
+          cat("  ", type_name(to), " y;\n  ", conversion_statement(from, to), "\n  return y;\n");
+      if (is_float8(from.element) || is_float8(to.element)) {
+        body = cat("#if __CUDA_ARCH__ >= 890\n", body, "#else\n",
+                   portable_conversion(from.element, to.element), "#endif\n");
+      }
+      return cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) {\n", body, '}');
     });
+  }
+
+  /// Sets `y` from `x`. The 8-bit floats convert in pairs only, and widen by way of float16.
+  std::string conversion_statement(Type from, Type to) {
+    const std::string source = type_name(from.element);
+    const std::string result = type_name(to.element);
+    if (from == DType::BF16) return "y = __uint_as_float((u32)x << 16);";
+    if (from == DType::F16) return R"(asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x));)";
+    if (is_float8(from.element)) {
+      return cat(R"(u32 pair; asm("cvt.rn.f16x2.)", source,
+                 R"(x2 %0, %1;" : "=r"(pair) : "h"((u16)x)); y = )",
+                 conversion(DType::F16, DType::F32), "(pair);");
+    }
+    if (is_float8(to.element)) {
+      return cat(R"(u16 pair; asm("cvt.rn.satfinite.)", result,
+                 R"(x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x)); y = pair;)");
+    }
+    if (to.lanes == 1) return cat("asm(\"cvt.rn.", result, R"(.f32 %0, %1;" : "=h"(y) : "f"(x));)");
+    ensure(from == Type(DType::F32, 2), "a conversion of ", from, " in lowered code");
+    return cat("asm(\"cvt.rn.", result, R"(x2.f32 %0, %2, %1;" : "=r"(y) : "f"(x.x), "f"(x.y));)");
+  }
+
+  std::string atomic_body(BinaryOp op, DType dtype) override {
+    const std::string type = type_name(dtype);
+    const bool adds = op == BinaryOp::Add;
+    if (bytes(dtype) >= 4 && (adds || is_integer(dtype))) {
+      const std::string name = adds ? "Add" : op == BinaryOp::Min ? "Min" : "Max";
+      return cat("  return atomic", name, adds && dtype == DType::I64 ? "((u64*)place" : "(place",
+                 ", value);\n");
+    }
+    const DType word = unsigned_like(dtype);
+    const std::string bits = type_name(word);
+    const std::string swap =
+        cat("  ", bits, " seen = *(volatile ", bits, "*)place, expected;\n  ", type,
+            " old;\n  do {\n", "    old = ", reinterpret(word, dtype), "(expected = seen);\n",
+            "    seen = atomicCAS((", bits, "*)place, expected, ", reinterpret(dtype, word), '(',
+            combination(op, dtype), "));\n", "  } while (seen != expected);\n");
+    if (!adds || !is_narrow_float(dtype)) return swap + "  return old;\n";
+    return cat("#if __CUDA_ARCH__ >= ", dtype == DType::F16 ? 700 : 900, "\n  ", type,
+               " old;\n  asm volatile(\"atom.add.noftz.", type,
+               R"( %0, [%1], %2;" : "=h"(old) : "l"(place), "h"(value) : "memory");)", "\n#else\n",
+               swap, "#endif\n  return old;\n");
   }
 
   /// Loads and stores go through a pointer; instructions take a 32-bit address.

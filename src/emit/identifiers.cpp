@@ -19,9 +19,9 @@ constexpr std::string_view kReserved =
     "threadIdx blockIdx blockDim gridDim warpSize uint2 uint4 float2 "
     "arguments shared shared_address ptx TensorMap ";
 
-constexpr std::array kReservedPrefixes{"tw_", "cuda", "CU",  "NV",   "nv",  "va_",
-                                       "i8",  "i16",  "i32", "i64",  "u8",  "u16",
-                                       "u32", "u64",  "f16", "bf16", "f32", "f64"};
+constexpr std::array kReservedPrefixes{"tw_",  "cuda", "CU",  "NV",   "nv",  "va_", "i8",
+                                       "i16",  "i32",  "i64", "u8",   "u16", "u32", "u64",
+                                       "e4m3", "e5m2", "f16", "bf16", "f32", "f64"};
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }

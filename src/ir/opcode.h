@@ -10,7 +10,7 @@ namespace tw {
 ///
 /// `smem` and `bar` are uint32 shared addresses, `gmem` is the Address of a global element, `regs`
 /// the Address of a local one, and `map` a variable of type TensorMap. Other operands are int32.
-/// Registers hold 32 bits: two 16-bit elements share one, the first in the low half. Coordinates
+/// Registers hold 32 bits: narrower elements share one, the first in the low bits. Coordinates
 /// come innermost first. Capitals name the fields of `Modifiers` that an instruction uses.
 enum class Opcode : uint8_t {
   BarrierSync,  ///< (id, threads): bar.sync.
@@ -45,7 +45,8 @@ enum class Opcode : uint8_t {
   StoreMatrix,  ///< (regs, smem): stmatrix, likewise.
 
   /// (regs d, regs a, regs b): mma.sync, d += a b in float32. DTYPE is F16 or BF16 for m16n8k16,
-  /// and F32 for m16n8k8 in TF32, which ignores the low 13 bits of its inputs.
+  /// and F32 for m16n8k8 in TF32, which ignores the low 13 bits of its inputs. It is E4M3, E5M2 or
+  /// I8 for m16n8k32; with I8, d is int32.
   Mma,
 
   /// (regs d, uint64 descriptor a, uint64 descriptor b, accumulate): wgmma.mma_async of 64 rows and
@@ -64,6 +65,8 @@ enum class Opcode : uint8_t {
   ReleaseRegisters,  ///< (): setmaxnreg.dec to COUNT, by a whole warpgroup.
   AcquireRegisters,  ///< (): setmaxnreg.inc to COUNT; waits until the block's pool has them.
 };
+
+inline constexpr Opcode kLastOpcode = Opcode::AcquireRegisters;
 
 /// What is written in an instruction's name rather than passed in registers.
 struct Modifiers {

@@ -5,21 +5,12 @@
 #include <cmath>
 
 #include "support/error.h"
-#include "support/half.h"
 #include "support/integer.h"
 
 namespace tw {
 namespace {
 
-double round_to(DType type, double value) {
-  const auto single = static_cast<float>(value);
-  switch (type) {
-    case DType::F16: return float16_to_float(float_to_float16(single));
-    case DType::BF16: return bfloat16_to_float(float_to_bfloat16(single));
-    case DType::F32: return single;
-    default: return value;
-  }
-}
+double round_to(DType type, double value) { return decode_float(type, encode_float(type, value)); }
 
 /// Done in double, these round as they would in any narrower type.
 Expr fold_floats(BinaryOp op, Type type, double a, double b) {
@@ -205,6 +196,14 @@ Expr binary(BinaryOp op, const Expr& a, const Expr& b) {
     return folded;
   }
   return {type, Binary{op, a, b}};
+}
+
+Expr identity_of(BinaryOp op, DType type) {
+  if (op == BinaryOp::Add) return constant(type, 0);
+  const bool highest = op == BinaryOp::Min;
+  if (is_float(type)) return float_constant(type, highest ? HUGE_VAL : -HUGE_VAL);
+  const int64_t lowest = is_signed(type) ? INT64_MIN >> (64 - bits(type)) : 0;
+  return constant(type, highest ? ~lowest : lowest);
 }
 
 Expr index_binary(BinaryOp op, const Expr& a, const Expr& b) {

@@ -65,6 +65,9 @@ inline Expr either(const Expr& a, const Expr& b) { return binary(BinaryOp::Or, a
 inline Expr negation(const Expr& a) { return unary(UnaryOp::Not, a); }
 inline Expr ceil_div(const Expr& a, int64_t b) { return (a + (b - 1)) / b; }
 
+/// The value that Add, Min or Max leaves any other unchanged by.
+Expr identity_of(BinaryOp op, DType type);
+
 /// `op` on two indices, in the wider of their types.
 Expr index_binary(BinaryOp op, const Expr& a, const Expr& b);
 

@@ -137,6 +137,11 @@ class Printer {
       }
       case StmtKind::Store:
         return line(element(*s.as<Store>()), " = ", print(s.as<Store>()->value));
+      case StmtKind::Update: {
+        const Update& op = *s.as<Update>();
+        return line("update ", element(op), " by ", op.op, ' ', print(op.value),
+                    op.previous ? " giving " + name(op.previous) : "");
+      }
       case StmtKind::If: {
         const If& op = *s.as<If>();
         nest("if " + print(op.condition), op.then_body);

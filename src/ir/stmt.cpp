@@ -58,7 +58,7 @@ std::string to_string(Opcode opcode) {
                               "pin_registers",
                               "release_registers",
                               "acquire_registers"};
-  static_assert(kNames.size() == static_cast<size_t>(Opcode::AcquireRegisters) + 1);
+  static_assert(kNames.size() == static_cast<size_t>(kLastOpcode) + 1);
   return kNames[static_cast<size_t>(opcode)];
 }
 

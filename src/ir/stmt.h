@@ -27,6 +27,7 @@ enum class StmtKind : uint8_t {
   Let,
   Allocate,
   Store,
+  Update,
   If,
   For,
   While,
@@ -103,6 +104,19 @@ struct Store {
   Buffer buffer;
   std::vector<Expr> indices;
   Expr value;
+};
+
+/// Combines `value` into an element, indivisibly, by `op`: Add, Min or Max. Iterations of a
+/// Parallel, and blocks, may update one element in any order. On a tensor or a shared tile this is
+/// an atomic operation, and on a fragment a reduction: there the loop must not otherwise use the
+/// fragment.
+struct Update {
+  static constexpr StmtKind kKind = StmtKind::Update;
+  Buffer buffer;
+  std::vector<Expr> indices;
+  Expr value;
+  BinaryOp op;
+  Buffer previous{};  ///< If set, a one-element local buffer that gets the element's old value.
 };
 
 struct If {

@@ -31,6 +31,7 @@ void each_child(Op& op, F f) {
   if constexpr (kIs<Op, Let>) fields(op.value);
   if constexpr (kIs<Op, Allocate>) fields(op.buffer);
   if constexpr (kIs<Op, Store>) fields(op.indices, op.value, op.buffer);
+  if constexpr (kIs<Op, Update>) fields(op.indices, op.value, op.buffer, op.previous);
   if constexpr (kIs<Op, If>) fields(op.condition, op.then_body, op.else_body);
   if constexpr (kIs<Op, For>) fields(op.extent, op.body);
   if constexpr (kIs<Op, While>) fields(op.condition, op.body);
@@ -52,6 +53,7 @@ auto dispatch(const Stmt& s, F f) {
     case StmtKind::Let: return f(*s.as<Let>());
     case StmtKind::Allocate: return f(*s.as<Allocate>());
     case StmtKind::Store: return f(*s.as<Store>());
+    case StmtKind::Update: return f(*s.as<Update>());
     case StmtKind::If: return f(*s.as<If>());
     case StmtKind::For: return f(*s.as<For>());
     case StmtKind::While: return f(*s.as<While>());

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "support/float8.h"
+#include "support/half.h"
 #include "support/text.h"
 
 namespace tw {
@@ -22,6 +24,8 @@ constexpr auto kTypes = std::to_array<Entry>({
     {"uint16", 2},
     {"uint32", 4},
     {"uint64", 8},
+    {"float8_e4m3fn", 1},
+    {"float8_e5m2", 1},
     {"float16", 2},
     {"bfloat16", 2},
     {"float32", 4},
@@ -33,6 +37,34 @@ static_assert(kTypes.size() == static_cast<size_t>(DType::TensorMap) + 1);
 }  // namespace
 
 int bytes(DType t) { return kTypes[static_cast<size_t>(t)].bytes; }
+
+DType unsigned_like(DType t) {
+  const int size = bytes(t);
+  return size == 1 ? DType::U8 : size == 2 ? DType::U16 : size == 4 ? DType::U32 : DType::U64;
+}
+
+uint64_t encode_float(DType t, double value) {
+  const auto single = static_cast<float>(value);
+  switch (t) {
+    case DType::E4M3: return kE4M3.narrow(single);
+    case DType::E5M2: return kE5M2.narrow(single);
+    case DType::F16: return float_to_float16(single);
+    case DType::BF16: return float_to_bfloat16(single);
+    case DType::F32: return std::bit_cast<uint32_t>(single);
+    default: return std::bit_cast<uint64_t>(value);
+  }
+}
+
+double decode_float(DType t, uint64_t bits) {
+  switch (t) {
+    case DType::E4M3: return kE4M3.widen(static_cast<uint8_t>(bits));
+    case DType::E5M2: return kE5M2.widen(static_cast<uint8_t>(bits));
+    case DType::F16: return float16_to_float(static_cast<uint16_t>(bits));
+    case DType::BF16: return bfloat16_to_float(static_cast<uint16_t>(bits));
+    case DType::F32: return std::bit_cast<float>(static_cast<uint32_t>(bits));
+    default: return std::bit_cast<double>(bits);
+  }
+}
 
 std::string to_string(DType t) { return std::string(kTypes[static_cast<size_t>(t)].name); }
 

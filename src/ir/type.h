@@ -17,6 +17,8 @@ enum class DType : uint8_t {
   U16,
   U32,
   U64,
+  E4M3,  ///< Has no infinities. Casts to both 8-bit floats saturate.
+  E5M2,
   F16,
   BF16,
   F32,
@@ -27,12 +29,20 @@ enum class DType : uint8_t {
 constexpr bool is_signed(DType t) { return t >= DType::I8 && t <= DType::I64; }
 constexpr bool is_unsigned(DType t) { return t >= DType::U8 && t <= DType::U64; }
 constexpr bool is_integer(DType t) { return is_signed(t) || is_unsigned(t); }
-constexpr bool is_float(DType t) { return t >= DType::F16 && t <= DType::F64; }
-constexpr bool is_narrow_float(DType t) { return t == DType::F16 || t == DType::BF16; }
+constexpr bool is_float(DType t) { return t >= DType::E4M3 && t <= DType::F64; }
+constexpr bool is_narrow_float(DType t) { return t >= DType::E4M3 && t <= DType::BF16; }
+constexpr bool is_float8(DType t) { return t == DType::E4M3 || t == DType::E5M2; }
 
 /// The size of an element in memory.
 int bytes(DType t);
 inline int bits(DType t) { return 8 * bytes(t); }
+
+/// The unsigned integer type of the same size.
+DType unsigned_like(DType t);
+
+/// The bits of the value of a float type that is nearest to `value`, and back.
+uint64_t encode_float(DType t, double value);
+double decode_float(DType t, uint64_t bits);
 
 /// NumPy's name for the type, and back.
 std::string to_string(DType t);

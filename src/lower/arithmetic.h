@@ -6,7 +6,7 @@ namespace tw {
 
 /// Leaves only arithmetic that machines have, and so runs last.
 ///
-/// Operations on 16-bit floats are done in float32 and rounded, and such floats convert to and
+/// Operations on narrow floats are done in float32 and rounded, and such floats convert to and
 /// from float32 alone. Flooring division becomes a shift or truncating division, with a correction
 /// where an operand may be negative. Sums and products of bools are done on integers.
 Stmt lower_arithmetic(const Stmt& body, const Facts& facts);

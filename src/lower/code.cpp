@@ -55,6 +55,13 @@ void Code::parallel(const std::vector<int64_t>& shape,
   add(Parallel{vars, i32s(shape), capture([&] { body({vars.begin(), vars.end()}); })});
 }
 
+void Code::parallel(const FragmentLayout& layout,
+                    const std::function<void(const std::vector<Expr>&)>& body) {
+  Parallel loop = *capture([&] { parallel(layout.shape(), body); }).as<Parallel>();
+  loop.layout = layout;
+  add(loop);
+}
+
 Stmt Code::capture(const std::function<void()>& body) {
   std::vector<Stmt> outer = std::exchange(stmts_, {});
   body();
@@ -108,6 +115,9 @@ Stmt add_leading_index(const Stmt& root, const Buffer& buffer, const Buffer& rep
   return rewrite_stmts(loaded, [&](const Stmt& s) -> Stmt {
     if (const auto* op = s.as<Store>(); op && op->buffer == buffer) {
       return {s.loc(), Store{replacement, extended(op->indices), op->value}};
+    }
+    if (const auto* op = s.as<Update>(); op && op->buffer == buffer) {
+      return {s.loc(), Update{replacement, extended(op->indices), op->value, op->op, op->previous}};
     }
     if (const auto* op = s.as<Copy>()) {
       Copy copy = *op;

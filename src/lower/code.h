@@ -37,6 +37,9 @@ class Code {
   void parallel(const std::vector<int64_t>& shape,
                 const std::function<void(const std::vector<Expr>&)>& body);
 
+  void parallel(const FragmentLayout& layout,
+                const std::function<void(const std::vector<Expr>&)>& body);
+
   /// What `body` writes, instead of adding it.
   Stmt capture(const std::function<void()>& body);
 

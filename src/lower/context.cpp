@@ -34,7 +34,7 @@ std::vector<Parameter> closure_of(const Launch& launch) {
   } finder;
   finder.known = {launch.block.id(), launch.block_count.id(), launch.thread.id()};
   finder.visit(launch.body);
-  std::ranges::stable_partition(finder.found, [](const Parameter& parameter) {
+  std::stable_partition(finder.found.begin(), finder.found.end(), [](const Parameter& parameter) {
     const auto* var = std::get_if<Var>(&parameter);
     return var && var->dtype() == DType::TensorMap;
   });

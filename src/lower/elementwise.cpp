@@ -53,6 +53,12 @@ Stmt as_loop(const Copy& copy, const SourceLoc& loc, Facts& facts) {
   return code.finish();
 }
 
+Stmt as_store(const Update& update, const SourceLoc& loc) {
+  const Expr old = load(update.buffer, update.indices);
+  return block({update.previous ? Stmt(loc, Store{update.previous, {i32(0)}, old}) : Stmt(),
+                {loc, Store{update.buffer, update.indices, binary(update.op, old, update.value)}}});
+}
+
 Stmt as_loop(const Gemm& gemm, const SourceLoc& loc, Facts& facts) {
   Code code(loc, facts);
   const Region& c = gemm.c;

@@ -11,6 +11,9 @@ Stmt as_loop(const Copy& copy, const SourceLoc& loc, Facts& facts);
 /// elementwise construct instead of three.
 Stmt lower_elementwise(const Stmt& body, Facts& facts, bool (*keep)(const Copy&));
 
+/// An update as a load and a store, for an element that only one thread can reach.
+Stmt as_store(const Update& update, const SourceLoc& loc);
+
 /// A product as loops of multiply-adds in c's dtype, for what no matrix unit takes.
 Stmt as_loop(const Gemm& gemm, const SourceLoc& loc, Facts& facts);
 

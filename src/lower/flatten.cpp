@@ -34,9 +34,12 @@ class Guard final : public Mutator {
  private:
   Stmt guarded(const Stmt& original) {
     Stmt s = mutate_children(original);
-    const auto* op = s.as<Store>();
-    if (!op || !op->buffer.in(Scope::Global)) return s;
-    return {s.loc(), If{in_bounds(op->buffer, op->indices), s}};
+    const auto within = [&](const auto& op) -> Stmt {
+      return op.buffer.in(Scope::Global) ? Stmt(s.loc(), If{in_bounds(op.buffer, op.indices), s})
+                                         : s;
+    };
+    if (const auto* op = s.as<Update>()) return within(*op);
+    return s.as<Store>() ? within(*s.as<Store>()) : s;
   }
 
   /// A vector that may lie across the end of its tensor goes lane by lane when it does.
@@ -85,6 +88,10 @@ class Flatten final : public Mutator {
   }
 
   Stmt mutate(const Stmt& s) override {
+    if (const auto* op = s.as<Update>()) {
+      return {s.loc(),
+              Update{mutate(op->buffer), offset(*op), mutate(op->value), op->op, op->previous}};
+    }
     const auto* op = s.as<Store>();
     if (!op) return mutate_children(s);
     return {s.loc(), Store{mutate(op->buffer), offset(*op), mutate(op->value)}};

@@ -67,6 +67,7 @@ class Nvrtc {
     for (const std::string& flag : flags) words.push_back(flag.c_str());
     // Its own cache would start the driver, only to repeat ours.
     if (std::pair(major_, minor_) >= std::pair(12, 9)) words.push_back("--no-cache");
+    if (std::pair(major_, minor_) >= std::pair(12, 4)) words.push_back("--minimal");
 
     void* program = nullptr;
     call("nvrtcCreateProgram", &program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);

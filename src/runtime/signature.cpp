@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "analysis/effects.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
 
@@ -10,21 +11,6 @@ namespace tw {
 namespace {
 
 constexpr int64_t kVectorBytes = 16;
-
-/// The buffers that a tile-level body touches, and those that it writes.
-struct Usage final : Visitor {
-  std::set<Buffer> used, written;
-
-  using Visitor::visit;
-  void visit(const Buffer& buffer) override { used.insert(buffer); }
-  void visit(const Stmt& s) override {
-    if (!s) return;
-    if (const auto* op = s.as<Store>()) written.insert(op->buffer);
-    if (const auto* op = s.as<Copy>()) written.insert(op->destination.buffer);
-    if (const auto* op = s.as<Fill>()) written.insert(op->destination.buffer);
-    visit_children(s);
-  }
-};
 
 bool is_linear(const Expr& e, const Var& var) {
   if (e.same_as(var) || !uses(e, var)) return true;
@@ -56,8 +42,7 @@ std::string expected(const std::vector<Formula>& formulas, Frame frame) {
 
 Signature::Signature(const Function& function, const std::vector<int>& outputs)
     : name_(function.name) {
-  Usage usage;
-  usage.visit(function.body);
+  const Effects effects = effects_of(function.body);
   for (const Parameter& parameter : function.parameters) {
     if (const auto* var = std::get_if<Var>(&parameter)) {
       slots_.push_back({parameter, var->name(), var->dtype(), layout_.add(*var)});
@@ -69,7 +54,7 @@ Signature::Signature(const Function& function, const std::vector<int>& outputs)
                          " axes, and the limit is ", Tensor::kMostAxes);
     }
     slots_.push_back({parameter, tensor->name, tensor->dtype, layout_.add(tensor), true, false,
-                      usage.used.contains(tensor), usage.written.contains(tensor)});
+                      effects.touches(tensor), effects.writes.contains(tensor)});
   }
   for (const int output : outputs) slots_.at(output).is_output = true;
   find_sizes(function);

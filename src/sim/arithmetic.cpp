@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "support/error.h"
+#include "support/float8.h"
 #include "support/half.h"
 #include "support/integer.h"
 
@@ -57,6 +58,14 @@ struct NarrowFloat {
   static uint64_t encode(auto x) { return kNarrow(static_cast<float>(x)); }
 };
 
+template <const Float8& kFormat>
+struct TinyFloat {
+  using Number = float;
+
+  static float decode(uint64_t bits) { return kFormat.widen(static_cast<uint8_t>(bits)); }
+  static uint64_t encode(auto x) { return kFormat.narrow(static_cast<float>(x)); }
+};
+
 template <class Format>
 concept Real = std::floating_point<typename Format::Number>;
 
@@ -72,6 +81,8 @@ auto with_format(DType type, F f) {
     case DType::U16: return f(Integer<uint16_t>());
     case DType::U32: return f(Integer<uint32_t>());
     case DType::U64: return f(Integer<uint64_t>());
+    case DType::E4M3: return f(TinyFloat<kE4M3>());
+    case DType::E5M2: return f(TinyFloat<kE5M2>());
     case DType::F16: return f(NarrowFloat<float16_to_float, float_to_float16>());
     case DType::BF16: return f(NarrowFloat<bfloat16_to_float, float_to_bfloat16>());
     case DType::F32: return f(Float<float, uint32_t>());

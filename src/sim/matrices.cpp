@@ -3,7 +3,6 @@
 #include "sim/effects.h"
 #include "sim/memory.h"
 #include "sim/races.h"
-#include "support/half.h"
 
 /// In the formulas, as in NVIDIA's, g = lane / 4 and t = lane % 4.
 namespace tw::sim {
@@ -56,7 +55,8 @@ class Product {
         per_register_(4 / bytes(dtype)),
         depth_(kDepthBytes / bytes(dtype)),
         columns_(columns) {
-    ensure(is_narrow_float(dtype) || dtype == DType::F32, "a product of ", dtype);
+    ensure(is_narrow_float(dtype) || dtype == DType::F32 || dtype == DType::I8, "a product of ",
+           dtype);
   }
 
   /// These take an element in the low bits.
@@ -79,8 +79,10 @@ class Product {
       for (int first = 0; first < columns_; first += 8) {
         const auto lane = [&](int n) { return 4 * (m % 8) + n / 2; };
         const auto index = [&](int n) { return first / 2 + 2 * (m / 8) + n % 2; };
+        // One instruction's sum of 8-bit integers is exact in a float.
+        const bool integers = dtype_ == DType::I8;
         Eight sums{};
-        for (int n = 0; accumulate && n < 8; ++n) {
+        for (int n = 0; accumulate && !integers && n < 8; ++n) {
           sums[n] = std::bit_cast<float>(d.get(lane(n), index(n)));
         }
         for (int k = 0; k < depth_; ++k) {
@@ -88,7 +90,11 @@ class Product {
           std::memcpy(&b, &b_[k][first], sizeof b);
           sums += a_[m][k] * b;
         }
-        for (int n = 0; n < 8; ++n) d.set(lane(n), index(n), std::bit_cast<uint32_t>(+sums[n]));
+        for (int n = 0; n < 8; ++n) {
+          const uint32_t old = accumulate ? d.get(lane(n), index(n)) : 0;
+          d.set(lane(n), index(n),
+                integers ? old + static_cast<int32_t>(sums[n]) : std::bit_cast<uint32_t>(+sums[n]));
+        }
       }
     }
   }
@@ -98,8 +104,8 @@ class Product {
 
   float decode(uint32_t bits) const {
     if (dtype_ == DType::F32) return std::bit_cast<float>(bits & ~uint32_t{0x1FFF});
-    const auto half = static_cast<uint16_t>(bits);
-    return dtype_ == DType::F16 ? float16_to_float(half) : bfloat16_to_float(half);
+    return dtype_ == DType::I8 ? static_cast<float>(static_cast<int8_t>(bits))
+                               : static_cast<float>(decode_float(dtype_, bits));
   }
 
   /// Calls `f(g, register, k, bits)`, where k counts within the four lanes that share a g.
@@ -109,7 +115,7 @@ class Product {
       for (int r = 0; r < registers.count(); ++r) {
         const uint32_t bits = registers.get(lane, r);
         for (int j = 0; j < per_register_; ++j) {
-          f(lane / 4, r, per_register_ * (lane % 4) + j, bits >> 16 * j);
+          f(lane / 4, r, per_register_ * (lane % 4) + j, bits >> 32 / per_register_ * j);
         }
       }
     }
@@ -119,8 +125,8 @@ class Product {
   int per_register_;
   int depth_;
   int columns_;
-  std::array<std::array<float, 16>, kRows> a_;
-  std::array<std::array<float, 256>, 16> b_;
+  std::array<std::array<float, kDepthBytes>, kRows> a_;
+  std::array<std::array<float, 256>, kDepthBytes> b_;
 };
 
 /// Where a wgmma operand is in shared memory.
@@ -151,7 +157,7 @@ class Descriptor {
         std::array<uint32_t, 4> words{};
         std::memcpy(words.data(), shared_bytes(turn, access, turn.block(), address, 16), 16);
         for (int i = 0; i < run; ++i) {
-          const uint32_t bits = run == 4 ? words[i] : words[i / 2] >> 16 * (i % 2);
+          const uint32_t bits = words[i * element_bytes_ / 4] >> i * element_bytes_ % 4 * 8;
           f(mn_major_ ? mn + i : mn, mn_major_ ? k : k + i, bits);
         }
       }
@@ -237,6 +243,9 @@ void wgmma(const Turn& turn) {
   const int columns = modifiers.count;
   if (columns < 8 || columns > 256 || columns % 8 != 0) {
     turn.fault("wgmma takes a multiple of 8 columns up to 256, not ", columns);
+  }
+  if (modifiers.dtype == DType::I8 && columns > 32 && columns % 16 != 0) {
+    turn.fault("an integer wgmma of over 32 columns takes a multiple of 16, not ", columns);
   }
   const bool a_in_registers = turn.step.instruction().opcode == Opcode::WgmmaRegisters;
   const uint64_t a = a_in_registers ? 0 : turn.uniform_operand(1, "the descriptor of a");

@@ -1,5 +1,6 @@
 #include "sim/memory.h"
 
+#include <array>
 #include <cstring>
 
 #include "sim/names.h"
@@ -125,6 +126,26 @@ void store(const Turn& turn, const Array& array, Value index, int width, Value v
       }
     });
   });
+}
+
+void update(const Turn& turn) {
+  const Array& array = *turn.step.operands[0].array;
+  const DType dtype = array.buffer->dtype;
+  const Operation combine = operation(turn.step.source.as<Update>()->op, dtype);
+  const Value index = turn.operand(0);
+  const Value value = turn.operand(1);
+  std::array<uint64_t, kMaxLanes> old{};
+  for_each_place(turn, array, index, array.element_bytes, Touch::Update,
+                 [&](int lane, std::byte* place) {
+                   const uint64_t mine = value.bits(lane);
+                   uint64_t next = 0;
+                   std::memcpy(&old[lane], place, array.element_bytes);
+                   reinterpretation(dtype)(&old[lane], {&old[lane]}, {}, 1);
+                   combine(&next, {&old[lane]}, {&mine}, 1);
+                   std::memcpy(place, &next, array.element_bytes);
+                 });
+  if (turn.step.operands.size() > 2)
+    store(turn, *turn.step.operands[2].array, turn.operand(2), 1, {old.data(), 1});
 }
 
 std::byte* shared_bytes(const Turn& turn, const Access& access, ThreadBlock& owner, int64_t address,

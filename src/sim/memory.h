@@ -9,6 +9,9 @@ namespace tw::sim {
 void load(const Turn& turn, const Array& array, Value index, int width, uint64_t* result);
 void store(const Turn& turn, const Array& array, Value index, int width, Value value);
 
+/// Takes a step that is an Update, lane by lane.
+void update(const Turn& turn);
+
 /// `size` naturally aligned bytes, 16 at most, at a shared address of `owner`.
 std::byte* shared_bytes(const Turn& turn, const Access& access, ThreadBlock& owner, int64_t address,
                         int64_t size);

@@ -258,6 +258,13 @@ class Translator {
           .width = op.value.type().lanes});
   }
 
+  void update(const Stmt& s, const Update& op) {
+    if (op.buffer.in(Scope::Global)) written_.insert(array(op.buffer));
+    Step step{Step::Kind::Update, s, {element(op.buffer, op.indices), {node(op.value)}}};
+    if (op.previous) step.operands.push_back(element(op.previous, {i32(0)}));
+    emit(std::move(step));
+  }
+
   void instruction(const Stmt& s, const Instruction& op) {
     Step step{Step::Kind::Instruction, s};
     for (const Expr& e : op.operands) {
@@ -279,6 +286,7 @@ class Translator {
         return;
       case StmtKind::Allocate: return allocate(s, *s.as<Allocate>());
       case StmtKind::Store: return store(s, *s.as<Store>());
+      case StmtKind::Update: return update(s, *s.as<Update>());
       case StmtKind::If: return branch(s, *s.as<If>());
       case StmtKind::For: return in_new_scope([&] { count(s, *s.as<For>()); });
       case StmtKind::While: return loop(s, s.as<While>()->condition, s.as<While>()->body, [] {});

@@ -52,6 +52,7 @@ struct Step {
     Assign,    ///< (value) to the variable `target`.
     Allocate,  ///< (local array).
     Store,     ///< (element, value) of `width` elements.
+    Update,    ///< (element, value), and perhaps (element) for the old value.
     Branch,    ///< (condition): goes to `target` unless it holds.
     Goto,      ///< Goes to `target`.
     Instruction,

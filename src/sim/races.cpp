@@ -77,7 +77,8 @@ struct Observer {
     const Time known = is_self ? other.timeline.now() : clock[other.timeline.agent(lane)];
     const Time end = end_of(earlier, history);
     if (end > known) return end == kNever ? Gap::NotAwaited : Gap::NotOrdered;
-    if (!async_proxy || !writes(earlier.touch) || in_async_proxy(earlier.touch)) return Gap::None;
+    const bool wrote = writes(earlier.touch) || earlier.touch == Touch::Update;
+    if (!async_proxy || !wrote || in_async_proxy(earlier.touch)) return Gap::None;
     // The fences that we have cover shared memory only.
     const Fences& fences =
         earlier.touch == Touch::BarrierInit ? history.init_fences : history.proxy_fences;
@@ -93,6 +94,7 @@ std::string describe(const Access& access, Mask lanes, const Machine& machine) {
                               "a wgmma read",
                               "an mbarrier operation",
                               "a TMA load's signal",
+                              "an atomic update",
                               "a write",
                               "a cp.async write",
                               "a TMA load's write",
@@ -162,7 +164,7 @@ void track(const Turn& turn, Access access, Shadow& shadow, int64_t address, int
   access.bytes = static_cast<uint16_t>(((1 << size) - 1) << start);
   Shadow::Cell& cell = shadow.at(address);
   for (const Access& earlier : cell) {
-    if (!(writes(earlier.touch) || writes(access.touch))) continue;
+    if (!conflict(earlier.touch, access.touch)) continue;
     if ((earlier.bytes & access.bytes) == 0) continue;
     for (const Timeline::View& view : turn.warp.timeline.views()) {
       const Mask lanes = view.lanes & access.lanes;

@@ -17,6 +17,7 @@ enum class Touch : uint8_t {
   WgmmaRead,      ///< By a whole warp.
   BarrierUse,     ///< An arrival at an mbarrier, or a wait.
   BarrierSignal,  ///< A TMA load counts its bytes on an mbarrier.
+  Update,         ///< Atomic. Updates do not race with each other.
   // The rest write.
   Write,
   CopyWrite,
@@ -26,6 +27,10 @@ enum class Touch : uint8_t {
 };
 
 constexpr bool writes(Touch touch) { return touch >= Touch::Write; }
+
+constexpr bool conflict(Touch a, Touch b) {
+  return writes(a) || writes(b) || (a == Touch::Update) != (b == Touch::Update);
+}
 
 /// An access by some lanes of a warp to some bytes of a cell.
 struct Access {

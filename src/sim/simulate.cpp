@@ -43,6 +43,7 @@ bool take_step(Machine& machine, Warp& warp, const Path& path) {
     case Step::Kind::Store:
       store(turn, *step.operands[0].array, turn.operand(0), step.width, turn.operand(1));
       break;
+    case Step::Kind::Update: update(turn); break;
     case Step::Kind::Branch: onward = turn.operand(0).holds(path.lanes); break;
     case Step::Kind::Goto: onward = 0; break;
     case Step::Kind::Instruction: {

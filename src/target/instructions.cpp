@@ -11,7 +11,19 @@ AsmOperand wide(std::string name) { return {std::move(name), "l"}; }
 AsmOperand pointer(std::string name) { return {std::move(name), "l", 0, true}; }
 
 std::string input_type(DType dtype) {
-  return dtype == DType::F16 ? "f16" : dtype == DType::BF16 ? "bf16" : "tf32";
+  switch (dtype) {
+    case DType::I8: return "s8";
+    case DType::E4M3: return "e4m3";
+    case DType::E5M2: return "e5m2";
+    case DType::F16: return "f16";
+    case DType::BF16: return "bf16";
+    default: return "tf32";
+  }
+}
+
+std::string sum_type(DType input) { return input == DType::I8 ? "s32" : "f32"; }
+AsmOperand sums(DType input, int registers) {
+  return {"d", input == DType::I8 ? "+r" : "+f", registers};
 }
 
 /// A tensor copy: `$box` in the text becomes the tensor map and its coordinates.
@@ -38,28 +50,26 @@ AsmTemplate mma(DType dtype) {
   const std::string type = input_type(dtype);
   const std::string shape = cat("m16n8k", kMmaDepthBytes / bytes(dtype));
   return {cat("mma_", shape, '_', type),
-          cat("mma.sync.aligned.", shape, ".row.col.f32.", type, '.', type,
-              ".f32 {$d}, {$a}, {$b}, {$d};"),
-          {{"d", "+f", 4}, {"a", "r", 4}, {"b", "r", 2}},
+          cat("mma.sync.aligned.", shape, ".row.col.", sum_type(dtype), '.', type, '.', type, '.',
+              sum_type(dtype), " {$d}, {$a}, {$b}, {$d};"),
+          {sums(dtype, 4), {"a", "r", 4}, {"b", "r", 2}},
           false};
 }
 
 AsmTemplate wgmma(const std::string& name, bool a_in_registers, const Modifiers& m) {
   const std::string type = input_type(m.dtype);
   const std::string shape = cat("m64n", m.count, 'k', kMmaDepthBytes / bytes(m.dtype));
-  std::string transposes;
+  std::string immediates = m.dtype == DType::I8 ? "" : ", 1, 1";
   if (bytes(m.dtype) == 2) {
-    if (!a_in_registers) transposes += m.transpose_a ? ", 1" : ", 0";
-    transposes += m.transpose_b ? ", 1" : ", 0";
+    if (!a_in_registers) immediates += m.transpose_a ? ", 1" : ", 0";
+    immediates += m.transpose_b ? ", 1" : ", 0";
   }
   return {cat(name, '_', shape, '_', type, m.transpose_a ? "_ta" : "", m.transpose_b ? "_tb" : ""),
           cat("{ .reg .pred p; setp.ne.b32 p, $accumulate, 0; wgmma.mma_async.sync.aligned.", shape,
-              ".f32.", type, '.', type, " {$d}, ", a_in_registers ? "{$a}" : "$a", ", $b, p, 1, 1",
-              transposes, "; }"),
-          {{"d", "+f", m.count / 2},
-           a_in_registers ? AsmOperand{"a", "r", 4} : wide("a"),
-           wide("b"),
-           word("accumulate")},
+              '.', sum_type(m.dtype), '.', type, '.', type, " {$d}, ",
+              a_in_registers ? "{$a}" : "$a", ", $b, p", immediates, "; }"),
+          {sums(m.dtype, m.count / 2), a_in_registers ? AsmOperand{"a", "r", 4} : wide("a"),
+           wide("b"), word("accumulate")},
           false};
 }
 
@@ -152,6 +162,15 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
     case Opcode::AcquireRegisters: return counted("setmaxnreg.inc.sync.aligned.u32");
   }
   throw InternalError("an unknown opcode");
+}
+
+std::optional<DType> tensor_core_sum(DType input) {
+  if (input == DType::I8) return DType::I32;
+  return is_narrow_float(input) || input == DType::F32 ? std::optional(DType::F32) : std::nullopt;
+}
+
+bool wgmma_has_columns(int64_t columns, DType input) {
+  return columns <= 256 && columns % (input == DType::I8 && columns > 32 ? 16 : kMmaColumns) == 0;
 }
 
 int64_t WarpTiling::row_tiles() const { return ceil_div(m, int64_t{kMmaRows} * warps_m); }

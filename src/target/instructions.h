@@ -32,7 +32,11 @@ inline constexpr int kMmaRows = 16;
 inline constexpr int kMmaColumns = 8;
 inline constexpr int kMmaDepthBytes = 32;
 inline constexpr int kWarpgroupWarps = 4;
-inline constexpr int kWgmmaMaxColumns = 256;
+
+/// The type in which tensor cores sum products of this type, if they take it.
+std::optional<DType> tensor_core_sum(DType input);
+
+bool wgmma_has_columns(int64_t columns, DType input);
 
 /// How the warps of a block divide an M x N product. Tiles of 16 rows are dealt to the warps along
 /// M in turn; each warp along N has one run of columns. Either may overhang.

@@ -10,19 +10,21 @@ namespace {
 
 constexpr int64_t kKiB = 1024;
 
-GpuTarget gpu(std::string arch, int64_t shared_kib, int sms, bool hopper = false) {
+GpuTarget gpu(int version, int64_t shared_kib, int sms) {
+  const bool hopper = version == 90;
   // The driver keeps 1 KiB of each block's share for itself.
-  return {.arch = std::move(arch),
+  return {.arch = cat("sm_", version, hopper ? "a" : ""),
           .shared_bytes_per_block = (shared_kib - 1) * kKiB,
           .shared_bytes_per_sm = shared_kib * kKiB,
           .typical_sms = sms,
+          .has_float8_mma = version >= 89,
           .has_tma = hopper,
           .has_wgmma = hopper};
 }
 
 const std::vector<GpuTarget>& gpus() {
-  static const std::vector<GpuTarget> all{gpu("sm_80", 164, 108), gpu("sm_86", 100, 84),
-                                          gpu("sm_89", 100, 128), gpu("sm_90a", 228, 132, true)};
+  static const std::vector<GpuTarget> all{gpu(80, 164, 108), gpu(86, 100, 84), gpu(89, 100, 128),
+                                          gpu(90, 228, 132)};
   return all;
 }
 

@@ -16,6 +16,7 @@ struct GpuTarget {
   int registers_per_sm = 65536;
   int typical_sms = 0;  ///< For cost models only: the number on the card is found at launch.
 
+  bool has_float8_mma = false;
   bool has_tma = false;    ///< With it come mbarrier byte counts, clusters and stmatrix.
   bool has_wgmma = false;  ///< With it comes setmaxnreg.
 

@@ -6,7 +6,9 @@ import numpy as np
 import tilewright as tw
 import tilewright.language as T
 
-NUMPY_TYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
+NUMPY_TYPES = {"float16": np.float16} | {
+    name: getattr(ml_dtypes, name) for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+}
 
 
 def numpy_type(dtype):

@@ -54,7 +54,7 @@ def test_tiles_and_blocks_that_fit_no_instruction(target, tile, threads):
 @slow_path
 @pytest.mark.parametrize(
     ("dtype", "out", "threads"),
-    [("int8", "int32", 64), ("float64", "float64", 64), ("float16", "float32", 7)],
+    [("int16", "int32", 64), ("float64", "float64", 64), ("float16", "float32", 7)],
 )
 def test_products_that_no_tensor_core_takes(target, dtype, out, threads):
     check_gemm(target, (40, 50, 70), (16, 24, 16), dtype=dtype, out=out, threads=threads)

@@ -5,6 +5,9 @@ from tilewright.language._dtypes import (
     bool,
     dtype,
     float,
+    float8_e4m3,
+    float8_e4m3fn,
+    float8_e5m2,
     float16,
     float32,
     float64,
@@ -13,6 +16,7 @@ from tilewright.language._dtypes import (
     int16,
     int32,
     int64,
+    tfloat32,
     uint,
     uint8,
     uint16,
@@ -21,7 +25,16 @@ from tilewright.language._dtypes import (
 )
 from tilewright.language._eager import const, empty
 from tilewright.language._functions import macro, prim_func
-from tilewright.language._launch import Kernel, use_swizzle
+from tilewright.language._hints import (
+    Fragment,
+    Layout,
+    annotate_layout,
+    assume,
+    disable_warp_group_reg_alloc,
+    sync_threads,
+    use_swizzle,
+)
+from tilewright.language._launch import Kernel
 from tilewright.language._loops import (
     Parallel,
     Pipelined,
@@ -80,6 +93,18 @@ from tilewright.language._math import (
     truncmod,
 )
 from tilewright.language._parameters import Ref, StridedTensor, Tensor, dynamic, symbolic
+from tilewright.language._reductions import (
+    alloc_reducer,
+    atomic_add,
+    atomic_max,
+    atomic_min,
+    cumsum,
+    finalize_reducer,
+    reduce_absmax,
+    reduce_max,
+    reduce_min,
+    reduce_sum,
+)
 from tilewright.language._storage import (
     alloc_fragment,
     alloc_global,
@@ -92,8 +117,10 @@ from tilewright.language._tiles import GemmWarpPolicy, clear, copy, fill, gemm
 __all__ = [
     "And",
     "Cast",
+    "Fragment",
     "GemmWarpPolicy",
     "Kernel",
+    "Layout",
     "Parallel",
     "Pipelined",
     "Ref",
@@ -105,8 +132,14 @@ __all__ = [
     "alloc_fragment",
     "alloc_global",
     "alloc_local",
+    "alloc_reducer",
     "alloc_shared",
     "alloc_var",
+    "annotate_layout",
+    "assume",
+    "atomic_add",
+    "atomic_max",
+    "atomic_min",
     "bfloat16",
     "bitwise_and",
     "bitwise_or",
@@ -121,6 +154,8 @@ __all__ = [
     "copy",
     "copysign",
     "cos",
+    "cumsum",
+    "disable_warp_group_reg_alloc",
     "dtype",
     "dynamic",
     "empty",
@@ -128,7 +163,11 @@ __all__ = [
     "exp",
     "exp2",
     "fill",
+    "finalize_reducer",
     "float",
+    "float8_e4m3",
+    "float8_e4m3fn",
+    "float8_e5m2",
     "float16",
     "float32",
     "float64",
@@ -159,6 +198,10 @@ __all__ = [
     "nearbyint",
     "pow",
     "prim_func",
+    "reduce_absmax",
+    "reduce_max",
+    "reduce_min",
+    "reduce_sum",
     "reinterpret",
     "round",
     "rsqrt",
@@ -169,7 +212,9 @@ __all__ = [
     "sin",
     "sqrt",
     "symbolic",
+    "sync_threads",
     "tanh",
+    "tfloat32",
     "trunc",
     "truncdiv",
     "truncmod",

@@ -13,12 +13,21 @@ if TYPE_CHECKING:
 _BITS = {
     "bool": 8,
     **{f"{kind}{bits}": bits for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    "float8_e4m3fn": 8,
+    "float8_e5m2": 8,
     "float16": 16,
     "bfloat16": 16,
     "float32": 32,
     "float64": 64,
 }
-_ALIASES = {"float": "float32", "int": "int32", "uint": "uint32", "bool_": "bool"}
+_ALIASES = {
+    "float": "float32",
+    "int": "int32",
+    "uint": "uint32",
+    "bool_": "bool",
+    "float8_e4m3": "float8_e4m3fn",
+    "tfloat32": "float32",
+}
 
 
 class dtype(str):
@@ -68,10 +77,12 @@ uint8 = dtype("uint8")
 uint16 = dtype("uint16")
 uint32 = dtype("uint32")
 uint64 = dtype("uint64")
+float8_e4m3fn = float8_e4m3 = dtype("float8_e4m3fn")
+float8_e5m2 = dtype("float8_e5m2")
 float16 = dtype("float16")
 bfloat16 = dtype("bfloat16")
 float32 = dtype("float32")
 float64 = dtype("float64")
-float = float32
+float = tfloat32 = float32
 int = int32
 uint = uint32

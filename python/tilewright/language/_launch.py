@@ -1,4 +1,4 @@
-"""Kernel launches, and hints about them."""
+"""Kernel launches."""
 
 import math
 import operator
@@ -49,7 +49,3 @@ class Kernel:
     def __exit__(self, failure: type | None, *_: object) -> None:
         if failure is None:
             _trace.current().end()
-
-
-def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> None:
-    """A hint about the order of blocks. It is ignored: the compiler chooses the order."""

@@ -12,6 +12,8 @@ from tilewright.language import _dtypes
 from tilewright.language._values import Combine, Expr, Scalar, binary, node, operands
 
 _LARGEST = {
+    "float8_e4m3fn": 448.0,
+    "float8_e5m2": 57344.0,
     "float16": 65504.0,
     "bfloat16": float.fromhex("0x1.fep127"),
     "float32": float.fromhex("0x1.fffffep127"),

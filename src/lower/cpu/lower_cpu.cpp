@@ -6,6 +6,7 @@
 #include "lower/block_order.h"
 #include "lower/cpu/micro_kernels.h"
 #include "lower/cpu/pack.h"
+#include "lower/cpu/reductions.h"
 #include "lower/cpu/vector_loops.h"
 #include "lower/elementwise.h"
 #include "lower/flatten.h"
@@ -40,6 +41,7 @@ Stmt lower_kernel(Context& context, const CpuTarget& target, const std::string& 
   s = context.after("lower elementwise",
                     lower_elementwise(s, facts, [](const Copy&) { return false; }));
   s = context.after("keep tiles in scratch", keep_tiles_in_scratch(s));
+  s = context.after("lower private updates", lower_private_updates(s, context));
   s = context.after("pack operands", pack_operands(s, target, context));
   const Placement placement = place_shared(s, {});
   s = context.after("expand to vector loops", expand_to_vector_loops(placement.apply(s), context));

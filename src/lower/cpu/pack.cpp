@@ -56,7 +56,7 @@ class Packer {
           gemm.b.buffer != result.buffer, true);
     place(gemm.c, in_panels(gemm.c.shape, dtype, width, false), result.buffer->dtype == dtype,
           !is_int(gemm.clear, 1));
-    if (is_float(dtype)) {
+    if (bytes(dtype) >= 4) {
       code.add(gemm);
     } else {
       code.add(as_loop(gemm, loc, context_.facts));

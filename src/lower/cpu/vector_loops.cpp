@@ -42,6 +42,17 @@ void nest(Code& code, const Parallel& loop, size_t axis, const Stmt& body) {
   run(i32(*extent / width * width), i32(*extent % width));
 }
 
+/// Whether different iterations write one element of a variable, or take turns at one by updates.
+bool iterations_share_a_place(const For& loop) {
+  std::set<Buffer> own;
+  for_each<Allocate>(loop.body, [&](const Allocate& op) { own.insert(op.buffer); });
+  return std::ranges::any_of(accesses_in(loop.body), [&](const Access& access) {
+    return access.update ||
+           (access.writes && access.buffer.in(Scope::Local) && !own.contains(access.buffer) &&
+            !without_unit_term(access.indices.back(), loop.var));
+  });
+}
+
 /// The comparisons in a loop that hold in every iteration if they do in the first and the last.
 std::set<Expr, StructuralLess> monotonic_tests(const For& loop) {
   std::set<const void*> inner;
@@ -84,9 +95,7 @@ Stmt expand_to_vector_loops(const Stmt& body, Context& context) {
 Stmt specialize_vector_loops(const Stmt& body, Context& context) {
   return rewrite<For>(body, [&](For loop, const Stmt& s) -> Stmt {
     if (loop.loop_kind != LoopKind::Vectorized) return s;
-    if (jumps_out(loop.body) ||
-        std::ranges::any_of(effects_of(loop.body).writes,
-                            [](const Buffer& b) { return b.in(Scope::Local); })) {
+    if (jumps_out(loop.body) || iterations_share_a_place(loop)) {
       loop.loop_kind = LoopKind::Serial;
       return {s.loc(), loop};
     }

@@ -4,6 +4,7 @@
 
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
+#include "lower/gpu/conversions.h"
 #include "target/instructions.h"
 
 namespace tw {
@@ -51,10 +52,7 @@ void identify_thread(Code& code, const Stmt& body, const Launch& launch,
     Expr warp = launch.thread / lanes;
     if (context.target.has_tma && !context.has_partial_warp()) {
       // After a shuffle the assembler knows the value to be uniform, and keeps it out of the lanes.
-      const Buffer word = code.local("word", DType::I32);
-      code.store(word, {i32(0)}, warp);
-      code.run(Opcode::Shuffle, {address(word, {i32(0)}), address(word, {i32(0)}), i32(0)});
-      warp = value_of(word);
+      warp = shuffle(code, warp, i32(0));
     }
     code.add(Let{context.warp, warp});
   }

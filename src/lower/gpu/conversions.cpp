@@ -36,9 +36,7 @@ bool can_shuffle(const Buffer& source, const Buffer& destination, int lanes) {
   const FragmentLayout& from = source->fragment.value();
   const FragmentLayout& to = destination->fragment.value();
   const auto warps = warp_digits(from, lanes);
-  if (bytes(source->dtype) > 4 || source->dtype == DType::Bool || !warps ||
-      warps != warp_digits(to, lanes))
-    return false;
+  if (!warps || warps != warp_digits(to, lanes)) return false;
   for (int64_t slot = 0; slot < to.slots(); ++slot) {
     if (source_slots(from, to, slot, lanes).size() > kMostShufflesPerSlot) return false;
   }
@@ -47,14 +45,8 @@ bool can_shuffle(const Buffer& source, const Buffer& destination, int lanes) {
 
 /// Copies one whole buffer to another, on the threads of a fragment among them.
 void move(Code& code, const Buffer& from, const Buffer& to) {
-  const FragmentLayout& layout = (to->fragment ? to : from)->fragment.value();
-  const Stmt s = code.capture([&] {
-    code.parallel(layout.shape(),
-                  [&](const std::vector<Expr>& i) { code.store(to, i, load(from, i)); });
-  });
-  Parallel loop = *s.as<Parallel>();
-  loop.layout = layout;
-  code.add(loop);
+  code.parallel((to->fragment ? to : from)->fragment.value(),
+                [&](const std::vector<Expr>& i) { code.store(to, i, load(from, i)); });
 }
 
 /// Returns whether the elements had to leave the registers.
@@ -75,10 +67,6 @@ bool convert(Code& code, const Buffer& from, const Buffer& to, const GpuContext&
   move(code, from, between);
   move(code, between, to);
   return true;
-}
-
-DType unsigned_like(DType dtype) {
-  return bytes(dtype) == 1 ? DType::U8 : bytes(dtype) == 2 ? DType::U16 : DType::U32;
 }
 
 }  // namespace
@@ -105,28 +93,40 @@ Stmt with_stand_ins(const Stmt& s, const std::vector<StandIn>& stand_ins, GpuCon
   return code.finish();
 }
 
+Expr shuffle(Code& code, const Expr& value, const Expr& lane) {
+  const DType dtype = value.dtype();
+  const DType raw = unsigned_like(dtype);
+  const Expr bits = dtype == DType::Bool ? cast(raw, value) : bitcast(raw, value);
+  Expr result = constant(raw, 0);
+  for (int shift = 0; shift < tw::bits(dtype); shift += 32) {
+    const Buffer word = code.local("word", DType::U32);
+    code.store(word, {i32(0)}, binary(BinaryOp::Shr, bits, shift));
+    code.run(Opcode::Shuffle, {address(word, {i32(0)}), address(word, {i32(0)}), lane});
+    result = binary(BinaryOp::Or, result, binary(BinaryOp::Shl, cast(raw, value_of(word)), shift));
+  }
+  return dtype == DType::Bool ? cast(dtype, result) : bitcast(dtype, result);
+}
+
 Stmt expand_shuffles(const Copy& copy, const SourceLoc& loc, GpuContext& context) {
   const FragmentLayout& from = copy.source.buffer->fragment.value();
   const FragmentLayout& to = copy.destination.buffer->fragment.value();
   const Buffer source = context.registers(copy.source.buffer);
   const Buffer destination = context.registers(copy.destination.buffer);
-  const DType raw = unsigned_like(source->dtype);
+
   const int lanes = context.target.warp_size;
 
   Code code(loc, context.facts);
-  const Buffer word = code.local("word", DType::U32);
+
   code.when(lt(context.thread, to.threads()), [&] {
     for (int64_t slot = 0; slot < to.slots(); ++slot) {
       const std::vector<Expr> element = coordinates(to, context.lane, i32(slot));
       // Each lane offers the same slot, so a lane takes only the round that offers the one it
       // wants.
       for (const int64_t offered : source_slots(from, to, slot, lanes)) {
-        code.store(word, {i32(0)}, bitcast(raw, load(source, {i32(offered)})));
-        code.run(Opcode::Shuffle, {address(word, {i32(0)}), address(word, {i32(0)}),
-                                   number_of(from.thread_digits(), element) % lanes});
-        code.when(eq(number_of(from.slot_digits(), element), offered), [&] {
-          code.store(destination, {i32(slot)}, bitcast(source->dtype, cast(raw, value_of(word))));
-        });
+        const Expr value = shuffle(code, load(source, {i32(offered)}),
+                                   number_of(from.thread_digits(), element) % lanes);
+        code.when(eq(number_of(from.slot_digits(), element), offered),
+                  [&] { code.store(destination, {i32(slot)}, value); });
       }
     }
   });

@@ -19,6 +19,9 @@ struct StandIn {
 /// as a Copy, for `expand_shuffles`.
 Stmt with_stand_ins(const Stmt& s, const std::vector<StandIn>& stand_ins, GpuContext& context);
 
+/// What `value` is in another lane. The whole warp must run this.
+Expr shuffle(Code& code, const Expr& value, const Expr& lane);
+
 Stmt expand_shuffles(const Copy& copy, const SourceLoc& loc, GpuContext& context);
 
 }  // namespace tw

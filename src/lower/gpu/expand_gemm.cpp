@@ -115,13 +115,11 @@ class Expander {
     const Region slice =
         operand.part(k_first ? std::vector{k, i32(0)} : std::vector{i32(0), k}, layout.shape());
     const Stmt loop = code_.capture([&] {
-      code_.parallel(layout.shape(), [&](const std::vector<Expr>& i) {
+      code_.parallel(layout, [&](const std::vector<Expr>& i) {
         code_.store(fragment, i, load(slice.buffer, slice.at(i)));
       });
     });
-    Parallel op = *loop.as<Parallel>();
-    op.layout = layout;
-    code_.add(expand_parallel(op, loc_, context_));
+    code_.add(expand_parallel(*loop.as<Parallel>(), loc_, context_));
     return registers;
   }
 

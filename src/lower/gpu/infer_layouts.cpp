@@ -11,6 +11,7 @@
 #include "lower/gpu/conversions.h"
 #include "lower/gpu/normalize.h"
 #include "lower/gpu/plan_gemms.h"
+#include "lower/gpu/reductions.h"
 #include "support/integer.h"
 
 namespace tw {
@@ -24,6 +25,7 @@ struct Use {
   Buffer fragment;
   std::vector<int> source;  ///< For each axis, the loop variable that indexes it, or -1 for none.
   bool written = false;
+  std::optional<BinaryOp> reduction{};
   bool regular =
       true;  ///< `source` tells the whole story, and no two iterations write one element.
 
@@ -65,7 +67,7 @@ Loop analyse(const Parallel& op, const Facts& facts) {
   });
   for (const Access& access : accesses_in(op.body)) {
     if (!access.buffer.in(Scope::Fragment)) continue;
-    Use use{access.buffer, {}, access.writes};
+    Use use{access.buffer, {}, access.writes, access.update};
     for (const Expr& index : access.indices) {
       const auto var =
           std::ranges::find_if(op.vars, [&](const Var& v) { return index.same_as(v); });
@@ -73,7 +75,7 @@ Loop analyse(const Parallel& op, const Facts& facts) {
       use.regular &= axis < 0 ? !varying.reaches(index) : std::ranges::count(use.source, axis) == 0;
       use.source.push_back(axis);
     }
-    use.regular &= !use.written || loop.spans(use);
+    use.regular &= !use.written || use.reduction || loop.spans(use);
 
     const auto earlier = std::ranges::find(loop.uses, use.fragment, &Use::fragment);
     if (earlier == loop.uses.end()) {
@@ -85,7 +87,10 @@ Loop analyse(const Parallel& op, const Facts& facts) {
   }
 
   Effects memory = effects_of(op.body);
-  for (const Use& use : loop.uses) {
+  for (Use& use : loop.uses) {
+    // However it is indexed, a thread can keep a partial result for every element.
+    if (use.reduction && !use.regular)
+      use = {use.fragment, std::vector(use.source.size(), -1), true, use.reduction};
     if (use.regular) memory.writes.erase(use.fragment);
   }
   loop.forbids_replicas = std::ranges::any_of(memory.writes, [&](const Buffer& buffer) {
@@ -159,7 +164,7 @@ class Inference {
   std::optional<FragmentLayout> inherited(const Loop& loop) const {
     for (const Use& use : loop.uses) {  // Writes come first.
       const auto known = layouts_.find(use.fragment);
-      if (known == layouts_.end() || !use.regular || !loop.spans(use)) continue;
+      if (known == layouts_.end() || !use.regular || use.reduction || !loop.spans(use)) continue;
       std::vector<int> inverse(loop.shape.size(), -1);
       for (int axis = 0; axis < std::ssize(use.source); ++axis) {
         if (use.source[axis] >= 0) inverse[use.source[axis]] = axis;
@@ -213,8 +218,17 @@ class Inference {
     Parallel op = *loop.op;
     op.layout = loop.layout;
     std::vector<StandIn> stand_ins;
+    std::vector<Stmt> before;
+    std::vector<Stmt> after;
     for (const Use& use : loop.uses) {
       const Buffer& fragment = laid_out.at(use.fragment);
+      if (use.reduction) {
+        const Reduction reduction(*op.layout, use.source, fragment, *use.reduction, loc, context_);
+        op.body = reduction.accumulate(op.body, use.fragment);
+        before.push_back(reduction.begin());
+        after.push_back(reduction.finish());
+        continue;
+      }
       if (use.regular && needed_by(*op.layout, use).same_owners(*fragment->fragment)) continue;
       const Buffer copy = use.regular && !use.needs_whole_axis()
                               ? with_layout(fragment, needed_by(*op.layout, use))
@@ -228,7 +242,7 @@ class Inference {
       op.body = replace_buffers(op.body, {{use.fragment, copy}});
       stand_ins.push_back({fragment, copy, use.written});
     }
-    return with_stand_ins({loc, op}, stand_ins, context_);
+    return block({block(before), with_stand_ins({loc, op}, stand_ins, context_), block(after)});
   }
 
   Stmt reconcile(Gemm gemm, const SourceLoc& loc, const BufferMap& laid_out) {

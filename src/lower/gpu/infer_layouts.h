@@ -11,6 +11,7 @@ namespace tw {
 /// over, and passes it on to its other fragments; larger loops go first, and a loop with nothing to
 /// follow gets what suits its memory accesses. Where a statement then needs a fragment in another
 /// layout, it gets a converted copy; where no layout serves its indices, a copy in shared memory.
+/// Updates of fragments become reductions.
 Stmt infer_layouts(const Stmt& body, GpuContext& context);
 
 /// The layout that lets neighbouring threads use neighbouring addresses, in whole vectors.

@@ -17,7 +17,8 @@
 namespace tw {
 namespace {
 
-/// Matrix instructions think in warps and lanes, and their indices simplify best in those terms.
+/// Matrix instructions and reductions think in warps and lanes, and their indices simplify best in
+/// those terms.
 void number_threads(const Stmt& body, GpuContext& context) {
   const int lanes = context.target.warp_size;
   if (context.threads() > context.target.max_threads) {
@@ -27,8 +28,8 @@ void number_threads(const Stmt& body, GpuContext& context) {
   }
   context.facts.define_index(context.warp, i32(ceil_div(context.threads(), lanes)));
   context.facts.define_index(context.lane, i32(lanes));
-  context.thread =
-      contains<Gemm>(body) ? context.warp * lanes + context.lane : context.kernel.thread;
+  const bool by_warp = contains<Gemm>(body) || contains<Update>(body);
+  context.thread = by_warp ? context.warp * lanes + context.lane : context.kernel.thread;
 }
 
 Stmt lower_kernel(GpuContext& context, const std::string& name) {

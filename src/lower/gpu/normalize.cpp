@@ -98,8 +98,11 @@ class StoreOnce final : public Mutator {
   using Mutator::mutate;
   Stmt mutate(const Stmt& s) override {
     if (s.as<Parallel>()) return s;
+    if (const auto* op = s.as<Update>(); op && op->buffer->scope > Scope::Shared)
+      return as_store(*op, s.loc());
     const auto* op = s.as<Store>();
-    if (op && op->buffer->scope <= Scope::Shared) return {s.loc(), If{is_first_, s}};
+    if (s.as<Update>() || (op && op->buffer->scope <= Scope::Shared))
+      return {s.loc(), If{is_first_, s}};
     return mutate_children(s);
   }
 
@@ -120,6 +123,7 @@ std::set<Buffer> fragments_indexed_serially(const Stmt& body) {
     }
     void visit(const Stmt& s) override {
       if (const auto* op = s.as<Store>()) found.insert(op->buffer);
+      if (const auto* op = s.as<Update>()) found.insert(op->buffer);
       if (!s.as<Parallel>()) visit_children(s);
     }
   } finder;

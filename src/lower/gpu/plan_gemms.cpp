@@ -30,6 +30,12 @@ class Planner {
       region = copy;
     };
 
+    // Float16 holds every 8-bit float, for where no instruction takes this pair.
+    if (gemm.a.buffer->dtype != gemm.b.buffer->dtype || !context_.target.has_float8_mma) {
+      for (Region* operand : {&gemm.a, &gemm.b}) {
+        if (is_float8(operand->buffer->dtype)) stage(*operand, Scope::Shared, DType::F16, true);
+      }
+    }
     const std::string obstacle = obstacle_to_tensor_cores(gemm);
     const bool a_stays_in_registers = obstacle.empty() && is_whole_fragment(gemm.a) &&
                                       gemm.a.buffer != gemm.c.buffer && fills_depth(gemm);
@@ -66,9 +72,9 @@ class Planner {
     const DType b = gemm.b.buffer->dtype;
     const DType c = gemm.c.buffer->dtype;
     if (asked_for_exact(gemm)) return "exact float32 was asked for";
-    if (a != b || accumulator_dtype(a) != DType::F32 || accumulator_dtype(c) != DType::F32) {
+    if (a != b || tensor_core_sum(a) != accumulator_dtype(c)) {
       return cat("it multiplies ", a, " by ", b, " into ", c,
-                 "; they take two float16, bfloat16 or float32 tiles into one of those types");
+                 "; they take two tiles of one float type up to float32, or int8 into int32");
     }
     return context_.whole_warps() == 0 ? "the block has less than a warp of threads" : "";
   }
@@ -99,8 +105,7 @@ class Planner {
     for (int along_n = 1; along_n <= groups; ++along_n) {
       const int warps_m = groups / along_n * kWarpgroupWarps;
       if (groups % along_n == 0 && gemm.m() % (int64_t{kMmaRows} * warps_m) == 0 &&
-          gemm.n() % (int64_t{kMmaColumns} * along_n) == 0 &&
-          gemm.n() / along_n <= kWgmmaMaxColumns) {
+          gemm.n() % along_n == 0 && wgmma_has_columns(gemm.n() / along_n, gemm.a.buffer->dtype)) {
         gemm.unit = GemmUnit::Wgmma;
         gemm.warps_m = warps_m;
         gemm.warps_n = along_n;

@@ -7,7 +7,7 @@ namespace tw {
 
 /// Gives each product the fastest unit that can take it, and divides it among the warps: wgmma,
 /// else mma.sync, else loops of multiply-adds. Operands that are not where the unit wants them are
-/// copied there. Afterwards, c is a whole float32 fragment, b is shared, and a is shared or a whole
+/// copied there. Afterwards, c is a whole 32-bit fragment, b is shared, and a is shared or a whole
 /// fragment.
 Stmt plan_gemms(const Stmt& body, GpuContext& context);
 

@@ -55,7 +55,7 @@ class Vectorizer final : public Mutator {
     }
     for (size_t i = 0; i < stmts.size(); ++i) {
       const Effects own = effects_of(stmts[i]);
-      const bool simple = stmts[i].as<Let>() || stmts[i].as<Store>();
+      const bool simple = stmts[i].as<Let>() || stmts[i].as<Store>() || stmts[i].as<Update>();
       if (!simple) changed_.insert(own.writes.begin(), own.writes.end());
       conditional_ = !simple;
       stmts[i] = sink(mutate(stmts[i]), later[i + 1].touched());

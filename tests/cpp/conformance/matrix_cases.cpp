@@ -66,6 +66,7 @@ struct Problem {
     }
   }
 
+  DType sum_type() const { return dtype == I8 ? I32 : F32; }
   int per_register() const { return 4 / bytes(dtype); }
 
   DType dtype;
@@ -96,8 +97,8 @@ Stmt for_each_slot(const Problem& p, const Expr& thread, const std::function<Stm
 
 /// Wraps `product` in the loading of C into `acc` and the storing of it.
 void accumulate(Experiment& e, const Problem& p, const Buffer& acc, const Stmts& product) {
-  const Buffer c = e.tensor("C", F32, {p.m, p.n}, p.c);
-  const Buffer d = e.output(F32, p.d);
+  const Buffer c = e.tensor("C", acc->dtype, {p.m, p.n}, p.c);
+  const Buffer d = e.output(acc->dtype, p.d);
   e.body = {
       for_each_slot(p, e.thread, [&](int i, const Expr& j) { return put(acc, i, get(c, j)); }),
       block(product),
@@ -112,7 +113,7 @@ Experiment mma(DType dtype) {
   const Buffer b = e.tensor("B", dtype, {p.n, p.k}, p.b);
   const Buffer ar = e.local("a", dtype, 4L * v);
   const Buffer br = e.local("b", dtype, 2L * v);
-  const Buffer acc = e.local("acc", F32, 4);
+  const Buffer acc = e.local("acc", p.sum_type(), 4);
   const Stmt load_b = unrolled(2, [&](int r) -> Stmts {
     return {put(br, int64_t{v} * r, get(b, e.thread / 4 * p.k + (r * 4 + e.thread % 4) * v, v))};
   });
@@ -181,12 +182,12 @@ Experiment wgmma(const Form& form) {
   Experiment e(128);
   const Staged a(e, p, p.a, p.m, form.span, form.a_mn_major);
   const Staged b(e, p, p.b, p.n, form.span, form.b_mn_major);
-  const Buffer acc = e.local("acc", F32, p.n / 2);
+  const Buffer acc = e.local("acc", p.sum_type(), p.n / 2);
   const int64_t per_step = 4L * p.per_register();
   const Buffer ar = e.local("a", p.dtype, kSteps * per_step);
 
   Stmt prepare_a = a.fill;
-  Stmt pin = op(PinRegisters, {at(acc)}, {p.n / 2, F32});
+  Stmt pin = op(PinRegisters, {at(acc)}, {p.n / 2, p.dtype == I8 ? U32 : F32});
   if (form.a_in_registers) {
     const Buffer from = e.tensor("A", p.dtype, {p.m, p.k}, p.a);
     prepare_a =
@@ -216,7 +217,8 @@ std::vector<Form> wgmma_forms() {
   for (const int columns : {8, 24, 176, 256}) forms.push_back({.columns = columns});
   forms.push_back({.columns = 24, .span = 16, .b_mn_major = true});
   forms.push_back({.columns = 48, .span = 32, .b_mn_major = true});
-  for (const DType dtype : {F16, BF16, F32}) {
+  for (const DType dtype : {E4M3, E5M2, I8}) forms.push_back({.dtype = dtype, .columns = 48});
+  for (const DType dtype : {F16, BF16, F32, E4M3, I8}) {
     forms.push_back({.dtype = dtype, .columns = 32, .a_in_registers = true});
   }
   forms.push_back({.columns = 64, .b_mn_major = true, .a_in_registers = true});
@@ -242,7 +244,7 @@ Cases matrix_cases() {
       }
     }
   }
-  for (const DType dtype : {F16, BF16, F32}) {
+  for (const DType dtype : {F16, BF16, F32, E4M3, E5M2, I8}) {
     cases.push_back({cat("mma_", dtype), [=] { return mma(dtype); }});
   }
   for (const Form& form : wgmma_forms())

@@ -1,0 +1,59 @@
+#include "emit/conversions.h"
+
+#include "support/float8.h"
+#include "support/text.h"
+
+namespace tw {
+namespace {
+
+/// A format with a sign, subnormals, and fewer exponent bits than float32.
+struct Format {
+  int bits, mantissa_bits, bias;
+  uint32_t largest;  ///< The bits of the largest finite value.
+  uint32_t limit;    ///< The bits that larger values narrow to.
+
+  int shift() const { return 23 - mantissa_bits; }
+  uint32_t sign() const { return 1U << (bits - 1); }
+  uint32_t rebias() const { return static_cast<uint32_t>(127 - bias) << 23; }
+  uint32_t least_normal() const { return rebias() + (1U << 23); }
+};
+
+Format format_of(DType dtype) {
+  if (dtype == DType::F16) return {16, 10, 15, 0x7BFF, 0x7C00};
+  const Float8& format = dtype == DType::E4M3 ? kE4M3 : kE5M2;
+  return {8, format.mantissa_bits, format.bias, format.largest, format.largest};
+}
+
+/// A subnormal is made normal with an extra leading one, which is then subtracted.
+std::string widening(const Format& f) {
+  return cat("  const u32 magnitude = x & ", f.sign() - 1, ", moved = magnitude << ", f.shift(), ";\n",
+             "  tw_word y = {moved + ", f.rebias(), "u}, tiny = {moved + ", f.least_normal(), "u}, one = {", f.least_normal(), "u};\n",
+             "  tiny.value -= one.value;\n",
+             "  y.bits = magnitude > ", f.largest, " ? moved | 0x7F800000 : moved < 0x00800000 ? tiny.bits : y.bits;\n",
+             "  y.bits |= (x & ", f.sign(), "u) << ", 32 - f.bits, ";\n  return y.value;\n");
+}
+
+/// A subnormal is rounded by adding a number whose last place is the result's.
+std::string narrowing(const Format& f) {
+  const uint32_t magic = f.least_normal() + (static_cast<uint32_t>(f.shift()) << 23);
+  const uint32_t almost_half = (1U << (f.shift() - 1)) - 1;
+  return cat("  const tw_word y = {.value = x}, magic = {", magic, "u};\n",
+             "  const u32 bits = y.bits & 0x7FFFFFFF;\n  tw_word tiny = {bits};\n  tiny.value += magic.value;\n",
+             "  u32 z = bits < ", f.least_normal(), "u ? tiny.bits - magic.bits : (bits - ", f.rebias() - almost_half,
+             "u + (bits >> ", f.shift(), " & 1)) >> ", f.shift(), ";\n",
+             "  z = (z > ", f.limit, " ? ", f.limit, " : z) | (y.bits >> ", 32 - f.bits, " & ", f.sign(), ");\n",
+             "  return bits > 0x7F800000 ? ", f.sign() - 1, " : z;\n");
+}
+
+}  // namespace
+
+std::string portable_conversion(DType from, DType to) {
+  if (from == DType::BF16) return "  const tw_word y = {(u32)x << 16};\n  return y.value;\n";
+  if (to == DType::BF16) {
+    return "  const tw_word y = {.value = x};\n"
+           "  return (x != x ? 0x7FFF0000 : y.bits + 0x7FFF + (y.bits >> 16 & 1)) >> 16;\n";
+  }
+  return to == DType::F32 ? widening(format_of(from)) : narrowing(format_of(to));
+}
+
+}  // namespace tw

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+namespace tw {
+
+/// An 8-bit float format. Narrowing rounds to nearest even, and stops at the largest finite value.
+struct Float8 {
+  int mantissa_bits;
+  int bias;
+  uint8_t largest;  ///< The bits of the largest finite value. What follows is infinite or NaN.
+
+  float widen(uint8_t bits) const {
+    const int magnitude = bits & 0x7F;
+    const int exponent = magnitude >> mantissa_bits;
+    const int mantissa = magnitude - (std::max(exponent - 1, 0) << mantissa_bits);
+    float value = std::ldexp(static_cast<float>(mantissa), std::max(exponent, 1) - bias - mantissa_bits);
+    if (magnitude > largest) value = magnitude % (1 << mantissa_bits) == 0 ? INFINITY : NAN;
+    return bits < 0x80 ? value : -value;
+  }
+
+  uint8_t narrow(float value) const {
+    if (std::isnan(value)) return 0x7F;
+    const float magnitude = std::min(std::abs(value), widen(largest));
+    const int exponent = std::max(std::ilogb(magnitude), 1 - bias);
+    const auto steps = static_cast<int>(std::nearbyint(std::ldexp(magnitude, mantissa_bits - exponent)));
+    return static_cast<uint8_t>((std::signbit(value) ? 0x80 : 0) + ((exponent + bias - 1) << mantissa_bits) + steps);
+  }
+};
+
+inline constexpr Float8 kE4M3{3, 7, 0x7E};
+inline constexpr Float8 kE5M2{2, 15, 0x7B};
+
+}  // namespace tw
