@@ -22,7 +22,7 @@ os.environ.pop("OPENBLAS_L2_SIZE", None)
 import compile_times
 import numpy as np
 from programs import gemm
-from timing import compare, cpu_timer, gpu_timer, host_timer, summary
+from timing import check, compare, cpu_timer, gpu_timer, host_timer, summary
 
 import tilewright as tw
 import tilewright.language as T
@@ -39,12 +39,6 @@ LADDER = [
     ("persistent blocks", "tw.disable_persistence"),
     ("multicast", "tw.disable_multicast"),
 ]
-
-
-def check(result, expected, tolerance):
-    error = float(((result - expected) ** 2).sum() ** 0.5 / (expected**2).sum() ** 0.5)
-    if not error < tolerance:
-        raise SystemExit(f"wrong result: relative error {error}")
 
 
 def versus_cublas(shape, transpose_B, fused=False, switches=None):

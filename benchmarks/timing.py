@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 Run = Callable[[], object]
 Timer = Callable[[Run], float]
@@ -23,6 +24,13 @@ class Comparison:
     @property
     def seconds(self) -> tuple[float, float]:
         return statistics.median(self.ours), statistics.median(self.peer)
+
+
+def check(result: Any, expected: Any, tolerance: float) -> None:
+    """Stops unless the norm of the error is small beside that of the expected result."""
+    error = float(((result - expected) ** 2).sum() ** 0.5 / (expected**2).sum() ** 0.5)
+    if not error < tolerance:
+        raise SystemExit(f"wrong result: relative error {error}")
 
 
 def summary(ratios: list[float]) -> str:

@@ -16,6 +16,9 @@ int64_t alignment_of(const Buffer& buffer) {
   return swizzled ? 8 * buffer->panels->width * bytes(buffer->dtype) : 128;
 }
 
+/// Reusing the memory of a buffer this small would save less than the barrier that it takes.
+constexpr int64_t kNotWorthSharing = 128;
+
 struct Lifetime {
   int first = std::numeric_limits<int>::max();
   int last = -1;
@@ -80,7 +83,10 @@ Stmt Placement::apply(const Stmt& body) const {
 Placement place_shared(const Stmt& body, const std::set<Buffer>& lasting) {
   Lifetimes lifetimes;
   lifetimes.visit(body);
-  for (const Buffer& buffer : lasting) lifetimes.of[buffer] = {0, std::numeric_limits<int>::max()};
+  for (auto& [buffer, lifetime] : lifetimes.of) {
+    if (lasting.contains(buffer) || buffer.storage_bytes() <= kNotWorthSharing)
+      lifetime = {0, std::numeric_limits<int>::max()};
+  }
 
   std::vector<Buffer> buffers;
   for (const auto& [buffer, lifetime] : lifetimes.of) buffers.push_back(buffer);
