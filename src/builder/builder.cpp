@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "builder/arithmetic.h"
+#include "check/check.h"
 #include "ir/traverse.h"
 
 namespace tw {
@@ -103,7 +104,9 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
   open(FrameKind::Kernel, nullptr);
   std::vector<Var> blocks = declare_indices(names);
   frames_.back().close = [=, loc = loc_](const Stmt& body) -> Stmt {
-    return {loc, Kernel{blocks, grid, Var("thread"), static_cast<int>(threads), body}};
+    const Kernel kernel{blocks, grid, Var("thread"), static_cast<int>(threads), body};
+    check_kernel(kernel);
+    return {loc, kernel};
   };
   return blocks;
 }
@@ -128,9 +131,7 @@ std::vector<Var> Builder::begin_parallel(const std::vector<std::string>& names,
   frames_.back().close = [=, loc = loc_](const Stmt& body) -> Stmt {
     if (empty || !body) return {};
     const Parallel loop{vars, extents, body};
-    Stmt result(loc, outermost ? flatten(loop) : loop);
-    require_reducers_unread(result);
-    return result;
+    return {loc, outermost ? flatten(loop) : loop};
   };
   return vars;
 }

@@ -155,7 +155,7 @@ class Builder {
   void update(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& value,
               BinaryOp op);
   void store_to_reducer(const Expr& element, const Expr& value);
-  static void require_reducers_unread(const Stmt& loop);
+
   void require_atomic(const Buffer& buffer) const;
   int checked_axis(int axis, const Region& of) const;
 

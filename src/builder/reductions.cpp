@@ -23,7 +23,8 @@ std::vector<int64_t> without_ones(std::vector<int64_t> shape) {
 }
 
 /// The element of `region` that has the same coordinates as `point` of `shape` on the long axes.
-std::vector<Expr> matching(const Region& region, const std::vector<int64_t>& shape, const std::vector<Expr>& point) {
+std::vector<Expr> matching(const Region& region, const std::vector<int64_t>& shape,
+                           const std::vector<Expr>& point) {
   std::vector<Expr> coordinates;
   size_t next = 0;
   for (const int64_t extent : region.shape) {
@@ -41,10 +42,12 @@ void Builder::reduce(const View& source, const View& destination, int axis, cons
   std::vector<int64_t> kept = from.shape;
   kept[axis = checked_axis(axis, from)] = 1;
   if (without_ones(kept) != without_ones(to.shape)) {
-    refuse("reducing axis ", axis, " of '", from.buffer->name, "' (", join(from.shape), ") gives the shape (", join(kept),
-           "), with or without that axis, but '", to.buffer->name, "' is (", join(to.shape), ")");
+    refuse("reducing axis ", axis, " of '", from.buffer->name, "' (", join(from.shape),
+           ") gives the shape (", join(kept), "), with or without that axis, but '",
+           to.buffer->name, "' is (", join(to.shape), ")");
   }
-  if (to.buffer->dtype == DType::Bool) refuse("the result of a reduction must hold numbers, but '", to.buffer->name, "' is bool");
+  if (to.buffer->dtype == DType::Bool)
+    refuse("the result of a reduction must hold numbers, but '", to.buffer->name, "' is bool");
 
   const bool collective = is_collective("a reduction", {&source, &destination});
   const DType dtype = total_dtype(to.buffer->dtype);
@@ -56,18 +59,24 @@ void Builder::reduce(const View& source, const View& destination, int axis, cons
     return totals;
   };
   const auto temporary = [&](BinaryOp op) {
-    return start(Region::whole(allocate(to.buffer->name, dtype, collective ? Scope::Fragment : Scope::Local, i32s(to.shape))), op);
+    return start(
+        Region::whole(allocate(to.buffer->name, dtype, collective ? Scope::Fragment : Scope::Local,
+                               i32s(to.shape))),
+        op);
   };
 
-  const bool in_place = to.buffer.in(Scope::Fragment) && to.is_whole() && to.buffer->dtype == dtype &&
-                        to.buffer != from.buffer && collective && !keeps_nan;
+  const bool in_place = to.buffer.in(Scope::Fragment) && to.is_whole() &&
+                        to.buffer->dtype == dtype && to.buffer != from.buffer && collective &&
+                        !keeps_nan;
   const Region totals = !in_place ? temporary(how.op) : how.clears ? start(to, how.op) : to;
   const Region nans = keeps_nan ? temporary(BinaryOp::Add) : Region();
   for_each_point(i32s(from.shape), collective, [&](const std::vector<Expr>& i) {
     Expr value = cast(dtype, load(from.buffer, from.at(i)));
     if (how.of_magnitudes) value = unary(UnaryOp::Abs, value);
     update(totals.buffer, matching(totals, kept, i), value, how.op);
-    if (keeps_nan) update(nans.buffer, matching(nans, kept, i), select(is_nan(value), value, constant(dtype, 0)), BinaryOp::Add);
+    if (keeps_nan)
+      update(nans.buffer, matching(nans, kept, i), select(is_nan(value), value, constant(dtype, 0)),
+             BinaryOp::Add);
   });
   if (in_place && !how.of_magnitudes) return;
 
@@ -86,22 +95,25 @@ void Builder::scan(const View& source, const View& destination, int axis, bool r
   const Region from = tile(source, "the source of a scan");
   const Region to = tile(destination, "the result of a scan");
   if (from.shape != to.shape) {
-    refuse("a scan of '", from.buffer->name, "' (", join(from.shape), ") does not fit '", to.buffer->name, "' (", join(to.shape), ")");
+    refuse("a scan of '", from.buffer->name, "' (", join(from.shape), ") does not fit '",
+           to.buffer->name, "' (", join(to.shape), ")");
   }
   std::vector<int64_t> lines = from.shape;
   const int64_t length = std::exchange(lines[axis = checked_axis(axis, from)], 1);
-  for_each_point(i32s(lines), is_collective("a scan", {&source, &destination}), [&](std::vector<Expr> point) {
-    const Buffer sum = allocate("sum", total_dtype(to.buffer->dtype), Scope::Local, {});
-    const Expr so_far = load(sum, {i32(0)});
-    store(sum, {i32(0)}, i32(0));
-    const Expr step = begin_for("step", i32(0), i32(length), i32(1));
-    point[axis] = reverse ? length - 1 - step : step;
-    store(sum, {i32(0)}, so_far + cast(sum->dtype, load(from.buffer, from.at(point))));
-    store(to.buffer, to.at(point), so_far);
-  });
+  for_each_point(
+      i32s(lines), is_collective("a scan", {&source, &destination}), [&](std::vector<Expr> point) {
+        const Buffer sum = allocate("sum", total_dtype(to.buffer->dtype), Scope::Local, {});
+        const Expr so_far = load(sum, {i32(0)});
+        store(sum, {i32(0)}, i32(0));
+        const Expr step = begin_for("step", i32(0), i32(length), i32(1));
+        point[axis] = reverse ? length - 1 - step : step;
+        store(sum, {i32(0)}, so_far + cast(sum->dtype, load(from.buffer, from.at(point))));
+        store(to.buffer, to.at(point), so_far);
+      });
 }
 
-Buffer Builder::allocate_reducer(std::string name, DType dtype, std::vector<Expr> shape, BinaryOp op) {
+Buffer Builder::allocate_reducer(std::string name, DType dtype, std::vector<Expr> shape,
+                                 BinaryOp op) {
   Buffer buffer = allocate(std::move(name), dtype, Scope::Fragment, std::move(shape));
   reducers_[buffer] = op;
   return buffer;
@@ -118,23 +130,14 @@ void Builder::store_to_reducer(const Expr& element, const Expr& value) {
   }
   if (effects_of(value).reads.contains(place.buffer)) {
     refuse("the reducer '", place.buffer->name, "' can be changed only as ",
-           op == BinaryOp::Add ? "r[i] += x" : cat("r[i] = T.", op, "(r[i], x)"), " in a Parallel loop");
+           op == BinaryOp::Add ? "r[i] += x" : cat("r[i] = T.", op, "(r[i], x)"),
+           " in a Parallel loop");
   }
   emit({loc_, Store{place.buffer, place.indices, cast(place.buffer->dtype, value)}});
 }
 
-void Builder::require_reducers_unread(const Stmt& loop) {
-  const std::vector<Access> accesses = accesses_in(loop);
-  for (const Access& access : accesses) {
-    const auto otherwise = [&](const Access& other) { return other.buffer == access.buffer && !other.update; };
-    if (access.update && access.buffer.in(Scope::Fragment) && std::ranges::any_of(accesses, otherwise)) {
-      throw CompileError(loop.loc(), "the reducer '", access.buffer->name,
-                         "' has no value until this loop has ended, so the loop cannot also read or set it");
-    }
-  }
-}
-
-Expr Builder::atomic(const View& destination, const Expr& value, BinaryOp op, bool returns_previous) {
+Expr Builder::atomic(const View& destination, const Expr& value, BinaryOp op,
+                     bool returns_previous) {
   require_atomic(destination.buffer);
   require_usable(destination);
   require_usable(value);
@@ -151,10 +154,12 @@ Expr Builder::atomic(const View& destination, const Expr& value, BinaryOp op, bo
   if (!inside(FrameKind::Parallel)) {  // Every thread runs it.
     const Expr operand = snapshot("value", value);
     const View place = snapshot("place", destination);
-    for_each_point({i32(threads_)}, true, [&](const std::vector<Expr>&) { update(buffer, place.origin, operand, op); });
+    for_each_point({i32(threads_)}, true,
+                   [&](const std::vector<Expr>&) { update(buffer, place.origin, operand, op); });
     return {};
   }
-  const Buffer previous = returns_previous ? allocate("previous", buffer->dtype, Scope::Local, {}) : Buffer();
+  const Buffer previous =
+      returns_previous ? allocate("previous", buffer->dtype, Scope::Local, {}) : Buffer();
   if (previous) store(previous, {i32(0)}, i32(0));
   emit({loc_, Update{buffer, destination.origin, cast(buffer->dtype, value), op, previous}});
   return previous ? load(previous, {i32(0)}) : Expr();
@@ -163,22 +168,27 @@ Expr Builder::atomic(const View& destination, const Expr& value, BinaryOp op, bo
 void Builder::require_atomic(const Buffer& buffer) const {
   require_kernel("an atomic operation");
   if (buffer->scope > Scope::Shared) {
-    refuse("an atomic operation needs a tensor or a shared tile, but '", buffer->name, "' is ", buffer->scope);
+    refuse("an atomic operation needs a tensor or a shared tile, but '", buffer->name, "' is ",
+           buffer->scope);
   }
   if (bytes(buffer->dtype) < 2) {
-    refuse("an atomic operation needs elements of 16 bits or more, but '", buffer->name, "' holds ", buffer->dtype);
+    refuse("an atomic operation needs elements of 16 bits or more, but '", buffer->name, "' holds ",
+           buffer->dtype);
   }
 }
 
-void Builder::update(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& value, BinaryOp op) {
+void Builder::update(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& value,
+                     BinaryOp op) {
   const Expr operand = cast(buffer->dtype, value);
-  if (buffer.in(Scope::Local)) return store(buffer, indices, binary(op, load(buffer, indices), operand));
+  if (buffer.in(Scope::Local))
+    return store(buffer, indices, binary(op, load(buffer, indices), operand));
   emit({loc_, Update{buffer, indices, operand, op}});
 }
 
 int Builder::checked_axis(int axis, const Region& of) const {
   if (axis < -of.rank() || axis >= of.rank()) {
-    refuse("dim is ", axis, ", but '", of.buffer->name, "' has ", of.rank(), of.rank() == 1 ? " axis" : " axes", " here");
+    refuse("dim is ", axis, ", but '", of.buffer->name, "' has ", of.rank(),
+           of.rank() == 1 ? " axis" : " axes", " here");
   }
   return axis < 0 ? axis + of.rank() : axis;
 }

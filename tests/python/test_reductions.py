@@ -122,6 +122,29 @@ def test_reducers_under_regular_and_irregular_indices(target):
     np.testing.assert_array_equal(y[2, :7], np.bincount(x.ravel() + 3))
 
 
+def test_sums_of_groups_within_rows(target):
+    @T.prim_func
+    def program(X: T.Tensor((16, 64), T.int32), Y: T.Tensor((16, 16), T.int32)):
+        with T.Kernel(1):
+            sums = T.alloc_reducer((16, 16), T.int32)
+            mirrored = T.alloc_reducer((16, 16), T.int32)
+            T.clear(sums)
+            T.clear(mirrored)
+            for i, j in T.Parallel(16, 64):
+                sums[i, j // 4] += X[i, j]
+                mirrored[i, 0] += X[i, j]
+                mirrored[0, i] += X[i, j]
+            for i, j in T.Parallel(16, 16):
+                Y[i, j] = sums[i, j] + mirrored[i, j]
+
+    x, y = small_integers((16, 64), "int32"), poisoned((16, 16), "int32")
+    expected = x.reshape(16, 16, 4).sum(2)
+    expected[:, 0] += x.sum(1)
+    expected[0, :] += x.sum(1)
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, expected)
+
+
 @pytest.mark.parametrize("scope", ["shared", "fragment"])
 @pytest.mark.parametrize(("dim", "reverse"), [(0, False), (1, True)])
 def test_running_sums(target, scope, dim, reverse):
@@ -219,6 +242,21 @@ def early_read(x, r):
 
 
 @T.macro
+def sum_without_a_reducer(x, r):
+    for i, j in T.Parallel(8, 16):
+        x[i, 0] += j
+
+
+@T.macro
+def sum_in_a_variable(x, r):
+    total = T.alloc_var(T.float32)
+    for _ in T.serial(2):
+        r[0] = total
+        for i, j in T.Parallel(8, 16):
+            total += x[i, j]
+
+
+@T.macro
 def atomic_in_registers(x, r):
     T.atomic_add(x[0, 0], 1)
 
@@ -230,6 +268,8 @@ def atomic_in_registers(x, r):
         (wrong_axis, "dim is 2, but 'x' has 2 axes"),
         (wrong_operator, r"can be changed only as r\[i\] \+= x"),
         (early_read, "has no value until this loop has ended"),
+        (sum_without_a_reducer, "j = 0 and j = 1 of a Parallel loop race .* of 'x'"),
+        (sum_in_a_variable, "each thread has its own 'total'"),
         (atomic_in_registers, "needs a tensor or a shared tile, but 'x' is fragment"),
     ],
 )

@@ -41,11 +41,13 @@ Stmt store_once(const Stmt& body, const Expr& is_first) {
 
 Stmt in_registers(const Stmt& s, const Substitution& slot_part, GpuContext& context) {
   const auto slot_of = [&](const Buffer& fragment, std::vector<Expr> indices) {
-    for (Expr& index : indices) {
-      // An index that is not a loop variable itself does not depend on one.
-      if (index.as<Variable>()) index = substitute(index, slot_part);
+    const FragmentLayout& layout = fragment->fragment.value();
+    for (int axis = 0; axis < layout.rank(); ++axis) {
+      // On an axis that is not spread over threads, the whole index counts.
+      if (std::ranges::count(layout.thread_digits(), axis, &Digit::axis) > 0)
+        indices[axis] = substitute(indices[axis], slot_part);
     }
-    return std::vector{number_of(fragment->fragment.value().slot_digits(), indices)};
+    return std::vector{number_of(layout.slot_digits(), indices)};
   };
   const Stmt loaded = rewrite_exprs(s, [&](const Expr& e) {
     const auto* op = e.as<Load>();

@@ -72,10 +72,12 @@ Loop analyse(const Parallel& op, const Facts& facts) {
       const auto var =
           std::ranges::find_if(op.vars, [&](const Var& v) { return index.same_as(v); });
       const int axis = var == op.vars.end() ? -1 : static_cast<int>(var - op.vars.begin());
-      use.regular &= axis < 0 ? !varying.reaches(index) : std::ranges::count(use.source, axis) == 0;
-      use.source.push_back(axis);
+      const bool plain =
+          axis < 0 ? !varying.reaches(index) : std::ranges::count(use.source, axis) == 0;
+      use.regular &= plain;
+      use.source.push_back(plain ? axis : -1);
     }
-    use.regular &= !use.written || use.reduction || loop.spans(use);
+    use.regular &= !use.written || loop.spans(use);
 
     const auto earlier = std::ranges::find(loop.uses, use.fragment, &Use::fragment);
     if (earlier == loop.uses.end()) {
@@ -83,14 +85,16 @@ Loop analyse(const Parallel& op, const Facts& facts) {
     } else {
       earlier->regular &= use.regular && use.source == earlier->source;
       earlier->written |= use.written;
+      for (size_t axis = 0; axis < use.source.size(); ++axis) {
+        if (earlier->source[axis] != use.source[axis]) earlier->source[axis] = -1;
+      }
     }
   }
 
   Effects memory = effects_of(op.body);
   for (Use& use : loop.uses) {
-    // However it is indexed, a thread can keep a partial result for every element.
-    if (use.reduction && !use.regular)
-      use = {use.fragment, std::vector(use.source.size(), -1), true, use.reduction};
+    // However an axis is indexed, a thread can keep partial results for all of it.
+    use.regular |= use.reduction.has_value();
     if (use.regular) memory.writes.erase(use.fragment);
   }
   loop.forbids_replicas = std::ranges::any_of(memory.writes, [&](const Buffer& buffer) {

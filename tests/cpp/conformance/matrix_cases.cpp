@@ -217,8 +217,9 @@ std::vector<Form> wgmma_forms() {
   for (const int columns : {8, 24, 176, 256}) forms.push_back({.columns = columns});
   forms.push_back({.columns = 24, .span = 16, .b_mn_major = true});
   forms.push_back({.columns = 48, .span = 32, .b_mn_major = true});
-  for (const DType dtype : {E4M3, E5M2, I8}) forms.push_back({.dtype = dtype, .columns = 48});
-  for (const DType dtype : {F16, BF16, F32, E4M3, I8}) {
+  for (const DType dtype : {DType::E4M3, DType::E5M2, I8})
+    forms.push_back({.dtype = dtype, .columns = 48});
+  for (const DType dtype : {F16, BF16, F32, DType::E4M3, I8}) {
     forms.push_back({.dtype = dtype, .columns = 32, .a_in_registers = true});
   }
   forms.push_back({.columns = 64, .b_mn_major = true, .a_in_registers = true});
@@ -244,7 +245,7 @@ Cases matrix_cases() {
       }
     }
   }
-  for (const DType dtype : {F16, BF16, F32, E4M3, E5M2, I8}) {
+  for (const DType dtype : {F16, BF16, F32, DType::E4M3, DType::E5M2, I8}) {
     cases.push_back({cat("mma_", dtype), [=] { return mma(dtype); }});
   }
   for (const Form& form : wgmma_forms())

@@ -1,0 +1,64 @@
+"""Calls with torch's CUDA tensors: streams, graphs, and tensors too large for 32-bit offsets."""
+
+import pytest
+from gemms import gemm
+
+import tilewright as tw
+import tilewright.language as T
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.gpu
+
+
+def operands():
+    a, b = torch.randint(-3, 4, (2, 256, 256), device="cuda").half()
+    return a, b, a[0], torch.full((256, 256), torch.nan, device="cuda")
+
+
+@pytest.fixture
+def kernel():
+    return tw.compile(gemm((256, 256, 256), (128, 128, 64)), target="cuda")
+
+
+def test_a_call_waits_its_turn_on_the_current_stream(kernel):
+    a, b, bias, c = operands()
+    kernel(a, b, bias, c)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        a.neg_()
+        kernel(a, b, bias, c)
+    torch.cuda.synchronize()
+    assert torch.equal(c, a.float() @ b.float())
+
+
+def test_a_captured_call_is_replayed(kernel):
+    a, b, bias, c = operands()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        kernel(a, b, bias, c)
+    a.neg_()
+    graph.replay()
+    assert torch.equal(c, a.float() @ b.float())
+
+
+def test_a_tensor_on_the_host_is_named(kernel):
+    a, b, bias, c = operands()
+    with pytest.raises(ValueError, match="'B'"):
+        kernel(a, b.cpu(), bias, c)
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_an_offset_of_two_to_the_31(static):
+    count = 2**29 + 1
+    rows = count if static else T.dynamic("rows")
+
+    @T.prim_func
+    def program(X: T.Tensor((rows, 4), T.uint8), row: T.int32):
+        with T.Kernel(1):
+            for j in T.Parallel(4):
+                X[row, j] = j + 1
+
+    x = torch.zeros((count, 4), dtype=torch.uint8, device="cuda")
+    tw.compile(program)(x, count - 1)
+    assert x[-1].tolist() == [1, 2, 3, 4]
+    assert not x[:-1].any()
