@@ -40,6 +40,7 @@ NB_MODULE(_native, module) {
   bind_builder(module);
   bind_kernel(module);
   bind_dispatcher(module);
+  bind_host(module);
   module.def("has_gpu", tw::cuda::has_gpu);
   module.def("set_package_folders", tw::set_package_folders);
 }

@@ -1,11 +1,16 @@
 """Tilewright compiles tile kernels for GPUs, CPUs and a GPU simulator."""
 
-from tilewright import language
+import importlib
+from typing import TYPE_CHECKING
+
+from tilewright import language, math
 from tilewright._errors import CompileError, KernelFault, PerformanceWarning
-from tilewright._integers import cdiv, next_power_of_2
 from tilewright._jit import jit
 from tilewright._kernel import JITKernel, compile
 from tilewright._options import PassConfigKey
+from tilewright._settings import disable_cache, set_log_level
+from tilewright._supply import TensorSupplyType
+from tilewright.math import cdiv, next_power_of_2
 
 __version__ = "0.1.0"
 
@@ -15,9 +20,31 @@ __all__ = [
     "KernelFault",
     "PassConfigKey",
     "PerformanceWarning",
+    "TensorSupplyType",
+    "autotune",
+    "autotuner",
     "cdiv",
     "compile",
+    "disable_cache",
     "jit",
     "language",
+    "math",
     "next_power_of_2",
+    "profiler",
+    "set_log_level",
+    "testing",
+    "utils",
 ]
+
+if TYPE_CHECKING:
+    from tilewright import autotuner, profiler, testing, utils
+    from tilewright.autotuner import autotune
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports the host's tools when they are first used, which keeps this import quick."""
+        if name == "autotune":
+            return importlib.import_module("tilewright.autotuner").autotune
+        if name in __all__:
+            return importlib.import_module(f"tilewright.{name}")
+        raise AttributeError(f"module 'tilewright' has no attribute '{name}'")

@@ -79,21 +79,26 @@ class JITImpl(_native.Dispatcher):
         return self.compile(*args, **kwargs).get_kernel_source()
 
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
-        """The traced program for these arguments."""
-        return self.compile(*args, **kwargs).prim_func
+        """The program for these arguments, traced afresh and not compiled."""
+        if self._eager is not None:
+            values, given_sizes = self._eager.bind(args, kwargs)
+            constants = {k: v for k, v in values.items() if k not in self._eager.inputs}
+            sizes = self._eager.discover(constants).sizes(values, given_sizes)
+            return self._eager.trace(constants, sizes)
+        program = self._func(*args, **kwargs)
+        if not isinstance(program, PrimFunc):
+            raise TypeError(
+                f"{self._func.__name__} must return a T.prim_func or launch a T.Kernel, "
+                f"but it returned {type(program).__name__}"
+            )
+        return program
 
     def _lazy_kernel(self, args: Args, kwargs: Kwargs) -> JITKernel:
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         key = tuple(_key(name, value) for name, value in bound.arguments.items())
         if key not in self._kernels:
-            program = self._func(*args, **kwargs)
-            if not isinstance(program, PrimFunc):
-                raise TypeError(
-                    f"{self._func.__name__} must return a T.prim_func or launch a T.Kernel, "
-                    f"but it returned {type(program).__name__}"
-                )
-            self._kernels.setdefault(key, compile(program, **self._settings))
+            self._kernels.setdefault(key, compile(self.get_tir(*args, **kwargs), **self._settings))
         return self._kernels[key]
 
     def _eager_kernel(

@@ -1,13 +1,18 @@
 """Compiled kernels."""
 
+import functools
 import operator
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tilewright import _native
+from tilewright import _native, _params
 from tilewright._options import Flags, make_options
+from tilewright._supply import TensorSupplyType
 from tilewright.language._functions import PrimFunc
+
+if TYPE_CHECKING:
+    from tilewright.profiler import Profiler
 
 OutIdx = int | Sequence[int] | None
 
@@ -21,6 +26,11 @@ class JITKernel(_native.Callable):
 
     __module__ = "tilewright"
 
+    # What tuning found, if it chose this kernel. Times are in milliseconds.
+    config: dict[str, Any] | None = None
+    latency: float | None = None
+    ref_latency: float | None = None
+
     def __init__(
         self, func: PrimFunc, out_idx: OutIdx, target: str | None, options: _native.Options
     ) -> None:
@@ -28,6 +38,7 @@ class JITKernel(_native.Callable):
             raise TypeError(f"target must be a string, not {type(target).__name__}")
         self.prim_func = func
         self.out_idx = _output_positions(func, out_idx)
+        self._options = options
         _native.set_package_folders([path for path in sys.path if isinstance(path, str) and path])
         super().__init__(
             func._function, self.out_idx, None if target == "auto" else target, options
@@ -36,6 +47,23 @@ class JITKernel(_native.Callable):
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The emitted C or CUDA C++: of the variant last compiled for a call, or the usual one."""
         return self._source()
+
+    def get_profiler(
+        self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto
+    ) -> "Profiler":
+        """Something to check and time this kernel with, on made-up inputs."""
+        from tilewright.profiler import Profiler
+
+        return Profiler(self, tensor_supply_type)
+
+    @functools.cached_property
+    def params(self) -> list[_params.KernelParam]:
+        """All parameters, the outputs among them."""
+        return _params.describe(self)
+
+    @property
+    def _inputs(self) -> list[_params.KernelParam]:
+        return [param for at, param in enumerate(self.params) if at not in self.out_idx]
 
 
 def _output_positions(func: PrimFunc, out_idx: OutIdx) -> list[int]:

@@ -33,8 +33,12 @@ class Fragment:
 def annotate_layout(layout_map: Mapping[Buffer, Layout | Fragment | Mapper]) -> None:
     """Asks for layouts. No program can tell where an element is, so the compiler picks its own."""
     for buffer, layout in layout_map.items():
-        if not isinstance(buffer, Buffer) or not (isinstance(layout, Layout | Fragment) or callable(layout)):
-            raise CompileError(f"T.annotate_layout takes buffers and layouts, not {buffer}: {layout!r}")
+        if not isinstance(buffer, Buffer) or not (
+            isinstance(layout, Layout | Fragment) or callable(layout)
+        ):
+            raise CompileError(
+                f"T.annotate_layout takes buffers and layouts, not {buffer}: {layout!r}"
+            )
 
 
 def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> None:

@@ -26,33 +26,52 @@ def reduce_sum(buffer: Tile, out: Tile, dim: int = -1, clear: bool = True, batch
 
 
 def reduce_max(
-    buffer: Tile, out: Tile, dim: int = -1, clear: bool = True, batch: int = 1, nan_propagate: bool = False
+    buffer: Tile,
+    out: Tile,
+    dim: int = -1,
+    clear: bool = True,
+    batch: int = 1,
+    nan_propagate: bool = False,
 ) -> None:
     """The greatest element along `dim`. NaN is ignored unless `nan_propagate`."""
     _reduce("max", buffer, out, dim, clear, nan_propagate)
 
 
 def reduce_min(
-    buffer: Tile, out: Tile, dim: int = -1, clear: bool = True, batch: int = 1, nan_propagate: bool = False
+    buffer: Tile,
+    out: Tile,
+    dim: int = -1,
+    clear: bool = True,
+    batch: int = 1,
+    nan_propagate: bool = False,
 ) -> None:
     """The least element along `dim`. NaN is ignored unless `nan_propagate`."""
     _reduce("min", buffer, out, dim, clear, nan_propagate)
 
 
 def reduce_absmax(
-    buffer: Tile, out: Tile, dim: int = -1, clear: bool = True, batch: int = 1, nan_propagate: bool = False
+    buffer: Tile,
+    out: Tile,
+    dim: int = -1,
+    clear: bool = True,
+    batch: int = 1,
+    nan_propagate: bool = False,
 ) -> None:
     """The greatest magnitude along `dim`. NaN is ignored unless `nan_propagate`."""
     _reduce("max", buffer, out, dim, clear, nan_propagate, magnitudes=True)
 
 
-def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: str | None = None) -> Buffer:
+def alloc_reducer(
+    shape: Any, dtype: Any, op: str = "sum", replication: str | None = None
+) -> Buffer:
     """A fragment whose elements many iterations of a Parallel loop may update, by `op` alone."""
     if op not in _OPERATORS:
         raise CompileError(f"the op of a reducer is 'sum', 'max' or 'min', not {op!r}")
     trace = _trace.current()
     name = trace.target_name or "reducer"
-    return Buffer(trace.builder.allocate_reducer(name, _dtypes.dtype(dtype), nodes(shape), _OPERATORS[op]))
+    return Buffer(
+        trace.builder.allocate_reducer(name, _dtypes.dtype(dtype), nodes(shape), _OPERATORS[op])
+    )
 
 
 def finalize_reducer(reducer: Buffer, dst: Tile | None = None, batch: int = 1) -> None:
@@ -68,11 +87,17 @@ def cumsum(src: Tile, dst: Tile | None = None, dim: int = 0, reverse: bool = Fal
     _trace.builder().scan(source, result, dim, bool(reverse))
 
 
-def _atomic(op: str, dst: Tile, value: Tile | Scalar, order: str | None, previous: bool) -> Expr | None:
+def _atomic(
+    op: str, dst: Tile, value: Tile | Scalar, order: str | None, previous: bool
+) -> Expr | None:
     if order not in (None, "relaxed"):
         raise CompileError(f"only relaxed atomic operations are supported, not {order!r}")
     builder, target = _trace.builder(), view_of(dst, "the target of an atomic operation")
-    is_corner = isinstance(value, Element) and not isinstance(value, Variable) and not isinstance(dst, Element)
+    is_corner = (
+        isinstance(value, Element)
+        and not isinstance(value, Variable)
+        and not isinstance(dst, Element)
+    )
     if not previous and (isinstance(value, Buffer | Slice) or is_corner):
         builder.atomic_copy(view_of(cast(Tile, value), "its operand"), target, _OPERATORS[op])
         return None
@@ -83,17 +108,25 @@ def _atomic(op: str, dst: Tile, value: Tile | Scalar, order: str | None, previou
 
 
 def atomic_add(
-    dst: Tile, value: Tile | Scalar, memory_order: str | None = None, return_prev: bool = False, use_tma: bool = False
+    dst: Tile,
+    value: Tile | Scalar,
+    memory_order: str | None = None,
+    return_prev: bool = False,
+    use_tma: bool = False,
 ) -> Expr | None:
     """Adds to a tensor or shared tile, indivisibly. Tiles pair up as in `T.copy`."""
     return _atomic("sum", dst, value, memory_order, return_prev)
 
 
-def atomic_max(dst: Tile, value: Tile | Scalar, memory_order: str | None = None, return_prev: bool = False) -> Expr | None:
+def atomic_max(
+    dst: Tile, value: Tile | Scalar, memory_order: str | None = None, return_prev: bool = False
+) -> Expr | None:
     """Like `T.atomic_add`, keeping the greater."""
     return _atomic("max", dst, value, memory_order, return_prev)
 
 
-def atomic_min(dst: Tile, value: Tile | Scalar, memory_order: str | None = None, return_prev: bool = False) -> Expr | None:
+def atomic_min(
+    dst: Tile, value: Tile | Scalar, memory_order: str | None = None, return_prev: bool = False
+) -> Expr | None:
     """Like `T.atomic_add`, keeping the lesser."""
     return _atomic("min", dst, value, memory_order, return_prev)

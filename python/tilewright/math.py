@@ -1,5 +1,7 @@
 """Helpers for choosing sizes on the host."""
 
+__all__ = ["cdiv", "next_power_of_2"]
+
 
 def cdiv(a: int, b: int) -> int:
     """`a / b`, rounded up."""

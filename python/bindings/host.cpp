@@ -1,0 +1,91 @@
+/// What the profiler and the tuner ask about kernels, devices and settings.
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "kernel.h"
+#include "runtime/cuda_driver.h"
+#include "support/settings.h"
+
+namespace tw::python {
+namespace {
+
+using Integers = std::vector<int64_t>;
+
+nb::list parameters(const Callable& callable) {
+  nb::list result;
+  for (const Signature::Slot& slot : callable.kernel.signature().slots()) {
+    std::vector<Expr> shape;
+    for (const Formula& extent : slot.shape) shape.push_back(extent.expr());
+    result.append(
+        nb::make_tuple(slot.name, text(slot.dtype), shape, slot.is_tensor, slot.is_written));
+  }
+  return result;
+}
+
+std::vector<std::string> dynamic_sizes(const Callable& callable) {
+  std::vector<std::string> names;
+  for (const Signature::Size& size : callable.kernel.signature().sizes()) {
+    names.push_back(size.var.name());
+  }
+  return names;
+}
+
+/// `values` has every dynamic size and integer scalar on which the parameter depends.
+std::tuple<Integers, Integers> extents(const Callable& callable, size_t parameter,
+                                       const std::map<std::string, int64_t>& values) {
+  const Signature& signature = callable.kernel.signature();
+  Integers frame(signature.layout().size());
+  for (const Signature::Slot& slot : signature.slots()) {
+    if (!slot.is_tensor && values.contains(slot.name)) frame[slot.word] = values.at(slot.name);
+  }
+  for (const Signature::Size& size : signature.sizes())
+    frame[size.word] = values.at(size.var.name());
+
+  const auto evaluate = [&](const std::vector<Formula>& formulas) {
+    Integers results;
+    for (const Formula& formula : formulas) results.push_back(formula(frame));
+    return results;
+  };
+  const Signature::Slot& slot = signature.slots().at(parameter);
+  return {evaluate(slot.shape), evaluate(slot.strides)};
+}
+
+std::optional<std::string> named_target(const Callable& callable) {
+  const auto& machine = callable.kernel.machine();
+  return machine ? std::optional(to_string(*machine)) : std::nullopt;
+}
+
+nb::tuple describe_gpu(int ordinal) {
+  const cuda::Driver& driver = cuda::driver();
+  int handle = 0;
+  driver.device(&handle, ordinal);
+  std::array<char, 256> name{};
+  const cuda::Entry<char*, int, int> get_name(driver.library, "cuDeviceGetName");
+  get_name(name.data(), name.size() - 1, handle);
+  const auto ask = [&](cuda::DeviceAttribute which) { return cuda::attribute({ordinal}, which); };
+  return nb::make_tuple(std::string(name.data()), ask(cuda::kCapabilityMajor),
+                        ask(cuda::kCapabilityMinor), ask(cuda::kMultiprocessors));
+}
+
+}  // namespace
+
+void bind_host(nb::module_& module) {
+  module.def("parameters", parameters);
+  module.def("dynamic_sizes", dynamic_sizes);
+  module.def("extents", extents);
+  module.def("named_target", named_target);
+  module.def("resolve_target", [](const std::string& target) {
+    return to_string(Machine::parse(target).resolved(Device::host()));
+  });
+  module.def("current_gpu", [] { return cuda::current_device().ordinal; });
+  module.def("describe_gpu", describe_gpu);
+  module.def("default_target", [] { return Settings::read().target; });
+  module.def("cache_folder", [] { return Settings::read().cache_folder; });
+  module.def("cpu_threads", [] { return Settings::read().threads; });
+}
+
+}  // namespace tw::python

@@ -1,0 +1,3 @@
+from tilewright._cli import main
+
+main()

@@ -1,0 +1,88 @@
+"""From a list of configurations to the programs that compete."""
+
+import dataclasses
+import hashlib
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tilewright import _native
+from tilewright._kernel import JITKernel
+from tilewright._options import make_options
+from tilewright.language._functions import PrimFunc
+
+Config = dict[str, Any]
+
+
+def read_configs(configs: object, name: str, signature: inspect.Signature) -> list[Config]:
+    """The configurations, each of which must name only the function's parameters."""
+    if isinstance(configs, Mapping | str) or not isinstance(configs, Iterable):
+        raise TypeError(f"configs must be a list of dicts, not a {type(configs).__name__}")
+    listed = list(configs)
+    if not listed:
+        raise ValueError(f"{name} has no configs to choose from")
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+    for config in listed:
+        if not isinstance(config, Mapping):
+            raise TypeError(f"each of configs must be a dict of keywords, but one is {config!r}")
+        for key in config.keys() - signature.parameters.keys() - {"pass_configs"}:
+            if not takes_any:
+                raise ValueError(f"configs has the key {key!r}, which is no parameter of {name}")
+    return list(map(dict, listed))
+
+
+def candidate_limit() -> int | None:
+    text = os.environ.get("TILEWRIGHT_AUTOTUNE_CANDIDATES")
+    if text and not (text.isdecimal() and int(text) > 0):
+        raise ValueError(
+            f"TILEWRIGHT_AUTOTUNE_CANDIDATES must be a whole number from 1 up, but is '{text}'"
+        )
+    return int(text) if text else None
+
+
+@dataclasses.dataclass
+class Family:
+    """The kernels that one call could give: `trace` makes the program for a configuration."""
+
+    name: str
+    trace: Callable[[Config], PrimFunc]
+    settings: Mapping[str, Any]  # Those of `tw.jit`.
+
+    def kernel(self, config: Config, target: str | None = None) -> JITKernel:
+        """A new kernel, not yet compiled."""
+        keywords = dict(config)
+        pass_configs = keywords.pop("pass_configs", None) or {}
+        pass_configs = {**(self.settings["pass_configs"] or {}), **pass_configs}
+        options = make_options(pass_configs, self.settings["compile_flags"])
+        out_idx, target = self.settings["out_idx"], target or self.settings["target"]
+        return JITKernel(self.trace(keywords), out_idx, target, options)
+
+    def named_target(self) -> str | None:
+        target: str | None = self.settings["target"]
+        return _native.default_target() if target in (None, "auto") else target
+
+
+@dataclasses.dataclass
+class Candidate:
+    """A configuration, and what has become of it. It has a kernel until it has an error."""
+
+    config: Config
+    kernel: JITKernel | None = None
+    error: Exception | None = None
+    latency: float | None = None
+
+    def fail(self, error: Exception) -> None:
+        self.kernel, self.error = None, error
+
+    def failure(self) -> str | None:
+        return None if self.error is None else f"{type(self.error).__name__}: {self.error}"
+
+    def fingerprint(self) -> str | None:
+        """A hash of all that the compiler is given, however the program came by it."""
+        if self.kernel is None:
+            return None
+        options = self.kernel._options
+        chosen = [(name, getattr(options, name)) for name in dir(options) if name[0] != "_"]
+        text = f"{self.kernel.prim_func}\n{self.kernel.out_idx}\n{chosen}"
+        return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,180 @@
+import subprocess
+import sys
+import textwrap
+import types
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+import tilewright.compat
+import tilewright.language
+from tilewright.compat._names import MODULES
+
+PROGRAM = """
+    import sys
+    import numpy as np
+    import tilelang
+    import tilelang.language as T
+    from tilelang.autotuner import *
+    from tilelang.carver.template import MatmulTemplate
+    from neighbour import SIZE
+
+    @autotune(configs=[{"block": 32}], warmup=0, rep=0)
+    @tilelang.jit(out_idx=[-1], pass_configs={tilelang.PassConfigKey.TL_ENABLE_FAST_MATH: True})
+    def twice(n, block=None):
+        @T.prim_func
+        def main(x: T.Tensor((n,), T.float32), y: T.Tensor((n,), T.float32)):
+            with T.Kernel(tilelang.cdiv(n, block)) as b:
+                for i in T.Parallel(block):
+                    y[b * block + i] = 2 * x[b * block + i]
+        return main
+
+    if __name__ == "__main__":
+        print(twice(SIZE)(np.ones(SIZE, "float32")).sum(), sys.argv[1:])
+        sys.exit(3)
+"""
+
+
+def forget():
+    for name in list(sys.modules):
+        if name.partition(".")[0] in ("tilelang", "tvm"):
+            del sys.modules[name]
+
+
+@pytest.fixture
+def tilelang(monkeypatch):
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    tilewright.compat.install()
+    yield __import__("tilelang")
+    forget()
+
+
+def command(folder, *words):
+    return subprocess.run(
+        [sys.executable, "-m", "tilewright", *words], cwd=folder, capture_output=True, text=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("folder", "program"), [(".", ["code/program.py"]), ("code", ["-m", "program"])]
+)
+def test_a_program_runs_unedited(tmp_path, folder, program):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/program.py").write_text(textwrap.dedent(PROGRAM))
+    (tmp_path / "code/neighbour.py").write_text("SIZE = 50")
+    arguments = ["-m", "1", "--h", "2", "--help", "--", "--version"]
+    done = command(tmp_path / folder, "run", *program, *arguments)
+    assert (done.returncode, done.stdout) == (3, f"100.0 {arguments}\n"), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["run"], "a script, or -m and a module, is needed"),
+        (["run", "absent.py"], "there is no file 'absent.py'"),
+        (["run", "-m", "absent.module"], "there is no module 'absent.module'"),
+        ([], "required: command"),
+    ],
+)
+def test_bad_commands(tmp_path, words, message):
+    done = command(tmp_path, *words)
+    assert done.returncode == 2 and message in done.stderr
+
+
+def test_nothing_is_called_tilelang_unasked():
+    with pytest.raises(ModuleNotFoundError):
+        __import__("tilelang")
+
+
+def test_installing_twice_is_harmless_but_too_late_is_an_error(tilelang):
+    finders = list(sys.meta_path)
+    tilewright.compat.install()
+    assert sys.meta_path == finders
+    sys.modules["tilelang"] = types.ModuleType("tilelang")
+    with pytest.raises(RuntimeError, match="'tilelang' has been imported already"):
+        tilewright.compat.install()
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_every_listed_name_is_there(tilelang, module):
+    found = {}
+    exec(f"from {module} import *", found)
+    assert found.keys() - {"__builtins__"} == set(sys.modules[module].__all__) != set()
+
+
+def test_modules_are_reached_as_attributes(tilelang):
+    assert tilelang.math.next_power_of_2(5) == 8
+    assert tilelang.carver.arch.driver.get_num_sms is tw.utils.device.get_num_sms
+    assert tilelang.language.fp8.determine_fp8_type("e5m2") == "float8_e5m2"
+    assert tilelang.tvm.DataType("bfloat16").bits == 16
+    assert tilelang.__version__ == "0.1.13" and tilelang.__file__.startswith(tilelang.__path__[0])
+
+
+def test_jit_is_a_module_and_a_decorator(tilelang):
+    from tilelang.jit import JITImpl
+
+    assert isinstance(tilelang.jit(lambda: None), JITImpl)
+
+
+def test_the_language_follows_tilewrights_and_is_writable(tilelang, monkeypatch):
+    from tilelang import language as T
+
+    monkeypatch.setattr(tilewright.language, "novelty", 1, raising=False)
+    monkeypatch.setattr(tilewright.language, "__all__", [*tilewright.language.__all__, "novelty"])
+    T.gemm_v1 = T.gemm
+    assert T.novelty == 1 and T.gemm_v1 is tilewright.language.gemm
+    assert not hasattr(tilewright.language, "gemm_v1")
+
+
+def test_unsupported_names_fail_only_when_used(tilelang):
+    message = r"does not support 'tilelang\.{}'; see docs/compatibility\.md".format
+    assert not hasattr(tilelang.language, "alloc_tmem")
+    with pytest.raises(AttributeError, match=message("language.alloc_tmem")):
+        tilelang.language.alloc_tmem()
+
+    from tilelang.tools import Analyzer
+
+    for use in (Analyzer, lambda: Analyzer[0], lambda: types.new_class("Mine", (Analyzer,))):
+        with pytest.raises(NotImplementedError, match=message("tools.Analyzer")):
+            use()
+    with pytest.raises(NotImplementedError, match=message("tools.Analyzer.analysis")):
+        Analyzer.analysis()
+
+
+def test_env_follows_the_settings(tilelang, monkeypatch, tmp_path):
+    from tilelang.env import env
+
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("CUDA_TOOLKIT_PATH", str(tmp_path))
+    assert env.TILELANG_CACHE_DIR == tilelang.env.CUDA_HOME == str(tmp_path)
+    monkeypatch.setenv("TILEWRIGHT_DISABLE_FILE_CACHING", "1")
+    assert env.TILELANG_DISABLE_CACHE == "1" and str(tmp_path) != env.TILELANG_CACHE_DIR
+
+
+def test_tvm_expressions(tilelang, target):
+    import tilelang.language as T
+    from tvm import tirx
+
+    def magnitude(x: tirx.PrimExpr):
+        bits = tirx.reinterpret("uint32", x) & tirx.const(0x7FFFFFFF, "uint32")
+        return tirx.Min(tirx.reinterpret("float32", bits), tirx.Cast("float32", tirx.const(2)))
+
+    @tilelang.jit(target=target)
+    def limited(x):
+        x: T.Tensor((4,), T.float32)
+        with T.Kernel(1):
+            for i in T.Parallel(4):
+                x[i] = magnitude(x[i])
+
+    x = np.array([-3, -1, 0.5, 7], "float32")
+    limited(x)
+    assert x.tolist() == [2, 1, 0.5, 2]
+
+
+def test_regression_helpers(tilelang, capsys):
+    scope = {"testing": tilelang.testing}
+    exec("def regression_a(): testing.process_func(lambda n: n / 2, 'a', n=3)", scope)
+    exec("testing.regression()", scope)
+    assert capsys.readouterr().out == "a: 1.5 ms\n"
+    assert tilelang.testing.requires_package("numpy", "no_such").kwargs["reason"] == "needs no_such"
