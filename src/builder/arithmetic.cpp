@@ -17,7 +17,6 @@ int rank(DType t) {
   return is_float8(t) ? 99 : t == DType::BF16 ? 100 : 100 + bytes(t);
 }
 
-bool is_division(BinaryOp op) { return op >= BinaryOp::Div && op <= BinaryOp::TruncMod; }
 bool is_bitwise(BinaryOp op) { return op >= BinaryOp::And && op <= BinaryOp::Xor; }
 bool is_shift(BinaryOp op) { return op == BinaryOp::Shl || op == BinaryOp::Shr; }
 

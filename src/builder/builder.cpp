@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "builder/arithmetic.h"
+#include "builder/sharing.h"
 #include "check/check.h"
 #include "ir/traverse.h"
 
@@ -68,7 +69,10 @@ Buffer Builder::tensor(std::string name, DType dtype, std::vector<Expr> shape,
     require_usable(size);
     return size;
   };
-  for (Expr& extent : shape) extent = accept(extent, "a size");
+  for (Expr& extent : shape) {
+    extent = accept(extent, "a size");
+    has_long_axis_ |= extent.dtype() == DType::I64;
+  }
   for (Expr& stride : strides) stride = cast(DType::I64, accept(stride, "a stride"));
   Buffer buffer({std::move(name), dtype, Scope::Global, std::move(shape), std::move(strides)});
   declare(buffer.id());
@@ -108,6 +112,10 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
     check_kernel(kernel);
     return {loc, kernel};
   };
+  // Whatever is computed from the indices is then wide enough too.
+  for (Var& index : blocks) {
+    if (has_long_axis_) index = Var::from(bind(index.name(), cast(DType::I64, index)));
+  }
   return blocks;
 }
 
@@ -138,7 +146,7 @@ std::vector<Var> Builder::begin_parallel(const std::vector<std::string>& names,
 
 Expr Builder::begin_for(const std::string& name, Expr start, Expr stop, Expr step, LoopKind kind,
                         int stages) {
-  DType type = DType::I32;
+  DType type = has_long_axis_ ? DType::I64 : DType::I32;
   for (Expr* bound : {&start, &stop, &step}) {
     *bound = as_index(*bound, "the bound of a loop");
     require_usable(*bound);
@@ -164,7 +172,8 @@ Expr Builder::begin_for(const std::string& name, Expr start, Expr stop, Expr ste
   return counts ? Expr(var) : snapshot(name, start + var * step);
 }
 
-void Builder::begin_if(const Expr& condition) {
+void Builder::begin_if(const Expr& given) {
+  const Expr condition = compact(given);
   require_usable(condition);
   const Expr test = language::truth(condition);
   open(FrameKind::Then, [test, loc = loc_](const Stmt& body) -> Stmt {
@@ -232,6 +241,15 @@ Expr Builder::snapshot(const std::string& name, const Expr& value) {
   // Outside kernels nothing can change, so the expression itself serves: in shapes, in grids, and
   // in kernels, which then compute floats for themselves.
   if (!inside(FrameKind::Kernel) && !reads_memory(value)) return value;
+  return bind(name, compact(value));
+}
+
+Expr Builder::compact(const Expr& value) {
+  if (!inside(FrameKind::Kernel)) return value;
+  return name_repeated_parts(value, [&](const Expr& part) { return bind("part", part); });
+}
+
+Expr Builder::bind(const std::string& name, const Expr& value) {
   require_usable(value);
   const Var var(name, value.type());
   emit({loc_, Let{var, value}});
@@ -271,8 +289,9 @@ Buffer Builder::allocate(std::string name, DType dtype, Scope scope, std::vector
   return buffer;
 }
 
-void Builder::store(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& value) {
+void Builder::store(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& given) {
   require_kernel(cat("a store to '", buffer->name, "'"));
+  const Expr value = compact(given);
   const Expr element = read_element(buffer, indices);
   require_usable(element);
   require_usable(value);
@@ -321,6 +340,16 @@ void Builder::require_usable(const Expr& root) const {
     if (const auto* element = e.as<Load>()) {
       require_kernel(cat("a read of '", element->buffer->name, "'"));
       require_usable(element->buffer);
+    }
+    if (const auto* choice = e.as<Select>()) {
+      const auto is_atomic = [&](const Expr& part) {
+        return part.as<Load>() && atomic_results_.contains(part.as<Load>()->buffer);
+      };
+      if (!atomic_results_.empty() &&
+          (any_expr(choice->if_true, is_atomic) || any_expr(choice->if_false, is_atomic))) {
+        refuse(
+            "an atomic operation in an arm of a choice would always happen; put it under an 'if'");
+      }
     }
     if (on_host && is_float(e.dtype())) {
       refuse("sizes and conditions outside a kernel must be computed from integers, but ", e,

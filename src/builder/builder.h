@@ -61,7 +61,7 @@ class Builder {
   std::vector<Var> begin_parallel(const std::vector<std::string>& names, std::vector<Expr> extents);
   Expr begin_for(const std::string& name, Expr start, Expr stop, Expr step,
                  LoopKind kind = LoopKind::Serial, int stages = 0);
-  void begin_if(const Expr& condition);
+  void begin_if(const Expr& given);
   void begin_while();
   void end();
 
@@ -77,7 +77,7 @@ class Builder {
   Expr snapshot(const std::string& name, const Expr& value);
 
   Buffer allocate(std::string name, DType dtype, Scope scope, std::vector<Expr> shape);
-  void store(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& value);
+  void store(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& given);
 
   View view(const Buffer& buffer, const std::vector<Subscript>& subscripts) const;
 
@@ -133,6 +133,8 @@ class Builder {
   void open(FrameKind kind, std::function<Stmt(const Stmt&)> close);
   bool inside(FrameKind kind) const;
   void emit(const Stmt& s);
+  Expr bind(const std::string& name, const Expr& value);
+  Expr compact(const Expr& value);
   void declare(const void* id);
   std::vector<Var> declare_indices(const std::vector<std::string>& names);
 
@@ -150,6 +152,7 @@ class Builder {
   void for_each_point(const std::vector<Expr>& extents, bool collective,
                       const std::function<void(const std::vector<Expr>&)>& body);
 
+  bool may_overlap(const View& a, const View& b) const;
   void transfer(const View& source, const View& destination, std::optional<BinaryOp> op);
 
   void update(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& value,
@@ -164,7 +167,9 @@ class Builder {
   std::vector<Frame> frames_;
   std::set<const void*> in_scope_;
   std::map<Buffer, BinaryOp> reducers_;
-  int64_t threads_ = 0;  ///< Of the current kernel.
+  std::set<Buffer> atomic_results_;
+  int64_t threads_ = 0;         ///< Of the current kernel.
+  bool has_long_axis_ = false;  ///< Some tensor's axis may need 64-bit indices.
   Definitions definitions_;
   std::vector<Warning> warnings_;
   int64_t emitted_ = 0;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "analysis/effects.h"
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
 #include "ir/traverse.h"
@@ -119,19 +118,23 @@ Buffer Builder::allocate_reducer(std::string name, DType dtype, std::vector<Expr
   return buffer;
 }
 
-/// Within a Parallel, a reducer may only be combined with a value that does not depend on it.
 void Builder::store_to_reducer(const Expr& element, const Expr& value) {
   const Load& place = *element.as<Load>();
   const BinaryOp op = reducers_.at(place.buffer);
   const Expr combined = uncast(value);
-  if (const auto* both = combined.as<Binary>(); both && both->op == op) {
+  const auto* both = combined.as<Binary>();
+  if (both && both->op == BinaryOp::Sub && op == BinaryOp::Add && equal(uncast(both->a), element)) {
+    return update(place.buffer, place.indices, unary(UnaryOp::Neg, both->b), op);
+  }
+  if (both && both->op == op) {
     if (equal(uncast(both->a), element)) return update(place.buffer, place.indices, both->b, op);
     if (equal(uncast(both->b), element)) return update(place.buffer, place.indices, both->a, op);
   }
-  if (effects_of(value).reads.contains(place.buffer)) {
-    refuse("the reducer '", place.buffer->name, "' can be changed only as ",
+  if (!value.as<IntImm>() && !value.as<FloatImm>()) {
+    refuse("the reducer '", place.buffer->name,
+           "' can be set to a constant, or else changed only as ",
            op == BinaryOp::Add ? "r[i] += x" : cat("r[i] = T.", op, "(r[i], x)"),
-           " in a Parallel loop");
+           " in a Parallel loop; for anything else, copy it to a fragment");
   }
   emit({loc_, Store{place.buffer, place.indices, cast(place.buffer->dtype, value)}});
 }
@@ -160,7 +163,10 @@ Expr Builder::atomic(const View& destination, const Expr& value, BinaryOp op,
   }
   const Buffer previous =
       returns_previous ? allocate("previous", buffer->dtype, Scope::Local, {}) : Buffer();
-  if (previous) store(previous, {i32(0)}, i32(0));
+  if (previous) {
+    atomic_results_.insert(previous);
+    store(previous, {i32(0)}, i32(0));
+  }
   emit({loc_, Update{buffer, destination.origin, cast(buffer->dtype, value), op, previous}});
   return previous ? load(previous, {i32(0)}) : Expr();
 }

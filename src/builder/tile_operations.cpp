@@ -115,6 +115,15 @@ void Builder::transfer(const View& given_source, const View& given_destination,
   }
   if (any_zero(pairs.extents)) return;
 
+  if (!pairs.extents.empty() && all_constant(pairs.extents) && may_overlap(source, destination)) {
+    // All is read before any is written.
+    const Scope scope = source.buffer.in(Scope::Local) ? Scope::Local : Scope::Fragment;
+    const View between =
+        View::whole(allocate(source.buffer->name, source.buffer->dtype, scope, pairs.extents));
+    transfer(source, between, std::nullopt);
+    return transfer(between, destination, op);
+  }
+
   if (op && source.buffer.in(Scope::Local))
     refuse("an atomic operation cannot take a local array; take its elements");
   const bool collective = !pairs.extents.empty() && is_collective(what, {&source, &destination});
@@ -141,6 +150,19 @@ void Builder::transfer(const View& given_source, const View& given_destination,
     }
     if (!unlimited) end();
   });
+}
+
+bool Builder::may_overlap(const View& a, const View& b) const {
+  if (a.buffer != b.buffer) return false;
+  const auto ends_before = [&](const View& first, const View& second, int axis) {
+    const Expr length = first.extents[axis] ? first.extents[axis] : i32(1);
+    const Expr end = index_binary(BinaryOp::Add, first.origin[axis], length);
+    return definitions_.difference(second.origin[axis], end).value_or(-1) >= 0;
+  };
+  for (int axis = 0; axis < a.buffer.rank(); ++axis) {
+    if (ends_before(a, b, axis) || ends_before(b, a, axis)) return false;
+  }
+  return true;
 }
 
 void Builder::fill(const View& destination, const Expr& value) {

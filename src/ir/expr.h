@@ -161,6 +161,7 @@ enum class BinaryOp : uint8_t {
   Le,
 };
 
+constexpr bool is_division(BinaryOp op) { return op >= BinaryOp::Div && op <= BinaryOp::TruncMod; }
 constexpr bool is_comparison(BinaryOp op) { return op >= BinaryOp::Eq; }
 
 /// Both operands have the same type.

@@ -15,6 +15,19 @@ Expr convert(DType to, const Expr& e) {
   return cast(to, is_narrow_float(to) ? cast(DType::F32, e) : widen(e));
 }
 
+/// The padding of a ragged tile is zero, and a processor must not trap over a result that nobody
+/// wants.
+Expr safe_divisor(const Binary& op, const Facts& facts) {
+  const Interval divisor = facts.range(op.b);
+  const int64_t lowest = Interval::of(op.a.dtype()).min;
+  Expr traps = divisor.min <= 0 && divisor.max >= 0 && !as_int(op.b) ? eq(op.b, 0) : boolean(false);
+  if (is_signed(op.a.dtype()) && divisor.min < 0 && divisor.max >= -1 &&
+      facts.range(op.a).min == lowest) {
+    traps = either(traps, both(eq(op.b, -1), eq(op.a, lowest)));
+  }
+  return select(traps, constant(op.b.type(), 1), op.b);
+}
+
 Expr floor_division(const Binary& op, const Facts& facts) {
   const bool divides = op.op == BinaryOp::Div;
   if (const int64_t b = as_int(op.b).value_or(0); is_power_of_two(b)) {
@@ -47,8 +60,10 @@ Stmt lower_arithmetic(const Stmt& body, const Facts& facts) {
     if (dtype == DType::Bool && op->op <= BinaryOp::Mul) {
       return ne(binary(op->op, cast(DType::I32, op->a), cast(DType::I32, op->b)), 0);
     }
-    const bool floors = !is_float(dtype) && (op->op == BinaryOp::Div || op->op == BinaryOp::Mod);
-    return floors ? floor_division(*op, facts) : e;
+    if (is_float(dtype) || !is_division(op->op)) return e;
+    const Binary safe{op->op, op->a, safe_divisor(*op, facts)};
+    const bool floors = op->op == BinaryOp::Div || op->op == BinaryOp::Mod;
+    return floors ? floor_division(safe, facts) : binary(safe.op, safe.a, safe.b);
   });
 }
 

@@ -173,7 +173,8 @@ void Signature::check_kind(const Slot& slot, const Argument& argument) const {
     return;
   }
   const Tensor& tensor = argument.tensor;
-  const bool is_mask = slot.dtype == DType::Bool && bytes(tensor.dtype) == 1;
+  const bool is_mask =
+      slot.dtype == DType::Bool && is_integer(tensor.dtype) && bytes(tensor.dtype) == 1;
   if (tensor.dtype != slot.dtype && !is_mask) {
     throw ArgumentTypeError(
         cat(about(slot), "must have dtype ", slot.dtype, ", not ", tensor.dtype));

@@ -167,8 +167,9 @@ void tma_store(const Turn& turn) {
     const Access write = access_by(one, Touch::TmaStoreWrite, group);
     box.for_each_piece([&](int64_t address, int64_t offset, int64_t size) {
       const std::byte* piece = shared_bytes(one, read, turn.block(), address, kPiece);
+      // The chip writes the whole of a piece that lies partly outside the tensor.
       if (size > 0)
-        std::memcpy(global_bytes(one, write, tensor, offset, size, kPiece), piece, size);
+        std::memcpy(global_bytes(one, write, tensor, offset, kPiece, kPiece), piece, kPiece);
     });
   }
 }

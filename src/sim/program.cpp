@@ -103,8 +103,7 @@ class Translator {
       if (op.op == BinaryOp::And) return choose(e, op.a, op.b, boolean(false));
       if (op.op == BinaryOp::Or) return choose(e, op.a, boolean(true), op.b);
     }
-    const bool divides =
-        !is_float(e.dtype()) && op.op >= BinaryOp::Div && op.op <= BinaryOp::TruncMod;
+    const bool divides = !is_float(e.dtype()) && is_division(op.op);
     return compute(e, {.kind = divides ? Node::Kind::Divide : Node::Kind::Apply,
                        .a = node(op.a),
                        .b = node(op.b),

@@ -124,3 +124,9 @@ def test_each_kind_of_cpu(arch, ta, tb):
         if flags not in processors.read():
             pytest.skip(f"compiled only: this processor has no {arch}")
     check_call(kernel, (150, 130, 70), **options)
+
+
+@pytest.mark.parametrize(("rows", "threads"), [(64, 128), (192, 384)])
+@pytest.mark.parametrize("tb", [False, True])
+def test_a_product_too_wide_for_one_instruction(target, rows, threads, tb):
+    check_gemm(target, (200, 264, 64), (rows, 256, 32), threads=threads, stages=2, tb=tb)

@@ -1,6 +1,7 @@
 """What the compiler chooses for a GPU, and that NVRTC takes it without complaint."""
 
 import itertools
+import warnings
 
 import pytest
 from gemms import gemm
@@ -64,3 +65,10 @@ def test_elementwise_work_moves_sixteen_bytes_at_a_time():
     text = tw.compile(program, target="cuda -arch=sm_80").get_kernel_source()
     assert "(const uint4*)&X[" in text
     assert "(uint4*)&Y[" in text
+
+
+@pytest.mark.parametrize(("rows", "threads"), [(64, 128), (192, 384), (256, 512), (256, 1024)])
+def test_a_wide_product_compiles_however_few_registers_a_thread_starts_with(rows, threads):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The largest do not fit the register file.
+        assert "wgmma" in source("sm_90a", tile=(rows, 256, 32), threads=threads, stages=2)

@@ -168,3 +168,33 @@ def test_a_vector_that_ends_within_a_wide_access(target, size):
     x, padded = small_integers((size,), "float16"), np.full(size + 8, 99, np.float16)
     tw.compile(program, target=target)(x, padded[:size])
     np.testing.assert_array_equal(padded, [*(x * 2), *[99] * 8])
+
+
+@pytest.mark.parametrize("scope", ["shared", "fragment", "local"])
+def test_a_copy_between_overlapping_slices(target, scope):
+    @T.prim_func
+    def program(X: T.Tensor((8, 16), T.int32), Y: T.Tensor((8, 16), T.int32)):
+        with T.Kernel(1):
+            x = getattr(T, f"alloc_{scope}")((8, 16), T.int32)
+            T.copy(X, x)
+            T.copy(x[0:7, :], x[1:8, :])
+            T.copy(x, Y)
+
+    x, y = small_integers((8, 16), "int32"), poisoned((8, 16), "int32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, np.concatenate([x[:1], x[:7]]))
+
+
+def test_dividing_by_the_padding_of_a_ragged_tile(target):
+    @T.prim_func
+    def program(X: T.Tensor((100,), T.int32), Y: T.Tensor((100,), T.int32)):
+        with T.Kernel(1):
+            y = T.alloc_fragment((128,), T.int32)
+            for i in T.Parallel(128):
+                y[i] = Y[i] // X[i] + Y[i] % X[i]
+            T.copy(y, Y[0])
+
+    x, y = small_integers((100,), "int32") | 1, np.arange(-50, 50, dtype=np.int32)
+    expected = y // x + y % x
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, expected)

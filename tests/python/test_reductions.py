@@ -133,14 +133,14 @@ def test_sums_of_groups_within_rows(target):
             for i, j in T.Parallel(16, 64):
                 sums[i, j // 4] += X[i, j]
                 mirrored[i, 0] += X[i, j]
-                mirrored[0, i] += X[i, j]
+                mirrored[0, i] -= X[i, j]
             for i, j in T.Parallel(16, 16):
                 Y[i, j] = sums[i, j] + mirrored[i, j]
 
     x, y = small_integers((16, 64), "int32"), poisoned((16, 16), "int32")
     expected = x.reshape(16, 16, 4).sum(2)
     expected[:, 0] += x.sum(1)
-    expected[0, :] += x.sum(1)
+    expected[0, :] -= x.sum(1)
     tw.compile(program, target=target)(x, y)
     np.testing.assert_array_equal(y, expected)
 
@@ -257,6 +257,13 @@ def sum_in_a_variable(x, r):
 
 
 @T.macro
+def atomic_in_a_choice(x, r):
+    counter = T.alloc_shared((1,), T.int32)
+    for i in T.Parallel(8):
+        x[i, 0] = T.if_then_else(i < 3, T.atomic_add(counter[0], 1, return_prev=True), -1)
+
+
+@T.macro
 def atomic_in_registers(x, r):
     T.atomic_add(x[0, 0], 1)
 
@@ -266,10 +273,11 @@ def atomic_in_registers(x, r):
     [
         (wrong_shape, r"gives the shape \(1, 16\).*'r' is \(8\)"),
         (wrong_axis, "dim is 2, but 'x' has 2 axes"),
-        (wrong_operator, r"can be changed only as r\[i\] \+= x"),
+        (wrong_operator, r"or else changed only as r\[i\] \+= x"),
         (early_read, "has no value until this loop has ended"),
         (sum_without_a_reducer, "j = 0 and j = 1 of a Parallel loop race .* of 'x'"),
         (sum_in_a_variable, "each thread has its own 'total'"),
+        (atomic_in_a_choice, "would always happen"),
         (atomic_in_registers, "needs a tensor or a shared tile, but 'x' is fragment"),
     ],
 )
@@ -282,3 +290,18 @@ def test_mistakes(mistake, message):
                 x = T.alloc_fragment((8, 16), T.float32)
                 r = T.alloc_reducer((8,), T.float32)
                 mistake(x, r)
+
+
+def test_a_histogram_of_more_bins_than_registers(target):
+    @T.prim_func
+    def program(X: T.Tensor((5000,), T.int32), Y: T.Tensor((1024,), T.int32)):
+        with T.Kernel(1):
+            counts = T.alloc_reducer((1024,), T.int32)
+            T.clear(counts)
+            for i in T.Parallel(5000):
+                counts[X[i]] += 1
+            T.copy(counts, Y)
+
+    x, y = np.random.default_rng(0).integers(0, 1024, 5000, np.int32), poisoned((1024,), "int32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, np.bincount(x, minlength=1024))

@@ -58,18 +58,13 @@ std::set<Expr, StructuralLess> monotonic_tests(const For& loop) {
   std::set<const void*> inner;
   for_each<Let>(loop.body, [&](const Let& op) { inner.insert(op.var.id()); });
   for_each<For>(loop.body, [&](const For& op) { inner.insert(op.var.id()); });
-  const auto unfit = [&](const Expr& e) {  // It varies, or might fail if computed early.
-    const auto* op = e.as<Binary>();
-    const bool divides =
-        op && op->op >= BinaryOp::Div && op->op <= BinaryOp::TruncMod && !as_int(op->b);
-    return e.as<Load>() || inner.contains(e.id()) || divides;
-  };
+  const auto varies = [&](const Expr& e) { return e.as<Load>() || inner.contains(e.id()); };
 
   std::set<Expr, StructuralLess> tests;
   for_each_expr(loop.body, [&](const Expr& e) {
     const auto* op = e.as<Binary>();
     if (!op || (op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type()) ||
-        any_expr(e, unfit))
+        any_expr(e, varies))
       return;
     const auto is_linear = [&](const auto& term) {
       return term.first.same_as(loop.var) || !uses(term.first, loop.var);

@@ -5,6 +5,7 @@
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
 #include "lower/gpu/conversions.h"
+#include "support/integer.h"
 #include "target/instructions.h"
 
 namespace tw {
@@ -24,8 +25,7 @@ struct RegisterShares {
 /// Every thread starts with an equal share, and the producer's warpgroup hands most of its over.
 std::optional<RegisterShares> share_registers(const Launch& launch, const GpuContext& context) {
   const int added = launch.threads - context.threads();
-  const int entry = context.target.registers_per_sm / (launch.threads * launch.blocks_per_sm) /
-                    kRegisterStep * kRegisterStep;
+  const int entry = context.entry_registers;
   if (added != kWarpgroupWarps * context.target.warp_size || entry >= kMostRegisters)
     return std::nullopt;
   const auto consumer = [&](int producer) {
@@ -71,13 +71,22 @@ int blocks_per_sm(const Pipeline& pipeline, const GpuContext& context) {
   for_each<Allocate>(pipeline.roles.consumer.body, [&](const Allocate& op) {
     if (op.buffer.in(Scope::Fragment)) held += op.buffer.storage_bytes() / 4;
   });
-  const int64_t needed =
-      (std::min<int64_t>(held + kSpareRegisters, kMostRegisters) * context.threads() +
-       int64_t{kRegisterStep} * 3 * producer_threads(context));
+  const int64_t needed = ((held + kSpareRegisters) * context.threads() +
+                          int64_t{kRegisterStep} * 3 * producer_threads(context));
   const bool two_fit =
       2 * needed <= context.target.registers_per_sm &&
       2 * (pipeline.placement.bytes + kReservedSharedBytes) <= context.target.shared_bytes_per_sm;
   return two_fit && context.threads() <= kWarpgroupWarps * context.target.warp_size ? 2 : 1;
+}
+
+int entry_registers(const Pipeline& pipeline, const GpuContext& context) {
+  // Each quarter of the register file serves a quarter of the warps.
+  const int threads =
+      context.threads() + (pipeline.streams.rings.empty() ? 0 : producer_threads(context));
+  const int64_t resident = round_up(int64_t{threads} * std::max(pipeline.blocks_per_sm, 1),
+                                    int64_t{4} * context.target.warp_size);
+  return static_cast<int>(context.target.registers_per_sm / resident / kRegisterStep *
+                          kRegisterStep);
 }
 
 int64_t shared_budget(const Pipeline& pipeline, const GpuContext& context) {

@@ -9,6 +9,9 @@ namespace tw {
 /// room, so that one computes while the other stores. Zero leaves it to the hardware.
 int blocks_per_sm(const Pipeline& pipeline, const GpuContext& context);
 
+/// The registers that each thread can have when the kernel starts.
+int entry_registers(const Pipeline& pipeline, const GpuContext& context);
+
 /// The shared memory that a block may use, given the pipeline's blocks per multiprocessor.
 int64_t shared_budget(const Pipeline& pipeline, const GpuContext& context);
 

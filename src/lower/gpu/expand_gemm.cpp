@@ -15,6 +15,8 @@ constexpr int kRegistersA = 4;
 constexpr int kRegistersB = 2;
 constexpr int kRegistersC = 4;
 
+constexpr int kRegistersBesideSums = 32;
+
 class Expander {
  public:
   Expander(const Gemm& gemm, const SourceLoc& loc, GpuContext& context)
@@ -46,6 +48,7 @@ class Expander {
     };
     const int rows = kMmaRows * kWarpgroupWarps;
     const int64_t columns = tiling_.warp_columns();
+    const int64_t width = instruction_width();
     const Expr first_row = context_.warp % gemm_.warps_m / kWarpgroupWarps * rows;
     const Expr first_column = context_.warp / gemm_.warps_m * columns;
     const auto a = a_in_registers ? Describe() : describe(gemm_.a, a_is_k_major(gemm_), first_row);
@@ -54,14 +57,15 @@ class Expander {
     pin_all();
     code_.run(Opcode::WgmmaFence);
     code_.unrolled("step", gemm_.k() / depth_, [&](const Var& step) {
-      code_.unrolled("row", tiling_.row_tiles(), [&](const Var& row) {
+      code_.unrolled("part", tiling_.row_tiles() * (columns / width), [&](const Var& part) {
+        const Expr row = part / (columns / width);
         code_.run(a_in_registers ? Opcode::WgmmaRegisters : Opcode::Wgmma,
-                  {address(c_, {row * (columns / 2)}),
+                  {address(c_, {part * (width / 2)}),
                    a_in_registers ? fragment_a(row, step)
                                   : a(row * (kMmaRows * gemm_.warps_m), step * depth_),
-                   b(i32(0), step * depth_),
+                   b(part % (columns / width) * width, step * depth_),
                    cast(DType::I32, either(gt(step, 0), negation(gemm_.clear)))},
-                  {.count = static_cast<int>(columns),
+                  {.count = static_cast<int>(width),
                    .dtype = dtype_,
                    .transpose_a = !a_in_registers && !a_is_k_major(gemm_),
                    .transpose_b = !b_is_k_major(gemm_)});
@@ -75,6 +79,18 @@ class Expander {
 
  private:
   using Describe = std::function<Expr(const Expr& mn, const Expr& k)>;
+
+  /// The assembler wants one instruction to fit the registers that a thread starts with, however
+  /// many it acquires later.
+  int64_t instruction_width() const {
+    const int64_t unit = b_is_k_major(gemm_) ? kMmaColumns : gemm_.b.buffer->panels.value().width;
+    int64_t best = unit;
+    for (const int64_t width : divisors(tiling_.warp_columns())) {
+      const bool fits = width / 2 + kRegistersBesideSums <= context_.entry_registers;
+      if (fits && width % unit == 0 && wgmma_has_columns(width, dtype_)) best = width;
+    }
+    return best;
+  }
 
   /// The descriptors of an operand, by their distance from `first` along M or N, and along K.
   Describe describe(const Region& operand, bool k_major, const Expr& first) {

@@ -18,6 +18,8 @@ struct GpuContext : Context {
   Expr thread{};                      ///< The thread's number, in terms of the above if that helps.
   int barrier_id = 0;                 ///< The named barrier of the user's threads.
 
+  int entry_registers = 0;  ///< What each thread starts with, once the launch's shape is known.
+
   int threads() const { return kernel.threads; }
   int whole_warps() const { return threads() / target.warp_size; }
   bool has_partial_warp() const { return threads() % target.warp_size != 0; }

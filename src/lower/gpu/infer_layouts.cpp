@@ -224,9 +224,12 @@ class Inference {
     std::vector<StandIn> stand_ins;
     std::vector<Stmt> before;
     std::vector<Stmt> after;
-    for (const Use& use : loop.uses) {
+    for (Use use : loop.uses) {
       const Buffer& fragment = laid_out.at(use.fragment);
-      if (use.reduction) {
+      if (use.reduction && use.needs_whole_axis() && bytes(fragment->dtype) > 1 &&
+          needed_by(*op.layout, use).slots() > kMostSlotsForWholeAxes) {
+        use.regular = false;  // Too many partial results: the updates become atomic ones.
+      } else if (use.reduction) {
         const Reduction reduction(*op.layout, use.source, fragment, *use.reduction, loc, context_);
         op.body = reduction.accumulate(op.body, use.fragment);
         before.push_back(reduction.begin());

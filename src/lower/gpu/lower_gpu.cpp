@@ -48,6 +48,7 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
   const Streams& streams = pipeline.streams;
   Role& consumer = pipeline.roles.consumer;
   pipeline.blocks_per_sm = blocks_per_sm(pipeline, context);
+  context.entry_registers = entry_registers(pipeline, context);
   context.barrier_id = streams.rings.empty() ? 0 : 1;
   const int concurrent = context.target.typical_sms * std::max(pipeline.blocks_per_sm, 1);
   const BlockOrder order(context, s, concurrent, streams.paired_axis);

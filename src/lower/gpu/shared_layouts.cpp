@@ -40,7 +40,7 @@ Stmt choose_shared_layouts(const Stmt& body, const GpuContext& context) {
              free ? 0 : std::gcd(step, context.facts.multiple_of(region.origin.back())));
     };
     operand(gemm.a, a_is_k_major(gemm), int64_t{kMmaRows} * kWarpgroupWarps);
-    operand(gemm.b, b_is_k_major(gemm), gemm.warps_n == 1 ? 0 : tiling_of(gemm).warp_columns());
+    operand(gemm.b, b_is_k_major(gemm), tiling_of(gemm).warp_columns());
   });
   for_each<Parallel>(body, [&](const Parallel& loop) {
     const std::set<Buffer> touched = effects_of(loop.body).touched();

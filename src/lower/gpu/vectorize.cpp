@@ -91,17 +91,10 @@ class Vectorizer final : public Mutator {
   }
 
   /// A tensor has bounds of its own, so reading it needlessly is harmless if nobody writes it and
-  /// its indices can be computed.
+  /// its indices read nothing.
   bool can_hoist(const Load& op) const {
-    const auto may_fail = [](const Expr& e) {
-      const auto* binary = e.as<Binary>();
-      const bool divides =
-          binary && binary->op >= BinaryOp::Div && binary->op <= BinaryOp::TruncMod;
-      return e.as<Load>() || (divides && !as_int(binary->b));
-    };
-    const bool harmless =
-        op.buffer.in(Scope::Global) && !facts_.may_alias(written_, op.buffer) &&
-        std::ranges::none_of(op.indices, [&](const Expr& i) { return any_expr(i, may_fail); });
+    const bool harmless = op.buffer.in(Scope::Global) && !facts_.may_alias(written_, op.buffer) &&
+                          std::ranges::none_of(op.indices, reads_memory);
     return (!conditional_ || harmless) && !facts_.may_alias(changed_, op.buffer) &&
            width_of(op.buffer, op.indices) > 1;
   }

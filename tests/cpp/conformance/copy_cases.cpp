@@ -46,8 +46,9 @@ struct Transfer {
   }
 
   /// Calls `f` with the index in shared memory of each element of the box, and that in the tensor
-  /// or -1.
-  void for_each_element(const std::function<void(int64_t, int64_t)>& f) const {
+  /// or -1. Rows count as ending at a multiple of `row_unit` elements.
+  void for_each_element(const std::function<void(int64_t, int64_t)>& f,
+                        int64_t row_unit = 1) const {
     const std::vector<int64_t> pitch = strides();
     const int size = bytes(dtype);
     const auto width = static_cast<int>(box.back());
@@ -57,7 +58,8 @@ struct Transfer {
       int64_t rest = i;
       for (int axis = rank() - 1; axis >= 0; rest /= box[axis--]) {
         const int64_t coordinate = corner[axis] + rest % box[axis];
-        inside &= coordinate >= 0 && coordinate < shape[axis];
+        inside &= coordinate >= 0 &&
+                  coordinate < (axis == rank() - 1 ? round_up(shape[axis], row_unit) : shape[axis]);
         index += coordinate * pitch[axis];
       }
       f(swizzle == 0 ? i : panel_offset(i / width, i % width * size, 0, swizzle) / size,
@@ -111,9 +113,11 @@ Experiment tma_store(const Transfer& t, Opcode wait) {
   const Buffer in = e.tensor("in", t.dtype, {product(t.box)}, image);
   const Buffer out = e.tensor("out", t.dtype, t.shape, {}, t.strides());
   Numbers result(e.tensors.at(out).size());
-  t.for_each_element([&](int64_t from, int64_t to) {
-    if (to >= 0) result[to] = image[from];
-  });
+  t.for_each_element(
+      [&](int64_t from, int64_t to) {
+        if (to >= 0) result[to] = image[from];
+      },
+      16 / bytes(t.dtype));
   e.expect(out, result);
 
   const Buffer s = e.shared("s", t.dtype, product(t.box));
@@ -163,7 +167,7 @@ Cases copy_cases() {
       {"rank4", F32, {3, 4, 5, 12}, {2, 3, 2, 8}, {1, 1, 2, 4}},
       {"rank5", I16, {3, 3, 3, 3, 16}, {2, 2, 2, 2, 8}, {1, 0, 1, 0, 8}},
       {"over_the_edge", F16, {10, 24}, {16, 64}, {4, 8}, 128},
-      {"over_the_edge_within_a_piece", F16, {10, 21}, {16, 64}, {4, 8}, 128},
+      {"over_the_edge_within_a_piece", F16, {10, 21}, {8, 64}, {1, 8}, 128},
       {"over_the_edge_in_the_middle", F32, {4, 3, 8}, {2, 4, 8}, {1, 1, 0}},
       {"wholly_outside", F32, {8, 8}, {4, 8}, {8, 16}}};
   const Transfer negative{"", F32, {8, 9}, {8, 16}, {-3, -4}};

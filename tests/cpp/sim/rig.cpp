@@ -105,25 +105,14 @@ void Tensor::set_bits(int64_t index, uint64_t bits) {
 
 double Tensor::number(int64_t index) const {
   const uint64_t raw = bits(index);
-  switch (dtype_) {
-    case F16: return float16_to_float(static_cast<uint16_t>(raw));
-    case BF16: return bfloat16_to_float(static_cast<uint16_t>(raw));
-    case F32: return std::bit_cast<float>(static_cast<uint32_t>(raw));
-    case F64: return std::bit_cast<double>(raw);
-    case U64: return static_cast<double>(raw);
-    default: return static_cast<double>(wrap(dtype_, static_cast<int64_t>(raw)));
-  }
+  if (is_float(dtype_)) return decode_float(dtype_, raw);
+  if (dtype_ == U64) return static_cast<double>(raw);
+  return static_cast<double>(wrap(dtype_, static_cast<int64_t>(raw)));
 }
 
 void Tensor::set_number(int64_t index, double value) {
-  const auto single = static_cast<float>(value);
-  switch (dtype_) {
-    case F16: return set_bits(index, float_to_float16(single));
-    case BF16: return set_bits(index, float_to_bfloat16(single));
-    case F32: return set_bits(index, std::bit_cast<uint32_t>(single));
-    case F64: return set_bits(index, std::bit_cast<uint64_t>(value));
-    default: return set_bits(index, static_cast<uint64_t>(static_cast<int64_t>(value)));
-  }
+  set_bits(index, is_float(dtype_) ? encode_float(dtype_, value)
+                                   : static_cast<uint64_t>(static_cast<int64_t>(value)));
 }
 
 Numbers Tensor::numbers() const {

@@ -1,0 +1,46 @@
+"""Sizes at which 32 bits, or a tree for an expression, would not do."""
+
+import mmap
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+import tilewright.language as T
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_an_axis_of_more_than_two_to_the_31_elements(static):
+    count, step = 2**31 + 2**20 + 5, 2**20
+    size = count if static else T.dynamic("n", "int64")
+
+    @T.prim_func
+    def program(X: T.Tensor((size,), T.uint8)):
+        with T.Kernel(T.ceildiv(size, step)) as b:
+            if b % 2048 < 2:
+                for i in T.Parallel(16):
+                    X[b * step + i] = 1
+
+    memory = np.frombuffer(mmap.mmap(-1, count + 16), np.uint8)  # Only what is touched is there.
+    tw.compile(program, target="cpu")(memory[:count])
+    assert [memory[b * step :][:21].sum() for b in (0, 1, 2, 2048, 2049)] == [16, 16, 0, 16, 5]
+
+
+def mixed(a, b, rounds, word):
+    for _ in range(rounds):
+        a = a + b
+        b = (b << word(13) | b >> word(19)) ^ a
+    return b
+
+
+def test_a_helper_that_uses_each_value_several_times(target):
+    @T.prim_func
+    def program(X: T.Tensor((64,), T.uint32)):
+        with T.Kernel(1):
+            for i in T.Parallel(64):
+                X[i] = mixed(X[i], T.uint32(i), 40, T.uint32)
+
+    x = np.random.default_rng(0).integers(0, 2**32, 64, np.uint32)
+    expected = mixed(x, np.arange(64, dtype=np.uint32), 40, np.uint32)
+    tw.compile(program, target=target)(x)
+    np.testing.assert_array_equal(x, expected)
