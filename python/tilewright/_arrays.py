@@ -13,14 +13,14 @@ def is_numpy(kind: type) -> bool:
     return numpy is not None and issubclass(kind, numpy.ndarray)
 
 
-def _is_torch(tensor: object) -> bool:
+def is_torch(tensor: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(tensor, torch.Tensor)
 
 
 def export(tensor: Any) -> tuple[object, int]:
     """A DLPack capsule, and the stream to work on, for a tensor without an exchange table."""
-    if _is_torch(tensor):
+    if is_torch(tensor):
         torch = sys.modules["torch"]
         stream = torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else 0
         return torch.utils.dlpack.to_dlpack(tensor.detach()), stream
@@ -32,7 +32,7 @@ def export(tensor: Any) -> tuple[object, int]:
 
 
 @functools.cache
-def _numpy_dtype(name: str) -> Any:
+def numpy_dtype(name: str) -> Any:
     import numpy
 
     if name.startswith(("bfloat", "float8")):
@@ -44,7 +44,7 @@ def _numpy_dtype(name: str) -> Any:
 
 def allocate_like(like: Any, shape: list[int], dtype: str) -> Any:
     """An uninitialised tensor of the same library, and on the same device, as `like`."""
-    if _is_torch(like):
+    if is_torch(like):
         return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
     if is_numpy(type(like)) or not hasattr(like, "__array_namespace__"):
         return allocate(False, shape, dtype)
@@ -59,7 +59,7 @@ def allocate(on_gpu: bool, shape: list[int], dtype: str) -> Any:
         return torch.empty(shape, dtype=getattr(torch, dtype), device="cuda")
     import numpy
 
-    return numpy.empty(shape, _numpy_dtype(dtype))
+    return numpy.empty(shape, numpy_dtype(dtype))
 
 
 def measure(tensor: Any, strides: bool) -> tuple[int, ...] | None:
@@ -68,7 +68,7 @@ def measure(tensor: Any, strides: bool) -> tuple[int, ...] | None:
         return None
     if not strides:
         return tuple(map(int, tensor.shape))
-    if _is_torch(tensor):
+    if is_torch(tensor):
         return tuple(tensor.stride())
     if not hasattr(tensor, "strides"):
         return None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilewright import _tensors
+from tilewright._arrays import is_torch
 
 if TYPE_CHECKING:
     from tilewright._kernel import JITKernel
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
 
 def _widened(tensor: Any) -> Any:
     """A tensor in a type that holds all its values, and that its library can compare."""
-    if _tensors.is_torch(tensor):
+    if is_torch(tensor):
         tensor = tensor.detach()
         if tensor.is_complex() or (not tensor.is_floating_point() and tensor.itemsize == 8):
             return tensor
@@ -24,7 +25,7 @@ def _widened(tensor: Any) -> Any:
 
 
 def _are_close(a: Any, b: Any, rtol: float, atol: float, equal_nan: bool) -> Any:
-    if _tensors.is_torch(a):
+    if is_torch(a):
         import torch
 
         common = torch.promote_types(a.dtype, b.dtype)
@@ -59,10 +60,10 @@ def torch_assert_close(
     the `check_` options are TileLang's, and have no effect.
     """
     a, b = _widened(tensor_a), _widened(tensor_b)
-    if _tensors.is_torch(a) and _tensors.is_torch(b):
+    if is_torch(a) and is_torch(b):
         b = b.to(a.device)
     else:
-        a, b = (x.cpu().numpy() if _tensors.is_torch(x) else x for x in (a, b))
+        a, b = (x.cpu().numpy() if is_torch(x) else x for x in (a, b))
     shape = tuple(a.shape)
     if [n for n in shape if n != 1] != [n for n in b.shape if n != 1]:
         raise AssertionError(f"{base_name} has shape {shape}, but {ref_name} {tuple(b.shape)}")

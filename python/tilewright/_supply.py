@@ -43,7 +43,7 @@ class _NumPy:
         return self._random.standard_normal(self._count)
 
     def convert(self, values: Any, dtype: str) -> Any:
-        return values.astype(_arrays._numpy_dtype(dtype))
+        return values.astype(_arrays.numpy_dtype(dtype))
 
 
 class _Torch:

@@ -1,15 +1,9 @@
 """What the profiler and the tuner do alike to NumPy arrays and torch tensors."""
 
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tilewright import _arrays
-
-
-def is_torch(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+from tilewright._arrays import is_numpy, is_torch, measure
 
 
 def is_tensor(value: object) -> bool:
@@ -28,7 +22,7 @@ def outline(value: Any) -> tuple[Any, ...] | None:
     if not is_tensor(value):
         return None
     dtype = str(value.dtype).removeprefix("torch.")
-    return dtype, _arrays.measure(value, strides=False), _arrays.measure(value, strides=True)
+    return dtype, measure(value, strides=False), measure(value, strides=True)
 
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
@@ -50,12 +44,12 @@ def strided(tensor: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
 
 
 def _copy(tensor: Any) -> Any:
-    if not is_torch(tensor) and not _arrays.is_numpy(type(tensor)):
+    if not is_torch(tensor) and not is_numpy(type(tensor)):
         raise TypeError(
             "only NumPy arrays and torch tensors can be checked or tuned on, "
             f"not a {type(tensor).__name__}"
         )
-    shape, strides = tuple(tensor.shape), _arrays.measure(tensor, strides=True) or ()
+    shape, strides = tuple(tensor.shape), measure(tensor, strides=True) or ()
     if any(stride < 0 and size > 1 for size, stride in zip(shape, strides, strict=True)):
         raise ValueError(f"a tensor must not have a negative stride, but one has {strides}")
     flat = strided(tensor, [span(shape, strides)], [1])

@@ -1,5 +1,8 @@
+import os
+
 import pytest
 
+import tilewright
 from tilewright import _native, _options
 
 _options.verify = True
@@ -20,6 +23,8 @@ def _own_settings(tmp_path_factory):
         patch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("TILEWRIGHT_TARGET", raising=False)
         patch.delenv("TILEWRIGHT_DISABLE_FILE_CACHING", raising=False)
+        # So that new processes find this same package, in whichever folder they start.
+        patch.setenv("PYTHONPATH", os.path.dirname(tilewright.__path__[0]), prepend=os.pathsep)
         yield
 
 

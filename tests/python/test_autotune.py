@@ -83,6 +83,15 @@ def test_the_fastest_kernel_is_returned_and_remembered(timed, capsys):
     assert "Timing adding: 100%" in capsys.readouterr().err
 
 
+def test_the_least_measured_time_wins(monkeypatch, tmp_path, records):
+    monkeypatch.undo()
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    kernel = lazy(early_stop=True)(100)
+    latencies = [trial["latency"] for trial in json.loads(records()[0].read_text())["trials"]]
+    assert kernel.latency == min(latencies)
+    assert kernel.config == BLOCKS[latencies.index(kernel.latency)]
+
+
 def test_a_given_tunable_skips_tuning(timed):
     for kernel in (lazy()(100, block=8), lazy()(100, 1, 8)):
         assert str(kernel.prim_func) == str(adding(100, block=8))

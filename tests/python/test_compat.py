@@ -135,6 +135,8 @@ def test_unsupported_names_fail_only_when_used(tilelang):
 
     from tilelang.tools import Analyzer
 
+    def annotated(analyzer: Analyzer | None = None): ...
+
     for use in (Analyzer, lambda: Analyzer[0], lambda: types.new_class("Mine", (Analyzer,))):
         with pytest.raises(NotImplementedError, match=message("tools.Analyzer")):
             use()
@@ -170,6 +172,27 @@ def test_tvm_expressions(tilelang, target):
     x = np.array([-3, -1, 0.5, 7], "float32")
     limited(x)
     assert x.tolist() == [2, 1, 0.5, 2]
+
+
+def test_swizzled_layouts_leave_indexing_alone(tilelang, target):
+    import tilelang.language as T
+
+    @tilelang.jit(target=target)
+    def transposed(x):
+        x: T.Tensor((16, 64), T.float16)
+        y = T.empty((64, 16), T.float16)
+        with T.Kernel(1):
+            tile = T.alloc_shared((16, 64), T.float16)
+            T.annotate_layout({tile: tilelang.layout.make_swizzled_layout(tile)})
+            T.copy(x, tile)
+            for i, j in T.Parallel(64, 16):
+                y[i, j] = tile[j, i]
+        return y
+
+    x = np.arange(1024, dtype="float16").reshape(16, 64)
+    np.testing.assert_array_equal(transposed(x), x.T)
+    with pytest.raises(TypeError, match="made for a buffer, not for 8"):
+        tilelang.layout.make_swizzled_layout(8)
 
 
 def test_regression_helpers(tilelang, capsys):

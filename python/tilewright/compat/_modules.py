@@ -74,6 +74,12 @@ class _Placeholder(Facade):
     __call__ = __getitem__ = __iter__ = __index__ = __float__ = _refuse
     __instancecheck__ = __subclasscheck__ = __mro_entries__ = _refuse
 
+    def __or__(self, other: object) -> object:
+        """Lets an annotation mention it."""
+        return Any
+
+    __ror__ = __or__
+
     def __repr__(self) -> str:
         return f"<{Unsupported(self.__name__)}>"
 
