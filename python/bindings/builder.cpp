@@ -156,6 +156,8 @@ void bind_builder(nb::module_& module) {
            [](Builder& b, Text name, Text type, Text scope, const Exprs& shape) {
              return b.allocate(name, dtype(type), named(scope, Scope::Local), shape);
            })
+      .def("alias", [](Builder& b, Text name, const Buffer& of, Text type,
+                       const Exprs& shape) { return b.alias(name, of, dtype(type), shape); })
       .def("store", &Builder::store)
       .def("view", view)
       .def("copy", &Builder::copy)

@@ -107,8 +107,9 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
   threads_ = threads;
   open(FrameKind::Kernel, nullptr);
   std::vector<Var> blocks = declare_indices(names);
-  frames_.back().close = [=, loc = loc_](const Stmt& body) -> Stmt {
-    const Kernel kernel{blocks, grid, Var("thread"), static_cast<int>(threads), body};
+  frames_.back().close = [=, this, loc = loc_](const Stmt& body) -> Stmt {
+    const Kernel kernel{blocks, grid, Var("thread"), static_cast<int>(threads),
+                        aliases_.resolve(body)};
     check_kernel(kernel);
     return {loc, kernel};
   };

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "builder/aliases.h"
 #include "builder/definitions.h"
 #include "ir/function.h"
 
@@ -78,6 +79,9 @@ class Builder {
 
   Buffer allocate(std::string name, DType dtype, Scope scope, std::vector<Expr> shape);
   void store(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& given);
+
+  /// The same elements in another shape, or as another type of the same size.
+  Buffer alias(std::string name, const Buffer& of, DType dtype, std::vector<Expr> shape);
 
   View view(const Buffer& buffer, const std::vector<Subscript>& subscripts) const;
 
@@ -170,6 +174,7 @@ class Builder {
   std::set<Buffer> atomic_results_;
   int64_t threads_ = 0;         ///< Of the current kernel.
   bool has_long_axis_ = false;  ///< Some tensor's axis may need 64-bit indices.
+  Aliases aliases_;
   Definitions definitions_;
   std::vector<Warning> warnings_;
   int64_t emitted_ = 0;

@@ -65,8 +65,9 @@ void Builder::reduce(const View& source, const View& destination, int axis, cons
   };
 
   const bool in_place = to.buffer.in(Scope::Fragment) && to.is_whole() &&
-                        to.buffer->dtype == dtype && to.buffer != from.buffer && collective &&
-                        !keeps_nan;
+                        to.buffer->dtype == dtype &&
+                        to.buffer != aliases_.storage_of(from.buffer) &&
+                        !aliases_.contains(to.buffer) && collective && !keeps_nan;
   const Region totals = !in_place ? temporary(how.op) : how.clears ? start(to, how.op) : to;
   const Region nans = keeps_nan ? temporary(BinaryOp::Add) : Region();
   for_each_point(i32s(from.shape), collective, [&](const std::vector<Expr>& i) {
@@ -176,6 +177,9 @@ void Builder::require_atomic(const Buffer& buffer) const {
   if (buffer->scope > Scope::Shared) {
     refuse("an atomic operation needs a tensor or a shared tile, but '", buffer->name, "' is ",
            buffer->scope);
+  }
+  if (aliases_.storage_of(buffer)->dtype != buffer->dtype) {
+    refuse("an atomic operation cannot go through '", buffer->name, "', a view as another dtype");
   }
   if (bytes(buffer->dtype) < 2) {
     refuse("an atomic operation needs elements of 16 bits or more, but '", buffer->name, "' holds ",

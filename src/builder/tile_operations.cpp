@@ -131,7 +131,8 @@ void Builder::transfer(const View& given_source, const View& given_destination,
   if (all_constant(pairs.extents) && unlimited) {
     const Copy whole{region(source, pairs.from, pairs.extents),
                      region(destination, pairs.to, pairs.extents)};
-    if (collective && !op) return emit({loc_, whole});
+    const bool direct = !aliases_.contains(source.buffer) && !aliases_.contains(destination.buffer);
+    if (collective && direct && !op) return emit({loc_, whole});
   }
   const View from = snapshot("source", source);
   const View to = snapshot("destination", destination);
@@ -153,7 +154,7 @@ void Builder::transfer(const View& given_source, const View& given_destination,
 }
 
 bool Builder::may_overlap(const View& a, const View& b) const {
-  if (a.buffer != b.buffer) return false;
+  if (a.buffer != b.buffer) return aliases_.storage_of(a.buffer) == aliases_.storage_of(b.buffer);
   const auto ends_before = [&](const View& first, const View& second, int axis) {
     const Expr length = first.extents[axis] ? first.extents[axis] : i32(1);
     const Expr end = index_binary(BinaryOp::Add, first.origin[axis], length);
@@ -180,7 +181,7 @@ void Builder::fill(const View& destination, const Expr& value) {
   const bool collective = !axes.empty() && is_collective("T.fill", {&destination});
   if (all_constant(extents)) {
     const Fill op{region(destination, axes, extents), element};
-    if (collective) return emit({loc_, op});
+    if (collective && !aliases_.contains(destination.buffer)) return emit({loc_, op});
   }
   const View to = snapshot("destination", destination);
   for_each_point(extents, collective, [&](const std::vector<Expr>& point) {
@@ -256,6 +257,10 @@ Region Builder::matrix(const View& view, std::string_view role) const {
   if (!view.buffer.in(Scope::Shared) && !view.buffer.in(Scope::Fragment)) {
     refuse("operand ", role, " of T.gemm must be a shared tile or a fragment, but '",
            view.buffer->name, "' is ", view.buffer->scope, "; copy it into one first");
+  }
+  if (aliases_.contains(view.buffer)) {
+    refuse("operand ", role, " of T.gemm cannot be a view, as '", view.buffer->name,
+           "' is; copy it into a tile first");
   }
   if (view.buffer->dtype == DType::Bool) {
     refuse("operand ", role, " of T.gemm must hold numbers, but '", view.buffer->name, "' is bool");

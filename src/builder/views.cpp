@@ -51,6 +51,33 @@ Expr read_element(const Buffer& buffer, const std::vector<Expr>& indices) {
   return load(buffer, std::move(positions));
 }
 
+Buffer Builder::alias(std::string name, const Buffer& of, DType dtype, std::vector<Expr> shape) {
+  require_usable(of);
+  const auto count = [](const std::vector<Expr>& extents) {
+    Expr total = i64(1);
+    for (const Expr& extent : extents) total = total * cast(DType::I64, extent);
+    return total;
+  };
+  for (Expr& extent : shape) {
+    require_usable(extent = language::as_index(extent, cat("a size of '", name, "'")));
+    if (as_int(extent).value_or(0) < 0) refuse("a size of '", name, "' is negative: ", extent);
+  }
+  if (bytes(dtype) != bytes(of->dtype) || (dtype == DType::Bool) != (of->dtype == DType::Bool)) {
+    refuse("'", of->name, "' holds ", of->dtype,
+           ", and can be viewed only as numbers of the same size, not as ", dtype);
+  }
+  if (shape.empty() || definitions_.difference(count(shape), count(of->shape)) != 0) {
+    refuse("'", of->name, "' (", join(of->shape), ") cannot have the shape (", join(shape),
+           "): the numbers of elements are not plainly equal");
+  }
+  if (reducers_.contains(of))
+    refuse("the reducer '", of->name, "' cannot be viewed; copy it to a fragment");
+  Buffer result({std::move(name), dtype, of->scope, std::move(shape)});
+  aliases_.add(result, of);
+  declare(result.id());
+  return result;
+}
+
 View Builder::view(const Buffer& buffer, const std::vector<Subscript>& subscripts) const {
   require_rank(buffer, subscripts.size());
   View result{buffer, {}, std::vector<Expr>(subscripts.size())};

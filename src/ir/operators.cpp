@@ -211,6 +211,15 @@ Expr index_binary(BinaryOp op, const Expr& a, const Expr& b) {
   return binary(op, cast(type, a), cast(type, b));
 }
 
+Expr in_bounds(const Buffer& buffer, const std::vector<Expr>& indices) {
+  Expr inside = boolean(true);
+  for (int axis = 0; axis < buffer.rank(); ++axis) {
+    inside = both(inside, both(le(0, indices[axis]),
+                               index_binary(BinaryOp::Lt, indices[axis], buffer->shape[axis])));
+  }
+  return inside;
+}
+
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
   ensure(condition.type() == DType::Bool && if_true.type() == if_false.type(),
          "an ill-typed choice on ", condition, " between ", if_true, " and ", if_false);

@@ -71,6 +71,8 @@ Expr identity_of(BinaryOp op, DType type);
 /// `op` on two indices, in the wider of their types.
 Expr index_binary(BinaryOp op, const Expr& a, const Expr& b);
 
+Expr in_bounds(const Buffer& buffer, const std::vector<Expr>& indices);
+
 /// `value` wrapped into the range of an integer or bool type.
 int64_t wrap(DType type, int64_t value);
 

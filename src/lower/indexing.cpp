@@ -105,13 +105,4 @@ Expr unswizzled_offset_of(const Buffer& buffer, const std::vector<Expr>& indices
   return tile_offset(buffer, indices, false);
 }
 
-Expr in_bounds(const Buffer& buffer, const std::vector<Expr>& indices) {
-  Expr inside = boolean(true);
-  for (int axis = 0; axis < buffer.rank(); ++axis) {
-    inside = both(inside, both(le(0, indices[axis]),
-                               index_binary(BinaryOp::Lt, indices[axis], buffer->shape[axis])));
-  }
-  return inside;
-}
-
 }  // namespace tw

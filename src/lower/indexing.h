@@ -20,6 +20,4 @@ Expr offset_of(const Buffer& buffer, const std::vector<Expr>& indices);
 /// The same before any swizzle, which is how the hardware's descriptors count.
 Expr unswizzled_offset_of(const Buffer& buffer, const std::vector<Expr>& indices);
 
-Expr in_bounds(const Buffer& buffer, const std::vector<Expr>& indices);
-
 }  // namespace tw

@@ -24,6 +24,11 @@ class Buffer:
     def shape(self) -> tuple[Any, ...]:
         return tuple(map(plain, self._buffer.shape))
 
+    @property
+    def data(self) -> Buffer:
+        """What `T.Tensor(shape, dtype, data)` takes to make a view."""
+        return self
+
     def __repr__(self) -> str:
         return f"the buffer '{self._buffer.name}'"
 

@@ -55,3 +55,22 @@ def disable_warp_group_reg_alloc() -> None:
 
 def sync_threads() -> None:
     """A barrier for the block. The compiler puts one wherever threads share data."""
+
+
+def set_max_nreg(reg_count: int, is_inc: int) -> None:
+    """A wish about registers, as are the five below."""
+
+
+def inc_max_nreg(reg_count: int) -> None: ...
+
+
+def dec_max_nreg(reg_count: int) -> None: ...
+
+
+def no_set_max_nreg() -> None: ...
+
+
+def annotate_producer_reg_dealloc(reg_count: int = 24) -> None: ...
+
+
+def annotate_consumer_reg_alloc(reg_count: int = 240) -> None: ...

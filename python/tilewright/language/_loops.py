@@ -1,7 +1,8 @@
 """The loops that `for` can run over."""
 
+import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilewright import _native
@@ -78,14 +79,51 @@ class _Parallel(Loop):
 def Parallel(
     *extents: Scalar,
     coalesced_width: int | None = None,
-    loop_layout: None = None,
+    loop_layout: object = None,
     prefer_async: bool | None = None,
     annotations: object = None,
 ) -> Loop:
     """Independent iterations over a box, shared among the threads. The keywords are hints."""
-    if loop_layout is not None:
-        raise CompileError("explicit layouts are not supported")
     return _Parallel(extents)
+
+
+def parallel(start: Scalar, stop: Scalar | None = None) -> Loop:
+    """A Parallel loop with one index, which counts from 0."""
+    if stop is not None and node(start).constant != 0:
+        raise CompileError(f"T.parallel starts at 0, not at {start}")
+    return _Parallel((start if stop is None else stop,))
+
+
+class _Persistent(Loop):
+    def __init__(
+        self, domain: Sequence[Scalar], wave_size: Scalar, index: Scalar, group: Scalar
+    ) -> None:
+        super().__init__(len(domain))
+        self._frames = 2
+        self._domain = [Expr(extent) for extent in nodes(domain)]
+        self._tiles, self._group = nodes([index, wave_size]), Expr(node(group))
+
+    def _open(self, builder: _native.Builder, names: list[str]) -> list[_native.Expr]:
+        *others, last = self._domain
+        radices = [self._group, *reversed(others)]
+        count = functools.reduce(operator.mul, radices, (last + self._group - 1) // self._group)
+        first, step = self._tiles
+        number = Expr(builder.begin_for("tile", first, node(count), step, LoopKind.SERIAL, 0))
+        digits = []
+        for radix in radices:
+            digits.append(number % radix)
+            number //= radix
+        point = [*reversed(digits[1:]), number * self._group + digits[0]]
+        indices = [builder.snapshot(name, node(i)) for name, i in zip(names, point, strict=True)]
+        builder.begin_if(node(Expr(indices[-1]) < last))
+        return indices
+
+
+def Persistent(
+    domain: Sequence[Scalar], wave_size: Scalar, index: Scalar, group_size: Scalar = 8
+) -> Loop:
+    """The tiles `index`, `index + wave_size` and so on of a box, numbered in groups of columns."""
+    return _Persistent(domain, wave_size, index, group_size)
 
 
 def serial(

@@ -6,13 +6,18 @@ from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes, _trace
 from tilewright.language._buffers import Buffer
+from tilewright.language._storage import view
 from tilewright.language._values import Expr, nodes
 
 
 class Tensor:
     """Annotates a dense, row-major tensor: `T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`."""
 
-    def __init__(self, shape: Any, dtype: Any = "float32") -> None:
+    def __new__(cls, shape: Any, dtype: Any = "float32", *rest: Any, **named: Any) -> Any:
+        data = named.get("data", rest[0] if rest else None) if cls is Tensor else None
+        return super().__new__(cls) if data is None else view(data, shape, dtype)
+
+    def __init__(self, shape: Any, dtype: Any = "float32", data: None = None) -> None:
         self._shape = nodes(shape)
         self._strides: list[_native.Expr] = []
         self._dtype = _dtypes.dtype(dtype)
@@ -28,6 +33,16 @@ class StridedTensor(Tensor):
     def __init__(self, shape: Any, strides: Any, dtype: Any = "float32") -> None:
         super().__init__(shape, dtype)
         self._strides = nodes(strides)
+
+
+class SharedBuffer:
+    """Annotates a macro's parameter, for the reader alone."""
+
+    def __init__(self, shape: Any, dtype: Any = "float32") -> None:
+        self.shape, self.dtype = shape, dtype
+
+
+FragmentBuffer = LocalBuffer = SharedBuffer
 
 
 class Ref:

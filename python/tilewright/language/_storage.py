@@ -1,4 +1,4 @@
-"""Allocations."""
+"""Allocations, and views of them."""
 
 from typing import Any
 
@@ -57,3 +57,20 @@ def alloc_var(dtype: Any, init: Scalar | str | None = None, scope: str = "local.
     variable._store(0 if init is None else init)
     _trace.current().new_variables.append(variable)
     return variable
+
+
+def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
+    """The same elements in another shape, row by row, or their bits as another dtype."""
+    if not isinstance(src, Buffer):
+        raise CompileError(f"only a whole buffer can be viewed or reshaped, not {src!r}")
+    trace = _trace.current()
+    name = trace.target_name or src._buffer.name
+    kind = _dtypes.dtype(dtype or src.dtype)
+    return Buffer(
+        trace.builder.alias(name, src._buffer, kind, nodes(src.shape if shape is None else shape))
+    )
+
+
+def reshape(src: Buffer, shape: Any) -> Buffer:
+    """The same elements in another shape, row by row."""
+    return view(src, shape)

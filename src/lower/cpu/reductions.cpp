@@ -7,7 +7,6 @@
 #include "ir/traverse.h"
 #include "lower/code.h"
 #include "lower/elementwise.h"
-#include "lower/indexing.h"
 
 namespace tw {
 namespace {
@@ -47,13 +46,16 @@ class Row {
 
  private:
   bool is_known_before(const Expr& index) const {
-    return !any_expr(index, [&](const Expr& e) { return e.same_as(var_) || e.as<Load>() || inner_.contains(e.id()); });
+    return !any_expr(index, [&](const Expr& e) {
+      return e.same_as(var_) || e.as<Load>() || inner_.contains(e.id());
+    });
   }
 
   /// All iterations update one element, and do nothing else with its buffer.
   bool is_fixed(const Update& op) const {
     return !op.previous && only_access(op) &&
-           std::ranges::all_of(op.indices, [&](const Expr& index) { return is_known_before(index); });
+           std::ranges::all_of(op.indices,
+                               [&](const Expr& index) { return is_known_before(index); });
   }
 
   /// Each iteration updates an element of its own.
@@ -75,17 +77,20 @@ class Row {
     const Stmt body = rewrite<Update>(body_, [&](const Update& op, const Stmt& s) {
       if (!is_private(op) || !is_fixed(op)) return s;
       const Buffer partial = code_.local(op.buffer->name + "_partial", op.buffer->dtype, lanes);
-      code_.loop("lane", i32(lanes), LoopKind::Vectorized,
-                 [&](const Var& i) { code_.store(partial, {i}, identity_of(op.op, partial->dtype)); });
+      code_.loop("lane", i32(lanes), LoopKind::Vectorized, [&](const Var& i) {
+        code_.store(partial, {i}, identity_of(op.op, partial->dtype));
+      });
       partials.emplace_back(op, partial);
       return as_store({partial, {lane}, op.value, op.op}, s.loc());
     });
 
     const auto run = [&](const Expr& first, int64_t length) {
-      code_.loop("lane", i32(length), LoopKind::Vectorized,
-                 [&](const Var& i) { code_.add(substitute(clone(body), {{var_, first + i}, {lane, i}})); });
+      code_.loop("lane", i32(length), LoopKind::Vectorized, [&](const Var& i) {
+        code_.add(substitute(clone(body), {{var_, first + i}, {lane, i}}));
+      });
     };
-    code_.loop("run", i32(count / lanes), LoopKind::Serial, [&](const Var& i) { run(i * lanes, lanes); });
+    code_.loop("run", i32(count / lanes), LoopKind::Serial,
+               [&](const Var& i) { run(i * lanes, lanes); });
     run(i32(count / lanes * lanes), count % lanes);
 
     for (const auto& [update, partial] : partials) fold(update, partial, lanes);
@@ -95,7 +100,8 @@ class Row {
   void fold(Update update, const Buffer& partial, int64_t live) {
     for (; live > 1; live -= live / 2) {
       code_.loop("lane", i32(live / 2), LoopKind::Vectorized, [&](const Var& i) {
-        code_.store(partial, {i}, binary(update.op, load(partial, {i}), load(partial, {i + (live - live / 2)})));
+        code_.store(partial, {i},
+                    binary(update.op, load(partial, {i}), load(partial, {i + (live - live / 2)})));
       });
     }
     update.value = load(partial, {i32(0)});
@@ -114,12 +120,18 @@ class Row {
 
 Stmt lower_private_updates(const Stmt& body, Context& context) {
   const Stmt split = rewrite<Parallel>(body, [&](const Parallel& loop, const Stmt& s) -> Stmt {
-    if (!any_stmt(s, [](const Stmt& part) { return part.as<Update>() && is_private(*part.as<Update>()); })) return s;
+    if (!any_stmt(s, [](const Stmt& part) {
+          return part.as<Update>() && is_private(*part.as<Update>());
+        }))
+      return s;
     Stmt nest = Row(loop.vars.back(), loop.extents.back(), loop.body, context.facts).lower();
-    for (size_t axis = loop.vars.size() - 1; axis-- > 0;) nest = {s.loc(), For{loop.vars[axis], loop.extents[axis], nest}};
+    for (size_t axis = loop.vars.size() - 1; axis-- > 0;)
+      nest = {s.loc(), For{loop.vars[axis], loop.extents[axis], nest}};
     return nest;
   });
-  return rewrite<Update>(split, [](const Update& op, const Stmt& s) { return is_private(op) ? as_store(op, s.loc()) : s; });
+  return rewrite<Update>(split, [](const Update& op, const Stmt& s) {
+    return is_private(op) ? as_store(op, s.loc()) : s;
+  });
 }
 
 }  // namespace tw

@@ -1,0 +1,105 @@
+"""Views, and the loops and copies that renumber a box."""
+
+import numpy as np
+import pytest
+from gemms import poisoned, small_integers
+
+import tilewright as tw
+import tilewright.language as T
+
+pytestmark = pytest.mark.filterwarnings("ignore::tilewright.PerformanceWarning")
+
+
+@pytest.mark.parametrize("scope", ["shared", "fragment"])
+def test_a_tile_in_another_shape_and_type(target, scope):
+    @T.prim_func
+    def program(X: T.Tensor((16, 48), T.float32), Y: T.Tensor((16, 4), T.float32)):
+        with T.Kernel(1):
+            x = getattr(T, f"alloc_{scope}")((16, 48), T.float32)
+            sums = T.alloc_fragment((16, 4), T.float32)
+            groups, bits = T.reshape(x, (16, 4, 12)), T.view(x, (768,), T.uint32)
+            T.copy(X, x)
+            for i in T.Parallel(768):
+                bits[i] &= T.uint32(0x7FFFFFFF)
+            T.reduce_sum(groups, sums)
+            T.copy(sums, Y)
+
+    x, y = small_integers((16, 48), "float32"), poisoned((16, 4), "float32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, np.abs(x).reshape(16, 4, 12).sum(2))
+
+
+@pytest.mark.parametrize(("stride", "dilation", "pad"), [(1, 1, 1), (2, 2, 0)])
+def test_a_convolution_through_flat_views_of_its_tensors(target, stride, dilation, pad):
+    high, wide = ((size + 2 * pad - 2 * dilation - 1) // stride + 1 for size in (9, 11))
+    pixels = 2 * high * wide
+
+    @T.prim_func
+    def program(
+        X: T.Tensor((2, 9, 11, 8), T.float16),
+        W: T.Tensor((3, 3, 8, 24), T.float16),
+        Y: T.Tensor((2, high, wide, 24), T.float32),
+    ):
+        with T.Kernel(T.ceildiv(pixels, 64)) as b:
+            patches = T.alloc_shared((64, 32), T.float16)
+            weights = T.alloc_shared((32, 32), T.float16)
+            sums = T.alloc_fragment((64, 32), T.float32)
+            flat = T.Tensor((72, 24), T.float16, W.data)
+            for k in T.Pipelined(3, num_stages=2):
+                T.im2col(X, patches, b, k, 3, stride, dilation, pad)
+                T.copy(flat[k * 32, 0], weights)
+                T.gemm(patches, weights, sums, clear_accum=k == 0)
+            T.copy(sums, T.reshape(Y, (pixels, 24))[b * 64, 0])
+
+    x, w = small_integers((2, 9, 11, 8), "float16"), small_integers((3, 3, 8, 24), "float16")
+    y = poisoned((2, high, wide, 24), "float32")
+    tw.compile(program, target=target)(x, w, y)
+    padded = np.pad(x.astype(np.float64), [(0, 0), (pad, pad), (pad, pad), (0, 0)])
+    taps = [
+        padded[:, dy * dilation :: stride, dx * dilation :: stride][:, :high, :wide] @ w[dy, dx]
+        for dy, dx in np.ndindex(3, 3)
+    ]
+    np.testing.assert_array_equal(y, sum(taps))
+
+
+def test_persistent_blocks_visit_each_tile_once_in_groups_of_columns(target):
+    @T.prim_func
+    def program(visits: T.Tensor((3, 8), T.int32)):
+        with T.Kernel(5) as b:
+            for row, column in T.Persistent([3, 6], 5, b, group_size=4):
+                visits[row, column] += 10 + b
+
+    visits = np.zeros((3, 8), np.int32)
+    tw.compile(program, target=target)(visits)
+    row, column = np.indices((3, 8))
+    number = column // 4 * 12 + row * 4 + column % 4
+    np.testing.assert_array_equal(visits, np.where(column < 6, 10 + number % 5, 0))
+
+
+def test_four_atomic_additions_at_once(target):
+    @T.prim_func
+    def program(X: T.Tensor((3, 64), T.float32), Y: T.Tensor((64,), T.float32)):
+        with T.Kernel(3) as b:
+            for i in T.parallel(16):
+                T.atomic_addx4(Y[i * 4], X[b, i * 4])
+
+    x, y = small_integers((3, 64), "float32"), np.zeros(64, np.float32)
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, x.sum(0))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "message"),
+    [
+        ((5, 5), None, "cannot have the shape"),
+        (None, "float16", "only as numbers of the same size"),
+    ],
+)
+def test_a_view_that_does_not_fit(shape, dtype, message):
+    with pytest.raises(tw.CompileError, match=r"test_views.py:\d+: 'x' .*" + message):
+
+        @T.prim_func
+        def program():
+            with T.Kernel(1):
+                x = T.alloc_shared((4, 6), T.float32)
+                T.view(x, shape, dtype)
