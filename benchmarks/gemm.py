@@ -21,7 +21,7 @@ os.environ.pop("OPENBLAS_L2_SIZE", None)
 
 import compile_times
 import numpy as np
-from programs import gemm
+from programs import eager_gemm, gemm
 from timing import check, compare, cpu_timer, gpu_timer, host_timer, summary
 
 import tilewright as tw
@@ -130,13 +130,16 @@ def call(quick):
     a, b, c = torch.randn(3, 128, 128, device="cuda", dtype=torch.bfloat16)
     bias = a[0]
     kernel = tw.compile(gemm(128, 128, 128, T.bfloat16, (64, 64, 64), threads=128), target="cuda")
-    kernel(a, b, bias, c)
-    check(c, a.double() @ b.double(), 4e-3)
     timer = host_timer(torch.cuda.synchronize, batches=1 if quick else 15)
-    result = compare(lambda: kernel(a, b, bias, c), lambda: torch.add(a, b, out=c), timer)
-    ours, peer = (1e6 * seconds for seconds in result.seconds)
-    ratios = [1 / speedup for speedup in result.speedups]
-    yield "four tensors", f"{summary(ratios)}  {ours:.2f} against {peer:.2f} us"
+    styles = {"a kernel": lambda: kernel(a, b, bias, c), "eager style": lambda: eager_gemm(a, b, c)}
+    for style, run in styles.items():
+        c.fill_(torch.nan)
+        run()
+        check(c, a.double() @ b.double(), 4e-3)
+        result = compare(run, lambda: torch.add(a, b, out=c), timer)
+        ours, peer = (1e6 * seconds for seconds in result.seconds)
+        ratios = [1 / speedup for speedup in result.speedups]
+        yield style, f"{summary(ratios)}  {ours:.2f} against {peer:.2f} us"
 
 
 def sim(quick):

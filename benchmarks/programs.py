@@ -1,5 +1,6 @@
 """The tile programs that the benchmarks time."""
 
+import tilewright as tw
 import tilewright.language as T
 
 
@@ -33,3 +34,22 @@ def gemm(M, N, K, dtype, tile, stages=4, threads=256, transpose_B=False, fused=F
             T.copy(c, C[by * block_M, bx * block_N])
 
     return matmul
+
+
+@tw.jit
+def eager_gemm(A, B, C, block=64):
+    """C = A B in bfloat16, in the style whose every call looks its kernel up by the sizes."""
+    M, N, K = T.const("M, N, K")
+    A: T.Tensor((M, K), T.bfloat16)
+    B: T.Tensor((K, N), T.bfloat16)
+    C: T.Tensor((M, N), T.bfloat16)
+    with T.Kernel(T.ceildiv(N, block), T.ceildiv(M, block)) as (bx, by):
+        a = T.alloc_shared((block, block), T.bfloat16)
+        b = T.alloc_shared((block, block), T.bfloat16)
+        c = T.alloc_fragment((block, block), T.float32)
+        T.clear(c)
+        for k in T.Pipelined(T.ceildiv(K, block), num_stages=4):
+            T.copy(A[by * block, k * block], a)
+            T.copy(B[k * block, bx * block], b)
+            T.gemm(a, b, c)
+        T.copy(c, C[by * block, bx * block])

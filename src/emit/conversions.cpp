@@ -26,10 +26,11 @@ Format format_of(DType dtype) {
 
 /// A subnormal is made normal with an extra leading one, which is then subtracted.
 std::string widening(const Format& f) {
-  return cat("  const u32 magnitude = x & ", f.sign() - 1, ", moved = magnitude << ", f.shift(), ";\n",
-             "  tw_word y = {moved + ", f.rebias(), "u}, tiny = {moved + ", f.least_normal(), "u}, one = {", f.least_normal(), "u};\n",
-             "  tiny.value -= one.value;\n",
-             "  y.bits = magnitude > ", f.largest, " ? moved | 0x7F800000 : moved < 0x00800000 ? tiny.bits : y.bits;\n",
+  return cat("  const u32 magnitude = x & ", f.sign() - 1, ", moved = magnitude << ", f.shift(),
+             ";\n", "  tw_word y = {moved + ", f.rebias(), "u}, tiny = {moved + ", f.least_normal(),
+             "u}, one = {", f.least_normal(), "u};\n", "  tiny.value -= one.value;\n",
+             "  y.bits = magnitude > ", f.largest,
+             " ? moved | 0x7F800000 : moved < 0x00800000 ? tiny.bits : y.bits;\n",
              "  y.bits |= (x & ", f.sign(), "u) << ", 32 - f.bits, ";\n  return y.value;\n");
 }
 
@@ -38,11 +39,12 @@ std::string narrowing(const Format& f) {
   const uint32_t magic = f.least_normal() + (static_cast<uint32_t>(f.shift()) << 23);
   const uint32_t almost_half = (1U << (f.shift() - 1)) - 1;
   return cat("  const tw_word y = {.value = x}, magic = {", magic, "u};\n",
-             "  const u32 bits = y.bits & 0x7FFFFFFF;\n  tw_word tiny = {bits};\n  tiny.value += magic.value;\n",
-             "  u32 z = bits < ", f.least_normal(), "u ? tiny.bits - magic.bits : (bits - ", f.rebias() - almost_half,
-             "u + (bits >> ", f.shift(), " & 1)) >> ", f.shift(), ";\n",
-             "  z = (z > ", f.limit, " ? ", f.limit, " : z) | (y.bits >> ", 32 - f.bits, " & ", f.sign(), ");\n",
-             "  return bits > 0x7F800000 ? ", f.sign() - 1, " : z;\n");
+             "  const u32 bits = y.bits & 0x7FFFFFFF;\n  tw_word tiny = {bits};\n  tiny.value += "
+             "magic.value;\n",
+             "  u32 z = bits < ", f.least_normal(), "u ? tiny.bits - magic.bits : (bits - ",
+             f.rebias() - almost_half, "u + (bits >> ", f.shift(), " & 1)) >> ", f.shift(), ";\n",
+             "  z = (z > ", f.limit, " ? ", f.limit, " : z) | (y.bits >> ", 32 - f.bits, " & ",
+             f.sign(), ");\n", "  return bits > 0x7F800000 ? ", f.sign() - 1, " : z;\n");
 }
 
 }  // namespace

@@ -17,7 +17,8 @@ struct Float8 {
     const int magnitude = bits & 0x7F;
     const int exponent = magnitude >> mantissa_bits;
     const int mantissa = magnitude - (std::max(exponent - 1, 0) << mantissa_bits);
-    float value = std::ldexp(static_cast<float>(mantissa), std::max(exponent, 1) - bias - mantissa_bits);
+    float value =
+        std::ldexp(static_cast<float>(mantissa), std::max(exponent, 1) - bias - mantissa_bits);
     if (magnitude > largest) value = magnitude % (1 << mantissa_bits) == 0 ? INFINITY : NAN;
     return bits < 0x80 ? value : -value;
   }
@@ -26,8 +27,10 @@ struct Float8 {
     if (std::isnan(value)) return 0x7F;
     const float magnitude = std::min(std::abs(value), widen(largest));
     const int exponent = std::max(std::ilogb(magnitude), 1 - bias);
-    const auto steps = static_cast<int>(std::nearbyint(std::ldexp(magnitude, mantissa_bits - exponent)));
-    return static_cast<uint8_t>((std::signbit(value) ? 0x80 : 0) + ((exponent + bias - 1) << mantissa_bits) + steps);
+    const auto steps =
+        static_cast<int>(std::nearbyint(std::ldexp(magnitude, mantissa_bits - exponent)));
+    return static_cast<uint8_t>((std::signbit(value) ? 0x80 : 0) +
+                                ((exponent + bias - 1) << mantissa_bits) + steps);
   }
 };
 

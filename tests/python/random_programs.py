@@ -12,7 +12,7 @@ INPUT_SHAPE = (168, 200)
 class Tile:
     name: str
     shape: tuple
-    is_sum: bool = False  # A product's result, too large to be multiplied again as it is.
+    is_sum: bool = False  # A result of summing, too large to be multiplied again as it is.
 
 
 class Program:
@@ -101,7 +101,7 @@ class Program:
 
     def gemm(self):
         r = self.random
-        sums = [t for t in self.tiles if t.is_sum]
+        sums = [t for t in self.tiles if t.is_sum and len(t.shape) == 2]
         c = r.choice(sums) if sums else self.new_sum()
         (m, n), k = c.shape, r.choice(self.sizes)
         ta, tb = r.random() < 0.3, r.random() < 0.5
@@ -170,6 +170,17 @@ class Program:
                     self.say(f"{tile.name}[i] = ({total}) % 5")
         self.tiles.append(tile)
 
+    def reduction(self):
+        r = self.random
+        matrices = [t for t in self.tiles if len(t.shape) == 2]
+        source, dim = r.choice(matrices) if matrices else self.loaded(self.shape()), r.randint(0, 1)
+        result = self.allocate((source.shape[1 - dim],), is_sum=True)
+        op, clear = r.choice(["max", "min"] + ["sum"] * 2 * (not source.is_sum)), r.random() < 0.5
+        if not clear:
+            self.say(f"T.fill({result.name}, 1)")
+        self.say(f"T.reduce_{op}({source.name}, {result.name}, dim={dim}, clear={clear})")
+        self.tiles.append(result)
+
     def copy(self):
         source = self.random.choice(self.tiles) if self.tiles else self.loaded(self.shape())
         result = self.allocate(source.shape, is_sum=source.is_sum)
@@ -208,6 +219,7 @@ class Program:
         kinds = {
             self.gemm: 3,
             self.elementwise: 5,
+            self.reduction: 2.5,
             self.vector: 1.5,
             self.copy: 1.5,
             self.scalar: 0.4,

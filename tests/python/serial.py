@@ -83,3 +83,14 @@ def gemm(a, b, c, transpose_A=False, transpose_B=False, clear_accum=False):
     a, b = a.astype(np.float64), b.astype(np.float64)
     product = (a.T if transpose_A else a) @ (b.T if transpose_B else b)
     c[...] = product if clear_accum else c + product
+
+
+def _reduction(combine):
+    def reduce(tile, out, dim, clear):
+        result = combine.reduce(tile.astype(np.float64), dim)
+        out[...] = result if clear else combine(result, out)
+
+    return reduce
+
+
+reduce_sum, reduce_max, reduce_min = map(_reduction, (np.add, np.maximum, np.minimum))

@@ -9,9 +9,13 @@
 
 namespace tw {
 
-Reduction::Reduction(const FragmentLayout& loop, const std::vector<int>& source, const Buffer& fragment,
-                     BinaryOp op, const SourceLoc& loc, GpuContext& context)
-    : fragment_(fragment), op_(op), loc_(loc), context_(context), result_(loop.project(fragment.static_shape(), source)) {
+Reduction::Reduction(const FragmentLayout& loop, const std::vector<int>& source,
+                     const Buffer& fragment, BinaryOp op, const SourceLoc& loc, GpuContext& context)
+    : fragment_(fragment),
+      op_(op),
+      loc_(loc),
+      context_(context),
+      result_(loop.project(fragment.static_shape(), source)) {
   const int lanes = context.target.warp_size;
   const bool whole_warps = loop.threads() % lanes == 0;
   std::vector<Digit> digits;
@@ -25,7 +29,8 @@ Reduction::Reduction(const FragmentLayout& loop, const std::vector<int>& source,
       weight *= digit.extent;
       continue;
     }
-    for (; whole_warps && is_power_of_two(weight) && weight < lanes && digit.extent % 2 == 0; weight *= 2) {
+    for (; whole_warps && is_power_of_two(weight) && weight < lanes && digit.extent % 2 == 0;
+         weight *= 2) {
       lane_bits_.push_back(static_cast<int>(weight));
       digits.push_back({2});
       digit.extent /= 2;
@@ -45,8 +50,9 @@ Stmt Reduction::begin() const {
   Code code(loc_, context_.facts);
   code.allocate(partial_);
   const Buffer& registers = context_.registers(partial_);
-  code.unrolled("i", registers.storage_size(),
-                [&](const Var& slot) { code.store(registers, {slot}, identity_of(op_, registers->dtype)); });
+  code.unrolled("i", registers.storage_size(), [&](const Var& slot) {
+    code.store(registers, {slot}, identity_of(op_, registers->dtype));
+  });
   return code.finish();
 }
 
@@ -76,7 +82,8 @@ Stmt Reduction::finish() const {
   Buffer gathered = partial_;
   if (parts > 1) {
     gathered = code.allocate(in_memory(partial_));
-    code.parallel(layout, [&](const std::vector<Expr>& i) { code.store(gathered, i, load(partial_, i)); });
+    code.parallel(layout,
+                  [&](const std::vector<Expr>& i) { code.store(gathered, i, load(partial_, i)); });
   }
 
   // From memory, the fragment's own threads can read the parts, whichever they are.
@@ -84,11 +91,12 @@ Stmt Reduction::finish() const {
   const Buffer target = in_place ? fragment_ : with_layout(fragment_, result_);
   const Stmt merge = code.capture([&] {
     code.parallel(target->fragment.value(), [&](const std::vector<Expr>& i) {
-      code.loop("part", i32(parts), parts > 16 ? LoopKind::Rolled : LoopKind::Unrolled, [&](const Var& part) {
-        std::vector<Expr> at = i;
-        at.push_back(part);
-        code.store(target, i, binary(op_, load(target, i), load(gathered, at)));
-      });
+      code.loop("part", i32(parts), parts > 16 ? LoopKind::Rolled : LoopKind::Unrolled,
+                [&](const Var& part) {
+                  std::vector<Expr> at = i;
+                  at.push_back(part);
+                  code.store(target, i, binary(op_, load(target, i), load(gathered, at)));
+                });
     });
   });
   code.add(in_place ? merge : with_stand_ins(merge, {{fragment_, target, true}}, context_));

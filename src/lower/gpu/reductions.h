@@ -7,8 +7,8 @@ namespace tw {
 /// The updates that one Parallel makes to one fragment.
 ///
 /// Each thread gathers its own iterations in registers. Threads of a warp then combine their
-/// partial results by shuffles, and warps theirs through shared memory; the order is fixed, so every
-/// replica gets the same bits, in every run.
+/// partial results by shuffles, and warps theirs through shared memory; the order is fixed, so
+/// every replica gets the same bits, in every run.
 class Reduction {
  public:
   /// `source` says which axis of the loop indexes each axis of the fragment, as for `project`.
