@@ -173,6 +173,9 @@ void bind_builder(nb::module_& module) {
              b.reduce(source, result, axis, {binary_op(op), clears, of_magnitudes, propagates_nan});
            })
       .def("scan", &Builder::scan)
+      .def("thread", &Builder::thread)
+      .def("shuffle", &Builder::shuffle)
+      .def("barrier", &Builder::barrier)
       .def("allocate_reducer",
            [](Builder& b, Text name, Text type, const Exprs& shape, Text op) {
              return b.allocate_reducer(name, dtype(type), shape, binary_op(op));

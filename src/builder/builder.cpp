@@ -7,6 +7,7 @@
 #include "builder/arithmetic.h"
 #include "builder/sharing.h"
 #include "check/check.h"
+#include "check/threads.h"
 #include "ir/traverse.h"
 
 namespace tw {
@@ -107,10 +108,11 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
   threads_ = threads;
   open(FrameKind::Kernel, nullptr);
   std::vector<Var> blocks = declare_indices(names);
+  thread_ = declare_indices({"thread"}).front();
   frames_.back().close = [=, this, loc = loc_](const Stmt& body) -> Stmt {
-    const Kernel kernel{blocks, grid, Var("thread"), static_cast<int>(threads),
-                        aliases_.resolve(body)};
+    const Kernel kernel{blocks, grid, thread_, static_cast<int>(threads), aliases_.resolve(body)};
     check_kernel(kernel);
+    check_threads(kernel);
     return {loc, kernel};
   };
   // Whatever is computed from the indices is then wide enough too.

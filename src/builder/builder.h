@@ -109,6 +109,11 @@ class Builder {
   Expr atomic(const View& destination, const Expr& value, BinaryOp op, bool returns_previous);
   void atomic_copy(const View& source, const View& destination, BinaryOp op);
 
+  /// The thread's number; what `value` is in a lane of its warp; and a barrier for its block.
+  Expr thread() const;
+  Expr shuffle(const Expr& value, const Expr& lane);
+  void barrier();
+
   int64_t statements_emitted() const { return emitted_; }
   const std::vector<Warning>& warnings() const { return warnings_; }
 
@@ -143,6 +148,7 @@ class Builder {
   std::vector<Var> declare_indices(const std::vector<std::string>& names);
 
   void require_kernel(std::string_view what) const;
+  void require_whole_block(std::string_view what) const;
   void require_usable(const Expr& e) const;
   void require_usable(const Buffer& buffer) const;
   void require_usable(const View& view) const;
@@ -172,6 +178,7 @@ class Builder {
   std::set<const void*> in_scope_;
   std::map<Buffer, BinaryOp> reducers_;
   std::set<Buffer> atomic_results_;
+  Var thread_;
   int64_t threads_ = 0;         ///< Of the current kernel.
   bool has_long_axis_ = false;  ///< Some tensor's axis may need 64-bit indices.
   Aliases aliases_;

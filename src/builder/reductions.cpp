@@ -146,20 +146,13 @@ Expr Builder::atomic(const View& destination, const Expr& value, BinaryOp op,
   require_usable(destination);
   require_usable(value);
   const Buffer& buffer = destination.buffer;
-  if (returns_previous && (!destination.is_element() || !inside(FrameKind::Parallel))) {
-    refuse("return_prev is for an atomic operation on one element, inside a Parallel loop");
+  if (returns_previous && !destination.is_element()) {
+    refuse("return_prev is for an atomic operation on one element");
   }
   if (!destination.is_element()) {
     const Region to = tile(destination, "the target of an atomic operation");
     for_each_point(i32s(to.shape), is_collective("an atomic operation on a tile", {&destination}),
                    [&](const std::vector<Expr>& i) { update(buffer, to.at(i), value, op); });
-    return {};
-  }
-  if (!inside(FrameKind::Parallel)) {  // Every thread runs it.
-    const Expr operand = snapshot("value", value);
-    const View place = snapshot("place", destination);
-    for_each_point({i32(threads_)}, true,
-                   [&](const std::vector<Expr>&) { update(buffer, place.origin, operand, op); });
     return {};
   }
   const Buffer previous =

@@ -127,6 +127,10 @@ void Builder::transfer(const View& given_source, const View& given_destination,
   if (op && source.buffer.in(Scope::Local))
     refuse("an atomic operation cannot take a local array; take its elements");
   const bool collective = !pairs.extents.empty() && is_collective(what, {&source, &destination});
+  if (op && pairs.extents.empty() && !inside(FrameKind::Parallel)) {  // Once, not in each thread.
+    return for_each_point({i32(1)}, true,
+                          [&](const std::vector<Expr>&) { transfer(source, destination, op); });
+  }
   const bool unlimited = std::ranges::count(clipped, true) == 0;
   if (all_constant(pairs.extents) && unlimited) {
     const Copy whole{region(source, pairs.from, pairs.extents),

@@ -220,6 +220,18 @@ Expr in_bounds(const Buffer& buffer, const std::vector<Expr>& indices) {
   return inside;
 }
 
+Expr by_words(const Expr& value, const std::function<Expr(const Expr&)>& move) {
+  const DType dtype = value.dtype();
+  const DType raw = unsigned_like(dtype);
+  const Expr whole = dtype == DType::Bool ? cast(raw, value) : bitcast(raw, value);
+  Expr result = constant(raw, 0);
+  for (int shift = 0; shift < bits(dtype); shift += 32) {
+    const Expr word = move(cast(DType::U32, binary(BinaryOp::Shr, whole, shift)));
+    result = binary(BinaryOp::Or, result, binary(BinaryOp::Shl, cast(raw, word), shift));
+  }
+  return dtype == DType::Bool ? cast(dtype, result) : bitcast(dtype, result);
+}
+
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
   ensure(condition.type() == DType::Bool && if_true.type() == if_false.type(),
          "an ill-typed choice on ", condition, " between ", if_true, " and ", if_false);

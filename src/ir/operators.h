@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <functional>
 
 #include "ir/buffer.h"
 #include "ir/expr.h"
@@ -72,6 +73,9 @@ Expr identity_of(BinaryOp op, DType type);
 Expr index_binary(BinaryOp op, const Expr& a, const Expr& b);
 
 Expr in_bounds(const Buffer& buffer, const std::vector<Expr>& indices);
+
+/// `value`, after each 32 bits of it have gone through `move` as a uint32.
+Expr by_words(const Expr& value, const std::function<Expr(const Expr&)>& move);
 
 /// `value` wrapped into the range of an integer or bool type.
 int64_t wrap(DType type, int64_t value);

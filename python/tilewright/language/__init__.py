@@ -37,7 +37,6 @@ from tilewright.language._hints import (
     inc_max_nreg,
     no_set_max_nreg,
     set_max_nreg,
-    sync_threads,
     use_swizzle,
 )
 from tilewright.language._launch import Kernel
@@ -132,6 +131,20 @@ from tilewright.language._storage import (
     reshape,
     view,
 )
+from tilewright.language._threads import (
+    get_block_binding,
+    get_lane_idx,
+    get_thread_binding,
+    get_warp_idx,
+    shfl_down,
+    shfl_sync,
+    shfl_up,
+    shfl_xor,
+    sync_threads,
+    thread_binding,
+    warp_reduce_max,
+    warp_reduce_sum,
+)
 from tilewright.language._tiles import GemmWarpPolicy, clear, copy, fill, gemm
 
 __all__ = [
@@ -203,6 +216,10 @@ __all__ = [
     "floordiv",
     "floormod",
     "gemm",
+    "get_block_binding",
+    "get_lane_idx",
+    "get_thread_binding",
+    "get_warp_idx",
     "grid",
     "if_then_else",
     "im2col",
@@ -240,6 +257,10 @@ __all__ = [
     "rsqrt",
     "serial",
     "set_max_nreg",
+    "shfl_down",
+    "shfl_sync",
+    "shfl_up",
+    "shfl_xor",
     "shift_left",
     "shift_right",
     "sigmoid",
@@ -249,6 +270,7 @@ __all__ = [
     "sync_threads",
     "tanh",
     "tfloat32",
+    "thread_binding",
     "trunc",
     "truncdiv",
     "truncmod",
@@ -261,4 +283,6 @@ __all__ = [
     "use_swizzle",
     "vectorized",
     "view",
+    "warp_reduce_max",
+    "warp_reduce_sum",
 ]

@@ -53,10 +53,6 @@ def disable_warp_group_reg_alloc() -> None:
     """A wish about registers. The compiler shares them out only where it adds a producer."""
 
 
-def sync_threads() -> None:
-    """A barrier for the block. The compiler puts one wherever threads share data."""
-
-
 def set_max_nreg(reg_count: int, is_inc: int) -> None:
     """A wish about registers, as are the five below."""
 

@@ -25,7 +25,7 @@ class Kernel:
         counts = threads if isinstance(threads, Sequence) else [128 if threads is None else threads]
         if not 1 <= len(counts) <= 3 or min(map(operator.index, counts)) < 1:
             raise CompileError(f"threads must be one to three positive integers, not {threads}")
-        self._threads = math.prod(map(operator.index, counts))
+        self._threads = tuple(map(operator.index, counts))
         self._grid = nodes(blocks)
         self._names = ["bx", "by", "bz", *["b"] * len(blocks)][: len(blocks)]
         self._unpacked = False
@@ -41,7 +41,8 @@ class Kernel:
         trace = _trace.current()
         if trace.eager is not None:
             trace.eager.require_declared()
-        indices = trace.builder.begin_kernel(self._names, self._grid, self._threads)
+        indices = trace.builder.begin_kernel(self._names, self._grid, math.prod(self._threads))
+        trace.block_indices, trace.thread_counts = indices, self._threads
         trace.open("kernel")
         lone = len(indices) == 1 and not self._unpacked
         return Expr(indices[0]) if lone else tuple(map(Expr, indices))

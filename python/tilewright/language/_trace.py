@@ -60,6 +60,8 @@ class Trace:
         # While the right side of an assignment is evaluated: its target, and the variables made.
         self.target_name: str | None = None
         self.new_variables: list[object] = []
+        self.block_indices: list[_native.Expr] = []
+        self.thread_counts: tuple[int, ...] = ()
 
     @property
     def builder(self) -> _native.Builder:

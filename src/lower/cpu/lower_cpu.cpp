@@ -1,5 +1,4 @@
-/// The passes for a CPU, in order. A block is one task, so a kernel keeps its serial meaning as it
-/// stands: there are no threads to order, and all tiles are scratch memory.
+/// The passes for a CPU, in order. A block is one task, and all its tiles are scratch memory.
 
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
@@ -7,6 +6,7 @@
 #include "lower/cpu/micro_kernels.h"
 #include "lower/cpu/pack.h"
 #include "lower/cpu/reductions.h"
+#include "lower/cpu/threads.h"
 #include "lower/cpu/vector_loops.h"
 #include "lower/elementwise.h"
 #include "lower/flatten.h"
@@ -38,6 +38,7 @@ Stmt lower_kernel(Context& context, const CpuTarget& target, const std::string& 
   Stmt s = context.after("input", context.kernel.body);
   const BlockOrder order(context, s, kConcurrentTasks, std::nullopt);
 
+  s = context.after("loop over threads", loop_over_threads(s, context));
   s = context.after("lower elementwise",
                     lower_elementwise(s, facts, [](const Copy&) { return false; }));
   s = context.after("keep tiles in scratch", keep_tiles_in_scratch(s));

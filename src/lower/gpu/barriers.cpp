@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "analysis/effects.h"
+#include "analysis/uniformity.h"
 #include "ir/traverse.h"
 
 namespace tw {
@@ -19,12 +20,12 @@ Effects public_effects(const Stmt& s) {
   return effects;
 }
 
-bool is_collective(const Stmt& s) { return s.as<Parallel>() || s.as<Copy>() || s.as<Gemm>(); }
-
 class Inserter {
  public:
   Inserter(const Stmt& body, const Placement& placement, GpuContext& context)
-      : placement_(placement), context_(context) {
+      : placement_(placement),
+        context_(context),
+        uniformity_(body, {context.kernel.thread, context.warp, context.lane, context.leader}) {
     for_each<Gemm>(body, [&](const Gemm& gemm) {
       if (gemm.unit == GemmUnit::Wgmma) read_asynchronously_.insert({gemm.a.buffer, gemm.b.buffer});
     });
@@ -61,6 +62,9 @@ class Inserter {
     if (const auto* op = s.as<Instruction>()) {
       pending_.writes.insert(op->completes.begin(), op->completes.end());
       code.add(s);
+    } else if (uniformity_.is_per_thread(s)) {  // It can hold no barrier.
+      access(code, s.loc(), public_effects(s));
+      code.add(s);
     } else if (const auto* loop = s.as<For>()) {
       access(code, s.loc(), public_effects({s.loc(), For{loop->var, loop->extent, {}}}));
       // Better once before a loop than in every turn of it.
@@ -69,7 +73,7 @@ class Inserter {
           Stmt(s.loc(), For{loop->var, loop->extent, repeated(loop->body, any), loop->loop_kind}));
     } else if (const auto* repeat = s.as<While>()) {
       code.add(Stmt(s.loc(), While{repeat->condition, repeated(repeat->body, any)}));
-    } else if (const auto* branch = s.as<If>(); branch && !diverges(*branch)) {
+    } else if (const auto* branch = s.as<If>()) {
       access(code, s.loc(), public_effects({s.loc(), If{branch->condition, {}}}));
       if (!contains<Gemm>(s) && !contains<Parallel>(s))
         order_before(code, s.loc(), public_effects(s));
@@ -86,17 +90,6 @@ class Inserter {
       access(code, s.loc(), public_effects(s));
       code.add(s);
     }
-  }
-
-  /// A branch that only some threads take holds no tile operation, and can hold no barrier.
-  bool diverges(const If& branch) const {
-    const bool by_thread = any_expr(branch.condition, [&](const Expr& e) {
-      return e.same_as(context_.kernel.thread) || e.same_as(context_.lane) ||
-             e.same_as(context_.leader);
-    });
-    ensure(!by_thread || !any_stmt(branch.then_body, is_collective),
-           "a tile operation in a divergent branch");
-    return by_thread;
   }
 
   void access(Code& code, const SourceLoc& loc, const Effects& effects) {
@@ -129,6 +122,7 @@ class Inserter {
 
   const Placement& placement_;
   GpuContext& context_;
+  Uniformity uniformity_;
   std::set<Buffer> read_asynchronously_;
   Effects pending_;  ///< What some thread may have done since the last barrier.
 };

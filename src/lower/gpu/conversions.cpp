@@ -94,17 +94,12 @@ Stmt with_stand_ins(const Stmt& s, const std::vector<StandIn>& stand_ins, GpuCon
 }
 
 Expr shuffle(Code& code, const Expr& value, const Expr& lane) {
-  const DType dtype = value.dtype();
-  const DType raw = unsigned_like(dtype);
-  const Expr bits = dtype == DType::Bool ? cast(raw, value) : bitcast(raw, value);
-  Expr result = constant(raw, 0);
-  for (int shift = 0; shift < tw::bits(dtype); shift += 32) {
+  return by_words(value, [&](const Expr& part) {
     const Buffer word = code.local("word", DType::U32);
-    code.store(word, {i32(0)}, binary(BinaryOp::Shr, bits, shift));
+    code.store(word, {i32(0)}, part);
     code.run(Opcode::Shuffle, {address(word, {i32(0)}), address(word, {i32(0)}), lane});
-    result = binary(BinaryOp::Or, result, binary(BinaryOp::Shl, cast(raw, value_of(word)), shift));
-  }
-  return dtype == DType::Bool ? cast(dtype, result) : bitcast(dtype, result);
+    return value_of(word);
+  });
 }
 
 Stmt expand_shuffles(const Copy& copy, const SourceLoc& loc, GpuContext& context) {

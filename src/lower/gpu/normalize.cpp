@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "analysis/effects.h"
 #include "analysis/simplify.h"
+#include "analysis/uniformity.h"
 #include "ir/traverse.h"
 #include "lower/elementwise.h"
 #include "support/integer.h"
@@ -77,12 +79,15 @@ Stmt test_in_body(const While& loop, const Stmt& s) {
   return {s.loc(), While{boolean(true), block({leave, loop.body})}};
 }
 
-Stmt demote_large_fragments(const Stmt& body, GpuContext& context) {
+Stmt demote_fragments(const Stmt& body, GpuContext& context) {
   const std::set<Buffer> indexed = fragments_indexed_serially(body);
+  const Effects by_threads =
+      effects_of(block(Uniformity(body, {context.kernel.thread}).per_thread_parts(body)));
   BufferMap demoted;
   for_each_stmt(body, [&](const Stmt& s) {
     const auto* op = s.as<Allocate>();
-    if (!op || !indexed.contains(op->buffer) || op->buffer.storage_size() <= kMostReplicated)
+    if (!op || !indexed.contains(op->buffer)) return;
+    if (op->buffer.storage_size() <= kMostReplicated && !by_threads.writes.contains(op->buffer))
       return;
     demoted[op->buffer] = in_memory(op->buffer);
     context.remark(s.loc(), "the fragment '", op->buffer->name,
@@ -93,20 +98,20 @@ Stmt demote_large_fragments(const Stmt& body, GpuContext& context) {
 
 class StoreOnce final : public Mutator {
  public:
-  explicit StoreOnce(const Expr& thread) : is_first_(eq(thread, 0)) {}
+  StoreOnce(const Stmt& body, const Var& thread)
+      : uniformity_(body, {thread}), is_first_(eq(thread, 0)) {}
 
   using Mutator::mutate;
   Stmt mutate(const Stmt& s) override {
-    if (s.as<Parallel>()) return s;
-    if (const auto* op = s.as<Update>(); op && op->buffer->scope > Scope::Shared)
-      return as_store(*op, s.loc());
+    if (s.as<Parallel>() || uniformity_.is_per_thread(s)) return s;
+    if (const auto* op = s.as<Instruction>(); op && op->opcode == Opcode::BarrierSync) return {};
     const auto* op = s.as<Store>();
-    if (s.as<Update>() || (op && op->buffer->scope <= Scope::Shared))
-      return {s.loc(), If{is_first_, s}};
+    if (op && op->buffer->scope <= Scope::Shared) return {s.loc(), If{is_first_, s}};
     return mutate_children(s);
   }
 
  private:
+  Uniformity uniformity_;
   Expr is_first_;
 };
 
@@ -138,8 +143,8 @@ Stmt normalize(const Stmt& body, GpuContext& context) {
     return with_constant_extents(loop, self, context);
   });
   s = rewrite<While>(s, test_in_body);
-  s = demote_large_fragments(s, context);
-  return simplify(StoreOnce(context.kernel.thread).mutate(s), context.facts);
+  s = demote_fragments(s, context);
+  return simplify(StoreOnce(s, context.kernel.thread).mutate(s), context.facts);
 }
 
 }  // namespace tw

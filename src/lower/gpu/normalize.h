@@ -9,9 +9,10 @@ namespace tw {
 /// - The only copies left are between global and shared memory, and no fills are.
 /// - A Parallel has constant extents.
 /// - A While reads memory only in its body, where a barrier can come before the read.
-/// - A large fragment that is indexed outside Parallel, where no thread can be said to own the
-///   access, lives in shared memory.
-/// - Outside Parallel, one thread does the stores to memory that all threads see.
+/// - A fragment that is indexed outside Parallel, where no thread can be said to own the access,
+///   lives in shared memory if it is large or if single threads write it.
+/// - Where all threads would store the same thing to the same memory, one does.
+/// - The user's barriers are gone, since `insert_barriers` puts in all that are needed.
 Stmt normalize(const Stmt& body, GpuContext& context);
 
 /// The fragments that are indexed outside any Parallel.

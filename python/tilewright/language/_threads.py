@@ -1,0 +1,113 @@
+"""Code for single threads: their numbers, and how they exchange values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tilewright import _native
+from tilewright._errors import CompileError
+from tilewright.language import _math, _trace
+from tilewright.language._values import Expr, Scalar, node
+
+_LANES = 32
+_ALL = 0xFFFFFFFF
+
+
+def _thread() -> Expr:
+    return Expr(_trace.builder().thread())
+
+
+def get_thread_binding(dim: int = 0) -> Expr:
+    """The thread's index along an axis of its block."""
+    number, counts = _thread(), _trace.current().thread_counts
+    if dim not in range(3):
+        raise CompileError(f"a block has the axes 0, 1 and 2, not {dim}")
+    if len(counts) == 1 and dim == 0:
+        return number
+    return number // math.prod(counts[:dim]) % (*counts, 1, 1)[dim]
+
+
+def thread_binding(start: int, stop: int, thread: str) -> Expr:
+    """The same, by CUDA's name for it."""
+    names = ["threadIdx.x", "threadIdx.y", "threadIdx.z"]
+    if thread not in names:
+        raise CompileError(f"thread must be one of {', '.join(names)}, not {thread!r}")
+    index, counts = get_thread_binding(names.index(thread)), _trace.current().thread_counts
+    count = (*counts, 1, 1)[names.index(thread)]
+    if (start, stop) != (0, count):
+        raise CompileError(f"{thread} goes from 0 to {count}, not from {start} to {stop}")
+    return index
+
+
+def get_block_binding(dim: int = 0) -> Expr:
+    """The block's index along an axis of the grid."""
+    _thread()
+    blocks = _trace.current().block_indices
+    return Expr(blocks[dim] if dim < len(blocks) else _native.integer("int32", 0))
+
+
+def get_lane_idx() -> Expr:
+    """The thread's place in its warp of 32."""
+    return _thread() % _LANES
+
+
+def get_warp_idx() -> Expr:
+    """The warp's place in its block."""
+    return _thread() // _LANES
+
+
+def sync_threads() -> None:
+    """Waits for all threads of the block."""
+    _trace.builder().barrier()
+
+
+def _shuffle(value: Scalar, width: int, mask: int, pick: Callable[[Expr], Expr]) -> Expr:
+    """`pick` goes from a lane's place in its group of `width` to that of its source."""
+    if node(mask).constant not in (_ALL, -1) or width not in (1, 2, 4, 8, 16, 32):
+        raise CompileError("a shuffle takes all 32 lanes, in groups whose width is a power of two")
+    lane = get_lane_idx()
+    place = lane % width
+    wanted = pick(place)
+    source = _math.if_then_else(_math.And(wanted >= 0, wanted < width), lane - place + wanted, lane)
+    return Expr(_trace.builder().shuffle(node(value), node(source)))
+
+
+def shfl_sync(value: Scalar, srcLane: Scalar, width: int = _LANES, mask: int = _ALL) -> Expr:
+    """`value` as it is in one lane of the group."""
+    return _shuffle(value, width, mask, lambda _: Expr(node(srcLane)) % width)
+
+
+def shfl_xor(value: Scalar, delta: Scalar, width: int = _LANES, mask: int = _ALL) -> Expr:
+    """`value` in the lane that differs in the bits of `delta`, unless that is in a later group."""
+    lane = get_lane_idx()
+    source = _math.if_then_else((lane ^ delta) < lane - lane % width + width, lane ^ delta, lane)
+    return _shuffle(value, _LANES, mask, lambda _: Expr(node(source)))
+
+
+def shfl_down(value: Scalar, delta: Scalar, width: int = _LANES, mask: int = _ALL) -> Expr:
+    """`value` in the lane `delta` further on, or the lane's own if the group has none."""
+    return _shuffle(value, width, mask, lambda place: place + delta)
+
+
+def shfl_up(value: Scalar, delta: Scalar, width: int = _LANES, mask: int = _ALL) -> Expr:
+    """`value` in the lane `delta` further back, or the lane's own if the group has none."""
+    return _shuffle(value, width, mask, lambda place: place - delta)
+
+
+def _over_warp(value: Scalar, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+    builder, result = _trace.builder(), node(value)
+    for bit in (16, 8, 4, 2, 1):
+        mine = Expr(builder.snapshot("partial", result))
+        result = node(combine(mine, shfl_xor(mine, bit)))
+    return Expr(result)
+
+
+def warp_reduce_sum(value: Scalar) -> Expr:
+    """The sum over the warp, in every lane."""
+    return _over_warp(value, lambda a, b: a + b)
+
+
+def warp_reduce_max(value: Scalar) -> Expr:
+    """The greatest in the warp, in every lane."""
+    return _over_warp(value, _math.max)

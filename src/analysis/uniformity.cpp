@@ -1,0 +1,81 @@
+#include "analysis/uniformity.h"
+
+#include <algorithm>
+
+#include "analysis/effects.h"
+#include "ir/traverse.h"
+
+namespace tw {
+namespace {
+
+/// The statements directly within a block, a branch or a serial loop.
+std::vector<Stmt> parts_of(const Stmt& s) {
+  if (const auto* op = s.as<Block>()) return op->stmts;
+  if (const auto* op = s.as<If>()) return {op->then_body, op->else_body};
+  if (const auto* op = s.as<For>()) return {op->body};
+  if (const auto* op = s.as<While>()) return {op->body};
+  return {};
+}
+
+}  // namespace
+
+Uniformity::Uniformity(const Stmt& body, const std::vector<Var>& sources) {
+  for (const Var& source : sources) varying_.insert(source.id());
+  size_t known = 0;
+  do {
+    known = varying_.size();
+    spread(body, false);
+  } while (varying_.size() > known);
+}
+
+bool Uniformity::varies(const Expr& e) const {
+  return any_expr(e, [&](const Expr& part) {
+    const auto* element = part.as<Load>();
+    return element ? varies(element->buffer) : varying_.contains(part.id());
+  });
+}
+
+bool Uniformity::is_per_thread(const Stmt& s) const {
+  if (const auto* op = s.as<Let>()) return varies(op->value);
+  if (const auto* op = s.as<If>()) return varies(op->condition);
+  if (const auto* op = s.as<For>()) return varies(op->extent) || jumps_unevenly(op->body);
+  if (const auto* op = s.as<While>()) return varies(op->condition) || jumps_unevenly(op->body);
+  if (const auto* op = s.as<Store>()) {
+    return varies(op->buffer) || varies(op->value) ||
+           std::ranges::any_of(op->indices, [&](const Expr& index) { return varies(index); });
+  }
+  const auto* op = s.as<Instruction>();
+  return s.as<Update>() || (op && op->opcode == Opcode::Shuffle);
+}
+
+std::vector<Stmt> Uniformity::per_thread_parts(const Stmt& body) const {
+  if (is_per_thread(body)) return {body};
+  std::vector<Stmt> result;
+  for (const Stmt& part : parts_of(body)) {
+    const std::vector<Stmt> found = per_thread_parts(part);
+    result.insert(result.end(), found.begin(), found.end());
+  }
+  return result;
+}
+
+void Uniformity::spread(const Stmt& s, bool diverged) {
+  diverged = diverged || is_per_thread(s);
+  for (const Stmt& part : parts_of(s)) spread(part, diverged);
+  if (!diverged) return;
+  if (const auto* op = s.as<Let>()) varying_.insert(op->var.id());
+  if (const auto* op = s.as<For>()) varying_.insert(op->var.id());
+  if (!s.as<Store>() && !s.as<Update>() && !s.as<Instruction>()) return;
+  for (const Buffer& written : effects_of(s).writes) {
+    if (written.in(Scope::Local)) varying_.insert(written.id());
+  }
+}
+
+bool Uniformity::jumps_unevenly(const Stmt& body) const {
+  if (!body.as<If>() && !body.as<Block>()) return false;
+  return is_per_thread(body) ? jumps_out(body)
+                             : std::ranges::any_of(parts_of(body), [&](const Stmt& part) {
+                                 return jumps_unevenly(part);
+                               });
+}
+
+}  // namespace tw

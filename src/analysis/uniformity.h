@@ -1,0 +1,33 @@
+#pragma once
+
+#include <set>
+
+#include "ir/stmt.h"
+
+namespace tw {
+
+/// What may differ between the threads of a block, in the code outside Parallel loops.
+class Uniformity {
+ public:
+  /// `sources` are the variables that tell threads apart.
+  Uniformity(const Stmt& body, const std::vector<Var>& sources);
+
+  bool varies(const Expr& e) const;
+  bool varies(const Buffer& local) const { return varying_.contains(local.id()); }
+
+  /// Whether each thread has its own part to play in a statement: a branch or loop that threads
+  /// go through differently, or a simple statement that does different things in them. All the
+  /// other statements mean the same if one thread runs them.
+  bool is_per_thread(const Stmt& s) const;
+
+  /// The outermost statements that are per-thread.
+  std::vector<Stmt> per_thread_parts(const Stmt& body) const;
+
+ private:
+  void spread(const Stmt& s, bool diverged);
+  bool jumps_unevenly(const Stmt& body) const;
+
+  std::set<const void*> varying_;  ///< Variables and local buffers.
+};
+
+}  // namespace tw
