@@ -28,7 +28,8 @@ import tilewright as tw
 import tilewright.language as T
 
 GPU_TILE = (128, 256, 64)
-CPU_TILE = (512, 512, 128)
+CORES = len(os.sched_getaffinity(0))
+CPU_TILE = (1024, 512, 128) if CORES <= 8 else (512, 512, 256)  # A tile or more for each core.
 GPU_SHAPES = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 14336, 4096)]
 
 # Each step adds one of the compiler's decisions to those above it.
@@ -101,7 +102,7 @@ def cpu(quick):
         )
         rates = [2 * size**3 / seconds / 1e9 for seconds in result.seconds]
         yield (
-            f"{size}^3 {'A B^T' if transpose_B else 'A B'}, {len(os.sched_getaffinity(0))} cores",
+            f"{size}^3 {'A B^T' if transpose_B else 'A B'}, {CORES} cores",
             f"{summary(result.speedups)}  {rates[0]:.0f} against {rates[1]:.0f} GFLOP/s",
         )
 

@@ -57,8 +57,10 @@ def get_warp_idx() -> Expr:
     return _thread() // _LANES
 
 
-def sync_threads() -> None:
+def sync_threads(barrier_id: int | None = None, arrive_count: int | None = None) -> None:
     """Waits for all threads of the block."""
+    if arrive_count is not None:
+        raise CompileError("a barrier for only some of a block's threads is not supported")
     _trace.builder().barrier()
 
 
