@@ -22,6 +22,24 @@ int64_t panel_width_along(const Var& var, const Stmt& body) {
   return 0;
 }
 
+/// A loop that fills a transposed tile takes a few rows at once. Its stores are then adjacent, and
+/// the rows come from memory side by side instead of one after another.
+Parallel interleave_rows(Parallel loop, const Facts& facts) {
+  constexpr int64_t kRows = 8;
+  const auto* store = loop.body.as<Store>();
+  if (!store || loop.vars.size() != 2 || !store->buffer->panels ||
+      !store->buffer->panels->transposed || !store->indices.front().same_as(loop.vars[0]) ||
+      !facts.divides(kRows, loop.extents[0])) {
+    return loop;
+  }
+  const Var group("group");
+  const Var row("row");
+  loop.body = substitute(loop.body, {{loop.vars[0], group * kRows + row}});
+  loop.vars = {group, loop.vars[1], row};
+  loop.extents = {loop.extents[0] / kRows, loop.extents[1], i32(kRows)};
+  return loop;
+}
+
 void nest(Code& code, const Parallel& loop, size_t axis, const Stmt& body) {
   if (axis == loop.vars.size()) return code.add(clone(body));
   const Var& var = loop.vars[axis];
@@ -82,6 +100,7 @@ Stmt expand_to_vector_loops(const Stmt& body, Context& context) {
     for (Expr& extent : loop.extents) {
       if (reads_memory(extent)) extent = code.let("extent", extent);
     }
+    loop = interleave_rows(std::move(loop), context.facts);
     nest(code, loop, 0, loop.body);
     return code.finish();
   });
