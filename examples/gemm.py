@@ -69,7 +69,7 @@ def on_gpu(size: int = 4096) -> None:
 
 def on_cpu(size: int = 2048) -> None:
     a, b = np.random.default_rng().standard_normal((2, size, size), dtype=np.float32)
-    runs = {"Tilewright": lambda: matmul(a, b, T.float32, 512, 512, 256), "NumPy": lambda: a @ b}
+    runs = {"Tilewright": lambda: matmul(a, b, T.float32, 256, 512, 512), "NumPy": lambda: a @ b}
     times = {name: seconds(run, lambda: None, 5) for name, run in runs.items()}
     expected = a.astype(np.float64) @ b
     error = float(np.linalg.norm(runs["Tilewright"]() - expected) / np.linalg.norm(expected))

@@ -25,10 +25,11 @@ Form in_rows(const std::vector<int64_t>& shape, DType dtype) {
   return {dtype, {.width = (ceil_div(shape[1], line) | 1) * line, .lines = shape[0]}};
 }
 
+/// An odd number of lines does the same for a row that goes across the panels.
 Form in_panels(const std::vector<int64_t>& shape, DType dtype, int64_t width, bool transposed) {
   return {dtype,
           {.width = width,
-           .lines = shape[transposed ? 1 : 0],
+           .lines = shape[transposed ? 1 : 0] | 1,
            .panels = ceil_div(shape[transposed ? 0 : 1], width),
            .transposed = transposed}};
 }
