@@ -1,5 +1,6 @@
 #include "emit/c_like.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <charconv>
@@ -39,12 +40,22 @@ std::string digits(T value, Format... format) {
 
 std::string CLikePrinter::print(const Function& lowered) {
   for_each<Launch>(lowered.body, [&](const Launch& launch) {
+    marks_[body_.size()] = lowered.loc;
     body_ += '\n';
     print_launch(launch);
     taken_.clear();
     in_scope_.clear();
   });
-  return cat("// Written by Tilewright.\n\n", kScalarTypes, preamble(), '\n', helpers_, body_);
+  head_ = cat("// Written by Tilewright.\n\n", kScalarTypes, preamble(), '\n', helpers_);
+  return head_ + body_;
+}
+
+std::vector<SourceLoc> CLikePrinter::origins() const {
+  std::vector<SourceLoc> lines(std::ranges::count(head_, '\n'));
+  for (size_t at = 0; at < body_.size(); at = body_.find('\n', at) + 1) {
+    lines.push_back(std::prev(marks_.upper_bound(at))->second);
+  }
+  return lines;
 }
 
 std::string CLikePrinter::type_name(Type type) {
@@ -311,6 +322,7 @@ void CLikePrinter::print_update(const Update& op) {
 }
 
 void CLikePrinter::print(const Stmt& s) {
+  if (s.loc().known()) marks_[body_.size()] = s.loc();
   if (const auto* sequence = s.as<Block>()) {
     for (const Stmt& child : sequence->stmts) print(child);
   } else if (const auto* let = s.as<Let>()) {

@@ -18,6 +18,9 @@ class CLikePrinter {
   /// A whole source file, for all launches of a function.
   std::string print(const Function& lowered);
 
+  /// The user's line for each line of that file; unknown for those above the kernels.
+  std::vector<SourceLoc> origins() const;
+
  protected:
   /// A piece of an expression, and how tightly it binds: as C's operators do, tightest first.
   enum class Binding : uint8_t {
@@ -96,6 +99,8 @@ class CLikePrinter {
   void print_update(const Update& op);
 
   std::string helpers_, body_;
+  std::string head_;                   ///< All that is printed above `body_`.
+  std::map<size_t, SourceLoc> marks_;  ///< By where in `body_` their statements start.
   std::set<std::string> defined_;
   std::map<const void*, std::string> names_;
   std::set<std::string> taken_;

@@ -223,9 +223,11 @@ class CudaPrinter final : public CLikePrinter {
 
 }  // namespace
 
-std::string emit_cuda(const Function& lowered) {
+std::string emit_cuda(const Function& lowered, std::vector<SourceLoc>* origins) {
   CudaPrinter printer;
-  return static_cast<CLikePrinter&>(printer).print(lowered);
+  std::string source = static_cast<CLikePrinter&>(printer).print(lowered);
+  if (origins) *origins = printer.origins();
+  return source;
 }
 
 }  // namespace tw

@@ -9,7 +9,8 @@ namespace tw {
 
 /// Header-free CUDA C++ for the launches of a lowered function: one `extern "C"` kernel for each,
 /// with the launch's name and parameters, its shared memory dynamic, and its cluster size built in.
-std::string emit_cuda(const Function& lowered);
+/// `origins` receives the user's line for each line of the text, which does not depend on them.
+std::string emit_cuda(const Function& lowered, std::vector<SourceLoc>* origins = nullptr);
 
 /// C for the launches of a lowered function. Each becomes a function that runs one block:
 ///
