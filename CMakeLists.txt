@@ -33,7 +33,9 @@ if(TILEWRIGHT_PYTHON)
   find_package(nanobind CONFIG REQUIRED)
 
   file(GLOB binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
-  nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+  # A domain of its own shares no types or exception handlers with other packages' modules.
+  nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tilewright
+                      ${binding_sources})
   target_link_libraries(_native PRIVATE tilewright)
   if(SKBUILD)
     install(TARGETS _native LIBRARY DESTINATION tilewright)

@@ -11,5 +11,6 @@ void bind_builder(nb::module_& module);
 void bind_kernel(nb::module_& module);
 void bind_dispatcher(nb::module_& module);
 void bind_host(nb::module_& module);
+void bind_environment(nb::module_& module);
 
 }  // namespace tw::python

@@ -1,4 +1,4 @@
-/// What the profiler and the tuner ask about kernels, devices and settings.
+/// What the profiler and the tuner ask about kernels and devices.
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -8,7 +8,6 @@
 
 #include "kernel.h"
 #include "runtime/cuda_driver.h"
-#include "support/settings.h"
 
 namespace tw::python {
 namespace {
@@ -83,9 +82,6 @@ void bind_host(nb::module_& module) {
   });
   module.def("current_gpu", [] { return cuda::current_device().ordinal; });
   module.def("describe_gpu", describe_gpu);
-  module.def("default_target", [] { return Settings::read().target; });
-  module.def("cache_folder", [] { return Settings::read().cache_folder; });
-  module.def("cpu_threads", [] { return Settings::read().threads; });
 }
 
 }  // namespace tw::python

@@ -4,19 +4,35 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "support/fork_gate.h"
+#include "support/log.h"
+
 namespace tw::python {
 namespace {
 
-/// Does what may compile without the GIL, and then passes on the compiler's remarks.
+void pass_on_log() {
+  for (const auto& [level, message] : std::exchange(thread_log, {})) {
+    nb::module_::import_("tilewright._log")
+        .attr("log")(static_cast<int>(level),
+                     nb::bytes(message.data(), message.size()).attr("decode")("utf-8", "replace"));
+  }
+}
+
+/// Does what may compile without the GIL, and then passes on the compiler's log and remarks.
 template <class F>
 auto compiling(CompiledKernel& kernel, F f) {
+  decltype(f()) result{};
   std::vector<Remark> remarks;
-  auto result = [&] {
+  try {
     const nb::gil_scoped_release unlocked;
-    auto value = f();
+    const auto no_fork = fork_gate::pass();
+    result = f();
     remarks = kernel.take_remarks();
-    return value;
-  }();
+  } catch (const std::exception&) {
+    pass_on_log();
+    throw;
+  }
+  pass_on_log();
   for (const auto& [loc, message] : remarks) {
     nb::module_::import_("tilewright._errors")
         .attr("remark")(message, text(loc.file()), loc.line());
@@ -30,9 +46,11 @@ std::string inspect(Callable& self, F f) {
 }
 
 void precompile(Callable& self) {
-  const auto& machine = self.kernel.machine();
-  if (!machine) return;
-  inspect(self, [&](Variant& v) { return machine->kind == Machine::Simulator ? "" : v.binary(); });
+  if (!self.kernel.machine()) return;
+  inspect(self, [](Variant& v) {
+    v.build();
+    return "";
+  });
 }
 
 nb::object call(Callable& self, const nb::args& values) {
@@ -71,7 +89,8 @@ nb::object Call::run(Callable& callable) {
 
   const CompiledKernel::Placement placement = kernel.place(arguments_.span(), frame);
   const CompiledKernel::Executable* executable = kernel.find(placement);
-  if (!executable) executable = compiling(kernel, [&] { return &kernel.prepare(placement); });
+  if (!executable) executable = compiling(kernel, [&] { return kernel.prepare(placement); });
+  if (!executable) return result;
   if (placement.device.is_host() || placement.staged) {
     const nb::gil_scoped_release unlocked;
     kernel.run(*executable, placement, frame, nullptr);

@@ -1,9 +1,10 @@
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
+
+#include <optional>
+#include <variant>
 
 #include "bindings.h"
-#include "runtime/cuda_driver.h"
-#include "runtime/toolchain.h"
+#include "runtime/argument.h"
 #include "support/error.h"
 
 namespace tw::python {
@@ -17,6 +18,11 @@ void raise_located(const char* type_name, const LocatedError& error) {
   PyErr_SetObject(type.ptr(), value.ptr());
 }
 
+/// The standard library throws these only at a mistake of ours.
+void raise_internal(const std::exception& error) {
+  PyErr_SetString(PyExc_RuntimeError, InternalError(error.what()).what());
+}
+
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
@@ -26,6 +32,12 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     raise_located("KernelFault", error);
   } catch (const ArgumentTypeError& error) {
     PyErr_SetString(PyExc_TypeError, error.what());
+  } catch (const std::out_of_range& error) {
+    raise_internal(error);
+  } catch (const std::bad_optional_access& error) {
+    raise_internal(error);
+  } catch (const std::bad_variant_access& error) {
+    raise_internal(error);
   }
 }
 
@@ -41,6 +53,5 @@ NB_MODULE(_native, module) {
   bind_kernel(module);
   bind_dispatcher(module);
   bind_host(module);
-  module.def("has_gpu", tw::cuda::has_gpu);
-  module.def("set_package_folders", tw::set_package_folders);
+  bind_environment(module);
 }

@@ -7,8 +7,9 @@ from tilewright import language, math
 from tilewright._errors import CompileError, KernelFault, PerformanceWarning
 from tilewright._jit import jit
 from tilewright._kernel import JITKernel, compile
+from tilewright._log import set_log_level
 from tilewright._options import PassConfigKey
-from tilewright._settings import disable_cache, set_log_level
+from tilewright._settings import disable_cache
 from tilewright._supply import TensorSupplyType
 from tilewright.math import cdiv, next_power_of_2
 

@@ -9,6 +9,7 @@ from typing import Any
 from tilewright import _native
 from tilewright._kernel import JITKernel, OutIdx, compile
 from tilewright._options import Flags, make_options
+from tilewright._tracebacks import entry_point
 from tilewright.language._eager import EagerFunction, Interface, is_eager
 from tilewright.language._functions import PrimFunc
 from tilewright.language._source import Source
@@ -66,6 +67,7 @@ class JITImpl(_native.Dispatcher):
     def _eager(self) -> EagerFunction | None:
         return EagerFunction(self._source, self.signature) if is_eager(self._source) else None
 
+    @entry_point
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """The kernel for these arguments, not launched. Keywords may stand in for tensors."""
         if self._eager is None:
@@ -74,10 +76,12 @@ class JITImpl(_native.Dispatcher):
         kernel._precompile()
         return kernel
 
+    @entry_point
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
         """The emitted source of the kernel for these arguments."""
         return self.compile(*args, **kwargs).get_kernel_source()
 
+    @entry_point
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """The program for these arguments, traced afresh and not compiled."""
         if self._eager is not None:
@@ -120,6 +124,7 @@ class JITImpl(_native.Dispatcher):
             self._kernels.setdefault(specialised, kernel)
         return self._kernels[specialised], interface, sizes
 
+    @entry_point
     def _call_slowly(self, args: Args, kwargs: Kwargs) -> Any:
         given = [*args, *kwargs.values()]
         eager = self._eager

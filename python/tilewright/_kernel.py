@@ -2,13 +2,13 @@
 
 import functools
 import operator
-import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tilewright import _native, _params
+from tilewright import _native, _params, _settings
 from tilewright._options import Flags, make_options
 from tilewright._supply import TensorSupplyType
+from tilewright._tracebacks import entry_point
 from tilewright.language._functions import PrimFunc
 
 if TYPE_CHECKING:
@@ -39,11 +39,12 @@ class JITKernel(_native.Callable):
         self.prim_func = func
         self.out_idx = _output_positions(func, out_idx)
         self._options = options
-        _native.set_package_folders([path for path in sys.path if isinstance(path, str) and path])
+        _settings.share_package_folders()
         super().__init__(
             func._function, self.out_idx, None if target == "auto" else target, options
         )
 
+    @entry_point
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The emitted C or CUDA C++: of the variant last compiled for a call, or the usual one."""
         return self._source()
@@ -86,6 +87,7 @@ def _output_positions(func: PrimFunc, out_idx: OutIdx) -> list[int]:
     return positions
 
 
+@entry_point
 def compile(
     func: PrimFunc,
     out_idx: OutIdx = None,

@@ -1,6 +1,9 @@
-"""Settings that a program can change as it runs."""
+"""What the running program tells the compiler, beside the environment's variables."""
 
 import os
+import sys
+
+from tilewright import _native
 
 
 def disable_cache() -> None:
@@ -8,11 +11,6 @@ def disable_cache() -> None:
     os.environ["TILEWRIGHT_DISABLE_FILE_CACHING"] = "1"
 
 
-def set_log_level(level: int | str) -> None:
-    """Sets the level of the logger "tilewright", by number or by name."""
-    import logging
-
-    logger = logging.getLogger("tilewright")
-    logger.setLevel(level.upper() if isinstance(level, str) else level)
-    if not logger.hasHandlers():
-        logger.addHandler(logging.StreamHandler())
+def share_package_folders() -> None:
+    """Lets the compiler look for NVIDIA's packages where Python now would."""
+    _native.set_package_folders([path for path in sys.path if isinstance(path, str) and path])

@@ -5,25 +5,12 @@
 #include "support/settings.h"
 
 namespace tw {
-namespace {
-
-std::optional<Machine> machine_from_settings() {
-  const auto target = Settings::read().target;
-  if (!target) return std::nullopt;
-  try {
-    return Machine::parse(*target);
-  } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(cat("TILEWRIGHT_TARGET: ", error.what()));
-  }
-}
-
-}  // namespace
 
 CompiledKernel::CompiledKernel(Function function, const std::vector<int>& outputs,
                                std::optional<Machine> machine, Options options)
     : function_(std::move(function)),
       signature_(function_, outputs),
-      machine_(machine ? std::move(machine) : machine_from_settings()),
+      machine_(machine ? std::move(machine) : Machine::from_settings()),
       options_(std::move(options)) {}
 
 Machine::Kind CompiledKernel::usual_kind() const {
@@ -55,7 +42,8 @@ CompiledKernel::Placement CompiledKernel::place(std::span<const Argument> argume
     }
   }
   const bool staged = needs_gpu && device.is_host();
-  return {staged ? cuda::current_device() : device, staged, signature_.facts(frame)};
+  if (staged && cuda::has_gpu()) device = cuda::current_device();
+  return {device, staged, signature_.facts(frame)};
 }
 
 const CompiledKernel::Executable* CompiledKernel::find(const Placement& placement) const {
@@ -67,15 +55,20 @@ const CompiledKernel::Executable* CompiledKernel::find(const Placement& placemen
   return candidate;
 }
 
-const CompiledKernel::Executable& CompiledKernel::prepare(const Placement& placement) {
+const CompiledKernel::Executable* CompiledKernel::prepare(const Placement& placement) {
   const std::lock_guard lock(mutex_);
-  if (const Executable* ready = find(placement)) return *ready;
+  if (const Executable* ready = find(placement)) return ready;
   const Machine implied{placement.device.is_host() ? Machine::Cpu : Machine::Cuda};
-  latest_ = &variant(machine_.value_or(implied).resolved(placement.device), placement.facts);
+  const Machine machine = machine_.value_or(implied).resolved(placement.device);
+  const bool dry_run = Settings::read().dry_run;
+  if (!dry_run) machine.check_runs_on(placement.device);
+  latest_ = &variant(machine, placement.facts);
+  latest_->build();
+  if (dry_run) return nullptr;
   executables_.push_back({placement.device, placement.facts, latest_->program(),
                           latest_->load(placement.device, simulation_), newest_.load()});
   newest_.store(&executables_.back(), std::memory_order_release);
-  return executables_.back();
+  return &executables_.back();
 }
 
 void CompiledKernel::run(const Executable& executable, const Placement& placement, Frame frame,

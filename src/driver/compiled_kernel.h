@@ -20,8 +20,8 @@ class CompiledKernel {
  public:
   /// Where a call runs, and with which variant.
   struct Placement {
-    Device device;
-    bool staged;  ///< The tensors are on the host, and must be copied to the device.
+    Device device;  ///< The host, too, for a staged call where there is no GPU.
+    bool staged;    ///< The tensors are on the host, and must be copied to the device.
     Signature::Facts facts;
   };
 
@@ -47,7 +47,9 @@ class CompiledKernel {
 
   Placement place(std::span<const Argument> arguments, Frame frame) const;
   const Executable* find(const Placement& placement) const;
-  const Executable& prepare(const Placement& placement);
+
+  /// Compiles and loads. In a dry run it only compiles, and there is no executable.
+  const Executable* prepare(const Placement& placement);
 
   /// Returns when the work is done, or on a GPU's own tensors as soon as it is queued.
   void run(const Executable& executable, const Placement& placement, Frame frame,

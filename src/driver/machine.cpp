@@ -15,6 +15,31 @@ constexpr std::array<std::string_view, 3> kKinds{"cuda", "cpu", "sim"};
 constexpr std::string_view kArchOption = "-arch=";
 constexpr std::string_view kDefaultGpu = "sm_90a";
 
+/// Calls `f`, and lays a bad value at the variable that it came from.
+template <class F>
+auto reading(std::string_view variable, F f) try {
+  return f();
+} catch (const std::invalid_argument& error) {
+  throw std::invalid_argument(cat(variable, ": ", error.what()));
+}
+
+/// The architecture of the settings, for a CPU or for CUDA as its name says.
+std::optional<Machine> preferred(const Settings& settings) {
+  if (!settings.arch) return std::nullopt;
+  const std::string& arch = *settings.arch;
+  return reading("TILEWRIGHT_ARCH", [&] {
+    return arch.starts_with("avx") || arch == "generic"
+               ? Machine{Machine::Cpu, CpuTarget::named(arch).arch}
+               : Machine{Machine::Cuda, GpuTarget::named(arch).arch};
+  });
+}
+
+/// As in the name of an architecture: 86 for compute capability 8.6.
+int capability(Device device) {
+  return 10 * cuda::attribute(device, cuda::kCapabilityMajor) +
+         cuda::attribute(device, cuda::kCapabilityMinor);
+}
+
 }  // namespace
 
 Machine Machine::parse(std::string_view text) {
@@ -34,14 +59,35 @@ Machine Machine::parse(std::string_view text) {
   return machine;
 }
 
+std::optional<Machine> Machine::from_settings() {
+  const Settings settings = Settings::read();
+  preferred(settings);
+  if (!settings.target) return std::nullopt;
+  return reading("TILEWRIGHT_TARGET", [&] { return parse(*settings.target); });
+}
+
 Machine Machine::resolved(Device device) const {
   if (!arch.empty()) return *this;
+  const auto wanted = preferred(Settings::read());
+  if (wanted && (wanted->kind == Cpu) == (kind == Cpu)) return {kind, wanted->arch};
   if (kind == Cpu) return {kind, CpuTarget::host().arch};
   if (kind == Simulator || (device.is_host() && !cuda::has_gpu())) return {kind, text(kDefaultGpu)};
-  if (device.is_host()) device = cuda::current_device();
-  return {kind, GpuTarget::for_capability(cuda::attribute(device, cuda::kCapabilityMajor),
-                                          cuda::attribute(device, cuda::kCapabilityMinor))
-                    .arch};
+  const int has = capability(device.is_host() ? cuda::current_device() : device);
+  return {kind, GpuTarget::for_capability(has / 10, has % 10).arch};
+}
+
+void Machine::check_runs_on(Device device) const {
+  if (kind == Cpu && !CpuTarget::named(arch).runs_here()) {
+    throw std::runtime_error(cat("this processor cannot run code for '", *this, "'"));
+  }
+  if (kind != Cuda) return;
+  const int has = capability(device);
+  const int needs = std::stoi(arch.substr(arch.find('_') + 1));
+  if (has / 10 != needs / 10 || has < needs) {
+    throw std::runtime_error(cat(device, " has compute capability ", has / 10, '.', has % 10,
+                                 ", and cannot run code for '", *this,
+                                 "'; name no architecture, in the target or in TILEWRIGHT_ARCH"));
+  }
 }
 
 std::string to_string(const Machine& machine) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "runtime/argument.h"
@@ -15,9 +16,16 @@ struct Machine {
   /// Reads "cuda", "cpu" or "sim", with an optional " -arch=...". Throws std::invalid_argument.
   static Machine parse(std::string_view text);
 
-  /// This machine with an architecture: for CUDA, that of `device`. Without a device, it is that of
-  /// the current GPU, if there is one.
+  /// The target that the settings name, if any. Throws std::invalid_argument, naming the variable,
+  /// if that or their architecture is unknown.
+  static std::optional<Machine> from_settings();
+
+  /// This machine with an architecture: its own, or else that of the settings if it is of the right
+  /// kind, or else the hardware's. For CUDA that is `device`, or the current GPU if there is one.
   Machine resolved(Device device) const;
+
+  /// Throws std::runtime_error, with the reason, unless code for this resolved machine can run.
+  void check_runs_on(Device device) const;
 
   bool operator==(const Machine&) const = default;
 };

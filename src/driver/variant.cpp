@@ -1,32 +1,46 @@
 #include "driver/variant.h"
 
-#include <cstdio>
-
 #include "emit/emit.h"
+#include "runtime/line_table.h"
 #include "runtime/toolchain.h"
+#include "support/log.h"
 #include "support/settings.h"
+#include "support/warnings.h"
 
 namespace tw {
 namespace {
 
-void print_ir(std::string_view heading, const std::string& ir) {
-  std::fputs(cat("== ", heading, " ==\n", ir, '\n').c_str(), stderr);
+/// A remark that is an error leaves no variant behind, so it stays one however often it is met.
+void admit(std::vector<Remark>& remarks) {
+  std::erase_if(remarks, [](const Remark& r) { return !admit_warning(r.loc, r.text); });
 }
 
 Lowered lower_for(const Function& function, const Machine& machine, const Assumptions& assumptions,
-                  Options options) {
-  const bool printing = Settings::read().print_ir;
-  if (printing) {
-    print_ir(cat("traced, for ", machine), to_string(function));
-    options.observer = [](std::string_view pass, const Stmt& kernel) {
-      print_ir(cat("after ", pass), to_string(kernel));
-    };
-  }
+                  Options options, Transcript& transcript) {
+  log(Level::Info, "compiling ", transcript.subject(), ", from ", function.loc);
+  transcript.show(cat("traced, for ", machine), function);
+  options.observer = [&, callers = options.observer](std::string_view pass, const Stmt& kernel) {
+    if (callers) callers(pass, kernel);
+    transcript.finish(cat("lower, ", pass));
+    transcript.show(cat("after ", pass), kernel);
+  };
   Lowered lowered = machine.kind == Machine::Cpu
                         ? lower(function, CpuTarget::named(machine.arch), assumptions, options)
                         : lower(function, GpuTarget::named(machine.arch), assumptions, options);
-  if (printing) print_ir("lowered", to_string(lowered.function));
+  transcript.show("lowered", lowered.function);
+  admit(lowered.remarks);
   return lowered;
+}
+
+/// ptxas's notes that it had to serialise wgmma or ignore setmaxnreg.
+std::vector<Remark> remarks_in(const std::string& log, const SourceLoc& at) {
+  std::vector<Remark> remarks;
+  for (const std::string& line : split(log, '\n')) {
+    const size_t code = line.find("(C75");
+    if (code != std::string::npos) remarks.push_back({at, "ptxas reports " + line.substr(code)});
+  }
+  admit(remarks);
+  return remarks;
 }
 
 }  // namespace
@@ -34,9 +48,13 @@ Lowered lower_for(const Function& function, const Machine& machine, const Assump
 Variant::Variant(const Function& function, const FrameLayout& layout, Machine machine,
                  const Assumptions& assumptions, Options options)
     : machine_(std::move(machine)),
+      transcript_(function.name, machine_, Settings::read()),
       fast_math_(options.fast_math),
-      lowered_(lower_for(function, machine_, assumptions, std::move(options))),
-      program_(lowered_.function.body, layout) {}
+      lowered_(lower_for(function, machine_, assumptions, std::move(options), transcript_)),
+      program_(lowered_.function.body, layout) {
+  if (!transcript_.keeps_files()) return;
+  transcript_.keep(machine_.kind == Machine::Cpu ? "kernel.c" : "kernel.cu", source());
+}
 
 std::string Variant::source() const {
   return machine_.kind == Machine::Cpu ? emit_c(lowered()) : emit_cuda(lowered());
@@ -44,29 +62,40 @@ std::string Variant::source() const {
 
 const std::string& Variant::binary() {
   if (!binary_.empty()) return binary_;
-  Artifact artifact = machine_.kind == Machine::Cpu
-                          ? compile_c(source(), CpuTarget::named(machine_.arch))
-                          : compile_cuda(source(), GpuTarget::named(machine_.arch), fast_math_);
-  // These are ptxas's notes that it had to serialise wgmma or ignore setmaxnreg.
-  for (const std::string& line : split(artifact.log, '\n')) {
-    const size_t code = line.find("(C75");
-    if (code == std::string::npos) continue;
-    lowered_.remarks.push_back({lowered().loc, "ptxas reports " + line.substr(code)});
+  const bool on_cpu = machine_.kind == Machine::Cpu;
+  const std::string& name = lowered().name;
+  transcript_.start();
+  std::vector<SourceLoc> origins;
+  const std::string text = on_cpu ? emit_c(lowered()) : emit_cuda(lowered(), &origins);
+  transcript_.finish("emit");
+
+  Artifact artifact = on_cpu
+                          ? compile_c(name, text, CpuTarget::named(machine_.arch))
+                          : compile_cuda(name, text, GpuTarget::named(machine_.arch), fast_math_);
+  if (!on_cpu) artifact.image = with_user_lines(artifact.image, origins);
+  transcript_.finish("compile");
+  transcript_.keep(on_cpu ? "kernel.so" : "kernel.cubin", artifact.image);
+
+  for (Remark& remark : remarks_in(artifact.log, lowered().loc)) {
+    lowered_.remarks.push_back(std::move(remark));
   }
   return binary_ = std::move(artifact.image);
+}
+
+void Variant::build() {
+  if (machine_.kind != Machine::Simulator) binary();
 }
 
 std::unique_ptr<Backend> Variant::load(Device device, const sim::Config& simulation) {
   if (machine_.kind == Machine::Simulator) {
     return load_in_simulator(program_.sites(), GpuTarget::named(machine_.arch), simulation);
   }
-  if (machine_.kind == Machine::Cpu) {
-    if (!CpuTarget::named(machine_.arch).runs_here()) {
-      throw std::runtime_error(cat("this processor cannot run code for '", machine_, "'"));
-    }
-    return load_on_cpu(program_.sites(), binary());
-  }
-  return load_on_gpu(program_.sites(), binary(), device);
+  const std::string& image = binary();
+  transcript_.start();
+  auto backend = machine_.kind == Machine::Cpu ? load_on_cpu(program_.sites(), image)
+                                               : load_on_gpu(program_.sites(), image, device);
+  transcript_.finish("load");
+  return backend;
 }
 
 }  // namespace tw

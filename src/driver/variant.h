@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "driver/machine.h"
+#include "driver/transcript.h"
 #include "lower/lower.h"
 #include "runtime/host_program.h"
 
@@ -26,6 +27,8 @@ class Variant {
   /// What that source compiles to: a shared object or a cubin. It is made when first asked for.
   const std::string& binary();
 
+  /// Makes all that `load` needs, which takes no hardware.
+  void build();
   std::unique_ptr<Backend> load(Device device, const sim::Config& simulation);
 
   /// The remarks that have not been taken yet.
@@ -33,6 +36,7 @@ class Variant {
 
  private:
   Machine machine_;
+  Transcript transcript_;
   bool fast_math_;
   Lowered lowered_;
   HostProgram program_;

@@ -1,7 +1,11 @@
+#include <filesystem>
+
 #include "emit/emit.h"
+#include "runtime/device_linker.h"
 #include "runtime/files.h"
 #include "runtime/toolchain.h"
 #include "support/error.h"
+#include "support/log.h"
 #include "support/settings.h"
 
 namespace tw {
@@ -11,7 +15,11 @@ namespace {
 std::vector<std::string> find_compiler(const Settings& settings) {
   if (std::vector<std::string> command = settings.c_compiler; !command.empty()) {
     const auto path = find_program(command[0], settings.program_folders);
-    if (!path) throw std::runtime_error(cat("CC names '", command[0], "', which is not a program"));
+    if (!path) {
+      throw std::runtime_error(
+          cat("CC names '", command[0],
+              "', which is not a program; set it to a C compiler, or unset it"));
+    }
     command[0] = *path;
     return command;
   }
@@ -22,26 +30,51 @@ std::vector<std::string> find_compiler(const Settings& settings) {
       "the CPU target needs a C compiler, and PATH has no cc, gcc or clang; install one or set CC");
 }
 
+/// Words that link the libraries, and let the loader find those that are shared.
+std::vector<std::string> linking(const std::vector<std::string>& libraries) {
+  std::vector<std::string> words;
+  for (const std::filesystem::path library : libraries) {
+    words.insert(words.end(), {library, "-Xlinker", "-rpath", "-Xlinker", library.parent_path()});
+  }
+  words.emplace_back("-lm");
+  return words;
+}
+
 }  // namespace
 
-Artifact compile_c(const std::string& source, const CpuTarget& target) {
+Tool describe_c_compiler() {
+  std::vector<std::string> command = find_compiler(Settings::read());
+  const std::string path = join(command, " ");
+  command.emplace_back("--version");
+  const std::string output = run_program(command, TemporaryFolder()).output;
+  return {path, output.substr(0, output.find('\n'))};
+}
+
+Artifact compile_c(const std::string& name, const std::string& source, const CpuTarget& target) {
   const Settings settings = Settings::read();
   std::vector<std::string> command = find_compiler(settings);
   const std::string flags = cat(kCFlags, ' ', target.compiler_flags, " -pipe -fPIC -shared");
   for (std::string& flag : split(flags, ' ')) command.push_back(std::move(flag));
+  std::vector<std::string> libraries = settings.libraries;
+  std::erase_if(libraries, is_device_library);
 
-  const std::string recipe = cat(file_identity(command[0]), '\n', join(command, " "), '\n', source);
-  return cached(settings.cache_folder, recipe, [&] {
+  const std::string recipe =
+      cat(file_identity(command[0]), '\n', join(libraries, "\n", file_identity), '\n',
+          join(command, " "), '\n', source);
+  return DiskCache(settings).get(cat(name, ' ', target.arch), recipe, [&] {
     const TemporaryFolder folder;
     const std::string input = folder.path() + "/kernel.c";
     const std::string output = folder.path() + "/kernel.so";
-    const std::string log = folder.path() + "/log";
     write_file(input, source);
-    command.insert(command.end(), {input, "-o", output, "-lm"});
-    if (!run_program(command, log)) {
-      throw std::runtime_error(cat(command[0], " could not compile the kernel:\n", read_file(log)));
+    command.insert(command.end(), {input, "-o", output});
+    for (std::string& word : linking(libraries)) command.push_back(std::move(word));
+    log(Level::Debug, "running ", join(command, " "));
+    const Outcome outcome = run_program(command, folder);
+    if (!outcome.succeeded) {
+      throw std::runtime_error(
+          cat(command[0], " could not compile the kernel:\n", outcome.output, kBlameForTools));
     }
-    return Artifact{read_file(output), read_file(log)};
+    return Artifact{read_file(output), outcome.output};
   });
 }
 

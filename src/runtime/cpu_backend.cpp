@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "runtime/backend.h"
-#include "runtime/files.h"
 #include "runtime/shared_library.h"
 #include "support/integer.h"
 #include "support/thread_pool.h"
@@ -28,17 +27,10 @@ char* scratch(int64_t bytes) {
   return memory.get();
 }
 
-SharedLibrary load(const std::string& shared_object) {
-  const TemporaryFolder folder;
-  const std::string path = folder.path() + "/kernel.so";
-  write_file(path, shared_object);
-  return SharedLibrary(path);
-}
-
 class CpuBackend final : public Backend {
  public:
   CpuBackend(std::span<const LaunchSite> sites, const std::string& shared_object)
-      : sites_(sites), library_(load(shared_object)) {
+      : sites_(sites), library_(SharedLibrary::from_image(shared_object)) {
     for (const LaunchSite& site : sites) blocks_.push_back(library_.find<Block>(site.launch->name));
   }
 

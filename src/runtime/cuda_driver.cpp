@@ -1,5 +1,7 @@
 #include "runtime/cuda_driver.h"
 
+#include <unistd.h>
+
 #include <map>
 #include <mutex>
 #include <optional>
@@ -21,6 +23,7 @@ std::string describe(const Driver& api, int status) {
 struct Startup {
   std::optional<Driver> api;
   std::string failure;
+  pid_t process = getpid();
 
   Startup() {
     try {
@@ -52,7 +55,10 @@ int handle_of(Device device) {
 }  // namespace
 
 void fail(const char* function, int status) {
-  throw std::runtime_error(cat(function, " failed: ", describe(driver(), status)));
+  const char* advice = Startup::get().process == getpid()
+                           ? ""
+                           : "; CUDA does not survive a fork, so start this process with 'spawn'";
+  throw std::runtime_error(cat(function, " failed: ", describe(driver(), status), advice));
 }
 
 const Driver& driver() {

@@ -2,14 +2,15 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <cstdio>
+#include <cstdlib>
 #include <filesystem>
-#include <memory>
 #include <system_error>
 
 #include "support/settings.h"
@@ -24,34 +25,78 @@ namespace fs = std::filesystem;
   throw std::system_error(code, std::generic_category(), cat("cannot ", action, ' ', path));
 }
 
-using File = std::unique_ptr<FILE, int (*)(FILE*)>;
+std::string folder_with_room() {
+  constexpr uintmax_t kRoom = 16 << 20;
+  std::string usual = Settings::read().temporary_folder;
+  for (const char* folder : {usual.c_str(), "/tmp", "/var/tmp", "/dev/shm"}) {
+    std::error_code error;
+    const uintmax_t room = fs::space(folder, error).available;
+    if (!error && room >= kRoom && access(cat(folder, '/').c_str(), W_OK | X_OK) == 0)
+      return folder;
+  }
+  return usual;
+}
+
+/// As exec takes them.
+std::vector<char*> pointers_to(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
 
 }  // namespace
 
-std::string read_file(const std::string& path) {
-  const File file(std::fopen(path.c_str(), "rbe"), std::fclose);
-  if (!file) fail("read", path);
+File::File(int descriptor, const std::string& path) : descriptor_(descriptor) {
+  if (descriptor < 0) fail("open", path);
+  path_ = path;
+}
+
+File::File(const std::string& path, int flags)
+    : File(open(path.c_str(), flags | O_CLOEXEC, S_IRUSR | S_IWUSR), path) {}
+
+File File::in_memory() { return {memfd_create("tilewright", MFD_CLOEXEC), "a file in memory"}; }
+
+File::~File() { close(descriptor_); }
+
+std::string File::read() const {
   std::string contents;
   std::array<char, 16384> piece;
-  while (const size_t size = std::fread(piece.data(), 1, piece.size(), file.get())) {
-    contents.append(piece.data(), size);
+  while (const ssize_t size = ::read(descriptor_, piece.data(), piece.size())) {
+    if (size > 0) contents.append(piece.data(), size);
+    if (size < 0 && errno != EINTR) fail("read", path_);
   }
-  if (std::ferror(file.get()) != 0) fail("read", path);
   return contents;
 }
 
-void write_file(const std::string& path, std::string_view contents) {
-  const File file(std::fopen(path.c_str(), "wbe"), std::fclose);
-  if (!file || std::fwrite(contents.data(), 1, contents.size(), file.get()) != contents.size() ||
-      std::fflush(file.get()) != 0) {
-    fail("write", path);
+void File::write(std::string_view contents) const {
+  while (!contents.empty()) {
+    const ssize_t size = ::write(descriptor_, contents.data(), contents.size());
+    if (size > 0) contents.remove_prefix(size);
+    if (size < 0 && errno != EINTR) fail("write", path_);
   }
 }
 
-TemporaryFolder::TemporaryFolder() : TemporaryFolder(Settings::read().temporary_folder) {}
+std::string read_file(const std::string& path) { return File(path, O_RDONLY).read(); }
+
+std::string read_own_file(const std::string& path) {
+  const File file(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  struct stat status {};
+  if (fstat(file.descriptor(), &status) != 0 || status.st_uid != geteuid() ||
+      (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    fail("trust", path, EPERM);
+  }
+  return file.read();
+}
+
+void write_file(const std::string& path, std::string_view contents) {
+  File(path, O_WRONLY | O_CREAT | O_TRUNC).write(contents);
+}
+
+TemporaryFolder::TemporaryFolder() : TemporaryFolder(folder_with_room()) {}
 
 TemporaryFolder::TemporaryFolder(const std::string& parent)
-    : path_(fs::absolute(parent) / "tilewright-XXXXXX") {
+    : path_(fs::absolute(parent) / cat(kPrefix, "XXXXXX")) {
   if (!mkdtemp(path_.data())) fail("make a folder in", parent);
 }
 
@@ -77,11 +122,12 @@ std::string file_identity(const std::string& path) {
              fs::last_write_time(path).time_since_epoch().count());
 }
 
-bool run_program(std::vector<std::string> command, const std::string& log) {
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
+Outcome run_program(std::vector<std::string> command, const TemporaryFolder& scratch) {
+  const std::string log = scratch.path() + "/log";
+  std::vector<std::string> environment{"TMPDIR=" + scratch.path()};
+  for (char** entry = environ; *entry; ++entry) {
+    if (!std::string_view(*entry).starts_with("TMPDIR=")) environment.emplace_back(*entry);
+  }
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -89,7 +135,8 @@ bool run_program(std::vector<std::string> command, const std::string& log) {
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
   posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   pid_t child = 0;
-  const int code = posix_spawn(&child, words[0], &actions, nullptr, words.data(), environ);
+  const int code = posix_spawn(&child, command[0].c_str(), &actions, nullptr,
+                               pointers_to(command).data(), pointers_to(environment).data());
   posix_spawn_file_actions_destroy(&actions);
   if (code != 0) fail("run", command[0], code);
 
@@ -97,7 +144,7 @@ bool run_program(std::vector<std::string> command, const std::string& log) {
   while (waitpid(child, &status, 0) < 0) {
     if (errno != EINTR) fail("wait for", command[0]);
   }
-  return WIFEXITED(status) && WEXITSTATUS(status) == 0;
+  return {WIFEXITED(status) && WEXITSTATUS(status) == 0, read_file(log)};
 }
 
 }  // namespace tw

@@ -2,10 +2,13 @@
 #include <map>
 #include <mutex>
 
+#include "runtime/cuda_toolkit.h"
+#include "runtime/device_linker.h"
 #include "runtime/files.h"
 #include "runtime/shared_library.h"
 #include "runtime/toolchain.h"
 #include "support/error.h"
+#include "support/log.h"
 #include "support/settings.h"
 
 namespace tw {
@@ -13,32 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::mutex mutex;
-std::vector<std::string> package_folders;
-
-std::vector<fs::path> search_path(const Settings& settings) {
-  std::vector<fs::path> folders;
-  for (const char* package : {"nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"}) {
-    const std::lock_guard lock(mutex);
-    for (const fs::path root : package_folders) folders.push_back(root / package);
-  }
-  std::vector<fs::path> toolkits(settings.cuda_toolkits.begin(), settings.cuda_toolkits.end());
-  if (const auto nvcc = find_program("nvcc", settings.program_folders)) {
-    toolkits.push_back(fs::canonical(*nvcc).parent_path().parent_path());
-  }
-  toolkits.emplace_back("/usr/local/cuda");
-  for (const fs::path& root : toolkits)
-    folders.insert(folders.end(), {root / "lib64", root / "lib"});
-  folders.insert(folders.end(), settings.library_folders.begin(), settings.library_folders.end());
-  return folders;
-}
-
-fs::path find_nvrtc(const Settings& settings) {
-  for (const fs::path& folder : search_path(settings)) {
-    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
-      if (std::error_code ignored; fs::exists(folder / name, ignored)) return folder / name;
-    }
-  }
+std::string find_nvrtc(const Settings& settings) {
+  if (auto path = find_cuda_library("libnvrtc", settings)) return *path;
   throw std::runtime_error(
       "the CUDA target needs NVRTC, which was not found; run `pip install 'tilewright[cuda]'`, or "
       "set CUDA_HOME to a CUDA toolkit");
@@ -56,18 +35,22 @@ class Nvrtc {
 
   /// Libraries stay loaded for good.
   static const Nvrtc& at(const fs::path& path) {
+    static std::mutex mutex;
     static auto& loaded = *new std::map<fs::path, Nvrtc>;
     const std::lock_guard lock(mutex);
     return loaded.try_emplace(path, path).first->second;
   }
+
+  std::pair<int, int> version() const { return {major_, minor_}; }
 
   Artifact compile(const std::string& source, const std::vector<std::string>& flags) const {
     std::vector<const char*> words;
     words.reserve(flags.size() + 1);
     for (const std::string& flag : flags) words.push_back(flag.c_str());
     // Its own cache would start the driver, only to repeat ours.
-    if (std::pair(major_, minor_) >= std::pair(12, 9)) words.push_back("--no-cache");
-    if (std::pair(major_, minor_) >= std::pair(12, 4)) words.push_back("--minimal");
+    if (version() >= std::pair(12, 9)) words.push_back("--no-cache");
+    if (version() >= std::pair(12, 4)) words.push_back("--minimal");
+    log(Level::Debug, "running NVRTC ", major_, '.', minor_, " with ", join(words, " "));
 
     void* program = nullptr;
     call("nvrtcCreateProgram", &program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
@@ -75,13 +58,13 @@ class Nvrtc {
         &program, library_.find<int(void**)>("nvrtcDestroyProgram"));
     const int status =
         status_of("nvrtcCompileProgram", program, static_cast<int>(words.size()), words.data());
-    std::string log = fetch("nvrtcGetProgramLog", program);
-    std::erase(log, '\0');
+    std::string output = fetch("nvrtcGetProgramLog", program);
+    std::erase(output, '\0');
     if (status != 0) {
-      throw std::runtime_error(
-          cat("NVRTC could not compile the kernel (", describe(status), "):\n", log));
+      throw std::runtime_error(cat("NVRTC could not compile the kernel (", describe(status), "):\n",
+                                   output, kBlameForTools));
     }
-    return {fetch("nvrtcGetCUBIN", program), log};
+    return {fetch("nvrtcGetCUBIN", program), output};
   }
 
  private:
@@ -116,19 +99,37 @@ class Nvrtc {
 
 }  // namespace
 
-void set_package_folders(std::vector<std::string> folders) {
-  const std::lock_guard lock(mutex);
-  package_folders = std::move(folders);
+Tool describe_nvrtc() {
+  const std::string path = find_nvrtc(Settings::read());
+  const auto [major, minor] = Nvrtc::at(path).version();
+  return {path, cat(major, '.', minor)};
 }
 
-Artifact compile_cuda(const std::string& source, const GpuTarget& target, bool fast_math) {
+Artifact compile_cuda(const std::string& name, const std::string& source, const GpuTarget& target,
+                      bool fast_math) {
   const Settings settings = Settings::read();
-  const fs::path library = find_nvrtc(settings);
+  const std::string nvrtc = find_nvrtc(settings);
   std::vector<std::string> flags{"-arch=" + target.arch, "-std=c++20", "-default-device"};
   if (fast_math) flags.emplace_back("--use_fast_math");
-  const std::string recipe = cat(file_identity(library), '\n', join(flags, " "), '\n', source);
-  return cached(settings.cache_folder, recipe,
-                [&] { return Nvrtc::at(library).compile(source, flags); });
+  if (settings.source_locations) flags.emplace_back("-lineinfo");
+  std::vector<std::string> libraries = settings.libraries;
+  std::erase_if(libraries, std::not_fn(is_device_library));
+
+  const std::string recipe = cat(file_identity(nvrtc), '\n', join(libraries, "\n", file_identity),
+                                 '\n', join(flags, " "), '\n', source);
+  return DiskCache(settings).get(cat(name, ' ', target.arch), recipe, [&] {
+    try {
+      return Nvrtc::at(nvrtc).compile(source, flags);
+    } catch (const std::runtime_error& error) {
+      // Relocatable code is slower, so only a kernel that calls into the libraries is linked.
+      const bool calls_out = text(error.what()).find("Unresolved extern") != std::string::npos;
+      if (!calls_out || libraries.empty()) throw;
+    }
+    flags.emplace_back("-rdc=true");
+    Artifact artifact = Nvrtc::at(nvrtc).compile(source, flags);
+    artifact.image = link_cubin(artifact.image, libraries, target.arch, settings);
+    return artifact;
+  });
 }
 
 }  // namespace tw

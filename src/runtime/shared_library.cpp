@@ -2,7 +2,11 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
 #include <stdexcept>
+
+#include "runtime/files.h"
+#include "support/text.h"
 
 namespace tw {
 namespace {
@@ -13,10 +17,33 @@ void* found(void* result) {
   throw std::runtime_error(reason ? reason : "the dynamic loader failed");
 }
 
+/// The loader takes a path that it has seen for the library that it loaded then, and descriptors
+/// are used again. So each path spells a serial number, in steps that lead nowhere.
+std::string fresh_path_to(const File& file) {
+  static std::atomic<uint64_t> serial = 0;
+  std::string path = "/proc/self/fd/";
+  for (uint64_t bits = ++serial; bits != 0; bits /= 2) path += bits % 2 != 0 ? "./" : "/";
+  return cat(path, file.descriptor());
+}
+
 }  // namespace
 
 SharedLibrary::SharedLibrary(const std::string& path)
     : handle_(found(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)), dlclose) {}
+
+SharedLibrary SharedLibrary::from_image(std::string_view image) {
+  // A named file comes first, because debuggers would take /proc/self for their own.
+  try {
+    const TemporaryFolder folder;
+    const std::string path = folder.path() + "/kernel.so";
+    write_file(path, image);
+    return SharedLibrary(path);
+  } catch (const std::runtime_error&) {
+    const File file = File::in_memory();
+    file.write(image);
+    return SharedLibrary(fresh_path_to(file));
+  }
+}
 
 void* SharedLibrary::address_of(const std::string& name) const {
   return found(dlsym(handle_.get(), name.c_str()));

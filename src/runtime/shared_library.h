@@ -11,6 +11,9 @@ class SharedLibrary {
  public:
   explicit SharedLibrary(const std::string& path);
 
+  /// Loads the contents of a shared object. This needs no disk that can be written or run from.
+  static SharedLibrary from_image(std::string_view image);
+
   template <class Function>
   Function* find(const std::string& name) const {
     return reinterpret_cast<Function*>(address_of(name));

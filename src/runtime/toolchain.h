@@ -1,22 +1,32 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "runtime/disk_cache.h"
 #include "target/target.h"
 
-/// From emitted source to machine code, through the disk cache. A hit neither loads nor runs the
-/// tool. A tool that cannot be found is a std::runtime_error that says how to get it.
+/// From emitted source to machine code, through the disk cache, which lists it under `name`. A hit
+/// neither loads nor runs the tool. A tool that cannot be found is a std::runtime_error that says
+/// how to get it.
 namespace tw {
 
 /// A shared object, from the system's C compiler.
-Artifact compile_c(const std::string& source, const CpuTarget& target);
+Artifact compile_c(const std::string& name, const std::string& source, const CpuTarget& target);
 
-/// A cubin, from NVRTC.
-Artifact compile_cuda(const std::string& source, const GpuTarget& target, bool fast_math);
+/// A cubin, from NVRTC. Unless the settings say otherwise, it has a table of the source's lines.
+Artifact compile_cuda(const std::string& name, const std::string& source, const GpuTarget& target,
+                      bool fast_math);
 
-/// Names the folders that hold Python's packages, where NVRTC is looked for first.
-void set_package_folders(std::vector<std::string> folders);
+struct Tool {
+  std::string path, version;
+};
+
+Tool describe_c_compiler();
+Tool describe_nvrtc();
+
+/// Follows the words of a tool that refused a source.
+inline constexpr std::string_view kBlameForTools =
+    "\nIf `tilewright doctor` finds nothing wrong, and the fault is in no source, flag or library "
+    "of yours, this is a bug in Tilewright.";
 
 }  // namespace tw

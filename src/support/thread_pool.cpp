@@ -115,19 +115,16 @@ class Pool {
 };
 
 /// A pool is never destroyed: its threads outlive `main`, and in a child its locks may be held.
-Pool& pool() {
-  static Pool* current = [] {
-    pthread_atfork(nullptr, nullptr, [] { current = new Pool; });
-    return new Pool;
-  }();
-  return *current;
-}
+Pool* pool = [] {
+  pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+  return new Pool;
+}();
 
 }  // namespace
 
 void run_in_parallel(int64_t count, const Task& task) {
   if (count == 1) task(0, 1);
-  if (count > 1) pool().run(count, task);
+  if (count > 1) pool->run(count, task);
 }
 
 }  // namespace tw

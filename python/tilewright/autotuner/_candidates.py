@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import inspect
-import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -33,12 +32,7 @@ def read_configs(configs: object, name: str, signature: inspect.Signature) -> li
 
 
 def candidate_limit() -> int | None:
-    text = os.environ.get("TILEWRIGHT_AUTOTUNE_CANDIDATES")
-    if text and not (text.isdecimal() and int(text) > 0):
-        raise ValueError(
-            f"TILEWRIGHT_AUTOTUNE_CANDIDATES must be a whole number from 1 up, but is '{text}'"
-        )
-    return int(text) if text else None
+    return _native.settings().autotune_candidates
 
 
 @dataclasses.dataclass

@@ -1,6 +1,7 @@
 """`tw.autotune`: a jit function that fills in its own configuration."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from tilewright import _devices, _tensors
 from tilewright._jit import Args, JITImpl, Kwargs, _key
 from tilewright._kernel import JITKernel
+from tilewright._tracebacks import entry_point
 from tilewright.autotuner import _inputs
 from tilewright.autotuner._candidates import Config, Family, candidate_limit, read_configs
 from tilewright.autotuner._search import Choice, choose
@@ -33,8 +35,9 @@ class Autotuned:
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._choices: dict[Hashable, Choice] = {}
         self._kernels: dict[Hashable, JITKernel] = {}
-        self._lock = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}  # By process: a fork may find one held.
 
+    @entry_point
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._function._eager is None:
             return self.compile(*args, **kwargs)
@@ -44,12 +47,13 @@ class Autotuned:
                 raise TypeError(f"{self._name}: argument '{name}' is missing")
         return self.compile(*args, **kwargs)(*(values[name] for name in self._run_time))
 
+    @entry_point
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """The fastest kernel for these arguments, not launched."""
         named = self._by_name(args, kwargs)
         key = self._key(named, _inputs.offered.get())
         if key not in self._kernels:
-            with self._lock:
+            with self._locks.setdefault(os.getpid(), threading.RLock()):
                 if key not in self._kernels:
                     # It also serves later calls that offer no inputs.
                     kernel = self._make_kernel(args, kwargs, named)

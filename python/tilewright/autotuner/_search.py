@@ -4,7 +4,7 @@ import collections
 import concurrent.futures
 import contextlib
 import dataclasses
-import logging
+import math
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from tqdm.auto import tqdm
 
 import tilewright
-from tilewright import _devices, _native, _tensors
+from tilewright import _devices, _log, _native, _tensors
 from tilewright._errors import PerformanceWarning
 from tilewright._kernel import JITKernel
 from tilewright.autotuner import _records
@@ -24,7 +24,6 @@ from tilewright.autotuner._trials import Rules, Trials
 Item = TypeVar("Item")
 
 _MOST_REASONS = 5
-_log = logging.getLogger("tilewright")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +60,9 @@ class _Search:
 
     def run(self) -> Verdict:
         self._trace()
+        if _native.settings().dry_run:
+            self._compile()
+            return Verdict(self._candidates.index(self._running()[0][0]), math.nan, None)
         key = self._key()
         stored = _records.load(key)
         if stored is not None and self._is_still_right(stored):
@@ -135,7 +137,7 @@ class _Search:
 
         running = self._running()
         if failed := len(self._candidates) - len(running):
-            _log.warning("%s", self._reasons(f"{failed} of {len(self._candidates)}"))
+            _log.logger().warning("%s", self._reasons(f"{failed} of {len(self._candidates)}"))
         winner = [candidate.latency for candidate in self._candidates].index(best)
         fastest, reference = self._candidates[winner].kernel, self._rules.ref_prog
         assert best is not None and fastest is not None
@@ -155,7 +157,7 @@ class _Search:
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # They hold the trial's tensors.
             candidate.fail(error)
-            _log.info("%s: %s: %s", self._family.name, candidate.config, candidate.failure())
+            _log.log(_log.INFO, f"{self._family.name}: {candidate.config}: {candidate.failure()}")
 
     def _reasons(self, how_many: str) -> str:
         groups = collections.defaultdict(list)

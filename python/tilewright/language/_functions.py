@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright._errors import CompileError
+from tilewright._tracebacks import entry_point
 from tilewright.language import _trace
 from tilewright.language._buffers import Buffer, Element, Variable
 from tilewright.language._parameters import Ref, declare
@@ -28,6 +29,7 @@ class PrimFunc:
         return str(self._function)
 
 
+@entry_point
 def prim_func(func: Callable[..., Any]) -> PrimFunc:
     """Traces a function whose parameters are all annotated as tensors or scalars."""
     source = Source(func)

@@ -7,10 +7,12 @@ as an added first parameter. Nested functions, classes and everything else stay 
 import ast
 import functools
 import itertools
+import sys
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
+from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language._source import Source, parse
 
@@ -261,8 +263,7 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
 
-@functools.lru_cache(maxsize=256)
-def _rewritten_code(filename: str, code: CodeType, captured: tuple[str, ...]) -> CodeType:
+def _rewritten_tree(code: CodeType) -> ast.FunctionDef:
     function = parse(code)
     function.body = _Rewriter(code).body(function.body)
     function.decorator_list, function.returns = [], None
@@ -272,8 +273,20 @@ def _rewritten_code(filename: str, code: CodeType, captured: tuple[str, ...]) ->
         if isinstance(argument, ast.arg):
             argument.annotation = None
     signature.posonlyargs.insert(0, ast.arg(_SELF))
+    return function
 
+
+@functools.lru_cache(maxsize=256)
+def _print_once(filename: str, code: CodeType) -> None:
+    heading = f"== {code.co_name}, rewritten from {filename}:{code.co_firstlineno} =="
+    text = ast.unparse(ast.fix_missing_locations(_rewritten_tree(code)))
+    print(heading, text, "", sep="\n", file=sys.stderr)
+
+
+@functools.lru_cache(maxsize=256)
+def _rewritten_code(filename: str, code: CodeType, captured: tuple[str, ...]) -> CodeType:
     # Only inside another function does it get free variables. It is never bound to its own name.
+    function = _rewritten_tree(code)
     function.name = _SELF + "function"
     module: Any = ast.parse(f"def outer({', '.join(captured)}): pass")
     module.body[0].body = [function]
@@ -285,6 +298,8 @@ def _rewritten_code(filename: str, code: CodeType, captured: tuple[str, ...]) ->
 
 def rewrite(source: Source) -> Callable[..., Any]:
     """The function in its traceable form. It has no defaults, so every argument must be given."""
+    if _native.settings().print_after_preprocessor:
+        _print_once(source.code.co_filename, source.code)
     code = _rewritten_code(source.code.co_filename, source.code, tuple(source.cells))
     closure = tuple(source.cells[name] for name in code.co_freevars)
     return FunctionType(code, source.func.__globals__, closure=closure)

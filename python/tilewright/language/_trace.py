@@ -8,13 +8,13 @@ import dataclasses
 import itertools
 import os
 import sys
+import time
 import traceback
-import warnings
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
-from tilewright import _native
+from tilewright import _errors, _native
 from tilewright._errors import CompileError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def location() -> tuple[str, int]:
 
 
 def warn(message: str) -> None:
-    warnings.warn_explicit(message, UserWarning, *location())
+    _errors.warn(message, *location())
 
 
 @dataclasses.dataclass(eq=False)
@@ -99,7 +99,7 @@ def builder() -> _native.Builder:
 @contextlib.contextmanager
 def tracing(code: CodeType) -> Iterator[Trace]:
     """Traces a function. Errors that know no line are given that of the user's innermost frame."""
-    trace = Trace(code)
+    trace, began = Trace(code), time.perf_counter()
     token = _current.set(trace)
     try:
         yield trace
@@ -112,5 +112,7 @@ def tracing(code: CodeType) -> Iterator[Trace]:
         raise
     finally:
         _current.reset(token)
+    if _native.settings().time_profiling:
+        _native.print_time(code.co_name, "trace and check", time.perf_counter() - began)
     for message, filename, line in trace.builder.warnings:
-        warnings.warn_explicit(message, UserWarning, filename, line)
+        _errors.warn(message, filename, line)

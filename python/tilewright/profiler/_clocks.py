@@ -3,9 +3,10 @@
 import contextlib
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
+
+from tilewright.language import _trace
 
 Work = Callable[[], object]
 
@@ -92,7 +93,7 @@ class CuptiClock(EventClock):
         events.sort(key=lambda event: event.time_range.start)
         if times := split_trace([(e.name, e.time_range.elapsed_us() / 1e3) for e in events]):
             return times
-        warnings.warn("CUPTI reported nothing, so the calls are timed by events", stacklevel=3)
+        _trace.warn("CUPTI reported nothing, so the calls are timed by events")
         return self.measure(count)
 
 

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/settings.h"
+
+namespace tw {
+
+/// Names the folders that hold Python's packages.
+void set_package_folders(std::vector<std::string> folders);
+
+/// The path of a library of CUDA 12 or 13, such as "libnvrtc". It is looked for in NVIDIA's Python
+/// packages, the toolkits that the settings name, that of nvcc, the usual one, and LD_LIBRARY_PATH.
+std::optional<std::string> find_cuda_library(std::string_view name, const Settings& settings);
+
+}  // namespace tw

@@ -1,0 +1,80 @@
+#include "runtime/device_linker.h"
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <stdexcept>
+
+#include "runtime/cuda_toolkit.h"
+#include "runtime/shared_library.h"
+#include "support/text.h"
+
+namespace tw {
+namespace {
+
+/// nvJitLink's numbers for its kinds of input.
+const std::map<std::filesystem::path, int> kInputs{{".cubin", 1}, {".ptx", 2}, {".fatbin", 4}};
+
+/// One run of nvJitLink.
+class Link {
+ public:
+  Link(const std::string& path, const std::string& arch) : library_(path) {
+    const std::string flag = "-arch=" + arch;
+    const char* flags = flag.c_str();
+    if (status_of("Create", &handle_, uint32_t{1}, &flags) != 0) {
+      throw std::runtime_error(cat(path, " cannot link for ", arch));
+    }
+  }
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  ~Link() { status_of("Destroy", &handle_); }
+
+  template <class... Arguments>
+  void call(const std::string& name, Arguments... arguments) const {
+    if (status_of(name, handle_, arguments...) == 0) return;
+    throw std::runtime_error(cat("the kernel could not be linked with TILEWRIGHT_LIBS:\n",
+                                 fetch("GetErrorLog").c_str()));
+  }
+
+  std::string fetch(const std::string& getter) const {
+    size_t size = 0;
+    status_of(getter + "Size", handle_, &size);
+    std::string result(size, '\0');
+    status_of(getter, handle_, result.data());
+    return result;
+  }
+
+ private:
+  template <class... Arguments>
+  int status_of(const std::string& name, Arguments... arguments) const {
+    return library_.find<int(Arguments...)>("nvJitLink" + name)(arguments...);
+  }
+
+  SharedLibrary library_;
+  void* handle_ = nullptr;
+};
+
+}  // namespace
+
+bool is_device_library(const std::string& path) {
+  return kInputs.contains(std::filesystem::path(path).extension());
+}
+
+std::string link_cubin(const std::string& cubin, const std::vector<std::string>& libraries,
+                       const std::string& arch, const Settings& settings) {
+  const auto path = find_cuda_library("libnvJitLink", settings);
+  if (!path) {
+    throw std::runtime_error(
+        "linking with TILEWRIGHT_LIBS needs nvJitLink, which was not found; run `pip install "
+        "nvidia-nvjitlink`, or set CUDA_HOME to a CUDA toolkit");
+  }
+  const Link link(*path, arch);
+  link.call("AddData", kInputs.at(".cubin"), cubin.data(), cubin.size(), "kernel");
+  for (const std::filesystem::path library : libraries) {
+    link.call("AddFile", kInputs.at(library.extension()), library.c_str());
+  }
+  link.call("Complete");
+  return link.fetch("GetLinkedCubin");
+}
+
+}  // namespace tw

@@ -1,0 +1,305 @@
+/// A cubin is an ELF file, whose section .debug_line is a DWARF 2 line table: a header that lists
+/// files, then a program whose every step gives a row of (address, file, line).
+
+#include "runtime/line_table.h"
+
+#include <elf.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "support/integer.h"
+#include "support/log.h"
+
+namespace tw {
+namespace {
+
+struct UnknownForm {};
+
+void expect(bool holds) {
+  if (!holds) throw UnknownForm();
+}
+
+/// Takes values off the front of some bytes.
+class Reader {
+ public:
+  explicit Reader(std::string_view bytes) : rest_(bytes) {}
+
+  std::string_view rest() const { return rest_; }
+
+  std::string_view take(size_t size) {
+    expect(size <= rest_.size());
+    return std::exchange(rest_, rest_.substr(size)).substr(0, size);
+  }
+
+  template <class T>
+  T fixed() {
+    T value;
+    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    return value;
+  }
+
+  /// A LEB128 number.
+  int64_t number(bool is_signed = false) {
+    int64_t value = 0;
+    for (int shift = 0;; shift += 7) {
+      expect(shift < 56);
+      const int64_t byte = fixed<uint8_t>();
+      value |= (byte & 0x7f) << shift;
+      if (byte < 0x80) return is_signed && byte >= 0x40 ? value - (int64_t{0x80} << shift) : value;
+    }
+  }
+
+  std::string_view string() {
+    const std::string_view text = take(rest_.find('\0'));
+    take(1);
+    return text;
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+std::string leb128(int64_t value) {
+  std::string bytes;
+  for (; value < -0x40 || value >= 0x40; value >>= 7) bytes += static_cast<char>(value | 0x80);
+  return bytes += static_cast<char>(value & 0x7f);
+}
+
+template <class T>
+std::string bytes_of(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+enum Step : char { kExtended, kRow, kAdvance, kAdvanceLine, kSetFile, kSetColumn, kToggle };
+enum ExtendedStep : uint8_t { kEndSequence = 1, kSetAddress = 2, kInlinedAt = 0x90 };
+
+/// Reads a table and writes its translation, a row at a time.
+class Translation {
+ public:
+  Translation(std::string_view table, std::span<const SourceLoc> origins) : origins_(origins) {
+    Reader in(table);
+    expect(in.fixed<uint32_t>() == table.size() - 4 && in.fixed<uint16_t>() == 2);
+    const std::string header = translate_header(Reader(in.take(in.fixed<uint32_t>())));
+    table_ = cat(bytes_of(uint32_t{0}), bytes_of(uint16_t{2}), bytes_of<uint32_t>(header.size()),
+                 header);
+    while (!in.rest().empty()) step(in, table.size() - in.rest().size());
+    table_.replace(0, 4, bytes_of<uint32_t>(table_.size() - 4));
+  }
+
+  const std::string& table() const { return table_; }
+
+  /// Where an address, which a relocation fills in, is now.
+  uint64_t moved(uint64_t offset) const {
+    expect(addresses_.contains(offset));
+    return addresses_.at(offset);
+  }
+
+ private:
+  std::string translate_header(Reader in) {
+    const std::string_view whole = in.rest();
+    expect(in.fixed<uint8_t>() == 1);  // Addresses count bytes.
+    in.take(1);
+    line_base_ = in.fixed<int8_t>();
+    line_range_ = in.fixed<uint8_t>();
+    first_special_ = in.fixed<uint8_t>();
+    expect(line_range_ > 0 && first_special_ > kToggle);
+    in.take(first_special_ - 1);
+    std::string header(whole.substr(0, whole.size() - in.rest().size()));
+
+    while (!in.string().empty()) continue;  // Folders.
+    for (int64_t file = 1; true; ++file) {
+      const std::string_view name = in.string();
+      if (name.empty()) break;
+      if (name.ends_with("kernel.cu")) emitted_file_ = file;
+      for (int field = 0; field < 3; ++field) in.number();
+    }
+
+    header += '\0';
+    for (const SourceLoc& origin : origins_) {
+      if (!origin.known() || origin.file().empty()) continue;
+      if (files_.try_emplace(origin.file(), files_.size() + 1).second) {
+        header += cat(origin.file(), std::string(4, '\0'));
+      }
+    }
+    return cat(header, '\0', in.rest());
+  }
+
+  void step(Reader& in, size_t offset) {
+    const int code = in.fixed<uint8_t>();
+    if (code >= first_special_) {
+      advance_ += (code - first_special_) / line_range_;
+      from_.line += line_base_ + (code - first_special_) % line_range_;
+      return row();
+    }
+    switch (code) {
+      case kExtended: return extended_step(Reader(in.take(in.number())), offset);
+      case kRow: return row();
+      case kAdvance: advance_ += in.number(); return;
+      case kAdvanceLine: from_.line += in.number(true); return;
+      case kSetFile: from_.file = in.number(); return;
+      case kSetColumn: in.number(); return;
+      case kToggle: return;
+      default: throw UnknownForm();
+    }
+  }
+
+  void extended_step(Reader in, size_t offset) {
+    const std::string same = cat(char{kExtended}, leb128(in.rest().size()), in.rest());
+    switch (in.fixed<uint8_t>()) {
+      case kInlinedAt: caller_ = in.number(); return;
+      case kSetAddress:
+        addresses_[offset + 3] = table_.size() + 3;
+        advance_ = 0;
+        break;
+      case kEndSequence:
+        put(kAdvance, std::exchange(advance_, 0));
+        from_ = to_ = {};
+        caller_ = 0;
+        rows_.clear();
+        break;
+      default: throw UnknownForm();
+    }
+    table_ += same;
+  }
+
+  /// A line of a helper function has no origin, and counts as the row at which it was inlined.
+  void row() {
+    const auto at = [](auto places, size_t n) {
+      return n - 1 < places.size() ? places[n - 1] : SourceLoc();
+    };
+    SourceLoc origin = from_.file == emitted_file_ ? at(origins_, from_.line) : SourceLoc();
+    if (!origin.known()) origin = at(std::span(rows_), caller_);
+    rows_.push_back(origin);
+
+    const auto file = files_.find(origin.file());
+    if (file == files_.end()) return;
+    if (file->second != to_.file) put(kSetFile, file->second);
+    put(kAdvanceLine, origin.line() - to_.line);
+    put(kAdvance, std::exchange(advance_, 0));
+    table_ += kRow;
+    to_ = {file->second, origin.line()};
+  }
+
+  void put(Step step, int64_t operand) {
+    if (operand != 0) table_ += cat(char{step}, leb128(operand));
+  }
+
+  std::span<const SourceLoc> origins_;
+  int line_base_ = 0, line_range_ = 0, first_special_ = 0;
+  int64_t emitted_file_ = 0;
+  std::map<std::string_view, int64_t> files_;
+
+  struct Place {
+    int64_t file = 1, line = 1;
+  } from_, to_;
+  int64_t advance_ = 0;  ///< Of the address: read, and not yet written.
+  int64_t caller_ = 0;   ///< NVIDIA's extension: the number of a row, or 0.
+  std::vector<SourceLoc> rows_;
+
+  std::string table_;
+  std::map<uint64_t, uint64_t> addresses_;
+};
+
+/// An ELF file that can be edited.
+class Elf {
+ public:
+  explicit Elf(std::string bytes) : bytes_(std::move(bytes)) {
+    expect(bytes_.starts_with(ELFMAG) && header().e_ident[EI_CLASS] == ELFCLASS64);
+  }
+
+  std::string release() { return std::move(bytes_); }
+
+  std::optional<size_t> find(std::string_view name) const {
+    const uint64_t names = section(header().e_shstrndx).sh_offset;
+    for (size_t i = 0; i < header().e_shnum; ++i) {
+      if (from(names + section(i).sh_name).string() == name) return i;
+    }
+    return std::nullopt;
+  }
+
+  std::string_view contents(size_t index) const {
+    return from(section(index).sh_offset).take(section(index).sh_size);
+  }
+
+  /// Replaces a section that is not loaded. What follows it moves up, and stays aligned.
+  void replace(size_t index, const std::string& replacement) {
+    const Elf64_Shdr old = section(index);
+    const uint64_t end = old.sh_offset + contents(index).size();
+    const uint64_t growth =
+        replacement.size() > old.sh_size ? round_up(replacement.size() - old.sh_size, 1024) : 0;
+    const auto move = [&](Elf64_Off& offset) { offset += offset >= end ? growth : 0; };
+
+    const Elf64_Ehdr file = header();
+    edit<Elf64_Shdr>(file.e_shoff + index * sizeof old, 1, sizeof old,
+                     [&](auto& s) { s.sh_size = replacement.size(); });
+    edit<Elf64_Shdr>(file.e_shoff, file.e_shnum, file.e_shentsize,
+                     [&](auto& s) { move(s.sh_offset); });
+    edit<Elf64_Phdr>(file.e_phoff, file.e_phnum, file.e_phentsize, [&](auto& p) {
+      expect(p.p_offset >= end || p.p_offset + p.p_filesz <= old.sh_offset);
+      move(p.p_offset);
+    });
+    edit<Elf64_Ehdr>(0, 1, sizeof file, [&](auto& h) {
+      move(h.e_shoff);
+      move(h.e_phoff);
+    });
+    bytes_.replace(old.sh_offset, old.sh_size,
+                   replacement + std::string(old.sh_size + growth - replacement.size(), '\0'));
+  }
+
+  /// Changes the offset at which each relocation of the section applies.
+  template <class F>
+  void relocate(size_t index, F moved) {
+    for (size_t i = 0; i < header().e_shnum; ++i) {
+      const Elf64_Shdr s = section(i);
+      if ((s.sh_type != SHT_REL && s.sh_type != SHT_RELA) || s.sh_info != index) continue;
+      expect(s.sh_entsize > 0);
+      edit<Elf64_Rel>(s.sh_offset, s.sh_size / s.sh_entsize, s.sh_entsize,
+                      [&](auto& r) { r.r_offset = moved(r.r_offset); });
+    }
+  }
+
+ private:
+  Reader from(uint64_t offset) const {
+    Reader reader(bytes_);
+    reader.take(offset);
+    return reader;
+  }
+
+  Elf64_Ehdr header() const { return from(0).fixed<Elf64_Ehdr>(); }
+  Elf64_Shdr section(size_t index) const {
+    return from(header().e_shoff + index * sizeof(Elf64_Shdr)).fixed<Elf64_Shdr>();
+  }
+
+  template <class Record, class F>
+  void edit(uint64_t offset, size_t count, size_t stride, F change) {
+    for (size_t i = 0; i < count; ++i, offset += stride) {
+      auto record = from(offset).fixed<Record>();
+      change(record);
+      bytes_.replace(offset, sizeof record, bytes_of(record));
+    }
+  }
+
+  std::string bytes_;
+};
+
+}  // namespace
+
+std::string with_user_lines(const std::string& cubin, std::span<const SourceLoc> origins) try {
+  Elf elf(cubin);
+  if (const auto section = elf.find(".debug_line")) {
+    const Translation translation(elf.contents(*section), origins);
+    elf.relocate(*section, [&](uint64_t offset) { return translation.moved(offset); });
+    elf.replace(*section, translation.table());
+  }
+  return elf.release();
+} catch (const UnknownForm&) {
+  log(Level::Info, "a line table of unknown form is left in lines of the emitted source");
+  return cubin;
+}
+
+}  // namespace tw
