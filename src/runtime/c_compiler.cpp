@@ -34,7 +34,8 @@ std::vector<std::string> find_compiler(const Settings& settings) {
 std::vector<std::string> linking(const std::vector<std::string>& libraries) {
   std::vector<std::string> words;
   for (const std::filesystem::path library : libraries) {
-    words.insert(words.end(), {library, "-Xlinker", "-rpath", "-Xlinker", library.parent_path()});
+    words.insert(words.end(), {"-Wl,--no-as-needed", library});
+    words.insert(words.end(), {"-Xlinker", "-rpath", "-Xlinker", library.parent_path()});
   }
   words.emplace_back("-lm");
   return words;

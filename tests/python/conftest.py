@@ -1,4 +1,6 @@
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -6,6 +8,9 @@ import tilewright
 from tilewright import _native, _options
 
 _options.verify = True
+
+# These change no result, and help in looking into a test.
+_KEPT = {f"TILEWRIGHT_{name}" for name in ("PRINT_IR", "KEEP_IR", "NUM_THREADS")}
 
 
 def pytest_configure(config):
@@ -20,12 +25,32 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def _own_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        for name in set(_native.variables()) - _KEPT:
+            patch.delenv(name, raising=False)
         patch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        patch.delenv("TILEWRIGHT_TARGET", raising=False)
-        patch.delenv("TILEWRIGHT_DISABLE_FILE_CACHING", raising=False)
         # So that new processes find this same package, in whichever folder they start.
         patch.setenv("PYTHONPATH", os.path.dirname(tilewright.__path__[0]), prepend=os.pathsep)
         yield
+
+
+@pytest.fixture
+def settings(monkeypatch):
+    """Sets variables, named without `TILEWRIGHT_`, for the rest of the test."""
+
+    def assign(**values):
+        for name, value in values.items():
+            monkeypatch.setenv(f"TILEWRIGHT_{name}", str(value))
+
+    return assign
+
+
+@pytest.fixture(scope="session")
+def mock_driver(tmp_path_factory):
+    """The environment in which a new process finds a stand-in for the CUDA driver."""
+    folder = tmp_path_factory.mktemp("driver")
+    source = Path(__file__).with_name("mock_libcuda.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True)
+    return {"LD_LIBRARY_PATH": str(folder)}
 
 
 @pytest.fixture(

@@ -7,6 +7,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
+
 import tilewright as tw
 import tilewright.language as T
 
@@ -21,6 +23,24 @@ def scale(dtype="float32"):
                 B[row, b * 64 + j] = A[row, b * 64 + j] * gain
 
     return scale
+
+
+def adding(amount):
+    """A kernel that differs with the amount."""
+
+    @T.prim_func
+    def add(A: T.Tensor(8, "int32")):
+        with T.Kernel(1):
+            for i in T.Parallel(8):
+                A[i] += amount
+
+    return add
+
+
+def check_adding(amount):
+    values = np.arange(8, dtype="int32")
+    tw.compile(adding(amount), target="cpu")(values)
+    np.testing.assert_array_equal(values, np.arange(8) + amount)
 
 
 def through_scratch(n):
@@ -82,6 +102,13 @@ def run_python(code, **environment):
         env={**os.environ, "PYTHONPATH": path, **environment},
         capture_output=True,
         text=True,
+        timeout=600,  # Only so that a deadlock ends.
     )
     assert result.returncode == 0, result.stderr
     return result.stdout.splitlines()
+
+
+def run_command(*words, **environment):
+    """The finished process of `tilewright`, with these arguments."""
+    command = [sys.executable, "-m", "tilewright", *map(str, words)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)

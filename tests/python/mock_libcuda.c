@@ -21,6 +21,7 @@ int cuGetErrorName(int status, const char** name) { return *name = "MOCK_ERROR",
 int cuGetErrorString(int status, const char** text) { return *text = "refused", 0; }
 int cuDeviceGetCount(int* count) { return *count = 1, 0; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, ordinal != 0; }
+int cuDeviceGetName(char* name, int size, int device) { return strncpy(name, "Mock", size), 0; }
 int cuDeviceGetAttribute(int* value, int which, int device) {
   *value = which == 16 ? 6 : which == 75 ? 9 : 0;
   return 0;

@@ -1,8 +1,13 @@
+import inspect
+import os
+import runpy
+
 import numpy as np
 import pytest
-from host_kernels import run_python, scale
+from host_kernels import adding, check_adding, run_python, scale
 
 import tilewright as tw
+from tilewright import _native
 
 
 @pytest.fixture
@@ -87,3 +92,85 @@ def test_a_missing_compiler_is_named(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     with pytest.raises(RuntimeError, match="CC names 'no-such-compiler'"):
         tw.compile(scale(), target="cpu")
+
+
+def test_an_entry_that_others_can_write_is_replaced_by_a_private_one(compilations, tmp_path):
+    compilations()
+    (entry,) = entries(tmp_path)
+    entry.chmod(0o666)
+    assert [compilations(), compilations()] == [2, 2]
+    assert entry.stat().st_mode & 0o777 == 0o600
+    assert entry.parents[1].stat().st_mode & 0o777 == 0o700
+
+
+def test_a_kernel_hits_wherever_it_is_written(tmp_path, settings):
+    settings(CACHE_DIR=tmp_path)
+    text = "import tilewright.language as T\n" + inspect.getsource(adding)
+    for name, moved in {"here.py": text, "there.py": text.replace("\n", "\n\n")}.items():
+        (tmp_path / name).write_text(moved)
+        for target in ("cpu -arch=generic", "cuda -arch=sm_80"):
+            tw.compile(runpy.run_path(str(tmp_path / name))["adding"](1), target=target)
+    assert [label for _, label, _, _ in _native.cache_entries()] == ["add sm_80", "add generic"]
+
+
+def test_variants_that_were_built_ahead_cost_no_compilation_when_serving(compilations, tmp_path):
+    serve = """
+        kernel = tw.compile(scale(), out_idx=-1)
+        print([int(kernel(np.ones((rows, n), "float32"), 1).sum()) for rows, n in {}])
+    """
+    run_python(serve.format([(1, 8), (1, 7)]), TILEWRIGHT_DRYRUN="1")
+    built = len(entries(tmp_path))
+    assert run_python(serve.format([(786, 64), (896, 3)])) == [str([786 * 64, 896 * 3])]
+    assert compilations() == built
+
+
+def test_those_longest_unused_are_evicted(compilations, settings, tmp_path):
+    settings(FILE_CACHING_CAPACITY=2)
+    used = ["int32", "int64", "int32", "float32", "int32", "float32", "int64"]
+    assert list(map(compilations, used)) == [1, 2, 2, 3, 3, 3, 4]
+    assert len(entries(tmp_path)) == 2
+
+
+def test_eviction_takes_only_entries_and_abandoned_drafts(tmp_path, settings):
+    settings(CACHE_DIR=tmp_path, FILE_CACHING_CAPACITY=0)
+    kept = [f"tuning-v1/{'a' * 64}.json", "v1/notes.txt", "v1/tilewright-recent/entry"]
+    for name in [*kept, "v1/tilewright-killed/entry"]:
+        (tmp_path / name).parent.mkdir(mode=0o700, exist_ok=True)
+        (tmp_path / name).write_text("")
+    os.utime(tmp_path / "v1/tilewright-killed", (0, 0))
+    check_adding(1)
+    assert sorted(str(p.relative_to(tmp_path)) for p in tmp_path.rglob("*") if p.is_file()) == kept
+
+
+def test_a_full_disk_leaves_nothing_behind(tmp_path):
+    code = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        print(tw.compile(scale(), target="cuda -arch=sm_80")._binary()[1:4])
+    """
+    assert run_python(code, TILEWRIGHT_CACHE_DIR=str(tmp_path)) == ["b'ELF'"]
+    assert not list(tmp_path.glob("v1/*"))
+
+
+def test_a_read_only_cache_still_hits(compilations, tmp_path):
+    compilations()
+    (entry,) = entries(tmp_path)
+    entry.chmod(0o400)
+    entry.parent.chmod(0o500)
+    assert [compilations(), compilations("int32")] == [1, 2]
+
+
+def test_an_unusable_temporary_folder_is_passed_over(monkeypatch, settings):
+    monkeypatch.setenv("TMPDIR", "/dev/null")
+    settings(DISABLE_FILE_CACHING=1)
+    check_adding(1)
+
+
+def test_kernels_load_where_no_file_can_be_run(tmp_path, monkeypatch):
+    # The loader expands this name, and so fails as it would on a disk that is mounted noexec.
+    (tmp_path / "$ORIGIN").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "$ORIGIN"))
+    kernels, values = [tw.compile(adding(10**i), target="cpu") for i in range(3)], np.zeros(8, "i")
+    for kernel in kernels:
+        kernel(values)
+    np.testing.assert_array_equal(values, 111)

@@ -1,20 +1,14 @@
 """What the runtime asks of the CUDA driver, as a mock of it sees."""
 
-import subprocess
-from pathlib import Path
-
 import pytest
 from host_kernels import matmul, run_python, scale
 
 import tilewright as tw
 
 
-@pytest.fixture(scope="module")
-def on_mock(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    source = Path(__file__).with_name("mock_libcuda.c")
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True)
-    return lambda code: run_python(code, LD_LIBRARY_PATH=str(folder))
+@pytest.fixture
+def on_mock(mock_driver):
+    return lambda code: run_python(code, **mock_driver)
 
 
 def test_naming_an_architecture_compiles_without_a_gpu():
@@ -67,3 +61,20 @@ def test_scratch_is_ordered_on_the_stream_and_an_empty_grid_is_skipped(on_mock):
     """)
     launch = "launch 1 stream 0"
     assert lines == ["load", "scratch 32 stream 0", launch, launch, "free", "load"]
+
+
+def test_code_for_another_gpu_is_refused_before_it_is_loaded(on_mock, settings):
+    settings(ARCH="sm_80")
+    (line,) = on_mock("""
+        try:
+            tw.compile(scale(), out_idx=-1, target="cuda")(np.ones((2, 8), "float32"), 2)
+        except RuntimeError as error:
+            print(error)
+    """)
+    assert "has compute capability 9.0, and cannot run code for 'cuda -arch=sm_80'" in line
+
+
+def test_a_dry_run_asks_nothing_of_the_gpu(on_mock, settings):
+    settings(DRYRUN=1)
+    code = 'print(tw.compile(scale(), out_idx=-1, target="cuda")(np.ones((2, 8), "f"), 2).shape)'
+    assert on_mock(code) == ["(2, 8)"]
