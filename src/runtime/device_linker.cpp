@@ -18,7 +18,7 @@ const std::map<std::filesystem::path, int> kInputs{{".cubin", 1}, {".ptx", 2}, {
 /// One run of nvJitLink.
 class Link {
  public:
-  Link(const std::string& path, const std::string& arch) : library_(path) {
+  Link(const std::string& path, const std::string& arch) : library_(SharedLibrary::for_good(path)) {
     const std::string flag = "-arch=" + arch;
     const char* flags = flag.c_str();
     if (status_of("Create", &handle_, uint32_t{1}, &flags) != 0) {
@@ -50,7 +50,7 @@ class Link {
     return library_.find<int(Arguments...)>("nvJitLink" + name)(arguments...);
   }
 
-  SharedLibrary library_;
+  const SharedLibrary& library_;
   void* handle_ = nullptr;
 };
 

@@ -1,6 +1,5 @@
 #include <filesystem>
-#include <map>
-#include <mutex>
+#include <functional>
 
 #include "runtime/cuda_toolkit.h"
 #include "runtime/device_linker.h"
@@ -25,20 +24,12 @@ std::string find_nvrtc(const Settings& settings) {
 
 class Nvrtc {
  public:
-  explicit Nvrtc(const fs::path& path) : library_(path) {
+  explicit Nvrtc(const fs::path& path) : library_(SharedLibrary::for_good(path)) {
     call("nvrtcVersion", &major_, &minor_);
     // NVRTC opens this by name alone, and would not look beside itself.
     const fs::path builtins =
         path.parent_path() / cat("libnvrtc-builtins.so.", major_, '.', minor_);
-    if (fs::exists(builtins)) builtins_.emplace(builtins);
-  }
-
-  /// Libraries stay loaded for good.
-  static const Nvrtc& at(const fs::path& path) {
-    static std::mutex mutex;
-    static auto& loaded = *new std::map<fs::path, Nvrtc>;
-    const std::lock_guard lock(mutex);
-    return loaded.try_emplace(path, path).first->second;
+    if (fs::exists(builtins)) SharedLibrary::for_good(builtins);
   }
 
   std::pair<int, int> version() const { return {major_, minor_}; }
@@ -92,8 +83,7 @@ class Nvrtc {
     return result;
   }
 
-  SharedLibrary library_;
-  std::optional<SharedLibrary> builtins_;
+  const SharedLibrary& library_;
   int major_ = 0, minor_ = 0;
 };
 
@@ -101,7 +91,7 @@ class Nvrtc {
 
 Tool describe_nvrtc() {
   const std::string path = find_nvrtc(Settings::read());
-  const auto [major, minor] = Nvrtc::at(path).version();
+  const auto [major, minor] = Nvrtc(path).version();
   return {path, cat(major, '.', minor)};
 }
 
@@ -119,14 +109,14 @@ Artifact compile_cuda(const std::string& name, const std::string& source, const 
                                  '\n', join(flags, " "), '\n', source);
   return DiskCache(settings).get(cat(name, ' ', target.arch), recipe, [&] {
     try {
-      return Nvrtc::at(nvrtc).compile(source, flags);
+      return Nvrtc(nvrtc).compile(source, flags);
     } catch (const std::runtime_error& error) {
       // Relocatable code is slower, so only a kernel that calls into the libraries is linked.
       const bool calls_out = text(error.what()).find("Unresolved extern") != std::string::npos;
       if (!calls_out || libraries.empty()) throw;
     }
     flags.emplace_back("-rdc=true");
-    Artifact artifact = Nvrtc::at(nvrtc).compile(source, flags);
+    Artifact artifact = Nvrtc(nvrtc).compile(source, flags);
     artifact.image = link_cubin(artifact.image, libraries, target.arch, settings);
     return artifact;
   });

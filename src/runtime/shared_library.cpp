@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 
 #include <atomic>
+#include <map>
+#include <mutex>
 #include <stdexcept>
 
 #include "runtime/files.h"
@@ -43,6 +45,13 @@ SharedLibrary SharedLibrary::from_image(std::string_view image) {
     file.write(image);
     return SharedLibrary(fresh_path_to(file));
   }
+}
+
+const SharedLibrary& SharedLibrary::for_good(const std::string& path) {
+  static std::mutex mutex;
+  static auto& loaded = *new std::map<std::string, SharedLibrary>;
+  const std::lock_guard lock(mutex);
+  return loaded.try_emplace(path, path).first->second;
 }
 
 void* SharedLibrary::address_of(const std::string& name) const {

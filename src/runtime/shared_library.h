@@ -14,6 +14,9 @@ class SharedLibrary {
   /// Loads the contents of a shared object. This needs no disk that can be written or run from.
   static SharedLibrary from_image(std::string_view image);
 
+  /// Keeps a library that is slow to load, or unfit to be unloaded, for the rest of the process.
+  static const SharedLibrary& for_good(const std::string& path);
+
   template <class Function>
   Function* find(const std::string& name) const {
     return reinterpret_cast<Function*>(address_of(name));
