@@ -3,6 +3,7 @@ project(Tilewright LANGUAGES CXX)
 
 option(TILEWRIGHT_TESTS "Build the C++ tests" OFF)
 option(TILEWRIGHT_PYTHON "Build the Python module" OFF)
+option(TILEWRIGHT_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -21,6 +22,14 @@ add_library(tilewright STATIC ${sources})
 target_include_directories(tilewright PUBLIC src)
 target_compile_options(tilewright PUBLIC -Wall -Wextra)
 target_link_libraries(tilewright PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+if(TILEWRIGHT_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_compile_options(tilewright PUBLIC ${sanitizers})
+  target_link_options(tilewright PUBLIC ${sanitizers})
+  # Most code takes longer to optimise than to run, but the tests spend minutes in the simulator.
+  file(GLOB simulator_sources src/sim/*.cpp)
+  set_source_files_properties(${simulator_sources} PROPERTIES COMPILE_OPTIONS -O1)
+endif()
 
 if(TILEWRIGHT_PYTHON)
   if(NOT SKBUILD AND NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
