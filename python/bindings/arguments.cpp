@@ -49,6 +49,7 @@ Protocol protocol_of(nb::handle type) {
 }
 
 std::optional<DType> dtype_of(const ForeignTensor& t) {
+  if (t.code == kFloat4E2M1 && t.bits * t.lanes == 8) return DType::E2M1x2;
   const int width = std::countr_zero(t.bits) - 3;
   if (t.lanes != 1 || !std::has_single_bit(t.bits) || width < 0 || width > 3) return std::nullopt;
   switch (t.code) {
@@ -62,6 +63,7 @@ std::optional<DType> dtype_of(const ForeignTensor& t) {
       break;
     case kFloat8E4M3: return DType::E4M3;
     case kFloat8E5M2: return DType::E5M2;
+    case kFloat4E2M1: break;
     case kBool:
       if (t.bits == 8) return DType::Bool;
       break;
@@ -91,8 +93,10 @@ nb::handle array_helpers() {
 
 void ArgumentReader::read(const Signature::Slot& slot, nb::handle value, Argument& argument) {
   argument.present = !value.is_none();
-  if (!slot.is_tensor) {
+  argument.scalar = 0;
+  if (!slot.is_tensor && (!slot.is_pointer || PyLong_Check(value.ptr()) != 0)) {
     argument.scalar = read_scalar(slot, value);
+    argument.present = !slot.is_pointer;
     return;
   }
   if (!argument.present) return;
@@ -101,6 +105,10 @@ void ArgumentReader::read(const Signature::Slot& slot, nb::handle value, Argumen
     read_numpy(slot, value, argument.tensor);
   } else {
     read_dlpack(slot, value, protocol.table, argument.tensor);
+  }
+  if (slot.is_pointer) {
+    argument.scalar = std::bit_cast<int64_t>(argument.tensor.data);
+    argument.tensor.may_be_staged = false;
   }
   if (!first_tensor_.is_valid()) first_tensor_ = value;
 }
@@ -119,6 +127,7 @@ int64_t ArgumentReader::read_scalar(const Signature::Slot& slot, nb::handle valu
   if (slot.dtype == DType::Bool && type_of(value).starts_with("bool")) {
     return PyObject_IsTrue(value.ptr());
   }
+
   const nb::object integer = nb::steal(PyNumber_Index(value.ptr()));
   if (!integer.is_valid()) throw refuse(slot.dtype == DType::Bool ? "a bool" : "an integer");
   const int64_t n = slot.dtype == DType::U64

@@ -12,6 +12,7 @@
 namespace tw::python {
 namespace {
 
+using namespace nb::literals;
 using Exprs = std::vector<Expr>;
 using Names = std::vector<std::string>;
 
@@ -24,7 +25,7 @@ Enum named(const std::string& name, Enum last) {
   throw InternalError("unknown name '", name, "'");
 }
 
-DType dtype(const std::string& name) { return named(name, DType::F64); }
+DType dtype(const std::string& name) { return named(name, DType::E2M1x2); }
 BinaryOp binary_op(const std::string& name) { return named(name, BinaryOp::Le); }
 
 Exprs as_exprs(const std::vector<Var>& vars) { return {vars.begin(), vars.end()}; }
@@ -49,7 +50,10 @@ void bind_values(nb::module_& module) {
       .def_prop_ro("shape", [](const Buffer& b) { return b->shape; })
       .def("whole", View::whole)
       .def("read", read_element);
-  const nb::class_<View> opaque_view(module, "View");
+  nb::class_<View>(module, "View")
+      .def_ro("buffer", &View::buffer)
+      .def_ro("origin", &View::origin)
+      .def_prop_ro("scope", [](const View& v) { return text(v.buffer->scope); });
   nb::class_<Function>(module, "Function").def("__str__", [](const Function& f) {
     return text(f);
   });
@@ -134,6 +138,7 @@ void bind_builder(nb::module_& module) {
            })
       .def("scalar",
            [](Builder& b, Text name, Text type) -> Expr { return b.scalar(name, dtype(type)); })
+      .def("pointer", [](Builder& b, Text name) -> Expr { return b.pointer(name); })
       .def("finish", finish)
       .def("begin_kernel",
            [](Builder& b, const Names& names, const Exprs& grid, int64_t threads) {
@@ -164,8 +169,9 @@ void bind_builder(nb::module_& module) {
       .def("fill", &Builder::fill)
       .def("gemm",
            [](Builder& builder, const View& a, const View& b, const View& c, bool transpose_a,
-              bool transpose_b, uint8_t policy, const Expr& clear) {
-             builder.gemm(a, b, c, transpose_a, transpose_b, WarpPolicy{policy}, clear);
+              bool transpose_b, uint8_t policy, const Expr& clear, bool asynchronous) {
+             builder.gemm(a, b, c, transpose_a, transpose_b, WarpPolicy{policy}, clear,
+                          asynchronous);
            })
       .def("reduce",
            [](Builder& b, const View& source, const View& result, int axis, Text op, bool clears,
@@ -175,7 +181,51 @@ void bind_builder(nb::module_& module) {
       .def("scan", &Builder::scan)
       .def("thread", &Builder::thread)
       .def("shuffle", &Builder::shuffle)
+      .def("end_thread", &Builder::end_thread)
       .def("barrier", &Builder::barrier)
+      .def("warp_barrier", &Builder::warp_barrier)
+      .def("numbered_barrier", &Builder::numbered_barrier)
+      .def("grid_barrier", &Builder::grid_barrier)
+      .def("allocate_barriers", &Builder::allocate_barriers)
+      .def(
+          "signal",
+          [](Builder& b, Text opcode, const View& barrier, const std::optional<Expr>& operand) {
+            b.signal(named(opcode, kLastOpcode), barrier, operand);
+          },
+          "opcode"_a, "barrier"_a, "operand"_a.none())
+      .def("order",
+           [](Builder& b, Text opcode, int count) { b.order(named(opcode, kLastOpcode), count); })
+      .def("start_copy", &Builder::start_copy, "source"_a, "destination"_a, "barrier"_a.none())
+      .def("start_thread_copy", &Builder::start_thread_copy)
+      .def("include", &Builder::include)
+      .def("call",
+           [](Builder& b, Text function, const std::vector<std::variant<Expr, View>>& arguments,
+              Text type) {
+             const Expr result = b.call(function, arguments,
+                                        type.empty() ? std::nullopt : std::optional(dtype(type)));
+             return result ? std::optional(result) : std::nullopt;
+           })
+      .def("print", &Builder::print)
+      .def("fail", &Builder::fail)
+      .def("tensor_at",
+           [](Builder& b, Text name, const Expr& pointer, Text type, const Exprs& shape,
+              const Exprs& strides) {
+             return b.tensor_at(name, pointer, dtype(type), shape, strides);
+           })
+      .def("place",
+           [](Builder& b, const std::variant<Buffer, Expr>& what, const std::vector<int64_t>& shape,
+              int64_t replicas, const Exprs& indices, const Expr& thread) {
+             Ownership wish{shape, replicas, {}, cast(DType::I32, thread), {}};
+             for (const Expr& index : indices) wish.indices.push_back(Var::from(index));
+             if (const auto* fragment = std::get_if<Buffer>(&what)) return b.place(*fragment, wish);
+             b.place_loop(Var::from(std::get<Expr>(what)), wish);
+           })
+      .def("atomic_move",
+           [](Builder& b, const View& element, const Expr& value, bool stores) {
+             const Expr old = b.atomic(element, value, BinaryOp::Add, !stores,
+                                       stores ? UpdateKind::Replace : UpdateKind::Read);
+             return old ? std::optional(old) : std::nullopt;
+           })
       .def("allocate_reducer",
            [](Builder& b, Text name, Text type, const Exprs& shape, Text op) {
              return b.allocate_reducer(name, dtype(type), shape, binary_op(op));

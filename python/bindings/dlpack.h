@@ -13,7 +13,8 @@ enum TypeCode : uint8_t {
   kBfloat = 4,
   kBool = 6,
   kFloat8E4M3 = 10,
-  kFloat8E5M2 = 12
+  kFloat8E5M2 = 12,
+  kFloat4E2M1 = 17
 };
 
 struct ForeignTensor {

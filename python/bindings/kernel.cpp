@@ -127,6 +127,8 @@ void bind_kernel(nb::module_& module) {
       .def_rw("fast_math", &Options::fast_math)
       .def_rw("exact_float32", &Options::exact_float32)
       .def_rw("warp_specialization", &Options::warp_specialization)
+      .def_rw("automatic_barriers", &Options::automatic_barriers)
+      .def_rw("foreign_flags", &Options::foreign_flags)
       .def_rw("tma", &Options::tma)
       .def_rw("wgmma", &Options::wgmma)
       .def_rw("persistence", &Options::persistence)

@@ -39,7 +39,7 @@ def numpy_dtype(name: str) -> Any:
         import ml_dtypes
 
         return numpy.dtype(getattr(ml_dtypes, name))
-    return numpy.dtype(name)
+    return numpy.dtype("uint8" if name == "float4_e2m1fn_x2" else name)
 
 
 def allocate_like(like: Any, shape: list[int], dtype: str) -> Any:

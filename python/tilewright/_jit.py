@@ -152,8 +152,8 @@ class JITImpl(_native.Dispatcher):
                 constants,
                 [values[name] for name in defaulted],
                 [(names + defaulted).index(name) for name in eager.inputs],
-                [interface.pins[name] for name in measured],
-                [sizes[name] for name in measured],
+                [interface.pins[name][:3] for name in measured],
+                [sizes[name] // interface.pins[name].packed for name in measured],
                 kernel,
             )
         return result

@@ -41,6 +41,7 @@ _SWITCHES = {
     "tl.disable_warp_specialized": ("warp_specialization", False),
     "tl.disable_tma_lower": ("tma", False),
     "tl.disable_wgmma": ("wgmma", False),
+    "tl.disable_thread_storage_sync": ("automatic_barriers", False),
     "tw.exact_float32": ("exact_float32", True),
     "tw.disable_persistence": ("persistence", False),
     "tw.disable_multicast": ("multicast", False),
@@ -49,9 +50,19 @@ _SWITCHES = {
 Flags = str | Sequence[str] | None
 
 
-def _asks_for_fast_math(flags: Flags) -> bool:
-    words = (flags if isinstance(flags, str) else " ".join(flags or ())).split()
-    return "--use_fast_math" in words or "-use_fast_math" in words
+def _words(flags: Flags) -> list[str]:
+    return (flags if isinstance(flags, str) else " ".join(flags or ())).split()
+
+
+def _for_foreign_code(words: list[str]) -> list[str]:
+    """The flags that define macros or name headers, as NVRTC spells them."""
+    spellings = {"-include": "--pre-include=", "-I": "--include-path=", "-D": "--define-macro="}
+    found = []
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        for flag, spelling in spellings.items():
+            if word.startswith(flag):
+                found.append(spelling + (word.removeprefix(flag).removeprefix("=") or following))
+    return found
 
 
 def make_options(pass_configs: Mapping[str, Any] | None, compile_flags: Flags) -> _native.Options:
@@ -70,7 +81,9 @@ def make_options(pass_configs: Mapping[str, Any] | None, compile_flags: Flags) -
                 f"pass_configs has the unknown key {key!r}; "
                 f"the known ones are those of PassConfigKey, and {own}"
             )
-    if any(map(_asks_for_fast_math, (compile_flags, given.get("tl.device_compile_flags")))):
+    words = _words(compile_flags) + _words(given.get("tl.device_compile_flags"))
+    options.foreign_flags = _for_foreign_code(words)
+    if "--use_fast_math" in words or "-use_fast_math" in words:
         options.fast_math = True
     if given.get("tl.disable_fast_math"):
         options.fast_math = False

@@ -78,7 +78,7 @@ def _source(count: int, device: str) -> _NumPy | _Torch:
 
 
 def _values(param: KernelParam, kind: TensorSupplyType, source: _NumPy | _Torch) -> Any:
-    if param.dtype.bits < 8:
+    if param.dtype.startswith("float4"):
         bounds = (0, 0) if kind is TensorSupplyType.Zero else (0, 255)
         return source.convert(source.integers(*bounds), "uint8")
     if kind is TensorSupplyType.Auto and param.dtype in ("float16", "bfloat16", "float32"):

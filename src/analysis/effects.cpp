@@ -24,8 +24,15 @@ struct Collector final : Visitor {
       note(op->buffer, op->buffer);
       if (op->previous) effects.writes.insert(op->previous);
     }
+    if (const auto* op = s.as<Call>(); op && op->result) effects.writes.insert(op->result);
     if (const auto* op = s.as<Fill>()) effects.writes.insert(op->destination.buffer);
     if (const auto* op = s.as<Copy>()) note(op->source.buffer, op->destination.buffer);
+    if (is_instruction(s, Opcode::CopyAsync)) {
+      const std::vector<Expr>& operands = s.as<Instruction>()->operands;
+      note(operands[1].as<Address>()->buffer, operands[0].as<Address>()->buffer);
+      visit_children(operands[0]), visit_children(operands[1]), visit(operands[2]);
+      return;
+    }
     if (const auto* op = s.as<Gemm>()) {
       for (const Region* read : {&op->a, &op->b, &op->c}) note(read->buffer, op->c.buffer);
     }
@@ -69,6 +76,12 @@ std::vector<Access> accesses_in(const Stmt& s) {
   for_each<Update>(s, [&](const Update& op) {
     result.push_back({op.buffer, op.indices, true, op.op});
     if (op.previous) result.push_back({op.previous, {i32(0)}, true});
+  });
+  for_each<Call>(s, [&](const Call& op) {
+    for (const Expr& argument : op.arguments) {
+      if (const auto* at = argument.as<Address>())
+        result.push_back({at->buffer, at->indices, true});
+    }
   });
   for_each_expr(s, [&](const Expr& e) {
     if (const auto* op = e.as<Load>()) result.push_back({op->buffer, op->indices, false});

@@ -22,7 +22,7 @@ struct Effects {
 Effects effects_of(const Stmt& s);
 Effects effects_of(const Expr& e);
 
-/// One load, store or update of an element.
+/// One load, store or update of an element, or the passing of its address to foreign code.
 struct Access {
   Buffer buffer;
   std::vector<Expr> indices;

@@ -58,6 +58,9 @@ Facts::Facts(const Function& function, const Assumptions& assumptions)
     if (size.is_one) known(size.var).range = {1, 1};
   }
   learn(function.body);
+  // Nobody knows where a pointer points.
+  for_each<Allocate>(function.body,
+                     [&](const Allocate& op) { distinct_ &= !op.buffer->is_all_memory; });
 }
 
 Facts::Known& Facts::known(const Var& var) {
@@ -86,7 +89,9 @@ void Facts::learn(const Stmt& root) {
     }
     if (const auto* op = s.as<Allocate>(); op && op->buffer.in(Scope::Global)) {
       const auto positive = [&](const Expr& extent) { return range(extent).min > 0; };
-      if (std::ranges::all_of(op->buffer->shape, positive)) aligned_.insert(op->buffer);
+      if (op->over) storage_[op->buffer] = op->over;
+      if (op->over ? is_aligned(op->over) : std::ranges::all_of(op->buffer->shape, positive))
+        aligned_.insert(op->buffer);
     }
   });
 }
@@ -219,7 +224,9 @@ int64_t Facts::multiple_of(const Expr& e) const {
 }
 
 bool Facts::may_alias(const Buffer& a, const Buffer& b) const {
-  return a == b || (!distinct_ && a.in(Scope::Global) && b.in(Scope::Global));
+  if (!a.in(Scope::Global) || !b.in(Scope::Global)) return a == b;
+  const auto storage = [&](const Buffer& x) { return storage_.contains(x) ? storage_.at(x) : x; };
+  return !distinct_ || storage(a) == storage(b);
 }
 
 bool Facts::may_alias(const std::set<Buffer>& any, const Buffer& b) const {

@@ -73,6 +73,7 @@ class Facts {
 
   std::map<Var, Known> variables_;
   std::set<Buffer> aligned_;
+  std::map<Buffer, Buffer> storage_;  ///< Of the tensors that are views.
   bool distinct_ = false;
 };
 

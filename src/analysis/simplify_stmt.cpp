@@ -32,7 +32,8 @@ class Simplifier final : public Mutator {
     if (const auto* op = s.as<If>()) return branch(s.loc(), *op);
     if (const auto* op = s.as<For>()) return loop(s.loc(), *op);
     if (const auto* op = s.as<Parallel>()) return parallel(s.loc(), *op);
-    return mutate_children(s);
+    Stmt result = mutate_children(s);
+    return result.as<Team>() && !result.as<Team>()->body ? Stmt() : result;
   }
 
  private:

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "analysis/effects.h"
+#include "analysis/leftovers.h"
+#include "analysis/teams.h"
 #include "ir/traverse.h"
 
 namespace tw {
@@ -14,13 +15,32 @@ std::vector<Stmt> parts_of(const Stmt& s) {
   if (const auto* op = s.as<If>()) return {op->then_body, op->else_body};
   if (const auto* op = s.as<For>()) return {op->body};
   if (const auto* op = s.as<While>()) return {op->body};
+  if (const auto* op = s.as<Team>()) return {op->body};
   return {};
+}
+
+/// The locals that one team writes, and that are read by threads both within it and outside.
+std::set<Buffer> written_by_some(const Stmt& body) {
+  if (!contains<Team>(body)) return {};
+  std::set<Buffer> result;
+  const auto effects = effects_by_team(body, {0, INT32_MAX});
+  for (const auto& [writers, written] : effects) {
+    for (const auto& [readers, read] : effects) {
+      if (!writers.meets(readers) || writers.holds(readers)) continue;
+      for (const Buffer& buffer : written.writes) {
+        if (buffer.in(Scope::Local) && read.reads.contains(buffer)) result.insert(buffer);
+      }
+    }
+  }
+  return result;
 }
 
 }  // namespace
 
 Uniformity::Uniformity(const Stmt& body, const std::vector<Var>& sources) {
   for (const Var& source : sources) varying_.insert(source.id());
+  for (const Leftover& leftover : find_leftovers(body)) varying_.insert(leftover.local.id());
+  for (const Buffer& local : written_by_some(body)) varying_.insert(local.id());
   size_t known = 0;
   do {
     known = varying_.size();
@@ -44,8 +64,15 @@ bool Uniformity::is_per_thread(const Stmt& s) const {
     return varies(op->buffer) || varies(op->value) ||
            std::ranges::any_of(op->indices, [&](const Expr& index) { return varies(index); });
   }
-  const auto* op = s.as<Instruction>();
-  return s.as<Update>() || (op && op->opcode == Opcode::Shuffle);
+  return s.as<Update>() || s.as<Call>() || s.as<Print>() || is_instruction(s, Opcode::Shuffle) ||
+         is_instruction(s, Opcode::CopyAsync);
+}
+
+bool Uniformity::observes_threads(const Stmt& collective) const {
+  bool found = contains(collective, Opcode::Shuffle);
+  for_each_expr(collective, [&](const Expr& e) { found |= varying_.contains(e.id()); });
+  return found || std::ranges::any_of(effects_of(collective).touched(),
+                                      [&](const Buffer& buffer) { return varies(buffer); });
 }
 
 std::vector<Stmt> Uniformity::per_thread_parts(const Stmt& body) const {
@@ -64,7 +91,7 @@ void Uniformity::spread(const Stmt& s, bool diverged) {
   if (!diverged) return;
   if (const auto* op = s.as<Let>()) varying_.insert(op->var.id());
   if (const auto* op = s.as<For>()) varying_.insert(op->var.id());
-  if (!s.as<Store>() && !s.as<Update>() && !s.as<Instruction>()) return;
+  if (!s.as<Store>() && !s.as<Update>() && !s.as<Instruction>() && !s.as<Call>()) return;
   for (const Buffer& written : effects_of(s).writes) {
     if (written.in(Scope::Local)) varying_.insert(written.id());
   }

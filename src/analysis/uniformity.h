@@ -6,7 +6,7 @@
 
 namespace tw {
 
-/// What may differ between the threads of a block, in the code outside Parallel loops.
+/// What may differ between the threads of a block or team, in the code outside Parallel loops.
 class Uniformity {
  public:
   /// `sources` are the variables that tell threads apart.
@@ -19,6 +19,9 @@ class Uniformity {
   /// go through differently, or a simple statement that does different things in them. All the
   /// other statements mean the same if one thread runs them.
   bool is_per_thread(const Stmt& s) const;
+
+  /// Whether what a tile operation or a Parallel does depends on which threads do its parts.
+  bool observes_threads(const Stmt& collective) const;
 
   /// The outermost statements that are per-thread.
   std::vector<Stmt> per_thread_parts(const Stmt& body) const;

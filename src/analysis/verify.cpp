@@ -104,15 +104,14 @@ class Verifier final : public Visitor {
       check_indices(op->buffer, op->indices);
     }
     if (const auto* op = s.as<Update>()) {
-      require(op->value.type() == op->buffer->dtype);
+      require(op->value.dtype() == op->buffer->dtype);
       check_indices(op->buffer, op->indices);
     }
     if (const auto* op = s.as<Fill>()) require(op->value.type() == op->destination.buffer->dtype);
     if (const auto* op = s.as<Copy>()) require(op->source.shape == op->destination.shape);
     if (const auto* op = s.as<Gemm>())
       require(op->a.rank() == 2 && op->b.rank() == 2 && op->c.rank() == 2);
-    if (thread_level_)
-      require(!s.as<Parallel>() && !s.as<Copy>() && !s.as<Fill>() && !s.as<Gemm>());
+    if (thread_level_) require(!is_collective(s) && !s.as<Team>());
   }
 
   bool closed_;

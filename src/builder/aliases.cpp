@@ -1,5 +1,10 @@
 #include "builder/aliases.h"
 
+#include <utility>
+
+#include "analysis/effects.h"
+#include "analysis/facts.h"
+#include "builder/loops.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
 
@@ -10,45 +15,256 @@ Expr exists(const Buffer& alias, const std::vector<Expr>& indices) {
   return alias.in(Scope::Global) ? in_bounds(alias, indices) : boolean(true);
 }
 
+Stmt where(const Expr& condition, const Stmt& s) {
+  return is_int(condition, 1) ? s : Stmt(s.loc(), If{condition, s});
+}
+
+/// An element's place in row-major order, counting from the axis `first`.
+Expr number_of(const Buffer& buffer, const std::vector<Expr>& indices, int first = 0) {
+  const DType type = buffer.in(Scope::Global) ? DType::I64 : DType::I32;
+  Expr number = constant(type, 0);
+  for (int axis = first; axis < buffer.rank(); ++axis) {
+    number = number * cast(type, buffer->shape[axis]) + cast(type, indices[axis]);
+  }
+  return number;
+}
+
+/// How many leading axes, short of the last, two buffers have alike.
+int common_axes(const Buffer& a, const Buffer& b) {
+  int count = 0;
+  while (count + 1 < std::min(a.rank(), b.rank()) && equal(a->shape[count], b->shape[count]))
+    ++count;
+  return count;
+}
+
+Expr bits_of(const Expr& value) { return bitcast(unsigned_like(value.dtype()), value); }
+
+/// The value of a narrower type that starts at a bit of `whole`.
+Expr extract(DType type, const Expr& whole, const Expr& first_bit) {
+  const Expr bits = bits_of(whole);
+  const Expr low =
+      cast(unsigned_like(type), binary(BinaryOp::Shr, bits, cast(bits.dtype(), first_bit)));
+  return bitcast(type, type == DType::E2M1 ? binary(BinaryOp::And, low, 15) : low);
+}
+
+/// The value that narrower ones make up, the first in the low bits.
+Expr assemble(DType type, const std::vector<Expr>& parts) {
+  Expr whole = constant(unsigned_like(type), 0);
+  int shift = 0;
+  for (const Expr& part : parts) {
+    whole = either(whole, binary(BinaryOp::Shl, cast(whole.dtype(), bits_of(part)), shift));
+    shift += bits(part.dtype());
+  }
+  return bitcast(type, whole);
+}
+
 }  // namespace
 
-std::vector<Expr> Aliases::place(const Buffer& alias, const std::vector<Expr>& indices) const {
-  const Buffer& storage = storage_.at(alias);
-  const DType type = alias.in(Scope::Global) ? DType::I64 : DType::I32;
-  Expr number = constant(type, 0);
-  for (int axis = 0; axis < alias.rank(); ++axis) {
-    number = number * cast(type, alias->shape[axis]) + cast(type, indices[axis]);
+void Aliases::add(const Buffer& alias, const Buffer& of) {
+  const Entry entry = contains(of) ? entries_.at(of) : Entry{of};
+  if (entry.pointer) return add_at(alias, entry.pointer);
+  entries_[alias] = entry;
+}
+
+void Aliases::add_at(const Buffer& alias, const Expr& pointer) {
+  entries_[alias] = {memory(alias->dtype == DType::E2M1 ? DType::U8 : alias->dtype), pointer};
+}
+
+Buffer Aliases::memory(DType dtype) {
+  Buffer& buffer = memories_[dtype];
+  if (!buffer) {
+    buffer = Buffer(BufferInfo{.name = "memory",
+                               .dtype = dtype,
+                               .scope = Scope::Global,
+                               .shape = {i64(INT64_MAX / 16)},
+                               .is_all_memory = true});
   }
-  std::vector<Expr> result(storage.rank());
-  for (int axis = storage.rank() - 1; axis >= 0; --axis) {
-    const Expr extent = cast(type, storage->shape[axis]);
-    result[axis] = axis == 0 ? number : number % extent;
+  return buffer;
+}
+
+/// The storage's element that holds an alias's, or that holds this part of it.
+std::vector<Expr> Aliases::place(const Buffer& alias, const std::vector<Expr>& indices,
+                                 int part) const {
+  const auto& [storage, pointer] = entries_.at(alias);
+  const int own = bits(alias->dtype);
+  const int stored = bits(storage->dtype);
+  const int first = pointer ? 0 : common_axes(alias, storage);
+  Expr number = number_of(alias, indices, first);
+  if (pointer && alias->dtype != DType::E2M1) {
+    number = i64(0);
+    for (int axis = 0; axis < alias.rank(); ++axis)
+      number = number + cast(DType::I64, indices[axis]) * alias->strides[axis];
+  }
+  number = own >= stored ? number * (own / stored) + part : number / (stored / own);
+  if (pointer) return {pointer / bytes(storage->dtype) + number};
+
+  std::vector<Expr> result(indices.begin(), indices.begin() + first);
+  result.resize(storage.rank());
+  // A tensor's last index stays as narrow as it was, which the copy engine and vectors like.
+  if (first + 1 == alias.rank() && first + 1 == storage.rank()) {
+    result.back() =
+        own >= stored ? indices.back() * (own / stored) + part : indices.back() / (stored / own);
+    return result;
+  }
+  for (int axis = storage.rank() - 1; axis >= first; --axis) {
+    const Expr extent = cast(number.dtype(), storage->shape[axis]);
+    result[axis] = axis == first ? number : number % extent;
     number = number / extent;
   }
   return result;
 }
 
-Stmt Aliases::resolve(const Stmt& body) const {
-  if (storage_.empty()) return body;
-  const Stmt loaded = rewrite_exprs(body, [&](const Expr& e) {
-    const auto* op = e.as<Load>();
-    if (!op || !contains(op->buffer)) return e;
-    const Expr element = load(storage_of(op->buffer), place(op->buffer, op->indices));
-    return select(exists(op->buffer, op->indices), bitcast(e.dtype(), element),
-                  constant(e.type(), 0));
+Expr Aliases::read(const Load& op) const {
+  const Buffer storage = storage_of(op.buffer);
+  const DType type = op.buffer->dtype;
+  const int ratio = bits(type) / bits(storage->dtype);
+  std::vector<Expr> parts;
+  for (int part = 0; part < std::max(ratio, 1); ++part)
+    parts.push_back(load(storage, place(op.buffer, op.indices, part)));
+  const int within = bits(storage->dtype) / bits(type);
+  const Expr value =
+      ratio == 1  ? bitcast(type, parts[0])
+      : ratio > 1 ? assemble(type, parts)
+                  : extract(type, parts[0], number_of(op.buffer, op.indices) % within * bits(type));
+  return select(exists(op.buffer, op.indices), value, constant(type, 0));
+}
+
+Stmt Aliases::write(const Store& op, const SourceLoc& loc) {
+  const Buffer storage = storage_of(op.buffer);
+  const int ratio = bits(op.buffer->dtype) / bits(storage->dtype);
+  if (ratio == 0) return write_half_byte(op, loc);
+  if (ratio == 1)
+    return {loc, Store{storage, place(op.buffer, op.indices), bitcast(storage->dtype, op.value)}};
+  // The parts must not see each other's stores.
+  const Var value("value", op.value.type());
+  std::vector<Stmt> stmts{{loc, Let{value, op.value}}};
+  std::vector<Expr> indices = op.indices;
+  for (Expr& index : indices) {
+    if (!reads_memory(index)) continue;
+    const Var name("index", index.type());
+    stmts.emplace_back(loc, Let{name, std::exchange(index, name)});
+  }
+  for (int part = 0; part < ratio; ++part) {
+    stmts.emplace_back(
+        loc, Store{storage, place(op.buffer, indices, part),
+                   extract(storage->dtype, value, i32(int64_t{part} * bits(storage->dtype)))});
+  }
+  return block(stmts);
+}
+
+/// Another thread may be writing the other half of a tensor's byte, so this is done by atomic
+/// operations on the word around it.
+Stmt Aliases::write_half_byte(const Store& op, const SourceLoc& loc) {
+  const auto& [storage, pointer] = entries_.at(op.buffer);
+  const std::vector<Expr> element = place(op.buffer, op.indices);
+  const Expr first_bit = number_of(op.buffer, op.indices) % 2 * 4;
+  const Expr byte = pointer ? element[0] : cast(DType::I64, address(storage, element));
+
+  const Var shift("shift", DType::U32);
+  const Var word("word", DType::I64);
+  const Var value("value", DType::U32);
+  const Expr mask = binary(BinaryOp::Shl, constant(DType::U32, 15), shift);
+  return block(
+      {{loc, Let{shift, cast(DType::U32, byte % 4 * 8 + first_bit)}},
+       {loc, Let{word, byte / 4}},
+       {loc, Let{value, binary(BinaryOp::Shl, cast(DType::U32, bits_of(op.value)), shift)}},
+       {loc, Update{memory(DType::U32), {word}, negation(mask), BinaryOp::And}},
+       {loc, Update{memory(DType::U32), {word}, value, BinaryOp::Or}}});
+}
+
+Stmt Aliases::narrow_storage(const Stmt& body) {
+  BufferMap narrowest;
+  for (const Buffer& alias : effects_of(body).writes) {
+    if (!contains(alias) || alias.in(Scope::Global)) continue;
+    Buffer& best = narrowest.try_emplace(storage_of(alias), storage_of(alias)).first->second;
+    if (bits(alias->dtype) < bits(best->dtype)) best = alias;
+  }
+  std::erase_if(narrowest, [](const auto& entry) { return entry.first == entry.second; });
+  for (auto& [alias, entry] : entries_) {
+    if (narrowest.contains(entry.storage)) entry.storage = narrowest[entry.storage];
+  }
+  for (const auto& [old, storage] : narrowest) {
+    entries_.erase(storage);
+    entries_[old] = {storage};
+  }
+  return rewrite<Allocate>(body, [&](const Allocate& op, const Stmt& s) {
+    return narrowest.contains(op.buffer) ? Stmt(s.loc(), Allocate{narrowest[op.buffer]}) : s;
+  });
+}
+
+/// A tile operation on aliases, in terms of their elements.
+Stmt Aliases::spell_out(const Stmt& s) const {
+  const SourceLoc loc = s.loc();
+  if (const auto* fill = s.as<Fill>())
+    return contains(fill->destination.buffer) ? element_by_element(s) : s;
+  if (const auto* copy = s.as<Copy>()) {
+    const Region& from = copy->source;
+    const Region& to = copy->destination;
+    if (!contains(from.buffer) && !contains(to.buffer)) return s;
+    const Buffer storage = storage_of(to.buffer);
+    const bool in_pairs = to.buffer->dtype == DType::E2M1 && to.buffer.in(Scope::Global) &&
+                          to.axes.back() == to.buffer.rank() - 1 && to.shape.back() % 2 == 0 &&
+                          Facts().divides(2, to.origin.back()) &&
+                          Facts().divides(2, to.buffer->shape.back());
+    std::vector<int64_t> pairs = to.shape;
+    pairs.back() /= 2;
+    const Stmt loop =
+        !in_pairs ? element_by_element(s) : loop_over(pairs, true, loc, [&](std::vector<Expr> i) {
+          const auto value = [&] { return cast(DType::E2M1, load(from.buffer, from.at(i))); };
+          i.back() = i.back() * 2;
+          const std::vector<Expr> at = to.at(i);
+          const Expr low = value();
+          i.back() = i.back() + 1;
+          return where(exists(to.buffer, at),
+                       {loc, Store{storage, place(to.buffer, at),
+                                   assemble(storage->dtype, {low, value()})}});
+        });
+    // Any of the threads may be the one to say that the copy is done.
+    return block({loop, copy->barrier ? Stmt(loc, Instruction{Opcode::BarrierSync}) : Stmt()});
+  }
+  if (!s.as<Gemm>()) return s;
+  Gemm gemm = *s.as<Gemm>();
+  std::vector<Stmt> before;
+  Stmt after;
+  for (Region* operand : {&gemm.a, &gemm.b, &gemm.c}) {
+    const Buffer& alias = operand->buffer;
+    if (!contains(alias)) continue;
+    const Region tile = Region::whole({alias->name, alias->dtype, alias->scope, operand->shape});
+    before.insert(before.end(),
+                  {{loc, Allocate{tile.buffer}}, element_by_element({loc, Copy{*operand, tile}})});
+    if (operand == &gemm.c) after = element_by_element({loc, Copy{tile, *operand}});
+    *operand = tile;
+    gemm.asynchronous = false;
+  }
+  return before.empty() ? s : block({block(before), {loc, gemm}, after});
+}
+
+Stmt Aliases::resolve(const Stmt& body) {
+  if (entries_.empty()) return body;
+  const Stmt loops =
+      rewrite_stmts(narrow_storage(body), [&](const Stmt& s) { return spell_out(s); });
+  const auto require_own_type = [&](const Buffer& alias, std::string_view what) {
+    if (alias->dtype == storage_of(alias)->dtype) return;
+    throw CompileError(SourceLoc(), what, " cannot go through '", alias->name,
+                       "', whose elements are stored as ", storage_of(alias)->dtype);
+  };
+  const Stmt loaded = rewrite_exprs(loops, [&](const Expr& e) {
+    if (const auto* op = e.as<Address>(); op && contains(op->buffer)) {
+      require_own_type(op->buffer, "a pointer");
+      return address(storage_of(op->buffer), place(op->buffer, op->indices));
+    }
+    return e.as<Load>() && contains(e.as<Load>()->buffer) ? read(*e.as<Load>()) : e;
   });
   return rewrite_stmts(loaded, [&](const Stmt& s) {
-    const auto redirect = [&](auto op) -> Stmt {
-      if (!contains(op.buffer)) return s;
-      const Expr inside = exists(op.buffer, op.indices);
-      op.indices = place(op.buffer, op.indices);
-      op.buffer = storage_of(op.buffer);
-      op.value = bitcast(op.buffer->dtype, op.value);
-      const Stmt result(s.loc(), op);
-      return is_int(inside, 1) ? result : Stmt(s.loc(), If{inside, result});
-    };
-    if (const auto* op = s.as<Update>()) return redirect(*op);
-    return s.as<Store>() ? redirect(*s.as<Store>()) : s;
+    if (const auto* op = s.as<Store>(); op && contains(op->buffer))
+      return where(exists(op->buffer, op->indices), write(*op, s.loc()));
+    if (!s.as<Update>() || !contains(s.as<Update>()->buffer)) return s;
+    Update op = *s.as<Update>();
+    require_own_type(op.buffer, "an atomic operation or a reduction");
+    const Expr inside = exists(op.buffer, op.indices);
+    op.indices = place(op.buffer, op.indices);
+    op.buffer = storage_of(op.buffer);
+    return where(inside, {s.loc(), op});
   });
 }
 

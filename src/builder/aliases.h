@@ -6,23 +6,43 @@
 
 namespace tw {
 
-/// Buffers that are other shapes for the elements of an existing one, taken in row-major order.
+/// Buffers that have no storage of their own. Each is another shape or type for the bits of an
+/// existing one, taken in row-major order, or for the memory at a pointer.
 class Aliases {
  public:
-  void add(const Buffer& alias, const Buffer& of) { storage_[alias] = storage_of(of); }
-  bool contains(const Buffer& buffer) const { return storage_.contains(buffer); }
+  void add(const Buffer& alias, const Buffer& of);
+  void add_at(const Buffer& alias, const Expr& pointer);
+
+  bool contains(const Buffer& buffer) const { return entries_.contains(buffer); }
   Buffer storage_of(const Buffer& buffer) const {
-    return contains(buffer) ? storage_.at(buffer) : buffer;
+    return contains(buffer) ? entries_.at(buffer).storage : buffer;
   }
 
-  /// Sends every load, store and update of an alias to its storage. A tensor's alias has bounds of
-  /// its own.
-  Stmt resolve(const Stmt& body) const;
+  /// Sends every use of an alias in a kernel to its storage. A tensor's alias has bounds of its
+  /// own. A tile that is written through a narrower type is stored as that, so that neighbours can
+  /// be written at once.
+  Stmt resolve(const Stmt& body);
+
+  /// The buffers through which pointers are followed, for the function to allocate.
+  const std::map<DType, Buffer>& memories() const { return memories_; }
 
  private:
-  std::vector<Expr> place(const Buffer& alias, const std::vector<Expr>& indices) const;
+  struct Entry {
+    Buffer storage;
+    Expr pointer{};  ///< An int64, if the storage is all of memory.
+  };
 
-  std::map<Buffer, Buffer> storage_;
+  Buffer memory(DType dtype);
+  Stmt narrow_storage(const Stmt& body);
+  Stmt spell_out(const Stmt& s) const;
+  std::vector<Expr> place(const Buffer& alias, const std::vector<Expr>& indices,
+                          int part = 0) const;
+  Expr read(const Load& op) const;
+  Stmt write(const Store& op, const SourceLoc& loc);
+  Stmt write_half_byte(const Store& op, const SourceLoc& loc);
+
+  std::map<Buffer, Entry> entries_;
+  std::map<DType, Buffer> memories_;
 };
 
 }  // namespace tw

@@ -14,7 +14,7 @@ template <class... Parts>
 int rank(DType t) {
   if (t == DType::Bool) return 0;
   if (is_integer(t)) return 2 * bytes(t) + (is_unsigned(t) ? 1 : 0);
-  return is_float8(t) ? 99 : t == DType::BF16 ? 100 : 100 + bytes(t);
+  return t == DType::E2M1 ? 98 : is_float8(t) ? 99 : t == DType::BF16 ? 100 : 100 + bytes(t);
 }
 
 bool is_bitwise(BinaryOp op) { return op >= BinaryOp::And && op <= BinaryOp::Xor; }
@@ -56,6 +56,11 @@ Expr apply(UnaryOp op, const Expr& value) {
   if (op == UnaryOp::Not) {
     if (is_float(type)) refuse("'~' takes an integer or a bool, but got ", type);
     return unary(op, value);
+  }
+  if (op == UnaryOp::Popcount) {
+    if (!is_integer(type)) refuse("T.popcount takes an integer, but got ", type);
+    const Expr bits = bitcast(unsigned_like(type), value);
+    return cast(type, unary(op, bytes(type) < 4 ? cast(DType::U32, bits) : bits));
   }
   if (is_float(type)) return unary(op, value);
   if (op == UnaryOp::Neg) return unary(op, type == DType::Bool ? cast(DType::I32, value) : value);

@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "builder/arithmetic.h"
+#include "builder/returns.h"
 #include "builder/sharing.h"
+#include "builder/teams.h"
 #include "check/check.h"
 #include "check/threads.h"
 #include "ir/traverse.h"
@@ -75,9 +77,24 @@ Buffer Builder::tensor(std::string name, DType dtype, std::vector<Expr> shape,
     has_long_axis_ |= extent.dtype() == DType::I64;
   }
   for (Expr& stride : strides) stride = cast(DType::I64, accept(stride, "a stride"));
-  Buffer buffer({std::move(name), dtype, Scope::Global, std::move(shape), std::move(strides)});
-  declare(buffer.id());
-  return buffer;
+  if (dtype != DType::E2M1) {
+    Buffer buffer({std::move(name), dtype, Scope::Global, std::move(shape), std::move(strides)});
+    declare(buffer.id());
+    return buffer;
+  }
+  if (!strides.empty() || as_int(shape.back()).value_or(0) % 2 != 0) {
+    refuse("'", name,
+           "' holds two 4-bit floats in a byte, so it must be dense and its last axis even");
+  }
+  Buffer values({name, dtype, Scope::Global, shape});
+  // A dynamic size must stay linear, to be read from the bytes' own.
+  const auto* doubled = shape.back().as<Binary>();
+  const bool is_multiple =
+      doubled && doubled->op == BinaryOp::Mul && as_int(doubled->b).value_or(1) % 2 == 0;
+  shape.back() = is_multiple ? doubled->a * (doubled->b / 2) : shape.back() / 2;
+  aliases_.add(values, tensor(std::move(name), DType::E2M1x2, std::move(shape), {}));
+  declare(values.id());
+  return values;
 }
 
 Var Builder::scalar(std::string name, DType dtype) {
@@ -88,7 +105,15 @@ Var Builder::scalar(std::string name, DType dtype) {
 
 Function Builder::finish(std::vector<Parameter> parameters) {
   ensure(frames_.size() == 1, "a frame of ", name_, " is still open");
-  return {name_, std::move(parameters), block(frames_.back().stmts), frames_.back().loc};
+  const Frame& frame = frames_.back();
+  for (Parameter& parameter : parameters) {
+    if (auto* tensor = std::get_if<Buffer>(&parameter)) *tensor = aliases_.storage_of(*tensor);
+  }
+  std::vector<Stmt> body;
+  for (const auto& [dtype, memory] : aliases_.memories())
+    body.emplace_back(frame.loc, Allocate{memory});
+  body.push_back(block(frame.stmts));
+  return {name_, std::move(parameters), block(body), frame.loc, pointers_};
 }
 
 std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
@@ -105,21 +130,46 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
       refuse("a grid of ", extent, " is too large");
     extent = as_int(extent).value_or(0) < 0 ? i32(0) : cast(DType::I32, extent);
   }
-  threads_ = threads;
+
   open(FrameKind::Kernel, nullptr);
   std::vector<Var> blocks = declare_indices(names);
-  thread_ = declare_indices({"thread"}).front();
+  kernel_ = {declare_indices({"thread"}).front(), threads};
   frames_.back().close = [=, this, loc = loc_](const Stmt& body) -> Stmt {
-    const Kernel kernel{blocks, grid, thread_, static_cast<int>(threads), aliases_.resolve(body)};
-    check_kernel(kernel);
-    check_threads(kernel);
-    return {loc, kernel};
+    return finish_kernel(
+        {blocks, grid, kernel_.thread, static_cast<int>(threads), body, kernel_.sources}, loc);
   };
   // Whatever is computed from the indices is then wide enough too.
   for (Var& index : blocks) {
     if (has_long_axis_) index = Var::from(bind(index.name(), cast(DType::I64, index)));
   }
   return blocks;
+}
+
+Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
+  kernel.body = aliases_.resolve(block({initialize_barriers(), remove_returns(kernel.body)}));
+  check_kernel(kernel);
+  BufferMap escaping;
+  for (const Buffer& tile : kernel_.escaping) {
+    BufferInfo info = *aliases_.storage_of(tile);
+    info.escapes = true;
+    escaping.try_emplace(aliases_.storage_of(tile), info);
+  }
+  kernel.body = replace_buffers(kernel.body, escaping);
+  kernel.body = honour_layouts(kernel, kernel_.fragment_layouts, kernel_.loop_layouts);
+  kernel.body = form_teams(kernel);
+  check_threads(kernel);
+  return {loc, kernel};
+}
+
+void Builder::place(const Buffer& fragment, Ownership wish) {
+  require_usable(fragment);
+  wish.loc = loc_;
+  if (fragment.in(Scope::Fragment)) kernel_.fragment_layouts[fragment] = std::move(wish);
+}
+
+void Builder::place_loop(const Var& first, Ownership wish) {
+  wish.loc = loc_;
+  kernel_.loop_layouts[first] = std::move(wish);
 }
 
 std::vector<Var> Builder::begin_parallel(const std::vector<std::string>& names,

@@ -9,6 +9,7 @@
 
 #include "builder/aliases.h"
 #include "builder/definitions.h"
+#include "builder/ownership.h"
 #include "ir/function.h"
 
 namespace tw {
@@ -53,6 +54,9 @@ class Builder {
   Buffer tensor(std::string name, DType dtype, std::vector<Expr> shape, std::vector<Expr> strides);
   Var scalar(std::string name, DType dtype);
 
+  Var pointer(std::string name) {
+    return pointers_.emplace_back(scalar(std::move(name), DType::I64));
+  }
   Function finish(std::vector<Parameter> parameters);
 
   /// Each of these opens a frame, which takes the statements that follow until the matching `end`.
@@ -80,8 +84,12 @@ class Builder {
   Buffer allocate(std::string name, DType dtype, Scope scope, std::vector<Expr> shape);
   void store(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& given);
 
-  /// The same elements in another shape, or as another type of the same size.
+  /// The same bits in another shape, or as another type.
   Buffer alias(std::string name, const Buffer& of, DType dtype, std::vector<Expr> shape);
+
+  /// A tensor at the address that an integer holds.
+  Buffer tensor_at(std::string name, const Expr& pointer, DType dtype, std::vector<Expr> shape,
+                   std::vector<Expr> strides);
 
   View view(const Buffer& buffer, const std::vector<Subscript>& subscripts) const;
 
@@ -91,7 +99,11 @@ class Builder {
   void copy(const View& source, const View& destination);
   void fill(const View& destination, const Expr& value);
   void gemm(const View& a, const View& b, const View& c, bool transpose_a, bool transpose_b,
-            WarpPolicy policy, const Expr& clear);
+            WarpPolicy policy, const Expr& clear, bool asynchronous = false);
+
+  /// Says which threads hold a fragment, or run the Parallel that has just begun.
+  void place(const Buffer& fragment, Ownership wish);
+  void place_loop(const Var& first, Ownership wish);
 
   struct Reduction {
     BinaryOp op;  ///< Add, Min or Max.
@@ -106,13 +118,41 @@ class Builder {
   Buffer allocate_reducer(std::string name, DType dtype, std::vector<Expr> shape, BinaryOp op);
 
   /// Combines one value into each element of a view. Returns the old element if asked to.
-  Expr atomic(const View& destination, const Expr& value, BinaryOp op, bool returns_previous);
+  Expr atomic(const View& destination, const Expr& value, BinaryOp op, bool returns_previous,
+              UpdateKind kind = UpdateKind::Combine);
   void atomic_copy(const View& source, const View& destination, BinaryOp op);
 
-  /// The thread's number; what `value` is in a lane of its warp; and a barrier for its block.
+  /// The thread's number, and what `value` is in a lane of its warp. The lanes of `mask` take part.
   Expr thread() const;
-  Expr shuffle(const Expr& value, const Expr& lane);
+  Expr shuffle(const Expr& value, const Expr& lane, const Expr& mask);
+  void end_thread();
+
+  /// Barriers: for the block, for some lanes, for so many threads, and for the grid.
   void barrier();
+  void warp_barrier(const Expr& mask);
+  void numbered_barrier(const Expr& id, const Expr& threads, bool waits);
+  void grid_barrier();
+
+  /// An array of mbarriers, each ready for so many arrivals a phase.
+  Buffer allocate_barriers(std::string name, const std::vector<int64_t>& arrivals);
+  /// One of the instructions on an mbarrier, with its other operand if it has one.
+  void signal(Opcode opcode, const View& barrier, const std::optional<Expr>& operand);
+  /// A fence, a commit, a wait or a change of registers: an instruction that has only a count.
+  void order(Opcode opcode, int count);
+  /// A copy into a shared tile that the barrier, or else the next group, waits for.
+  void start_copy(const View& source, const View& destination, const std::optional<View>& barrier);
+  /// One thread's copy of consecutive elements, as part of its next group; of zeros unless
+  /// `wanted`.
+  void start_thread_copy(const View& source, const View& destination, int64_t count,
+                         const Expr& wanted);
+
+  /// CUDA source for the current kernel, and a call into it. A View is passed by its address.
+  void include(std::string source);
+  Expr call(const std::string& function, const std::vector<std::variant<Expr, View>>& arguments,
+            std::optional<DType> result);
+  /// Prints the texts with a value between each two; or ends the launch with an error.
+  void print(std::vector<std::string> texts, const std::vector<Expr>& values);
+  void fail(const std::string& message);
 
   int64_t statements_emitted() const { return emitted_; }
   const std::vector<Warning>& warnings() const { return warnings_; }
@@ -149,6 +189,12 @@ class Builder {
 
   void require_kernel(std::string_view what) const;
   void require_whole_block(std::string_view what) const;
+  Stmt finish_kernel(Kernel kernel, const SourceLoc& loc);
+  Stmt initialize_barriers() const;
+  Expr barrier_address(const View& barrier) const;
+  Buffer tensor_view(std::string name, const Buffer& of, DType dtype, std::vector<Expr> shape);
+  Buffer memory_of(const Buffer& buffer) const;
+  Expr lane_mask(const Expr& mask);
   void require_usable(const Expr& e) const;
   void require_usable(const Buffer& buffer) const;
   void require_usable(const View& view) const;
@@ -160,7 +206,8 @@ class Builder {
   Region matrix(const View& view, std::string_view role) const;
   View spread(const View& corner, const View& other);
   void for_each_point(const std::vector<Expr>& extents, bool collective,
-                      const std::function<void(const std::vector<Expr>&)>& body);
+                      const std::function<void(const std::vector<Expr>&)>& body,
+                      LoopKind innermost = LoopKind::Unrolled);
 
   bool may_overlap(const View& a, const View& b) const;
   void transfer(const View& source, const View& destination, std::optional<BinaryOp> op);
@@ -178,10 +225,22 @@ class Builder {
   std::set<const void*> in_scope_;
   std::map<Buffer, BinaryOp> reducers_;
   std::set<Buffer> atomic_results_;
-  Var thread_;
-  int64_t threads_ = 0;         ///< Of the current kernel.
+  std::vector<Var> pointers_;
+
+  /// What belongs to the current kernel.
+  struct Current {
+    Var thread;
+    int64_t threads = 0;
+    std::map<Buffer, std::vector<int64_t>> barriers{};
+    std::vector<std::string> sources{};
+    std::set<Buffer> escaping{};
+    std::map<Buffer, Ownership> fragment_layouts{};
+    std::map<Var, Ownership> loop_layouts{};
+  } kernel_;
+
   bool has_long_axis_ = false;  ///< Some tensor's axis may need 64-bit indices.
   Aliases aliases_;
+  std::map<Buffer, Buffer> viewed_;  ///< The tensors that lie over others, and those others.
   Definitions definitions_;
   std::vector<Warning> warnings_;
   int64_t emitted_ = 0;

@@ -140,12 +140,14 @@ void Builder::store_to_reducer(const Expr& element, const Expr& value) {
   emit({loc_, Store{place.buffer, place.indices, cast(place.buffer->dtype, value)}});
 }
 
-Expr Builder::atomic(const View& destination, const Expr& value, BinaryOp op,
-                     bool returns_previous) {
+Expr Builder::atomic(const View& destination, const Expr& value, BinaryOp op, bool returns_previous,
+                     UpdateKind kind) {
   require_atomic(destination.buffer);
   require_usable(destination);
   require_usable(value);
   const Buffer& buffer = destination.buffer;
+  if (kind != UpdateKind::Combine && !destination.is_element())
+    refuse("an atomic load or store is of one element");
   if (returns_previous && !destination.is_element()) {
     refuse("return_prev is for an atomic operation on one element");
   }
@@ -161,7 +163,7 @@ Expr Builder::atomic(const View& destination, const Expr& value, BinaryOp op,
     atomic_results_.insert(previous);
     store(previous, {i32(0)}, i32(0));
   }
-  emit({loc_, Update{buffer, destination.origin, cast(buffer->dtype, value), op, previous}});
+  emit({loc_, Update{buffer, destination.origin, cast(buffer->dtype, value), op, previous, kind}});
   return previous ? load(previous, {i32(0)}) : Expr();
 }
 

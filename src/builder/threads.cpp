@@ -2,23 +2,34 @@
 
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
+#include "ir/operators.h"
 
 namespace tw {
 namespace {
 
 constexpr int kLanes = 32;
+constexpr int kBarriers = 16;
 
 }  // namespace
 
 Expr Builder::thread() const {
   require_kernel("a thread's number");
-  return thread_;
+  return kernel_.thread;
 }
 
-Expr Builder::shuffle(const Expr& value, const Expr& lane) {
-  require_whole_block("a shuffle");
-  if (threads_ % kLanes != 0)
-    refuse("a shuffle needs whole warps of ", kLanes, " threads, but the block has ", threads_);
+/// Nothing, for all lanes.
+Expr Builder::lane_mask(const Expr& mask) {
+  require_usable(mask);
+  const Expr lanes = cast(DType::U32, language::as_index(mask, "a mask of lanes"));
+  return is_int(lanes, UINT32_MAX) ? Expr() : snapshot("mask", lanes);
+}
+
+Expr Builder::shuffle(const Expr& value, const Expr& lane, const Expr& mask) {
+  require_kernel("a shuffle");
+  const Expr lanes = lane_mask(mask);
+  if (!lanes && kernel_.threads % kLanes != 0)
+    refuse("a shuffle needs whole warps of ", kLanes, " threads, but the block has ",
+           kernel_.threads);
   const Expr source =
       snapshot("lane", cast(DType::I32, language::as_index(lane, "a lane")) % kLanes);
   const Expr operand = snapshot("value", value);
@@ -26,15 +37,48 @@ Expr Builder::shuffle(const Expr& value, const Expr& lane) {
       "shuffled", by_words(operand, [&](const Expr& part) {
         const Buffer word = allocate("word", DType::U32, Scope::Local, {});
         store(word, {i32(0)}, part);
-        emit({loc_, Instruction{Opcode::Shuffle,
-                                {address(word, {i32(0)}), address(word, {i32(0)}), source}}});
+        Instruction op{Opcode::Shuffle, {address(word, {i32(0)}), address(word, {i32(0)}), source}};
+        if (lanes) op.operands.push_back(lanes), op.modifiers.count = 1;
+        emit({loc_, op});
         return load(word, {i32(0)});
       }));
 }
 
+void Builder::end_thread() {
+  require_whole_block("T.thread_return");
+  emit({loc_, Jump{.leaves_loop = true, .ends_thread = true}});
+}
+
 void Builder::barrier() {
   require_whole_block("a barrier");
-  emit({loc_, Instruction{Opcode::BarrierSync, {i32(0), i32(threads_)}}});
+  emit({loc_, Instruction{Opcode::BarrierSync}});
+}
+
+void Builder::warp_barrier(const Expr& mask) {
+  require_kernel("T.sync_warp");
+  const Expr lanes = lane_mask(mask);
+  emit({loc_, lanes ? Instruction{Opcode::WarpSync, {lanes}, {.count = 1}}
+                    : Instruction{Opcode::WarpSync}});
+}
+
+void Builder::numbered_barrier(const Expr& id, const Expr& threads, bool waits) {
+  require_whole_block("a barrier");
+  std::vector operands{language::as_index(id, "a barrier's number"),
+                       language::as_index(threads, "a barrier's count of threads")};
+  for (Expr& operand : operands) require_usable(operand = cast(DType::I32, operand));
+  if (const auto n = as_int(operands[0]); n && (*n < 0 || *n >= kBarriers))
+    refuse("barriers are numbered from 0 to ", kBarriers - 1, ", not ", *n);
+  if (const auto n = as_int(operands[1]);
+      n && *n != kernel_.threads && (*n < kLanes || *n % kLanes != 0 || *n > kernel_.threads)) {
+    refuse("a barrier counts whole warps of the block's ", kernel_.threads, " threads, not ", *n);
+  }
+  emit({loc_, Instruction{waits ? Opcode::BarrierSync : Opcode::BarrierArrive, operands}});
+}
+
+void Builder::grid_barrier() {
+  barrier();
+  emit({loc_, If{eq(kernel_.thread, 0), {loc_, Instruction{Opcode::GridSync}}}});
+  barrier();
 }
 
 void Builder::require_whole_block(std::string_view what) const {

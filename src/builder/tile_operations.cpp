@@ -135,30 +135,32 @@ void Builder::transfer(const View& given_source, const View& given_destination,
   if (all_constant(pairs.extents) && unlimited) {
     const Copy whole{region(source, pairs.from, pairs.extents),
                      region(destination, pairs.to, pairs.extents)};
-    const bool direct = !aliases_.contains(source.buffer) && !aliases_.contains(destination.buffer);
-    if (collective && direct && !op) return emit({loc_, whole});
+    if (collective && !op) return emit({loc_, whole});
   }
   const View from = snapshot("source", source);
   const View to = snapshot("destination", destination);
-  for_each_point(pairs.extents, collective, [&](const std::vector<Expr>& point) {
-    Expr inside = boolean(true);
-    for (size_t i = 0; i < point.size(); ++i) {
-      if (!clipped[i]) continue;
-      inside = both(inside, index_binary(BinaryOp::Lt, point[i], to.extents[pairs.to[i]]));
-    }
-    if (!unlimited) begin_if(inside);
-    const Expr value = load(from.buffer, indices_at(from, pairs.from, point));
-    if (op) {
-      update(to.buffer, indices_at(to, pairs.to, point), value, *op);
-    } else {
-      store(to.buffer, indices_at(to, pairs.to, point), value);
-    }
-    if (!unlimited) end();
-  });
+  for_each_point(
+      pairs.extents, collective,
+      [&](const std::vector<Expr>& point) {
+        Expr inside = boolean(true);
+        for (size_t i = 0; i < point.size(); ++i) {
+          if (!clipped[i]) continue;
+          inside = both(inside, index_binary(BinaryOp::Lt, point[i], to.extents[pairs.to[i]]));
+        }
+        if (!unlimited) begin_if(inside);
+        const Expr value = load(from.buffer, indices_at(from, pairs.from, point));
+        if (op) {
+          update(to.buffer, indices_at(to, pairs.to, point), value, *op);
+        } else {
+          store(to.buffer, indices_at(to, pairs.to, point), value);
+        }
+        if (!unlimited) end();
+      },
+      may_overlap(source, destination) ? LoopKind::Unrolled : LoopKind::Vectorized);
 }
 
 bool Builder::may_overlap(const View& a, const View& b) const {
-  if (a.buffer != b.buffer) return aliases_.storage_of(a.buffer) == aliases_.storage_of(b.buffer);
+  if (a.buffer != b.buffer) return memory_of(a.buffer) == memory_of(b.buffer);
   const auto ends_before = [&](const View& first, const View& second, int axis) {
     const Expr length = first.extents[axis] ? first.extents[axis] : i32(1);
     const Expr end = index_binary(BinaryOp::Add, first.origin[axis], length);
@@ -185,7 +187,7 @@ void Builder::fill(const View& destination, const Expr& value) {
   const bool collective = !axes.empty() && is_collective("T.fill", {&destination});
   if (all_constant(extents)) {
     const Fill op{region(destination, axes, extents), element};
-    if (collective && !aliases_.contains(destination.buffer)) return emit({loc_, op});
+    if (collective) return emit({loc_, op});
   }
   const View to = snapshot("destination", destination);
   for_each_point(extents, collective, [&](const std::vector<Expr>& point) {
@@ -194,11 +196,11 @@ void Builder::fill(const View& destination, const Expr& value) {
 }
 
 void Builder::gemm(const View& a, const View& b, const View& c, bool transpose_a, bool transpose_b,
-                   WarpPolicy policy, const Expr& clear) {
+                   WarpPolicy policy, const Expr& clear, bool asynchronous) {
   require_kernel("T.gemm");
   require_usable(clear);
   const Gemm op{matrix(a, "A"), matrix(b, "B"),         matrix(c, "C"), transpose_a,
-                transpose_b,    language::truth(clear), policy};
+                transpose_b,    language::truth(clear), policy,         asynchronous};
   is_collective("T.gemm", {&a, &b, &c});
   const int64_t m = op.a.shape[transpose_a ? 1 : 0];
   const int64_t k = op.b.shape[transpose_b ? 1 : 0];
@@ -262,10 +264,7 @@ Region Builder::matrix(const View& view, std::string_view role) const {
     refuse("operand ", role, " of T.gemm must be a shared tile or a fragment, but '",
            view.buffer->name, "' is ", view.buffer->scope, "; copy it into one first");
   }
-  if (aliases_.contains(view.buffer)) {
-    refuse("operand ", role, " of T.gemm cannot be a view, as '", view.buffer->name,
-           "' is; copy it into a tile first");
-  }
+
   if (view.buffer->dtype == DType::Bool) {
     refuse("operand ", role, " of T.gemm must hold numbers, but '", view.buffer->name, "' is bool");
   }
@@ -307,7 +306,8 @@ View Builder::spread(const View& corner, const View& other) {
 }
 
 void Builder::for_each_point(const std::vector<Expr>& extents, bool collective,
-                             const std::function<void(const std::vector<Expr>&)>& body) {
+                             const std::function<void(const std::vector<Expr>&)>& body,
+                             LoopKind innermost) {
   std::vector<Expr> point;
   const size_t depth = frames_.size();
   if (collective) {
@@ -315,7 +315,8 @@ void Builder::for_each_point(const std::vector<Expr>& extents, bool collective,
     point.assign(vars.begin(), vars.end());
   } else {
     for (const Expr& extent : extents) {
-      point.push_back(begin_for("i", i32(0), extent, i32(1), LoopKind::Unrolled));
+      point.push_back(begin_for("i", i32(0), extent, i32(1),
+                                &extent == &extents.back() ? innermost : LoopKind::Unrolled));
     }
   }
   body(point);

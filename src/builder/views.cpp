@@ -4,6 +4,7 @@
 
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
+#include "ir/traverse.h"
 
 namespace tw {
 namespace {
@@ -62,18 +63,85 @@ Buffer Builder::alias(std::string name, const Buffer& of, DType dtype, std::vect
     require_usable(extent = language::as_index(extent, cat("a size of '", name, "'")));
     if (as_int(extent).value_or(0) < 0) refuse("a size of '", name, "' is negative: ", extent);
   }
-  if (bytes(dtype) != bytes(of->dtype) || (dtype == DType::Bool) != (of->dtype == DType::Bool)) {
+  if (dtype == DType::Bool && of->dtype != DType::Bool) {
     refuse("'", of->name, "' holds ", of->dtype,
-           ", and can be viewed only as numbers of the same size, not as ", dtype);
+           ", and cannot be viewed as bool; compare it with zero");
   }
-  if (shape.empty() || definitions_.difference(count(shape), count(of->shape)) != 0) {
-    refuse("'", of->name, "' (", join(of->shape), ") cannot have the shape (", join(shape),
-           "): the numbers of elements are not plainly equal");
+  if (shape.empty() || definitions_.difference(count(shape) * bits(dtype),
+                                               count(of->shape) * bits(of->dtype)) != 0) {
+    refuse("'", of->name, "' (", join(of->shape), ") cannot have the shape (", join(shape), ")",
+           dtype == of->dtype ? "" : cat(" as ", dtype), ": the numbers of ",
+           dtype == of->dtype ? "elements" : "bits", " are not plainly equal");
   }
   if (reducers_.contains(of))
     refuse("the reducer '", of->name, "' cannot be viewed; copy it to a fragment");
+  if (const Buffer view = tensor_view(name, of, dtype, shape)) return view;
+  if (of.in(Scope::Global) && bits(dtype) != bits(of->dtype) &&
+      !aliases_.storage_of(of)->is_all_memory) {
+    refuse("'", of->name,
+           "' can be viewed as a type of another width only if it is dense, and the new shape is "
+           "known outside the kernel");
+  }
   Buffer result({std::move(name), dtype, of->scope, std::move(shape)});
   aliases_.add(result, of);
+  declare(result.id());
+  return result;
+}
+
+/// A view of a dense tensor is a tensor in its own right, if the host can work out its shape.
+Buffer Builder::tensor_view(std::string name, const Buffer& of, DType dtype,
+                            std::vector<Expr> shape) {
+  const Buffer storage = memory_of(of);
+  if (!of.in(Scope::Global) || storage->is_all_memory ||
+      !equal(storage->strides, Buffer({name, dtype, Scope::Global, storage->shape})->strides))
+    return {};
+  const auto kernel = std::ranges::find(frames_, FrameKind::Kernel, &Frame::kind);
+  const auto is_inner = [&](const Expr& e) {
+    return e.as<Load>() || std::any_of(kernel, frames_.end(), [&](const Frame& frame) {
+             return std::ranges::count(frame.names, e.id()) > 0;
+           });
+  };
+  if (std::ranges::any_of(shape, [&](const Expr& extent) { return any_expr(extent, is_inner); }))
+    return {};
+  Buffer view({name, dtype, Scope::Global, shape});
+  Buffer bytes = view;
+  if (dtype == DType::E2M1) {
+    if (as_int(shape.back()).value_or(0) % 2 != 0)
+      refuse("the last axis of '", name, "' must be even, as two of its elements share a byte");
+    shape.back() = shape.back() / 2;
+    bytes = Buffer({std::move(name), DType::E2M1x2, Scope::Global, std::move(shape)});
+    aliases_.add(view, bytes);
+  }
+  std::prev(kernel)->stmts.emplace_back(loc_, Allocate{.buffer = bytes, .over = storage});
+  viewed_[bytes] = storage;
+  declare(view.id());
+  return view;
+}
+
+/// The buffer that owns the memory of this one.
+Buffer Builder::memory_of(const Buffer& buffer) const {
+  const Buffer storage = aliases_.storage_of(buffer);
+  return viewed_.contains(storage) ? viewed_.at(storage) : storage;
+}
+
+Buffer Builder::tensor_at(std::string name, const Expr& pointer, DType dtype,
+                          std::vector<Expr> shape, std::vector<Expr> strides) {
+  if (!is_integer(pointer.dtype()) || bytes(pointer.dtype()) != 8)
+    refuse("a pointer is a T.ptr or a 64-bit integer, but ", pointer, " is a ", pointer.dtype());
+  if (shape.empty() ||
+      (!strides.empty() && (strides.size() != shape.size() || dtype == DType::E2M1))) {
+    refuse("the tensor '", name, "' cannot have the shape (", join(shape), ") and the strides (",
+           join(strides), ")");
+  }
+  for (Expr& extent : shape)
+    extent = snapshot(name + "_size", language::as_index(extent, cat("a size of '", name, "'")));
+  for (Expr& stride : strides)
+    stride =
+        snapshot(name + "_stride",
+                 cast(DType::I64, language::as_index(stride, cat("a stride of '", name, "'"))));
+  const Expr start = snapshot(name, cast(DType::I64, pointer));
+  Buffer result({std::move(name), dtype, Scope::Global, std::move(shape), std::move(strides)});
+  aliases_.add_at(result, start);
   declare(result.id());
   return result;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/effects.h"
+#include "analysis/leftovers.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
 
@@ -43,57 +44,6 @@ void check_for_lost_updates(const Parallel& loop) {
   }
 }
 
-/// Follows the local buffers in which different threads may hold different values.
-class Divergence {
- public:
-  void follow(const Stmt& s) {
-    if (const auto* parallel = s.as<Parallel>()) {
-      for (const Expr& extent : parallel->extents) read(effects_of(extent), s);
-      for (const Buffer& written : effects_of(s).writes) {
-        if (written.in(Scope::Local)) written_at_[written] = s.loc();
-      }
-    } else if (const auto* sequence = s.as<Block>()) {
-      for (const Stmt& part : sequence->stmts) follow(part);
-    } else if (const auto* branch = s.as<If>()) {
-      read(effects_of(branch->condition), s);
-      perhaps(branch->then_body);
-      perhaps(branch->else_body);
-    } else if (s.as<For>() || s.as<While>()) {
-      for (int turn = 0; turn < 2; ++turn) {
-        if (!s.as<For>() || turn == 0)
-          read(effects_of(s.as<For>() ? s.as<For>()->extent : s.as<While>()->condition), s);
-        perhaps(s.as<For>() ? s.as<For>()->body : s.as<While>()->body);
-      }
-    } else if (s) {
-      read(effects_of(s), s);
-      if (const auto* allocate = s.as<Allocate>()) written_at_.erase(allocate->buffer);
-      const auto* store = s.as<Store>();
-      if (store && store->buffer.in(Scope::Local) && store->buffer.storage_size() == 1)
-        written_at_.erase(store->buffer);
-    }
-  }
-
- private:
-  void perhaps(const Stmt& s) {
-    const auto before = written_at_;
-    follow(s);
-    written_at_.insert(before.begin(), before.end());
-  }
-
-  void read(const Effects& effects, const Stmt& s) const {
-    for (const auto& [buffer, loc] : written_at_) {
-      if (!effects.reads.contains(buffer)) continue;
-      throw CompileError(
-          s.loc(), "each thread has its own '", buffer->name, "', and the Parallel loop at line ",
-          loc.line(),
-          " left different values in them; use T.alloc_reducer to combine the iterations' values, "
-          "or T.alloc_fragment to keep one for each");
-    }
-  }
-
-  std::map<Buffer, SourceLoc> written_at_;
-};
-
 }  // namespace
 
 void check_kernel(const Kernel& kernel) {
@@ -102,7 +52,14 @@ void check_kernel(const Kernel& kernel) {
     check_reducers(s);
     check_for_lost_updates(*s.as<Parallel>());
   });
-  Divergence().follow(kernel.body);
+  // A program that names its threads may well mean to combine their values itself.
+  if (uses(kernel.body, kernel.thread) || contains(kernel.body, Opcode::Shuffle)) return;
+  for (const Leftover& leftover : find_leftovers(kernel.body)) {
+    throw CompileError(leftover.read_at, "each thread has its own '", leftover.local->name,
+                       "', and the Parallel loop at line ", leftover.written_at.line(),
+                       " left different values in them; use T.alloc_reducer to combine the "
+                       "iterations' values, or T.alloc_fragment to keep one for each");
+  }
 }
 
 }  // namespace tw

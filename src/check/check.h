@@ -9,7 +9,8 @@ namespace tw {
 ///
 /// - several iterations change one element, each from its old value;
 /// - a loop both updates a reducer and otherwise uses it;
-/// - a thread's own variable or array, last written in such a loop, is read outside one.
+/// - a thread's own variable or array, last written in such a loop, is read outside one, in a
+///   kernel that has no other dealings with single threads.
 void check_kernel(const Kernel& kernel);
 
 }  // namespace tw

@@ -10,10 +10,6 @@
 namespace tw {
 namespace {
 
-bool is_collective(const Stmt& s) {
-  return s.as<Parallel>() || s.as<Copy>() || s.as<Fill>() || s.as<Gemm>();
-}
-
 void check_operands(const Stmt& collective, const Uniformity& uniformity) {
   const auto refuse = [&](const std::string& name) {
     throw CompileError(collective.loc(), "this is the work of the whole block, so it cannot use '",
@@ -30,6 +26,7 @@ void check_operands(const Stmt& collective, const Uniformity& uniformity) {
 void check_exchanges(const Stmt& region, const Uniformity& uniformity) {
   std::vector<std::pair<Stmt, Access>> earlier;
   for_each_stmt(region, [&](const Stmt& s) {
+    if (s.as<Instruction>() && !is_instruction(s, Opcode::Shuffle)) earlier.clear();
     if (!s.as<Let>() && !s.as<Store>()) return;
     std::vector<std::pair<Stmt, Access>> own;
     for (const Access& access : accesses_in(s)) {
@@ -52,23 +49,42 @@ void check_exchanges(const Stmt& region, const Uniformity& uniformity) {
   });
 }
 
+/// Whether threads part at a branch or loop by their numbers alone.
+bool parts_by_number(const Stmt& region, const Taint& by_number, const Taint& by_data) {
+  const auto parts = [&](const Expr& e) { return by_number.reaches(e) && !by_data.reaches(e); };
+  if (const auto* branch = region.as<If>()) return parts(branch->condition);
+  const auto* loop = region.as<For>();
+  const bool leaves_early = loop && std::ranges::any_of(statements(loop->body), [&](const Stmt& s) {
+                              return jumps_out(s) && parts_by_number(s, by_number, by_data);
+                            });
+  return leaves_early || (loop && parts(loop->extent));
+}
+
+void check_attendance(const Stmt& region) {
+  for_each_stmt(region, [&](const Stmt& s) {
+    const bool is_barrier = is_plain_barrier(s);
+    if (!is_collective(s) && !is_barrier) return;
+    throw CompileError(
+        s.loc(),
+        "all threads must get here together, but only some take the branch or loop at line ",
+        region.loc().line(),
+        is_barrier ? "; for whole warps, count them: T.sync_threads(id, threads)"
+                   : "; shared work can be given to one thread, or to a run of whole warps");
+  });
+}
+
 }  // namespace
 
 void check_threads(const Kernel& kernel) {
   const Uniformity uniformity(kernel.body, {kernel.thread});
+  const Taint by_number(kernel.body, kernel.thread);
+  const Taint by_data(kernel.body, [](const Expr& e) { return e.as<Load>() != nullptr; });
   for (const Stmt& region : uniformity.per_thread_parts(kernel.body)) {
-    if (region.as<Instruction>()) continue;
-    for_each_stmt(region, [&](const Stmt& s) {
-      if (!is_collective(s) && !s.as<Instruction>()) return;
-      throw CompileError(
-          s.loc(),
-          "all threads must get here together, but only some take the branch or loop at line ",
-          region.loc().line());
-    });
-    check_exchanges(region, uniformity);
+    if (parts_by_number(region, by_number, by_data)) check_attendance(region);
+    if (!any_stmt(region, is_collective)) check_exchanges(region, uniformity);
   }
   for_each_stmt(kernel.body, [&](const Stmt& s) {
-    if (is_collective(s)) check_operands(s, uniformity);
+    if (is_collective(s) && !s.as<Parallel>()) check_operands(s, uniformity);
   });
 }
 

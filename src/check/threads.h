@@ -6,9 +6,11 @@ namespace tw {
 
 /// Throws CompileError where per-thread code and the block's shared work do not fit together:
 ///
-/// - a tile operation or a Parallel depends on the thread;
-/// - one of those, a shuffle or a barrier is reached by some threads only;
-/// - threads that have parted ways pass values through a shared tile, which would need a barrier.
+/// - a copy, fill or product depends on the thread;
+/// - shared work or a barrier is under a condition on the thread's number that makes no team;
+/// - threads that have parted ways pass values through a shared tile, with no barrier between.
+///
+/// A condition on data that each thread has loaded may come out the same in all, so it passes.
 void check_threads(const Kernel& kernel);
 
 }  // namespace tw

@@ -25,7 +25,7 @@ CompiledKernel::Placement CompiledKernel::place(std::span<const Argument> argume
   const bool needs_gpu = machine_ && machine_->kind == Machine::Cuda;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Signature::Slot& slot = signature_.slots()[i];
-    if (!slot.is_tensor || !arguments[i].present) continue;
+    if ((!slot.is_tensor && !slot.is_pointer) || !arguments[i].present) continue;
     const Tensor& tensor = arguments[i].tensor;
     const bool suits =
         tensor.device.is_host() ? !needs_gpu || tensor.may_be_staged : needs_gpu || !machine_;
@@ -41,6 +41,9 @@ CompiledKernel::Placement CompiledKernel::place(std::span<const Argument> argume
                                       first->name, "' is on ", device));
     }
   }
+  // Bare addresses do not say where they are.
+  if (!first && !function_.pointers.empty() && usual_kind() == Machine::Cuda)
+    device = cuda::current_device();
   const bool staged = needs_gpu && device.is_host();
   if (staged && cuda::has_gpu()) device = cuda::current_device();
   return {device, staged, signature_.facts(frame)};

@@ -1,6 +1,7 @@
 #include "driver/variant.h"
 
 #include "emit/emit.h"
+#include "ir/traverse.h"
 #include "runtime/line_table.h"
 #include "runtime/toolchain.h"
 #include "support/log.h"
@@ -15,21 +16,53 @@ void admit(std::vector<Remark>& remarks) {
   std::erase_if(remarks, [](const Remark& r) { return !admit_warning(r.loc, r.text); });
 }
 
-Lowered lower_for(const Function& function, const Machine& machine, const Assumptions& assumptions,
+/// The GPU that a CPU pretends to be: a plain one, with no limit on its tiles.
+GpuTarget stand_in_gpu() {
+  GpuTarget target = GpuTarget::named("sm_89");
+  target.shared_bytes_per_block = target.shared_bytes_per_sm = int64_t{1} << 30;
+  return target;
+}
+
+Lowered lower_for_engine(const Function& function, const Remark& need,
+                         const Assumptions& assumptions, Options options) {
+  options.exact_float32 = true;
+  Lowered lowered = lower(function, stand_in_gpu(), assumptions, options);
+  lowered.remarks = {
+      {need.loc,
+       cat(need.text, ", so the CPU runs this kernel thread by thread, which is very slow")}};
+  return lowered;
+}
+
+Lowered lower_for(const Function& function, const Machine& machine,
+                  const std::optional<Remark>& need_for_threads, const Assumptions& assumptions,
                   Options options, Transcript& transcript) {
   log(Level::Info, "compiling ", transcript.subject(), ", from ", function.loc);
   transcript.show(cat("traced, for ", machine), function);
+  for_each_stmt(machine.kind == Machine::Cuda ? Stmt() : function.body, [](const Stmt& s) {
+    if (s.as<Call>())
+      throw CompileError(s.loc(), "'", s.as<Call>()->function,
+                         "' is CUDA source, which only a GPU can run");
+  });
   options.observer = [&, callers = options.observer](std::string_view pass, const Stmt& kernel) {
     if (callers) callers(pass, kernel);
     transcript.finish(cat("lower, ", pass));
     transcript.show(cat("after ", pass), kernel);
   };
-  Lowered lowered = machine.kind == Machine::Cpu
+  Lowered lowered = need_for_threads
+                        ? lower_for_engine(function, *need_for_threads, assumptions, options)
+                    : machine.kind == Machine::Cpu
                         ? lower(function, CpuTarget::named(machine.arch), assumptions, options)
                         : lower(function, GpuTarget::named(machine.arch), assumptions, options);
   transcript.show("lowered", lowered.function);
   admit(lowered.remarks);
   return lowered;
+}
+
+std::vector<std::string> cuda_flags(const Function& function, const Options& options) {
+  std::vector<std::string> flags;
+  if (contains<Call>(function.body)) flags = options.foreign_flags;
+  if (options.fast_math) flags.insert(flags.end(), {"--use_fast_math", "-DTW_FAST_MATH"});
+  return flags;
 }
 
 /// ptxas's notes that it had to serialise wgmma or ignore setmaxnreg.
@@ -48,16 +81,19 @@ std::vector<Remark> remarks_in(const std::string& log, const SourceLoc& at) {
 Variant::Variant(const Function& function, const FrameLayout& layout, Machine machine,
                  const Assumptions& assumptions, Options options)
     : machine_(std::move(machine)),
+      need_for_threads_(machine_.kind == Machine::Cpu ? need_for_real_threads(function)
+                                                      : std::nullopt),
       transcript_(function.name, machine_, Settings::read()),
-      fast_math_(options.fast_math),
-      lowered_(lower_for(function, machine_, assumptions, std::move(options), transcript_)),
+      cuda_flags_(cuda_flags(function, options)),
+      lowered_(lower_for(function, machine_, need_for_threads_, assumptions, std::move(options),
+                         transcript_)),
       program_(lowered_.function.body, layout) {
   if (!transcript_.keeps_files()) return;
-  transcript_.keep(machine_.kind == Machine::Cpu ? "kernel.c" : "kernel.cu", source());
+  transcript_.keep(is_native_cpu() ? "kernel.c" : "kernel.cu", source());
 }
 
 std::string Variant::source() const {
-  return machine_.kind == Machine::Cpu ? emit_c(lowered()) : emit_cuda(lowered());
+  return is_native_cpu() ? emit_c(lowered()) : emit_cuda(lowered());
 }
 
 const std::string& Variant::binary() {
@@ -71,7 +107,7 @@ const std::string& Variant::binary() {
 
   Artifact artifact = on_cpu
                           ? compile_c(name, text, CpuTarget::named(machine_.arch))
-                          : compile_cuda(name, text, GpuTarget::named(machine_.arch), fast_math_);
+                          : compile_cuda(name, text, GpuTarget::named(machine_.arch), cuda_flags_);
   if (!on_cpu) artifact.image = with_user_lines(artifact.image, origins);
   transcript_.finish("compile");
   transcript_.keep(on_cpu ? "kernel.so" : "kernel.cubin", artifact.image);
@@ -83,12 +119,16 @@ const std::string& Variant::binary() {
 }
 
 void Variant::build() {
-  if (machine_.kind != Machine::Simulator) binary();
+  if (machine_.kind != Machine::Simulator && !need_for_threads_) binary();
 }
 
 std::unique_ptr<Backend> Variant::load(Device device, const sim::Config& simulation) {
   if (machine_.kind == Machine::Simulator) {
     return load_in_simulator(program_.sites(), GpuTarget::named(machine_.arch), simulation);
+  }
+  if (need_for_threads_) {
+    static constexpr sim::Config kUnchecked{.finds_races = false};
+    return load_in_simulator(program_.sites(), stand_in_gpu(), kUnchecked);
   }
   const std::string& image = binary();
   transcript_.start();

@@ -21,7 +21,7 @@ class Variant {
   const Function& lowered() const { return lowered_.function; }
   const HostProgram& program() const { return program_; }
 
-  /// C for a CPU; otherwise CUDA C++, also for the simulator, which has no use for it.
+  /// C for a CPU; otherwise CUDA C++, also for the simulator's engine, which has no use for it.
   std::string source() const;
 
   /// What that source compiles to: a shared object or a cubin. It is made when first asked for.
@@ -35,9 +35,12 @@ class Variant {
   std::vector<Remark> take_remarks() { return std::exchange(lowered_.remarks, {}); }
 
  private:
+  bool is_native_cpu() const { return machine_.kind == Machine::Cpu && !need_for_threads_; }
+
   Machine machine_;
+  std::optional<Remark> need_for_threads_;  ///< If set, a CPU runs it on the simulator's engine.
   Transcript transcript_;
-  bool fast_math_;
+  std::vector<std::string> cuda_flags_;
   Lowered lowered_;
   HostProgram program_;
   std::string binary_;

@@ -1,6 +1,7 @@
 #include "emit/c_like.h"
 #include "emit/conversions.h"
 #include "emit/emit.h"
+#include "emit/identifiers.h"
 
 namespace tw {
 namespace {
@@ -16,19 +17,21 @@ class CPrinter final : public CLikePrinter {
 
   void print_launch(const Launch& launch) override {
     const std::string block = declare(launch.block.id(), launch.block.name());
-    braces(cat("void ", launch.name, "(void* const* arguments, i32 ", block, ", char* shared)"),
-           [&] {
-             for (size_t i = 0; i < launch.parameters.size(); ++i) {
-               const auto* var = std::get_if<Var>(&launch.parameters[i]);
-               const auto* buffer = std::get_if<Buffer>(&launch.parameters[i]);
-               const std::string type =
-                   var ? type_name(var->type()) : type_name((*buffer)->dtype) + '*';
-               const std::string name =
-                   var ? declare(var->id(), var->name()) : declare(buffer->id(), (*buffer)->name);
-               line(type, " const ", name, " = *(", type, " const*)arguments[", i, "];");
-             }
-             print(launch.body);
-           });
+    braces(
+        cat("const char* ", launch.name, "(void* const* arguments, i32 ", block, ", char* shared)"),
+        [&] {
+          for (size_t i = 0; i < launch.parameters.size(); ++i) {
+            const auto* var = std::get_if<Var>(&launch.parameters[i]);
+            const auto* buffer = std::get_if<Buffer>(&launch.parameters[i]);
+            const std::string type =
+                var ? type_name(var->type()) : type_name((*buffer)->dtype) + '*';
+            const std::string name =
+                var ? declare(var->id(), var->name()) : declare(buffer->id(), (*buffer)->name);
+            line(type, " const ", name, " = *(", type, " const*)arguments[", i, "];");
+          }
+          print(launch.body);
+          line("return 0;");
+        });
   }
 
   std::string vector_type(Type type) override {
@@ -73,12 +76,35 @@ class CPrinter final : public CLikePrinter {
     return cat("__builtin_", name, dtype == DType::F32 ? "f" : "");
   }
 
-  std::string atomic_body(BinaryOp op, DType dtype) override {
-    if (op == BinaryOp::Add && is_integer(dtype))
+  std::string popcount(DType dtype) override {
+    return cat(dtype == DType::U64 ? "(u64)__builtin_popcountll" : "(u32)__builtin_popcount");
+  }
+
+  std::string output_function() override {
+    return helper("tw_print", [] {
+      return "int dprintf(int, const char*, ...);\n#define tw_print(...) dprintf(1, __VA_ARGS__)";
+    });
+  }
+
+  void print_failure(const std::string& message) override {
+    line("return ", string_literal(message), ';');
+  }
+
+  void print_instruction(const Instruction& op) override {
+    if (op.opcode != Opcode::FenceMemory) return CLikePrinter::print_instruction(op);
+    line("__atomic_thread_fence(",
+         op.modifiers.count == 1 ? "__ATOMIC_SEQ_CST" : "__ATOMIC_ACQ_REL", ");");
+  }
+
+  std::string atomic_body(const Update& op) override {
+    const DType dtype = op.buffer->dtype;
+    if (op.kind == UpdateKind::Read)
+      return "  __atomic_load(place, &value, __ATOMIC_RELAXED);\n  return value;\n";
+    if (op.kind == UpdateKind::Combine && op.op == BinaryOp::Add && is_integer(dtype))
       return "  return __atomic_fetch_add(place, value, __ATOMIC_RELAXED);\n";
     return cat("  ", type_name(dtype),
                " old, next;\n  __atomic_load(place, &old, __ATOMIC_RELAXED);\n  do next = ",
-               combination(op, dtype),
+               combination(op),
                ";\n  while (!__atomic_compare_exchange(place, &old, &next, 1, __ATOMIC_RELAXED, "
                "__ATOMIC_RELAXED));\n  return old;\n");
   }

@@ -21,6 +21,8 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned u32;
 typedef unsigned long long u64;
+typedef u8 e2m1;
+typedef u8 e2m1x2;
 typedef u8 e4m3;
 typedef u8 e5m2;
 typedef u16 f16;
@@ -36,17 +38,28 @@ std::string digits(T value, Format... format) {
   return {buffer.data(), std::to_chars(buffer.begin(), buffer.end(), value, format...).ptr};
 }
 
+std::string atomic_name(const Update& op) {
+  if (op.kind != UpdateKind::Combine) return op.kind == UpdateKind::Read ? "load" : "exchange";
+  return op.op == BinaryOp::Add   ? "add"
+         : op.op == BinaryOp::And ? "and"
+         : op.op == BinaryOp::Or  ? "or"
+                                  : text(op.op);
+}
+
 }  // namespace
 
 std::string CLikePrinter::print(const Function& lowered) {
   for_each<Launch>(lowered.body, [&](const Launch& launch) {
     marks_[body_.size()] = lowered.loc;
+    for (const std::string& source : launch.sources) {
+      if (defined_.insert(source).second) sources_ += foreign_source(source);
+    }
     body_ += '\n';
     print_launch(launch);
     taken_.clear();
     in_scope_.clear();
   });
-  head_ = cat("// Written by Tilewright.\n\n", kScalarTypes, preamble(), '\n', helpers_);
+  head_ = cat("// Written by Tilewright.\n\n", kScalarTypes, preamble(), '\n', helpers_, sources_);
   return head_ + body_;
 }
 
@@ -59,8 +72,9 @@ std::vector<SourceLoc> CLikePrinter::origins() const {
 }
 
 std::string CLikePrinter::type_name(Type type) {
-  constexpr std::array kNames{"bool", "i8",   "i16",  "i32", "i64",  "u8",  "u16", "u32",
-                              "u64",  "e4m3", "e5m2", "f16", "bf16", "f32", "f64", "TensorMap"};
+  constexpr std::array kNames{"bool", "i8",   "i16", "i32",  "i64",    "u8",
+                              "u16",  "u32",  "u64", "e2m1", "e4m3",   "e5m2",
+                              "f16",  "bf16", "f32", "f64",  "e2m1x2", "TensorMap"};
   return type.lanes == 1 ? kNames[static_cast<size_t>(type.element)] : vector_type(type);
 }
 
@@ -170,6 +184,7 @@ CLikePrinter::Text CLikePrinter::print_unary(const Unary& op) {
     const char symbol = op.op == UnaryOp::Neg ? '-' : dtype == DType::Bool ? '!' : '~';
     return narrowed(dtype, {symbol + operand(op.value, Binding::Atom), Binding::Prefix});
   }
+  if (op.op == UnaryOp::Popcount) return {cat(popcount(dtype), '(', print(op.value), ')')};
   if (!is_float(dtype)) {
     const std::string type = type_name(dtype);
     const std::string name = helper("tw_abs_" + type, [&] {
@@ -276,6 +291,23 @@ void CLikePrinter::print_instruction(const Instruction& op) {
   throw InternalError("this target has no instruction ", op.opcode);
 }
 
+void CLikePrinter::print_call(const Call& op) {
+  throw InternalError("this target cannot call ", op.function);
+}
+
+void CLikePrinter::print_output(const Print& op) {
+  std::string format;
+  std::string values;
+  for (size_t i = 0; i < op.texts.size(); ++i) {
+    for (const char c : op.texts[i]) format.append(c == '%' ? 2 : 1, c);
+    if (i == op.values.size()) break;
+    const DType dtype = op.values[i].dtype();
+    format += dtype == DType::F64 ? "%g" : dtype == DType::U64 ? "%llu" : "%lld";
+    values += ", " + print(op.values[i]);
+  }
+  line(output_function(), '(', string_literal(format + '\n'), values, ");");
+}
+
 void CLikePrinter::declare_shared(const Allocate& op) {
   ensure(op.offset >= 0, "the shared buffer ", op.buffer->name, " has no place");
   const std::string type = type_name(op.buffer->dtype);
@@ -299,23 +331,28 @@ void CLikePrinter::print_loop(const For& loop) {
   in_scope_.pop_back();
 }
 
-std::string CLikePrinter::combination(BinaryOp op, DType dtype) {
+std::string CLikePrinter::combination(const Update& op) {
+  if (op.kind == UpdateKind::Replace) return "value";
+  const DType dtype = op.buffer->dtype;
   const auto operand = [&](const char* name) {
     const Var var(name, dtype);
     names_[var.id()] = name;
     return cast(is_narrow_float(dtype) ? DType::F32 : dtype, var);
   };
-  return print(cast(dtype, binary(op, operand("old"), operand("value"))));
+  return print(cast(dtype, binary(op.op, operand("old"), operand("value"))));
+}
+
+std::string CLikePrinter::atomic_function(const Update& op) {
+  const std::string type = type_name(op.buffer->dtype);
+  const std::string name = cat("tw_atomic_", atomic_name(op), '_', type);
+  return helper(name, [&] {
+    return cat(helper_prefix(), type, ' ', name, '(', type, "* place, ", type, " value) {\n",
+               atomic_body(op), '}');
+  });
 }
 
 void CLikePrinter::print_update(const Update& op) {
-  const std::string type = type_name(op.buffer->dtype);
-  const std::string name =
-      cat("tw_atomic_", op.op == BinaryOp::Add ? "add" : text(op.op), '_', type);
-  helper(name, [&] {
-    return cat(helper_prefix(), type, ' ', name, '(', type, "* place, ", type, " value) {\n",
-               atomic_body(op.op, op.buffer->dtype), '}');
-  });
+  const std::string name = atomic_function(op);
   const std::string place = element(op.buffer, op.indices[0], 1, true);
   line(op.previous ? name_of(op.previous.id()) + "[0] = " : "", name, "(&", place, ", ",
        print(op.value), ");");
@@ -354,6 +391,11 @@ void CLikePrinter::print(const Stmt& s) {
     line(jump->leaves_loop ? "break;" : "continue;");
   } else if (const auto* instruction = s.as<Instruction>()) {
     print_instruction(*instruction);
+  } else if (const auto* call = s.as<Call>()) {
+    print_call(*call);
+  } else if (const auto* output = s.as<Print>()) {
+    output->fails ? print_failure(cat(s.loc(), ": ", output->texts.front()))
+                  : print_output(*output);
   } else {
     ensure(!s, "this is not thread-level code:\n", s);
   }

@@ -55,11 +55,19 @@ class CLikePrinter {
   virtual std::string_view helper_prefix() const = 0;
 
   /// The body of a function that updates `*place` by `value` and returns the old element.
-  virtual std::string atomic_body(BinaryOp op, DType dtype) = 0;
+  virtual std::string atomic_body(const Update& op) = 0;
+  /// The names of a function that counts set bits, and of one like printf.
+  virtual std::string popcount(DType dtype) = 0;
+  virtual std::string output_function() = 0;
+  /// The user's source, as it is to stand before the kernels.
+  virtual std::string foreign_source(const std::string& /*source*/) { return {}; }
 
   virtual Text print_broadcast(const Expr& e) = 0;
   virtual Text print_address(const Address& op);
   virtual void print_instruction(const Instruction& op);
+  virtual void print_update(const Update& op);
+  virtual void print_call(const Call& op);
+  virtual void print_failure(const std::string& message) = 0;
   virtual void declare_shared(const Allocate& op);
 
   std::string print(const Expr& e) { return expression(e).text; }
@@ -73,8 +81,11 @@ class CLikePrinter {
   const std::string& name_of(const void* id) const;
 
   /// An expression that combines the C variables `old` and `value`; and a function that keeps bits.
-  std::string combination(BinaryOp op, DType dtype);
+  std::string combination(const Update& op);
   std::string reinterpret(DType from, DType to);
+
+  /// The name of a function that makes an update of one element, given its place and the value.
+  std::string atomic_function(const Update& op);
 
   /// Adds a definition above the kernels unless one of this name is there, and returns the name.
   std::string helper(const std::string& name, const std::function<std::string()>& definition);
@@ -96,9 +107,9 @@ class CLikePrinter {
   Text narrowed(DType dtype, const Text& wide);
   std::string element(const Buffer& buffer, const Expr& offset, int lanes, bool writes);
   void print_loop(const For& loop);
-  void print_update(const Update& op);
+  void print_output(const Print& op);
 
-  std::string helpers_, body_;
+  std::string helpers_, sources_, body_;
   std::string head_;                   ///< All that is printed above `body_`.
   std::map<size_t, SourceLoc> marks_;  ///< By where in `body_` their statements start.
   std::set<std::string> defined_;

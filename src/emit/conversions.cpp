@@ -20,6 +20,8 @@ struct Format {
 
 Format format_of(DType dtype) {
   if (dtype == DType::F16) return {16, 10, 15, 0x7BFF, 0x7C00};
+  if (dtype == DType::E2M1)
+    return {4, kE2M1.mantissa_bits, kE2M1.bias, kE2M1.largest, kE2M1.largest};
   const Float8& format = dtype == DType::E4M3 ? kE4M3 : kE5M2;
   return {8, format.mantissa_bits, format.bias, format.largest, format.largest};
 }

@@ -4,6 +4,8 @@
 #include "emit/c_like.h"
 #include "emit/conversions.h"
 #include "emit/emit.h"
+#include "emit/foreign.h"
+#include "emit/identifiers.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
 #include "target/instructions.h"
@@ -12,6 +14,39 @@ namespace tw {
 namespace {
 
 constexpr std::string_view kInline = "__device__ __forceinline__ ";
+
+/// Past this many copies of functions that are hundreds of instructions long, they are called.
+constexpr int64_t kMostInlinedCalls = 16;
+
+bool is_costly(std::string_view function, DType dtype) {
+  if (function == "sin" || function == "cos" || function == "pow") return true;
+  return dtype == DType::F64 && (function.starts_with("exp") || function.starts_with("log") ||
+                                 function == "tanh" || function == "erf");
+}
+
+int64_t costly_calls(const Stmt& body) {
+  struct Counter final : Visitor {
+    int64_t copies = 1;
+    int64_t calls = 0;
+
+    using Visitor::visit;
+    void visit(const Expr& e) override {
+      if (e.as<Unary>() && is_costly(text(e.as<Unary>()->op), e.dtype())) calls += copies;
+      if (e.as<Binary>() && e.as<Binary>()->op == BinaryOp::Pow) calls += copies;
+      visit_children(e);
+    }
+    void visit(const Stmt& s) override {
+      const int64_t outer = copies;
+      if (const auto* loop = s.as<For>(); loop && loop->loop_kind == LoopKind::Unrolled) {
+        copies = std::min(copies * as_int(loop->extent).value_or(1), kMostInlinedCalls + 1);
+      }
+      visit_children(s);
+      copies = outer;
+    }
+  } counter;
+  counter.visit(body);
+  return counter.calls;
+}
 
 /// A function that runs one instruction, with a parameter for each operand.
 std::string wrapper(const AsmTemplate& form) {
@@ -69,6 +104,7 @@ class CudaPrinter final : public CLikePrinter {
 
   void print_launch(const Launch& launch) override {
     survey(launch.body);
+    outlines_ = costly_calls(launch.body) > kMostInlinedCalls;
     const std::string parameters =
         join(launch.parameters, ",\n    ", [&](const Parameter& parameter) {
           if (const auto* var = std::get_if<Var>(&parameter)) {
@@ -130,15 +166,27 @@ class CudaPrinter final : public CLikePrinter {
   }
 
   std::string math_function(std::string_view name, DType dtype) override {
-    return cat("::", name, dtype == DType::F32 ? "f" : "");
+    const std::string own = cat("::", name, dtype == DType::F32 ? "f" : "");
+    if (!outlines_ || !is_costly(name, dtype)) return own;
+    const std::string type = type_name(dtype);
+    const std::string shared = cat("tw_", name, '_', type);
+    const bool binary = name == "pow";
+    return helper(shared, [&] {
+      // Under fast math it is an instruction or two.
+      return cat("#ifdef TW_FAST_MATH\n", kInline, "\n#else\n__device__ __noinline__\n#endif\n",
+                 type, ' ', shared, '(', type, " x", binary ? cat(", ", type, " y") : "",
+                 ") { return ", own, binary ? "(x, y); }" : "(x); }");
+    });
   }
 
   std::string conversion(Type from, Type to) override {
     const std::string name = cat("tw_", type_name(from.element), "_to_", type_name(to.element),
                                  to.lanes == 2 ? "x2" : "");
     return helper(name, [&] {
-      std::string body =
-          cat("  ", type_name(to), " y;\n  ", conversion_statement(from, to), "\n  return y;\n");
+      const bool is_float4 = from == DType::E2M1 || to == DType::E2M1;
+      std::string body = is_float4 ? portable_conversion(from.element, to.element)
+                                   : cat("  ", type_name(to), " y;\n  ",
+                                         conversion_statement(from, to), "\n  return y;\n");
       if (is_float8(from.element) || is_float8(to.element)) {
         body = cat("#if __CUDA_ARCH__ >= 890\n", body, "#else\n",
                    portable_conversion(from.element, to.element), "#endif\n");
@@ -167,11 +215,90 @@ class CudaPrinter final : public CLikePrinter {
     return cat("asm(\"cvt.rn.", result, R"(x2.f32 %0, %2, %1;" : "=r"(y) : "f"(x.x), "f"(x.y));)");
   }
 
-  std::string atomic_body(BinaryOp op, DType dtype) override {
+  std::string popcount(DType dtype) override {
+    return dtype == DType::U64 ? "(u64)__popcll" : "(u32)__popc";
+  }
+  std::string output_function() override { return "printf"; }
+
+  void print_failure(const std::string& message) override {
+    line("__assertfail(", string_literal(message), R"(, "a Tilewright kernel", 0, "", 1);)");
+  }
+
+  std::string foreign_source(const std::string& source) override {
+    for (const auto& [name, text] : foreign_prerequisites(source))
+      helper(name, [text = text] { return text; });
+    return source + '\n';
+  }
+
+  /// Foreign code has types of its own for narrow floats.
+  void print_call(const Call& op) override {
+    const auto their = [&](DType dtype) {
+      const std::string name = foreign_type(dtype);
+      foreign_source(name + ' ' + op.function);
+      return name.empty() ? type_name(dtype) : name;
+    };
+    const std::string call =
+        cat(op.function, '(',
+            join(op.arguments, ", ",
+                 [&](const Expr& e) {
+                   if (const auto* at = e.as<Address>())
+                     return cat('(', their(at->buffer->dtype), "*)",
+                                CLikePrinter::print_address(*at).text);
+                   return is_narrow_float(e.dtype())
+                              ? cat('(', their(e.dtype()), ')',
+                                    operand(cast(DType::F32, e), Binding::Prefix))
+                              : print(e);
+                 }),
+            ')');
+    foreign_source(op.function);
+    if (!op.result) return line(call, ';');
+    const DType dtype = op.result->dtype;
+    line(name_of(op.result.id()), "[0] = ",
+         is_narrow_float(dtype) ? cat(conversion(DType::F32, dtype), "((f32)", call, ')') : call,
+         ';');
+  }
+
+  /// Hopper adds a vector in one instruction.
+  void print_update(const Update& op) override {
+    const Type type = op.value.type();
+    if (type.lanes == 1) return CLikePrinter::print_update(op);
+    const std::string element = type_name(type.element);
+    const std::string name = cat("tw_atomic_add_", element, 'x', type.lanes);
+    helper(name, [&] {
+      const bool pairs = type.element != DType::F32;
+      const int words = type.lanes * bytes(type.element) / 4;
+      std::vector<std::string> places;
+      std::vector<std::string> inputs;
+      for (int i = 0; i < words; ++i) {
+        places.push_back(cat('%', i + 1));
+        inputs.push_back(cat(pairs ? "\"r\"(((u32" : "\"f\"(((f32", "*)&value)[", i, "])"));
+      }
+      return cat(kInline, "void ", name, '(', element, "* place, ", type_name(type),
+                 " value) {\n#if __CUDA_ARCH__ >= 900\n", "  asm volatile(\"red.global.add",
+                 pairs ? ".noftz" : "", words > 1 ? cat(".v", words) : "", '.', element,
+                 pairs ? "x2" : "", " [%0], ", words > 1 ? cat('{', join(places), '}') : places[0],
+                 R"(;" :: "l"(place), )", join(inputs), " : \"memory\");\n#else\n",
+                 "  for (int i = 0; i < ", type.lanes, "; ++i) ", atomic_function(op),
+                 "(place + i, ((", element, "*)&value)[i]);\n#endif\n}");
+    });
+    line(name, '(', print(address(op.buffer, op.indices)), ", ", print(op.value), ");");
+  }
+
+  std::string atomic_body(const Update& update) override {
+    const DType dtype = update.buffer->dtype;
+    const BinaryOp op = update.op;
     const std::string type = type_name(dtype);
-    const bool adds = op == BinaryOp::Add;
-    if (bytes(dtype) >= 4 && (adds || is_integer(dtype))) {
-      const std::string name = adds ? "Add" : op == BinaryOp::Min ? "Min" : "Max";
+    if (update.kind == UpdateKind::Read) return cat("  return *(volatile ", type, "*)place;\n");
+    const bool combines = update.kind == UpdateKind::Combine;
+    if (!combines && !update.previous)
+      return cat("  return *(volatile ", type, "*)place = value, value;\n");
+    const bool adds = combines && op == BinaryOp::Add;
+    if (combines && bytes(dtype) >= 4 && (adds || is_integer(dtype))) {
+      const std::string name = adds                  ? "Add"
+                               : op == BinaryOp::Min ? "Min"
+                               : op == BinaryOp::Max ? "Max"
+                               : op == BinaryOp::And ? "And"
+                                                     : "Or";
       return cat("  return atomic", name, adds && dtype == DType::I64 ? "((u64*)place" : "(place",
                  ", value);\n");
     }
@@ -181,7 +308,7 @@ class CudaPrinter final : public CLikePrinter {
         cat("  ", bits, " seen = *(volatile ", bits, "*)place, expected;\n  ", type,
             " old;\n  do {\n", "    old = ", reinterpret(word, dtype), "(expected = seen);\n",
             "    seen = atomicCAS((", bits, "*)place, expected, ", reinterpret(dtype, word), '(',
-            combination(op, dtype), "));\n", "  } while (seen != expected);\n");
+            combination(update), "));\n", "  } while (seen != expected);\n");
     if (!adds || !is_narrow_float(dtype)) return swap + "  return old;\n";
     return cat("#if __CUDA_ARCH__ >= ", dtype == DType::F16 ? 700 : 900, "\n  ", type,
                " old;\n  asm volatile(\"atom.add.noftz.", type,
@@ -217,6 +344,7 @@ class CudaPrinter final : public CLikePrinter {
          ");");
   }
 
+  bool outlines_ = false;
   std::set<Buffer> accessed_, written_;
   std::map<Buffer, Var> addressed_;
 };

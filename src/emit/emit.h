@@ -7,16 +7,19 @@
 
 namespace tw {
 
-/// Header-free CUDA C++ for the launches of a lowered function: one `extern "C"` kernel for each,
-/// with the launch's name and parameters, its shared memory dynamic, and its cluster size built in.
-/// `origins` receives the user's line for each line of the text, which does not depend on them.
+/// CUDA C++, header-free unless the user's own source needs some, for the launches of a lowered
+/// function: one `extern "C"` kernel for each, with the launch's name and parameters, its shared
+/// memory dynamic, and its cluster size built in.
+/// Define TW_FAST_MATH where it is compiled with fast math. `origins` receives the user's line for
+/// each line of the text, which does not depend on them.
 std::string emit_cuda(const Function& lowered, std::vector<SourceLoc>* origins = nullptr);
 
 /// C for the launches of a lowered function. Each becomes a function that runs one block:
 ///
-///     void name(void* const* arguments, int32_t block, char* shared);
+///     const char* name(void* const* arguments, int32_t block, char* shared);
 ///
-/// `arguments[i]` points at the value of parameter i, which for a buffer is its address.
+/// `arguments[i]` points at the value of parameter i, which for a buffer is its address. The
+/// result is null, or the message of an assertion that failed.
 /// Compile it with `kCFlags` and the target's own flags, and link it with libm.
 std::string emit_c(const Function& lowered);
 

@@ -17,11 +17,11 @@ constexpr std::string_view kReserved =
     "xor_eq char8_t char16_t char32_t wchar_t linux unix i386 NULL INFINITY NAN EOF assert "
     "offsetof "
     "threadIdx blockIdx blockDim gridDim warpSize uint2 uint4 float2 "
-    "arguments shared shared_address ptx TensorMap ";
+    "printf arguments shared shared_address ptx TensorMap ";
 
-constexpr std::array kReservedPrefixes{"tw_",  "cuda", "CU",  "NV",   "nv",  "va_", "i8",
-                                       "i16",  "i32",  "i64", "u8",   "u16", "u32", "u64",
-                                       "e4m3", "e5m2", "f16", "bf16", "f32", "f64"};
+constexpr std::array kReservedPrefixes{"tw_",  "cuda", "CU",   "NV",  "nv",   "va_", "i8",
+                                       "i16",  "i32",  "i64",  "u8",  "u16",  "u32", "u64",
+                                       "e2m1", "e4m3", "e5m2", "f16", "bf16", "f32", "f64"};
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
@@ -45,6 +45,19 @@ std::string identifier_like(std::string_view name) {
       std::ranges::any_of(kReservedPrefixes,
                           [&](const char* prefix) { return result.starts_with(prefix); });
   return reserved ? "v_" + result : result;
+}
+
+std::string string_literal(std::string_view text) {
+  std::string result = "\"";
+  for (const unsigned char c : text) {
+    if (c >= ' ' && c < 127 && c != '"' && c != '\\' && c != '?') {
+      result += static_cast<char>(c);
+    } else {
+      result += '\\';
+      for (const int shift : {6, 3, 0}) result += static_cast<char>('0' + (c >> shift & 7));
+    }
+  }
+  return result + '"';
 }
 
 }  // namespace tw

@@ -9,4 +9,7 @@ namespace tw {
 /// or CUDA C++, and none that the printers use.
 std::string identifier_like(std::string_view name);
 
+/// Any text as a C string literal.
+std::string string_literal(std::string_view text);
+
 }  // namespace tw

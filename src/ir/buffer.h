@@ -27,7 +27,10 @@ struct BufferInfo {
   std::vector<Expr> strides{};  ///< In elements; global buffers only.
   std::optional<FragmentLayout> fragment{};  ///< Set on fragments by layout inference.
   std::optional<PanelLayout> panels{};       ///< Without it, a tile is dense and row-major.
-  bool stands_in = false;  ///< The compiler made it, to hold a fragment's elements in memory.
+  bool stands_in = false;        ///< The compiler made it, to hold a fragment's elements in memory.
+  bool ordered_by_hand = false;  ///< The program has all the barriers that its uses need.
+  bool escapes = false;          ///< Foreign code gets a pointer into it, so it must stay dense.
+  bool is_all_memory = false;    ///< It starts at address 0, and stands for what pointers point at.
 };
 
 /// A named piece of storage. Two buffers are the same only if they are the same object.

@@ -27,9 +27,9 @@ std::optional<int64_t> as_int(const Expr& e) {
 }
 
 std::string to_string(UnaryOp op) {
-  constexpr std::array kNames{"not",   "neg",   "abs",   "floor", "ceil", "trunc",
-                              "round", "sqrt",  "rsqrt", "exp",   "exp2", "log",
-                              "log2",  "log1p", "sin",   "cos",   "tanh", "erf"};
+  constexpr std::array kNames{"not",   "neg",  "abs",   "popcount", "floor", "ceil", "trunc",
+                              "round", "sqrt", "rsqrt", "exp",      "exp2",  "log",  "log2",
+                              "log1p", "sin",  "cos",   "tanh",     "erf"};
   static_assert(kNames.size() == static_cast<size_t>(UnaryOp::Erf) + 1);
   return kNames[static_cast<size_t>(op)];
 }

@@ -113,6 +113,7 @@ enum class UnaryOp : uint8_t {
   Not,  ///< Logical on a bool, bitwise on an integer.
   Neg,
   Abs,
+  Popcount,  ///< The number of set bits of an unsigned integer of 32 or 64 bits.
   // The rest take floats.
   Floor,
   Ceil,

@@ -17,6 +17,7 @@ struct Function {
   std::vector<Parameter> parameters;
   Stmt body;
   SourceLoc loc{};
+  std::vector<Var> pointers{};  ///< The int64 parameters for which a tensor gives its address.
 };
 
 /// The dynamic sizes of `function`, in order of first appearance.

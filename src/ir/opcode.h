@@ -12,26 +12,38 @@ namespace tw {
 /// the Address of a local one, and `map` a variable of type TensorMap. Other operands are int32.
 /// Registers hold 32 bits: narrower elements share one, the first in the low bits. Coordinates
 /// come innermost first. Capitals name the fields of `Modifiers` that an instruction uses.
+///
+/// A hand-scheduled kernel has some of these at tile level too, where an Address has an index for
+/// each axis, and BarrierSync without operands is for the threads that share tile operations there.
 enum class Opcode : uint8_t {
-  BarrierSync,  ///< (id, threads): bar.sync.
-  WarpSync,     ///< (): bar.warp.sync over the whole warp.
-  ClusterSync,  ///< (): barrier.cluster.arrive and wait, by every thread that has not exited.
-  Elect,        ///< (regs result): elect.sync; the int32 result is 1 in one lane, 0 in the others.
-  Shuffle,      ///< (regs result, regs value, lane): shfl.sync.idx of 32 bits over the whole warp.
+  BarrierSync,    ///< (id, threads): bar.sync.
+  BarrierArrive,  ///< (id, threads): bar.arrive.
+  WarpSync,       ///< (): bar.warp.sync over the whole warp; or (lane mask) if COUNT is 1.
+  ClusterSync,    ///< (): barrier.cluster.arrive and wait, by every thread that has not exited.
+  GridSync,       ///< (): waits for all blocks of a cooperative launch. One thread of each runs it.
+  Elect,  ///< (regs result): elect.sync; the int32 result is 1 in one lane, 0 in the others.
+  /// (regs result, regs value, lane): shfl.sync.idx of 32 bits over the whole warp. If COUNT is 1,
+  /// a lane mask follows.
+  Shuffle,
 
+  FenceMemory,           ///< (): fence.acq_rel.gpu, or fence.sc.gpu if COUNT is 1.
   FenceProxyAsync,       ///< (): fence.proxy.async.shared::cta.
   FenceBarrierInit,      ///< (): fence.mbarrier_init.release.cluster.
   MbarrierInit,          ///< (bar, arrivals).
   MbarrierArrive,        ///< (bar).
   MbarrierArriveRemote,  ///< (bar, rank): on that barrier in the cluster's block of that rank.
   MbarrierArriveExpect,  ///< (bar, bytes): mbarrier.arrive.expect_tx.
-  MbarrierWait,          ///< (bar, parity): until the current phase's parity differs.
+  MbarrierExpect,        ///< (bar, bytes): mbarrier.expect_tx.
+  /// (bar, parity): until the current phase's parity differs. If COUNT is 1 it polls, as chips
+  /// without a copy engine must.
+  MbarrierWait,
 
   /// (smem, gmem, size): cp.async of COUNT bytes (4, 8 or 16). `size` is COUNT, or 0 to write zeros
   /// and read nothing, in which case `gmem` may be out of bounds.
   CopyAsync,
   CopyAsyncCommit,  ///< ().
   CopyAsyncWait,    ///< (): until at most COUNT of this thread's groups are pending.
+  CopyAsyncArrive,  ///< (bar): an arrival, once this thread's copies so far have landed.
 
   TmaPrefetchMap,    ///< (map).
   TmaLoad,           ///< (smem, map, bar, coordinates...): COUNT is the rank.

@@ -1,5 +1,7 @@
 #include "ir/operators.h"
 
+#include <bit>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -168,10 +170,11 @@ Expr bitcast(DType to, const Expr& value) {
 
 Expr unary(UnaryOp op, const Expr& value) {
   const DType type = value.dtype();
-  ensure(op == UnaryOp::Not ? !is_float(type) : op <= UnaryOp::Abs || is_float(type), op, " of ",
-         type);
+  ensure(op == UnaryOp::Not ? !is_float(type) : op <= UnaryOp::Popcount || is_float(type), op,
+         " of ", type);
   if (const auto n = as_int(value)) {
     if (op == UnaryOp::Not) return constant(type, type == DType::Bool ? 1 - *n : ~*n);
+    if (op == UnaryOp::Popcount) return constant(type, std::popcount(static_cast<uint64_t>(*n)));
     const bool negate = op == UnaryOp::Neg || (is_signed(type) && *n < 0);
     return negate ? 0 - value : value;
   }

@@ -133,14 +133,18 @@ class Printer {
         return line("let ", print(s.as<Let>()->var), " = ", print(s.as<Let>()->value));
       case StmtKind::Allocate: {
         const Allocate& op = *s.as<Allocate>();
-        return line("allocate ", declare(op.buffer), op.offset < 0 ? "" : cat(" at ", op.offset));
+        return line("allocate ", declare(op.buffer), op.offset < 0 ? "" : cat(" at ", op.offset),
+                    op.over ? " over " + name(op.over) : "");
       }
       case StmtKind::Store:
         return line(element(*s.as<Store>()), " = ", print(s.as<Store>()->value));
       case StmtKind::Update: {
         const Update& op = *s.as<Update>();
-        return line("update ", element(op), " by ", op.op, ' ', print(op.value),
-                    op.previous ? " giving " + name(op.previous) : "");
+        const std::string how = op.kind == UpdateKind::Read ? " by nothing"
+                                : op.kind == UpdateKind::Replace
+                                    ? " to " + print(op.value)
+                                    : cat(" by ", op.op, ' ', print(op.value));
+        return line("update ", element(op), how, op.previous ? " giving " + name(op.previous) : "");
       }
       case StmtKind::If: {
         const If& op = *s.as<If>();
@@ -155,18 +159,33 @@ class Printer {
       case StmtKind::Parallel: {
         const Parallel& op = *s.as<Parallel>();
         const std::string layout = op.layout ? cat(" {", *op.layout, '}') : "";
-        return nest(cat("parallel ", ranges(op.vars, op.extents), layout), op.body);
+        return nest(
+            cat(op.asynchronous ? "start " : "", "parallel ", ranges(op.vars, op.extents), layout),
+            op.body);
       }
       case StmtKind::Copy: {
         const Copy& op = *s.as<Copy>();
         return line(op.asynchronous ? "start " : "", "copy ", print(op.source), " -> ",
-                    print(op.destination));
+                    print(op.destination), op.barrier ? " on " + print(op.barrier) : "");
       }
       case StmtKind::Fill:
         return line("fill ", print(s.as<Fill>()->destination), " with ",
                     print(s.as<Fill>()->value));
       case StmtKind::Gemm: return write(*s.as<Gemm>());
       case StmtKind::Instruction: return write(*s.as<Instruction>());
+      case StmtKind::Team: {
+        const Team& op = *s.as<Team>();
+        return nest(cat("threads ", op.threads.first, " to ", op.threads.end() - 1), op.body);
+      }
+      case StmtKind::Call: {
+        const Call& op = *s.as<Call>();
+        return line(op.result ? name(op.result) + " = " : "", "extern ",
+                    call(op.function, op.arguments));
+      }
+      case StmtKind::Print: {
+        const Print& op = *s.as<Print>();
+        return line(op.fails ? "fail '" : "print '", join(op.texts, "{}"), "' ", list(op.values));
+      }
       case StmtKind::Kernel: {
         const Kernel& op = *s.as<Kernel>();
         return nest(cat("kernel ", ranges(op.blocks, op.grid), " on ", op.threads, " threads"),

@@ -19,7 +19,7 @@
 /// - Tile level is the body of a Kernel. It means what one thread would compute by running it in
 ///   order, block by block.
 /// - Thread level is the body of a Launch: what each thread runs. It has instructions and flat
-///   offsets, and no Parallel, Copy, Fill, Gemm or fragments.
+///   offsets, and no Parallel, Copy, Fill, Gemm, Team or fragments.
 namespace tw {
 
 enum class StmtKind : uint8_t {
@@ -36,7 +36,10 @@ enum class StmtKind : uint8_t {
   Copy,
   Fill,
   Gemm,
+  Team,
   Instruction,
+  Call,
+  Print,
   Kernel,
   MakeTensorMap,
   Launch,
@@ -95,6 +98,8 @@ struct Allocate {
   static constexpr StmtKind kKind = StmtKind::Allocate;
   Buffer buffer;
   int64_t offset = -1;  ///< Once placed: a shared buffer's byte offset in the block's memory.
+  /// If set, the buffer is global, and another shape or type for the memory of this dense tensor.
+  Buffer over{};
 };
 
 /// Writes an element, or a vector of them; indexed like a Load. The value has the buffer's dtype.
@@ -106,10 +111,16 @@ struct Store {
   Expr value;
 };
 
-/// Combines `value` into an element, indivisibly, by `op`: Add, Min or Max. Iterations of a
-/// Parallel, and blocks, may update one element in any order. On a tensor or a shared tile this is
-/// an atomic operation, and on a fragment a reduction: there the loop must not otherwise use the
-/// fragment.
+enum class UpdateKind : uint8_t {
+  Combine,
+  Replace,  ///< The element becomes `value`.
+  Read,     ///< It stays as it is.
+};
+
+/// Combines `value` into an element, indivisibly, by `op`: Add, Min, Max, And or Or. Iterations of
+/// a Parallel, and blocks, may update one element in any order. On a tensor or a shared tile this
+/// is an atomic operation, and on a fragment a reduction: there the loop must not otherwise use the
+/// fragment. In lowered code the value may be a vector, whose lanes are updated one by one.
 struct Update {
   static constexpr StmtKind kKind = StmtKind::Update;
   Buffer buffer;
@@ -117,6 +128,7 @@ struct Update {
   Expr value;
   BinaryOp op;
   Buffer previous{};  ///< If set, a one-element local buffer that gets the element's old value.
+  UpdateKind kind = UpdateKind::Combine;  ///< The other kinds are for memory, and ignore `op`.
 };
 
 struct If {
@@ -154,6 +166,7 @@ struct While {
 struct Jump {
   static constexpr StmtKind kKind = StmtKind::Jump;
   bool leaves_loop;
+  bool ends_thread = false;  ///< It is a `return` instead. None is left in a finished Kernel.
 };
 
 /// Runs `body` once for each point of a box, in any order. The variables are int32, and the body
@@ -163,7 +176,9 @@ struct Parallel {
   std::vector<Var> vars;
   std::vector<Expr> extents;
   Stmt body;
-  std::optional<FragmentLayout> layout{};  ///< Set by layout inference.
+  std::optional<FragmentLayout> layout{};  ///< Set by layout inference, or by the user.
+  /// Set by lowering: the loop gathers a tile, and is only started, like an asynchronous Copy.
+  bool asynchronous = false;
 };
 
 /// Copies between two regions of equal shape, casting if their dtypes differ. Global elements out
@@ -172,8 +187,10 @@ struct Copy {
   static constexpr StmtKind kKind = StmtKind::Copy;
   Region source, destination;
 
-  /// Set by lowering: the copy is only started, by the threads, as part of their next group.
+  /// The copy is only started. If there is a `barrier`, the Address of an mbarrier, its current
+  /// phase waits for the copy; otherwise the copy is part of the threads' next group.
   bool asynchronous = false;
+  Expr barrier{};
 };
 
 struct Fill {
@@ -196,19 +213,40 @@ struct Gemm {
   Expr clear;                ///< A bool.
   WarpPolicy policy = WarpPolicy::Square;
 
-  /// Set by lowering: the instruction, how many warps divide each axis of c, and
-  /// whether the product is only started, for a later wait to finish.
+  bool asynchronous = false;  ///< The product is only started, for a later wait to finish.
+
+  /// Set by lowering: the instruction, and how many warps divide each axis of c.
   GemmUnit unit = GemmUnit::Undecided;
   int warps_m = 1;
   int warps_n = 1;
-  bool asynchronous = false;
 
   int64_t m() const { return c.shape[0]; }
   int64_t n() const { return c.shape[1]; }
   int64_t k() const { return a.shape[transpose_a ? 0 : 1]; }
 };
 
-/// One GPU instruction; ir/opcode.h lists the operands.
+/// Threads of a block with consecutive numbers.
+struct ThreadRange {
+  int first = 0;
+  int count = 0;
+
+  int end() const { return first + count; }
+  bool holds(const ThreadRange& other) const {
+    return first <= other.first && other.end() <= end();
+  }
+  bool meets(const ThreadRange& other) const { return first < other.end() && other.first < end(); }
+  auto operator<=>(const ThreadRange&) const = default;
+};
+
+/// Some of a block's threads run `body` as if they were a block themselves, and share its tile
+/// operations. They are whole warps, or one thread. The others go on to the next statement.
+struct Team {
+  static constexpr StmtKind kKind = StmtKind::Team;
+  ThreadRange threads;
+  Stmt body;
+};
+
+/// One GPU instruction; ir/opcode.h lists the operands, and says which may stand at tile level.
 struct Instruction {
   static constexpr StmtKind kKind = StmtKind::Instruction;
   Opcode opcode;
@@ -219,6 +257,23 @@ struct Instruction {
   std::vector<Buffer> completes{};
 };
 
+/// Each thread calls a function of the user's own CUDA source. An Address is passed as a pointer.
+struct Call {
+  static constexpr StmtKind kKind = StmtKind::Call;
+  std::string function;
+  std::vector<Expr> arguments;
+  Buffer result{};  ///< If set, a one-element local buffer.
+};
+
+/// Each thread prints a line: the texts, with a value between each two. Values are int64, uint64
+/// or float64.
+struct Print {
+  static constexpr StmtKind kKind = StmtKind::Print;
+  std::vector<std::string> texts;
+  std::vector<Expr> values{};
+  bool fails = false;  ///< The line is the error with which the launch ends. It has no values.
+};
+
 /// Runs a tile-level body once for each point of a grid, in any order. An empty grid runs nothing.
 struct Kernel {
   static constexpr StmtKind kKind = StmtKind::Kernel;
@@ -227,6 +282,7 @@ struct Kernel {
   Var thread;  ///< The int32 number of the thread within its block.
   int threads;
   Stmt body;
+  std::vector<std::string> sources{};  ///< CUDA source that defines what the body calls.
 };
 
 /// Describes a tensor to the copy engine, and names the description for the rest of the block. The
@@ -265,6 +321,8 @@ struct Launch {
 
   /// No buffer that the body writes overlaps another parameter.
   bool distinct_buffers = false;
+  bool cooperative = false;  ///< Blocks wait for each other, so all must be resident at once.
+  std::vector<std::string> sources{};  ///< As in Kernel.
 };
 
 /// The statements in order, with nested blocks spliced in and empty statements dropped.
@@ -272,6 +330,23 @@ Stmt block(const std::vector<Stmt>& stmts);
 
 /// The inverse: a block's statements, or the statement alone, or none.
 std::vector<Stmt> statements(const Stmt& s);
+
+/// Whether a statement is work that the threads of a block or team share.
+inline bool is_collective(const Stmt& s) {
+  return s.as<Parallel>() || s.as<Copy>() || s.as<Fill>() || s.as<Gemm>();
+}
+inline bool is_instruction(const Stmt& s, Opcode opcode) {
+  return s.as<Instruction>() && s.as<Instruction>()->opcode == opcode;
+}
+
+/// Whether a statement only starts to fill a tile.
+inline bool starts_filling(const Stmt& s) {
+  return (s.as<Copy>() && s.as<Copy>()->asynchronous) ||
+         (s.as<Parallel>() && s.as<Parallel>()->asynchronous);
+}
+inline bool is_plain_barrier(const Stmt& s) {
+  return is_instruction(s, Opcode::BarrierSync) && s.as<Instruction>()->operands.empty();
+}
 
 std::string to_string(const Stmt& s);
 

@@ -1,6 +1,7 @@
 #include "ir/traverse.h"
 
 #include <type_traits>
+#include <utility>
 
 #include "ir/operators.h"
 
@@ -29,7 +30,7 @@ void each_child(Op& op, F f) {
   const auto fields = [&](auto&... field) { (each_leaf(field, f), ...); };
   if constexpr (kIs<Op, Block>) fields(op.stmts);
   if constexpr (kIs<Op, Let>) fields(op.value);
-  if constexpr (kIs<Op, Allocate>) fields(op.buffer);
+  if constexpr (kIs<Op, Allocate>) fields(op.buffer, op.over);
   if constexpr (kIs<Op, Store>) fields(op.indices, op.value, op.buffer);
   if constexpr (kIs<Op, Update>) fields(op.indices, op.value, op.buffer, op.previous);
   if constexpr (kIs<Op, If>) fields(op.condition, op.then_body, op.else_body);
@@ -37,10 +38,13 @@ void each_child(Op& op, F f) {
   if constexpr (kIs<Op, While>) fields(op.condition, op.body);
   if constexpr (kIs<Op, Jump>) fields();
   if constexpr (kIs<Op, Parallel>) fields(op.extents, op.body);
-  if constexpr (kIs<Op, Copy>) fields(op.source, op.destination);
+  if constexpr (kIs<Op, Copy>) fields(op.source, op.destination, op.barrier);
   if constexpr (kIs<Op, Fill>) fields(op.value, op.destination);
   if constexpr (kIs<Op, Gemm>) fields(op.clear, op.a, op.b, op.c);
   if constexpr (kIs<Op, Instruction>) fields(op.operands, op.completes);
+  if constexpr (kIs<Op, Team>) fields(op.body);
+  if constexpr (kIs<Op, Call>) fields(op.arguments, op.result);
+  if constexpr (kIs<Op, Print>) fields(op.values);
   if constexpr (kIs<Op, Kernel>) fields(op.grid, op.body);
   if constexpr (kIs<Op, MakeTensorMap>) fields(op.tensor, op.extents, op.byte_strides);
   if constexpr (kIs<Op, Launch>) fields(op.grid, op.body);
@@ -63,6 +67,9 @@ auto dispatch(const Stmt& s, F f) {
     case StmtKind::Fill: return f(*s.as<Fill>());
     case StmtKind::Gemm: return f(*s.as<Gemm>());
     case StmtKind::Instruction: return f(*s.as<Instruction>());
+    case StmtKind::Team: return f(*s.as<Team>());
+    case StmtKind::Call: return f(*s.as<Call>());
+    case StmtKind::Print: return f(*s.as<Print>());
     case StmtKind::Kernel: return f(*s.as<Kernel>());
     case StmtKind::MakeTensorMap: return f(*s.as<MakeTensorMap>());
     case StmtKind::Launch: return f(*s.as<Launch>());
@@ -253,6 +260,12 @@ bool any_expr(const Expr& root, const std::function<bool(const Expr&)>& test) {
   return found;
 }
 
+bool uses(const Stmt& s, const Var& var) {
+  bool found = false;
+  for_each_expr(s, [&](const Expr& e) { found = found || e.same_as(var); });
+  return found;
+}
+
 bool uses(const Expr& e, const Var& var) {
   return any_expr(e, [&](const Expr& part) { return part.same_as(var); });
 }
@@ -303,6 +316,35 @@ Stmt replace_buffers(const Stmt& root, const BufferMap& replacements) {
   } replacer;
   replacer.replacements = &replacements;
   return replacer.mutate(root);
+}
+
+Stmt clone(const Stmt& root) {
+  Substitution vars;
+  BufferMap buffers;
+  const auto renew = [&](Var& var) {
+    const Var old = std::exchange(var, Var(var.name(), var.type()));
+    vars[old] = var;
+  };
+  const Stmt redefined = rewrite_stmts(root, [&](const Stmt& s) -> Stmt {
+    if (const auto* op = s.as<Allocate>()) buffers[op->buffer] = Buffer(*op->buffer);
+    if (const auto* op = s.as<Let>()) {
+      Let let = *op;
+      renew(let.var);
+      return {s.loc(), let};
+    }
+    if (const auto* op = s.as<For>()) {
+      For loop = *op;
+      renew(loop.var);
+      return {s.loc(), loop};
+    }
+    if (const auto* op = s.as<Parallel>()) {
+      Parallel loop = *op;
+      for (Var& var : loop.vars) renew(var);
+      return {s.loc(), loop};
+    }
+    return s;
+  });
+  return replace_buffers(substitute(redefined, vars), buffers);
 }
 
 }  // namespace tw

@@ -57,6 +57,10 @@ bool contains(const Stmt& root) {
   return any_stmt(root, [](const Stmt& s) { return s.as<Op>() != nullptr; });
 }
 
+inline bool contains(const Stmt& root, Opcode opcode) {
+  return any_stmt(root, [&](const Stmt& s) { return is_instruction(s, opcode); });
+}
+bool uses(const Stmt& s, const Var& var);
 bool uses(const Expr& e, const Var& var);
 bool reads_memory(const Expr& e);
 
@@ -80,5 +84,8 @@ Stmt substitute(const Stmt& root, const Substitution& values);
 
 using BufferMap = std::map<Buffer, Buffer>;
 Stmt replace_buffers(const Stmt& root, const BufferMap& replacements);
+
+/// A copy of a tree in which everything that it defines is new, so that both can be in one program.
+Stmt clone(const Stmt& root);
 
 }  // namespace tw

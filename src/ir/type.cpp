@@ -24,12 +24,14 @@ constexpr auto kTypes = std::to_array<Entry>({
     {"uint16", 2},
     {"uint32", 4},
     {"uint64", 8},
+    {"float4_e2m1fn", 1},
     {"float8_e4m3fn", 1},
     {"float8_e5m2", 1},
     {"float16", 2},
     {"bfloat16", 2},
     {"float32", 4},
     {"float64", 8},
+    {"float4_e2m1fn_x2", 1},
     {"tensor_map", 128},
 });
 static_assert(kTypes.size() == static_cast<size_t>(DType::TensorMap) + 1);
@@ -46,6 +48,7 @@ DType unsigned_like(DType t) {
 uint64_t encode_float(DType t, double value) {
   const auto single = static_cast<float>(value);
   switch (t) {
+    case DType::E2M1: return kE2M1.narrow(single);
     case DType::E4M3: return kE4M3.narrow(single);
     case DType::E5M2: return kE5M2.narrow(single);
     case DType::F16: return float_to_float16(single);
@@ -57,6 +60,7 @@ uint64_t encode_float(DType t, double value) {
 
 double decode_float(DType t, uint64_t bits) {
   switch (t) {
+    case DType::E2M1: return kE2M1.widen(static_cast<uint8_t>(bits));
     case DType::E4M3: return kE4M3.widen(static_cast<uint8_t>(bits));
     case DType::E5M2: return kE5M2.widen(static_cast<uint8_t>(bits));
     case DType::F16: return float16_to_float(static_cast<uint16_t>(bits));

@@ -17,25 +17,28 @@ enum class DType : uint8_t {
   U16,
   U32,
   U64,
+  E2M1,  ///< Has 4 bits, and no infinities or NaN. In a tile it takes a byte. Casts saturate.
   E4M3,  ///< Has no infinities. Casts to both 8-bit floats saturate.
   E5M2,
   F16,
   BF16,
   F32,
   F64,
+  E2M1x2,     ///< What a tensor of E2M1 is stored as: two to a byte, the first in the low bits.
   TensorMap,  ///< The copy engine's 128-byte description of a tensor; only ever a variable.
 };
 
 constexpr bool is_signed(DType t) { return t >= DType::I8 && t <= DType::I64; }
 constexpr bool is_unsigned(DType t) { return t >= DType::U8 && t <= DType::U64; }
 constexpr bool is_integer(DType t) { return is_signed(t) || is_unsigned(t); }
-constexpr bool is_float(DType t) { return t >= DType::E4M3 && t <= DType::F64; }
-constexpr bool is_narrow_float(DType t) { return t >= DType::E4M3 && t <= DType::BF16; }
+constexpr bool is_float(DType t) { return t >= DType::E2M1 && t <= DType::F64; }
+constexpr bool is_narrow_float(DType t) { return t >= DType::E2M1 && t <= DType::BF16; }
 constexpr bool is_float8(DType t) { return t == DType::E4M3 || t == DType::E5M2; }
 
 /// The size of an element in memory.
 int bytes(DType t);
-inline int bits(DType t) { return 8 * bytes(t); }
+/// The bits of a value.
+inline int bits(DType t) { return t == DType::E2M1 ? 4 : 8 * bytes(t); }
 
 /// The unsigned integer type of the same size.
 DType unsigned_like(DType t);

@@ -68,35 +68,6 @@ Stmt Code::capture(const std::function<void()>& body) {
   return block(std::exchange(stmts_, std::move(outer)));
 }
 
-Stmt clone(const Stmt& root) {
-  Substitution vars;
-  BufferMap buffers;
-  const auto renew = [&](Var& var) {
-    const Var old = std::exchange(var, Var(var.name(), var.type()));
-    vars[old] = var;
-  };
-  const Stmt redefined = rewrite_stmts(root, [&](const Stmt& s) -> Stmt {
-    if (const auto* op = s.as<Allocate>()) buffers[op->buffer] = Buffer(*op->buffer);
-    if (const auto* op = s.as<Let>()) {
-      Let let = *op;
-      renew(let.var);
-      return {s.loc(), let};
-    }
-    if (const auto* op = s.as<For>()) {
-      For loop = *op;
-      renew(loop.var);
-      return {s.loc(), loop};
-    }
-    if (const auto* op = s.as<Parallel>()) {
-      Parallel loop = *op;
-      for (Var& var : loop.vars) renew(var);
-      return {s.loc(), loop};
-    }
-    return s;
-  });
-  return replace_buffers(substitute(redefined, vars), buffers);
-}
-
 Stmt add_leading_index(const Stmt& root, const Buffer& buffer, const Buffer& replacement,
                        const Expr& index) {
   const auto extended = [&](std::vector<Expr> indices) {
@@ -109,6 +80,8 @@ Stmt add_leading_index(const Stmt& root, const Buffer& buffer, const Buffer& rep
     for (int& axis : r.axes) ++axis;
   };
   const Stmt loaded = rewrite_exprs(root, [&](const Expr& e) {
+    if (const auto* op = e.as<Address>(); op && op->buffer == buffer)
+      return address(replacement, extended(op->indices));
     const auto* op = e.as<Load>();
     return op && op->buffer == buffer ? load(replacement, extended(op->indices)) : e;
   });
@@ -117,7 +90,8 @@ Stmt add_leading_index(const Stmt& root, const Buffer& buffer, const Buffer& rep
       return {s.loc(), Store{replacement, extended(op->indices), op->value}};
     }
     if (const auto* op = s.as<Update>(); op && op->buffer == buffer) {
-      return {s.loc(), Update{replacement, extended(op->indices), op->value, op->op, op->previous}};
+      return {s.loc(), Update{replacement, extended(op->indices), op->value, op->op, op->previous,
+                              op->kind}};
     }
     if (const auto* op = s.as<Copy>()) {
       Copy copy = *op;

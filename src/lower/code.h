@@ -54,9 +54,6 @@ class Code {
 /// The value of a one-element local buffer.
 inline Expr value_of(const Buffer& variable) { return load(variable, {i32(0)}); }
 
-/// A copy of a tree in which everything that it defines is new, so that both can be in one program.
-Stmt clone(const Stmt& root);
-
 /// Puts `replacement`, which has one more axis in front, in place of `buffer`, at `index` on it.
 Stmt add_leading_index(const Stmt& root, const Buffer& buffer, const Buffer& replacement,
                        const Expr& index);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "analysis/effects.h"
 #include "analysis/simplify.h"
 #include "analysis/verify.h"
 #include "ir/traverse.h"
@@ -71,7 +72,13 @@ Stmt make_launch(Launch launch, Context& context) {
   context.facts.learn(launch.body);
   launch.body = lower_arithmetic(launch.body, context.facts);
   launch.parameters = closure_of(launch);
+  launch.sources = context.kernel.sources;
   launch.distinct_buffers = context.facts.tensors_are_distinct();
+  const Effects effects = effects_of(context.kernel.body);
+  for (const Buffer& read : effects.reads) {
+    launch.distinct_buffers &=
+        effects.writes.contains(read) || !context.facts.may_alias(effects.writes, read);
+  }
   std::vector<Stmt> stmts = context.host;
   stmts.emplace_back(context.loc, std::move(launch));
   Stmt result = block(stmts);

@@ -55,8 +55,28 @@ Stmt as_loop(const Copy& copy, const SourceLoc& loc, Facts& facts) {
 
 Stmt as_store(const Update& update, const SourceLoc& loc) {
   const Expr old = load(update.buffer, update.indices);
+  const Expr next =
+      update.kind == UpdateKind::Combine ? binary(update.op, old, update.value) : update.value;
   return block({update.previous ? Stmt(loc, Store{update.previous, {i32(0)}, old}) : Stmt(),
-                {loc, Store{update.buffer, update.indices, binary(update.op, old, update.value)}}});
+                update.kind == UpdateKind::Read
+                    ? Stmt()
+                    : Stmt(loc, Store{update.buffer, update.indices, next})});
+}
+
+Stmt as_loop(const Instruction& copy, const SourceLoc& loc, Facts& facts) {
+  const Address& to = *copy.operands[0].as<Address>();
+  const Address& from = *copy.operands[1].as<Address>();
+  Code code(loc, facts);
+  code.unrolled("e", copy.modifiers.count / bytes(to.buffer->dtype), [&](const Var& e) {
+    const auto further = [&](std::vector<Expr> indices) {
+      indices.back() = index_binary(BinaryOp::Add, indices.back(), e);
+      return indices;
+    };
+    code.store(to.buffer, further(to.indices),
+               select(ne(copy.operands[2], 0), load(from.buffer, further(from.indices)),
+                      constant(to.buffer->dtype, 0)));
+  });
+  return code.finish();
 }
 
 Stmt as_loop(const Gemm& gemm, const SourceLoc& loc, Facts& facts) {
@@ -83,7 +103,8 @@ Stmt lower_elementwise(const Stmt& body, Facts& facts, bool (*keep)(const Copy&)
     if (const auto* fill = s.as<Fill>()) {
       code.add(as_loop(*fill, s.loc(), facts));
     } else if (const auto* op = s.as<Copy>()) {
-      const Copy copy{pinned(op->source, code), pinned(op->destination, code)};
+      Copy copy = *op;
+      for (Region* region : {&copy.source, &copy.destination}) *region = pinned(*region, code);
       code.add(keep(copy) ? Stmt(s.loc(), copy) : as_loop(copy, s.loc(), facts));
     } else if (const auto* product = s.as<Gemm>()) {
       Gemm gemm = *product;

@@ -7,6 +7,9 @@ namespace tw {
 /// A copy as a loop over its elements: a Parallel, or serial loops if a side is one thread's own.
 Stmt as_loop(const Copy& copy, const SourceLoc& loc, Facts& facts);
 
+/// One thread's CopyAsync, done at once and element by element.
+Stmt as_loop(const Instruction& copy, const SourceLoc& loc, Facts& facts);
+
 /// Turns fills into loops, and copies too unless `keep` wants them, so that later passes know one
 /// elementwise construct instead of three.
 Stmt lower_elementwise(const Stmt& body, Facts& facts, bool (*keep)(const Copy&));

@@ -89,8 +89,8 @@ class Flatten final : public Mutator {
 
   Stmt mutate(const Stmt& s) override {
     if (const auto* op = s.as<Update>()) {
-      return {s.loc(),
-              Update{mutate(op->buffer), offset(*op), mutate(op->value), op->op, op->previous}};
+      return {s.loc(), Update{mutate(op->buffer), offset(*op), mutate(op->value), op->op,
+                              op->previous, op->kind}};
     }
     const auto* op = s.as<Store>();
     if (!op) return mutate_children(s);

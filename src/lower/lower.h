@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,16 +10,20 @@
 
 namespace tw {
 
-/// All that a user can say about how to compile. Only the first two can change a result.
+/// All that a user can say about how to compile. Only the first three can change a result.
 struct Options {
   bool fast_math = false;      ///< Approximate functions and division; subnormals flush to zero.
   bool exact_float32 = false;  ///< On a GPU, multiply float32 tiles exactly instead of in TF32.
 
+  bool automatic_barriers = true;  ///< Without them, the program orders its own uses of memory.
   bool warp_specialization = true;
   bool tma = true;
   bool wgmma = true;
   bool persistence = true;
   bool multicast = true;
+
+  /// For the compiler of the CUDA source that a kernel calls: its macros and headers.
+  std::vector<std::string> foreign_flags;
 
   bool verify = false;  ///< Check the IR after every pass.
 
@@ -36,6 +41,10 @@ struct Lowered {
   Function function;  ///< The same parameters, and a Launch in place of each Kernel.
   std::vector<Remark> remarks;
 };
+
+/// Why a CPU cannot stand in for a function's threads by loops over them, if it cannot. Such a
+/// function runs on the simulator's engine.
+std::optional<Remark> need_for_real_threads(const Function& function);
 
 Lowered lower(const Function& function, const GpuTarget& target, const Assumptions& assumptions,
               const Options& options);

@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstdlib>
 
 #include "runtime/backend.h"
@@ -35,17 +36,20 @@ class CpuBackend final : public Backend {
   }
 
   void launch(size_t index, int64_t grid, void** arguments, Stream /*stream*/) override {
+    std::atomic<const char*> failure = nullptr;
     const auto task = [&](int64_t first, int64_t last) {
       char* shared = scratch(sites_[index].launch->shared_bytes);
       for (int64_t block = first; block < last; ++block) {
-        blocks_[index](arguments, static_cast<int32_t>(block), shared);
+        if (const char* message = blocks_[index](arguments, static_cast<int32_t>(block), shared))
+          failure = message;
       }
     };
     run_in_parallel(grid, std::cref(task));
+    if (failure) throw KernelFault(SourceLoc(), failure.load());
   }
 
  private:
-  using Block = void(void* const* arguments, int32_t block, char* shared);
+  using Block = const char*(void* const* arguments, int32_t block, char* shared);
 
   std::span<const LaunchSite> sites_;
   SharedLibrary library_;

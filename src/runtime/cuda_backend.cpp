@@ -97,9 +97,10 @@ class CudaBackend final : public Backend {
       api_.find_function(&function, module, launch.name.c_str());
       api_.set_function_attribute(function, cuda::kMaxDynamicSharedBytes,
                                   static_cast<int>(launch.shared_bytes));
-      kernels_.push_back({function,
-                          launch.persistent ? resident(launch, function, device) : INT32_MAX,
-                          std::vector<EncodedMap>(site.maps.size())});
+      kernels_.push_back(
+          {function,
+           launch.persistent || launch.cooperative ? resident(launch, function, device) : INT32_MAX,
+           std::vector<EncodedMap>(site.maps.size())});
     }
   }
 
@@ -125,6 +126,15 @@ class CudaBackend final : public Backend {
     const std::lock_guard lock(maps_mutex_);
     for (size_t i = 0; i < site.maps.size(); ++i) {
       if (site.maps[i]) arguments[i] = kernel.maps[i].of(*site.maps[i], arguments[i]);
+    }
+    if (site.launch->cooperative) {
+      if (grid > kernel.most_blocks) {
+        throw std::invalid_argument(cat("the ", grid, " blocks of ", site.launch->name,
+                                        " wait for each other, but this GPU holds only ",
+                                        kernel.most_blocks, " of them at once"));
+      }
+      return api_.launch_together(kernel.function, grid, 1, 1, site.launch->threads, 1, 1,
+                                  site.launch->shared_bytes, stream, arguments);
     }
     api_.launch(kernel.function, std::min(grid, kernel.most_blocks), 1, 1, site.launch->threads, 1,
                 1, site.launch->shared_bytes, stream, arguments, nullptr);

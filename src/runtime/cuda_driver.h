@@ -90,6 +90,8 @@ struct Driver {
   Entry<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**,
         void**>
       launch{library, "cuLaunchKernel"};
+  Entry<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**>
+      launch_together{library, "cuLaunchCooperativeKernel"};
   Entry<TensorMap*, int, uint32_t, void*, const int64_t*, const int64_t*, const int*, const int*,
         int, int, int, int>
       encode_tensor_map{library, "cuTensorMapEncodeTiled"};

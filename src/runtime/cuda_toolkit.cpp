@@ -1,5 +1,6 @@
 #include "runtime/cuda_toolkit.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <mutex>
 
@@ -16,7 +17,7 @@ std::vector<std::string> package_folders;
 
 std::vector<fs::path> search_path(const Settings& settings) {
   std::vector<fs::path> folders;
-  for (const char* package : {"cu13", "cuda_nvrtc", "nvjitlink"}) {
+  for (const char* package : {"cu13", "cuda_nvrtc", "cuda_runtime", "nvjitlink"}) {
     const std::lock_guard lock(mutex);
     for (const fs::path root : package_folders)
       folders.push_back(root / "nvidia" / package / "lib");
@@ -51,6 +52,18 @@ std::optional<std::string> find_cuda_library(std::string_view name, const Settin
     }
   }
   return std::nullopt;
+}
+
+std::vector<std::string> cuda_header_folders(const Settings& settings) {
+  std::vector<std::string> found;
+  for (const fs::path& libraries : search_path(settings)) {
+    const fs::path headers = libraries.parent_path() / "include";
+    if (std::error_code ignored; !fs::exists(headers / "cuda_fp16.h", ignored) ||
+                                 std::ranges::count(found, headers.string()) > 0)
+      continue;
+    found.insert(found.end(), {headers, headers / "cccl"});
+  }
+  return found;
 }
 
 }  // namespace tw

@@ -15,4 +15,7 @@ void set_package_folders(std::vector<std::string> folders);
 /// packages, the toolkits that the settings name, that of nvcc, the usual one, and LD_LIBRARY_PATH.
 std::optional<std::string> find_cuda_library(std::string_view name, const Settings& settings);
 
+/// The folders, in the same order, that hold CUDA's headers.
+std::vector<std::string> cuda_header_folders(const Settings& settings);
+
 }  // namespace tw

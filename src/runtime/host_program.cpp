@@ -40,6 +40,19 @@ class HostProgram::Run {
 
   void with_scratch(const Step& step, std::span<const Step> rest) {
     const Buffer& buffer = step.stmt.as<Allocate>()->buffer;
+    if (!step.operands.empty()) {
+      std::copy_n(&frame_[step.operands[0]], 2, &frame_[step.word]);
+      if (frame_[step.word] % bytes(buffer->dtype) != 0) {
+        throw std::invalid_argument(cat(step.stmt.loc(), ": the view '", buffer->name,
+                                        "' is not aligned to the size of a ", buffer->dtype));
+      }
+      return (*this)(rest);
+    }
+    if (buffer->is_all_memory) {
+      frame_[step.word] = 0;
+      frame_[step.word + 1] = INT64_MAX / 16;
+      return (*this)(rest);
+    }
     int64_t size = bytes(buffer->dtype);
     for (const Formula& extent : step.values) {
       if (__builtin_mul_overflow(size, std::max<int64_t>(0, extent(frame_)), &size)) {
@@ -90,6 +103,7 @@ HostProgram::Step HostProgram::translate_one(const Stmt& s) {
   if (const auto* op = s.as<Let>())
     return {s, layout_.add(op->var), formulas({op->value}, layout_)};
   if (const auto* op = s.as<Allocate>()) {
+    if (op->over) return {s, layout_.add(op->buffer), {}, {layout_[op->over]}};
     return {s, layout_.add(op->buffer), formulas(op->buffer->shape, layout_)};
   }
   if (const auto* op = s.as<If>()) {

@@ -24,7 +24,8 @@ class HostProgram {
     Stmt stmt;
     int word = 0;  ///< Of what it defines; for a launch, the index of its site.
     std::vector<Formula> values{};
-    std::vector<int> operands{};  ///< The words of a launch's parameters, or of a map's tensor.
+    std::vector<int>
+        operands{};  ///< The words of a launch's parameters, or of the tensor under a map or view.
     std::vector<Step> body{}, otherwise{};
   };
   class Run;

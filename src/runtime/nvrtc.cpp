@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <filesystem>
 #include <functional>
 
@@ -40,7 +41,8 @@ class Nvrtc {
     for (const std::string& flag : flags) words.push_back(flag.c_str());
     // Its own cache would start the driver, only to repeat ours.
     if (version() >= std::pair(12, 9)) words.push_back("--no-cache");
-    if (version() >= std::pair(12, 4)) words.push_back("--minimal");
+    if (version() >= std::pair(12, 4) && source.find("#include") == std::string::npos)
+      words.push_back("--minimal");
     log(Level::Debug, "running NVRTC ", major_, '.', minor_, " with ", join(words, " "));
 
     void* program = nullptr;
@@ -96,11 +98,21 @@ Tool describe_nvrtc() {
 }
 
 Artifact compile_cuda(const std::string& name, const std::string& source, const GpuTarget& target,
-                      bool fast_math) {
-  const Settings settings = Settings::read();
+                      std::vector<std::string> flags) {
+  Settings settings = Settings::read();
   const std::string nvrtc = find_nvrtc(settings);
-  std::vector<std::string> flags{"-arch=" + target.arch, "-std=c++20", "-default-device"};
-  if (fast_math) flags.emplace_back("--use_fast_math");
+  // The cache cannot see a change in the user's own headers.
+  const bool has_own_headers = std::ranges::any_of(flags,
+                                                   [](const std::string& flag) {
+                                                     return flag.starts_with("--include-path") ||
+                                                            flag.starts_with("--pre-include");
+                                                   }) ||
+                               source.find("#include \"") != std::string::npos;
+  if (has_own_headers) settings.file_caching = false;
+  if (has_own_headers || source.find("#include") != std::string::npos) {
+    for (const std::string& folder : cuda_header_folders(settings)) flags.push_back("-I" + folder);
+  }
+  flags.insert(flags.end(), {"-arch=" + target.arch, "-std=c++20", "-default-device"});
   if (settings.source_locations) flags.emplace_back("-lineinfo");
   std::vector<std::string> libraries = settings.libraries;
   std::erase_if(libraries, std::not_fn(is_device_library));

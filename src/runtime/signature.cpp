@@ -42,10 +42,15 @@ std::string expected(const std::vector<Formula>& formulas, Frame frame) {
 
 Signature::Signature(const Function& function, const std::vector<int>& outputs)
     : name_(function.name) {
-  const Effects effects = effects_of(function.body);
+  Effects effects = effects_of(function.body);
+  for_each<Allocate>(function.body, [&](const Allocate& view) {
+    if (view.over && effects.reads.contains(view.buffer)) effects.reads.insert(view.over);
+    if (view.over && effects.writes.contains(view.buffer)) effects.writes.insert(view.over);
+  });
   for (const Parameter& parameter : function.parameters) {
     if (const auto* var = std::get_if<Var>(&parameter)) {
       slots_.push_back({parameter, var->name(), var->dtype(), layout_.add(*var)});
+      slots_.back().is_pointer = std::ranges::count(function.pointers, *var) > 0;
       continue;
     }
     const auto& tensor = std::get<Buffer>(parameter);
@@ -175,7 +180,8 @@ void Signature::check_kind(const Slot& slot, const Argument& argument) const {
   const Tensor& tensor = argument.tensor;
   const bool is_mask =
       slot.dtype == DType::Bool && is_integer(tensor.dtype) && bytes(tensor.dtype) == 1;
-  if (tensor.dtype != slot.dtype && !is_mask) {
+  const bool is_packed = slot.dtype == DType::E2M1x2 && bytes(tensor.dtype) == 1;
+  if (tensor.dtype != slot.dtype && !is_mask && !is_packed) {
     throw ArgumentTypeError(
         cat(about(slot), "must have dtype ", slot.dtype, ", not ", tensor.dtype));
   }

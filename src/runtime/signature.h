@@ -24,6 +24,7 @@ class Signature {
     bool is_output = false;  ///< The caller leaves it out, and gets it back.
     bool is_used = false;
     bool is_written = false;
+    bool is_pointer = false;  ///< A scalar that holds an address.
     std::vector<Formula> shape{}, strides{};
   };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "runtime/disk_cache.h"
 #include "target/target.h"
@@ -15,7 +16,7 @@ Artifact compile_c(const std::string& name, const std::string& source, const Cpu
 
 /// A cubin, from NVRTC. Unless the settings say otherwise, it has a table of the source's lines.
 Artifact compile_cuda(const std::string& name, const std::string& source, const GpuTarget& target,
-                      bool fast_math);
+                      std::vector<std::string> flags = {});
 
 struct Tool {
   std::string path, version;

@@ -77,10 +77,12 @@ auto with_format(DType type, F f) {
     case DType::I16: return f(Integer<int16_t>());
     case DType::I32: return f(Integer<int32_t>());
     case DType::I64: return f(Integer<int64_t>());
+    case DType::E2M1x2:
     case DType::U8: return f(Integer<uint8_t>());
     case DType::U16: return f(Integer<uint16_t>());
     case DType::U32: return f(Integer<uint32_t>());
     case DType::U64: return f(Integer<uint64_t>());
+    case DType::E2M1: return f(TinyFloat<kE2M1>());
     case DType::E4M3: return f(TinyFloat<kE4M3>());
     case DType::E5M2: return f(TinyFloat<kE5M2>());
     case DType::F16: return f(NarrowFloat<float16_to_float, float_to_float16>());
@@ -138,6 +140,7 @@ Operation unary_operation(UnaryOp op) {
     case UnaryOp::Neg: return lift<Format>([](uint64_t x) { return 0 - x; });
     case UnaryOp::Abs:
       return lift<Format>([](T x) { return x > 0 ? x : 0 - static_cast<uint64_t>(x); });
+    case UnaryOp::Popcount: return lift<Format>([](uint64_t x) { return std::popcount(x); });
     default: throw InternalError(op, " of an integer");
   }
 }

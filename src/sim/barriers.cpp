@@ -1,3 +1,4 @@
+#include <utility>
 #include "sim/effects.h"
 #include "sim/races.h"
 
@@ -48,7 +49,7 @@ Outcome barrier_sync(const Turn& turn) {
   }
 
   NamedBarrier& barrier = turn.block().barriers[id];
-  if (barrier.waiting.empty()) {
+  if (barrier.arrived == 0) {
     barrier.threads = threads;
     barrier.first_arrival = &turn.step;
   } else if (barrier.threads != threads) {
@@ -56,14 +57,16 @@ Outcome barrier_sync(const Turn& turn) {
                barrier.first_arrival->source.loc());
   }
   turn.warp.timeline.release(turn.lanes, barrier.meeting);
-  if (std::ssize(barrier.waiting) + 1 < threads / warp_size) {
+  const bool waits = turn.step.instruction().opcode == Opcode::BarrierSync;
+  if ((barrier.arrived += warp_size) < threads) {
+    if (!waits) return {turn.lanes};
     barrier.waiting.push_back(&turn.warp);
     return {0, Path::State::Parked};
   }
 
   const SharedClock clock = barrier.meeting.publish();
   for (Warp* warp : barrier.waiting) resume(*warp, Opcode::BarrierSync, clock);
-  turn.warp.timeline.adopt(turn.lanes, clock);
+  if (waits) turn.warp.timeline.adopt(turn.lanes, clock);
   barrier = {};
   return {turn.lanes};
 }
@@ -76,6 +79,20 @@ Outcome cluster_sync(const Turn& turn) {
   if (!clock) return {0, Path::State::Parked};
   turn.warp.timeline.adopt(turn.lanes, clock);
   return {turn.lanes};
+}
+
+Outcome grid_sync(const Turn& turn) {
+  Machine& machine = turn.machine;
+  ThreadBlock& block = turn.block();
+  if (!machine.launch.cooperative)
+    turn.fault("blocks wait for each other in a launch that is not cooperative");
+  if (!std::exchange(block.waits_for_grid, true)) {
+    ++block.grid_syncs;
+    // All that any block did before is ordered before all that follows.
+    if (++machine.grid_arrivals % machine.blocks == 0) machine.global_shadow = Shadow();
+  }
+  block.waits_for_grid = machine.grid_arrivals < block.grid_syncs * machine.blocks;
+  return {block.waits_for_grid ? 0 : turn.lanes};
 }
 
 void exit_threads(const Turn& turn) {

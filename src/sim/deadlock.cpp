@@ -25,8 +25,7 @@ std::pair<int, std::string> awaited(const Turn& turn) {
   const Opcode opcode = turn.step.instruction().opcode;
   const ThreadBlock& block = turn.block();
   const int lane = lowest(turn.lanes);
-  if (is_collective(opcode) && turn.lanes != turn.warp.all) {
-    const Mask missing = turn.warp.all & ~turn.lanes;
+  if (const Mask missing = missing_lanes(turn); missing != 0) {
     const bool gone = (missing & ~turn.warp.live) != 0;
     return {gone ? 0 : 3, cat(opcode, " needs the whole warp, but ", std::popcount(missing),
                               gone ? " of its lanes went past it" : " of its lanes are missing")};
@@ -47,10 +46,13 @@ std::pair<int, std::string> awaited(const Turn& turn) {
       const auto* barrier = std::ranges::find_if(block.barriers, [&](const NamedBarrier& b) {
         return std::ranges::count(b.waiting, &turn.warp) != 0;
       });
-      const size_t arrived = barrier->waiting.size() * turn.machine.target.warp_size;
-      return {4, cat("barrier ", barrier - block.barriers.data(), " has ", arrived, " of ",
+
+      return {4, cat("barrier ", barrier - block.barriers.data(), " has ", barrier->arrived, " of ",
                      barrier->threads, " threads")};
     }
+    case Opcode::GridSync:
+      return {3, cat("the grid's barrier has ", turn.machine.grid_arrivals % turn.machine.blocks,
+                     " of ", turn.machine.blocks, " blocks")};
     default:
       return {5, cat("the cluster's barrier has ", block.cluster.waiting_threads, " of ",
                      block.cluster.live_threads, " threads")};

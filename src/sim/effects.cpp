@@ -11,6 +11,7 @@ bool exists_on(const GpuTarget& target, Opcode opcode) {
     case Opcode::FenceBarrierInit:
     case Opcode::MbarrierArriveRemote:
     case Opcode::MbarrierArriveExpect:
+    case Opcode::MbarrierExpect:
     case Opcode::TmaPrefetchMap:
     case Opcode::TmaLoad:
     case Opcode::TmaLoadMulticast:
@@ -41,6 +42,10 @@ void add_to_history(const Turn& turn, Opcode opcode) {
       case Opcode::FenceBarrierInit: history.init_fences.add(now); break;
       case Opcode::CopyAsyncCommit: history.copies.commit(); break;
       case Opcode::CopyAsyncWait: history.copies.wait(pending, now); break;
+      case Opcode::CopyAsyncArrive:  // Whoever sees this arrival sees the copies, wgmma too.
+        history.copies.finish_all(now);
+        history.proxy_fences.add(now);
+        break;
       case Opcode::TmaCommit:
         history.store_reads.commit();
         history.store_writes.commit();
@@ -53,11 +58,10 @@ void add_to_history(const Turn& turn, Opcode opcode) {
   turn.warp.timeline.tick();
 }
 
-}  // namespace
-
 bool is_collective(Opcode opcode) {
   switch (opcode) {
     case Opcode::BarrierSync:
+    case Opcode::BarrierArrive:
     case Opcode::WarpSync:
     case Opcode::Elect:
     case Opcode::Shuffle:
@@ -75,16 +79,38 @@ bool is_collective(Opcode opcode) {
   }
 }
 
+}  // namespace
+
+Mask missing_lanes(const Turn& turn) {
+  const Instruction& op = turn.step.instruction();
+  if (!is_collective(op.opcode)) return 0;
+  Mask needed = turn.warp.all;
+  if (op.opcode == Opcode::WarpSync || op.opcode == Opcode::Shuffle) {
+    needed = op.modifiers.count == 1 ? 0 : turn.warp.live;
+    for (const int lane : Each(op.modifiers.count == 1 ? turn.lanes : 0))
+      needed |= turn.operand(op.operands.size() - 1).bits(lane) & turn.warp.live;
+  }
+  return needed & ~turn.lanes;
+}
+
 Outcome execute(const Turn& turn) {
   Warp& warp = turn.warp;
   const Opcode opcode = turn.step.instruction().opcode;
   if (!exists_on(turn.machine.target, opcode)) {
     turn.fault(turn.machine.target.arch, " has no instruction ", opcode);
   }
-  if (is_collective(opcode) && turn.lanes != warp.all) return {0};
+  if (missing_lanes(turn) != 0) return {0};
 
   switch (opcode) {
-    case Opcode::BarrierSync: return barrier_sync(turn);
+    case Opcode::BarrierSync:
+    case Opcode::BarrierArrive: return barrier_sync(turn);
+    case Opcode::GridSync: return grid_sync(turn);
+    case Opcode::FenceMemory: turn.machine.fenced.insert(turn.block().index); break;
+    case Opcode::CopyAsyncArrive: add_to_history(turn, opcode); [[fallthrough]];
+    case Opcode::MbarrierExpect:
+    case Opcode::MbarrierArrive:
+    case Opcode::MbarrierArriveRemote:
+    case Opcode::MbarrierArriveExpect: mbarrier_arrive(turn); break;
     case Opcode::ClusterSync: return cluster_sync(turn);
     case Opcode::MbarrierWait: return mbarrier_wait(turn);
     case Opcode::ReleaseRegisters:
@@ -95,9 +121,6 @@ Outcome execute(const Turn& turn) {
     case Opcode::Shuffle: shuffle(turn); break;
 
     case Opcode::MbarrierInit: mbarrier_init(turn); break;
-    case Opcode::MbarrierArrive:
-    case Opcode::MbarrierArriveRemote:
-    case Opcode::MbarrierArriveExpect: mbarrier_arrive(turn); break;
 
     case Opcode::CopyAsync: copy_async(turn); break;
     case Opcode::TmaLoad:

@@ -14,8 +14,8 @@ struct Outcome {
 
 Outcome execute(const Turn& turn);
 
-/// Whether all lanes of a warp must run the instruction together.
-bool is_collective(Opcode opcode);
+/// The lanes that must run the instruction together with those of the turn, and are not there.
+Mask missing_lanes(const Turn& turn);
 
 // warps.cpp: what the lanes of a warp, or the warps of a warpgroup, do together.
 void warp_sync(const Turn& turn);
@@ -29,6 +29,7 @@ void keep_in_step(const Turn& turn, const std::array<uint64_t, 3>& operands = {}
 // barriers.cpp
 Outcome barrier_sync(const Turn& turn);
 Outcome cluster_sync(const Turn& turn);
+Outcome grid_sync(const Turn& turn);
 void exit_threads(const Turn& turn);
 
 // mbarriers.cpp

@@ -4,6 +4,7 @@
 #include <deque>
 #include <list>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "sim/program.h"
@@ -77,6 +78,7 @@ struct Warp {
 struct NamedBarrier {
   int64_t threads = 0;
   const Step* first_arrival = nullptr;
+  int64_t arrived = 0;  ///< In threads.
   std::vector<Warp*> waiting;
   Meeting meeting;
 };
@@ -118,7 +120,9 @@ struct ThreadBlock {
   Shadow shadow;
   std::array<NamedBarrier, 16> barriers;
   std::map<int64_t, Mbarrier> mbarriers;  ///< By address.
-  int free_registers = 0;                 ///< In units of one for each lane of a warp.
+  int64_t grid_syncs = 0;                 ///< How many it has come to.
+  bool waits_for_grid = false;
+  int free_registers = 0;  ///< In units of one for each lane of a warp.
 };
 
 /// The part of a TMA load that goes to one block. Its data is moved at once, since nothing may look
@@ -159,6 +163,9 @@ struct Machine {
 
   std::list<Cluster> clusters{};  ///< The resident ones.
   Shadow global_shadow{};         ///< By host address, so tensors that overlap share their state.
+  int64_t blocks = 0;
+  int64_t grid_arrivals = 0;
+  std::set<int> fenced{};  ///< The blocks that have run a memory fence.
   std::vector<uint64_t> scratch = std::vector<uint64_t>(program.scratch);
 };
 

@@ -76,12 +76,16 @@ void mbarrier_init(const Turn& turn) {
 void mbarrier_arrive(const Turn& turn) {
   const Opcode opcode = turn.step.instruction().opcode;
   const Value address = turn.operand(0);
-  const Value extra = opcode == Opcode::MbarrierArrive ? address : turn.operand(1);
+  const Value extra = turn.step.operands.size() == 1 ? address : turn.operand(1);
   for (const int lane : Each(turn.lanes)) {
     const Turn one = turn.with(only(lane));
     ThreadBlock& owner =
         opcode == Opcode::MbarrierArriveRemote ? neighbour(one, extra[lane]) : turn.block();
     Mbarrier& barrier = find(one, access_by(one, Touch::BarrierUse), owner, address[lane]);
+    if (opcode == Opcode::MbarrierExpect) {
+      barrier.pending_bytes += checked_count(one, extra[lane], 0, "bytes");
+      continue;
+    }
     if (barrier.pending_arrivals == 0) {
       one.fault("too many arrivals at ", name_of(one, address[lane]), ": it has had all ",
                 barrier.arrivals, " of this phase, and waits for ", barrier.pending_bytes,

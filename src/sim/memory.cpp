@@ -56,17 +56,19 @@ void track_registers(const Turn& turn, const Array& array, int64_t offset, int64
 /// Calls `f(lane, bytes)` with the place of `size` bytes at `index`, for each lane.
 template <class F>
 void for_each_place(const Turn& turn, const Array& array, Value index, int64_t size, Touch touch,
-                    F f) {
+                    F f, const Value* stored = nullptr) {
   const Scope scope = array.buffer->scope;
   Access access = access_by(turn, touch);
   for (Mask rest = turn.lanes; rest != 0;) {
     // Neighbours at the same index are checked together, unless that would hide a race among them.
     const int first = lowest(rest);
     access.lanes = only(first);
-    if (scope == Scope::Local || !writes(touch)) {
-      if (index.uniform()) access.lanes = rest;
+    const bool always = scope == Scope::Local || !writes(touch);
+    if (always || stored) {
+      if (always && index.uniform()) access.lanes = rest;
       for (const int lane : Each(rest & ~access.lanes)) {
-        if (index[lane] != index[first]) break;
+        if (index[lane] != index[first] || (!always && stored->bits(lane) != stored->bits(first)))
+          break;
         access.lanes |= only(lane);
       }
     }
@@ -76,7 +78,8 @@ void for_each_place(const Turn& turn, const Array& array, Value index, int64_t s
     const int64_t offset = offset_of(turn, first, array, index[first], size);
     if (scope == Scope::Local) {
       if (!is_aligned(offset, size)) misaligned(these, size, name_at(turn, array, offset));
-      if (array.watched) track_registers(these, array, offset, size, touch);
+      if (array.watched && turn.machine.config.finds_races)
+        track_registers(these, array, offset, size, touch);
       for (const int lane : Each(access.lanes)) {
         f(lane, turn.warp.locals_of(lane) + array.offset + offset);
       }
@@ -119,30 +122,39 @@ void load(const Turn& turn, const Array& array, Value index, int width, uint64_t
 void store(const Turn& turn, const Array& array, Value index, int width, Value value) {
   const int64_t size = int64_t{width} * array.element_bytes;
   with_word(array, [&]<class Word>(Word) {
-    for_each_place(turn, array, index, size, Touch::Write, [=](int lane, std::byte* to) {
-      for (int64_t i = 0; i < width; ++i) {
-        const auto word = static_cast<Word>(value.element(i).bits(lane));
-        std::memcpy(to + i * sizeof word, &word, sizeof word);
-      }
-    });
+    for_each_place(
+        turn, array, index, size, Touch::Write,
+        [=](int lane, std::byte* to) {
+          for (int64_t i = 0; i < width; ++i) {
+            const auto word = static_cast<Word>(value.element(i).bits(lane));
+            std::memcpy(to + i * sizeof word, &word, sizeof word);
+          }
+        },
+        width == 1 ? &value : nullptr);
   });
 }
 
 void update(const Turn& turn) {
   const Array& array = *turn.step.operands[0].array;
   const DType dtype = array.buffer->dtype;
-  const Operation combine = operation(turn.step.source.as<Update>()->op, dtype);
+  const Update& op = *turn.step.source.as<Update>();
+  const Operation combine = operation(op.op, dtype);
   const Value index = turn.operand(0);
   const Value value = turn.operand(1);
   std::array<uint64_t, kMaxLanes> old{};
-  for_each_place(turn, array, index, array.element_bytes, Touch::Update,
+  const int64_t width = turn.step.width;
+  for_each_place(turn, array, index, width * array.element_bytes, Touch::Update,
                  [&](int lane, std::byte* place) {
-                   const uint64_t mine = value.bits(lane);
-                   uint64_t next = 0;
-                   std::memcpy(&old[lane], place, array.element_bytes);
-                   reinterpretation(dtype)(&old[lane], {&old[lane]}, {}, 1);
-                   combine(&next, {&old[lane]}, {&mine}, 1);
-                   std::memcpy(place, &next, array.element_bytes);
+                   for (int64_t i = 0; i < width; ++i, place += array.element_bytes) {
+                     const uint64_t mine = value.element(i).bits(lane);
+                     uint64_t next = 0;
+                     std::memcpy(&old[lane], place, array.element_bytes);
+                     reinterpretation(dtype)(&old[lane], {&old[lane]}, {}, 1);
+                     combine(&next, {&old[lane]}, {&mine}, 1);
+                     if (op.kind != UpdateKind::Combine)
+                       next = op.kind == UpdateKind::Read ? old[lane] : mine;
+                     std::memcpy(place, &next, array.element_bytes);
+                   }
                  });
   if (turn.step.operands.size() > 2)
     store(turn, *turn.step.operands[2].array, turn.operand(2), 1, {old.data(), 1});
@@ -171,7 +183,7 @@ std::byte* global_bytes(const Turn& turn, const Access& access, const Array& arr
     misaligned(turn, size, name_at(turn, array, offset));
   }
   if (array.watched) track_global(turn, access, array, offset, size);
-  return array.data + offset;
+  return std::bit_cast<std::byte*>(std::bit_cast<int64_t>(array.data) + offset);
 }
 
 Registers::Registers(const Turn& turn, size_t operand, int count, Touch touch)

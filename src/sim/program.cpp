@@ -12,7 +12,8 @@ namespace tw::sim {
 namespace {
 
 bool overlap(const Array& a, const Array& b) {
-  return std::less()(a.data, b.data + b.bytes) && std::less()(b.data, a.data + a.bytes);
+  const int64_t distance = std::bit_cast<int64_t>(a.data) - std::bit_cast<int64_t>(b.data);
+  return distance < b.bytes && -distance < a.bytes;
 }
 
 class Translator {
@@ -260,6 +261,7 @@ class Translator {
   void update(const Stmt& s, const Update& op) {
     if (op.buffer.in(Scope::Global)) written_.insert(array(op.buffer));
     Step step{Step::Kind::Update, s, {element(op.buffer, op.indices), {node(op.value)}}};
+    step.width = op.value.type().lanes;
     if (op.previous) step.operands.push_back(element(op.previous, {i32(0)}));
     emit(std::move(step));
   }
@@ -295,6 +297,13 @@ class Translator {
         return jumps.push_back(emit({Step::Kind::Goto, s}));
       }
       case StmtKind::Instruction: return instruction(s, *s.as<Instruction>());
+      case StmtKind::Print: {
+        Step step{Step::Kind::Print, s};
+        for (const Expr& value : s.as<Print>()->values) step.operands.push_back({node(value)});
+        emit(std::move(step));
+        return;
+      }
+
       default: throw InternalError("this is not thread-level code:\n", s);
     }
   }

@@ -56,6 +56,7 @@ struct Step {
     Branch,    ///< (condition): goes to `target` unless it holds.
     Goto,      ///< Goes to `target`.
     Instruction,
+    Print,
     Exit,
   };
 

@@ -46,7 +46,13 @@ struct Observer {
   bool global = false;
 
   Conflict look_at(const Access& earlier) const {
-    if (!cluster.has(earlier.block)) return {Gap::OtherBlock, earlier.lanes};
+    if (!cluster.has(earlier.block)) {
+      // Blocks that both use fences are trusted to have passed word by atomic operations.
+      const std::set<int>& fenced = cluster.machine.fenced;
+      const bool trusted =
+          warp && fenced.contains(earlier.block) && fenced.contains(warp->block.index);
+      return {trusted ? Gap::None : Gap::OtherBlock, earlier.lanes};
+    }
     if (is_delivery(earlier.touch)) {
       const Delivery& delivery = cluster.deliveries[earlier.when];
       const bool known = delivery.end <= clock[delivery.barrier->agent];
@@ -54,6 +60,10 @@ struct Observer {
     }
     const Warp& other = cluster.warp_of(earlier);
     if (earlier.touch == Touch::WgmmaRead) return {gap_to_product(earlier, other), earlier.lanes};
+    // Lanes that wrote one value to one place together each know that it is there.
+    if (earlier.touch == Touch::Write && &other == warp && (lanes & ~earlier.lanes) == 0 &&
+        !async_proxy)
+      return {};
     for (const int lane : Each(earlier.lanes)) {
       if (const Gap gap = gap_to(earlier, other, lane); gap != Gap::None) return {gap, only(lane)};
     }
@@ -160,6 +170,7 @@ void record(const Turn& turn, Shadow::Cell& cell, const Access& access) {
 template <class Name>
 void track(const Turn& turn, Access access, Shadow& shadow, int64_t address, int64_t size,
            Name name) {
+  if (!turn.machine.config.finds_races) return;
   const int64_t start = address % Shadow::kCellBytes;
   access.bytes = static_cast<uint16_t>(((1 << size) - 1) << start);
   Shadow::Cell& cell = shadow.at(address);

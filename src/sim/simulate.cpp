@@ -1,7 +1,9 @@
 #include "sim/simulate.h"
 
 #include <algorithm>
+#include <iostream>
 #include <random>
+#include <sstream>
 
 #include "sim/deadlock.h"
 #include "sim/effects.h"
@@ -25,6 +27,23 @@ Path take_hindmost(std::vector<Path>& paths) {
   return taken;
 }
 
+void print(const Turn& turn) {
+  const Print& op = *turn.step.source.as<Print>();
+  for (const int lane : Each(turn.lanes)) {
+    const Turn one = turn.with(only(lane));
+    if (op.fails) one.fault(op.texts.front());
+    std::ostringstream line;
+    for (size_t i = 0; i < op.values.size(); ++i) {
+      const uint64_t bits = one.operand(i).bits(lane);
+      line << op.texts[i];
+      if (op.values[i].dtype() == DType::F64) line << std::bit_cast<double>(bits);
+      if (op.values[i].dtype() == DType::I64) line << static_cast<int64_t>(bits);
+      if (op.values[i].dtype() == DType::U64) line << bits;
+    }
+    std::cout << line.str() + op.texts.back() + '\n' << std::flush;
+  }
+}
+
 /// Takes the step at `path`, and returns whether that changed anything.
 bool take_step(Machine& machine, Warp& warp, const Path& path) {
   const Step& step = machine.program.steps[path.step];
@@ -44,6 +63,7 @@ bool take_step(Machine& machine, Warp& warp, const Path& path) {
       store(turn, *step.operands[0].array, turn.operand(0), step.width, turn.operand(1));
       break;
     case Step::Kind::Update: update(turn); break;
+    case Step::Kind::Print: print(turn); break;
     case Step::Kind::Branch: onward = turn.operand(0).holds(path.lanes); break;
     case Step::Kind::Goto: onward = 0; break;
     case Step::Kind::Instruction: {
@@ -162,7 +182,8 @@ void simulate(const Launch& launch, int64_t grid, const std::vector<Argument>& a
   if (launch.persistent) grid = std::min(grid, resident * launch.cluster);
   check_launch(launch, grid, target);
   Machine machine{launch, target, config, translate(launch, grid, arguments)};
-  Scheduler(machine, grid, resident).run_to_end();
+  machine.blocks = grid;
+  Scheduler(machine, grid, launch.cooperative ? grid : resident).run_to_end();
 }
 
 }  // namespace tw::sim

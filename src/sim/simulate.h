@@ -36,6 +36,7 @@ using Argument = std::variant<Scalar, Memory, TensorMap>;
 struct Config {
   uint64_t seed = 0;        ///< Decides how warps interleave and when asynchronous work lands.
   int resident_blocks = 4;  ///< How many run at once, and so how many a persistent launch gets.
+  bool finds_races = true;
 };
 
 /// Runs a launch on `grid` blocks (fewer if it is persistent), with one argument per parameter.

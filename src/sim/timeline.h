@@ -51,6 +51,7 @@ class Groups {
   void wait(uint32_t may_be_pending, Time now) {
     if (committed_ > ends_.size() + may_be_pending) ends_.resize(committed_ - may_be_pending, now);
   }
+  void finish_all(Time now) { commit(), wait(0, now); }
   Time end(uint32_t group) const { return group < ends_.size() ? ends_[group] : kNever; }
 
  private:

@@ -6,6 +6,17 @@
 namespace tw {
 namespace {
 
+/// The driver gives a cooperative launch a counter, at byte 4 of what two environment registers
+/// point at. Between them the blocks add 2^31 to it, so its top bit turns when the last has come.
+constexpr const char* kGridSync =
+    "{ .reg .b32 low, high, step, old, now; .reg .b64 counter; .reg .pred p; "
+    "mov.u32 high, %%envreg1; mov.u32 low, %%envreg2; mov.b64 counter, {low, high}; "
+    "mov.u32 step, %%nctaid.x; sub.u32 step, 0x80000001, step; mov.u32 now, %%ctaid.x; "
+    "setp.eq.u32 p, now, 0; selp.u32 step, step, 1, p; "
+    "atom.add.release.gpu.u32 old, [counter+4], step; "
+    "again: ld.acquire.gpu.u32 now, [counter+4]; xor.b32 now, now, old; setp.ge.s32 p, now, 0; "
+    "@p bra again; }";
+
 AsmOperand word(std::string name) { return {std::move(name), "r"}; }
 AsmOperand wide(std::string name) { return {std::move(name), "l"}; }
 AsmOperand pointer(std::string name) { return {std::move(name), "l", 0, true}; }
@@ -86,7 +97,20 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
   switch (opcode) {
     case Opcode::BarrierSync:
       return {name, "bar.sync $id, $threads;", {word("id"), word("threads")}};
-    case Opcode::WarpSync: return {name, "bar.warp.sync 0xffffffff;", {}};
+    case Opcode::BarrierArrive:
+      return {name, "bar.arrive $id, $threads;", {word("id"), word("threads")}};
+    case Opcode::WarpSync:
+      if (count == 1) return {name + "_some", "bar.warp.sync $mask;", {word("mask")}};
+      return {name, "bar.warp.sync 0xffffffff;", {}};
+    case Opcode::GridSync: return {name, kGridSync, {}};
+    case Opcode::FenceMemory:
+      return {cat(name, '_', count), count == 1 ? "fence.sc.gpu;" : "fence.acq_rel.gpu;", {}};
+    case Opcode::MbarrierExpect:
+      return {name,
+              "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [$bar], $bytes;",
+              {word("bar"), word("bytes")}};
+    case Opcode::CopyAsyncArrive:
+      return {name, "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$bar];", {word("bar")}};
     case Opcode::ClusterSync: return {name, "barrier.cluster.arrive; barrier.cluster.wait;", {}};
     case Opcode::Elect:
       return {name,
@@ -94,6 +118,12 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
               {{"result", "=r", 1}},
               false};
     case Opcode::Shuffle:
+      if (count == 1) {
+        return {name + "_some",
+                "shfl.sync.idx.b32 $result, $value, $lane, 31, $mask;",
+                {{"result", "=r", 1}, {"value", "r", 1}, word("lane"), word("mask")},
+                false};
+      }
       return {name,
               "shfl.sync.idx.b32 $result, $value, $lane, 31, 0xffffffff;",
               {{"result", "=r", 1}, {"value", "r", 1}, word("lane")},
@@ -117,9 +147,9 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
               "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$bar], $bytes;",
               {word("bar"), word("bytes")}};
     case Opcode::MbarrierWait:
-      return {name,
-              "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [$bar], $parity; "
-              "@!p bra again; }",
+      return {count == 1 ? name + "_polling" : name,
+              cat("{ .reg .pred p; again: mbarrier.", count == 1 ? "test" : "try",
+                  "_wait.parity.shared::cta.b64 p, [$bar], $parity; @!p bra again; }"),
               {word("bar"), word("parity")}};
 
     case Opcode::CopyAsync:

@@ -52,7 +52,7 @@ class Toolchain : public testing::Test {
   }
 
   static std::string compile(const std::string& source) {
-    return compile_cuda("test", source, GpuTarget::named("sm_80"), false).image;
+    return compile_cuda("test", source, GpuTarget::named("sm_80")).image;
   }
 
  private:

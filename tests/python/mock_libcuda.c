@@ -73,6 +73,8 @@ int cuOccupancyMaxActiveClusters(int* count, void* function, const unsigned* con
   return *count = 6 / attribute[2], 0;
 }
 
+int cuLaunchCooperativeKernel(void) { return 801; }
+
 int cuLaunchKernel(int* function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                    unsigned bz, unsigned shared, void* stream, void** arguments, void** extra) {
   NEEDS_CONTEXT;

@@ -58,7 +58,6 @@ ERRORS = {
 WARNINGS = {
     "!T.copy(A[:8, :16], F)": "the source is read past its end",
     "!T.copy(F, A[:8, :16])": "only the common part is copied",
-    "!assert n > 0": "depends on run-time values, and is not checked",
 }
 
 

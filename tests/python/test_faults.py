@@ -291,3 +291,48 @@ def test_a_row_number_times_a_pitch_passes_32_bits(target, move, static):
     sizes = (rows, 32, (pitch, pitch)) if static else (T.dynamic("rows"), 32, T.dynamic("p, q"))
     tw.compile(moving_four_rows(move, *sizes), target=target)(x, y, rows - 4)
     np.testing.assert_array_equal(y, x)
+
+
+def distances(term):
+    """A product's loops, with any function of the differences in place of the multiplication."""
+
+    @T.prim_func
+    def program(
+        A: T.Tensor((64, 32), T.float32),
+        B: T.Tensor((64, 32), T.float32),
+        C: T.Tensor((64, 64), T.float32),
+    ):
+        with T.Kernel(1, threads=128):
+            a = T.alloc_shared((64, 16), T.float32)
+            b = T.alloc_shared((64, 16), T.float32)
+            c = T.alloc_fragment((64, 64), T.float32)
+            T.clear(c)
+            for step in T.Pipelined(2, num_stages=2):
+                T.copy(A[0, step * 16], a)
+                T.copy(B[0, step * 16], b)
+                for i, j in T.Parallel(64, 64):
+                    for k in T.unroll(16):
+                        c[i, j] += term(abs(a[i, k] - b[j, k]))
+            T.copy(c, C)
+
+    return program
+
+
+COSTLY = {"pow": lambda m, x: m.pow(x, 1.3), "sin": lambda m, x: m.sin(x)}
+
+
+@pytest.mark.parametrize("name", COSTLY)
+def test_a_costly_function_in_an_unrolled_tile_loop(target, name):
+    a, b = np.random.default_rng(0).standard_normal((2, 64, 32), np.float32)
+    c = poisoned((64, 64), "float32")
+    tw.compile(distances(lambda x: COSTLY[name](T, x)), target=target)(a, b, c)
+    differences = np.abs(a.astype(np.float64)[:, None] - b)
+    np.testing.assert_allclose(c, COSTLY[name](np, differences).sum(2), rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", COSTLY)
+def test_a_costly_function_is_not_copied_for_each_unrolled_call(name):
+    def size(term):
+        return len(tw.compile(distances(term), target="cuda -arch=sm_90a")._binary())
+
+    assert size(lambda x: COSTLY[name](T, x)) < 3 * size(lambda x: x)

@@ -189,8 +189,8 @@ def test_without_a_gpu_the_architecture_is_hoppers():
 def doubtful():
     @T.prim_func
     def program(A: T.Tensor(8, "int32"), n: T.int32):
+        assert n > 0
         with T.Kernel(1):
-            assert n > 0
             A[0] = n
 
     return program

@@ -111,9 +111,14 @@ def tile_work_after_an_uneven_break(t, tile):
 
 
 @T.macro
-def thread_in_a_parallel_loop(t, tile):
-    for i in T.Parallel(64):
-        tile[i] = t
+def tile_work_for_half_a_warp(t, tile):
+    if t < 16:
+        T.clear(tile)
+
+
+@T.macro
+def thread_in_a_tile_operation(t, tile):
+    T.fill(tile, t)
 
 
 @T.macro
@@ -128,7 +133,8 @@ def exchange_within_a_branch(t, tile):
     [
         (barrier_for_some, "all threads must get here together"),
         (tile_work_after_an_uneven_break, "all threads must get here together"),
-        (thread_in_a_parallel_loop, "differs from thread to thread"),
+        (tile_work_for_half_a_warp, "one thread, or to a run of whole warps"),
+        (thread_in_a_tile_operation, "differs from thread to thread"),
         (exchange_within_a_branch, "what another thread wrote to 'tile'"),
     ],
 )
@@ -140,3 +146,111 @@ def test_mistakes(mistake, message):
             with T.Kernel(1, threads=64):
                 tile = T.alloc_shared((64,), T.float32)
                 mistake(T.get_thread_binding(), tile)
+
+
+def test_warps_that_go_their_own_ways(target):
+    @T.prim_func
+    def program(
+        X: T.Tensor((4, 100), T.int32),
+        counts: T.Tensor((4,), T.int32),
+        Y: T.Tensor((2, 128), T.int32),
+    ):
+        with T.Kernel(1, threads=128):
+            warp, lane = T.get_warp_idx(), T.get_lane_idx()
+            mail, total = T.alloc_shared((4, 32), T.int32), T.alloc_var(T.int32)
+            for i in range(counts[warp]):
+                mail[warp, lane] = X[warp, i * 32 + lane]
+                T.sync_warp()
+                total += T.warp_reduce_max(mail[warp, 31 - lane] * lane)
+                T.sync_warp()
+            Y[0, warp * 32 + lane] = total
+            if lane < 8:
+                Y[1, warp * 32 + lane] = T.tvm_warp_shuffle_up(0xFF, lane * 3, 1, 8, 32)
+
+    x, counts = small_integers((4, 100), "int32"), np.array([2, 0, 3, 1], np.int32)
+    y = np.zeros((2, 128), np.int32)
+    tw.compile(program, target=target)(x, counts, y)
+    peaks = (x[:, :96].reshape(4, 3, 32)[..., ::-1] * np.arange(32)).max(2)
+    totals = (peaks * (np.arange(3) < counts[:, None])).sum(1)
+    lanes = np.arange(128) % 32
+    np.testing.assert_array_equal(
+        y, [totals.repeat(32), np.maximum(lanes - 1, 0) * 3 * (lanes < 8)]
+    )
+
+
+def test_threads_that_return(target):
+    @T.prim_func
+    def program(X: T.Tensor((3, 64), T.int32), Y: T.Tensor((3, 128), T.int32)):
+        with T.Kernel(3, threads=128) as b:
+            t = T.get_thread_binding()
+            if b == 1:
+                T.thread_return()
+            if t >= 64:
+                T.thread_return()
+            T.copy(X[b, :], Y[b, 64:])
+            for i in range(4):
+                for j in range(4):
+                    if i * 4 + j == X[b, t]:
+                        T.thread_return()
+                    Y[b, t] += 1
+            Y[b, t] += 100
+
+    x = np.random.default_rng(0).integers(0, 20, (3, 64), np.int32)
+    y = np.zeros((3, 128), np.int32)
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, np.hstack([np.where(x < 16, x, 116), x]) * [[1], [0], [1]])
+
+
+def test_a_fragment_as_each_threads_own_array(target):
+    @T.prim_func
+    def program(X: T.Tensor((3, 64), T.int32), Y: T.Tensor((64,), T.int32)):
+        with T.Kernel(1, threads=64):
+            t, mine = T.get_thread_binding(), T.alloc_fragment((2,), T.int32)
+            T.clear(mine)
+            for i in range(3):
+                mine[i % 2] += X[i, t]
+            Y[t] = mine[0] - mine[1]
+
+    x, y = small_integers((3, 64), "int32"), poisoned((64,), "int32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, x[0] - x[1] + x[2])
+
+
+def owners(owner, on_fragment):
+    layout = T.Fragment((8, 24), forward_fn=lambda i, j: (owner(i, j), j))
+
+    @T.prim_func
+    def program(Y: T.Tensor((8, 24), T.int32), counts: T.Tensor((64,), T.int32)):
+        with T.Kernel(1, threads=64):
+            t, count = T.get_thread_binding(), T.alloc_var(T.int32)
+            tile = T.alloc_fragment((8, 24), T.int32)
+            if on_fragment:
+                T.annotate_layout({tile: layout})
+            for i, j in T.Parallel(8, 24, loop_layout=None if on_fragment else layout):
+                tile[i, j] = t
+                count += 1
+            T.copy(tile, Y)
+            counts[t] = count
+
+    return program
+
+
+@pytest.mark.parametrize("on_fragment", [False, True])
+@pytest.mark.parametrize(
+    "owner",
+    [
+        lambda i, j: i + j % 8 * 8,
+        lambda i, j: j // 3 + i % 4 * 8,
+        lambda i, j: i // 2 * 2 + j // 12,
+    ],
+)
+def test_a_layout_is_kept_where_threads_can_tell(target, owner, on_fragment):
+    y, counts = tw.compile(owners(owner, on_fragment), target=target, out_idx=[0, 1])()
+    expected = owner(*np.indices((8, 24)))
+    np.testing.assert_array_equal(y.tolist(), expected)
+    np.testing.assert_array_equal(counts.tolist(), np.bincount(expected.ravel(), minlength=64))
+
+
+def test_a_layout_that_cannot_be_kept_is_refused():
+    with pytest.raises(tw.CompileError, match=r"test_threads.py:\d+: .*cannot be kept"):
+        owners(lambda i, j: i ^ j, on_fragment=True)

@@ -92,7 +92,7 @@ def test_four_atomic_additions_at_once(target):
     ("shape", "dtype", "message"),
     [
         ((5, 5), None, "cannot have the shape"),
-        (None, "float16", "only as numbers of the same size"),
+        ((4, 6), "float16", "the numbers of bits"),
     ],
 )
 def test_a_view_that_does_not_fit(shape, dtype, message):

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 _BITS = {
     "bool": 8,
     **{f"{kind}{bits}": bits for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    "float4_e2m1fn": 4,
+    "float4_e2m1fn_x2": 8,
     "float8_e4m3fn": 8,
     "float8_e5m2": 8,
     "float16": 16,
@@ -30,6 +32,15 @@ _ALIASES = {
 }
 
 
+def _name_of(kind: Any) -> str:
+    name = kind.__name__ if isinstance(kind, type) else str(kind).removeprefix("torch.")
+    return _ALIASES.get(name, name)
+
+
+def is_known(kind: Any) -> builtins.bool:
+    return _name_of(kind) in _BITS
+
+
 class dtype(str):
     """An element type, made from its name or from a Python, NumPy or torch type.
 
@@ -39,11 +50,9 @@ class dtype(str):
     __slots__ = ()
 
     def __new__(cls, kind: Any) -> dtype:
-        name = kind.__name__ if isinstance(kind, type) else str(kind).removeprefix("torch.")
-        name = _ALIASES.get(name, name)
-        if name not in _BITS:
+        if not is_known(kind):
             raise CompileError(f"unknown dtype {kind!r}; the known ones are {', '.join(_BITS)}")
-        return super().__new__(cls, name)
+        return super().__new__(cls, _name_of(kind))
 
     @property
     def bits(self) -> builtins.int:
@@ -51,12 +60,12 @@ class dtype(str):
 
     @property
     def bytes(self) -> builtins.int:
-        return _BITS[self] // 8
+        return max(_BITS[self] // 8, 1)
 
     def as_torch(self) -> Any:
         import torch
 
-        return getattr(torch, self)
+        return getattr(torch, "float4_e2m1fn_x2" if self == "float4_e2m1fn" else self)
 
     def __call__(self, value: Scalar) -> Expr:
         from tilewright.language._values import Expr, converted
@@ -79,6 +88,7 @@ uint32 = dtype("uint32")
 uint64 = dtype("uint64")
 float8_e4m3fn = float8_e4m3 = dtype("float8_e4m3fn")
 float8_e5m2 = dtype("float8_e5m2")
+float4_e2m1fn = dtype("float4_e2m1fn")
 float16 = dtype("float16")
 bfloat16 = dtype("bfloat16")
 float32 = dtype("float32")
@@ -86,3 +96,4 @@ float64 = dtype("float64")
 float = tfloat32 = float32
 int = int32
 uint = uint32
+ptr = dtype("int64")  # Told from `int64` by its identity.

@@ -67,6 +67,7 @@ class Pin(NamedTuple):
     position: int
     axis: int
     is_stride: bool
+    packed: int  # How many elements there are in each that the tensor counts.
 
 
 @dataclasses.dataclass
@@ -87,7 +88,7 @@ class Interface:
         }
 
     def _read(self, size: str, values: Mapping[str, Any]) -> int:
-        position, axis, is_stride = self.pins[size]
+        position, axis, is_stride, packed = self.pins[size]
         name = self.inputs[position]
         if values.get(name) is None:
             raise TypeError(f"{self.name}: '{size}' needs either the tensor '{name}' or a keyword")
@@ -99,7 +100,7 @@ class Interface:
             raise ValueError(f"{about} have rank {axis + 1} or more, not {len(measures)}")
         if measures[axis] < 0:
             raise ValueError(f"{about} not have a negative stride, as it has on axis {axis}")
-        return measures[axis]
+        return measures[axis] * packed
 
 
 class _AllDeclared(BaseException):
@@ -169,7 +170,9 @@ class EagerPass:
                 for axis, size in enumerate(tensor._strides if is_stride else tensor._shape):
                     for name, symbol in self.symbols.items():
                         if size.same_as(symbol):
-                            found.setdefault(name, Pin(position, axis, is_stride))
+                            is_last = not is_stride and axis == len(tensor._shape) - 1
+                            packed = 2 if is_last and tensor._dtype.bits == 4 else 1
+                            found.setdefault(name, Pin(position, axis, is_stride, packed))
         return found
 
 

@@ -14,18 +14,21 @@ class Kernel:
     """`with T.Kernel(*blocks) as indices` runs its body once for each block of a grid.
 
     The grid has one to three axes, of which the first varies fastest. `threads` is the size of a
-    block on a GPU.
+    block on a GPU, and `prelude` is as for `T.import_source`.
     """
 
     def __init__(
-        self, *blocks: Scalar, threads: int | Sequence[int] | None = None, prelude: None = None
+        self,
+        *blocks: Scalar,
+        threads: int | Sequence[int] | None = None,
+        prelude: str | None = None,
     ) -> None:
-        if prelude is not None:
-            raise CompileError("a prelude of CUDA source is not supported")
+        self._prelude = prelude
         counts = threads if isinstance(threads, Sequence) else [128 if threads is None else threads]
         if not 1 <= len(counts) <= 3 or min(map(operator.index, counts)) < 1:
             raise CompileError(f"threads must be one to three positive integers, not {threads}")
         self._threads = tuple(map(operator.index, counts))
+        blocks = blocks or (1,)
         self._grid = nodes(blocks)
         self._names = ["bx", "by", "bz", *["b"] * len(blocks)][: len(blocks)]
         self._unpacked = False
@@ -43,7 +46,10 @@ class Kernel:
             trace.eager.require_declared()
         indices = trace.builder.begin_kernel(self._names, self._grid, math.prod(self._threads))
         trace.block_indices, trace.thread_counts = indices, self._threads
+        trace.random = None
         trace.open("kernel")
+        if self._prelude:
+            trace.builder.include(self._prelude)
         lone = len(indices) == 1 and not self._unpacked
         return Expr(indices[0]) if lone else tuple(map(Expr, indices))
 

@@ -9,6 +9,7 @@ from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright._native import LoopKind
 from tilewright.language import _trace
+from tilewright.language._layouts import Fragment
 from tilewright.language._values import Expr, Scalar, node, nodes
 
 
@@ -68,12 +69,16 @@ class _Nest(Loop):
 
 
 class _Parallel(Loop):
-    def __init__(self, extents: tuple[Scalar, ...]) -> None:
+    def __init__(self, extents: tuple[Scalar, ...], layout: object = None) -> None:
         super().__init__(len(extents))
+        self._layout = layout
         self._extents = [node(extent) for extent in extents]
 
     def _open(self, builder: _native.Builder, names: list[str]) -> list[_native.Expr]:
-        return builder.begin_parallel(names, self._extents)
+        indices = builder.begin_parallel(names, self._extents)
+        if isinstance(self._layout, Fragment):
+            self._layout._impose(indices[0])
+        return indices
 
 
 def Parallel(
@@ -83,8 +88,11 @@ def Parallel(
     prefer_async: bool | None = None,
     annotations: object = None,
 ) -> Loop:
-    """Independent iterations over a box, shared among the threads. The keywords are hints."""
-    return _Parallel(extents)
+    """Independent iterations over a box, shared among the threads.
+
+    `loop_layout`, a `T.Fragment`, says which thread runs which. The other keywords are hints.
+    """
+    return _Parallel(extents, loop_layout)
 
 
 def parallel(start: Scalar, stop: Scalar | None = None) -> Loop:

@@ -12,6 +12,7 @@ from tilewright.language import _dtypes
 from tilewright.language._values import Combine, Expr, Scalar, binary, node, operands
 
 _LARGEST = {
+    "float4_e2m1fn": 6.0,
     "float8_e4m3fn": 448.0,
     "float8_e5m2": 57344.0,
     "float16": 65504.0,
@@ -56,6 +57,7 @@ sin = _unary("sin")
 cos = _unary("cos")
 tanh = _unary("tanh")
 erf = _unary("erf")
+popcount = _unary("popcount")
 
 min = _binary("min", "min")
 max = _binary("max", "max")
@@ -72,6 +74,9 @@ bitwise_xor = _binary("bitwise_xor", "^")
 shift_left = _binary("shift_left", "<<")
 shift_right = _binary("shift_right", ">>")
 And = _binary("And", functools.partial(_native.logical, "&"))
+
+
+Or = _binary("Or", functools.partial(_native.logical, "|"))
 
 
 def if_then_else(cond: Scalar, t: Scalar, f: Scalar, dtype: object = None) -> Expr:

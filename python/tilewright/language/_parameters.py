@@ -60,6 +60,8 @@ def declare(name: str, annotation: Any) -> Buffer | Expr:
         return Buffer(
             builder.tensor(name, annotation._dtype, annotation._shape, annotation._strides)
         )
+    if annotation is _dtypes.ptr:
+        return Expr(builder.pointer(name))
     if isinstance(annotation, _dtypes.dtype):
         return Expr(builder.scalar(name, annotation))
     raise CompileError(

@@ -6,7 +6,7 @@ from tilewright._errors import CompileError
 from tilewright.language import _math
 from tilewright.language._buffers import Buffer, Element
 from tilewright.language._functions import macro
-from tilewright.language._loops import Parallel
+from tilewright.language._loops import Parallel, vectorized
 from tilewright.language._reductions import atomic_add
 from tilewright.language._values import Expr, Scalar
 
@@ -36,7 +36,7 @@ def im2col(
         col[i, j] = _math.if_then_else(tap < kernel * kernel, value, col.dtype(0))
 
 
-def _further(corner: Element, distance: int) -> Element:
+def _further(corner: Element, distance: Scalar) -> Element:
     *outer, last = map(Expr, corner._indices)
     element = Buffer(corner._buffer)[(*outer, last + distance)]
     assert isinstance(element, Element)
@@ -47,5 +47,7 @@ def atomic_addx4(dst: Element, value: Element, return_prev: Scalar = False) -> N
     """Adds the four elements from `value` onwards to the four from `dst` onwards."""
     if return_prev or not (isinstance(dst, Element) and isinstance(value, Element)):
         raise CompileError("T.atomic_addx4 takes two elements, and returns nothing")
-    for distance in range(4):
-        atomic_add(_further(dst, distance), _further(value, distance))
+    loop = vectorized(4)
+    distance = loop.begin(("lane",), unpacked=False)
+    atomic_add(_further(dst, distance), _further(value, distance))
+    loop.end()

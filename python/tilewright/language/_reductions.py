@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, cast
 
 from tilewright._errors import CompileError
@@ -11,6 +13,7 @@ from tilewright.language._tiles import copy
 from tilewright.language._values import Expr, Scalar, converted, nodes
 
 _OPERATORS = {"sum": "+", "max": "max", "min": "min"}
+_ORDERS = ("relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
 
 
 def _reduce(
@@ -87,11 +90,42 @@ def cumsum(src: Tile, dst: Tile | None = None, dim: int = 0, reverse: bool = Fal
     _trace.builder().scan(source, result, dim, bool(reverse))
 
 
+@contextlib.contextmanager
+def _ordered(order: str | None) -> Iterator[None]:
+    """Puts the fences around a relaxed operation that give it a memory order."""
+    if order is not None and order not in _ORDERS:
+        raise CompileError(f"a memory order is one of {', '.join(_ORDERS)}, not {order!r}")
+    if order in ("release", "acq_rel", "seq_cst"):
+        _trace.builder().order("fence_memory", int(order == "seq_cst"))
+    yield
+    if order in ("consume", "acquire", "acq_rel", "seq_cst"):
+        _trace.builder().order("fence_memory", 0)
+
+
+def atomic_load(src: Element, memory_order: str = "seq_cst") -> Expr:
+    """An element of a tensor or shared tile that other threads or blocks may be changing."""
+    element = view_of(src, "what is loaded")
+    with _ordered(memory_order):
+        value = _trace.builder().atomic_move(element, converted(0, src.dtype), False)
+    assert value is not None
+    return Expr(value)
+
+
+def atomic_store(dst: Element, src: Scalar, memory_order: str = "seq_cst") -> None:
+    """Sets an element that other threads or blocks may be using."""
+    element = view_of(dst, "what is stored to")
+    with _ordered(memory_order):
+        _trace.builder().atomic_move(element, converted(src, dst.dtype), True)
+
+
 def _atomic(
     op: str, dst: Tile, value: Tile | Scalar, order: str | None, previous: bool
 ) -> Expr | None:
-    if order not in (None, "relaxed"):
-        raise CompileError(f"only relaxed atomic operations are supported, not {order!r}")
+    with _ordered(order):
+        return _combine(op, dst, value, previous)
+
+
+def _combine(op: str, dst: Tile, value: Tile | Scalar, previous: bool) -> Expr | None:
     builder, target = _trace.builder(), view_of(dst, "the target of an atomic operation")
     is_corner = (
         isinstance(value, Element)

@@ -254,7 +254,9 @@ class _Rewriter(ast.NodeTransformer):
         return ast.Return(_call("leave", node.value and self.visit(node.value)))
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
-        return ast.Assert(_call("holds", self.visit(node.test)), node.msg and self.visit(node.msg))
+        message = self.visit(node.msg) if node.msg else None
+        text = _delayed(message or ast.Constant(ast.unparse(node.test)))
+        return ast.Assert(_call("holds", self.visit(node.test), text), message)
 
     def visit_Match(self, node: ast.Match) -> ast.AST:
         node.subject = self.visit(node.subject)

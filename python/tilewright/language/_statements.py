@@ -10,6 +10,7 @@ from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _trace
 from tilewright.language._buffers import Variable
+from tilewright.language._debugging import device_assert
 from tilewright.language._launch import Kernel
 from tilewright.language._loops import Loop, serial
 from tilewright.language._math import if_then_else
@@ -192,9 +193,11 @@ class Statements(Names):
                 )
         return value
 
-    def holds(self, condition: Any) -> Any:
+    def holds(self, condition: Any, message: Delayed) -> Any:
         if not _is_run_time(condition):
             return condition
-        if self._trace.eager is None or not self._trace.eager.is_discovering:
-            _trace.warn(f"the assertion {condition} depends on run-time values, and is not checked")
+        if any(scope.kind == "kernel" for scope in self._trace.scopes):
+            device_assert(condition, message())
+        elif self._trace.eager is None or not self._trace.eager.is_discovering:
+            _trace.warn(f"the assertion {condition} is outside any kernel, and is not checked")
         return True

@@ -47,6 +47,11 @@ def alloc_global(shape: Any, dtype: Any) -> Buffer:
     return _allocate(shape, dtype, "global")
 
 
+def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global") -> Buffer:
+    """TVM's name for any of the above."""
+    return _allocate(shape, dtype, scope if scope == "global" else _scope(scope))
+
+
 def alloc_var(dtype: Any, init: Scalar | str | None = None, scope: str = "local.var") -> Variable:
     """A scalar that assignments can change. It starts as `init`, or as zero."""
     if isinstance(init, str):
@@ -66,9 +71,13 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
     trace = _trace.current()
     name = trace.target_name or src._buffer.name
     kind = _dtypes.dtype(dtype or src.dtype)
-    return Buffer(
-        trace.builder.alias(name, src._buffer, kind, nodes(src.shape if shape is None else shape))
-    )
+    if shape is None:
+        *outer, last = src.shape
+        shape = (
+            *outer,
+            last if kind.bits == src.dtype.bits else last * src.dtype.bits // kind.bits,
+        )
+    return Buffer(trace.builder.alias(name, src._buffer, kind, nodes(shape)))
 
 
 def reshape(src: Buffer, shape: Any) -> Buffer:

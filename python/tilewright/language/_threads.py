@@ -57,44 +57,73 @@ def get_warp_idx() -> Expr:
     return _thread() // _LANES
 
 
-def sync_threads(barrier_id: int | None = None, arrive_count: int | None = None) -> None:
-    """Waits for all threads of the block."""
-    if arrive_count is not None:
-        raise CompileError("a barrier for only some of a block's threads is not supported")
-    _trace.builder().barrier()
+def thread_return() -> None:
+    """Ends the thread."""
+    _trace.builder().end_thread()
 
 
-def _shuffle(value: Scalar, width: int, mask: int, pick: Callable[[Expr], Expr]) -> Expr:
+def sync_threads(barrier_id: Scalar | None = None, arrive_count: Scalar | None = None) -> None:
+    """Waits for all threads of the block, or until so many have come to a numbered barrier."""
+    if arrive_count is None:
+        return _trace.builder().barrier()
+    return _trace.builder().numbered_barrier(
+        node(0 if barrier_id is None else barrier_id), node(arrive_count), True
+    )
+
+
+def named_barrier_arrive(barrier_id: Scalar, thread_count: Scalar) -> None:
+    """Comes to a numbered barrier, and goes on without waiting."""
+    _trace.builder().numbered_barrier(node(barrier_id), node(thread_count), False)
+
+
+def sync_warp(mask: Scalar | None = None) -> None:
+    """Waits for the lanes of the warp, or those of `mask`."""
+    _trace.builder().warp_barrier(node(_ALL if mask is None else mask))
+
+
+def sync_grid() -> None:
+    """Waits for all threads of all blocks. On a GPU, the blocks must all fit at once."""
+    _trace.builder().grid_barrier()
+
+
+def _shuffle(value: Scalar, width: int, mask: Scalar, pick: Callable[[Expr], Expr]) -> Expr:
     """`pick` goes from a lane's place in its group of `width` to that of its source."""
-    if node(mask).constant not in (_ALL, -1) or width not in (1, 2, 4, 8, 16, 32):
-        raise CompileError("a shuffle takes all 32 lanes, in groups whose width is a power of two")
+    if width not in (1, 2, 4, 8, 16, 32):
+        raise CompileError(f"the width of a shuffle is a power of two up to 32, not {width}")
     lane = get_lane_idx()
     place = lane % width
     wanted = pick(place)
     source = _math.if_then_else(_math.And(wanted >= 0, wanted < width), lane - place + wanted, lane)
-    return Expr(_trace.builder().shuffle(node(value), node(source)))
+    return Expr(_trace.builder().shuffle(node(value), node(source), node(mask)))
 
 
-def shfl_sync(value: Scalar, srcLane: Scalar, width: int = _LANES, mask: int = _ALL) -> Expr:
+def shfl_sync(value: Scalar, srcLane: Scalar, width: int = _LANES, mask: Scalar = _ALL) -> Expr:
     """`value` as it is in one lane of the group."""
     return _shuffle(value, width, mask, lambda _: Expr(node(srcLane)) % width)
 
 
-def shfl_xor(value: Scalar, delta: Scalar, width: int = _LANES, mask: int = _ALL) -> Expr:
+def shfl_xor(value: Scalar, delta: Scalar, width: int = _LANES, mask: Scalar = _ALL) -> Expr:
     """`value` in the lane that differs in the bits of `delta`, unless that is in a later group."""
     lane = get_lane_idx()
     source = _math.if_then_else((lane ^ delta) < lane - lane % width + width, lane ^ delta, lane)
     return _shuffle(value, _LANES, mask, lambda _: Expr(node(source)))
 
 
-def shfl_down(value: Scalar, delta: Scalar, width: int = _LANES, mask: int = _ALL) -> Expr:
+def shfl_down(value: Scalar, delta: Scalar, width: int = _LANES, mask: Scalar = _ALL) -> Expr:
     """`value` in the lane `delta` further on, or the lane's own if the group has none."""
     return _shuffle(value, width, mask, lambda place: place + delta)
 
 
-def shfl_up(value: Scalar, delta: Scalar, width: int = _LANES, mask: int = _ALL) -> Expr:
+def shfl_up(value: Scalar, delta: Scalar, width: int = _LANES, mask: Scalar = _ALL) -> Expr:
     """`value` in the lane `delta` further back, or the lane's own if the group has none."""
     return _shuffle(value, width, mask, lambda place: place - delta)
+
+
+def tvm_warp_shuffle_up(
+    mask: Scalar, value: Scalar, delta: Scalar, width: int, warp_size: int
+) -> Expr:
+    """An older form of `shfl_up`."""
+    return shfl_up(value, delta, width, mask)
 
 
 def _over_warp(value: Scalar, combine: Callable[[Expr, Expr], Expr]) -> Expr:
@@ -113,3 +142,8 @@ def warp_reduce_sum(value: Scalar) -> Expr:
 def warp_reduce_max(value: Scalar) -> Expr:
     """The greatest in the warp, in every lane."""
     return _over_warp(value, _math.max)
+
+
+def warp_reduce_min(value: Scalar) -> Expr:
+    """The least in the warp, in every lane."""
+    return _over_warp(value, _math.min)

@@ -61,8 +61,20 @@ def gemm(
     """`C += A @ B`, or `C = A @ B` if `clear_accum`, on shared tiles and fragments."""
     if mbar is not None:
         raise CompileError("T.gemm with an mbarrier is not supported")
+    multiply(A, B, C, (transpose_A, transpose_B), policy, clear_accum, asynchronous=False)
+
+
+def multiply(
+    A: Tile,
+    B: Tile,
+    C: Tile,
+    transposed: tuple[bool, bool],
+    policy: GemmWarpPolicy,
+    clears: Scalar,
+    asynchronous: bool,
+) -> None:
     if policy not in list(GemmWarpPolicy):
         raise CompileError(f"the policy of T.gemm must be a T.GemmWarpPolicy, not {policy!r}")
     a, b, c = (view_of(tile, "an operand of T.gemm") for tile in (A, B, C))
-    transposed = bool(transpose_A), bool(transpose_B)
-    _trace.builder().gemm(a, b, c, *transposed, int(policy), node(clear_accum))
+    a_t, b_t = map(bool, transposed)
+    _trace.builder().gemm(a, b, c, a_t, b_t, int(policy), node(clears), asynchronous)

@@ -18,6 +18,7 @@ from tilewright import _errors, _native
 from tilewright._errors import CompileError
 
 if TYPE_CHECKING:
+    from tilewright.language._buffers import Buffer
     from tilewright.language._eager import EagerPass
     from tilewright.language._names import Names
 
@@ -47,6 +48,7 @@ class Scope:
     kind: str
     began: int
     is_open: bool = True
+    has_else: bool = False
 
 
 class Trace:
@@ -62,6 +64,7 @@ class Trace:
         self.new_variables: list[object] = []
         self.block_indices: list[_native.Expr] = []
         self.thread_counts: tuple[int, ...] = ()
+        self.random: tuple[Buffer, Buffer] | None = None
 
     @property
     def builder(self) -> _native.Builder:

@@ -53,7 +53,7 @@ class Row {
 
   /// All iterations update one element, and do nothing else with its buffer.
   bool is_fixed(const Update& op) const {
-    return !op.previous && only_access(op) &&
+    return !op.previous && op.kind == UpdateKind::Combine && only_access(op) &&
            std::ranges::all_of(op.indices,
                                [&](const Expr& index) { return is_known_before(index); });
   }

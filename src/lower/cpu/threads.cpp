@@ -2,9 +2,11 @@
 
 #include <utility>
 
+#include "analysis/teams.h"
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
 #include "lower/code.h"
+#include "lower/elementwise.h"
 
 namespace tw {
 namespace {
@@ -15,15 +17,22 @@ constexpr int kLanes = 32;
 class ThreadLoops final : public Mutator {
  public:
   ThreadLoops(const Stmt& body, Context& context)
-      : context_(context), thread_(context.kernel.thread), uniformity_(body, {thread_}) {}
+      : context_(context),
+        thread_(context.kernel.thread),
+        team_{0, context.kernel.threads},
+        uniformity_(body, {thread_}) {}
 
   using Mutator::mutate;
   Stmt mutate(const Stmt& s) override {
     Code code(s.loc(), context_.facts);
     if (const auto* op = s.as<Allocate>(); op && uniformity_.varies(op->buffer)) {
       arrays_[op->buffer] = code.allocate(for_each_thread(op->buffer));
-    } else if (const auto* instruction = s.as<Instruction>()) {
-      if (instruction->opcode == Opcode::Shuffle) shuffle(code, *instruction);
+    } else if (is_instruction(s, Opcode::Shuffle)) {
+      shuffle(code, *s.as<Instruction>());
+    } else if (const auto* team = s.as<Team>()) {
+      const ThreadRange outer = std::exchange(team_, team->threads);
+      code.add(mutate(team->body));
+      team_ = outer;
     } else if (!uniformity_.is_per_thread(s)) {
       return s.as<Parallel>() ? s : mutate_children(s);
     } else if (const auto* let = s.as<Let>();
@@ -65,8 +74,8 @@ class ThreadLoops final : public Mutator {
       return inner.finish();
     });
     for (const auto& [local, array] : arrays_) s = add_leading_index(s, local, array, thread_);
-    code.loop("thread", i32(context_.kernel.threads), LoopKind::Serial, [&](const Var& thread) {
-      code.add(substitute(substitute(s, values_), {{thread_, thread}}));
+    code.loop("thread", i32(team_.count), LoopKind::Serial, [&](const Var& thread) {
+      code.add(substitute(substitute(s, values_), {{thread_, thread + team_.first}}));
     });
   }
 
@@ -83,15 +92,72 @@ class ThreadLoops final : public Mutator {
 
   Context& context_;
   Var thread_;
+  ThreadRange team_;
   Uniformity uniformity_;
   BufferMap arrays_;
   Substitution values_;
 };
 
+/// Copies and products finish at once here, so there is nothing to wait for.
+Stmt drop_asynchrony(const Stmt& body, Context& context) {
+  return rewrite_stmts(body, [&](const Stmt& s) {
+    const auto* op = s.as<Instruction>();
+    if (!op || op->opcode == Opcode::Shuffle || op->opcode == Opcode::FenceMemory) return s;
+    return op->opcode == Opcode::CopyAsync ? as_loop(*op, s.loc(), context.facts) : Stmt();
+  });
+}
+
+bool waits_for_others(const Stmt& s) {
+  return is_instruction(s, Opcode::MbarrierWait) ||
+         (is_instruction(s, Opcode::BarrierSync) && !is_plain_barrier(s));
+}
+
+std::optional<Remark> need_for_real_threads(const Kernel& kernel) {
+  std::optional<Remark> need;
+  const auto because = [&](const Stmt& s, const char* reason) {
+    if (!need) need = {s.loc(), reason};
+  };
+  const ThreadRange whole{0, kernel.threads};
+  const Uniformity uniformity(kernel.body, {kernel.thread});
+  for_each_with_team(kernel.body, whole, [&](const Stmt& s, ThreadRange threads) {
+    if (is_instruction(s, Opcode::GridSync)) because(s, "blocks wait for each other");
+    if (threads != whole && waits_for_others(s)) because(s, "parts of a block wait for each other");
+    if (s.as<Parallel>() && uniformity.observes_threads(s))
+      because(s, "this loop depends on which thread runs which iteration");
+  });
+  for (const Stmt& region : uniformity.per_thread_parts(kernel.body)) {
+    for_each_stmt(region.as<Instruction>() ? Stmt() : region, [&](const Stmt& s) {
+      if (is_collective(s) || s.as<Team>() || waits_for_others(s) || is_plain_barrier(s) ||
+          is_instruction(s, Opcode::Shuffle) || is_instruction(s, Opcode::WarpSync)) {
+        because(s, "threads that have parted ways meet here");
+      }
+    });
+  }
+  // One copy of a variable serves all threads that agree on it, but not two teams.
+  std::map<Buffer, ThreadRange> writers;
+  for (const auto& [threads, effects] : effects_by_team(kernel.body, whole)) {
+    for (const Buffer& buffer : effects.writes) {
+      if (threads == whole || !buffer.in(Scope::Local) || uniformity.varies(buffer)) continue;
+      if (!writers.try_emplace(buffer, threads).second)
+        because(kernel.body, "two teams keep their own values in one variable");
+    }
+  }
+  return need;
+}
+
 }  // namespace
 
+std::optional<Remark> need_for_real_threads(const Function& function) {
+  std::optional<Remark> need;
+  for_each<Kernel>(function.body, [&](const Kernel& kernel) {
+    if (!need) need = need_for_real_threads(kernel);
+  });
+  return need;
+}
+
 Stmt loop_over_threads(const Stmt& body, Context& context) {
-  return ThreadLoops(body, context).mutate(body);
+  const Stmt s = drop_asynchrony(body, context);
+  return ThreadLoops(s, context).mutate(s);
 }
 
 }  // namespace tw

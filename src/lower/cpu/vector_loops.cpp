@@ -109,7 +109,7 @@ Stmt expand_to_vector_loops(const Stmt& body, Context& context) {
 Stmt specialize_vector_loops(const Stmt& body, Context& context) {
   return rewrite<For>(body, [&](For loop, const Stmt& s) -> Stmt {
     if (loop.loop_kind != LoopKind::Vectorized) return s;
-    if (jumps_out(loop.body) || iterations_share_a_place(loop)) {
+    if (jumps_out(loop.body) || contains<Print>(loop.body) || iterations_share_a_place(loop)) {
       loop.loop_kind = LoopKind::Serial;
       return {s.loc(), loop};
     }

@@ -37,18 +37,12 @@ std::optional<RegisterShares> share_registers(const Launch& launch, const GpuCon
   return RegisterShares{producer, consumer(producer)};
 }
 
-bool mentions(const Stmt& s, const Var& var) {
-  bool found = false;
-  for_each_expr(s, [&](const Expr& e) { found |= e.same_as(var); });
-  return found;
-}
-
 /// Defines the names for a thread's place that `body` uses.
 void identify_thread(Code& code, const Stmt& body, const Launch& launch,
                      const GpuContext& context) {
   const int lanes = context.target.warp_size;
-  if (mentions(body, context.lane)) code.add(Let{context.lane, launch.thread % lanes});
-  if (mentions(body, context.warp)) {
+  if (uses(body, context.lane)) code.add(Let{context.lane, launch.thread % lanes});
+  if (uses(body, context.warp)) {
     Expr warp = launch.thread / lanes;
     if (context.target.has_tma && !context.has_partial_warp()) {
       // After a shuffle the assembler knows the value to be uniform, and keeps it out of the lanes.
@@ -56,7 +50,7 @@ void identify_thread(Code& code, const Stmt& body, const Launch& launch,
     }
     code.add(Let{context.warp, warp});
   }
-  if (mentions(body, context.leader)) {
+  if (uses(body, context.leader)) {
     const Buffer elected = code.local("elected", DType::I32);
     code.run(Opcode::Elect, {address(elected, {i32(0)})});
     code.add(Let{context.leader, ne(value_of(elected), 0)});
@@ -110,7 +104,8 @@ Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& c
                 .shared_bytes = pipeline.placement.bytes,
                 .cluster = streams.cluster(),
                 .blocks_per_sm = pipeline.blocks_per_sm,
-                .persistent = streams.persistent};
+                .persistent = streams.persistent,
+                .cooperative = contains(roles.consumer.body, Opcode::GridSync)};
   const Expr tiles = cast(DType::I32, order.tiles());
   context.facts.define_index(launch.block, tiles);
 
@@ -132,6 +127,10 @@ Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& c
   };
 
   const Stmt body = code.capture([&] {
+    for (const auto& [team, warp] : context.team_warps) {
+      if (uses(roles.consumer.body, warp))
+        code.add(Let{warp, context.warp - team.first / context.target.warp_size});
+    }
     if (!has_producer) return play(roles.consumer);
     code.add(roles.setup);
     if (launch.cluster > 1) {

@@ -3,21 +3,78 @@
 #include <algorithm>
 #include <utility>
 
-#include "analysis/effects.h"
+#include "analysis/teams.h"
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
 
 namespace tw {
 namespace {
 
-/// The effects that other threads could see. Instructions at this level order themselves.
-Effects public_effects(const Stmt& s) {
-  Effects effects =
-      effects_of(rewrite<Instruction>(s, [](const Instruction&, const Stmt&) { return Stmt(); }));
+/// Instructions at this level order themselves, but for what they load as operands. What a copy
+/// that is only started writes counts from the wait that completes it.
+Stmt without_instructions(const Stmt& body) {
+  return rewrite<Instruction>(body, [](const Instruction&, const Stmt& s) {
+    std::vector<Stmt> loads;
+    for_each_expr(s, [&](const Expr& e) {
+      if (e.as<Load>()) loads.emplace_back(s.loc(), Let{Var("operand", e.type()), e});
+    });
+    return block(loads);
+  });
+}
+
+/// The effects that other threads could see.
+Effects in_public(Effects effects) {
   const auto is_private = [](const Buffer& buffer) { return buffer->scope > Scope::Shared; };
   std::erase_if(effects.reads, is_private);
   std::erase_if(effects.writes, is_private);
   return effects;
+}
+
+Effects finished_by(const Stmt& s) { return in_public(effects_of(without_instructions(s))); }
+
+Effects begun_by(const Stmt& s) {
+  Effects effects = finished_by(s);
+  for_each_stmt(s, [&](const Stmt& part) {
+    if (is_instruction(part, Opcode::CopyAsync)) effects.add(in_public(effects_of(part)));
+  });
+  return effects;
+}
+
+bool is_signal(const Stmt& s) {
+  return is_instruction(s, Opcode::MbarrierArrive) ||
+         is_instruction(s, Opcode::MbarrierArriveExpect) ||
+         is_instruction(s, Opcode::CopyAsyncArrive) || is_instruction(s, Opcode::BarrierArrive) ||
+         is_instruction(s, Opcode::BarrierSync);
+}
+
+/// What the threads of a team may have done that others do not know of yet.
+struct Backlog {
+  Effects within;  ///< Since the team's last barrier.
+  Effects beyond;  ///< Since the last barrier of a larger team.
+  bool unfenced = false;
+
+  void add(const Backlog& other) {
+    within.add(other.within);
+    beyond.add(other.beyond);
+    unfenced |= other.unfenced;
+  }
+  size_t size() const {
+    return within.reads.size() + within.writes.size() + beyond.reads.size() + beyond.writes.size() +
+           (unfenced ? 1 : 0);
+  }
+};
+
+using Backlogs = std::map<ThreadRange, Backlog>;
+
+/// Returns whether that was news.
+bool merge(Backlogs& into, const Backlogs& from) {
+  bool grew = false;
+  for (const auto& [team, backlog] : from) {
+    const size_t before = into[team].size();
+    into[team].add(backlog);
+    grew |= into[team].size() > before;
+  }
+  return grew;
 }
 
 class Inserter {
@@ -25,93 +82,172 @@ class Inserter {
   Inserter(const Stmt& body, const Placement& placement, GpuContext& context)
       : placement_(placement),
         context_(context),
-        uniformity_(body, {context.kernel.thread, context.warp, context.lane, context.leader}) {
+        uniformity_(body, {context.kernel.thread, context.warp, context.lane, context.leader}),
+        teams_order_themselves_(has_own_barriers(context.kernel.body)) {
     for_each<Gemm>(body, [&](const Gemm& gemm) {
-      if (gemm.unit == GemmUnit::Wgmma) read_asynchronously_.insert({gemm.a.buffer, gemm.b.buffer});
+      if (gemm.unit == GemmUnit::Wgmma) seen_by_engines_.insert({gemm.a.buffer, gemm.b.buffer});
+    });
+    for_each<Copy>(body, [&](const Copy& copy) {
+      if (copy.barrier) seen_by_engines_.insert(copy.destination.buffer);
+    });
+    for_each_with_team(body, context.team, [&](const Stmt& s, ThreadRange team) {
+      if (s.as<Gemm>() && s.as<Gemm>()->asynchronous) running_[team].add(finished_by(s));
     });
   }
 
   /// A body that may run again, with its end pending at its beginning. `carries` picks the buffers
   /// for which that matters.
   Stmt repeated(const Stmt& body, bool (*carries)(const Buffer&)) {
-    Effects entry = pending_;
-    if (jumps_out(body)) entry.add(public_effects(body));
+    if (jumps_out(body)) {
+      for (const auto& [team, effects] : effects_by_team(without_instructions(body), context_.team))
+        note(team, in_public(effects));
+    }
+    Backlogs entry = pending_;
     while (true) {
-      pending_ = entry;
       Stmt result = run(body);
-      const size_t known = entry.reads.size() + entry.writes.size();
-      std::ranges::copy_if(pending_.reads, std::inserter(entry.reads, entry.reads.end()), carries);
-      std::ranges::copy_if(pending_.writes, std::inserter(entry.writes, entry.writes.end()),
-                           carries);
-      if (entry.reads.size() + entry.writes.size() == known) {
-        pending_ = entry;
-        return result;
+      for (auto& [team, backlog] : pending_) {
+        for (auto* buffers : {&backlog.within.reads, &backlog.within.writes, &backlog.beyond.reads,
+                              &backlog.beyond.writes}) {
+          std::erase_if(*buffers, std::not_fn(carries));
+        }
       }
+      const bool grew = merge(entry, pending_);
+      pending_ = entry;
+      if (!grew) return result;
     }
   }
 
   Stmt run(const Stmt& body) {
-    Code code(body.loc(), context_.facts);
-    for (const Stmt& s : statements(body)) step(code, s);
-    return code.finish();
+    std::vector<Stmt> result;
+    const std::vector<Stmt> stmts = statements(body);
+    for (size_t i = 0; i < stmts.size(); ++i) {
+      Code code(stmts[i].loc(), context_.facts);
+      // A barrier between two teams would make the second wait for the first.
+      if (i == 0 || !stmts[i - 1].as<Team>()) {
+        for (size_t next = i; next < stmts.size() && stmts[next].as<Team>(); ++next) {
+          order_before(code, begun_by(stmts[next]), stmts[next].as<Team>());
+        }
+      }
+      step(code, stmts[i]);
+      result.push_back(code.finish());
+    }
+    return block(result);
   }
 
  private:
   void step(Code& code, const Stmt& s) {
     const auto any = [](const Buffer&) { return true; };
-    if (const auto* op = s.as<Instruction>()) {
-      pending_.writes.insert(op->completes.begin(), op->completes.end());
-      code.add(s);
-    } else if (uniformity_.is_per_thread(s)) {  // It can hold no barrier.
-      access(code, s.loc(), public_effects(s));
-      code.add(s);
+    if (const auto* op = s.as<Instruction>()) return instruction(code, s, *op);
+    if (const auto* team = s.as<Team>()) {
+      order_before(code, begun_by(s), team);
+      const InTeam inside(context_, team->threads);
+      code.add(Team{team->threads, run(team->body)});
+    } else if (uniformity_.is_per_thread(s) && !any_stmt(s, is_collective)) {
+      per_thread(code, s);
     } else if (const auto* loop = s.as<For>()) {
-      access(code, s.loc(), public_effects({s.loc(), For{loop->var, loop->extent, {}}}));
+      access(code, {s.loc(), For{loop->var, loop->extent, {}}});
       // Better once before a loop than in every turn of it.
-      order_before(code, s.loc(), public_effects(s));
-      code.add(
-          Stmt(s.loc(), For{loop->var, loop->extent, repeated(loop->body, any), loop->loop_kind}));
+      order_before(code, begun_by(s));
+      code.add(For{loop->var, loop->extent, repeated(loop->body, any), loop->loop_kind});
     } else if (const auto* repeat = s.as<While>()) {
-      code.add(Stmt(s.loc(), While{repeat->condition, repeated(repeat->body, any)}));
+      code.add(While{repeat->condition, repeated(repeat->body, any)});
     } else if (const auto* branch = s.as<If>()) {
-      access(code, s.loc(), public_effects({s.loc(), If{branch->condition, {}}}));
-      if (!contains<Gemm>(s) && !contains<Parallel>(s))
-        order_before(code, s.loc(), public_effects(s));
-      const Effects before = pending_;
+      access(code, {s.loc(), If{branch->condition, {}}});
+      if (!contains<Gemm>(s) && !contains<Parallel>(s) && !contains<Instruction>(s))
+        order_before(code, begun_by(s));
+      const Backlogs before = pending_;
       const Stmt then_body = run(branch->then_body);
-      const Effects after_then = std::exchange(pending_, before);
-      code.add(Stmt(s.loc(), If{branch->condition, then_body, run(branch->else_body)}));
-      pending_.add(after_then);
-    } else if (const auto* copy = s.as<Copy>(); copy && copy->asynchronous) {
-      // Its write becomes pending at the wait that completes it.
-      order_before(code, s.loc(), public_effects(s));
+      const Backlogs after_then = std::exchange(pending_, before);
+      code.add(If{branch->condition, then_body, run(branch->else_body)});
+      merge(pending_, after_then);
+    } else if (starts_filling(s)) {
+      order_before(code, begun_by(s));
       code.add(s);
     } else {
-      access(code, s.loc(), public_effects(s));
+      access(code, s);
       code.add(s);
     }
   }
 
-  void access(Code& code, const SourceLoc& loc, const Effects& effects) {
-    order_before(code, loc, effects);
-    pending_.add(effects);
+  void instruction(Code& code, const Stmt& s, const Instruction& op) {
+    if (is_plain_barrier(s)) return barrier(code);
+    access(code, s);
+    if (is_signal(s)) fence(code);
+    code.add(s);
+    if (op.opcode == Opcode::FenceProxyAsync) pending_[context_.team].unfenced = false;
+    note(context_.team, {{}, {op.completes.begin(), op.completes.end()}});
+    // Other warps' products may be running still, whatever barriers have come since they began.
+    if (op.opcode == Opcode::WgmmaWait) note(context_.team, running_[context_.team]);
   }
 
-  void order_before(Code& code, const SourceLoc& loc, const Effects& next) {
-    if (!meet(pending_.writes, next.touched()) && !meet(pending_.reads, next.writes)) return;
-    Code barrier(loc, context_.facts);
-    if (std::ranges::any_of(pending_.writes,
-                            [&](const Buffer& b) { return read_asynchronously_.contains(b); })) {
-      barrier.run(Opcode::FenceProxyAsync);
+  /// No barrier can be added within this.
+  void per_thread(Code& code, const Stmt& s) {
+    order_before(code, begun_by(s));
+    if (any_stmt(s, is_signal)) fence(code);
+    const Effects effects = finished_by(s);
+    note(context_.team, effects);
+    const Stmt own_fence(s.loc(), Instruction{Opcode::FenceProxyAsync});
+    code.add(!feeds_engines(effects) ? s : rewrite_stmts(s, [&](const Stmt& part) {
+      return is_signal(part) ? block({own_fence, part}) : part;
+    }));
+  }
+
+  void access(Code& code, const Stmt& s) {
+    order_before(code, begun_by(s));
+    note(context_.team, finished_by(s));
+  }
+
+  bool feeds_engines(const Effects& effects) const {
+    return std::ranges::any_of(effects.writes,
+                               [&](const Buffer& b) { return seen_by_engines_.contains(b); });
+  }
+
+  void note(ThreadRange team, const Effects& effects) {
+    pending_[team].add({effects, team.count == context_.kernel.threads ? Effects() : effects,
+                        feeds_engines(effects)});
+  }
+
+  /// Adds a barrier of the current team if one is needed before it, or a team in it, does `next`.
+  void order_before(Code& code, const Effects& next, const Team* inner = nullptr) {
+    const auto stands_in_the_way = [&](const auto& entry) {
+      const auto& [team, backlog] = entry;
+      if (!context_.team.holds(team)) return false;
+      if (inner &&
+          (inner->threads.holds(team) || (teams_order_themselves_ && !inner->threads.meets(team))))
+        return false;
+      const Effects& done = team == context_.team ? backlog.within : backlog.beyond;
+      return meet(done.writes, next.touched()) || meet(done.reads, next.writes);
+    };
+    if (std::ranges::any_of(pending_, stands_in_the_way)) barrier(code);
+  }
+
+  void fence(Code& code) {
+    bool needed = false;
+    for (auto& [team, backlog] : pending_) {
+      if (context_.team.holds(team)) needed |= std::exchange(backlog.unfenced, false);
+      // These threads fence only their own part of what a larger team wrote.
+      needed |= team.holds(context_.team) && backlog.unfenced;
     }
-    context_.barrier(barrier);
-    code.add(barrier.finish());
-    pending_ = {};
+    if (needed) code.run(Opcode::FenceProxyAsync);
+  }
+
+  void barrier(Code& code) {
+    fence(code);
+    code.run(Opcode::BarrierSync);
+    Backlog rest;
+    std::erase_if(pending_, [&](const auto& entry) {
+      if (context_.team.holds(entry.first)) rest.beyond.add(entry.second.beyond);
+      return context_.team.holds(entry.first);
+    });
+    if (context_.threads() < context_.kernel.threads) pending_[context_.team] = rest;
   }
 
   bool meet(const std::set<Buffer>& these, const std::set<Buffer>& those) const {
     for (const Buffer& a : these) {
       for (const Buffer& b : those) {
+        const bool is_argument = a.in(Scope::Global) && !a->stands_in;
+        if ((a == b && a->ordered_by_hand) || (is_argument && !context_.options.automatic_barriers))
+          continue;
         if (a.in(Scope::Shared) && b.in(Scope::Shared) ? placement_.overlap(a, b)
                                                        : context_.facts.may_alias(a, b))
           return true;
@@ -123,8 +259,10 @@ class Inserter {
   const Placement& placement_;
   GpuContext& context_;
   Uniformity uniformity_;
-  std::set<Buffer> read_asynchronously_;
-  Effects pending_;  ///< What some thread may have done since the last barrier.
+  bool teams_order_themselves_;
+  std::set<Buffer> seen_by_engines_;
+  std::map<ThreadRange, Effects> running_;  ///< What asynchronous products read.
+  Backlogs pending_;
 };
 
 }  // namespace

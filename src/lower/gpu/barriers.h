@@ -6,9 +6,12 @@
 namespace tw {
 
 /// Puts a barrier between any two statements that may use the same memory from different threads,
-/// one of them writing; and a proxy fence before it if wgmma is to read what the threads wrote. It
-/// runs after placement, because tiles that share memory conflict too. If the body `repeats` for
-/// another tile of the grid, its end is also ordered before its beginning.
+/// one of them writing. It runs after placement, because tiles that share memory conflict too. If
+/// the body `repeats` for another tile of the grid, its end is also ordered before its beginning.
+///
+/// A barrier is that of the smallest team around both statements. Teams that are apart get none
+/// between them if the program has barriers of its own. A proxy fence comes before any barrier or
+/// arrival that may pass what the threads wrote on to wgmma or the copy engine.
 Stmt insert_barriers(const Stmt& body, const Placement& placement, bool repeats,
                      GpuContext& context);
 

@@ -124,6 +124,7 @@ class BulkStores final : public Mutator {
       const Buffer staging = make_room(*store);
       return staging ? expand(*loop, *store, staging, s.loc()) : s;
     }
+    if (s.as<Team>()) return s;
     const bool was_in_loop = std::exchange(in_loop_, in_loop_ || s.as<For>() || s.as<While>());
     Stmt result = mutate_children(s);
     in_loop_ = was_in_loop;
@@ -165,7 +166,7 @@ class BulkStores final : public Mutator {
     code.allocate(staging);
     // An earlier turn of an enclosing loop may have stored to the same elements, from any warp.
     as_leader(in_loop_ ? Opcode::TmaWait : Opcode::TmaWaitRead, 0);
-    if (in_loop_) context_.barrier(code);
+    if (in_loop_) code.run(Opcode::BarrierSync);
 
     code.unrolled("chunk", store.tiling.row_tiles() * across, [&](const Var& chunk) {
       code.when(ge(chunk, count), [&] { as_leader(Opcode::TmaWaitRead, count - 1); });
@@ -210,7 +211,7 @@ Stmt skip_staging_tiles(const Stmt& body, GpuContext& context) {
       const auto* loop = stmts[i].as<Parallel>();
       const auto* copy = stmts[i + 1].as<Copy>();
       const auto fused = loop && copy ? fuse(*loop, *copy) : std::nullopt;
-      if (!fused || !as_box_store(*fused, context) ||
+      if (!fused || contains<Team>(body) || !as_box_store(*fused, context) ||
           users_of(copy->source.buffer, body, facts) != 2 ||
           users_of(copy->destination.buffer, body, facts) != 1) {
         continue;

@@ -5,6 +5,7 @@
 
 #include "analysis/effects.h"
 #include "ir/traverse.h"
+#include "lower/gpu/gathers.h"
 #include "support/integer.h"
 
 namespace tw {
@@ -20,9 +21,10 @@ struct Setting {
 
 class Finder {
  public:
-  Finder(const Stmt& body, const GpuContext& context,
-         const std::function<bool(const Copy&)>& eligible)
+  Finder(const Stmt& body, const GpuContext& context, bool within_teams,
+         const std::function<bool(const Stmt&)>& eligible)
       : facts_(context.facts),
+        within_teams_(within_teams),
         eligible_(eligible),
         written_(effects_of(body).writes),
         unpredictable_(body, [this, &context](const Expr& e) {
@@ -60,11 +62,12 @@ class Finder {
   }
 
   bool starts_episode(const Stmt& s, const Buffer& tile, const Setting& setting) const {
-    const auto* copy = s.as<Copy>();
-    return copy && setting.predictable && copy->destination.buffer == tile &&
-           copy->destination.is_whole() && is_constant(copy->source.buffer) &&
-           copy->source.buffer->dtype == tile->dtype &&
-           !unpredictable_.reaches(copy->source.origin) && eligible_(*copy);
+    if (!setting.predictable || tile_filled_by(s) != tile) return false;
+    bool predictable =
+        std::ranges::all_of(effects_of(s).reads, [&](const Buffer& b) { return is_constant(b); });
+    for_each_expr(
+        s, [&](const Expr& e) { predictable &= !e.as<Variable>() || !unpredictable_.reaches(e); });
+    return predictable && eligible_(s);
   }
 
   bool find_inside(const Buffer& tile, const Stmt& s, Setting setting,
@@ -80,27 +83,30 @@ class Finder {
       setting.predictable &= !jumps_out(op->body);
       return under(op->extent) && find(tile, op->body, setting, found);
     }
-    const auto* op = s.as<If>();
     setting.loop = {};
+    if (const auto* team = s.as<Team>())
+      return within_teams_ && find(tile, team->body, setting, found);
+    const auto* op = s.as<If>();
     return op && under(op->condition) && find(tile, op->then_body, setting, found) &&
            find(tile, op->else_body, setting, found);
   }
 
   const Facts& facts_;
-  const std::function<bool(const Copy&)>& eligible_;
+  bool within_teams_;
+  const std::function<bool(const Stmt&)>& eligible_;
   std::set<Buffer> written_;
   Taint unpredictable_;
 };
 
 }  // namespace
 
-Episodes find_episodes(const Stmt& body, const GpuContext& context,
-                       const std::function<bool(const Copy&)>& eligible) {
+Episodes find_episodes(const Stmt& body, const GpuContext& context, bool within_teams,
+                       const std::function<bool(const Stmt&)>& eligible) {
   std::set<Buffer> tiles;
-  for_each<Copy>(body, [&](const Copy& copy) {
-    if (copy.destination.buffer.in(Scope::Shared)) tiles.insert(copy.destination.buffer);
+  for_each_stmt(body, [&](const Stmt& s) {
+    if (const Buffer tile = tile_filled_by(s)) tiles.insert(tile);
   });
-  const Finder finder(body, context, eligible);
+  const Finder finder(body, context, within_teams, eligible);
   Episodes episodes;
   for (const Buffer& tile : tiles) {
     std::vector<Episode> found;
@@ -115,6 +121,7 @@ int depth_of(const std::vector<Episode>& episodes, int most) {
 
 Buffer versioned(const Buffer& tile, int depth) {
   BufferInfo info = *tile;
+  info.ordered_by_hand = false;
   if (!info.panels) {
     const int64_t rows = tile.static_shape().front();
     const int64_t row_bytes = tile.storage_bytes() / rows;

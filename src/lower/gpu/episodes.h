@@ -7,7 +7,7 @@
 
 namespace tw {
 
-/// The life of one value of a shared tile: a copy from a tensor fills the tile, and later
+/// The life of one value of a shared tile: a copy or gather from a tensor fills it, and later
 /// statements of the same block use it. Nothing of an earlier value survives the copy, so the copy
 /// may run ahead of its place if it is given a tile of its own.
 struct Episode {
@@ -24,8 +24,8 @@ using Episodes = std::map<Buffer, std::vector<Episode>>;
 /// The shared tiles that are used only within episodes whose copy is `eligible` and may be made at
 /// any earlier time: its source is not written by the kernel, and where it reads, and whether it
 /// does, follow from indices, scalar arguments and such unwritten tensors alone.
-Episodes find_episodes(const Stmt& body, const GpuContext& context,
-                       const std::function<bool(const Copy&)>& eligible);
+Episodes find_episodes(const Stmt& body, const GpuContext& context, bool within_teams,
+                       const std::function<bool(const Stmt&)>& eligible);
 
 /// How many tiles a buffer's episodes ask for, from 1 to `most`.
 int depth_of(const std::vector<Episode>& episodes, int most);

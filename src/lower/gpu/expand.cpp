@@ -1,7 +1,9 @@
 #include "lower/gpu/expand.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "analysis/contiguity.h"
 #include "analysis/effects.h"
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
@@ -9,8 +11,10 @@
 #include "lower/gpu/conversions.h"
 #include "lower/gpu/expand_gemm.h"
 #include "lower/gpu/expand_parallel.h"
+#include "lower/gpu/gathers.h"
+#include "lower/gpu/hand_scheduling.h"
 #include "lower/gpu/infer_layouts.h"
-#include "lower/gpu/prefetch.h"
+#include "lower/gpu/vectorize.h"
 
 namespace tw {
 namespace {
@@ -19,11 +23,29 @@ namespace {
 constexpr int64_t kLongestUnrolledForRegisters = 64;
 
 Stmt expand_copy(const Copy& copy, const SourceLoc& loc, GpuContext& context) {
-  if (copy.asynchronous) return expand_async_copy(copy, loc, context);
+  if (copy.barrier) return expand_bulk_copy(copy, loc, context);
+  if (copy.asynchronous) return expand_gather({loc, copy}, context);
   if (copy.source.buffer.in(Scope::Fragment)) return expand_shuffles(copy, loc, context);
   Parallel loop = *simplify(as_loop(copy, loc, context.facts), context.facts).as<Parallel>();
   loop.layout = layout_for_memory(loop, context);
   return expand_parallel(loop, loc, context);
+}
+
+Stmt vectorize_loop(const For& loop, const Stmt& s, Facts& facts) {
+  const int64_t extent = as_int(loop.extent).value_or(1);
+  const int64_t lanes = std::gcd(extent, kVectorBytes);
+  if (loop.loop_kind != LoopKind::Vectorized || lanes == 1 || jumps_out(loop.body)) return s;
+  Code code(s.loc(), facts);
+  const LoopKind kind =
+      extent <= kLongestUnrolledForRegisters ? LoopKind::Unrolled : LoopKind::Serial;
+  code.loop(loop.var.name(), i32(extent / lanes), kind, [&](const Var& turn) {
+    const Var lane("e");
+    facts.define_index(lane, i32(lanes));
+    const Stmt body =
+        substitute(loop.body, {{loop.var, cast(loop.var.dtype(), turn * lanes + lane)}});
+    code.add(vectorize(lane, lanes, simplify(body, facts), facts));
+  });
+  return code.finish();
 }
 
 Stmt unroll_for_registers(For loop, const Stmt& s) {
@@ -43,7 +65,8 @@ Stmt unroll_for_registers(For loop, const Stmt& s) {
 }  // namespace
 
 Stmt expand_to_threads(const Stmt& body, GpuContext& context) {
-  Stmt s = rewrite_stmts(body, [&](const Stmt& part) -> Stmt {
+  Stmt s = rewrite_in_teams(body, context, [&](const Stmt& part) -> Stmt {
+    if (part.as<Parallel>() && starts_filling(part)) return expand_gather(part, context);
     if (const auto* op = part.as<Parallel>()) return expand_parallel(*op, part.loc(), context);
     if (const auto* op = part.as<Copy>()) return expand_copy(*op, part.loc(), context);
     if (const auto* op = part.as<Gemm>()) return expand_gemm(*op, part.loc(), context);
@@ -54,6 +77,10 @@ Stmt expand_to_threads(const Stmt& body, GpuContext& context) {
   });
   // Every thread holds the whole of a fragment that is used outside Parallel.
   s = in_registers(s, {}, context);
+  context.facts.learn(s);
+  s = rewrite<For>(s, [&](const For& loop, const Stmt& self) {
+    return vectorize_loop(loop, self, context.facts);
+  });
   return rewrite<For>(s, unroll_for_registers);
 }
 

@@ -4,6 +4,7 @@
 
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
+#include "lower/gpu/hand_scheduling.h"
 #include "lower/gpu/prefetch.h"
 
 namespace tw {
@@ -15,6 +16,7 @@ Pipeline schedule(const Stmt& body, GpuContext& context, int most_stages, bool m
   Roles& roles = pipeline.roles = split_roles(body, pipeline.streams, context);
   context.facts.learn(roles.producer.body);
   roles.consumer.body = prefetch_copies(roles.consumer.body, context, most_stages);
+  roles.lasting.merge(tiles_in_unknown_use(body));
   pipeline.placement =
       place_shared(block({roles.setup, roles.producer.body, roles.consumer.body}), roles.lasting);
   return pipeline;
@@ -39,7 +41,11 @@ Stmt move_to_scratch(Stmt body, GpuContext& context) {
     blocks = blocks * cast(DType::I64, max(context.kernel.grid[axis], 0));
   }
   for (const Buffer& tile : movable) {
-    BufferInfo info{tile->name, tile->dtype, Scope::Global, tile->shape};
+    BufferInfo info{.name = tile->name,
+                    .dtype = tile->dtype,
+                    .scope = Scope::Global,
+                    .shape = tile->shape,
+                    .stands_in = true};
     info.shape.insert(info.shape.begin(), simplify(blocks, context.facts));
     const Buffer scratch(info);
     context.host.emplace_back(context.loc, Allocate{scratch});
@@ -87,7 +93,7 @@ Pipeline fit_pipeline(const Stmt& body, GpuContext& context) {
 
   // Without a producer there are no barriers to store, and no tile is alive before its copy.
   const auto fits_plainly = [&](const Stmt& s) {
-    pipeline = {{}, split_roles(s, {}, context), place_shared(s, {})};
+    pipeline = {{}, split_roles(s, {}, context), place_shared(s, tiles_in_unknown_use(s))};
     return pipeline.placement.bytes <= limit;
   };
   if (fits_plainly(body)) {

@@ -7,31 +7,49 @@
 
 namespace tw {
 
-/// What the passes over one GPU kernel share. Thread numbers are the user's own, from 0 to
-/// `threads()`; any threads that the compiler adds come after them.
+/// What the passes over one GPU kernel share. Threads are numbered from 0 to `threads()` within the
+/// current team, which is all the user's threads unless a pass has entered another. Any threads
+/// that the compiler adds come after those.
 struct GpuContext : Context {
   const GpuTarget& target;
 
+  ThreadRange team{0, kernel.threads};
   Var warp{"warp"};  ///< Known to the assembler to be the same in all lanes.
   Var lane{"lane"};
   Var leader{"leader", DType::Bool};  ///< True in one lane of each warp.
   Expr thread{};                      ///< The thread's number, in terms of the above if that helps.
-  int barrier_id = 0;                 ///< The named barrier of the user's threads.
-
   int entry_registers = 0;  ///< What each thread starts with, once the launch's shape is known.
 
-  int threads() const { return kernel.threads; }
+  int threads() const { return team.count; }
   int whole_warps() const { return threads() / target.warp_size; }
   bool has_partial_warp() const { return threads() % target.warp_size != 0; }
+  bool has_whole_warpgroups() const;
   bool can_use_tma() const { return target.has_tma && options.tma && !has_partial_warp(); }
-
-  /// Makes the user's threads wait for each other.
-  void barrier(Code& code) const;
 
   /// The local array in which each thread keeps its part of a fragment.
   const Buffer& registers(const Buffer& fragment);
 
   std::map<Buffer, Buffer> register_arrays{};
+  std::map<ThreadRange, Var> team_warps{};  ///< What `warp` is in each team that has been entered.
 };
+
+/// Makes a team the current one for as long as it lives.
+class InTeam {
+ public:
+  InTeam(GpuContext& context, ThreadRange team);
+  ~InTeam();
+  InTeam(const InTeam&) = delete;
+  InTeam& operator=(const InTeam&) = delete;
+
+ private:
+  GpuContext& context_;
+  ThreadRange team_;
+  Var warp_;
+  Expr thread_;
+};
+
+/// Like `rewrite_stmts`, with each statement's team the current one while `f` has it.
+Stmt rewrite_in_teams(const Stmt& body, GpuContext& context,
+                      const std::function<Stmt(const Stmt&)>& f);
 
 }  // namespace tw

@@ -7,6 +7,8 @@
 #include "analysis/effects.h"
 #include "analysis/linear.h"
 #include "analysis/simplify.h"
+#include "analysis/teams.h"
+#include "analysis/uniformity.h"
 #include "ir/traverse.h"
 #include "lower/gpu/conversions.h"
 #include "lower/gpu/normalize.h"
@@ -44,8 +46,9 @@ struct Loop {
   std::vector<Use> uses;
   std::optional<FragmentLayout> layout;
 
-  /// Replicas would read memory that the first of them changes.
+  /// Replicas would read memory that the first of them changes, or would not all do the same.
   bool forbids_replicas = false;
+  ThreadRange team{};
 
   /// Whether different iterations use different elements.
   bool spans(const Use& use) const {
@@ -122,15 +125,32 @@ std::vector<std::pair<Region Gemm::*, FragmentLayout>> demands_of(const Gemm& ge
 class Inference {
  public:
   Inference(const Stmt& body, GpuContext& context) : context_(context) {
+    std::map<Buffer, int> holders;
+    for (const auto& [team, effects] : effects_by_team(body, context.team)) {
+      for (const Buffer& buffer : effects.touched()) holders[buffer] = team.count;
+    }
+    bool has_wishes = false;
+    for_each<Allocate>(body, [&](const Allocate& op) {
+      if (!op.buffer->fragment || !holders.contains(op.buffer)) return;
+      offer(op.buffer, checked(*op.buffer->fragment, holders[op.buffer]));
+      has_wishes = true;
+    });
     for (const Buffer& fragment : fragments_indexed_serially(body)) {
-      offer(fragment, FragmentLayout::replicated(fragment.static_shape(), context.threads()));
+      offer(fragment, FragmentLayout::replicated(fragment.static_shape(), holders[fragment]));
     }
     for_each<Gemm>(body, [&](const Gemm& gemm) {
       for (const auto& [operand, layout] : demands_of(gemm)) offer((gemm.*operand).buffer, layout);
     });
 
-    for_each<Parallel>(body, [&](const Parallel& op) {
-      loops_.emplace(&op, analyse(op, context.facts)), order_.push_back(&op);
+    const Uniformity uniformity(body, {context.kernel.thread});
+    for_each_with_team(body, context.team, [&](const Stmt& s, ThreadRange team) {
+      const auto* op = s.as<Parallel>();
+      if (!op) return;
+      Loop& loop = loops_.emplace(op, analyse(*op, context.facts)).first->second;
+      loop.team = team;
+      loop.forbids_replicas |= !has_wishes && uniformity.observes_threads(s);
+      if (op->layout) return settle(loop, checked(*op->layout, team.count));
+      order_.push_back(op);
     });
     std::ranges::stable_sort(order_, std::greater(),
                              [&](const Parallel* op) { return product(loops_.at(op).shape); });
@@ -139,8 +159,9 @@ class Inference {
 
     for_each<Allocate>(body, [&](const Allocate& op) {
       if (!op.buffer.in(Scope::Fragment)) return;
-      offer(op.buffer, FragmentLayout::coalesced(op.buffer.static_shape(), context.threads(),
-                                                 op.buffer.rank() - 1, 1));
+      offer(op.buffer,
+            FragmentLayout::coalesced(op.buffer.static_shape(), std::max(holders[op.buffer], 1),
+                                      op.buffer.rank() - 1, 1));
     });
   }
 
@@ -148,20 +169,22 @@ class Inference {
     BufferMap laid_out;
     for (const auto& [fragment, layout] : layouts_)
       laid_out[fragment] = with_layout(fragment, layout);
-    return replace_buffers(rewrite_stmts(body,
-                                         [&](const Stmt& s) {
-                                           if (const auto* op = s.as<Parallel>())
-                                             return reconcile(loops_.at(op), s.loc(), laid_out);
-                                           if (const auto* op = s.as<Gemm>())
-                                             return reconcile(*op, s.loc(), laid_out);
-                                           return s;
-                                         }),
-                           laid_out);
+    const auto serve = [&](const Stmt& s) {
+      if (const auto* op = s.as<Parallel>()) return reconcile(loops_.at(op), s.loc(), laid_out);
+      return s.as<Gemm>() ? reconcile(*s.as<Gemm>(), s.loc(), laid_out) : s;
+    };
+    return replace_buffers(rewrite_in_teams(body, context_, serve), laid_out);
   }
 
  private:
   void offer(const Buffer& fragment, const FragmentLayout& layout) {
     layouts_.try_emplace(fragment, layout);
+  }
+
+  FragmentLayout checked(const FragmentLayout& wish, int threads) const {
+    if (wish.threads() <= threads) return wish;
+    throw CompileError(context_.loc, "a layout is for ", wish.threads(), " threads, but only ",
+                       threads, " work with it");
   }
 
   /// The layout that a loop would take from a fragment that has one: from one it writes, if it can.
@@ -193,15 +216,20 @@ class Inference {
     Loop& loop = loops_.at(*next);
     order_.erase(next);
 
+    const InTeam inside(context_, loop.team);
     if (!layout) layout = layout_for_memory(*loop.op, context_);
-    loop.layout = loop.forbids_replicas ? without_replicas(*layout) : *layout;
+    settle(loop, loop.forbids_replicas ? without_replicas(*layout) : *layout);
+    return true;
+  }
+
+  void settle(Loop& loop, const FragmentLayout& layout) {
+    loop.layout = layout;
     for (const Use& use : loop.uses) {
       if (!use.regular) continue;
       const FragmentLayout needed = needed_by(*loop.layout, use);
       if (!use.needs_whole_axis() || needed.slots() <= kMostSlotsForWholeAxes)
         offer(use.fragment, needed);
     }
-    return true;
   }
 
   /// Of the largest loops, one that uses a tensor knows best what layout is good.
@@ -259,6 +287,7 @@ class Inference {
       if (fragment->fragment == layout) continue;
       (gemm.*operand).buffer = with_layout(fragment, layout);
       stand_ins.push_back({fragment, (gemm.*operand).buffer, operand == &Gemm::c});
+      gemm.asynchronous = false;
     }
     return with_stand_ins({loc, gemm}, stand_ins, context_);
   }

@@ -1,21 +1,48 @@
 /// The passes for a GPU, in order.
 
 #include "analysis/simplify.h"
+#include "analysis/teams.h"
+#include "analysis/uniformity.h"
 #include "ir/traverse.h"
 #include "lower/flatten.h"
 #include "lower/gpu/assemble.h"
 #include "lower/gpu/barriers.h"
 #include "lower/gpu/bulk_stores.h"
 #include "lower/gpu/expand.h"
+#include "lower/gpu/hand_scheduling.h"
 #include "lower/gpu/infer_layouts.h"
 #include "lower/gpu/normalize.h"
 #include "lower/gpu/pair_conversions.h"
 #include "lower/gpu/plan_gemms.h"
 #include "lower/gpu/shared_layouts.h"
+#include "lower/gpu/teams.h"
 #include "support/integer.h"
 
 namespace tw {
 namespace {
+
+/// A block whose products would not fit its threads' registers gets twice as many threads, while
+/// that adds registers, unless the program could tell.
+void widen_block(const Stmt& body, GpuContext& context) {
+  constexpr int64_t kMostSumsPerThread = 191;
+  const Var& thread = context.kernel.thread;
+  const auto is_particular = [](const Stmt& s) {
+    return s.as<Team>() || s.as<Call>() || (s.as<Instruction>() && !is_plain_barrier(s));
+  };
+  if (uses(body, thread) || any_stmt(body, is_particular) || is_scheduled_by_hand(body) ||
+      !Uniformity(body, {thread}).per_thread_parts(body).empty())
+    return;
+  std::map<Buffer, int64_t> sums;
+  for_each<Gemm>(body, [&](const Gemm& gemm) { sums[gemm.c.buffer] = gemm.m() * gemm.n(); });
+  int64_t total = 0;
+  for (const auto& [buffer, count] : sums) total += count;
+  int& threads = context.kernel.threads;
+  while (total > kMostSumsPerThread * threads &&
+         2 * threads * 256 <= context.target.registers_per_sm)
+    threads *= 2;
+  context.team.count = threads;
+  context.facts.define_index(thread, i32(threads));
+}
 
 /// Matrix instructions and reductions think in warps and lanes, and their indices simplify best in
 /// those terms.
@@ -28,12 +55,13 @@ void number_threads(const Stmt& body, GpuContext& context) {
   }
   context.facts.define_index(context.warp, i32(ceil_div(context.threads(), lanes)));
   context.facts.define_index(context.lane, i32(lanes));
-  const bool by_warp = contains<Gemm>(body) || contains<Update>(body);
+  const bool by_warp = contains<Gemm>(body) || contains<Update>(body) || contains<Team>(body);
   context.thread = by_warp ? context.warp * lanes + context.lane : context.kernel.thread;
 }
 
 Stmt lower_kernel(GpuContext& context, const std::string& name) {
   Stmt s = context.after("input", context.kernel.body);
+  widen_block(s, context);
   number_threads(s, context);
 
   // Decide where every element lives.
@@ -44,12 +72,13 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
   s = context.after("choose shared layouts", choose_shared_layouts(s, context));
 
   // Decide who moves it, and when.
+  s = context.after("settle asynchrony", settle_asynchrony(s, context));
   Pipeline pipeline = fit_pipeline(s, context);
   const Streams& streams = pipeline.streams;
   Role& consumer = pipeline.roles.consumer;
   pipeline.blocks_per_sm = blocks_per_sm(pipeline, context);
   context.entry_registers = entry_registers(pipeline, context);
-  context.barrier_id = streams.rings.empty() ? 0 : 1;
+
   const int concurrent = context.target.typical_sms * std::max(pipeline.blocks_per_sm, 1);
   const BlockOrder order(context, s, concurrent, streams.paired_axis);
   consumer.body = context.after("pipeline", consumer.body);
@@ -60,8 +89,13 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
       use_bulk_stores(consumer, pipeline.placement, shared_budget(pipeline, context), context);
   consumer.body = context.after("use bulk stores", consumer.body);
 
+  consumer.body = context.after("grant registers", grant_registers(consumer.body, context));
+  if (contains(consumer.body, Opcode::AcquireRegisters)) pipeline.blocks_per_sm = 1;
+
   // Say what each thread does.
   consumer.body = context.after("expand to threads", expand_to_threads(consumer.body, context));
+  consumer.body =
+      context.after("lower teams", lower_teams(consumer.body, !streams.rings.empty(), context));
   consumer.body = context.after(
       "pair conversions", pair_conversions(simplify(consumer.body, context.facts), context.facts));
   BufferMap flat;

@@ -1,9 +1,11 @@
 #include "lower/gpu/normalize.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "analysis/effects.h"
 #include "analysis/simplify.h"
+#include "analysis/teams.h"
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
 #include "lower/elementwise.h"
@@ -83,37 +85,66 @@ Stmt demote_fragments(const Stmt& body, GpuContext& context) {
   const std::set<Buffer> indexed = fragments_indexed_serially(body);
   const Effects by_threads =
       effects_of(block(Uniformity(body, {context.kernel.thread}).per_thread_parts(body)));
+  std::map<Buffer, int> teams;
+  for (const auto& [threads, effects] : effects_by_team(body, context.team)) {
+    for (const Buffer& buffer : effects.touched()) ++teams[buffer];
+  }
   BufferMap demoted;
   for_each_stmt(body, [&](const Stmt& s) {
     const auto* op = s.as<Allocate>();
-    if (!op || !indexed.contains(op->buffer)) return;
-    if (op->buffer.storage_size() <= kMostReplicated && !by_threads.writes.contains(op->buffer))
+    if (!op || !op->buffer.in(Scope::Fragment)) return;
+    const Buffer& fragment = op->buffer;
+    const bool all_can_hold = fragment->fragment
+                                  ? fragment->fragment->slots() == product(fragment.static_shape())
+                                  : fragment.storage_size() <= kMostReplicated;
+    if (teams[fragment] <= 1 &&
+        (!indexed.contains(fragment) || (all_can_hold && !by_threads.writes.contains(fragment))))
       return;
-    demoted[op->buffer] = in_memory(op->buffer);
-    context.remark(s.loc(), "the fragment '", op->buffer->name,
-                   "' is kept in shared memory, because it is indexed outside T.Parallel");
+    demoted[fragment] = in_memory(fragment);
+    context.remark(s.loc(), "the fragment '", fragment->name,
+                   "' is kept in shared memory, because ",
+                   teams[fragment] > 1 ? "different groups of threads use it"
+                                       : "it is indexed outside T.Parallel");
   });
   return replace_buffers(body, demoted);
 }
 
 class StoreOnce final : public Mutator {
  public:
-  StoreOnce(const Stmt& body, const Var& thread)
-      : uniformity_(body, {thread}), is_first_(eq(thread, 0)) {}
+  StoreOnce(const Stmt& body, const GpuContext& context)
+      : context_(context), uniformity_(body, {context.kernel.thread}) {}
 
   using Mutator::mutate;
   Stmt mutate(const Stmt& s) override {
     if (s.as<Parallel>() || uniformity_.is_per_thread(s)) return s;
-    if (const auto* op = s.as<Instruction>(); op && op->opcode == Opcode::BarrierSync) return {};
-    const auto* op = s.as<Store>();
-    if (op && op->buffer->scope <= Scope::Shared) return {s.loc(), If{is_first_, s}};
-    return mutate_children(s);
+    if (const auto* op = s.as<Store>(); op && op->buffer->scope <= Scope::Shared) {
+      // The program cannot have a barrier for what it does not know of.
+      const Stmt barrier = context_.options.automatic_barriers
+                               ? Stmt()
+                               : Stmt(s.loc(), Instruction{Opcode::BarrierSync});
+      return block({barrier, {s.loc(), If{eq(context_.kernel.thread, first_), s}}, barrier});
+    }
+    const int outer = std::exchange(first_, s.as<Team>() ? s.as<Team>()->threads.first : first_);
+    Stmt result = mutate_children(s);
+    first_ = outer;
+    return result;
   }
 
  private:
+  const GpuContext& context_;
   Uniformity uniformity_;
-  Expr is_first_;
+  int first_ = 0;
 };
+
+Stmt leave_ordering_to_program(const Stmt& body) {
+  BufferMap marked;
+  for_each<Allocate>(body, [&](const Allocate& op) {
+    BufferInfo info = *op.buffer;
+    info.ordered_by_hand = true;
+    if (op.buffer.in(Scope::Shared)) marked[op.buffer] = Buffer(info);
+  });
+  return replace_buffers(body, marked);
+}
 
 }  // namespace
 
@@ -139,12 +170,13 @@ std::set<Buffer> fragments_indexed_serially(const Stmt& body) {
 
 Stmt normalize(const Stmt& body, GpuContext& context) {
   Stmt s = lower_elementwise(body, context.facts, joins_global_and_shared);
-  s = rewrite<Parallel>(s, [&](const Parallel& loop, const Stmt& self) {
-    return with_constant_extents(loop, self, context);
+  if (!context.options.automatic_barriers) s = leave_ordering_to_program(s);
+  s = rewrite_in_teams(s, context, [&](const Stmt& part) {
+    return part.as<Parallel>() ? with_constant_extents(*part.as<Parallel>(), part, context) : part;
   });
   s = rewrite<While>(s, test_in_body);
   s = demote_fragments(s, context);
-  return simplify(StoreOnce(s, context.kernel.thread).mutate(s), context.facts);
+  return simplify(StoreOnce(s, context).mutate(s), context.facts);
 }
 
 }  // namespace tw

@@ -10,9 +10,10 @@ namespace tw {
 /// - A Parallel has constant extents.
 /// - A While reads memory only in its body, where a barrier can come before the read.
 /// - A fragment that is indexed outside Parallel, where no thread can be said to own the access,
-///   lives in shared memory if it is large or if single threads write it.
+///   lives in shared memory if it is large or if single threads write it. So does one that two
+///   teams use.
 /// - Where all threads would store the same thing to the same memory, one does.
-/// - The user's barriers are gone, since `insert_barriers` puts in all that are needed.
+
 Stmt normalize(const Stmt& body, GpuContext& context);
 
 /// The fragments that are indexed outside any Parallel.

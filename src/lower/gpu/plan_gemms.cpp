@@ -23,11 +23,13 @@ class Planner {
 
   Stmt plan(Gemm gemm, const SourceLoc& loc) {
     Code code(loc, context_.facts);
+    const bool was_asynchronous = gemm.asynchronous;
     const auto stage = [&](Region& region, Scope scope, DType dtype, bool keeps_value) {
       const Region copy =
           Region::whole(code.allocate({region.buffer->name, dtype, scope, region.shape}));
       if (keeps_value) code.add(as_loop(Copy{region, copy}, loc, context_.facts));
       region = copy;
+      gemm.asynchronous = false;
     };
 
     // Float16 holds every 8-bit float, for where no instruction takes this pair.
@@ -49,12 +51,18 @@ class Planner {
       stage(gemm.c, Scope::Fragment, sum, !is_int(gemm.clear, 1));
     }
 
+    const bool is_wgmma = obstacle.empty() && try_wgmma(gemm);
+    if (was_asynchronous && !is_wgmma) {
+      // Later waits count on this product to have pushed earlier ones out.
+      code.run(Opcode::WgmmaWait, {}, {.count = 0});
+      gemm.asynchronous = false;
+    }
     if (!obstacle.empty()) {
       if (!asked_for_exact(gemm))
         context_.remark(loc, "this product does not use tensor cores: ", obstacle);
       code.add(as_loop(gemm, loc, context_.facts));
     } else {
-      if (!try_wgmma(gemm)) plan_mma(gemm);
+      if (!is_wgmma) plan_mma(gemm);
       code.add(gemm);
     }
     if (gemm.c.buffer != result.buffer)
@@ -96,7 +104,7 @@ class Planner {
   /// Warpgroups go along M as far as they can: each instruction is then as wide as it can be.
   bool try_wgmma(Gemm& gemm) const {
     const int group = kWarpgroupWarps * context_.target.warp_size;
-    if (!context_.target.has_wgmma || !context_.options.wgmma || context_.threads() % group != 0 ||
+    if (!context_.target.has_wgmma || !context_.options.wgmma || !context_.has_whole_warpgroups() ||
         !fills_depth(gemm) || !wgmma_can_read(gemm.a, a_is_k_major(gemm)) ||
         !wgmma_can_read(gemm.b, b_is_k_major(gemm))) {
       return false;
@@ -144,9 +152,10 @@ class Planner {
 
 Stmt plan_gemms(const Stmt& body, GpuContext& context) {
   Planner planner(body, context);
-  return simplify(rewrite<Gemm>(body, [&](const Gemm& gemm,
-                                          const Stmt& s) { return planner.plan(gemm, s.loc()); }),
-                  context.facts);
+  const auto plan = [&](const Stmt& s) {
+    return s.as<Gemm>() ? planner.plan(*s.as<Gemm>(), s.loc()) : s;
+  };
+  return simplify(rewrite_in_teams(body, context, plan), context.facts);
 }
 
 }  // namespace tw

@@ -3,36 +3,21 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analysis/contiguity.h"
 #include "analysis/simplify.h"
+#include "analysis/teams.h"
 #include "ir/traverse.h"
 #include "lower/gpu/episodes.h"
-#include "lower/indexing.h"
+#include "lower/gpu/gathers.h"
 
 namespace tw {
 namespace {
-
-constexpr int kLeastAsyncBytes = 4;
-
-/// The elements that one instruction can move, all of them in bounds or none.
-int64_t async_width(const Copy& copy, const Facts& facts) {
-  int64_t width = copy.source.shape.back();
-  for (const Region* side : {&copy.source, &copy.destination}) {
-    if (side->axes.back() != side->buffer.rank() - 1) return 1;
-    width = std::gcd(std::gcd(width, vector_limit(side->buffer, facts)),
-                     facts.multiple_of(side->origin.back()));
-  }
-  return std::gcd(width, facts.multiple_of(copy.source.buffer->shape.back()));
-}
 
 class Prefetcher final : public Mutator {
  public:
   Prefetcher(const Stmt& body, GpuContext& context, int most_stages)
       : context_(context), most_stages_(most_stages) {
-    const Episodes all = find_episodes(body, context, [&](const Copy& copy) {
-      return async_width(copy, context.facts) * bytes(copy.source.buffer->dtype) >=
-             kLeastAsyncBytes;
-    });
+    const Episodes all = find_episodes(
+        body, context, true, [&](const Stmt& s) { return threads_can_start(s, context.facts); });
     for (const auto& [tile, episodes] : all) {
       // Each episode must have a pipelined loop to itself.
       std::set<const void*> loops;
@@ -70,9 +55,12 @@ class Prefetcher final : public Mutator {
     std::vector<Buffer> tiles;
     for (const Stmt& s : statements(loop.body)) {
       if (early_.contains(s.id())) {
-        const Copy& copy = *s.as<Copy>();
-        early.emplace_back(s.loc(), Copy{copy.source, copy.destination, true});
-        tiles.push_back(copy.destination.buffer);
+        const auto started = [&](auto op) {
+          op.asynchronous = true;
+          return Stmt(s.loc(), op);
+        };
+        early.push_back(s.as<Copy>() ? started(*s.as<Copy>()) : started(*s.as<Parallel>()));
+        tiles.push_back(tile_filled_by(s));
       } else {
         if (s.as<Let>()) early.push_back(s);
         late.push_back(mutate(s));
@@ -117,35 +105,9 @@ class Prefetcher final : public Mutator {
 }  // namespace
 
 Stmt prefetch_copies(const Stmt& body, GpuContext& context, int most_stages) {
+  if (is_scheduled_by_hand(context.kernel.body)) return body;
   Prefetcher prefetcher(body, context, most_stages);
   return block({prefetcher.allocations(), prefetcher.mutate(body)});
-}
-
-Stmt expand_async_copy(const Copy& copy, const SourceLoc& loc, GpuContext& context) {
-  const Region& from = copy.source;
-  const Region& to = copy.destination;
-  const int64_t width = async_width(copy, context.facts);
-  const int size = static_cast<int>(width) * bytes(to.buffer->dtype);
-  std::vector<int64_t> vectors = to.shape;
-  vectors.back() /= width;
-  const auto layout = FragmentLayout::coalesced(vectors, context.threads(), to.rank() - 1, 1);
-
-  Code code(loc, context.facts);
-  code.unrolled("piece", layout.slots(), [&](const Var& slot) {
-    std::vector<Expr> point = coordinates(layout, context.thread, slot);
-    Expr mine = is_first_replica(layout, context.thread);
-    for (int axis = 0; axis < layout.rank(); ++axis) {
-      if (layout.overhangs(axis)) mine = both(mine, lt(point[axis], vectors[axis]));
-    }
-    point.back() = point.back() * width;
-    code.when(mine, [&] {
-      code.run(Opcode::CopyAsync,
-               {address(to.buffer, to.at(point)), address(from.buffer, from.at(point)),
-                select(in_bounds(from.buffer, from.at(point)), i32(size), i32(0))},
-               {.count = size});
-    });
-  });
-  return code.finish();
 }
 
 }  // namespace tw

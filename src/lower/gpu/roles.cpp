@@ -174,10 +174,7 @@ class Splitter {
         multicast ? context_.kernel.blocks[streams_.paired_axis.value()] % parts : i32(0);
     const Expr slot = value_of(channel.writer.slot);
     code.unrolled("box", share, [&](const Var& mine) {
-      const Expr number = rank * share + mine;
-      const int64_t down = tile.shape[0] / box[0];
-      std::vector<Expr> corner{number % down * box[0]};
-      if (box.size() == 2) corner.push_back(number / down * box[1]);
+      const std::vector<Expr> corner = corner_of_box(tile, box, rank * share + mine);
       std::vector<Expr> place = tile.at(corner);
       place.insert(place.begin(), slot);
 

@@ -10,7 +10,7 @@
 namespace tw {
 
 bool can_have_panels(const Buffer& tile) {
-  if (!tile.in(Scope::Shared) || tile.rank() < 2) return false;
+  if (!tile.in(Scope::Shared) || tile.rank() < 2 || tile->escapes) return false;
   const std::vector<int64_t> shape = tile.static_shape();
   return shape[shape.size() - 2] % 8 == 0 && shape.back() * bytes(tile->dtype) % 16 == 0;
 }
@@ -53,6 +53,13 @@ Stmt choose_shared_layouts(const Stmt& body, const GpuContext& context) {
     }
   });
 
+  for_each<Copy>(body, [&](const Copy& copy) {
+    // The copy engine fills whole panels.
+    const Region& to = copy.destination;
+    const int64_t run = std::gcd(to.shape.back(), context.facts.multiple_of(to.origin.back()));
+    if (copy.barrier && runs.contains(to.buffer) && run * bytes(to.buffer->dtype) % 32 == 0)
+      demand(to.buffer, run);
+  });
   BufferMap laid_out;
   for (const auto& [tile, run] : runs) laid_out[tile] = in_panels(tile, run);
   return replace_buffers(body, laid_out);

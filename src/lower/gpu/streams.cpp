@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "analysis/effects.h"
+#include "analysis/teams.h"
+#include "ir/traverse.h"
 #include "lower/gpu/tma.h"
 #include "support/integer.h"
 #include "target/instructions.h"
@@ -65,13 +67,17 @@ int producer_threads(const GpuContext& context) {
 
 Streams find_streams(const Stmt& body, const GpuContext& context, int most_stages,
                      bool may_persist) {
-  if (!context.can_use_tma() || !context.options.warp_specialization ||
+  // Foreign code may have barriers that count every thread of the block.
+  const bool owns_its_block = is_scheduled_by_hand(body) || !context.options.automatic_barriers ||
+                              contains<Call>(body) || contains(body, Opcode::GridSync);
+  if (owns_its_block || !context.can_use_tma() || !context.options.warp_specialization ||
       context.threads() + producer_threads(context) > context.target.max_threads) {
     return {};
   }
   Streams streams;
-  streams.episodes = find_episodes(body, context, [&](const Copy& copy) {
-    return tma_can_address(copy.source, context.facts) && box_for(copy.destination, 1);
+  streams.episodes = find_episodes(body, context, false, [&](const Stmt& s) {
+    const auto* copy = s.as<Copy>();
+    return copy && tma_can_address(copy->source, context.facts) && box_for(copy->destination, 1);
   });
   if (!any_episode(streams.episodes, [](const Episode& episode) { return episode.stages > 0; }))
     return {};

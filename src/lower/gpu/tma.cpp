@@ -49,6 +49,14 @@ std::optional<std::vector<int64_t>> box_for(const Region& tile, int parts) {
   return std::nullopt;
 }
 
+std::vector<Expr> corner_of_box(const Region& tile, const std::vector<int64_t>& box,
+                                const Expr& number) {
+  const int64_t down = tile.shape[0] / box[0];
+  std::vector<Expr> corner{number % down * box[0]};
+  if (box.size() == 2) corner.push_back(number / down * box[1]);
+  return corner;
+}
+
 Var make_tensor_map(const Region& tensor, const std::vector<int64_t>& box, const Buffer& tile,
                     GpuContext& context) {
   const Buffer& buffer = tensor.buffer;

@@ -8,9 +8,13 @@ namespace tw {
 /// Whether the engine can address a region of a tensor: aligned, with its last axis contiguous.
 bool tma_can_address(const Region& tensor, const Facts& facts);
 
-/// The boxes in which the engine fills a whole shared tile, as the shape of one: a number of them
+/// The boxes in which the engine fills a shared tile, as the shape of one: a number of them
 /// that `parts` divides. Nothing if the tile's layout allows none.
 std::optional<std::vector<int64_t>> box_for(const Region& tile, int parts);
+
+/// Where the box of that number starts within the tile.
+std::vector<Expr> corner_of_box(const Region& tile, const std::vector<int64_t>& box,
+                                const Expr& number);
 
 /// Has the host describe boxes of `box` elements along the region's axes, to be kept in `tile`.
 Var make_tensor_map(const Region& tensor, const std::vector<int64_t>& box, const Buffer& tile,

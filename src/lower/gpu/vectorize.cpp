@@ -13,24 +13,6 @@
 namespace tw {
 namespace {
 
-/// `condition` without `lane`, if it is the same in all lanes.
-Expr same_in_all_lanes(const Expr& condition, const Var& lane, int64_t lanes, const Facts& facts) {
-  if (!uses(condition, lane)) return condition;
-  const auto* op = condition.as<Binary>();
-  if (!op) return {};
-  if (op->op == BinaryOp::And || op->op == BinaryOp::Or) {
-    const Expr a = same_in_all_lanes(op->a, lane, lanes, facts);
-    const Expr b = same_in_all_lanes(op->b, lane, lanes, facts);
-    return a && b ? binary(op->op, a, b) : Expr();
-  }
-  if ((op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type())) return {};
-  // `x + lane < y` and `y <= x + lane` change between vectors only, if x - y is a whole number of
-  // them.
-  const Expr start =
-      without_unit_term(op->op == BinaryOp::Lt ? op->a - op->b : op->b - op->a, lane);
-  return start && facts.divides(lanes, start) ? substitute(condition, {{lane, i32(0)}}) : Expr();
-}
-
 class Vectorizer final : public Mutator {
  public:
   Vectorizer(const Var& lane, int64_t lanes, const Stmt& body, Facts& facts)
@@ -67,7 +49,8 @@ class Vectorizer final : public Mutator {
 
   using Mutator::mutate;
   Expr mutate(const Expr& e) override {
-    if (const auto* op = e.as<Load>(); op && can_hoist(*op)) return hoist(e, *op);
+    if (const auto* op = e.as<Load>(); op && e.type().lanes == 1 && can_hoist(*op))
+      return hoist(e, *op);
     const auto* op = e.as<Binary>();
     const bool lazy = e.as<Select>() || (op && e.dtype() == DType::Bool && !is_comparison(op->op));
     const bool was_conditional = std::exchange(conditional_, conditional_ || lazy);
@@ -124,17 +107,33 @@ class Vectorizer final : public Mutator {
   }
 
   Stmt sink(const Stmt& s, const std::set<Buffer>& used_later) {
-    const auto* op = s.as<Store>();
-    if (!op || facts_.may_alias(used_later, op->buffer) || width_of(op->buffer, op->indices) == 1)
-      return s;
-    const Buffer held = before_.local(op->buffer->name + "_out", op->buffer->dtype, lanes_);
-    Code code(s.loc(), facts_);
-    for_each_vector(code, op->buffer, op->indices,
-                    [&](const std::vector<Expr>& at, const Expr& lane, int width) {
-                      code.store(op->buffer, at, load(held, {lane}, width));
-                    });
-    after_.add(code.finish());
-    return {s.loc(), Store{held, {lane_}, op->value}};
+    const auto in_vectors = [&](auto op) -> Stmt {
+      if (op.value.type().lanes > 1 || facts_.may_alias(used_later, op.buffer) ||
+          width_of(op.buffer, op.indices) == 1)
+        return s;
+      const Buffer held = before_.local(op.buffer->name + "_out", op.buffer->dtype, lanes_);
+      Code code(s.loc(), facts_);
+      for_each_vector(code, op.buffer, op.indices,
+                      [&](const std::vector<Expr>& at, const Expr& lane, int width) {
+                        auto vector = op;
+                        vector.indices = at;
+                        vector.value = load(held, {lane}, width);
+                        code.add(vector);
+                      });
+      after_.add(code.finish());
+      return {s.loc(), Store{held, {lane_}, op.value}};
+    };
+    if (const auto* op = s.as<Update>(); op && adds_in_vectors(*op)) return in_vectors(*op);
+    return s.as<Store>() ? in_vectors(*s.as<Store>()) : s;
+  }
+
+  /// Such a vector must not lie across the end of its tensor.
+  bool adds_in_vectors(const Update& op) const {
+    const DType dtype = op.buffer->dtype;
+    return op.buffer.in(Scope::Global) && op.kind == UpdateKind::Combine &&
+           op.op == BinaryOp::Add && !op.previous &&
+           (dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16) &&
+           facts_.divides(width_of(op.buffer, op.indices), op.buffer->shape.back());
   }
 
   Var lane_;
@@ -166,6 +165,23 @@ Stmt inline_indices(const Stmt& body, const Facts& facts) {
 }
 
 }  // namespace
+
+Expr same_in_all_lanes(const Expr& condition, const Var& lane, int64_t lanes, const Facts& facts) {
+  if (!uses(condition, lane)) return condition;
+  const auto* op = condition.as<Binary>();
+  if (!op) return {};
+  if (op->op == BinaryOp::And || op->op == BinaryOp::Or) {
+    const Expr a = same_in_all_lanes(op->a, lane, lanes, facts);
+    const Expr b = same_in_all_lanes(op->b, lane, lanes, facts);
+    return a && b ? binary(op->op, a, b) : Expr();
+  }
+  if ((op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type())) return {};
+  // `x + lane < y` and `y <= x + lane` change between vectors only, if x - y is a whole number of
+  // them.
+  const Expr start =
+      without_unit_term(op->op == BinaryOp::Lt ? op->a - op->b : op->b - op->a, lane);
+  return start && facts.divides(lanes, start) ? substitute(condition, {{lane, i32(0)}}) : Expr();
+}
 
 Stmt vectorize(const Var& lane, int64_t lanes, const Stmt& body, Facts& facts) {
   if (!body || lanes == 1) return substitute(body, {{lane, i32(0)}});

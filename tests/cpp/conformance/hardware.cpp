@@ -14,7 +14,7 @@ namespace tw::sim {
 namespace {
 
 std::string compile(const std::string& source) {
-  return compile_cuda("conformance", source, GpuTarget::named("sm_90a"), false).image;
+  return compile_cuda("conformance", source, GpuTarget::named("sm_90a")).image;
 }
 
 Tensors run(const Rig& rig, const std::string& cubin) {

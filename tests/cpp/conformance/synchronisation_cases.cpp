@@ -99,6 +99,62 @@ Experiment register_budget() {
   return e;
 }
 
+/// One warp leaves word for another, and does not wait for it.
+Experiment arrive_without_waiting() {
+  Experiment e(64);
+  const Buffer s = e.shared("s", I32, 32);
+  const Buffer out = e.output(I32, tabulate(32, [](int i) { return 31 - i; }));
+  e.body = {when(lt(e.thread, 32),
+                 {put(s, e.thread, e.thread), op(BarrierArrive, {i32(5), i32(64)})},
+                 {sync(5, 64), put(out, e.thread - 32, get(s, 63 - e.thread))})};
+  return e;
+}
+
+/// The upper lanes of a warp pass values among themselves.
+Experiment some_lanes() {
+  Experiment e(32);
+  const Buffer s = e.shared("s", I32, 32);
+  const Buffer r = e.local("r", I32, 1);
+  const Buffer out = e.output(I32, tabulate(16, [](int i) { return 16 + (i ^ 3); }));
+  const Expr mask = constant(U32, 0xFFFF0000);
+  e.body = {when(
+      ge(e.thread, 16),
+      {put(s, e.thread, e.thread), op(WarpSync, {mask}, {1}), put(r, 0, get(s, e.thread ^ 1)),
+       op(Shuffle, {at(r), at(r), e.thread ^ 2, mask}, {1}), put(out, e.thread - 16, get(r, 0))})};
+  return e;
+}
+
+Experiment grid_barrier() {
+  Experiment e(32, 7);
+  e.launch.cooperative = true;
+  const Buffer mail = e.output(I32, tabulate(7, [](int i) { return (i + 1) % 7; }));
+  const Buffer out = e.output(I32, tabulate(7, [](int i) { return (i + 1) % 7; }));
+  e.body = {
+      when(eq(e.thread, 0), {put(mail, e.block, e.block), op(FenceMemory, {}, {1}), op(GridSync),
+                             put(out, e.block, get(mail, (e.block + 1) % 7)), op(FenceMemory),
+                             op(GridSync), put(mail, e.block, get(out, e.block))})};
+  return e;
+}
+
+/// A phase that waits for one warp's cp.async and for a box, whose bytes are announced apart.
+Experiment copies_on_an_mbarrier() {
+  Experiment e(64);
+  const Buffer in = e.tensor("in", I32, {64}, tabulate(64, [](int i) { return i; }));
+  const Buffer s = e.shared("s", I32, 64);
+  const Buffer bar = e.shared("bar", U64, 1);
+  const Var map = e.map(in, {32});
+  const Buffer out = e.output(I32, tabulate(64, [](int i) { return 63 - i; }));
+  e.body = {when(eq(e.thread, 0), {op(MbarrierInit, {at(bar), i32(32)}), op(FenceBarrierInit)}),
+            sync(0, 64),
+            when(eq(e.thread, 0), {op(MbarrierExpect, {at(bar), i32(128)}),
+                                   op(TmaLoad, {at(s, 32), map, at(bar), i32(32)}, {1})}),
+            when(lt(e.thread, 32), {op(CopyAsync, {at(s, e.thread), at(in, e.thread), i32(4)}, {4}),
+                                    op(CopyAsyncArrive, {at(bar)})}),
+            op(MbarrierWait, {at(bar), i32(0)}, {1}),
+            put(out, e.thread, get(s, 63 - e.thread))};
+  return e;
+}
+
 }  // namespace
 
 Cases synchronisation_cases() {
@@ -108,6 +164,10 @@ Cases synchronisation_cases() {
           {"warp_sync", [] { return reverse(64, 32, WarpSync); }},
           {"warp_sync_of_20", [] { return reverse(20, 20, WarpSync); }},
           {"shuffle", shuffle},
+          {"some_lanes", some_lanes},
+          {"arrive_without_waiting", arrive_without_waiting},
+          {"grid_barrier", grid_barrier},
+          {"copies_on_an_mbarrier", copies_on_an_mbarrier},
           {"elect", elect},
           {"cluster_barrier", cluster_barrier},
           {"mbarrier_phases", phases},

@@ -1,0 +1,157 @@
+#include "lower/gpu/gathers.h"
+
+#include <optional>
+#include <span>
+
+#include "analysis/contiguity.h"
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+#include "lower/gpu/infer_layouts.h"
+#include "lower/gpu/vectorize.h"
+#include "lower/indexing.h"
+
+namespace tw {
+namespace {
+
+constexpr int kLeastAsyncBytes = 4;
+
+/// For each point of a box, an element of a tile is one of a tensor if `wanted`, and else zero.
+struct Gather {
+  std::vector<Var> point;
+  std::vector<int64_t> shape;
+  Load to, from;
+  Expr wanted = boolean(true);
+  int64_t width = 1;  ///< Each point stands for this many elements along the last axes.
+};
+
+bool is_zero(const Expr& e) {
+  return is_int(e, 0) ||
+         (e.as<FloatImm>() && encode_float(e.dtype(), e.as<FloatImm>()->value) == 0);
+}
+
+/// A loop's body as one store, if it only names values and chooses between them.
+std::optional<Store> as_one_store(const Stmt& body) {
+  Substitution names;
+  std::vector<Stmt> stmts = statements(body);
+  if (stmts.empty()) return std::nullopt;
+  for (const Stmt& s : std::span(stmts).first(stmts.size() - 1)) {
+    if (!s.as<Let>()) return std::nullopt;
+    names[s.as<Let>()->var] = substitute(s.as<Let>()->value, names);
+  }
+  const Stmt last = substitute(stmts.back(), names);
+  if (const auto* store = last.as<Store>()) return *store;
+  const auto* branch = last.as<If>();
+  const auto a = branch ? as_one_store(branch->then_body) : std::nullopt;
+  const auto b = branch ? as_one_store(branch->else_body) : std::nullopt;
+  if (!a || !b || a->buffer != b->buffer || !equal(a->indices, b->indices)) return std::nullopt;
+  return Store{a->buffer, a->indices, select(branch->condition, a->value, b->value)};
+}
+
+std::optional<Gather> as_gather(const Stmt& s) {
+  Gather gather;
+  if (const auto* copy = s.as<Copy>()) {
+    gather.shape = copy->source.shape;
+    while (gather.point.size() < gather.shape.size()) gather.point.emplace_back("i");
+    const std::vector<Expr> point(gather.point.begin(), gather.point.end());
+    gather.to = {copy->destination.buffer, copy->destination.at(point)};
+    gather.from = {copy->source.buffer, copy->source.at(point)};
+  } else {
+    const auto* loop = s.as<Parallel>();
+    const auto store = loop ? as_one_store(loop->body) : std::nullopt;
+    if (!store) return std::nullopt;
+    Expr value = store->value;
+    while (const auto* choice = value.as<Select>()) {
+      const bool first = is_zero(choice->if_false);
+      if (!first && !is_zero(choice->if_true)) return std::nullopt;
+      gather.wanted = both(gather.wanted, first ? choice->condition : negation(choice->condition));
+      value = Expr(first ? choice->if_true : choice->if_false);
+    }
+    if (!value.as<Load>()) return std::nullopt;
+    gather = {loop->vars,
+              shape_of(*loop),
+              {store->buffer, store->indices},
+              *value.as<Load>(),
+              gather.wanted};
+  }
+  const bool suits = gather.to.buffer.in(Scope::Shared) && gather.from.buffer.in(Scope::Global) &&
+                     gather.to.buffer->dtype == gather.from.buffer->dtype;
+  return suits ? std::optional(gather) : std::nullopt;
+}
+
+/// The same in the longest runs that are adjacent, aligned, and all wanted and in bounds or none.
+std::optional<Gather> in_runs(const Gather& gather, Facts facts) {
+  const int element = bytes(gather.to.buffer->dtype);
+  for (size_t axis = 0; axis < gather.shape.size(); ++axis)
+    facts.define_index(gather.point[axis], i32(gather.shape[axis]));
+  for (int64_t width = kVectorBytes / element; width > 0 && width * element >= kLeastAsyncBytes;
+       width /= 2) {
+    if (gather.shape.back() % width != 0 || !facts.divides(width, gather.from.buffer->shape.back()))
+      continue;
+    Gather runs = gather;
+    const Var lane("lane");
+    runs.width = width;
+    runs.point.back() = Var("run");
+    facts.define_index(runs.point.back(), i32(runs.shape.back() /= width));
+    facts.define_index(lane, i32(width));
+    const auto by_lane = [&](const Expr& e) {
+      return simplify(substitute(e, {{gather.point.back(), runs.point.back() * width + lane}}),
+                      facts);
+    };
+    bool adjacent = true;
+    for (Load* side : {&runs.to, &runs.from}) {
+      for (Expr& index : side->indices) index = by_lane(index);
+      adjacent &=
+          width == 1 || vector_width(side->buffer, side->indices, lane, width, facts) == width;
+      for (Expr& index : side->indices) index = substitute(index, {{lane, i32(0)}});
+    }
+    runs.wanted = same_in_all_lanes(by_lane(gather.wanted), lane, width, facts);
+    if (adjacent && runs.wanted) return runs;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Buffer tile_filled_by(const Stmt& s) {
+  const auto gather = as_gather(s);
+  if (!gather) return {};
+  const Buffer& tile = gather->to.buffer;
+  const bool whole =
+      s.as<Copy>() ? s.as<Copy>()->destination.is_whole()
+                   : gather->shape == tile.static_shape() &&
+                         equal(gather->to.indices, {gather->point.begin(), gather->point.end()});
+  return whole ? tile : Buffer();
+}
+
+bool threads_can_start(const Stmt& s, const Facts& facts) {
+  const auto gather = as_gather(s);
+  return gather && in_runs(*gather, facts);
+}
+
+Stmt expand_gather(const Stmt& s, GpuContext& context) {
+  const Gather runs = in_runs(as_gather(s).value(), context.facts).value();
+  const int size = static_cast<int>(runs.width) * bytes(runs.to.buffer->dtype);
+  const auto layout = FragmentLayout::coalesced(runs.shape, context.threads(),
+                                                static_cast<int>(runs.shape.size()) - 1, 1);
+  const Expr present = both(runs.wanted, in_bounds(runs.from.buffer, runs.from.indices));
+  const Stmt start(s.loc(), Instruction{Opcode::CopyAsync,
+                                        {address(runs.to.buffer, runs.to.indices),
+                                         address(runs.from.buffer, runs.from.indices),
+                                         select(present, i32(size), i32(0))},
+                                        {.count = size}});
+  Code code(s.loc(), context.facts);
+  code.unrolled("piece", layout.slots(), [&](const Var& slot) {
+    const std::vector<Expr> point = coordinates(layout, context.thread, slot);
+    Expr mine =
+        both(lt(context.thread, layout.threads()), is_first_replica(layout, context.thread));
+    Substitution values;
+    for (int axis = 0; axis < layout.rank(); ++axis) {
+      if (layout.overhangs(axis)) mine = both(mine, lt(point[axis], runs.shape[axis]));
+      values[runs.point[axis]] = point[axis];
+    }
+    code.when(mine, [&] { code.add(substitute(start, values)); });
+  });
+  return code.finish();
+}
+
+}  // namespace tw

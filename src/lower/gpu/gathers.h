@@ -1,0 +1,19 @@
+#pragma once
+
+/// Filling a shared tile by cp.async: for a copy, or for a loop that takes each element from a
+/// computed place in a tensor, such as the rows that a table names or the patches of an image.
+
+#include "lower/gpu/gpu_context.h"
+
+namespace tw {
+
+/// The tile, if a statement is such a copy or loop and fills the whole of one.
+Buffer tile_filled_by(const Stmt& s);
+
+/// Whether its elements come in aligned runs that are long enough for cp.async.
+bool threads_can_start(const Stmt& s, const Facts& facts);
+
+/// The instructions that start it.
+Stmt expand_gather(const Stmt& s, GpuContext& context);
+
+}  // namespace tw
