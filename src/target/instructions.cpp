@@ -10,8 +10,8 @@ namespace {
 /// point at. Between them the blocks add 2^31 to it, so its top bit turns when the last has come.
 constexpr const char* kGridSync =
     "{ .reg .b32 low, high, step, old, now; .reg .b64 counter; .reg .pred p; "
-    "mov.u32 high, %%envreg1; mov.u32 low, %%envreg2; mov.b64 counter, {low, high}; "
-    "mov.u32 step, %%nctaid.x; sub.u32 step, 0x80000001, step; mov.u32 now, %%ctaid.x; "
+    "mov.u32 high, %envreg1; mov.u32 low, %envreg2; mov.b64 counter, {low, high}; "
+    "mov.u32 step, %nctaid.x; sub.u32 step, 0x80000001, step; mov.u32 now, %ctaid.x; "
     "setp.eq.u32 p, now, 0; selp.u32 step, step, 1, p; "
     "atom.add.release.gpu.u32 old, [counter+4], step; "
     "again: ld.acquire.gpu.u32 now, [counter+4]; xor.b32 now, now, old; setp.ge.s32 p, now, 0; "
