@@ -31,6 +31,11 @@ struct BufferInfo {
   bool ordered_by_hand = false;  ///< The program has all the barriers that its uses need.
   bool escapes = false;          ///< Foreign code gets a pointer into it, so it must stay dense.
   bool is_all_memory = false;    ///< It starts at address 0, and stands for what pointers point at.
+
+  /// For reports: the tile that lowering has turned into this, by flattening it or by putting axes
+  /// in front; and, if that is a fragment, the thread that its layout counts from.
+  std::shared_ptr<const BufferInfo> made_from{};
+  int first_thread = 0;
 };
 
 /// A named piece of storage. Two buffers are the same only if they are the same object.

@@ -118,6 +118,13 @@ Buffer sibling(const Buffer& model, Scope scope, const std::vector<int64_t>& sha
   return {model->name, model->dtype, scope, shape};
 }
 
+Buffer storage_for(const Buffer& tile, Scope scope, int first_thread) {
+  BufferInfo info = *sibling(tile, scope, {tile.storage_size()});
+  info.made_from = std::make_shared<const BufferInfo>(*tile);
+  info.first_thread = first_thread;
+  return Buffer(info);
+}
+
 Buffer in_memory(const Buffer& fragment) {
   return Buffer(BufferInfo{.name = fragment->name,
                            .dtype = fragment->dtype,

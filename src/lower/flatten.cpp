@@ -77,7 +77,7 @@ class Flatten final : public Mutator {
   Buffer mutate(const Buffer& buffer) override {
     if (buffer.in(Scope::Global) || buffer.rank() == 1) return buffer;
     Buffer& result = flat_[buffer];
-    if (!result) result = sibling(buffer, buffer->scope, {buffer.storage_size()});
+    if (!result) result = storage_for(buffer, buffer->scope);
     return result;
   }
 

@@ -127,6 +127,7 @@ Buffer versioned(const Buffer& tile, int depth) {
     const int64_t row_bytes = tile.storage_bytes() / rows;
     info.shape.front() = i32(round_up(rows, 128 / std::gcd(row_bytes, 128)));
   }
+  info.made_from = std::make_shared<const BufferInfo>(*tile);
   info.shape.insert(info.shape.begin(), i32(depth));
   return Buffer(info);
 }

@@ -45,7 +45,8 @@ Stmt move_to_scratch(Stmt body, GpuContext& context) {
                     .dtype = tile->dtype,
                     .scope = Scope::Global,
                     .shape = tile->shape,
-                    .stands_in = true};
+                    .stands_in = true,
+                    .made_from = std::make_shared<const BufferInfo>(*tile)};
     info.shape.insert(info.shape.begin(), simplify(blocks, context.facts));
     const Buffer scratch(info);
     context.host.emplace_back(context.loc, Allocate{scratch});

@@ -8,7 +8,7 @@ namespace tw {
 
 const Buffer& GpuContext::registers(const Buffer& fragment) {
   Buffer& array = register_arrays[fragment];
-  if (!array) array = sibling(fragment, Scope::Local, {fragment.storage_size()});
+  if (!array) array = storage_for(fragment, Scope::Local, team.first);
   return array;
 }
 
