@@ -1,0 +1,60 @@
+"""Runs random tile programs, and compares their results with their meaning in NumPy."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from fuzz.campaign import Campaign
+from fuzz.compare import TARGETS, usable_targets
+from fuzz.generate import generate
+
+
+def seeds(text):
+    first, _, end = text.partition(":")
+    return range(int(first), int(end or int(first) + 1))
+
+
+def targets(text):
+    parts = (part.partition("/") for part in text.split(","))
+    result = {name: int(every or 1) for name, _, every in parts}
+    if not result.keys() <= TARGETS.keys() or min(result.values()) < 1:
+        raise ValueError
+    return result
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m fuzz", description=__doc__)
+    add = parser.add_argument
+    add("seeds", type=seeds, help="one seed, or a range such as 0:1000")
+    add(
+        "--targets",
+        type=targets,
+        help=f"some of {','.join(TARGETS)}; cuda/10 is for every tenth seed (default: all here)",
+    )
+    add("--processes", type=int, default=len(os.sched_getaffinity(0)))
+    add("--seconds", type=float, default=float("inf"), help="start no program after this long")
+    add("--timeout", type=float, default=60, help="seconds after which a program has hung")
+    add("--shrink", type=int, default=8, help="how many failures to shrink and print")
+    add("--shrink-seconds", type=float, default=30, help="the time for each of those")
+    add("--save", type=Path, help="a folder to write those to")
+    add("--print", action="store_true", help="print the programs, and run nothing")
+    options = parser.parse_args()
+    if options.print:
+        for seed in options.seeds:
+            print(generate(seed).source)
+        return 0
+
+    # The processes fill the cores between them, and no binary is needed twice.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", TILEWRIGHT_DISABLE_FILE_CACHING="1")
+    os.environ.setdefault("TILEWRIGHT_NUM_THREADS", "2")
+    chosen = options.targets or dict.fromkeys(usable_targets(), 1)
+    campaign = Campaign(chosen, options.processes, options.timeout)
+    campaign.run(options.seeds, options.seconds)
+    campaign.shrink_failures(options.shrink, options.shrink_seconds, options.save)
+    print(campaign.report())
+    return 1 if campaign.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
