@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 from fuzz.campaign import Campaign
@@ -23,6 +24,13 @@ def targets(text):
     return result
 
 
+def overriding_compiler(flags, folder):
+    """A value for CC, with flags that come after Tilewright's own."""
+    script = Path(folder, "cc.sh")
+    script.write_text(f'exec {os.environ.get("CC") or "cc"} "$@" {flags}\n')
+    return f"sh {script}"
+
+
 def main():
     parser = argparse.ArgumentParser("python -m fuzz", description=__doc__)
     add = parser.add_argument
@@ -38,6 +46,7 @@ def main():
     add("--shrink", type=int, default=8, help="how many failures to shrink and print")
     add("--shrink-seconds", type=float, default=30, help="the time for each of those")
     add("--save", type=Path, help="a folder to write those to")
+    add("--cc-flags", help="more for the C compiler; --cc-flags=-O0 makes a program cheaper")
     add("--print", action="store_true", help="print the programs, and run nothing")
     options = parser.parse_args()
     if options.print:
@@ -50,8 +59,11 @@ def main():
     os.environ.setdefault("TILEWRIGHT_NUM_THREADS", "2")
     chosen = options.targets or dict.fromkeys(usable_targets(), 1)
     campaign = Campaign(chosen, options.processes, options.timeout)
-    campaign.run(options.seeds, options.seconds)
-    campaign.shrink_failures(options.shrink, options.shrink_seconds, options.save)
+    with tempfile.TemporaryDirectory() as folder:
+        if options.cc_flags:
+            os.environ["CC"] = overriding_compiler(options.cc_flags, folder)
+        campaign.run(options.seeds, options.seconds)
+        campaign.shrink_failures(options.shrink, options.shrink_seconds, options.save)
     print(campaign.report())
     return 1 if campaign.failures else 0
 

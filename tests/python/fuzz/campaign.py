@@ -46,10 +46,11 @@ class Tally:
         if outcome.failure:
             self.failures[outcome.failure] += 1
             return
-        self.fragments += len(re.findall(r"T\.alloc_(fragment|reducer)", program.source))
+        fragments = re.findall(r"(\w+) = T\.alloc_(?:fragment|reducer)", program.source)
+        self.fragments += len(fragments)
         # A fragment counts once, under the first of its causes.
         causes = {name: (line, reason) for name, line, reason in reversed(outcome.fallbacks)}
-        for line, reason in causes.values():
+        for line, reason in (causes[name] for name in fragments if name in causes):
             cause = program.idioms.get(line, "kernel"), reason.partition("because ")[2] or reason
             self.fallbacks[cause].append(seed)
 

@@ -62,7 +62,9 @@ class Writer(Draft):
             {32: 2, 48: 0.5, 64: 2, 96: 1, 128: 10, 160: 0.4, 256: 6, 384: 0.7, 512: 0.4}
         )
         self.team = range(self.threads)
-        if self.chance(0.6):
+        if self.chance(0.03):
+            self.extents = [self.pick(128, 192), self.pick(128, 176, 256), self.pick(16, 32)]
+        elif self.chance(0.6):
             self.extents = [self.pick(16, 32, 64, 64, 64, 128) for _ in range(2)]
             self.extents.append(self.pick(16, 32, 32, 64))
         else:
@@ -73,6 +75,8 @@ class Writer(Draft):
 
     def write(self):
         grid = self.pick((1,), (2,), (3,), (5,), (1, 2), (2, 1), (2, 2), (2, 2), (3, 2), (2, 1, 2))
+        if self.chance(0.03):  # Enough blocks for persistent ones to take several turns.
+            grid = self.pick((4, 4), (11,), (2, 7))
         self.indices = [Index(f"b{axis}", n) for axis, n in zip("xyz", grid, strict=False)]
         self.blocks = list(self.indices)
         for _ in range(self.pick(1, 2, 2, 3, 3, 4)):
@@ -99,6 +103,12 @@ class Writer(Draft):
             self.round_trip: 0.3,
             self.scalar: 0.3,
             self.per_thread: 1,
+            self.in_runs: 0.4,
+            self.in_place: 0.5,
+            self.short_copy: 0.5,
+            self.first_thread: 0.3,
+            self.double_buffer: 0.5 * (self.depth < 2),
+            self.early_return: 0.2 * (self.depth < 2 and len(self.team) == self.threads),
         }
         if self.depth < 3:
             kinds |= {self.pipeline: 5 / (1 + 2 * self.depth), self.branch: 1, self.counted: 0.4}
@@ -186,6 +196,9 @@ class Writer(Draft):
         trailing = all(spans[-sum(map(bool, spans)) :])
         if trailing and self.chance(0.6):
             return f"{tensor}[{listed(starts)}]"
+        return self.as_slices(tensor, starts, spans)
+
+    def as_slices(self, tensor, starts, spans):
         parts = (f"{s}:{s} + {n}" if n else s for s, n in zip(starts, spans, strict=True))
         return f"{tensor}[{listed(parts)}]"
 
@@ -306,6 +319,38 @@ class Writer(Draft):
         row = self.pick(f"{index} * {rows} + i", f"{index} * {rows} + i", "i // 2")
         with self.each(tile.shape), self.perhaps_masked(tile.shape, 0.2):
             self.say(f"T.atomic_{op}({total}[{row}, j], {tile}[i, j])")
+
+    @idiom
+    def in_place(self):
+        """Updates a part of a tensor that is this block's, as a recurrence does its state."""
+        shape, index = self.shape(), self.indices[-1]
+        steps = index.count + 1 if index not in self.blocks and self.chance(0.6) else 1
+        extents = (*(block.count for block in self.blocks), steps, shape[0], self.ragged(shape[1]))
+        state = self.tensor("S", extents, self.dtype)
+        old, new = (index, f"{index} + 1") if steps > 1 else (0, 0)
+        tile = self.allocate(shape, self.dtype, self.pick("shared", "fragment"))
+        self.say(f"T.copy({state}[{listed(self.blocks)}, {old}, 0, 0], {self.wrote(tile)})")
+        with self.each(shape):
+            value = self.made_small(f"{self.read(tile, 'i, j')} + j")
+            self.say(f"{state}[{listed(self.blocks)}, {new}, i, j] = {value}")
+
+    @idiom
+    def short_copy(self):
+        """The last rows of a sequence: a slice whose length is known only at run time."""
+        tile = self.source(lambda t: t.scope == "shared" or self.chance(0.5))
+        tensor, starts, spans = self.own_window(tile.shape, tile.dtype)
+        rows = self.name("x")
+        self.say(f"{rows} = T.max({tile.shape[0]} - {self.number()} * 3, 1)")
+        if tile.scope == "fragment" or self.chance(0.3):
+            with self.each(tile.shape), self.nested(f"if i < {rows}"):
+                self.say(f"{self.as_element(tensor, starts, spans)} = {tile}[i, j]")
+        elif self.chance(0.5):
+            with self.each((rows, tile.shape[1])):
+                self.say(f"{self.as_element(tensor, starts, spans)} = {tile}[i, j]")
+        else:
+            lengths = iter((rows, tile.shape[1]))
+            region = self.as_slices(tensor, starts, [n and next(lengths) for n in spans])
+            self.say(f"T.copy({tile}[0:{rows}, :], {region})")
 
     # Expressions.
 
@@ -585,6 +630,35 @@ class Writer(Draft):
         self.wrote(out)
 
     @idiom
+    def in_runs(self):
+        """Each iteration takes a few neighbours in a row."""
+        width, (rows, runs) = self.pick(2, 4, 8), (self.pick(*self.extents), self.pick(1, 3, 4, 8))
+        tile = self.allocate((rows, runs * width), self.small_dtype(), self.any_scope())
+        column = f"j * {width} + v"
+        element = self.as_element(*self.window(tile.shape, tile.dtype), ["i", column])
+        with self.each((rows, runs)), self.nested(f"for v in T.vectorized({width})"):
+            self.say(f"{tile}[i, {column}] = {element}")
+        self.wrote(tile)
+
+    @idiom
+    def first_thread(self):
+        """One thread works something out, and tells the others through shared memory."""
+        tile = self.source(lambda t: t.scope == "shared")
+        flag, index = self.allocate((1,), "int32", "shared"), Index(self.name("x"), 3)
+        if tile.scope != "shared":
+            tile, staged = self.allocate(tile.shape, tile.dtype, "shared", tile.is_small), tile
+            self.say(f"T.copy({staged}, {tile})")
+        with self.nested(f"if T.get_thread_binding() == {self.team[self.pick(0, 0, -1)]}"):
+            self.say(f"{flag}[0] = T.cast({tile}[{tile.shape[0] - 1}, 0], T.int32) % 3")
+        if len(self.team) == self.threads and self.chance(0.5):
+            self.say("T.sync_threads()")
+        self.say(f"{index} = {flag}[0]")
+        self.variables.append(index)
+        self.indices.append(index)
+        self.load(self.shape(), self.small_dtype(), self.any_scope())
+        self.indices.pop()
+
+    @idiom
     def scalar(self):
         tile = self.known(lambda t: t.scope == "shared" or t.shape == (1,))
         tile = tile or self.load(self.shape(), self.small_dtype(), "shared")
@@ -678,13 +752,33 @@ class Writer(Draft):
         index = Index(self.name("c"), self.pick(2, 3))
         self.say(f"{index} = T.alloc_var(T.int32, init=0)")
         with self.nested(f"while {index} < {index.count}"):
-            known = list(self.tiles)
+            known, variables = list(self.tiles), list(self.variables)
             self.indices.append(index)
             self.steps()
             self.show([tile for tile in self.tiles if tile not in known])
             self.say(f"{self.indices.pop()} += 1")
-            self.tiles = known
-        self.variables.append(index)
+        self.tiles, self.variables = known, [*variables, index]
+
+    @idiom
+    def double_buffer(self):
+        """A product whose left operand is fetched a turn ahead by hand."""
+        c, k = self.accumulator(self.shape()), self.pick(*self.extents)
+        index, rows = Index(self.name("k"), self.pick(2, 3, 5)), c.shape[0]
+        ring = self.allocate((2, rows, k), self.dtype, "shared")
+        tensor = self.tensor("X", (self.ragged(rows), self.ragged(index.count * k)), self.dtype)
+        self.say(f"T.copy({tensor}[0:{rows}, 0:{k}], {ring}[0, :, :])")
+        loop = self.pick("T.serial({})", "T.Pipelined({}, num_stages=2)").format(index.count)
+        with self.scope(f"for {index} in {loop}", index):
+            with self.nested(f"if {index} + 1 < {index.count}"):
+                ahead = self.as_slices(tensor, (0, f"({index} + 1) * {k}"), (rows, k))
+                self.say(f"T.copy({ahead}, {ring}[({index} + 1) % 2, :, :])")
+            slot = Tile(f"{ring}[{index} % 2, :, :]", (rows, k), self.dtype, "shared", True)
+            self.multiply(c, slot)
+
+    @idiom
+    def early_return(self):
+        with self.nested(f"if {self.number()} == {self.pick(1, 2)}"):
+            self.say("T.thread_return()")
 
     @idiom
     def branch(self):

@@ -20,6 +20,7 @@ from fuzz.memory import LIMITS, Buffer, Invalid, Region, Users, require, require
 
 POISON = 96  # Every dtype holds it.
 _MOST_TURNS = 300
+_RANKS = {dtype: rank for rank, dtype in enumerate(LIMITS)}
 _OPERATORS = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -68,8 +69,12 @@ class _Continue(Exception):
     pass
 
 
+class _Return(Exception):
+    pass
+
+
 def first_contents(name, shape):
-    """Outputs are named Y, and tensors of indices I."""
+    """Inputs are named X, indices I, outputs Y, and tensors that are updated S."""
     if name.startswith("Y"):
         return np.full(shape, POISON)
     low, high = (-1, 24) if name.startswith("I") else (-3, 4)
@@ -100,7 +105,8 @@ def meaning(source):
         before = first_contents(name, shape)
         offset = constants.get("OFFSETS", {}).get(name, 0)
         tensors.append(Tensor(name, dtype, strides, offset, before, before.copy()))
-        machine.names[name] = Buffer(shape, dtype, "global", tensors[-1].after.reshape(-1))
+        scope = "input" if name.startswith(("X", "I")) else "global"
+        machine.names[name] = Buffer(shape, dtype, scope, tensors[-1].after.reshape(-1))
     machine.run(function.body)
     return tensors
 
@@ -156,9 +162,9 @@ class Machine:
         raise NotImplementedError(ast.unparse(node))
 
     def apply(self, function, *operands):
-        dtype = max((operand.dtype for operand in operands), key=list(LIMITS).index)
+        dtype = max((operand.dtype for operand in operands), key=_RANKS.get)
         numbers = function(*(operand.numbers for operand in operands))
-        for part in (numbers, *(operand.numbers for operand in operands)):
+        for part in (numbers, *(x.numbers for x in operands if x.dtype != dtype)):
             require_exact(part, dtype)
         return Value(numbers, dtype)
 
@@ -167,6 +173,8 @@ class Machine:
         return value if isinstance(value, bool) else value.numbers != 0
 
     def integer(self, value):
+        if isinstance(value.numbers, int):
+            return value.numbers
         first = np.ravel(value.numbers)[0]
         require(value.numbers == first, "threads disagree")
         return int(first)
@@ -175,7 +183,7 @@ class Machine:
         return tuple(map(self.integer, values))
 
     def spread(self, numbers):
-        return np.broadcast_to(numbers, self.active.shape)
+        return numbers if np.ndim(numbers) else np.full(len(self.active), numbers)
 
     def in_all_lanes(self, value):
         numbers = np.zeros(self.lanes, np.int64)
@@ -186,11 +194,13 @@ class Machine:
 
     def indices(self, node):
         values = [*map(self.evaluate, node.elts if isinstance(node, ast.Tuple) else [node])]
-        require([value.dtype.startswith("int") for value in values], "an index is no integer")
+        require(all(value.dtype.startswith("int") for value in values), "an index is no integer")
         return [value.numbers for value in values]
 
     def note(self, buffer, places, use, lanes=None):
         """Looks for races between blocks, and between lanes."""
+        if buffer.scope == "input":
+            return require(use is Users.read, "an input is written")
         for records, agents, matters in (
             (self.by_block, self.block, buffer.scope == "global"),
             (self.by_lane, lanes, lanes is not None),
@@ -199,6 +209,7 @@ class Machine:
                 if id(buffer.cells) not in records:
                     records[id(buffer.cells)] = Users(buffer.size)
                 use(records[id(buffer.cells)], places, agents)
+        return None
 
     def locate(self, buffer, indices, use, uniform=False):
         if buffer.scope == "local":
@@ -301,8 +312,8 @@ class Machine:
         try:
             if len(self.active):
                 self.run(body)
-        except (_Break, _Continue):
-            require(len(self.active) == len(outer), "only some lanes leave a loop")
+        except (_Break, _Continue, _Return):
+            require(len(self.active) == len(outer), "only some lanes leave")
             raise
         finally:
             self.active = outer
@@ -381,7 +392,8 @@ class Machine:
         for number, point in enumerate(itertools.product(*map(range, grid))):
             self.block = number
             self.bind(target, point)
-            self.run(body)
+            with contextlib.suppress(_Return):
+                self.run(body)
             require(not self.in_flight, "something is never awaited")
 
     # The functions of `T`.
@@ -410,7 +422,7 @@ class Machine:
             numbers[chosen], dtype = self.evaluate(arm)
             dtypes.append(dtype)
         self.active = outer
-        return Value(numbers, max(dtypes, key=list(LIMITS).index))
+        return Value(numbers, max(dtypes, key=_RANKS.get))
 
     def fill(self, region, value):
         self.write(region, np.full(region.shape, self.integer(value)))
@@ -512,8 +524,11 @@ class Machine:
         require(self.integer(pending) == 0, "products stay in flight")
         self.complete("products")
 
+    def t_thread_return(self):
+        raise _Return
+
     def t_sync_threads(self):
-        pass
+        require(len(self.active) == self.lanes, "a thread misses a barrier")
 
     def t_finalize_reducer(self, reducer):
         pass

@@ -27,12 +27,14 @@ class Invalid(Exception):
 
 
 def require(condition, otherwise):
-    if not np.all(condition):
+    if not (condition.all() if isinstance(condition, np.ndarray) else condition):
         raise Invalid(otherwise)
 
 
 def require_exact(values, dtype):
-    require(np.abs(values) <= LIMITS[dtype], f"a value is unset, or too large for {dtype}")
+    greatest = abs(values).max(initial=0) if isinstance(values, np.ndarray) else abs(values)
+    if greatest > LIMITS[dtype]:
+        raise Invalid(f"a value is unset, or too large for {dtype}")
 
 
 class Users:
@@ -60,7 +62,10 @@ class Users:
 
 
 class Buffer:
-    """A shape over flat cells, which views share. Each lane has a copy of a local one."""
+    """A shape over flat cells, which views share. Each lane has a copy of a local one.
+
+    Its scope is "input", "global", "tile" or "local", or else a reducer's operation.
+    """
 
     def __init__(self, shape, dtype, scope, cells=None, copies=1):
         self.shape, self.dtype, self.scope = tuple(shape), dtype, scope
@@ -75,7 +80,7 @@ class Buffer:
         for index, extent in zip(indices, self.shape, strict=True):
             places = places * extent + index
             inside = inside & (index >= 0) & (index < extent)
-        require(self.scope == "global" or inside, "a tile is overrun")
+        require(self.scope in ("input", "global") or inside, "a tile is overrun")
         return places[inside], inside
 
     def forget(self, places):
@@ -102,5 +107,7 @@ class Region:
         )
 
     def locate(self):
-        grid = np.indices([n or 1 for n in self.extents]).reshape(len(self.extents), -1)
-        return self.buffer.locate(grid + np.array(self.origin)[:, None])
+        spans = zip(self.origin, self.extents, strict=True)
+        grid = np.ix_(*(np.arange(start, start + (n or 1)) for start, n in spans))
+        places, inside = self.buffer.locate(grid)
+        return places, inside.reshape(-1)
