@@ -158,6 +158,10 @@ class _Rewriter(ast.NodeTransformer):
         start = ast.Expr(_call("expect", first.id if isinstance(first, ast.Name) else None))
         if len(node.targets) == 1 and not isinstance(first, ast.Tuple | ast.List):
             return [start, *self._store(first, value)]
+        if isinstance(first, ast.Tuple) and isinstance(value, ast.Tuple):
+            for i, (target, item) in enumerate(zip(first.elts, value.elts, strict=False)):
+                if isinstance(target, ast.Name) and not isinstance(item, ast.Starred):
+                    value.elts[i] = ast.BoolOp(ast.Or(), [_call("name_next", target.id), item])
         frozen = next(self._temporaries)
         statements = [start, _set(frozen, _call("freeze", value, _names_in(first)))]
         for target in node.targets:

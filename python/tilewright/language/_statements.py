@@ -89,6 +89,10 @@ class Statements(Names):
         self._trace.target_name = name
         self._trace.new_variables = []
 
+    def name_next(self, name: str) -> None:
+        """Names the buffer, if any, that the next item of a tuple allocates."""
+        self._trace.target_name = name
+
     def freeze(self, value: Any, names: tuple[str, ...]) -> Any:
         """Takes all of a right side before any of it is assigned, so that a swap is one."""
         if isinstance(value, tuple | list):
