@@ -70,10 +70,12 @@ Stmt expand_to_threads(const Stmt& body, GpuContext& context) {
     if (const auto* op = part.as<Parallel>()) return expand_parallel(*op, part.loc(), context);
     if (const auto* op = part.as<Copy>()) return expand_copy(*op, part.loc(), context);
     if (const auto* op = part.as<Gemm>()) return expand_gemm(*op, part.loc(), context);
-    const auto* op = part.as<Allocate>();
-    return op && op->buffer.in(Scope::Fragment)
-               ? Stmt(part.loc(), Allocate{context.registers(op->buffer)})
-               : part;
+    return part;
+  });
+  // Last, so that a fragment's registers are made in the team that holds it.
+  s = rewrite<Allocate>(s, [&](const Allocate& op, const Stmt& self) {
+    return op.buffer.in(Scope::Fragment) ? Stmt(self.loc(), Allocate{context.registers(op.buffer)})
+                                         : self;
   });
   // Every thread holds the whole of a fragment that is used outside Parallel.
   s = in_registers(s, {}, context);
