@@ -91,11 +91,15 @@ nb::object Call::run(Callable& callable) {
   const CompiledKernel::Executable* executable = kernel.find(placement);
   if (!executable) executable = compiling(kernel, [&] { return kernel.prepare(placement); });
   if (!executable) return result;
+  std::vector<sim::Warning> warnings;
   if (placement.device.is_host() || placement.staged) {
     const nb::gil_scoped_release unlocked;
-    kernel.run(*executable, placement, frame, nullptr);
+    warnings = kernel.run(*executable, placement, frame, nullptr);
   } else {
     kernel.run(*executable, placement, frame, reader_.stream(placement.device));
+  }
+  for (const auto& [loc, message] : warnings) {
+    nb::module_::import_("tilewright._errors").attr("warn")(message, text(loc.file()), loc.line());
   }
   return result;
 }
@@ -159,11 +163,14 @@ void bind_kernel(nb::module_& module) {
            })
       .def(
           "_configure_simulator",
-          [](Callable& self, uint64_t seed, int resident_blocks) {
-            self.kernel.configure_simulator({seed, resident_blocks});
+          [](Callable& self, uint64_t seed, int resident_blocks, int omitted_instruction) {
+            self.kernel.configure_simulator({.seed = seed,
+                                             .resident_blocks = resident_blocks,
+                                             .omitted_instruction = omitted_instruction});
           },
           nb::arg("seed") = sim::Config().seed,
-          nb::arg("resident_blocks") = sim::Config().resident_blocks);
+          nb::arg("resident_blocks") = sim::Config().resident_blocks,
+          nb::arg("omitted_instruction") = sim::Config().omitted_instruction);
 }
 
 }  // namespace tw::python

@@ -74,11 +74,22 @@ const CompiledKernel::Executable* CompiledKernel::prepare(const Placement& place
   return &executables_.back();
 }
 
-void CompiledKernel::run(const Executable& executable, const Placement& placement, Frame frame,
-                         Stream stream) const {
-  if (!placement.staged) return executable.program.run(frame, *executable.backend, stream);
-  run_staged(signature_, frame, placement.device,
-             [&] { executable.program.run(frame, *executable.backend, nullptr); });
+std::vector<sim::Warning> CompiledKernel::run(const Executable& executable,
+                                              const Placement& placement, Frame frame,
+                                              Stream stream) const {
+  if (placement.staged) {
+    run_staged(signature_, frame, placement.device,
+               [&] { executable.program.run(frame, *executable.backend, nullptr); });
+  } else if (const auto call = executable.backend->watch_call()) {
+    for (const Signature::Slot& slot : signature_.slots()) {
+      if (slot.is_output) call->add_output(memory_at(&frame[slot.word]));
+    }
+    executable.program.run(frame, *call, stream);
+    return call->warnings();
+  } else {
+    executable.program.run(frame, *executable.backend, stream);
+  }
+  return {};
 }
 
 std::vector<Remark> CompiledKernel::take_remarks() {

@@ -51,9 +51,10 @@ class CompiledKernel {
   /// Compiles and loads. In a dry run it only compiles, and there is no executable.
   const Executable* prepare(const Placement& placement);
 
-  /// Returns when the work is done, or on a GPU's own tensors as soon as it is queued.
-  void run(const Executable& executable, const Placement& placement, Frame frame,
-           Stream stream) const;
+  /// Returns when the work is done, or on a GPU's own tensors as soon as it is queued. Only the
+  /// simulator has warnings.
+  std::vector<sim::Warning> run(const Executable& executable, const Placement& placement,
+                                Frame frame, Stream stream) const;
 
   /// Calls `f` on the variant that was last prepared, or before any call on the usual one.
   template <class F>

@@ -127,7 +127,7 @@ std::unique_ptr<Backend> Variant::load(Device device, const sim::Config& simulat
     return load_in_simulator(program_.sites(), GpuTarget::named(machine_.arch), simulation);
   }
   if (need_for_threads_) {
-    static constexpr sim::Config kUnchecked{.finds_races = false};
+    static constexpr sim::Config kUnchecked{.sanitizes = false};
     return load_in_simulator(program_.sites(), stand_in_gpu(), kUnchecked);
   }
   const std::string& image = binary();

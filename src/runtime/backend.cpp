@@ -17,4 +17,6 @@ void Backend::release(void* memory, Stream /*stream*/) noexcept {
   operator delete(memory, kAlignment);
 }
 
+std::unique_ptr<WatchedCall> Backend::watch_call() const { return nullptr; }
+
 }  // namespace tw

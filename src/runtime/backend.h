@@ -44,6 +44,8 @@ inline sim::Memory memory_at(const void* first) {
 /// Orders work on a device: a CUstream, or nothing.
 using Stream = void*;
 
+class WatchedCall;
+
 /// The launches of one lowered function, loaded on one device. Threads may share it.
 class Backend {
  public:
@@ -56,6 +58,19 @@ class Backend {
   /// Runs the launch of that index. `arguments[i]` points at the words of parameter i in the frame;
   /// the array itself may be overwritten.
   virtual void launch(size_t site, int64_t grid, void** arguments, Stream stream) = 0;
+
+  /// If the back end looks for undefined values, each call must run on one of these instead.
+  virtual std::unique_ptr<WatchedCall> watch_call() const;
+};
+
+/// A back end for one call.
+class WatchedCall : public Backend {
+ public:
+  /// Says that a tensor starts out unwritten.
+  virtual void add_output(const sim::Memory& memory) = 0;
+
+  /// Throws KernelFault instead if the settings make warnings errors.
+  virtual std::vector<sim::Warning> warnings() const = 0;
 };
 
 /// The sites must outlive the back end.

@@ -1,7 +1,24 @@
 #include "runtime/backend.h"
+#include "sim/ledger.h"
+#include "support/settings.h"
 
 namespace tw {
 namespace {
+
+sim::Argument convert(const Parameter& parameter, const MakeTensorMap* map, const void* first) {
+  if (map) {
+    const TensorMapWords words(first, *map);
+    return sim::TensorMap{map->tensor,
+                          memory_at(first),
+                          {words.extents().begin(), words.extents().end()},
+                          {words.byte_strides().begin(), words.byte_strides().end()},
+                          map->box,
+                          map->swizzle_bytes};
+  }
+  if (std::holds_alternative<Buffer>(parameter)) return memory_at(first);
+  const int unused = 64 - bits(std::get<Var>(parameter).dtype());
+  return sim::Scalar{*static_cast<const uint64_t*>(first) << unused >> unused};
+}
 
 class SimulatorBackend final : public Backend {
  public:
@@ -9,35 +26,66 @@ class SimulatorBackend final : public Backend {
       : sites_(sites), target_(std::move(target)), config_(config) {}
 
   void launch(size_t index, int64_t grid, void** arguments, Stream /*stream*/) override {
+    sim::Ledger ledger;
+    run(index, grid, arguments, ledger);
+  }
+
+  std::unique_ptr<WatchedCall> watch_call() const override;
+
+  void run(size_t index, int64_t grid, void** arguments, sim::Ledger& ledger) const {
     const LaunchSite& site = sites_[index];
     std::vector<sim::Argument> values;
     for (size_t i = 0; i < site.maps.size(); ++i) {
       values.push_back(convert(site.launch->parameters[i], site.maps[i], arguments[i]));
     }
-    sim::simulate(*site.launch, grid, values, target_, config_);
+    sim::simulate(*site.launch, grid, values, target_, config_, ledger);
   }
 
  private:
-  static sim::Argument convert(const Parameter& parameter, const MakeTensorMap* map,
-                               const void* first) {
-    if (map) {
-      const TensorMapWords words(first, *map);
-      return sim::TensorMap{map->tensor,
-                            memory_at(first),
-                            {words.extents().begin(), words.extents().end()},
-                            {words.byte_strides().begin(), words.byte_strides().end()},
-                            map->box,
-                            map->swizzle_bytes};
-    }
-    if (std::holds_alternative<Buffer>(parameter)) return memory_at(first);
-    const int unused = 64 - bits(std::get<Var>(parameter).dtype());
-    return sim::Scalar{*static_cast<const uint64_t*>(first) << unused >> unused};
-  }
-
   std::span<const LaunchSite> sites_;
   GpuTarget target_;
   const sim::Config& config_;
 };
+
+class SimulatedCall final : public WatchedCall {
+ public:
+  explicit SimulatedCall(const SimulatorBackend& simulator) : simulator_(simulator) {}
+
+  void add_output(const sim::Memory& memory) override { ledger_.add_output(memory); }
+
+  void* allocate(int64_t bytes, Stream stream) override {
+    const auto release = [&](void* memory) { Backend::release(memory, stream); };
+    std::unique_ptr<void, decltype(release)> memory(Backend::allocate(bytes, stream), release);
+    ledger_.add_scratch({static_cast<std::byte*>(memory.get()), bytes});
+    return memory.release();
+  }
+
+  void release(void* memory, Stream stream) noexcept override {
+    ledger_.remove(memory);
+    Backend::release(memory, stream);
+  }
+
+  void launch(size_t index, int64_t grid, void** arguments, Stream /*stream*/) override {
+    simulator_.run(index, grid, arguments, ledger_);
+  }
+
+  std::vector<sim::Warning> warnings() const override {
+    const std::vector<sim::Warning>& all = ledger_.warnings();
+    if (!all.empty() && Settings::read().warnings == Settings::Warnings::Fail) {
+      throw KernelFault(all[0].loc, all[0].text,
+                        " (a warning, and TILEWRIGHT_WARNINGS_AS_ERRORS is on)");
+    }
+    return all;
+  }
+
+ private:
+  const SimulatorBackend& simulator_;
+  sim::Ledger ledger_;
+};
+
+std::unique_ptr<WatchedCall> SimulatorBackend::watch_call() const {
+  return config_.sanitizes ? std::make_unique<SimulatedCall>(*this) : nullptr;
+}
 
 }  // namespace
 

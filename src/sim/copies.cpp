@@ -5,6 +5,7 @@
 #include "sim/memory.h"
 #include "sim/names.h"
 #include "sim/races.h"
+#include "sim/undefined.h"
 
 namespace tw::sim {
 namespace {
@@ -103,6 +104,11 @@ class Box {
   std::array<int64_t, kMaxRank> corner_{};
 };
 
+void write_zeros(const Place& place, int64_t size) {
+  std::memset(place.data, 0, size);
+  define(place, size);
+}
+
 void deliver(const Turn& turn, const Box& box, ThreadBlock& to) {
   const Array& tensor = *turn.step.operands[1].array;
   const size_t delivery =
@@ -110,9 +116,10 @@ void deliver(const Turn& turn, const Box& box, ThreadBlock& to) {
   const Access read = access_by(turn, Touch::TmaLoadRead, delivery);
   const Access write = access_by(turn, Touch::TmaLoadWrite, delivery);
   box.for_each_piece([&](int64_t address, int64_t offset, int64_t size) {
-    std::byte* piece = shared_bytes(turn, write, to, address, kPiece);
-    std::memset(piece, 0, kPiece);
-    if (size > 0) std::memcpy(piece, global_bytes(turn, read, tensor, offset, size, kPiece), size);
+    const Place piece = shared_bytes(turn, write, to, 0, address, kPiece);
+    if (size < kPiece) write_zeros(piece, kPiece);
+    if (size > 0)
+      copy_bytes(turn, piece, global_bytes(turn, read, tensor, offset, size, kPiece), size);
   });
 }
 
@@ -123,19 +130,20 @@ void copy_async(const Turn& turn) {
   ensure(size == 4 || size == 8 || size == 16, "a cp.async of ", size, " bytes");
   const Array& source = *turn.step.operands.at(1).array;
   const Value address = turn.operand(0);
-  const Value index = turn.operand(1);
   const Value present = turn.operand(2);
+  const Mask readers = present.holds(turn.lanes);
+  const Value index = readers != 0 ? turn.with(readers).operand(1) : Value();
   for (const int lane : Each(turn.lanes)) {
     const Turn one = turn.with(only(lane));
     const uint32_t group = turn.warp.timeline.history(lane).copies.open();
-    std::byte* to = shared_bytes(one, access_by(one, Touch::CopyWrite, group), turn.block(),
-                                 address[lane], size);
+    const Place to = shared_bytes(one, access_by(one, Touch::CopyWrite, group), turn.block(), 0,
+                                  address[lane], size);
     if (present[lane] == 0) {
-      std::memset(to, 0, size);
+      write_zeros(to, size);
     } else if (present[lane] == size) {
       const Access read = access_by(one, Touch::CopyRead, group);
       const int64_t offset = index[lane] * source.element_bytes;
-      std::memcpy(to, global_bytes(one, read, source, offset, size, size), size);
+      copy_bytes(one, to, global_bytes(one, read, source, offset, size, size), size);
     } else {
       one.fault("a cp.async of ", size, " bytes reads all of them or none, not ", present[lane]);
     }
@@ -166,10 +174,10 @@ void tma_store(const Turn& turn) {
     const Access read = access_by(one, Touch::TmaStoreRead, group);
     const Access write = access_by(one, Touch::TmaStoreWrite, group);
     box.for_each_piece([&](int64_t address, int64_t offset, int64_t size) {
-      const std::byte* piece = shared_bytes(one, read, turn.block(), address, kPiece);
+      const Place piece = shared_bytes(one, read, turn.block(), 0, address, kPiece);
       // The chip writes the whole of a piece that lies partly outside the tensor.
       if (size > 0)
-        std::memcpy(global_bytes(one, write, tensor, offset, kPiece, kPiece), piece, kPiece);
+        copy_bytes(one, global_bytes(one, write, tensor, offset, kPiece, kPiece), piece, kPiece);
     });
   }
 }

@@ -1,5 +1,6 @@
 #include "sim/deadlock.h"
 
+#include <set>
 #include <tuple>
 
 #include "sim/effects.h"
@@ -8,78 +9,125 @@
 namespace tw::sim {
 namespace {
 
-/// A wait. Those that are likelier to be the cause, rather than a consequence, sort first.
+/// Those that are likelier to be the cause, rather than a consequence, come first.
+enum class Kind : uint8_t { LanesGone, Registers, Mbarrier, Spin, Grid, Lanes, Barrier, Cluster };
+
 struct Wait {
-  int rank;
+  Kind kind;
   int step;
   int block;
   std::string what;
 
   bool operator<(const Wait& other) const {
-    return std::tie(rank, step, block, what) <
-           std::tie(other.rank, other.step, other.block, other.what);
+    return std::tie(kind, step, block, what) <
+           std::tie(other.kind, other.step, other.block, other.what);
   }
 };
 
-std::pair<int, std::string> awaited(const Turn& turn) {
+std::pair<Kind, std::string> awaited(const Turn& turn) {
+  if (turn.step.kind == Step::Kind::Goto) {
+    return {Kind::Spin, "the loop changes nothing, and no other thread can change what it reads"};
+  }
   const Opcode opcode = turn.step.instruction().opcode;
   const ThreadBlock& block = turn.block();
   const int lane = lowest(turn.lanes);
   if (const Mask missing = missing_lanes(turn); missing != 0) {
     const bool gone = (missing & ~turn.warp.live) != 0;
-    return {gone ? 0 : 3, cat(opcode, " needs the whole warp, but ", std::popcount(missing),
-                              gone ? " of its lanes went past it" : " of its lanes are missing")};
+    return {gone ? Kind::LanesGone : Kind::Lanes,
+            cat(opcode, " needs the whole warp, but ", std::popcount(missing),
+                gone ? " of its lanes went past it" : " of its lanes are missing")};
   }
   switch (opcode) {
     case Opcode::AcquireRegisters:
-      return {1, cat("setmaxnreg wants ", turn.modifiers().count, " registers a thread, up from ",
-                     turn.warp.register_limit, ", and too few have been released")};
+      return {Kind::Registers,
+              cat("setmaxnreg wants ", turn.modifiers().count, " registers a thread, up from ",
+                  turn.warp.register_limit, ", and too few have been released")};
     case Opcode::MbarrierWait: {
       const int64_t address = turn.operand(0)[lane];
       const Mbarrier& barrier = block.mbarriers.at(address);
-      return {2, cat("phase ", barrier.phase, " of the mbarrier ",
-                     name_shared(turn.machine.program, turn.step, address), " lacks ",
-                     barrier.pending_arrivals, " of ", barrier.arrivals, " arrivals and ",
-                     barrier.pending_bytes, " bytes")};
+      return {Kind::Mbarrier, cat("phase ", barrier.phase, " of the mbarrier ",
+                                  name_shared(turn.machine.program, turn.step, address), " lacks ",
+                                  barrier.pending_arrivals, " of ", barrier.arrivals,
+                                  " arrivals and ", barrier.pending_bytes, " bytes")};
     }
     case Opcode::BarrierSync: {
       const auto* barrier = std::ranges::find_if(block.barriers, [&](const NamedBarrier& b) {
         return std::ranges::count(b.waiting, &turn.warp) != 0;
       });
 
-      return {4, cat("barrier ", barrier - block.barriers.data(), " has ", barrier->arrived, " of ",
-                     barrier->threads, " threads")};
+      return {Kind::Barrier, cat("barrier ", barrier - block.barriers.data(), " has ",
+                                 barrier->arrived, " of ", barrier->threads, " threads")};
     }
     case Opcode::GridSync:
-      return {3, cat("the grid's barrier has ", turn.machine.grid_arrivals % turn.machine.blocks,
-                     " of ", turn.machine.blocks, " blocks")};
+      return {Kind::Grid,
+              cat("the grid's barrier has ", turn.machine.grid_arrivals % turn.machine.blocks,
+                  " of ", turn.machine.blocks, " blocks")};
     default:
-      return {5, cat("the cluster's barrier has ", block.cluster.waiting_threads, " of ",
-                     block.cluster.live_threads, " threads")};
+      return {Kind::Cluster, cat("the cluster's barrier has ", block.cluster.waiting_threads,
+                                 " of ", block.cluster.live_threads, " threads")};
+  }
+}
+
+/// The lines that arrive at any of an array of mbarriers.
+std::set<std::string> arrivals_at(const Array* barriers, const Program& program) {
+  const std::set opcodes{Opcode::MbarrierArrive, Opcode::MbarrierArriveExpect,
+                         Opcode::MbarrierArriveRemote, Opcode::CopyAsyncArrive};
+  std::set<std::string> lines;
+  for (const Step& step : program.steps) {
+    if (step.kind == Step::Kind::Instruction && opcodes.contains(step.instruction().opcode) &&
+        step.operands[0].tile == barriers) {
+      lines.insert(to_string(step.source.loc()));
+    }
+  }
+  return lines;
+}
+
+std::string remedy(const Wait& wait, const Program& program, int64_t blocks_not_started) {
+  switch (wait.kind) {
+    case Kind::Registers: return "ask for fewer registers, or release more";
+    case Kind::Mbarrier: {
+      const auto lines = arrivals_at(program.steps[wait.step].operands[0].tile, program);
+      if (lines.empty()) return "nothing arrives at that mbarrier: add T.barrier_arrive";
+      return cat("check the wait's parity, and the mbarrier's count against the arrivals at ",
+                 join(lines));
+    }
+    case Kind::Spin:
+      if (blocks_not_started == 0)
+        return "check that some thread writes the value that ends the loop";
+      return cat("a block may wait only for blocks that have started, and ", blocks_not_started,
+                 " cannot start until others end");
+    default: return "every thread that a barrier counts must reach it, and equally often";
   }
 }
 
 }  // namespace
 
-void report_deadlock(Cluster& cluster) {
-  const std::vector<Step>& steps = cluster.machine.program.steps;
+void report_deadlock(Machine& machine, int64_t blocks_not_started) {
+  const std::vector<Step>& steps = machine.program.steps;
   std::map<Wait, std::vector<int>> waits;
-  for (ThreadBlock& block : cluster.blocks) {
-    for (Warp& warp : block.warps) {
-      for (const Path& path : warp.paths) {
-        const auto [rank, what] = awaited({cluster.machine, warp, steps[path.step], path.lanes});
-        std::vector<int>& threads = waits[{rank, path.step, block.index, what}];
-        for (const int lane : Each(path.lanes)) threads.push_back(warp.thread(lane));
+  for (Cluster& cluster : machine.clusters) {
+    for (ThreadBlock& block : cluster.blocks) {
+      for (Warp& warp : block.warps) {
+        for (const Path& path : warp.paths) {
+          const auto [kind, what] = awaited({machine, warp, steps[path.step], path.lanes});
+          std::vector<int>& threads = waits[{kind, path.step, block.index, what}];
+          for (const int lane : Each(path.lanes)) threads.push_back(warp.thread(lane));
+        }
       }
     }
   }
+  // The other clusters are most likely stuck in the same way.
+  const Wait cause = waits.begin()->first;
+  const int size = machine.launch.cluster;
   std::string text = "deadlock";
   for (auto& [wait, threads] : waits) {
+    if (wait.block / size != cause.block / size) continue;
     std::ranges::sort(threads);
     text += cat("\n  ", name_threads(wait.block, threads), " at ", steps[wait.step].source.loc(),
                 ": ", wait.what);
   }
-  throw KernelFault(steps[waits.begin()->first.step].source.loc(), text);
+  throw KernelFault(steps[cause.step].source.loc(), text, "\n  ",
+                    remedy(cause, machine.program, blocks_not_started), machine.suspects);
 }
 
 }  // namespace tw::sim

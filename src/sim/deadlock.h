@@ -4,7 +4,7 @@
 
 namespace tw::sim {
 
-/// Throws a KernelFault that says who in `cluster` waits for what. Nothing in it can move.
-[[noreturn]] void report_deadlock(Cluster& cluster);
+/// Throws a fault that says who waits for what, given that no resident thread can move.
+[[noreturn]] void report_deadlock(Machine& machine, int64_t blocks_not_started);
 
 }  // namespace tw::sim

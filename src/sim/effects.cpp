@@ -42,10 +42,6 @@ void add_to_history(const Turn& turn, Opcode opcode) {
       case Opcode::FenceBarrierInit: history.init_fences.add(now); break;
       case Opcode::CopyAsyncCommit: history.copies.commit(); break;
       case Opcode::CopyAsyncWait: history.copies.wait(pending, now); break;
-      case Opcode::CopyAsyncArrive:  // Whoever sees this arrival sees the copies, wgmma too.
-        history.copies.finish_all(now);
-        history.proxy_fences.add(now);
-        break;
       case Opcode::TmaCommit:
         history.store_reads.commit();
         history.store_writes.commit();
@@ -105,8 +101,8 @@ Outcome execute(const Turn& turn) {
     case Opcode::BarrierSync:
     case Opcode::BarrierArrive: return barrier_sync(turn);
     case Opcode::GridSync: return grid_sync(turn);
-    case Opcode::FenceMemory: turn.machine.fenced.insert(turn.block().index); break;
-    case Opcode::CopyAsyncArrive: add_to_history(turn, opcode); [[fallthrough]];
+    case Opcode::FenceMemory: fence_memory(turn); break;
+    case Opcode::CopyAsyncArrive:
     case Opcode::MbarrierExpect:
     case Opcode::MbarrierArrive:
     case Opcode::MbarrierArriveRemote:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sim/place.h"
 #include "sim/turn.h"
 
 /// What instructions do, written from the hardware's formulas. None of this looks at the compiler's
@@ -31,6 +32,12 @@ Outcome barrier_sync(const Turn& turn);
 Outcome cluster_sync(const Turn& turn);
 Outcome grid_sync(const Turn& turn);
 void exit_threads(const Turn& turn);
+
+// fences.cpp
+void fence_memory(const Turn& turn);
+
+/// What a lane's atomic operation on an element does for the order of other accesses.
+void pass_news(const Turn& turn, int lane, const Place& place, bool writes);
 
 // mbarriers.cpp
 void mbarrier_init(const Turn& turn);

@@ -29,17 +29,32 @@ class Each {
   Mask rest_;
 };
 
+/// Says where an undefined value arose; a Ledger has the details.
+using Origin = uint32_t;
+inline constexpr Origin kDefined = 0;
+
+constexpr Origin first_of(Origin a, Origin b) { return a != kDefined ? a : b; }
+
+/// The words that hold a scalar for a warp: the bits of each lane, and then their origins.
+inline constexpr int64_t kRow = int64_t{2} * kMaxLanes;
+
 /// A view of one value for each lane. An integer is extended to 64 bits as its type says, and a
 /// float has its bits in the low bytes. What all lanes agree on is stored and computed only once.
 struct Value {
   const uint64_t* data = nullptr;
-  int lane_step = 0;     ///< 0 if the value is uniform, else 1.
-  int element_step = 0;  ///< 0 for a scalar, which thereby is its own broadcast.
+  int lane_step = 0;         ///< 0 if the value is uniform, else 1.
+  int16_t element_step = 0;  ///< 0 for a scalar, which thereby is its own broadcast.
+  bool tainted = false;      ///< Some lane may be undefined. Only then are there origins.
 
   bool uniform() const { return lane_step == 0; }
   uint64_t bits(int64_t lane) const { return data[lane * lane_step]; }
   int64_t operator[](int lane) const { return static_cast<int64_t>(bits(lane)); }
-  Value element(int64_t index) const { return {data + index * element_step, lane_step, 0}; }
+  Value element(int64_t index) const {
+    return {data + index * element_step, lane_step, 0, tainted};
+  }
+  Origin origin(int64_t lane) const {
+    return tainted ? static_cast<Origin>(data[kMaxLanes + lane * lane_step]) : kDefined;
+  }
 
   /// The lanes of `mask` in which the value is not zero.
   Mask holds(Mask mask) const {

@@ -28,10 +28,11 @@ Warp::Warp(ThreadBlock& block, int index, const SharedClock& start)
       live(all),
       paths{{all}},
       timeline(block.cluster.agents, std::popcount(all), start),
-      variables(static_cast<size_t>(block.cluster.machine.program.variables) * kMaxLanes),
-      is_uniform(block.cluster.machine.program.variables),
+      variables(block.cluster.machine.program.variables * kRow),
+      forms(block.cluster.machine.program.variables),
       local_bytes(block.cluster.machine.program.local_bytes),
       locals(local_bytes * std::popcount(all)),
+      marks(local_bytes),
       registers(local_bytes / 4),
       register_limit(entry_registers(block.cluster.machine.launch, block.cluster.machine.target)) {
   block.cluster.agents += std::popcount(all);
@@ -43,15 +44,18 @@ Warp::Warp(ThreadBlock& block, int index, const SharedClock& start)
 }
 
 void Warp::assign(int64_t slot, Value value, Mask lanes) {
-  uint64_t* to = &variables[slot * kMaxLanes];
-  if (value.uniform() && lanes == live) {
+  uint64_t* to = &variables[slot * kRow];
+  Form& form = forms[slot];
+  if (value.uniform() && !value.tainted && lanes == live) {
     *to = *value.data;
-    is_uniform[slot] = 1;
+    form = {.uniform = true};
     return;
   }
-  if (is_uniform[slot] != 0) std::fill_n(to + 1, std::popcount(all) - 1, *to);
-  is_uniform[slot] = 0;
+  if (form.uniform) std::fill_n(to + 1, std::popcount(all) - 1, *to);
+  if (value.tainted && !form.tainted) std::fill_n(to + kMaxLanes, kMaxLanes, kDefined);
+  form = {.tainted = value.tainted || (form.tainted && lanes != live)};
   for (const int lane : Each(lanes)) to[lane] = value.bits(lane);
+  for (const int lane : Each(form.tainted ? lanes : 0)) to[kMaxLanes + lane] = value.origin(lane);
 }
 
 ThreadBlock::ThreadBlock(Cluster& cluster, int index, const SharedClock& start)
@@ -59,6 +63,7 @@ ThreadBlock::ThreadBlock(Cluster& cluster, int index, const SharedClock& start)
       index(index),
       live_threads(cluster.machine.launch.threads),
       shared(cluster.machine.launch.shared_bytes, kPoison) {
+  if (cluster.machine.config.sanitizes) marks.emplace(std::ssize(shared));
   const int64_t count = ceil_div(live_threads, cluster.machine.target.warp_size);
   for (int warp = 0; warp < count; ++warp) warps.emplace_back(*this, warp, start);
   warpgroups.resize(live_threads / cluster.machine.target.warp_size / kWarpsPerGroup);

@@ -4,9 +4,12 @@
 #include <deque>
 #include <list>
 #include <map>
-#include <set>
+#include <optional>
+#include <string>
+#include <tuple>
 #include <vector>
 
+#include "sim/marks.h"
 #include "sim/program.h"
 #include "sim/shadow.h"
 #include "sim/timeline.h"
@@ -45,11 +48,19 @@ struct RegisterState {
   uint32_t fences = 0;            ///< and the number of wgmma fences before it.
 };
 
+/// What some lanes have done in a While since anything last changed for others to see.
+struct IdleLoop {
+  uint64_t changes = 0;  ///< The machine's count.
+  uint64_t turns = 0;
+  std::vector<std::byte> state{};  ///< Their variables and locals a turn ago, if it was saved.
+  bool spins = false;
+};
+
 struct Warp {
   Warp(ThreadBlock& block, int index, const SharedClock& start);
 
   Value variable(int64_t slot) const {
-    return {&variables[slot * kMaxLanes], is_uniform[slot] != 0 ? 0 : 1};
+    return {&variables[slot * kRow], forms[slot].uniform ? 0 : 1, 0, forms[slot].tainted};
   }
   void assign(int64_t slot, Value value, Mask lanes);
 
@@ -64,10 +75,16 @@ struct Warp {
   std::vector<Path> paths;
   Timeline timeline;
 
+  struct Form {
+    bool uniform = false;
+    bool tainted = false;
+  };
   std::vector<uint64_t> variables;
-  std::vector<uint8_t> is_uniform;
+  std::vector<Form> forms;
   int64_t local_bytes;
   std::vector<std::byte> locals;
+  RegisterMarks marks;
+  std::map<std::pair<const Step*, Mask>, IdleLoop> idle_loops;
 
   Groups products;
   uint32_t product_fences = 0;
@@ -106,6 +123,9 @@ struct Warpgroup {
   std::array<size_t, kWarpsPerGroup> position{};  ///< Of each warp, within `unfinished`.
 };
 
+/// What has been released by atomic writes, by the host address of the element.
+using Postings = std::map<const std::byte*, News>;
+
 struct ThreadBlock {
   ThreadBlock(Cluster& cluster, int index, const SharedClock& start);
 
@@ -117,7 +137,9 @@ struct ThreadBlock {
   Meeting exits;
 
   std::vector<std::byte> shared;
+  std::optional<MemoryMarks> marks;
   Shadow shadow;
+  Postings posted;
   std::array<NamedBarrier, 16> barriers;
   std::map<int64_t, Mbarrier> mbarriers;  ///< By address.
   int64_t grid_syncs = 0;                 ///< How many it has come to.
@@ -159,13 +181,21 @@ struct Machine {
   const Launch& launch;
   const GpuTarget& target;
   const Config& config;
+  Ledger& ledger;
   Program program;
 
   std::list<Cluster> clusters{};  ///< The resident ones.
   Shadow global_shadow{};         ///< By host address, so tensors that overlap share their state.
   int64_t blocks = 0;
   int64_t grid_arrivals = 0;
-  std::set<int> fenced{};  ///< The blocks that have run a memory fence.
+  Postings posted{};
+  uint64_t changes = 0;  ///< Counts what could end another thread's spinning.
+
+  /// A step, the array and index that it read, and for a local array the thread.
+  using OriginKey = std::tuple<const Step*, const Array*, int64_t, int>;
+  std::map<OriginKey, Origin> origins{};
+  std::string suspects{};  ///< The undefined values that have steered the run, as a fault's notes.
+
   std::vector<uint64_t> scratch = std::vector<uint64_t>(program.scratch);
 };
 

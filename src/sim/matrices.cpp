@@ -1,8 +1,10 @@
 #include <cstring>
+#include <span>
 
 #include "sim/effects.h"
 #include "sim/memory.h"
 #include "sim/races.h"
+#include "sim/undefined.h"
 
 /// In the formulas, as in NVIDIA's, g = lane / 4 and t = lane % 4.
 namespace tw::sim {
@@ -17,35 +19,49 @@ void require_full_warp(const Turn& turn) {
   turn.fault(turn.step.instruction().opcode, " needs a warp of 32 lanes");
 }
 
-/// Calls `f(lane, register, low, high)` with the two 16-bit elements that each register stands for.
-template <class F>
-void for_each_pair(const Turn& turn, Touch touch, F f) {
-  require_full_warp(turn);
-  const Value address = turn.operand(1);
-  for (int matrix = 0; matrix < turn.modifiers().count; ++matrix) {
-    std::array<std::byte*, 8> rows{};
-    for (int row = 0; row < 8; ++row) {
-      const int lane = 8 * matrix + row;
-      const Turn one = turn.with(only(lane));
-      rows[row] = shared_bytes(one, access_by(one, touch), turn.block(), address[lane], 16);
-    }
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const int64_t g = lane / 4;
-      const int64_t t = lane % 4;
-      if (turn.modifiers().transpose_a) {
-        f(lane, matrix, rows[2 * t] + 2 * g, rows[2 * t + 1] + 2 * g);
-      } else {
-        f(lane, matrix, rows[g] + 4 * t, rows[g] + 4 * t + 2);
-      }
-    }
-  }
-}
-
 int matrix_count(const Turn& turn) {
   const int count = turn.modifiers().count;
   ensure(count == 1 || count == 2 || count == 4, "a move of ", count, " matrices");
   return count;
 }
+
+/// The 8 x 8 matrices in shared memory that ldmatrix or stmatrix moves.
+class Matrices {
+ public:
+  static constexpr int64_t kRowBytes = 16;
+
+  Matrices(const Turn& turn, Touch touch)
+      : count_(matrix_count(turn)), transposed_(turn.modifiers().transpose_a) {
+    require_full_warp(turn);
+    const Value address = turn.operand(1);
+    for (int lane = 0; lane < 8 * count_; ++lane) {
+      const Turn one = turn.with(only(lane));
+      rows_[lane] =
+          shared_bytes(one, access_by(one, touch), turn.block(), 1, address[lane], kRowBytes);
+    }
+  }
+
+  std::span<const Place> rows() const { return std::span(rows_).first(8 * size_t(count_)); }
+
+  /// Calls `f(lane, byte, place)` for each 16-bit element, which is at that byte of the registers.
+  template <class F>
+  void for_each_element(F f) const {
+    for (int64_t matrix = 0; matrix < count_; ++matrix) {
+      const Place* rows = &rows_[8 * matrix];
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const int64_t g = lane / 4;
+        const int64_t t = lane % 4;
+        f(lane, 4 * matrix, transposed_ ? rows[2 * t] + 2 * g : rows[g] + 4 * t);
+        f(lane, 4 * matrix + 2, transposed_ ? rows[2 * t + 1] + 2 * g : rows[g] + (4 * t + 2));
+      }
+    }
+  }
+
+ private:
+  int count_;
+  bool transposed_;
+  std::array<Place, kLanes> rows_;
+};
 
 /// One warp's d += a b, of 16 rows.
 class Product {
@@ -63,18 +79,31 @@ class Product {
   void set_a(int m, int k, uint32_t bits) { a_[m][k] = decode(bits); }
   void set_b(int n, int k, uint32_t bits) { b_[k][n] = decode(bits); }
 
+  /// An undefined element spoils its row of a or its column of b; `find` gives its origin.
+  template <class F>
+  void taint_a(int m, F find) {
+    if (row_origins_[m] == kDefined) tainted_ |= (row_origins_[m] = find()) != kDefined;
+  }
+  template <class F>
+  void taint_b(int n, F find) {
+    if (column_origins_[n] == kDefined) tainted_ |= (column_origins_[n] = find()) != kDefined;
+  }
+
   void read_a(const Registers& a) {
     for_each_element(a, [&](int g, int r, int k, uint32_t bits) {
       set_a(g + 8 * (r % 2), k + 4 * per_register_ * (r / 2), bits);
     });
+    for_each_undefined(a, [&](int g, int r, auto find) { taint_a(g + 8 * (r % 2), find); });
   }
 
   void read_b(const Registers& b) {
     for_each_element(
         b, [&](int g, int r, int k, uint32_t bits) { set_b(g, k + 4 * per_register_ * r, bits); });
+    for_each_undefined(b, [&](int g, int /*r*/, auto find) { taint_b(g, find); });
   }
 
   void write(const Registers& d, bool accumulate) const {
+    pass_origins(d, accumulate);
     for (int m = 0; m < kRows; ++m) {
       for (int first = 0; first < columns_; first += 8) {
         const auto lane = [&](int n) { return 4 * (m % 8) + n / 2; };
@@ -108,6 +137,29 @@ class Product {
                                : static_cast<float>(decode_float(dtype_, bits));
   }
 
+  void pass_origins(const Registers& d, bool accumulate) const {
+    if (!accumulate) d.define();
+    if (!tainted_ && d.is_defined()) return;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      for (int64_t r = 0; r < d.count(); ++r) {
+        const Origin of_row = row_origins_[lane / 4 + 8 * (r / 2 % 2)];
+        const Origin of_column = column_origins_[r / 4 * 8 + int64_t{2} * (lane % 4) + r % 2];
+        d.taint(lane, 4 * r, 4, first_of(d.origin(lane, 4 * r, 4), first_of(of_row, of_column)));
+      }
+    }
+  }
+
+  /// Unless all are defined, calls `f(g, register, a function that finds its origin)`.
+  template <class F>
+  static void for_each_undefined(const Registers& registers, F f) {
+    if (registers.is_defined()) return;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      for (int r = 0; r < registers.count(); ++r) {
+        f(lane / 4, r, [&] { return registers.origin(lane, int64_t{4} * r, 4); });
+      }
+    }
+  }
+
   /// Calls `f(g, register, k, bits)`, where k counts within the four lanes that share a g.
   template <class F>
   void for_each_element(const Registers& registers, F f) const {
@@ -127,13 +179,17 @@ class Product {
   int columns_;
   std::array<std::array<float, kDepthBytes>, kRows> a_;
   std::array<std::array<float, 256>, kDepthBytes> b_;
+  bool tainted_ = false;
+  std::array<Origin, kRows> row_origins_{};
+  std::array<Origin, 256> column_origins_{};
 };
 
 /// Where a wgmma operand is in shared memory.
 class Descriptor {
  public:
-  Descriptor(const Turn& turn, uint64_t bits, bool mn_major)
-      : start_(field(bits, 0)),
+  Descriptor(const Turn& turn, size_t operand, uint64_t bits, bool mn_major)
+      : operand_(operand),
+        start_(field(bits, 0)),
         leading_(field(bits, 16)),
         stride_(field(bits, 32)),
         span_(std::array{16, 128, 64, 32}[bits >> 62]),
@@ -146,19 +202,27 @@ class Descriptor {
     }
   }
 
-  /// Calls `f(mn, k, bits)` for each element of the rows below `extent`.
-  template <class F>
-  void read(const Turn& turn, int extent, F f) const {
+  /// Calls `f(mn, k, bits)` for each element of the rows below `extent`; and, if it may be
+  /// undefined, `taint(mn, a function that finds its origin)`.
+  template <class F, class G>
+  void read(const Turn& turn, int extent, F f, G taint) const {
     const Access access = access_by(turn, Touch::WgmmaRead, turn.warp.products.open());
     const int run = 16 / element_bytes_;
     for (int mn = 0; mn < extent; mn += mn_major_ ? run : 1) {
       for (int k = 0; k < kDepthBytes / element_bytes_; k += mn_major_ ? 1 : run) {
         const int64_t address = swizzle(start_ + offset(mn, k), span_);
         std::array<uint32_t, 4> words{};
-        std::memcpy(words.data(), shared_bytes(turn, access, turn.block(), address, 16), 16);
+        const Place piece = shared_bytes(turn, access, turn.block(), operand_, address, 16);
+        std::memcpy(words.data(), piece.data, 16);
         for (int i = 0; i < run; ++i) {
           const uint32_t bits = words[i * element_bytes_ / 4] >> i * element_bytes_ % 4 * 8;
           f(mn_major_ ? mn + i : mn, mn_major_ ? k : k + i, bits);
+        }
+        if (plainly_defined(piece, 16)) continue;
+        for (int i = 0; i < run; ++i) {
+          const Place element = piece + int64_t{i} * element_bytes_;
+          taint(mn_major_ ? mn + i : mn,
+                [&] { return origin_of_read(turn, element, element_bytes_); });
         }
       }
     }
@@ -181,6 +245,7 @@ class Descriptor {
            k / 8 * (swizzled ? stride_ : leading_) + k % 8 * span_;
   }
 
+  size_t operand_;
   int64_t start_, leading_, stride_, span_;
   int element_bytes_;
   bool mn_major_;
@@ -202,7 +267,7 @@ void lend(const Turn& turn, const Registers& registers, bool accumulates) {
           state.product->instruction().modifiers.count == turn.modifiers().count;
       if (state.accumulator != accumulator || (accumulates && !same_shape)) {
         turn.fault("race on ", registers.name(i), ": the wgmma at ", state.product->source.loc(),
-                   " still uses it, in another role or shape");
+                   " still uses it, in another role or shape; put T.wait_wgmma between them");
       }
     }
     state.product = &turn.step;
@@ -215,18 +280,28 @@ void lend(const Turn& turn, const Registers& registers, bool accumulates) {
 
 void load_matrix(const Turn& turn) {
   const Registers to(turn, 0, matrix_count(turn), Touch::Write);
-  for_each_pair(turn, Touch::Read, [&](int lane, int r, std::byte* low, std::byte* high) {
-    const std::array pair{low[0], low[1], high[0], high[1]};
-    to.set(lane, r, std::bit_cast<uint32_t>(pair));
+  const Matrices from(turn, Touch::Read);
+  from.for_each_element([&](int lane, int64_t byte, const Place& element) {
+    std::memcpy(to.bytes(lane) + byte, element.data, 2);
+  });
+  to.define();
+  const auto is_plain = [](const Place& row) { return plainly_defined(row, Matrices::kRowBytes); };
+  if (std::ranges::all_of(from.rows(), is_plain)) return;
+  from.for_each_element([&](int lane, int64_t byte, const Place& element) {
+    for (const int i : {0, 1}) to.taint(lane, byte + i, 1, origin_of_read(turn, element + i, 1));
   });
 }
 
 void store_matrix(const Turn& turn) {
   const Registers from(turn, 0, matrix_count(turn), Touch::Read);
-  for_each_pair(turn, Touch::Write, [&](int lane, int r, std::byte* low, std::byte* high) {
-    const auto pair = std::bit_cast<std::array<std::byte, 4>>(from.get(lane, r));
-    std::memcpy(low, pair.data(), 2);
-    std::memcpy(high, pair.data() + 2, 2);
+  const Matrices to(turn, Touch::Write);
+  to.for_each_element([&](int lane, int64_t byte, const Place& element) {
+    std::memcpy(element.data, from.bytes(lane) + byte, 2);
+  });
+  for (const Place& row : to.rows()) define(row, Matrices::kRowBytes);
+  if (from.is_defined()) return;
+  to.for_each_element([&](int lane, int64_t byte, const Place& element) {
+    for (const int i : {0, 1}) taint(turn, element + i, 1, from.origin(lane, byte + i, 1));
   });
 }
 
@@ -261,14 +336,20 @@ void wgmma(const Turn& turn) {
   } else {
     // A warp needs only its own rows, but nothing promises that it reads no others.
     const int share = turn.warp.index % kWarpsPerGroup;
-    Descriptor(turn, a, modifiers.transpose_a)
-        .read(turn, kRows * kWarpsPerGroup, [&](int m, int k, uint32_t bits) {
-          if (m / kRows == share) product.set_a(m % kRows, k, bits);
-        });
+    Descriptor(turn, 1, a, modifiers.transpose_a)
+        .read(
+            turn, kRows * kWarpsPerGroup,
+            [&](int m, int k, uint32_t bits) {
+              if (m / kRows == share) product.set_a(m % kRows, k, bits);
+            },
+            [&](int m, auto find) {
+              if (m / kRows == share) product.taint_a(m % kRows, find);
+            });
   }
-  Descriptor(turn, b, modifiers.transpose_b).read(turn, columns, [&](int n, int k, uint32_t bits) {
-    product.set_b(n, k, bits);
-  });
+  Descriptor(turn, 2, b, modifiers.transpose_b)
+      .read(
+          turn, columns, [&](int n, int k, uint32_t bits) { product.set_b(n, k, bits); },
+          [&](int n, auto find) { product.taint_b(n, find); });
 
   const Registers d(turn, 0, columns / 2, Touch::WgmmaRead);
   lend(turn, d, true);

@@ -16,8 +16,10 @@ std::string name_of(const Turn& turn, int64_t address) {
   return name_shared(turn.machine.program, turn.step, address);
 }
 
-Mbarrier& find(const Turn& turn, const Access& access, ThreadBlock& owner, int64_t address) {
-  const std::byte* bytes = shared_bytes(turn, access, owner, address, sizeof kSeal);
+/// The mbarrier at `address`, which that operand of the instruction gave.
+Mbarrier& find(const Turn& turn, const Access& access, ThreadBlock& owner, size_t operand,
+               int64_t address) {
+  const std::byte* bytes = shared_bytes(turn, access, owner, operand, address, sizeof kSeal).data;
   const auto found = owner.mbarriers.find(address);
   if (found == owner.mbarriers.end() || std::memcmp(bytes, &kSeal, sizeof kSeal) != 0) {
     turn.fault("the mbarrier ", name_of(turn, address), " of block ", owner.index,
@@ -62,8 +64,8 @@ void mbarrier_init(const Turn& turn) {
   for (const int lane : Each(turn.lanes)) {
     const Turn one = turn.with(only(lane));
     const Access access = access_by(one, Touch::BarrierInit);
-    std::memcpy(shared_bytes(one, access, turn.block(), address[lane], sizeof kSeal), &kSeal,
-                sizeof kSeal);
+    std::memcpy(shared_bytes(one, access, turn.block(), 0, address[lane], sizeof kSeal).data,
+                &kSeal, sizeof kSeal);
     const auto [entry, is_new] = turn.block().mbarriers.try_emplace(address[lane]);
     Mbarrier& barrier = entry->second;
     barrier = {.agent = is_new ? turn.cluster().agents++ : barrier.agent,
@@ -81,7 +83,7 @@ void mbarrier_arrive(const Turn& turn) {
     const Turn one = turn.with(only(lane));
     ThreadBlock& owner =
         opcode == Opcode::MbarrierArriveRemote ? neighbour(one, extra[lane]) : turn.block();
-    Mbarrier& barrier = find(one, access_by(one, Touch::BarrierUse), owner, address[lane]);
+    Mbarrier& barrier = find(one, access_by(one, Touch::BarrierUse), owner, 0, address[lane]);
     if (opcode == Opcode::MbarrierExpect) {
       barrier.pending_bytes += checked_count(one, extra[lane], 0, "bytes");
       continue;
@@ -89,10 +91,15 @@ void mbarrier_arrive(const Turn& turn) {
     if (barrier.pending_arrivals == 0) {
       one.fault("too many arrivals at ", name_of(one, address[lane]), ": it has had all ",
                 barrier.arrivals, " of this phase, and waits for ", barrier.pending_bytes,
-                " bytes");
+                " bytes; give T.alloc_barrier the number of threads that arrive in a phase");
     }
     if (opcode == Opcode::MbarrierArriveExpect) {
       barrier.pending_bytes += checked_count(one, extra[lane], 0, "bytes");
+    }
+    if (opcode == Opcode::CopyAsyncArrive) {
+      History& history = turn.warp.timeline.history(lane);
+      history.copy_arrivals.push_back({history.copies.open(), barrier.agent, barrier.time + 1});
+      history.copies.cut();
     }
     turn.warp.timeline.release(one.lanes, barrier.meeting);
     --barrier.pending_arrivals;
@@ -110,7 +117,7 @@ Outcome mbarrier_wait(const Turn& turn) {
     rest &= ~alike.lanes;
     if (parity.bits(lane) > 1) alike.fault("a parity is 0 or 1, not ", parity[lane]);
     const Mbarrier& barrier =
-        find(alike, access_by(alike, Touch::BarrierUse), turn.block(), address[lane]);
+        find(alike, access_by(alike, Touch::BarrierUse), turn.block(), 0, address[lane]);
     if (barrier.phase % 2 == parity[lane]) continue;
     if (barrier.completed) turn.warp.timeline.acquire(alike.lanes, *barrier.completed);
     passed |= alike.lanes;
@@ -123,7 +130,7 @@ size_t start_delivery(const Turn& turn, ThreadBlock& to, int64_t address, int64_
   const size_t number = cluster.deliveries.size();
   const auto known = to.mbarriers.find(address);
   cluster.deliveries.push_back({known != to.mbarriers.end() ? &known->second : nullptr, bytes});
-  find(turn, access_by(turn, Touch::BarrierSignal, number), to, address);
+  find(turn, access_by(turn, Touch::BarrierSignal, number), to, 2, address);
   cluster.under_way.push_back(number);
   return number;
 }

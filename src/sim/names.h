@@ -3,7 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "sim/program.h"
+#include "sim/place.h"
+#include "sim/turn.h"
 
 /// What reports call threads and places.
 namespace tw::sim {
@@ -12,10 +13,16 @@ namespace tw::sim {
 std::string name_threads(int block, const std::vector<int>& threads);
 std::string name_threads(int block, int first_thread, Mask lanes);
 
-/// "A[3, 17]" for a global whose shape is known, else "A[209]".
-std::string name_element(const Program& program, const Array& array, int64_t index);
+/// The buffer as the program had it, before lowering gave it stages or made it flat.
+const BufferInfo& as_declared(const Buffer& buffer);
 
-/// The element at a shared address. Where buffers overlap, the one that `step` speaks of is meant.
+/// "A[3, 17]", in the program's own indices, for the element at a flat `index`; "A[209]" if they
+/// cannot be known. For a local array it matters whose it is.
+std::string name_element(const Program& program, const Array& array, int64_t index, int thread = 0);
+
+/// The element at a shared address. Where tiles overlap, the one that `step` speaks of is meant.
 std::string name_shared(const Program& program, const Step& step, int64_t address);
+
+std::string name_place(const Turn& turn, const Place& place);
 
 }  // namespace tw::sim

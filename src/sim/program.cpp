@@ -16,10 +16,18 @@ bool overlap(const Array& a, const Array& b) {
   return distance < b.bytes && -distance < a.bytes;
 }
 
+/// Sums and products of int32, whose low bits do not depend on the width in which they are taken.
+bool can_overflow(const Expr& e) {
+  const auto* op = e.as<Binary>();
+  return op != nullptr && e.dtype() == DType::I32 &&
+         (op->op == BinaryOp::Add || op->op == BinaryOp::Sub || op->op == BinaryOp::Mul);
+}
+
 class Translator {
  public:
-  Translator(const Launch& launch, int64_t blocks, const std::vector<Argument>& arguments)
-      : launch_(launch) {
+  Translator(const Launch& launch, int64_t blocks, const std::vector<Argument>& arguments,
+             const Config& config)
+      : launch_(launch), config_(config) {
     ensure(arguments.size() == launch.parameters.size(), launch.name, " has ",
            launch.parameters.size(), " parameters, but got ", arguments.size(), " arguments");
     for (size_t i = 0; i < arguments.size(); ++i) bind(launch.parameters[i], arguments[i]);
@@ -28,13 +36,20 @@ class Translator {
     declare(launch.thread);
   }
 
-  Program run() && {
+  Program run(Ledger& ledger) && {
     scoped(launch_.body);
     emit({Step::Kind::Exit, launch_.body});
+    // A store through a bare pointer could have defined anything.
+    if (std::ranges::any_of(written_, [](const Array* a) { return a->buffer->is_all_memory; })) {
+      ledger.remove_all();
+    }
     for (auto& [buffer, array] : program_.arrays) {
       if (!buffer.in(Scope::Global)) continue;
+      // Half of a byte is written by reading the other half.
+      if (buffer->dtype == DType::E2M1x2) ledger.remove(array.data);
       for (const Array* written : written_) array.watched |= overlap(array, *written);
     }
+    for (auto& [buffer, array] : program_.arrays) array.fresh = ledger.find(array.data);
     return std::move(program_);
   }
 
@@ -85,7 +100,7 @@ class Translator {
   const Node* compute(const Expr& e, Node node) {
     node.width = e.type().lanes;
     node.slot = scratch_;
-    scratch_ += int64_t{node.width} * kMaxLanes;
+    scratch_ += node.width * kRow;
     program_.scratch = std::max(program_.scratch, scratch_);
     return add(node);
   }
@@ -99,7 +114,20 @@ class Translator {
         e, {.kind = Node::Kind::Select, .a = node(a), .b = node(b), .condition = node(condition)});
   }
 
+  /// The simplifier reorders sums, so only the whole of one can be blamed for overflowing.
+  const Node* exactly(const Expr& e) {
+    if (!can_overflow(e)) return node(e);
+    const Binary& op = *e.as<Binary>();
+    return compute(e, {.kind = Node::Kind::Apply,
+                       .a = exactly(op.a),
+                       .b = exactly(op.b),
+                       .operation = operation(op.op, DType::I64)});
+  }
+
   const Node* binary_node(const Expr& e, const Binary& op) {
+    if (config_.sanitizes && can_overflow(e)) {
+      return compute(e, {.kind = Node::Kind::Narrow, .a = exactly(e)});
+    }
     if (op.a.type() == DType::Bool) {
       if (op.op == BinaryOp::And) return choose(e, op.a, op.b, boolean(false));
       if (op.op == BinaryOp::Or) return choose(e, op.a, boolean(true), op.b);
@@ -162,11 +190,25 @@ class Translator {
     return {node(indices[0]), array(buffer)};
   }
 
+  /// Adds the shared buffers from whose addresses `e` is computed.
+  void find_tiles(const Expr& e, std::set<Buffer>& tiles) const {
+    for_each_expr(e, [&](const Expr& part) {
+      if (const auto* op = part.as<Address>(); op && op->buffer.in(Scope::Shared)) {
+        tiles.insert(op->buffer);
+      } else if (part.as<Variable>()) {
+        const auto found = tiles_in_.find(Var::from(part));
+        if (found != tiles_in_.end()) tiles.insert(found->second.begin(), found->second.end());
+      }
+    });
+  }
+
   Operand operand(const Expr& e) {
     if (e.dtype() == DType::TensorMap) return maps_.at(Var::from(e));
     const auto* op = e.as<Address>();
-    return op && !op->buffer.in(Scope::Shared) ? element(op->buffer, op->indices)
-                                               : Operand{node(e)};
+    if (op && !op->buffer.in(Scope::Shared)) return element(op->buffer, op->indices);
+    std::set<Buffer> tiles;
+    find_tiles(e, tiles);
+    return {.value = node(e), .tile = tiles.size() == 1 ? array(*tiles.begin()) : nullptr};
   }
 
   int here() const { return static_cast<int>(program_.steps.size()); }
@@ -240,6 +282,7 @@ class Translator {
       ensure(op.offset >= 0 && op.offset + size <= launch_.shared_bytes, buffer->name,
              " is not placed within the block's shared memory");
       program_.arrays[buffer] = {buffer, bytes(buffer->dtype), size, op.offset};
+      array(buffer)->tag = 1 + tiles_++ % (MemoryMarks::kAnyTile - 1);
       return;
     }
     ensure(buffer.in(Scope::Local), "a thread allocates the ", buffer->scope, " ", buffer->name);
@@ -267,7 +310,9 @@ class Translator {
   }
 
   void instruction(const Stmt& s, const Instruction& op) {
+    if (instructions_++ == config_.omitted_instruction) return;
     Step step{Step::Kind::Instruction, s};
+    program_.has_fences |= config_.sanitizes && op.opcode == Opcode::FenceMemory;
     for (const Expr& e : op.operands) {
       const Operand& added = step.operands.emplace_back(operand(e));
       if (added.array == nullptr) continue;
@@ -283,6 +328,7 @@ class Translator {
     switch (s.kind()) {
       case StmtKind::Let:
         program_.definitions[s.as<Let>()->var] = s.as<Let>()->value;
+        find_tiles(s.as<Let>()->value, tiles_in_[s.as<Let>()->var]);
         define(s, s.as<Let>()->var, s.as<Let>()->value);
         return;
       case StmtKind::Allocate: return allocate(s, *s.as<Allocate>());
@@ -309,19 +355,24 @@ class Translator {
   }
 
   const Launch& launch_;
+  const Config& config_;
   Program program_;
   std::map<Var, const Node*> values_;
   std::map<Var, Operand> maps_;
+  std::map<Var, std::set<Buffer>> tiles_in_;
   std::vector<Var> in_scope_;  ///< By slot.
   std::vector<Loop> loops_;
   std::set<const Array*> written_;
   int64_t scratch_ = 0;
+  int tiles_ = 0;
+  int instructions_ = 0;
 };
 
 }  // namespace
 
-Program translate(const Launch& launch, int64_t blocks, const std::vector<Argument>& arguments) {
-  return Translator(launch, blocks, arguments).run();
+Program translate(const Launch& launch, int64_t blocks, const std::vector<Argument>& arguments,
+                  const Config& config, Ledger& ledger) {
+  return Translator(launch, blocks, arguments, config).run(ledger);
 }
 
 }  // namespace tw::sim

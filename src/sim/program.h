@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "sim/arithmetic.h"
+#include "sim/ledger.h"
 #include "sim/simulate.h"
 
 /// A launch and its arguments, in the form that the simulator executes: a list of steps with jumps,
@@ -24,10 +25,21 @@ struct Array {
 
   /// Accesses need a look: a global that can change during the launch, or a local that wgmma uses.
   bool watched = false;
+
+  Ledger::Fresh* fresh = nullptr;  ///< Of a global buffer that starts out unwritten.
+  MemoryMarks::Tag tag = MemoryMarks::kAnyTile;
 };
 
 struct Node {
-  enum class Kind : uint8_t { Constant, Variable, Load, Apply, Divide, Select };
+  enum class Kind : uint8_t {
+    Constant,
+    Variable,
+    Load,
+    Apply,
+    Divide,
+    Select,
+    Narrow,  ///< Brings the exact result of int32 arithmetic back to 32 bits.
+  };
 
   Kind kind;
   int width = 1;  ///< Elements in each lane.
@@ -45,6 +57,7 @@ struct Operand {
   const Node* value = nullptr;
   const Array* array = nullptr;
   const TensorMap* map = nullptr;
+  const Array* tile = nullptr;  ///< The shared buffer from whose address the value is computed.
 };
 
 struct Step {
@@ -83,11 +96,13 @@ struct Program {
   int variables = 0;
   int64_t scratch = 0;      ///< The words that the intermediate values of any one step need.
   int64_t local_bytes = 0;  ///< Of each thread.
+  bool has_fences = false;  ///< So atomic operations may order other accesses.
 
   std::map<Var, Expr> definitions;  ///< Of parameters and Lets, for reports.
 };
 
 /// The program refers to `arguments`, which must outlive it.
-Program translate(const Launch& launch, int64_t blocks, const std::vector<Argument>& arguments);
+Program translate(const Launch& launch, int64_t blocks, const std::vector<Argument>& arguments,
+                  const Config& config, Ledger& ledger);
 
 }  // namespace tw::sim

@@ -25,6 +25,9 @@ bool in_async_proxy(Touch touch) {
          touch == Touch::WgmmaRead;
 }
 
+bool is_store(Touch touch) { return touch == Touch::Write || touch == Touch::UniformWrite; }
+bool is_copy(Touch touch) { return touch == Touch::CopyRead || touch == Touch::CopyWrite; }
+
 /// When an access ended, on the clock of the thread that made it.
 Time end_of(const Access& access, const History& history) {
   switch (access.touch) {
@@ -46,13 +49,7 @@ struct Observer {
   bool global = false;
 
   Conflict look_at(const Access& earlier) const {
-    if (!cluster.has(earlier.block)) {
-      // Blocks that both use fences are trusted to have passed word by atomic operations.
-      const std::set<int>& fenced = cluster.machine.fenced;
-      const bool trusted =
-          warp && fenced.contains(earlier.block) && fenced.contains(warp->block.index);
-      return {trusted ? Gap::None : Gap::OtherBlock, earlier.lanes};
-    }
+    if (!cluster.has(earlier.block)) return {gap_to_other_cluster(earlier), earlier.lanes};
     if (is_delivery(earlier.touch)) {
       const Delivery& delivery = cluster.deliveries[earlier.when];
       const bool known = delivery.end <= clock[delivery.barrier->agent];
@@ -61,13 +58,49 @@ struct Observer {
     const Warp& other = cluster.warp_of(earlier);
     if (earlier.touch == Touch::WgmmaRead) return {gap_to_product(earlier, other), earlier.lanes};
     // Lanes that wrote one value to one place together each know that it is there.
-    if (earlier.touch == Touch::Write && &other == warp && (lanes & ~earlier.lanes) == 0 &&
-        !async_proxy)
+    if (is_store(earlier.touch) && &other == warp && (lanes & ~earlier.lanes) == 0 && !async_proxy)
       return {};
     for (const int lane : Each(earlier.lanes)) {
       if (const Gap gap = gap_to(earlier, other, lane); gap != Gap::None) return {gap, only(lane)};
     }
     return {};
+  }
+
+  /// That cluster may be gone, and its waits with it. So for an asynchronous access, any news of
+  /// its thread must do.
+  Gap gap_to_other_cluster(const Access& earlier) const {
+    const Machine& machine = cluster.machine;
+    const int rank = earlier.block % cluster.size;
+    const int first_agent = rank * machine.launch.threads + earlier.warp * machine.target.warp_size;
+    const Time end = is_copy(earlier.touch) || in_async_proxy(earlier.touch) ? 1 : earlier.when;
+    for (const int lane : Each(earlier.lanes)) {
+      if (clock.abroad(earlier.block - rank, first_agent + lane) < end) return Gap::OtherBlock;
+    }
+    return Gap::None;
+  }
+
+  /// Whether the lanes know of some uniform write in `cell` that covers `bytes`. The others there
+  /// only repeat it.
+  bool knows_value(const Shadow::Cell& cell, uint16_t bytes) const {
+    Mask unaware = lanes;
+    for (Access write : cell) {
+      if (write.touch != Touch::UniformWrite || write.superseded || (bytes & ~write.bytes) != 0)
+        continue;
+      const bool is_own = write.block == warp->block.index && write.warp == warp->index;
+      if (is_own && !async_proxy) unaware &= ~write.lanes;
+      for (const int lane : Each(write.lanes)) {
+        write.lanes = only(lane);
+        if (look_at(write).gap == Gap::None) return true;
+      }
+    }
+    return unaware == 0;
+  }
+
+  /// Whoever has seen an arrival that followed a copy sees the copy, and so does their wgmma.
+  bool has_seen_arrival(const Access& copy, const History& history) const {
+    const auto& all = history.copy_arrivals;
+    return std::any_of(std::ranges::lower_bound(all, copy.when, {}, &CopyArrival::last_copy),
+                       all.end(), [&](const CopyArrival& a) { return a.end <= clock[a.barrier]; });
   }
 
   /// A warp waits for its products as one, so any of its lanes can pass the news on.
@@ -83,6 +116,7 @@ struct Observer {
 
   Gap gap_to(const Access& earlier, const Warp& other, int lane) const {
     const History& history = other.timeline.history(lane);
+    if (is_copy(earlier.touch) && has_seen_arrival(earlier, history)) return Gap::None;
     const bool is_self = &other == warp && lanes == only(lane);
     const Time known = is_self ? other.timeline.now() : clock[other.timeline.agent(lane)];
     const Time end = end_of(earlier, history);
@@ -106,6 +140,7 @@ std::string describe(const Access& access, Mask lanes, const Machine& machine) {
                               "a TMA load's signal",
                               "an atomic update",
                               "a write",
+                              "a write",
                               "a cp.async write",
                               "a TMA load's write",
                               "a TMA store's write",
@@ -116,15 +151,31 @@ std::string describe(const Access& access, Mask lanes, const Machine& machine) {
              machine.program.steps[access.step].source.loc());
 }
 
-std::string_view explain(Gap gap, const Access& earlier) {
+std::string_view wait_for(Touch touch) {
+  if (is_copy(touch)) return "T.ptx_wait_group for its group";
+  if (is_delivery(touch)) return "T.barrier_wait for that phase of its barrier";
+  return touch == Touch::WgmmaRead ? "T.wait_wgmma" : "a wait for the store";
+}
+
+std::string explain(Gap gap, const Access& earlier, const Access& later) {
   switch (gap) {
-    case Gap::OtherBlock: return "nothing orders different blocks";
-    case Gap::NotAwaited: return "no wait has shown that the earlier one is finished";
+    case Gap::OtherBlock:
+      return "nothing orders different blocks, so give each its own elements, or order them by "
+             "T.sync_grid, a second kernel, or atomics that release and acquire";
+    case Gap::NotAwaited:
+      return cat("no wait has shown that the earlier one is finished, so put ",
+                 wait_for(earlier.touch), " between them");
     case Gap::NotFenced:
       return earlier.touch == Touch::BarrierInit
                  ? "the initialisation needs a fence before the barrier that follows it"
                  : "the writer needs a proxy fence after its write, before the barrier";
-    default: return "no barrier orders them";
+    default:
+      if (later.touch == Touch::CopyWrite || later.touch == Touch::TmaLoadWrite) {
+        return cat("no barrier orders them, so put one between them, or ", wait_for(later.touch),
+                   " before the other access if that is meant to follow the copy");
+      }
+      return "no barrier orders them, so put one between them, or give each thread its own "
+             "elements";
   }
 }
 
@@ -140,22 +191,43 @@ bool ends_first(const Turn& turn, const Access& old, const Access& next) {
   return all[old.when].barrier == all[next.when].barrier && all[old.when].end != kNever;
 }
 
+/// What came before a uniform write stays, since a write that repeats it must follow that too.
+void supersede(Shadow::Cell& cell, const Access& write) {
+  for (size_t i = 0, count = cell.size(); i < count; ++i) {
+    Access part = cell[i];
+    part.bytes &= write.bytes;
+    cell[i].bytes &= ~write.bytes;
+    if (part.bytes == 0 || part.superseded) continue;
+    part.superseded = true;
+    cell.push_back(part);
+  }
+  std::erase_if(cell, [](const Access& a) { return a.bytes == 0; });
+  cell.push_back(write);
+}
+
 /// Drops what `access` makes redundant, and adds it. A write stands for all that came before it. A
-/// read stands for the same threads' earlier reads of its kind.
-void record(const Turn& turn, Shadow::Cell& cell, const Access& access) {
+/// read, or a write that only `repeats` another, stands for the same threads' earlier ones.
+void record(const Turn& turn, Shadow::Cell& cell, const Access& access, bool repeats) {
+  if (access.touch == Touch::UniformWrite && !repeats) return supersede(cell, access);
   bool recorded = false;
   bool emptied = false;
   for (Access& old : cell) {
     if ((old.bytes & access.bytes) == 0) continue;
-    if (writes(access.touch)) {
+    if (writes(access.touch) && !repeats) {
       old.bytes &= ~access.bytes;
+    } else if (old.superseded) {
+      continue;
     } else if (!turn.cluster().has(old.block)) {
       // A read by a block that is gone races with every write to come, so one of them is enough.
-      recorded |= (access.bytes & ~old.bytes) == 0 && has_retired(turn.machine, old.block);
+      recorded |= !repeats && !turn.machine.program.has_fences &&
+                  (access.bytes & ~old.bytes) == 0 && has_retired(turn.machine, old.block);
     } else if (old.warp == access.warp && old.block == access.block && old.touch == access.touch) {
       if (old.when == access.when && old.step == access.step && old.bytes == access.bytes) {
         old.lanes |= access.lanes;
         recorded = true;
+      } else if (repeats) {
+        // More threads know of the older write.
+        recorded |= old.bytes == access.bytes && (access.lanes & ~old.lanes) == 0;
       } else if ((old.bytes & ~access.bytes) == 0 && ends_first(turn, old, access)) {
         old.lanes &= ~access.lanes;
       }
@@ -166,36 +238,26 @@ void record(const Turn& turn, Shadow::Cell& cell, const Access& access) {
   if (!recorded) cell.push_back(access);
 }
 
-/// `name` gives the text for an address.
-template <class Name>
-void track(const Turn& turn, Access access, Shadow& shadow, int64_t address, int64_t size,
-           Name name) {
-  if (!turn.machine.config.finds_races) return;
-  const int64_t start = address % Shadow::kCellBytes;
-  access.bytes = static_cast<uint16_t>(((1 << size) - 1) << start);
-  Shadow::Cell& cell = shadow.at(address);
-  for (const Access& earlier : cell) {
-    if (!conflict(earlier.touch, access.touch)) continue;
-    if ((earlier.bytes & access.bytes) == 0) continue;
-    for (const Timeline::View& view : turn.warp.timeline.views()) {
-      const Mask lanes = view.lanes & access.lanes;
-      if (lanes == 0) continue;
-      const Observer observer{turn.cluster(),
-                              *view.clock,
-                              &turn.warp,
-                              lanes,
-                              in_async_proxy(access.touch),
-                              &shadow == &turn.machine.global_shadow};
-      const auto [gap, earlier_lanes] = observer.look_at(earlier);
-      if (gap == Gap::None) continue;
-      throw KernelFault(turn.step.source.loc(), "race on ",
-                        name(address - start + lowest(earlier.bytes & access.bytes)), ": ",
-                        describe(access, lanes, turn.machine), " follows ",
-                        describe(earlier, earlier_lanes, turn.machine), "; ",
-                        explain(gap, earlier));
-    }
+/// Throws if `earlier` does not happen before `access`. `start` is the first byte of their cell.
+void check_order(const Turn& turn, const Access& access, const Access& earlier,
+                 const Shadow::Cell& cell, const Place& start) {
+  const auto bytes = static_cast<uint16_t>(earlier.bytes & access.bytes);
+  for (const Timeline::View& view : turn.warp.timeline.views()) {
+    const Mask lanes = view.lanes & access.lanes;
+    if (lanes == 0) continue;
+    const Observer observer{
+        turn.cluster(),        *view.clock, &turn.warp, lanes, in_async_proxy(access.touch),
+        start.owner == nullptr};
+    const auto [gap, earlier_lanes] = observer.look_at(earlier);
+    if (gap == Gap::None) continue;
+    const bool only_reads = access.touch < Touch::Update;
+    if (only_reads && earlier.touch == Touch::UniformWrite && observer.knows_value(cell, bytes))
+      continue;
+    throw KernelFault(turn.step.source.loc(), "race on ", name_place(turn, start + lowest(bytes)),
+                      ": ", describe(access, lanes, turn.machine), " follows ",
+                      describe(earlier, earlier_lanes, turn.machine), "; ",
+                      explain(gap, earlier, access), turn.machine.suspects);
   }
-  record(turn, cell, access);
 }
 
 }  // namespace
@@ -214,20 +276,32 @@ Access access_by(const Turn& turn, Touch touch, size_t when) {
           .touch = touch};
 }
 
-void track_shared(const Turn& turn, const Access& access, ThreadBlock& owner, int64_t address,
-                  int64_t size) {
-  track(turn, access, owner.shadow, address, size, [&](int64_t at) {
-    const std::string name = name_shared(turn.machine.program, turn.step, at);
-    return &owner == &turn.block() ? name : cat(name, " of block ", owner.index);
-  });
-}
+void track(const Turn& turn, const Access& whole, const Place& place, int64_t size, bool is_there) {
+  if (!turn.machine.config.sanitizes) return;
+  const bool is_shared = place.owner != nullptr;
+  const int64_t address =
+      is_shared ? kSharedBase + place.offset : std::bit_cast<int64_t>(place.data);
+  const int64_t start = address % Shadow::kCellBytes;
+  Access access = whole;
+  access.bytes = static_cast<uint16_t>(((1 << size) - 1) << start);
+  Shadow::Cell& cell = (is_shared ? place.owner->shadow : turn.machine.global_shadow).at(address);
 
-void track_global(const Turn& turn, const Access& access, const Array& array, int64_t offset,
-                  int64_t size) {
-  const auto base = std::bit_cast<int64_t>(array.data);
-  track(turn, access, turn.machine.global_shadow, base + offset, size, [&](int64_t at) {
-    return name_element(turn.machine.program, array, (at - base) / array.element_bytes);
-  });
+  // Repeating a write changes nothing for those who came after it.
+  const bool repeats =
+      is_there &&
+      std::ranges::any_of(cell,
+                          [&](const Access& a) {
+                            return a.touch == Touch::UniformWrite && !a.superseded &&
+                                   a.bytes == access.bytes;
+                          }) &&
+      std::ranges::none_of(cell, [&](const Access& a) {
+        return a.touch == Touch::Update && !a.superseded && (a.bytes & access.bytes) != 0;
+      });
+  for (const Access& earlier : cell) {
+    if (!conflict(earlier.touch, access.touch) || (earlier.bytes & access.bytes) == 0) continue;
+    if (earlier.superseded == repeats) check_order(turn, access, earlier, cell, place + -start);
+  }
+  record(turn, cell, access, repeats);
 }
 
 void check_left_alone(const ThreadBlock& block) {
@@ -240,7 +314,8 @@ void check_left_alone(const ThreadBlock& block) {
     const Step& step = machine.program.steps[access.step];
     throw KernelFault(step.source.loc(), "block ", block.index, " exits while ",
                       name_shared(machine.program, step, cell + lowest(access.bytes)),
-                      " is in use: it has not waited for ", describe(access, lanes, machine));
+                      " is in use: it has not waited for ", describe(access, lanes, machine),
+                      "; wait for it before the end of the kernel");
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sim/place.h"
 #include "sim/turn.h"
 
 /// Finds accesses that conflict and are not ordered by happens-before.
@@ -10,10 +11,9 @@ Access access_by(const Turn& turn, Touch touch);
 Access access_by(const Turn& turn, Touch touch, size_t when);
 
 /// Records an access to `size` bytes within one cell, or throws if it races with an earlier one.
-void track_shared(const Turn& turn, const Access& access, ThreadBlock& owner, int64_t address,
-                  int64_t size);
-void track_global(const Turn& turn, const Access& access, const Array& array, int64_t offset,
-                  int64_t size);
+/// For a uniform write, `is_there` says that the bytes hold its value already.
+void track(const Turn& turn, const Access& access, const Place& place, int64_t size,
+           bool is_there = false);
 
 /// Throws unless all that the copy engine and other blocks do to the shared memory of `block`
 /// happens before its last thread has exited.

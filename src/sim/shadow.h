@@ -20,6 +20,7 @@ enum class Touch : uint8_t {
   Update,         ///< Atomic. Updates do not race with each other.
   // The rest write.
   Write,
+  UniformWrite,  ///< Of a scalar that all lanes share, such as a constant. Others may repeat it.
   CopyWrite,
   TmaLoadWrite,
   TmaStoreWrite,
@@ -39,7 +40,8 @@ struct Access {
   int32_t block;
   int32_t step;
   uint16_t bytes;  ///< One bit for each.
-  uint8_t warp;
+  uint8_t warp : 7;
+  bool superseded : 1 = false;  ///< By a uniform write. It is kept for those that repeat that.
   Touch touch;
 };
 

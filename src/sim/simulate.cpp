@@ -8,6 +8,8 @@
 #include "sim/deadlock.h"
 #include "sim/effects.h"
 #include "sim/memory.h"
+#include "sim/spins.h"
+#include "sim/undefined.h"
 
 namespace tw::sim {
 namespace {
@@ -57,6 +59,7 @@ bool take_step(Machine& machine, Warp& warp, const Path& path) {
       for (const int lane : Each(path.lanes)) {
         std::fill_n(warp.locals_of(lane) + array.offset, array.bytes, kPoison);
       }
+      if (machine.config.sanitizes) warp.marks.forget(array.offset, array.bytes, path.lanes);
       break;
     }
     case Step::Kind::Store:
@@ -64,12 +67,22 @@ bool take_step(Machine& machine, Warp& warp, const Path& path) {
       break;
     case Step::Kind::Update: update(turn); break;
     case Step::Kind::Print: print(turn); break;
-    case Step::Kind::Branch: onward = turn.operand(0).holds(path.lanes); break;
-    case Step::Kind::Goto: onward = 0; break;
+    case Step::Kind::Branch: {
+      const Value condition = turn.operand(0);
+      if (condition.tainted) check_decider(turn, condition, "a branch");
+      onward = condition.holds(path.lanes);
+      break;
+    }
+    case Step::Kind::Goto:
+      onward = 0;
+      if (step.source.as<While>() && is_spinning(turn))
+        others = {0, path.step, Path::State::Stalled};
+      break;
     case Step::Kind::Instruction: {
       const Outcome outcome = execute(turn);
       onward = outcome.passed;
       others = {0, path.step, outcome.others};
+      if (onward != 0 && step.instruction().opcode != Opcode::FenceMemory) ++machine.changes;
       break;
     }
     case Step::Kind::Exit: exit_threads(turn); return true;
@@ -110,7 +123,7 @@ class Scheduler {
     for (admit(); !machine_.clusters.empty(); admit()) {
       bool moved = false;
       for (Cluster& cluster : machine_.clusters) moved |= advance(cluster);
-      if (!moved) report_deadlock(machine_.clusters.front());
+      if (!moved) report_deadlock(machine_, blocks_ - started_);
       machine_.clusters.remove_if([](const Cluster& cluster) { return cluster.live_threads == 0; });
     }
   }
@@ -176,12 +189,13 @@ void check_launch(const Launch& launch, int64_t grid, const GpuTarget& target) {
 }  // namespace
 
 void simulate(const Launch& launch, int64_t grid, const std::vector<Argument>& arguments,
-              const GpuTarget& target, const Config& config) {
+              const GpuTarget& target, const Config& config, Ledger& ledger) {
   if (grid <= 0) return;
   const int64_t resident = std::max(config.resident_blocks / std::max(launch.cluster, 1), 1);
   if (launch.persistent) grid = std::min(grid, resident * launch.cluster);
   check_launch(launch, grid, target);
-  Machine machine{launch, target, config, translate(launch, grid, arguments)};
+  Machine machine{launch, target, config, ledger,
+                  translate(launch, grid, arguments, config, ledger)};
   machine.blocks = grid;
   Scheduler(machine, grid, launch.cooperative ? grid : resident).run_to_end();
 }

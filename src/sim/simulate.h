@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -36,12 +37,25 @@ using Argument = std::variant<Scalar, Memory, TensorMap>;
 struct Config {
   uint64_t seed = 0;        ///< Decides how warps interleave and when asynchronous work lands.
   int resident_blocks = 4;  ///< How many run at once, and so how many a persistent launch gets.
-  bool finds_races = true;
+  bool sanitizes = true;    ///< Otherwise it looks for neither races nor undefined values.
+
+  /// To test the checks: the instruction with this number, counting from 0 in the text, is left
+  /// out.
+  int omitted_instruction = -1;
 };
+
+/// An undefined value that mattered. The program may still be right, if its caller ignores it.
+struct Warning {
+  SourceLoc loc;
+  std::string text;
+};
+
+class Ledger;
 
 /// Runs a launch on `grid` blocks (fewer if it is persistent), with one argument per parameter.
 /// Throws KernelFault on a race, a deadlock, or an access that is out of bounds or misaligned.
+/// Warnings go to `ledger`, which the launches of one call share.
 void simulate(const Launch& launch, int64_t grid, const std::vector<Argument>& arguments,
-              const GpuTarget& target, const Config& config = {});
+              const GpuTarget& target, const Config& config, Ledger& ledger);
 
 }  // namespace tw::sim

@@ -2,15 +2,52 @@
 
 namespace tw::sim {
 
-void Clock::set(size_t agent, Time time) {
+void Times::set(size_t agent, Time time) {
   if (agent >= times_.size()) times_.resize(agent + 1);
   times_[agent] = time;
 }
 
-void Clock::join(const Clock& other) {
+void Times::join(const Times& other) {
   if (other.times_.size() > times_.size()) times_.resize(other.times_.size());
   std::transform(other.times_.begin(), other.times_.end(), times_.begin(), times_.begin(),
                  [](Time a, Time b) { return std::max(a, b); });
+}
+
+const Times& News::of(int cluster) const {
+  static const Times kNothing;
+  const auto found = times_.find(cluster);
+  return found != times_.end() ? *found->second : kNothing;
+}
+
+void News::join(int cluster, const std::shared_ptr<const Times>& times) {
+  std::shared_ptr<const Times>& mine = times_.try_emplace(cluster, times).first->second;
+  if (mine == times) return;
+  auto joined = std::make_shared<Times>(*mine);
+  joined->join(*times);
+  // Keeping the other's object where possible lets the next join skip it.
+  mine = *joined == *times ? times : *joined == *mine ? mine : std::move(joined);
+}
+
+void News::join(const News& other) {
+  for (const auto& [cluster, times] : other.times_) join(cluster, times);
+}
+
+Clock::Clock(News news, int own_cluster)
+    : times_(news.of(own_cluster)), news_(std::make_shared<const News>(std::move(news))) {}
+
+News Clock::as_news(int own_cluster) const {
+  News news = news_ ? *news_ : News();
+  news.join(own_cluster, std::make_shared<const Times>(times_));
+  return news;
+}
+
+void Clock::join(const Clock& other) {
+  times_.join(other.times_);
+  if (!news_) news_ = other.news_;
+  if (!other.news_ || other.news_ == news_) return;
+  auto joined = std::make_shared<News>(*news_);
+  joined->join(*other.news_);
+  news_ = std::move(joined);
 }
 
 void Meeting::join(const SharedClock& clock) {

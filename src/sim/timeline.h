@@ -2,30 +2,61 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "sim/lanes.h"
 
-/// Happens-before within a cluster, by vector clocks.
+/// Happens-before, by vector clocks.
 ///
-/// The agents are the threads, whose time advances when they synchronise, and the mbarriers, whose
-/// time is the number of phases completed. Threads that know the same share one clock, so a barrier
-/// costs time linear in the number of threads.
+/// A cluster's agents are its threads, whose time advances when they synchronise, and the
+/// mbarriers, whose time is the number of phases completed. Threads that know the same share one
+/// clock, so a barrier costs time linear in the number of threads.
 namespace tw::sim {
 
 using Time = uint32_t;
 inline constexpr Time kNever = std::numeric_limits<Time>::max();
 
-/// For each agent, the time up to which its actions are known to have happened.
-class Clock {
+/// For each agent of a cluster, the time up to which its actions are known to have happened.
+class Times {
  public:
   Time operator[](size_t agent) const { return agent < times_.size() ? times_[agent] : 0; }
   void set(size_t agent, Time time);
-  void join(const Clock& other);
+  void join(const Times& other);
+  bool operator==(const Times&) const = default;
 
  private:
   std::vector<Time> times_;
+};
+
+/// The same for any number of clusters, each named by its first block.
+class News {
+ public:
+  bool empty() const { return times_.empty(); }
+  const Times& of(int cluster) const;
+  void join(int cluster, const std::shared_ptr<const Times>& times);
+  void join(const News& other);
+
+ private:
+  std::map<int, std::shared_ptr<const Times>> times_;
+};
+
+/// What someone knows of their own cluster and, if fences have brought any news, of others.
+class Clock {
+ public:
+  Clock() = default;
+  Clock(News news, int own_cluster);
+  News as_news(int own_cluster) const;
+
+  Time operator[](size_t agent) const { return times_[agent]; }
+  Time abroad(int cluster, size_t agent) const { return news_ ? news_->of(cluster)[agent] : 0; }
+  void set(size_t agent, Time time) { times_.set(agent, time); }
+  void join(const Clock& other);
+
+ private:
+  Times times_;
+  std::shared_ptr<const News> news_;
 };
 
 using SharedClock = std::shared_ptr<const Clock>;
@@ -42,20 +73,23 @@ class Meeting {
   SharedClock last_joined_;
 };
 
-/// Asynchronous operations that are committed in groups, numbered from 0, and finish in order. For
-/// all that a program can tell, a group finishes at the first wait that covers it.
+/// Asynchronous operations that are committed in groups, and finish in order. For all that a
+/// program can tell, a group finishes at the first wait that covers it.
 class Groups {
  public:
-  uint32_t open() const { return committed_; }
-  void commit() { ++committed_; }
+  /// Names the operations that start now. The numbers ascend, and change with each commit or cut.
+  uint32_t open() const { return open_; }
+  void cut() { ++open_; }
+  void commit() { commits_.push_back(++open_); }
   void wait(uint32_t may_be_pending, Time now) {
-    if (committed_ > ends_.size() + may_be_pending) ends_.resize(committed_ - may_be_pending, now);
+    if (commits_.size() <= may_be_pending) return;
+    ends_.resize(std::max<size_t>(ends_.size(), commits_.rbegin()[may_be_pending]), now);
   }
-  void finish_all(Time now) { commit(), wait(0, now); }
-  Time end(uint32_t group) const { return group < ends_.size() ? ends_[group] : kNever; }
+  Time end(uint32_t number) const { return number < ends_.size() ? ends_[number] : kNever; }
 
  private:
-  uint32_t committed_ = 0;
+  uint32_t open_ = 0;
+  std::vector<uint32_t> commits_;
   std::vector<Time> ends_;
 };
 
@@ -72,10 +106,22 @@ class Fences {
   std::vector<Time> times_;
 };
 
+/// An arrival that an mbarrier gets when a thread's copies have landed.
+struct CopyArrival {
+  uint32_t last_copy;  ///< As `Groups::open` numbers them.
+  size_t barrier;      ///< As an agent,
+  Time end;            ///< and its time once that phase is over.
+};
+
 /// What one thread has waited for and fenced, and when.
 struct History {
   Groups copies, store_reads, store_writes;
+  std::vector<CopyArrival> copy_arrivals;
   Fences proxy_fences, init_fences;
+
+  News heard;                  ///< By atomic reads; the next memory fence acquires it.
+  SharedClock known_at_fence;  ///< At the last memory fence; atomic writes release it.
+  Time fenced_at = 0;
 };
 
 /// What the lanes of a warp have done, and what they know of others.
@@ -95,6 +141,7 @@ class Timeline {
   void tick() { ++now_; }
 
   const std::vector<View>& views() const { return views_; }
+  const View& view_of(int lane) const;
   History& history(int lane) { return histories_[lane]; }
   const History& history(int lane) const { return histories_[lane]; }
 
@@ -106,8 +153,6 @@ class Timeline {
   void adopt(Mask lanes, const SharedClock& clock);
 
  private:
-  const View& view_of(int lane) const;
-
   size_t first_agent_;
   Time now_ = 1;
   std::vector<View> views_;

@@ -2,50 +2,90 @@
 
 #include "sim/memory.h"
 #include "sim/names.h"
+#include "sim/undefined.h"
 
 namespace tw::sim {
 namespace {
 
-Value result_of(const Node& node, const uint64_t* data, bool uniform) {
-  return {data, uniform ? 0 : 1, node.width > 1 ? kMaxLanes : 0};
+Value result_of(const Node& node, const uint64_t* data, bool uniform, bool tainted) {
+  return {data, uniform ? 0 : 1, static_cast<int16_t>(node.width > 1 ? kRow : 0), tainted};
 }
 
 Value apply(const Turn& turn, const Node& node, uint64_t* result) {
   const Value a = turn.evaluate(*node.a);
   const Value b = node.b != nullptr ? turn.evaluate(*node.b) : a;
   const bool uniform = a.uniform() && b.uniform();
+  const bool tainted = a.tainted || b.tainted;
   const int lanes = uniform ? 1 : static_cast<int>(std::bit_width(turn.lanes));
   for (int64_t i = 0; i < node.width; ++i) {
     if (node.kind == Node::Kind::Divide) {
       const Mask by_zero = turn.lanes & ~b.element(i).holds(turn.lanes);
       if (by_zero != 0) turn.with(only(lowest(by_zero))).fault("division by zero");
     }
-    node.operation(result + i * kMaxLanes, a.element(i), b.element(i), lanes);
+    uint64_t* row = result + i * kRow;
+    node.operation(row, a.element(i), b.element(i), lanes);
+    for (int lane = 0; tainted && lane < lanes; ++lane) {
+      row[kMaxLanes + lane] = first_of(a.element(i).origin(lane), b.element(i).origin(lane));
+    }
   }
-  return result_of(node, result, uniform);
+  return result_of(node, result, uniform, tainted);
 }
 
+Value narrow(const Turn& turn, const Node& node, uint64_t* result) {
+  const Value exact = turn.evaluate(*node.a);
+  const int lanes = exact.uniform() ? 1 : static_cast<int>(std::bit_width(turn.lanes));
+  uint64_t biased = 0;
+  for (int64_t i = 0; i < node.width; ++i) {
+    const uint64_t* row = exact.element(i).data;
+    for (int lane = 0; lane < lanes; ++lane) biased |= row[lane] + (uint64_t{1} << 31);
+  }
+  if (biased >> 32 == 0) return exact;
+
+  for (int64_t i = 0; i < node.width; ++i) {
+    for (const int lane : Each(turn.lanes)) {
+      const int64_t wide = exact.element(i)[lane];
+      const int64_t wrapped = static_cast<int32_t>(wide);
+      Origin origin = exact.element(i).origin(lane);
+      if (origin == kDefined && wrapped != wide) origin = origin_of_overflow(turn, lane, wide);
+      result[i * kRow + lane] = wrapped;
+      result[i * kRow + kMaxLanes + lane] = origin;
+    }
+  }
+  return result_of(node, result, false, true);
+}
+
+/// An undefined condition makes the result undefined, which may never matter.
 Value choose(const Turn& turn, const Node& node, uint64_t* result) {
-  const Mask first = turn.evaluate(*node.condition).holds(turn.lanes);
-  if (first == turn.lanes) return turn.evaluate(*node.a);
-  if (first == 0) return turn.evaluate(*node.b);
+  const Value condition = turn.evaluate(*node.condition);
+  const Mask first = condition.holds(turn.lanes);
+  if (!condition.tainted) {
+    if (first == turn.lanes) return turn.evaluate(*node.a);
+    if (first == 0) return turn.evaluate(*node.b);
+  }
+  bool tainted = condition.tainted;
   const auto take = [&](const Node& arm, Mask lanes) {
+    if (lanes == 0) return;
     const Value value = turn.with(lanes).evaluate(arm);
+    tainted |= value.tainted;
     for (int64_t i = 0; i < node.width; ++i) {
-      for (const int lane : Each(lanes)) result[i * kMaxLanes + lane] = value.element(i).bits(lane);
+      uint64_t* row = result + i * kRow;
+      for (const int lane : Each(lanes)) {
+        row[lane] = value.element(i).bits(lane);
+        row[kMaxLanes + lane] = first_of(condition.origin(lane), value.element(i).origin(lane));
+      }
     }
   };
   take(*node.a, first);
   take(*node.b, turn.lanes & ~first);
-  return result_of(node, result, false);
+  return result_of(node, result, false, tainted);
 }
 
 Value fetch(const Turn& turn, const Node& node, uint64_t* result) {
-  load(turn, *node.array, turn.evaluate(*node.a), node.width, result);
-  const Value value = result_of(node, result, false);
+  const bool tainted = load(turn, *node.array, turn.evaluate(*node.a), node.width, result);
+  const Value value = result_of(node, result, false, tainted);
   const auto lanes = static_cast<int>(std::bit_width(turn.lanes));
   for (int64_t i = 0; node.operation != nullptr && i < node.width; ++i) {
-    node.operation(result + i * kMaxLanes, value.element(i), {}, lanes);
+    node.operation(result + i * kRow, value.element(i), {}, lanes);
   }
   return value;
 }
@@ -58,8 +98,19 @@ Value Turn::evaluate(const Node& node) const {
     case Node::Kind::Variable: return warp.variable(node.slot);
     case Node::Kind::Load: return fetch(*this, node, &machine.scratch[node.slot]);
     case Node::Kind::Select: return choose(*this, node, &machine.scratch[node.slot]);
+    case Node::Kind::Narrow: return narrow(*this, node, &machine.scratch[node.slot]);
     default: return apply(*this, node, &machine.scratch[node.slot]);
   }
+}
+
+Value Turn::operand(size_t index) const {
+  const Operand& operand = step.operands.at(index);
+  const Value value = evaluate(*operand.value);
+  if (value.tainted && step.kind == Step::Kind::Instruction) {
+    const bool is_address = operand.array != nullptr || operand.tile != nullptr;
+    check_decider(*this, value, is_address ? "an address" : "an operand of an instruction");
+  }
+  return value;
 }
 
 int64_t Turn::uniform_operand(size_t index, std::string_view what) const {

@@ -20,7 +20,7 @@ struct Turn {
 
   /// The result stays valid until another turn evaluates something.
   Value evaluate(const Node& node) const;
-  Value operand(size_t index) const { return evaluate(*step.operands.at(index).value); }
+  Value operand(size_t index) const;
 
   /// An operand on which the lanes must agree.
   int64_t uniform_operand(size_t index, std::string_view what) const;
@@ -30,7 +30,7 @@ struct Turn {
 
   template <class... Parts>
   [[noreturn]] void fault(const Parts&... parts) const {
-    throw KernelFault(step.source.loc(), parts..., " (", who(), ")");
+    throw KernelFault(step.source.loc(), parts..., " (", who(), ")", machine.suspects);
   }
 };
 

@@ -14,6 +14,7 @@ void elect(const Turn& turn) {
   const auto leader = static_cast<int>(turn.machine.config.seed % std::popcount(turn.lanes));
   const Registers result(turn, 0, 1, Touch::Write);
   for (const int lane : Each(turn.lanes)) result.set(lane, 0, lane == leader ? 1 : 0);
+  result.define();
 }
 
 void shuffle(const Turn& turn) {
@@ -21,10 +22,16 @@ void shuffle(const Turn& turn) {
   const Value source = turn.operand(2);
   std::array<uint32_t, kMaxLanes> offered{};
   offered.fill(~uint32_t{0});
+  std::array<Origin, kMaxLanes> origins{};
   for (const int lane : Each(turn.lanes)) offered[lane] = value.get(lane, 0);
+  const bool tainted = !value.is_defined();
+  for (const int lane : Each(tainted ? turn.lanes : 0)) origins[lane] = value.origin(lane, 0, 4);
   const Registers result(turn, 0, 1, Touch::Write);
+  result.define();
   for (const int lane : Each(turn.lanes)) {
-    result.set(lane, 0, offered[source.bits(lane) % turn.machine.target.warp_size]);
+    const uint64_t from = source.bits(lane) % turn.machine.target.warp_size;
+    result.set(lane, 0, offered[from]);
+    if (tainted) result.taint(lane, 0, 4, origins[from]);
   }
 }
 

@@ -28,15 +28,18 @@ TEST_F(SimFault, OutOfBounds) {
   body = {line(7, put(g, thread + 1, thread))};
   expect_fault(
       *this,
-      "kernel.py:7: out of bounds: G.4, 0., but G spans 128 elements .thread 127 of block 0.");
+      "kernel.py:7: out of bounds: G.4, 0., but G spans 128 elements; .* .thread 127 of block 0.");
   body = {line(7, put(r, 0, get(s, thread - 1)))};
-  expect_fault(*this, "kernel.py:7: out of bounds: S.-1., but S spans 512 elements .thread 0 ");
+  expect_fault(*this,
+               "kernel.py:7: out of bounds: S.-1., but S has the shape .512.; .* .thread 0 ");
   body = {line(7, put(r, 6, get(s, 0, 4)))};
   expect_fault(*this, "kernel.py:7: out of bounds: 4 elements from r.6.");
   body = {line(7, put(r, 0, get(g, i64(int64_t{1} << 62))))};
   expect_fault(*this, "kernel.py:7: out of bounds: G");
   body = {line(7, op(LoadMatrix, {at(r), at(s) + 4096}, {4}))};
-  expect_fault(*this, "kernel.py:7: out of bounds: 16 bytes at byte 4096 of shared memory");
+  expect_fault(*this, "kernel.py:7: out of bounds: 4 elements from S.1024.");
+  body = {line(7, op(LoadMatrix, {at(r), cast(U32, thread) + 5120}, {4}))};
+  expect_fault(*this, "kernel.py:7: out of bounds: 16 bytes at byte 4[0-9]+ of shared memory");
   body = {first({line(7, op(CopyAsync, {at(s), at(g, 128), i32(16)}, {16}))})};
   expect_fault(*this, "kernel.py:7: out of bounds: 4 elements from G.4, 0.");
 }
@@ -90,11 +93,18 @@ TEST_F(SimFault, ADeadlockSaysWhoWaitsForWhat) {
   body = {first({op(MbarrierInit, {at(bar), i32(3)}), op(MbarrierArrive, {at(bar)})}), sync(0, 128),
           when(lt(thread, 64), {line(7, op(MbarrierWait, {at(bar), i32(0)}))}),
           line(9, sync(0, 128))};
-  EXPECT_EQ(fault(),
-            "kernel.py:7: deadlock\n"
-            "  threads 0-63 of block 0 at kernel.py:7: phase 0 of the mbarrier bar[0] lacks 2 of 3 "
-            "arrivals and 0 bytes\n"
-            "  threads 64-127 of block 0 at kernel.py:9: barrier 0 has 64 of 128 threads");
+  EXPECT_EQ(
+      fault(),
+      "kernel.py:7: deadlock\n"
+      "  threads 0-63 of block 0 at kernel.py:7: phase 0 of the mbarrier bar[0] lacks 2 of 3 "
+      "arrivals and 0 bytes\n"
+      "  threads 64-127 of block 0 at kernel.py:9: barrier 0 has 64 of 128 threads\n"
+      "  check the wait's parity, and the mbarrier's count against the arrivals at kernel.py:1");
+}
+
+TEST_F(SimFault, ALoopThatCountsIsNoHang) {
+  body = {put(r, 0, i32(0)), {{}, While{lt(get(r, 0), 300), put(r, 0, get(r, 0) + 1)}}};
+  expect_clean(*this);
 }
 
 TEST_F(SimFault, ByteCountsMustAddUp) {
@@ -144,7 +154,9 @@ TEST_F(SimFault, NamedBarriersMustAgree) {
 }
 
 TEST_F(SimFault, CollectivesNeedEveryLane) {
-  for (const Stmt& collective : {op(WarpSync), sync(0, 128), op(LoadMatrix, {at(r), at(s)}, {1})}) {
+  body = {when(ne(thread, 40), {op(WarpSync)})};  // It does not wait for lanes that have exited.
+  expect_clean(*this);
+  for (const Stmt& collective : {sync(0, 128), op(LoadMatrix, {at(r), at(s)}, {1})}) {
     body = {when(ne(thread, 40), {line(7, collective)})};
     expect_fault(*this, "kernel.py:7: .* needs the whole warp, but 1 of its lanes went past it");
   }

@@ -51,7 +51,8 @@ TEST_F(SimRace, TheReportNamesBothAccesses) {
   body = {by(3, {write(i32(7))}), by(5, {read(i32(7))})};
   EXPECT_EQ(fault(),
             "kernel.py:20: race on S[7]: a read by thread 5 of block 0 at kernel.py:20 follows a "
-            "write by thread 3 of block 0 at kernel.py:10; no barrier orders them");
+            "write by thread 3 of block 0 at kernel.py:10; no barrier orders them, so put one "
+            "between them, or give each thread its own elements");
 }
 
 TEST_F(SimRace, BetweenWarps) {
@@ -80,6 +81,30 @@ TEST_F(SimRace, AShuffleOrdersNothing) {
 TEST_F(SimRace, TwoLanesOfOneStore) {
   body = {write(thread / 2)};
   expect_fault(*this, race("S.[0-9]+.", 10, 10, "no barrier"));
+}
+
+TEST_F(SimRace, AnyNumberOfThreadsMaySetAFlag) {
+  grid = 6;
+  body = {put(s, 0, i32(1)), read(i32(0)), put(g, 0, i32(1)), put(r, 0, get(g, 0))};
+  expect_clean(*this);
+  body = {line(10, put(g, 0, block))};
+  expect_fault(*this, race("G.0, 0.", 10, 10, "nothing orders different blocks"));
+}
+
+TEST_F(SimRace, EveryoneWhoSetsAFlagMustFollowItsClearing) {
+  const auto program = [&](const Stmt& x) -> Stmts {
+    return {by(0, {line(10, put(s, 0, i32(0)))}), x,
+            when(eq(thread % 32, 0), {line(20, put(s, 0, i32(1)))})};
+  };
+  expect_needed(*this, {everyone}, program, race("S.0.", 10, 20, "no barrier"));
+}
+
+TEST_F(SimRace, AFlagIsReadAfterSomeoneHasSetIt) {
+  const auto program = [&](const Stmt& x) -> Stmts {
+    return {when(lt(thread, 96), {line(10, put(s, 0, i32(1)))}), when(ge(thread, 64), {x}),
+            by(96, {read(i32(0))})};
+  };
+  expect_needed(*this, {sync(1, 64)}, program, race("S.0.", 10, 20, "no barrier"));
 }
 
 TEST_F(SimRace, EveryReaderIsRemembered) {
@@ -293,6 +318,58 @@ TEST_F(SimRace, TheCopyEngineSeesAnMbarrierOnlyAfterAFence) {
   };
   expect_needed(*this, {op(FenceBarrierInit)}, program,
                 race("bar.0.", 10, 30, "the initialisation needs a fence"));
+}
+
+/// One thread writes G[0] and raises a flag, for which another waits before it reads.
+struct SimMessage : SimRace {
+  Stmt atomic(int index, UpdateKind kind) const {
+    return {{}, Update{flags, {i32(index)}, i32(1), BinaryOp::Add, seen, kind}};
+  }
+  Stmt raise(int index) const { return atomic(index, UpdateKind::Combine); }
+  Stmt await(int index) const {
+    return tw::block(
+        {put(seen, 0, i32(0)),
+         {{"kernel.py", 70}, While{eq(get(seen, 0), 0), atomic(index, UpdateKind::Read)}}});
+  }
+  Stmt in_block(int number, const Stmts& stmts) const { return when(eq(block, number), stmts); }
+
+  Buffer flags = tensor("flags", I32, {2});
+  Buffer seen = local("seen", I32, 1);
+  Stmt send = line(10, put(g, 0, thread));
+  Stmt receive = line(20, put(r, 0, get(g, 0)));
+  Stmt memory_fence = op(FenceMemory);
+  std::string unordered = race("G.0, 0.", 10, 20, "nothing orders different blocks");
+};
+
+TEST_F(SimMessage, NeedsAFenceOnEachSide) {
+  grid = 2;
+  const auto program = [&](const Stmt& release, const Stmt& acquire) -> Stmts {
+    return {memory_fence, in_block(1, {by(0, {send, release, raise(0), memory_fence})}),
+            in_block(0, {by(0, {await(0), acquire, receive})})};
+  };
+  expect_needed(
+      *this, {memory_fence}, [&](const Stmt& x) { return program(x, memory_fence); }, unordered);
+  expect_needed(
+      *this, {memory_fence}, [&](const Stmt& x) { return program(memory_fence, x); }, unordered);
+}
+
+TEST_F(SimMessage, IsPassedOnByBarriersAndByOtherBlocks) {
+  grid = 3;
+  const auto program = [&](const Stmt& x) -> Stmts {
+    return {in_block(2, {by(99, {send}), x, by(0, {memory_fence, raise(0)})}),
+            in_block(1, {by(7, {await(0), memory_fence, raise(1)})}),
+            in_block(0, {by(0, {await(1), memory_fence}), everyone, receive})};
+  };
+  expect_needed(*this, {everyone}, program, unordered);
+}
+
+TEST_F(SimMessage, ALaneThatSpinsLetsTheOthersOn) {
+  const auto program = [&](const Stmt& x) -> Stmts {
+    return {by(0, {await(0), memory_fence, receive}), by(1, {send, memory_fence, x})};
+  };
+  expect_needed(
+      *this, {raise(0)}, program,
+      "kernel.py:70: deadlock\n  thread 0 of block 0 at kernel.py:70: the loop changes nothing");
 }
 
 }  // namespace

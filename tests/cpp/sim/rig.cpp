@@ -4,6 +4,7 @@
 #include <cstring>
 #include <random>
 
+#include "sim/ledger.h"
 #include "support/half.h"
 #include "support/integer.h"
 
@@ -184,6 +185,19 @@ Function Rig::function() const {
 }
 
 Tensors Rig::simulate(uint64_t seed) const {
+  Ledger ledger;
+  return simulate(seed, ledger);
+}
+
+std::string Rig::warnings() const {
+  Ledger ledger;
+  simulate(0, ledger);
+  std::string all;
+  for (const auto& [loc, text] : ledger.warnings()) all += cat(loc, ": ", text, '\n');
+  return all;
+}
+
+Tensors Rig::simulate(uint64_t seed, Ledger& ledger) const {
   Tensors result = tensors;
   std::vector<Argument> arguments;
   for (auto& [buffer, data] : result) arguments.emplace_back(data.memory());
@@ -191,7 +205,7 @@ Tensors Rig::simulate(uint64_t seed) const {
     arguments.emplace_back(TensorMap{map.tensor, result.at(map.tensor).memory(), ints(map.extents),
                                      ints(map.byte_strides), map.box, map.swizzle_bytes});
   }
-  sim::simulate(complete_launch(), grid, arguments, target, {.seed = seed});
+  sim::simulate(complete_launch(), grid, arguments, target, {.seed = seed}, ledger);
   return result;
 }
 

@@ -93,6 +93,9 @@ struct Rig {
   /// The text of the fault that a simulated run ends in; empty if there is none.
   std::string fault(uint64_t seed = 0) const;
 
+  /// The warnings of a simulated run, a line each.
+  std::string warnings() const;
+
   Function function() const;
 
   Var block{"block"}, blocks{"blocks"}, thread{"thread"};
@@ -107,6 +110,7 @@ struct Rig {
 
  private:
   Launch complete_launch() const;
+  Tensors simulate(uint64_t seed, Ledger& ledger) const;
 };
 
 }  // namespace tw::sim

@@ -1,0 +1,86 @@
+"""Leaves each barrier, wait, arrival and fence out of a lowered kernel in turn.
+
+The simulator must report every deletion. That shows both that it is strict, and that nothing is
+wasted but what is listed here.
+"""
+
+import collections
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gemms import gemm, poisoned, small_integers
+
+import tilewright as tw
+import tilewright.language as T
+
+ORDERING = re.compile(r"_sync|wait|fence|commit|arrive|mbarrier_init")
+SEEDS = 4
+
+
+def instructions(kernel):
+    """The opcodes of the lowered program, in order."""
+    return re.findall(r"^ +([a-z_]+)[.\w]*\(.*\)$", kernel._lowered(), re.MULTILINE)
+
+
+def is_needed(kernel, arguments, number):
+    for seed in range(SEEDS):
+        kernel._configure_simulator(seed=seed, resident_blocks=1, omitted_instruction=number)
+        try:
+            kernel(*arguments)
+        except tw.KernelFault:
+            return True
+    return False
+
+
+def needless(kernel, arguments, least):
+    """Names, like "warp_sync 2" for the third of its kind, those that nothing seems to need."""
+    kernel._configure_simulator(resident_blocks=1)
+    kernel(*arguments)
+    seen, result = collections.Counter(), set()
+    for number, opcode in enumerate(instructions(kernel)):
+        if not ORDERING.search(opcode):
+            continue
+        if not is_needed(kernel, arguments, number):
+            result.add(f"{opcode} {seen[opcode]}")
+        seen[opcode] += 1
+    assert seen.total() >= least
+    return result
+
+
+@pytest.mark.parametrize(
+    ("arch", "shape", "tile", "threads", "least"),
+    [
+        ("sm_80", (64, 64, 160), (64, 64, 32), 128, 4),
+        ("sm_90a", (192, 64, 160), (64, 64, 32), 128, 15),
+        ("sm_90a", (256, 512, 256), (128, 256, 64), 256, 15),
+    ],
+)
+def test_gemm(arch, shape, tile, threads, least):
+    M, N, K = shape
+    program = gemm(shape, tile, out="float16", threads=threads)
+    kernel = tw.compile(program, target=f"sim -arch={arch}")
+    a, b = small_integers((M, K), "float16"), small_integers((K, N), "float16")
+    arguments = a, b, b[0], poisoned((M, N), "float16")
+    assert needless(kernel, arguments, least) == set()
+
+
+NEEDLESS_IN_ATTENTION = {
+    # It publishes q before the loop, whose every turn starts with a barrier anyway.
+    "sm_80": {"barrier_sync 0"},
+    # They precede the leader's release of k, v and q. Only wgmma has read those, and a warp waits
+    # for its products as one.
+    "sm_90a": {"warp_sync 0", "warp_sync 1", "warp_sync 2"},
+}
+
+
+@pytest.mark.parametrize(("arch", "least"), [("sm_80", 5), ("sm_90a", 30)])
+def test_attention(arch, least, settings):
+    settings(TARGET=f"sim -arch={arch}")
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "flash_attention.py"))
+    sizes = {"batch": 1, "heads": 1, "length": 300, "size": 64}
+    kernel = example["attention"].compile(dtype=T.float16, **sizes)
+    arguments = np.random.default_rng(0).standard_normal((3, 1, 1, 300, 64)).astype(np.float16)
+    assert needless(kernel, arguments, least) == NEEDLESS_IN_ATTENTION[arch]
