@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <tuple>
+#include <unordered_map>
 #include <vector>
 
 #include "sim/marks.h"
@@ -124,7 +125,7 @@ struct Warpgroup {
 };
 
 /// What has been released by atomic writes, by the host address of the element.
-using Postings = std::map<const std::byte*, News>;
+using Postings = std::unordered_map<const std::byte*, Releases>;
 
 struct ThreadBlock {
   ThreadBlock(Cluster& cluster, int index, const SharedClock& start);
@@ -189,6 +190,7 @@ struct Machine {
   int64_t blocks = 0;
   int64_t grid_arrivals = 0;
   Postings posted{};
+  Releases::Arena releases{};
   uint64_t changes = 0;  ///< Counts what could end another thread's spinning.
 
   /// A step, the array and index that it read, and for a local array the thread.

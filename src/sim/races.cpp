@@ -47,12 +47,21 @@ struct Observer {
   Mask lanes = 0;
   bool async_proxy = false;
   bool global = false;
+  std::array<const News*, 2> news{};  ///< What memory fences have brought, if that is to count.
+
+  Time heard_of(int first_block, size_t agent) const {
+    if (news[0] == nullptr) return 0;
+    return std::max(news[0]->of(first_block, agent), news[1]->of(first_block, agent));
+  }
+  Time time_of(size_t agent) const {
+    return std::max(clock.times[agent], heard_of(cluster.first_block, agent));
+  }
 
   Conflict look_at(const Access& earlier) const {
     if (!cluster.has(earlier.block)) return {gap_to_other_cluster(earlier), earlier.lanes};
     if (is_delivery(earlier.touch)) {
       const Delivery& delivery = cluster.deliveries[earlier.when];
-      const bool known = delivery.end <= clock[delivery.barrier->agent];
+      const bool known = delivery.end <= time_of(delivery.barrier->agent);
       return {known ? Gap::None : Gap::NotAwaited, earlier.lanes};
     }
     const Warp& other = cluster.warp_of(earlier);
@@ -74,7 +83,7 @@ struct Observer {
     const int first_agent = rank * machine.launch.threads + earlier.warp * machine.target.warp_size;
     const Time end = is_copy(earlier.touch) || in_async_proxy(earlier.touch) ? 1 : earlier.when;
     for (const int lane : Each(earlier.lanes)) {
-      if (clock.abroad(earlier.block - rank, first_agent + lane) < end) return Gap::OtherBlock;
+      if (heard_of(earlier.block - rank, first_agent + lane) < end) return Gap::OtherBlock;
     }
     return Gap::None;
   }
@@ -100,7 +109,8 @@ struct Observer {
   bool has_seen_arrival(const Access& copy, const History& history) const {
     const auto& all = history.copy_arrivals;
     return std::any_of(std::ranges::lower_bound(all, copy.when, {}, &CopyArrival::last_copy),
-                       all.end(), [&](const CopyArrival& a) { return a.end <= clock[a.barrier]; });
+                       all.end(),
+                       [&](const CopyArrival& a) { return a.end <= time_of(a.barrier); });
   }
 
   /// A warp waits for its products as one, so any of its lanes can pass the news on.
@@ -109,7 +119,7 @@ struct Observer {
     if (end == kNever) return Gap::NotAwaited;
     if (&other == warp) return Gap::None;
     for (const int lane : Each(earlier.lanes)) {
-      if (end <= clock[other.timeline.agent(lane)]) return Gap::None;
+      if (end <= time_of(other.timeline.agent(lane))) return Gap::None;
     }
     return Gap::NotOrdered;
   }
@@ -118,7 +128,7 @@ struct Observer {
     const History& history = other.timeline.history(lane);
     if (is_copy(earlier.touch) && has_seen_arrival(earlier, history)) return Gap::None;
     const bool is_self = &other == warp && lanes == only(lane);
-    const Time known = is_self ? other.timeline.now() : clock[other.timeline.agent(lane)];
+    const Time known = is_self ? other.timeline.now() : time_of(other.timeline.agent(lane));
     const Time end = end_of(earlier, history);
     if (end > known) return end == kNever ? Gap::NotAwaited : Gap::NotOrdered;
     const bool wrote = writes(earlier.touch) || earlier.touch == Touch::Update;
@@ -242,21 +252,35 @@ void record(const Turn& turn, Shadow::Cell& cell, const Access& access, bool rep
 void check_order(const Turn& turn, const Access& access, const Access& earlier,
                  const Shadow::Cell& cell, const Place& start) {
   const auto bytes = static_cast<uint16_t>(earlier.bytes & access.bytes);
+  const auto conflict_for = [&](const Observer& observer) {
+    const Conflict found = observer.look_at(earlier);
+    const bool reads_flag = access.touch < Touch::Update && earlier.touch == Touch::UniformWrite;
+    return found.gap != Gap::None && reads_flag && observer.knows_value(cell, bytes) ? Conflict()
+                                                                                     : found;
+  };
+  const auto report = [&](Mask lanes, const Conflict& found) {
+    throw KernelFault(turn.step.source.loc(), "race on ", name_place(turn, start + lowest(bytes)),
+                      ": ", describe(access, lanes, turn.machine), " follows ",
+                      describe(earlier, found.earlier_lanes, turn.machine), "; ",
+                      explain(found.gap, earlier, access), turn.machine.suspects);
+  };
+
   for (const Timeline::View& view : turn.warp.timeline.views()) {
     const Mask lanes = view.lanes & access.lanes;
     if (lanes == 0) continue;
-    const Observer observer{
+    Observer observer{
         turn.cluster(),        *view.clock, &turn.warp, lanes, in_async_proxy(access.touch),
         start.owner == nullptr};
-    const auto [gap, earlier_lanes] = observer.look_at(earlier);
-    if (gap == Gap::None) continue;
-    const bool only_reads = access.touch < Touch::Update;
-    if (only_reads && earlier.touch == Touch::UniformWrite && observer.knows_value(cell, bytes))
-      continue;
-    throw KernelFault(turn.step.source.loc(), "race on ", name_place(turn, start + lowest(bytes)),
-                      ": ", describe(access, lanes, turn.machine), " follows ",
-                      describe(earlier, earlier_lanes, turn.machine), "; ",
-                      explain(gap, earlier, access), turn.machine.suspects);
+    const Conflict found = conflict_for(observer);
+    if (found.gap == Gap::None) continue;
+    if (!turn.machine.program.has_fences) report(lanes, found);
+    for (const int lane : Each(lanes)) {
+      observer.lanes = only(lane);
+      observer.news = {&view.clock->releases.news(),
+                       &turn.warp.timeline.history(lane).acquired.news()};
+      if (const Conflict left = conflict_for(observer); left.gap != Gap::None)
+        report(only(lane), left);
+    }
   }
 }
 

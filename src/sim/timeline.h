@@ -1,12 +1,11 @@
 #pragma once
 
 #include <algorithm>
-#include <limits>
-#include <map>
 #include <memory>
 #include <vector>
 
 #include "sim/lanes.h"
+#include "sim/releases.h"
 
 /// Happens-before, by vector clocks.
 ///
@@ -15,48 +14,15 @@
 /// clock, so a barrier costs time linear in the number of threads.
 namespace tw::sim {
 
-using Time = uint32_t;
-inline constexpr Time kNever = std::numeric_limits<Time>::max();
+/// What someone knows: of their own cluster directly, and of anyone by way of memory fences.
+struct Clock {
+  Times times;
+  Releases releases;
 
-/// For each agent of a cluster, the time up to which its actions are known to have happened.
-class Times {
- public:
-  Time operator[](size_t agent) const { return agent < times_.size() ? times_[agent] : 0; }
-  void set(size_t agent, Time time);
-  void join(const Times& other);
-  bool operator==(const Times&) const = default;
-
- private:
-  std::vector<Time> times_;
-};
-
-/// The same for any number of clusters, each named by its first block.
-class News {
- public:
-  bool empty() const { return times_.empty(); }
-  const Times& of(int cluster) const;
-  void join(int cluster, const std::shared_ptr<const Times>& times);
-  void join(const News& other);
-
- private:
-  std::map<int, std::shared_ptr<const Times>> times_;
-};
-
-/// What someone knows of their own cluster and, if fences have brought any news, of others.
-class Clock {
- public:
-  Clock() = default;
-  Clock(News news, int own_cluster);
-  News as_news(int own_cluster) const;
-
-  Time operator[](size_t agent) const { return times_[agent]; }
-  Time abroad(int cluster, size_t agent) const { return news_ ? news_->of(cluster)[agent] : 0; }
-  void set(size_t agent, Time time) { times_.set(agent, time); }
-  void join(const Clock& other);
-
- private:
-  Times times_;
-  std::shared_ptr<const News> news_;
+  void join(const Clock& other) {
+    times.join(other.times);
+    releases.join(other.releases);
+  }
 };
 
 using SharedClock = std::shared_ptr<const Clock>;
@@ -65,7 +31,8 @@ using SharedClock = std::shared_ptr<const Clock>;
 class Meeting {
  public:
   void join(const SharedClock& clock);
-  void set(size_t agent, Time time) { clock_.set(agent, time); }
+  void set(size_t agent, Time time) { clock_.times.raise(agent, time); }
+  void join(Releases releases) { clock_.releases.join(releases); }
   SharedClock publish() const { return std::make_shared<const Clock>(clock_); }
 
  private:
@@ -119,9 +86,10 @@ struct History {
   std::vector<CopyArrival> copy_arrivals;
   Fences proxy_fences, init_fences;
 
-  News heard;                  ///< By atomic reads; the next memory fence acquires it.
-  SharedClock known_at_fence;  ///< At the last memory fence; atomic writes release it.
-  Time fenced_at = 0;
+  Releases heard;              ///< By atomic reads; the next memory fence acquires them.
+  Releases acquired;           ///< Beyond those that the thread's clock has.
+  Release last_fence;          ///< What an atomic write releases,
+  Releases acquired_at_fence;  ///< together with these.
 };
 
 /// What the lanes of a warp have done, and what they know of others.
@@ -153,6 +121,8 @@ class Timeline {
   void adopt(Mask lanes, const SharedClock& clock);
 
  private:
+  void set_view(Mask lanes, const SharedClock& clock);
+
   size_t first_agent_;
   Time now_ = 1;
   std::vector<View> views_;
