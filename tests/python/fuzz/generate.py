@@ -61,10 +61,16 @@ class Writer(Draft):
         self.threads = self.weighted(
             {32: 2, 48: 0.5, 64: 2, 96: 1, 128: 10, 160: 0.4, 256: 6, 384: 0.7, 512: 0.4}
         )
+        # A tuned kernel keeps to what the fastest instructions need, and is built round a pipeline.
+        self.is_tuned = self.chance(0.25)
+        if self.is_tuned:
+            self.threads, self.has_odd_tensors = self.pick(128, 256), False
         self.team = range(self.threads)
-        if self.chance(0.03):
+        if self.is_tuned:
+            self.extents = [self.pick(64, 128), self.pick(64, 64, 128), self.pick(32, 64, 64)]
+        elif self.chance(0.04):
             self.extents = [self.pick(128, 192), self.pick(128, 176, 256), self.pick(16, 32)]
-        elif self.chance(0.6):
+        elif self.chance(0.5):
             self.extents = [self.pick(16, 32, 64, 64, 64, 128) for _ in range(2)]
             self.extents.append(self.pick(16, 32, 32, 64))
         else:
@@ -77,13 +83,22 @@ class Writer(Draft):
         grid = self.pick((1,), (2,), (3,), (5,), (1, 2), (2, 1), (2, 2), (2, 2), (3, 2), (2, 1, 2))
         if self.chance(0.03):  # Enough blocks for persistent ones to take several turns.
             grid = self.pick((4, 4), (11,), (2, 7))
+        is_wide = self.is_tuned and self.chance(0.025)
+        if is_wide:  # More blocks than an H100 holds, so that they pair up.
+            grid, self.extents = self.pick((12, 12), (2, 67), (23, 6)), [64, 32, 32]
         self.indices = [Index(f"b{axis}", n) for axis, n in zip("xyz", grid, strict=False)]
         self.blocks = list(self.indices)
-        for _ in range(self.pick(1, 2, 2, 3, 3, 4)):
-            self.statement()
+        if is_wide:
+            self.plain_pipeline()
+        else:
+            for step in [self.pipeline] * self.is_tuned + [self.statement] * self.length():
+                step()
         self.show(self.tiles)
         launch = f"T.Kernel({listed(grid)}, threads={self.threads}) as {as_tuple(self.blocks)}"
         return self.finish(launch)
+
+    def length(self):
+        return self.pick(0, 1, 1, 2) if self.is_tuned else self.pick(1, 2, 2, 3, 3, 4)
 
     def statement(self):
         kinds = {
@@ -119,6 +134,8 @@ class Writer(Draft):
     # Tiles.
 
     def shape(self):
+        if self.is_tuned and self.chance(0.7):
+            return tuple(self.extents[:2])
         return tuple(self.random.sample(self.extents, 2))
 
     def small_dtype(self):
@@ -168,15 +185,18 @@ class Writer(Draft):
 
     # Tensors.
 
+    def oddness(self, weight):
+        return weight / 8 if self.is_tuned else weight
+
     def ragged(self, reach):
         """An extent that tiles cover up to `reach`."""
-        cut = self.weighted({0: 5, 8: 2, self.random.randint(1, 9): 1.5})
+        cut = self.weighted({0: 5, 8: 2, self.random.randint(1, 9): self.oddness(1.5)})
         return reach - cut if cut < reach * 0.7 else reach
 
     def start(self, extent, index):
         """Where a tile starts along an axis of an input, and how far it then reaches."""
-        step = extent if self.chance(0.85) else self.pick(1, 8, 16)
-        shift = self.weighted({0: 14, 8: 1, -8: 0.5, 1: 0.5, -1: 0.5}) if index else 0
+        step = self.pick(1, 8, 16) if self.chance(self.oddness(0.15)) else extent
+        shift = self.pick(8, 8, -8, 1, -1) if index and self.chance(self.oddness(0.15)) else 0
         terms = [f"{index} * {step}" if index else "0", *[str(shift)] * bool(shift)]
         reach = (index.count - 1) * step + extent + max(shift, 0) if index else extent
         return " + ".join(terms), self.ragged(reach)
@@ -745,6 +765,13 @@ class Writer(Draft):
                     self.steps()
             else:
                 self.steps()
+
+    @idiom
+    def plain_pipeline(self):
+        c, index = self.accumulator(self.shape()), Index(self.name("k"), self.pick(1, 2, 3))
+        loop = f"T.Pipelined({index.count}, num_stages={self.pick(2, 3, 4)})"
+        with self.scope(f"for {index} in {loop}", index):
+            self.multiply(c)
 
     @idiom
     def counted(self):
