@@ -54,9 +54,12 @@ void bind_values(nb::module_& module) {
       .def_ro("buffer", &View::buffer)
       .def_ro("origin", &View::origin)
       .def_prop_ro("scope", [](const View& v) { return text(v.buffer->scope); });
-  nb::class_<Function>(module, "Function").def("__str__", [](const Function& f) {
-    return text(f);
-  });
+  nb::class_<Function>(module, "Function")
+      .def_ro("name", &Function::name)
+      .def_prop_ro(
+          "place",
+          [](const Function& f) { return nb::make_tuple(text(f.loc.file()), f.loc.line()); })
+      .def("__str__", [](const Function& f) { return text(f); });
 
   using Text = const std::string&;
   module.def("integer", [](Text type, int64_t n) { return constant(dtype(type), n); });
@@ -139,6 +142,7 @@ void bind_builder(nb::module_& module) {
       .def("scalar",
            [](Builder& b, Text name, Text type) -> Expr { return b.scalar(name, dtype(type)); })
       .def("pointer", [](Builder& b, Text name) -> Expr { return b.pointer(name); })
+      .def("be_lenient", &Builder::be_lenient)
       .def("finish", finish)
       .def("begin_kernel",
            [](Builder& b, const Names& names, const Exprs& grid, int64_t threads) {

@@ -2,8 +2,10 @@
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "check/examine.h"
 #include "support/fork_gate.h"
 #include "support/log.h"
 
@@ -46,7 +48,7 @@ std::string inspect(Callable& self, F f) {
 }
 
 void precompile(Callable& self) {
-  if (!self.kernel.machine()) return;
+  if (!self.kernel.machine() || self.kernel.options().only_inspects) return;
   inspect(self, [](Variant& v) {
     v.build();
     return "";
@@ -87,6 +89,7 @@ nb::object Call::run(Callable& callable) {
     result = std::move(outputs);
   }
 
+  if (kernel.options().only_inspects) return result;
   const CompiledKernel::Placement placement = kernel.place(arguments_.span(), frame);
   const CompiledKernel::Executable* executable = kernel.find(placement);
   if (!executable) executable = compiling(kernel, [&] { return kernel.prepare(placement); });
@@ -137,7 +140,29 @@ void bind_kernel(nb::module_& module) {
       .def_rw("wgmma", &Options::wgmma)
       .def_rw("persistence", &Options::persistence)
       .def_rw("multicast", &Options::multicast)
+      .def_rw("race_checks", &Options::race_checks)
+      .def_rw("explains", &Options::explains)
+      .def_rw("only_inspects", &Options::only_inspects)
       .def_rw("verify", &Options::verify);
+
+  module.def(
+      "examine", [](const Function& function, const std::vector<int>& outputs, bool thorough) {
+        const Findings findings =
+            examine(function, outputs, thorough ? Effort::Thorough : Effort::Usual);
+        nb::list result;
+        const auto add = [&](const char* property, const Verdict& v) {
+          result.append(nb::make_tuple(
+              property, std::array{"proved", "unknown", "refuted"}[static_cast<size_t>(v.kind)],
+              v.reason, text(v.loc.file()), v.loc.line()));
+        };
+        add("iterations", findings.iterations_apart);
+        add("blocks", findings.blocks_apart);
+        add("bounds", findings.in_bounds);
+        add("barriers", findings.barriers_open);
+        for (const Verdict& v : findings.blank_reads) add("initialization", v);
+        if (findings.blank_reads.empty()) add("initialization", findings.initialized);
+        return result;
+      });
 
   nb::class_<Callable>(module, "Callable")
       .def(
@@ -150,6 +175,16 @@ void bind_kernel(nb::module_& module) {
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("__call__", call)
       .def("_precompile", precompile)
+      .def("_explanation",
+           [](Callable& self) {
+             nb::list result;
+             for (const auto& [loc, note] : compiling(self.kernel, [&] {
+                    return self.kernel.with_variant([](Variant& v) { return v.explanation(); });
+                  })) {
+               result.append(nb::make_tuple(note, text(loc.file()), loc.line()));
+             }
+             return result;
+           })
       .def("_source",
            [](Callable& self) { return inspect(self, [](Variant& v) { return v.source(); }); })
       .def("_lowered",

@@ -62,6 +62,7 @@ class JITImpl(_native.Dispatcher):
         self._settings = settings
         self._interfaces: dict[Hashable, Interface] = {}
         self._kernels: dict[Hashable, JITKernel] = {}
+        self._was_traced = False
 
     @functools.cached_property
     def _eager(self) -> EagerFunction | None:
@@ -84,6 +85,7 @@ class JITImpl(_native.Dispatcher):
     @entry_point
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """The program for these arguments, traced afresh and not compiled."""
+        self._was_traced = True
         if self._eager is not None:
             values, given_sizes = self._eager.bind(args, kwargs)
             constants = {k: v for k, v in values.items() if k not in self._eager.inputs}
@@ -110,6 +112,7 @@ class JITImpl(_native.Dispatcher):
     ) -> tuple[JITKernel, Interface, dict[str, int]]:
         constants = {name: value for name, value in values.items() if name not in eager.inputs}
         key = tuple(_key(name, value) for name, value in constants.items())
+        self._was_traced = True
         if key not in self._interfaces:
             self._interfaces[key] = eager.discover(constants)
         interface = self._interfaces[key]

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tilewright import _native, _params, _settings
+from tilewright import _errors, _inspection, _native, _params, _settings
 from tilewright._options import Flags, make_options
 from tilewright._supply import TensorSupplyType
 from tilewright._tracebacks import entry_point
@@ -39,6 +39,9 @@ class JITKernel(_native.Callable):
         self.prim_func = func
         self.out_idx = _output_positions(func, out_idx)
         self._options = options
+        _inspection.note(func, self.out_idx, options)
+        if not options.only_inspects:
+            _check(func, self.out_idx, options)
         _settings.share_package_folders()
         super().__init__(
             func._function, self.out_idx, None if target == "auto" else target, options
@@ -65,6 +68,16 @@ class JITKernel(_native.Callable):
     @property
     def _inputs(self) -> list[_params.KernelParam]:
         return [param for at, param in enumerate(self.params) if at not in self.out_idx]
+
+
+def _check(func: PrimFunc, outputs: list[int], options: _native.Options) -> None:
+    """Refuses what is provably wrong, and warns of reads before any write."""
+    for subject, verdict, *finding in _native.examine(func._function, outputs, False):
+        if verdict != "refuted" or (subject == "iterations" and not options.race_checks):
+            continue
+        if subject != "initialization":
+            raise _errors.CompileError(*finding)
+        _errors.warn(*finding)
 
 
 def _output_positions(func: PrimFunc, out_idx: OutIdx) -> list[int]:

@@ -42,6 +42,7 @@ _SWITCHES = {
     "tl.disable_tma_lower": ("tma", False),
     "tl.disable_wgmma": ("wgmma", False),
     "tl.disable_thread_storage_sync": ("automatic_barriers", False),
+    "tl.disable_data_race_check": ("race_checks", False),
     "tw.exact_float32": ("exact_float32", True),
     "tw.disable_persistence": ("persistence", False),
     "tw.disable_multicast": ("multicast", False),

@@ -3,9 +3,26 @@
 #include <map>
 
 #include "analysis/effects.h"
+#include "ir/traverse.h"
 
 namespace tw {
 namespace {
+
+/// What a loop reads before it has written any of it.
+Effects read_first_in(const Stmt& loop) {
+  Effects first;
+  for_each_stmt(loop, [&](const Stmt& s) {
+    if (const auto* op = s.as<Allocate>()) first.writes.insert(op->buffer);
+    if (s.as<Block>() || s.as<For>() || s.as<While>() || s.as<Parallel>()) return;
+    const Effects own = s.as<If>() ? effects_of(s.as<If>()->condition) : effects_of(s);
+    const bool takes_addresses = s.as<Call>() || s.as<Instruction>();
+    for (const Buffer& buffer : own.reads) {
+      if (!first.touches(buffer) && !takes_addresses) first.reads.insert(buffer);
+    }
+    first.writes.insert(own.writes.begin(), own.writes.end());
+  });
+  return first;
+}
 
 class Follower {
  public:
@@ -17,6 +34,7 @@ class Follower {
       for (const Buffer& written : effects_of(s).writes) {
         if (written.in(Scope::Local)) written_at_[written] = s.loc();
       }
+      read(read_first_in(s), s);
     } else if (const auto* sequence = s.as<Block>()) {
       for (const Stmt& part : sequence->stmts) follow(part);
     } else if (const auto* team = s.as<Team>()) {
@@ -57,7 +75,8 @@ class Follower {
 
   void read(const Effects& effects, const Stmt& s) {
     for (const auto& [local, loc] : written_at_) {
-      if (effects.reads.contains(local)) found.push_back({local, loc, s.loc()});
+      if (effects.reads.contains(local))
+        found.push_back({local, loc, s.loc(), s.as<Parallel>() || s.as<Update>()});
     }
   }
 

@@ -17,6 +17,14 @@ int rank(DType t) {
   return t == DType::E2M1 ? 98 : is_float8(t) ? 99 : t == DType::BF16 ? 100 : 100 + bytes(t);
 }
 
+/// Passes recurse over expressions, and so does the compiler after them.
+Expr within_limit(Expr e) {
+  constexpr int kTallest = 2000;
+  if (e.height() <= kTallest) return e;
+  refuse("this expression is more than ", kTallest,
+         " operations deep; compute it in a loop, with T.alloc_var");
+}
+
 bool is_bitwise(BinaryOp op) { return op >= BinaryOp::And && op <= BinaryOp::Xor; }
 bool is_shift(BinaryOp op) { return op == BinaryOp::Shl || op == BinaryOp::Shr; }
 
@@ -48,11 +56,11 @@ Expr apply(BinaryOp op, const Expr& a, const Expr& b) {
   if (const auto n = as_int(b); n && is_shift(op) && (*n < 0 || *n >= bits(type))) {
     refuse("a value of type ", type, " cannot be shifted by ", *n, " bits");
   }
-  return binary(op, cast(type, a), cast(type, b));
+  return within_limit(binary(op, cast(type, a), cast(type, b)));
 }
 
 Expr apply(UnaryOp op, const Expr& value) {
-  const DType type = value.dtype();
+  const DType type = within_limit(value).dtype();
   if (op == UnaryOp::Not) {
     if (is_float(type)) refuse("'~' takes an integer or a bool, but got ", type);
     return unary(op, value);
@@ -74,7 +82,7 @@ Expr divide(const Expr& a, const Expr& b) {
     refuse("'/' needs a float on one side, but got ", a.dtype(), " and ", b.dtype(),
            "; use '//' to divide integers");
   }
-  return cast(type, a) / cast(type, b);
+  return within_limit(cast(type, a) / cast(type, b));
 }
 
 Expr logical(BinaryOp op, const Expr& a, const Expr& b) {
@@ -82,7 +90,7 @@ Expr logical(BinaryOp op, const Expr& a, const Expr& b) {
     refuse("'", op == BinaryOp::And ? "and" : "or", "' takes bools at run time, but got ",
            a.dtype(), " and ", b.dtype(), "; compare with zero first");
   }
-  return binary(op, a, b);
+  return within_limit(binary(op, a, b));
 }
 
 Expr ceiling_divide(const Expr& a, const Expr& b) {
@@ -111,7 +119,7 @@ Expr power(const Expr& base, const Expr& exponent) {
 
 Expr choose(const Expr& condition, const Expr& if_true, const Expr& if_false) {
   const DType type = promote(if_true.dtype(), if_false.dtype());
-  return select(truth(condition), cast(type, if_true), cast(type, if_false));
+  return within_limit(select(truth(condition), cast(type, if_true), cast(type, if_false)));
 }
 
 Expr reinterpret(DType to, const Expr& value) {

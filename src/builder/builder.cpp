@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "builder/arithmetic.h"
+#include "builder/own_fragments.h"
 #include "builder/returns.h"
 #include "builder/sharing.h"
 #include "builder/teams.h"
@@ -17,6 +18,7 @@ namespace {
 
 using language::as_index;
 
+constexpr size_t kDeepestNest = 200;
 constexpr int64_t kMostThreads = 1024;
 constexpr int64_t kLargestTile = int64_t{1} << 28;
 
@@ -147,7 +149,7 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
 
 Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
   kernel.body = aliases_.resolve(block({initialize_barriers(), remove_returns(kernel.body)}));
-  check_kernel(kernel);
+  if (!lenient_) check_kernel(kernel);
   BufferMap escaping;
   for (const Buffer& tile : kernel_.escaping) {
     BufferInfo info = *aliases_.storage_of(tile);
@@ -157,7 +159,8 @@ Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
   kernel.body = replace_buffers(kernel.body, escaping);
   kernel.body = honour_layouts(kernel, kernel_.fragment_layouts, kernel_.loop_layouts);
   kernel.body = form_teams(kernel);
-  check_threads(kernel);
+  kernel.body = settle_own_fragments(kernel, reducers_);
+  if (!lenient_) check_threads(kernel);
   return {loc, kernel};
 }
 
@@ -354,6 +357,8 @@ void Builder::store(const Buffer& buffer, const std::vector<Expr>& indices, cons
 }
 
 void Builder::open(FrameKind kind, std::function<Stmt(const Stmt&)> close) {
+  if (frames_.size() > kDeepestNest)
+    refuse("loops and branches are nested more than ", kDeepestNest, " deep");
   frames_.push_back({kind, loc_, std::move(close)});
 }
 

@@ -47,6 +47,10 @@ class Builder {
 
   Builder(std::string name, const SourceLoc& loc);
 
+  /// Lets the mistakes through that `examine` can find later, for a front end that reports them
+  /// all.
+  void be_lenient() { lenient_ = true; }
+
   /// Sets the line that statements and errors are laid at from now on.
   void at(const SourceLoc& loc) { loc_ = loc; }
 
@@ -244,6 +248,7 @@ class Builder {
   Definitions definitions_;
   std::vector<Warning> warnings_;
   int64_t emitted_ = 0;
+  bool lenient_ = false;
 };
 
 }  // namespace tw

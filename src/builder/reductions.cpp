@@ -4,6 +4,7 @@
 
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
+#include "builder/own_fragments.h"
 #include "ir/traverse.h"
 
 namespace tw {
@@ -11,8 +12,6 @@ namespace {
 
 /// Sums of narrow floats are kept in float32.
 DType total_dtype(DType dtype) { return is_narrow_float(dtype) ? DType::F32 : dtype; }
-
-Expr uncast(const Expr& e) { return e.as<Cast>() ? e.as<Cast>()->value : e; }
 
 Expr is_nan(const Expr& e) { return ne(e, e); }
 
@@ -122,15 +121,8 @@ Buffer Builder::allocate_reducer(std::string name, DType dtype, std::vector<Expr
 void Builder::store_to_reducer(const Expr& element, const Expr& value) {
   const Load& place = *element.as<Load>();
   const BinaryOp op = reducers_.at(place.buffer);
-  const Expr combined = uncast(value);
-  const auto* both = combined.as<Binary>();
-  if (both && both->op == BinaryOp::Sub && op == BinaryOp::Add && equal(uncast(both->a), element)) {
-    return update(place.buffer, place.indices, unary(UnaryOp::Neg, both->b), op);
-  }
-  if (both && both->op == op) {
-    if (equal(uncast(both->a), element)) return update(place.buffer, place.indices, both->b, op);
-    if (equal(uncast(both->b), element)) return update(place.buffer, place.indices, both->a, op);
-  }
+  if (const Expr part = contribution_to(element, value, op))
+    return update(place.buffer, place.indices, part, op);
   if (!value.as<IntImm>() && !value.as<FloatImm>()) {
     refuse("the reducer '", place.buffer->name,
            "' can be set to a constant, or else changed only as ",

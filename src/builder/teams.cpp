@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/effects.h"
 #include "analysis/teams.h"
-#include "analysis/uniformity.h"
-#include "builder/loops.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
 #include "support/integer.h"
@@ -42,6 +41,7 @@ class Former final : public Mutator {
       if (const Expr formula = formula_of(let->value)) formulas_[let->var] = formula;
     }
     const auto* branch = s.as<If>();
+    if (s.as<Block>()) return settle_neighbours(mutate_children(s));
     if (!branch || in_parallel_ || jumps_out(s) || !gains_from_team(s)) {
       const bool outer = std::exchange(in_parallel_, in_parallel_ || s.as<Parallel>());
       Stmt result = mutate_children(s);
@@ -50,7 +50,7 @@ class Former final : public Mutator {
     }
     const auto [by_number, rest] = separate(branch->condition);
     if (is_int(by_number, 1)) return mutate_children(s);
-    if (is_int(rest, 1)) return settle_barriers(split(s, boolean(true)));
+    if (is_int(rest, 1)) return join_barriers(split(s, boolean(true)));
     return mutate({s.loc(), If{by_number,
                                {s.loc(), If{rest, branch->then_body, branch->else_body}},
                                clone(branch->else_body)}});
@@ -116,32 +116,36 @@ class Former final : public Mutator {
     return {s.loc(), Team{team, body}};
   }
 
-  /// A plain barrier that all arms of a branch have is the block's. One that only some have would
-  /// never open, unless it is meant for a team that works on its own.
-  Stmt settle_barriers(const Stmt& arms) const {
+  /// Teams that follow each other and are apart are like the arms of one branch.
+  Stmt settle_neighbours(const Stmt& sequence) const {
+    std::vector<Stmt> result, arms;
+    const auto settle = [&] { result.push_back(join_barriers(block(std::exchange(arms, {})))); };
+    for (const Stmt& s : statements(sequence)) {
+      const auto* team = s.as<Team>();
+      const auto meets = [&](const Stmt& arm) {
+        return arm.as<Team>()->threads.meets(team->threads);
+      };
+      if (!team || std::ranges::any_of(arms, meets)) settle();
+      (team ? arms : result).push_back(s);
+    }
+    settle();
+    return block(result);
+  }
+
+  /// A plain barrier that all arms of a branch have is the block's.
+  Stmt join_barriers(const Stmt& arms) const {
     int attending = 0;
     for (const Stmt& arm : statements(arms)) {
       if (arm.as<Team>() && any_stmt(arm, is_plain_barrier))
         attending += arm.as<Team>()->threads.count;
     }
-    if (attending == block_.count) {
-      return rewrite_stmts(arms, [&](const Stmt& s) {
-        return is_plain_barrier(s)
-                   ? Stmt(s.loc(), Instruction{Opcode::BarrierSync,
-                                               {i32(0), i32(round_up(block_.count, kLanes))}})
-                   : s;
-      });
-    }
-    std::vector<Stmt> result = statements(arms);
-    for (Stmt& arm : result) {
-      const auto* team = arm.as<Team>();
-      if (!team || !any_stmt(arm, is_plain_barrier) || any_stmt(arm, is_collective) ||
-          has_own_barriers(arm))
-        continue;
-      arm = {arm.loc(), If{both(ge(thread_, team->threads.first), lt(thread_, team->threads.end())),
-                           team->body}};
-    }
-    return block(result);
+    if (attending != block_.count) return arms;
+    return rewrite_stmts(arms, [&](const Stmt& s) {
+      return is_plain_barrier(s)
+                 ? Stmt(s.loc(), Instruction{Opcode::BarrierSync,
+                                             {i32(0), i32(round_up(block_.count, kLanes))}})
+                 : s;
+    });
   }
 
   Var thread_;
@@ -149,6 +153,17 @@ class Former final : public Mutator {
   Substitution formulas_;
   bool in_parallel_ = false;
 };
+
+/// A plain barrier that only some threads come to would never open, unless it is meant for a team
+/// that works on its own. Any other team that has one is a branch again, for the checks to refuse.
+Stmt disband_idle_teams(const Stmt& body, const Var& thread) {
+  return rewrite<Team>(body, [&](const Team& team, const Stmt& s) {
+    if (!any_stmt(s, is_plain_barrier) || any_stmt(s, is_collective) || has_own_barriers(s))
+      return s;
+    return Stmt(s.loc(), If{both(ge(thread, team.threads.first), lt(thread, team.threads.end())),
+                            team.body});
+  });
+}
 
 /// A numbered barrier that counts just the threads of its team is no different from a plain one.
 Stmt simplify_barriers(const Stmt& body, ThreadRange block) {
@@ -163,85 +178,13 @@ Stmt simplify_barriers(const Stmt& body, ThreadRange block) {
   });
 }
 
-/// Gives a fragment of its own to each team that uses it, if they are apart and all write it. What
-/// fills it for all of them is done by each.
-Stmt share_out(const Buffer& fragment, const Stmt& body, ThreadRange whole) {
-  const auto fills = [&](const Stmt& s) {
-    return s.as<Fill>() && s.as<Fill>()->destination.buffer == fragment;
-  };
-  std::map<ThreadRange, Buffer> copies;
-  const Stmt uses = rewrite_stmts(body, [&](const Stmt& s) { return fills(s) ? Stmt() : s; });
-  for (const auto& [threads, effects] : effects_by_team(uses, whole)) {
-    if (!effects.touches(fragment)) continue;
-    const auto meets = [team = threads](const auto& other) { return other.first.meets(team); };
-    if (threads == whole || !effects.writes.contains(fragment) ||
-        std::ranges::any_of(copies, meets))
-      return body;
-    copies[threads] = Buffer(*fragment);
-  }
-  std::map<const void*, Stmt> replacements;
-  bool possible = !copies.empty();
-  for_each_with_team(body, whole, [&](const Stmt& s, ThreadRange threads) {
-    const bool allocates = s.as<Allocate>() && s.as<Allocate>()->buffer == fragment;
-    if (!allocates && (!fills(s) || copies.contains(threads))) return;
-    std::vector<Stmt> parts;
-    for (const auto& [team, copy] : copies) {
-      if (allocates) parts.emplace_back(s.loc(), Allocate{copy});
-      if (!allocates && threads.holds(team)) parts.emplace_back(s.loc(), Team{team, s});
-    }
-    possible &= !parts.empty();
-    replacements[s.id()] = block(parts);
-  });
-  if (!possible) return body;
-  const Stmt narrowed = rewrite_stmts(body, [&](const Stmt& s) {
-    return replacements.contains(s.id()) ? replacements[s.id()] : s;
-  });
-  return rewrite<Team>(narrowed, [&](const Team& team, const Stmt& s) {
-    return copies.contains(team.threads) ? replace_buffers(s, {{fragment, copies[team.threads]}})
-                                         : s;
-  });
-}
-
-/// A fragment in which all threads store their own values to the same place, if there is one.
-Buffer find_private_fragment(const Stmt& body, const Var& thread) {
-  const Uniformity uniformity(body, {thread});
-  for (const Stmt& part : uniformity.per_thread_parts(body)) {
-    const auto* store = part.as<Store>();
-    if (!store || !store->buffer.in(Scope::Fragment)) continue;
-    const auto is_spread = [&](const Access& access) {
-      return access.buffer == store->buffer &&
-             std::ranges::any_of(access.indices,
-                                 [&](const Expr& e) { return uniformity.varies(e); });
-    };
-    const auto shares = [&](const Stmt& s) {
-      return is_collective(s) && !s.as<Fill>() && effects_of(s).touches(store->buffer);
-    };
-    if (std::ranges::none_of(accesses_in(body), is_spread) && !any_stmt(body, shares))
-      return store->buffer;
-  }
-  return {};
-}
-
 }  // namespace
 
 Stmt form_teams(const Kernel& kernel) {
   const ThreadRange whole{0, kernel.threads};
   if (!uses(kernel.body, kernel.thread)) return simplify_barriers(kernel.body, whole);
-  Stmt body = simplify_barriers(Former(kernel).mutate(kernel.body), whole);
-  if (contains<Team>(body)) {
-    for (const Buffer& buffer : effects_of(body).writes) {
-      if (buffer.in(Scope::Fragment)) body = share_out(buffer, body, whole);
-    }
-  }
-  while (const Buffer fragment = find_private_fragment(body, kernel.thread)) {
-    body = replace_buffers(
-        body,
-        {{fragment, {fragment->name, fragment->dtype, Scope::Local, fragment.static_shape()}}});
-    body = rewrite<Fill>(body, [](const Fill& fill, const Stmt& s) {
-      return fill.destination.buffer.in(Scope::Local) ? element_by_element(s) : s;
-    });
-  }
-  return body;
+  return simplify_barriers(disband_idle_teams(Former(kernel).mutate(kernel.body), kernel.thread),
+                           whole);
 }
 
 }  // namespace tw

@@ -55,6 +55,7 @@ void check_kernel(const Kernel& kernel) {
   // A program that names its threads may well mean to combine their values itself.
   if (uses(kernel.body, kernel.thread) || contains(kernel.body, Opcode::Shuffle)) return;
   for (const Leftover& leftover : find_leftovers(kernel.body)) {
+    if (leftover.is_passed_on) continue;
     throw CompileError(leftover.read_at, "each thread has its own '", leftover.local->name,
                        "', and the Parallel loop at line ", leftover.written_at.line(),
                        " left different values in them; use T.alloc_reducer to combine the "

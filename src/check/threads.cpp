@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/effects.h"
+#include "analysis/teams.h"
 #include "analysis/uniformity.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
@@ -73,16 +74,31 @@ void check_attendance(const Stmt& region) {
   });
 }
 
+void check_sole_writer(const Stmt& s, const Uniformity& uniformity) {
+  const auto* store = s.as<Store>();
+  const auto varies = [&](const Expr& e) { return uniformity.varies(e); };
+  if (!store || !store->buffer.in(Scope::Fragment) || std::ranges::any_of(store->indices, varies))
+    return;
+  throw CompileError(s.loc(), "all threads store values of their own to the same element of '",
+                     store->buffer->name,
+                     "', which they share; give each its own with T.alloc_var or T.alloc_local");
+}
+
 }  // namespace
 
 void check_threads(const Kernel& kernel) {
   const Uniformity uniformity(kernel.body, {kernel.thread});
   const Taint by_number(kernel.body, kernel.thread);
   const Taint by_data(kernel.body, [](const Expr& e) { return e.as<Load>() != nullptr; });
+  std::set<const void*> stores;
   for (const Stmt& region : uniformity.per_thread_parts(kernel.body)) {
+    if (region.as<Store>()) stores.insert(region.id());
     if (parts_by_number(region, by_number, by_data)) check_attendance(region);
     if (!any_stmt(region, is_collective)) check_exchanges(region, uniformity);
   }
+  for_each_with_team(kernel.body, {0, kernel.threads}, [&](const Stmt& s, ThreadRange threads) {
+    if (threads.count > 1 && stores.contains(s.id())) check_sole_writer(s, uniformity);
+  });
   for_each_stmt(kernel.body, [&](const Stmt& s) {
     if (is_collective(s) && !s.as<Parallel>()) check_operands(s, uniformity);
   });

@@ -39,6 +39,7 @@ class CompiledKernel {
   CompiledKernel(Function function, const std::vector<int>& outputs, std::optional<Machine> machine,
                  Options options);
 
+  const Options& options() const { return options_; }
   const Signature& signature() const { return signature_; }
   const std::optional<Machine>& machine() const { return machine_; }
 

@@ -1,5 +1,7 @@
 #include "driver/variant.h"
 
+#include "driver/explain.h"
+#include "driver/limits.h"
 #include "emit/emit.h"
 #include "ir/traverse.h"
 #include "runtime/line_table.h"
@@ -61,6 +63,7 @@ Lowered lower_for(const Function& function, const Machine& machine,
 std::vector<std::string> cuda_flags(const Function& function, const Options& options) {
   std::vector<std::string> flags;
   if (contains<Call>(function.body)) flags = options.foreign_flags;
+  if (options.explains) flags.emplace_back("--ptxas-options=-v");
   if (options.fast_math) flags.insert(flags.end(), {"--use_fast_math", "-DTW_FAST_MATH"});
   return flags;
 }
@@ -100,6 +103,7 @@ const std::string& Variant::binary() {
   if (!binary_.empty()) return binary_;
   const bool on_cpu = machine_.kind == Machine::Cpu;
   const std::string& name = lowered().name;
+  check_code_size(lowered(), on_cpu ? kLongestUnrolledInC : INT64_MAX);
   transcript_.start();
   std::vector<SourceLoc> origins;
   const std::string text = on_cpu ? emit_c(lowered()) : emit_cuda(lowered(), &origins);
@@ -115,7 +119,15 @@ const std::string& Variant::binary() {
   for (Remark& remark : remarks_in(artifact.log, lowered().loc)) {
     lowered_.remarks.push_back(std::move(remark));
   }
+  log_ = std::move(artifact.log);
   return binary_ = std::move(artifact.image);
+}
+
+std::vector<Remark> Variant::explanation() {
+  if (machine_.kind == Machine::Cuda) binary();
+  std::vector<Remark> notes = explain(lowered(), log_);
+  notes.insert(notes.end(), lowered_.hints.begin(), lowered_.hints.end());
+  return notes;
 }
 
 void Variant::build() {

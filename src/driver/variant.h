@@ -31,6 +31,9 @@ class Variant {
   void build();
   std::unique_ptr<Backend> load(Device device, const sim::Config& simulation);
 
+  /// What became of each line on a GPU, and the hints if the options asked for them.
+  std::vector<Remark> explanation();
+
   /// The remarks that have not been taken yet.
   std::vector<Remark> take_remarks() { return std::exchange(lowered_.remarks, {}); }
 
@@ -43,7 +46,7 @@ class Variant {
   std::vector<std::string> cuda_flags_;
   Lowered lowered_;
   HostProgram program_;
-  std::string binary_;
+  std::string binary_, log_;
 };
 
 }  // namespace tw

@@ -53,7 +53,7 @@ class CPrinter final : public CLikePrinter {
   std::string loop_pragma(const For& loop) const override {
     if (loop.loop_kind == LoopKind::Vectorized) return "omp simd";
     const int64_t extent = as_int(loop.extent).value_or(0);
-    return loop.loop_kind == LoopKind::Unrolled && extent > 1 && extent <= 64
+    return loop.loop_kind == LoopKind::Unrolled && extent > 1 && extent <= kLongestUnrolledInC
                ? cat("GCC unroll ", extent)
                : "";
   }

@@ -23,6 +23,8 @@ std::string emit_cuda(const Function& lowered, std::vector<SourceLoc>* origins =
 /// Compile it with `kCFlags` and the target's own flags, and link it with libm.
 std::string emit_c(const Function& lowered);
 
+inline constexpr int64_t kLongestUnrolledInC = 64;
+
 inline constexpr std::string_view kCFlags =
     "-std=gnu11 -O2 -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math "
     "-fno-strict-aliasing";

@@ -32,13 +32,17 @@ class Expr {
   Expr() = default;
 
   template <class Op>
-  Expr(Type type, Op op)
-      : node_(std::make_shared<const Holder<Op>>(Holder<Op>{{Op::kKind, type}, std::move(op)})) {}
+  Expr(Type type, Op op, int height = 1)
+      : node_(std::make_shared<const Holder<Op>>(
+            Holder<Op>{{Op::kKind, type, height}, std::move(op)})) {}
 
   explicit operator bool() const { return node_ != nullptr; }
   ExprKind kind() const { return node_->kind; }
   Type type() const { return node_->type; }
   DType dtype() const { return node_->type.element; }
+
+  /// The nodes on the longest way down the tree.
+  int height() const { return node_->height; }
 
   /// The node, if it is an `Op`.
   template <class Op>
@@ -54,6 +58,7 @@ class Expr {
   struct Node {
     ExprKind kind;
     Type type;
+    int height;
   };
   template <class Op>
   struct Holder : Node {

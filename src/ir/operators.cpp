@@ -160,12 +160,14 @@ Expr cast(DType to, const Expr& value) {
       if (wrap(to, whole) == whole) return constant(to, whole);
     }
   }
-  return {Type(to, value.type().lanes), Cast{value}};
+  return {Type(to, value.type().lanes), Cast{value}, value.height() + 1};
 }
 
 Expr bitcast(DType to, const Expr& value) {
   ensure(bytes(to) == bytes(value.dtype()), "a bitcast of ", value.type(), " to ", to);
-  return value.dtype() == to ? value : Expr(Type(to, value.type().lanes), Bitcast{value});
+  return value.dtype() == to
+             ? value
+             : Expr(Type(to, value.type().lanes), Bitcast{value}, value.height() + 1);
 }
 
 Expr unary(UnaryOp op, const Expr& value) {
@@ -181,7 +183,7 @@ Expr unary(UnaryOp op, const Expr& value) {
   if (const auto* x = value.as<FloatImm>(); x && op == UnaryOp::Neg) {
     return float_constant(type, -x->value);
   }
-  return {value.type(), Unary{op, value}};
+  return {value.type(), Unary{op, value}, value.height() + 1};
 }
 
 Expr binary(BinaryOp op, const Expr& a, const Expr& b) {
@@ -198,7 +200,7 @@ Expr binary(BinaryOp op, const Expr& a, const Expr& b) {
   } else if (Expr folded = fold_identity(op, a, b)) {
     return folded;
   }
-  return {type, Binary{op, a, b}};
+  return {type, Binary{op, a, b}, std::max(a.height(), b.height()) + 1};
 }
 
 Expr identity_of(BinaryOp op, DType type) {
@@ -239,11 +241,13 @@ Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
   ensure(condition.type() == DType::Bool && if_true.type() == if_false.type(),
          "an ill-typed choice on ", condition, " between ", if_true, " and ", if_false);
   if (const auto known = as_int(condition)) return *known != 0 ? if_true : if_false;
-  return {if_true.type(), Select{condition, if_true, if_false}};
+  return {if_true.type(), Select{condition, if_true, if_false},
+          std::max({condition.height(), if_true.height(), if_false.height()}) + 1};
 }
 
 Expr broadcast(const Expr& value, int lanes) {
-  return lanes == 1 ? value : Expr(Type(value.dtype(), lanes), Broadcast{value});
+  return lanes == 1 ? value
+                    : Expr(Type(value.dtype(), lanes), Broadcast{value}, value.height() + 1);
 }
 
 Expr load(const Buffer& buffer, std::vector<Expr> indices, int lanes) {

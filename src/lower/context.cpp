@@ -102,6 +102,7 @@ Lowered lower_kernels(const Function& function, const Assumptions& assumptions,
     Context context{options, kernel, s.loc(), facts};
     Stmt launch = lower_kernel(context, symbol_for(function.name, count++));
     lowered.remarks.insert(lowered.remarks.end(), context.remarks.begin(), context.remarks.end());
+    lowered.hints.insert(lowered.hints.end(), context.hints.begin(), context.hints.end());
     return launch;
   });
   if (options.verify) verify(lowered.function);

@@ -12,11 +12,16 @@ struct Context {
   SourceLoc loc;
   Facts facts;
   std::vector<Stmt> host{};  ///< To run before the launch.
-  std::vector<Remark> remarks{};
+  std::vector<Remark> remarks{}, hints{};
 
   template <class... Parts>
   void remark(const SourceLoc& at, const Parts&... parts) {
     remarks.push_back({at, cat(parts...)});
+  }
+
+  template <class... Parts>
+  void hint(const SourceLoc& at, const Parts&... parts) {
+    if (options.explains) hints.push_back({at, cat(parts...)});
   }
 
   /// Ends a pass: learns from its result, and shows and verifies it if the options ask.

@@ -25,7 +25,10 @@ struct Options {
   /// For the compiler of the CUDA source that a kernel calls: its macros and headers.
   std::vector<std::string> foreign_flags;
 
-  bool verify = false;  ///< Check the IR after every pass.
+  bool race_checks = true;     ///< Refuse a Parallel whose iterations provably race.
+  bool explains = false;       ///< Gather hints.
+  bool only_inspects = false;  ///< Calls check their arguments, and neither compile nor run.
+  bool verify = false;         ///< Check the IR after every pass.
 
   /// If set, called after every pass with its name and the kernel as it then stands.
   std::function<void(std::string_view pass, const Stmt& kernel)> observer;
@@ -40,6 +43,7 @@ struct Remark {
 struct Lowered {
   Function function;  ///< The same parameters, and a Launch in place of each Kernel.
   std::vector<Remark> remarks;
+  std::vector<Remark> hints{};  ///< Lesser ones, for whoever asks.
 };
 
 /// Why a CPU cannot stand in for a function's threads by loops over them, if it cannot. Such a

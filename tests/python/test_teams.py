@@ -286,3 +286,47 @@ def test_too_many_blocks_to_wait_for_each_other():
 
     with pytest.raises(ValueError, match="wait for each other, but this GPU holds only"):
         tw.compile(program, target="cuda")(np.zeros(1, np.int32))
+
+
+@pytest.mark.parametrize("with_tiles", [False, True])
+def test_a_barrier_in_each_of_two_neighbouring_teams_is_the_block_s(target, with_tiles):
+    @T.prim_func
+    def program(X: T.Tensor((256,)), Y: T.Tensor((256,)), Z: T.Tensor((256,))):
+        with T.Kernel(1, threads=256):
+            t = T.get_thread_binding()
+            s = T.alloc_shared((256,), T.float32)
+            with T.ws(0):
+                s[t] = X[t]
+                T.sync_threads()
+                Y[t] = s[255 - t]
+                if with_tiles:
+                    T.copy(X[:128], Z[:128])
+            with T.ws(1):
+                s[t] = X[t]
+                T.sync_threads()
+                Y[t] = s[255 - t]
+                if with_tiles:
+                    T.copy(X[128:], Z[128:])
+
+    x, y = small_integers((256,), "float32"), poisoned((256,), "float32")
+    tw.compile(program, target=target)(x, y, np.empty_like(x))
+    np.testing.assert_array_equal(y, x[::-1])
+
+
+def test_a_bulk_copy_sees_what_the_block_has_stored(target):
+    @T.prim_func
+    def program(X: T.Tensor((64, 64)), Y: T.Tensor((64, 64)), Z: T.Tensor((64, 64))):
+        with T.Kernel(1):
+            s = T.alloc_shared((64, 64), T.float32)
+            done = T.alloc_barrier(128)
+            for i, j in T.Parallel(64, 64):
+                Y[i, j] = X[j, i]
+            T.tma_copy(Y, s, barrier=done)
+            T.barrier_arrive(done)
+            T.barrier_wait(done, 0)
+            T.copy(s, Z)
+
+    x = small_integers((64, 64), "float32")
+    y, z = poisoned(x.shape, "float32"), poisoned(x.shape, "float32")
+    tw.compile(program, target=target)(x, y, z)
+    np.testing.assert_array_equal(z, x.T)

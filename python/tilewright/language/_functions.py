@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tilewright import _inspection, _native
 from tilewright._errors import CompileError
 from tilewright._tracebacks import entry_point
 from tilewright.language import _trace
@@ -24,6 +25,7 @@ class PrimFunc:
         self._function = _trace.builder().finish(natives)
         self._is_tensor = [isinstance(parameter, Buffer) for parameter in parameters]
         self._outputs = outputs
+        _inspection.note(self, list(outputs), _native.Options())
 
     def __str__(self) -> str:
         return str(self._function)

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
-from tilewright import _errors, _native
+from tilewright import _errors, _inspection, _native
 from tilewright._errors import CompileError
 
 if TYPE_CHECKING:
@@ -54,6 +54,8 @@ class Scope:
 class Trace:
     def __init__(self, code: CodeType) -> None:
         self._builder = _native.Builder(code.co_name, code.co_filename, code.co_firstlineno)
+        if _inspection.subjects is not None:
+            self._builder.be_lenient()
         self.scopes = [Scope("function", 0)]
         self.tick = itertools.count(1).__next__  # Orders scopes and bindings.
         self.calls: list[Names] = []

@@ -153,8 +153,11 @@ class Inserter {
       code.add(While{repeat->condition, repeated(repeat->body, any)});
     } else if (const auto* branch = s.as<If>()) {
       access(code, {s.loc(), If{branch->condition, {}}});
-      if (!contains<Gemm>(s) && !contains<Parallel>(s) && !contains<Instruction>(s))
-        order_before(code, begun_by(s));
+      const auto is_work = [](const Stmt& part) {
+        return part.as<Gemm>() || part.as<Instruction>() ||
+               (part.as<Parallel>() && !starts_filling(part));
+      };
+      if (!any_stmt(s, is_work)) order_before(code, begun_by(s));
       const Backlogs before = pending_;
       const Stmt then_body = run(branch->then_body);
       const Backlogs after_then = std::exchange(pending_, before);

@@ -50,7 +50,8 @@ void move(Code& code, const Buffer& from, const Buffer& to) {
 }
 
 /// Returns whether the elements had to leave the registers.
-bool convert(Code& code, const Buffer& from, const Buffer& to, const GpuContext& context) {
+bool convert(Code& code, const Buffer& from, const Buffer& to, GpuContext& context,
+             const SourceLoc& loc) {
   if (!from->fragment || !to->fragment) {
     move(code, from, to);
     return true;
@@ -60,6 +61,8 @@ bool convert(Code& code, const Buffer& from, const Buffer& to, const GpuContext&
     return false;
   }
   if (can_shuffle(from, to, context.target.warp_size)) {
+    context.hint(loc, "the fragment '", from->name,
+                 "' changes lanes by shuffles, as it is needed in another layout here");
     code.copy(Region::whole(from), Region::whole(to));
     return false;
   }
@@ -80,7 +83,7 @@ Buffer with_layout(const Buffer& fragment, const FragmentLayout& layout) {
 Stmt with_stand_ins(const Stmt& s, const std::vector<StandIn>& stand_ins, GpuContext& context) {
   Code code(s.loc(), context.facts);
   for (const StandIn& stand_in : stand_ins) {
-    if (convert(code, stand_in.fragment, code.allocate(stand_in.copy), context)) {
+    if (convert(code, stand_in.fragment, code.allocate(stand_in.copy), context, s.loc())) {
       context.remark(s.loc(), "the fragment '", stand_in.fragment->name,
                      "' goes through shared memory here, because the threads that need its "
                      "elements are not the ones that hold them");
@@ -88,7 +91,7 @@ Stmt with_stand_ins(const Stmt& s, const std::vector<StandIn>& stand_ins, GpuCon
   }
   code.add(s);
   for (const StandIn& stand_in : stand_ins) {
-    if (stand_in.written) convert(code, stand_in.copy, stand_in.fragment, context);
+    if (stand_in.written) convert(code, stand_in.copy, stand_in.fragment, context, s.loc());
   }
   return code.finish();
 }

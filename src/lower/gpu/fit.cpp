@@ -6,9 +6,13 @@
 #include "ir/traverse.h"
 #include "lower/gpu/hand_scheduling.h"
 #include "lower/gpu/prefetch.h"
+#include "support/integer.h"
 
 namespace tw {
 namespace {
+
+/// For alignment, and for what the compiler adds.
+constexpr int64_t kSharedSlack = 2048;
 
 Pipeline schedule(const Stmt& body, GpuContext& context, int most_stages, bool may_persist) {
   Pipeline pipeline;
@@ -66,6 +70,28 @@ std::string sizes(const Placement& placement) {
   return join(parts);
 }
 
+/// The largest tiles with their longest axes halved, until all would fit.
+std::string smaller_tiles(const Placement& placement, int64_t limit) {
+  std::map<Buffer, std::vector<int64_t>> shapes;
+  for (const auto& [buffer, offset] : placement.offsets) shapes[buffer] = buffer.static_shape();
+  const auto size = [](const auto& tile) {
+    return product(tile.second) * bytes(tile.first->dtype);
+  };
+  int64_t total = 0;
+  for (const auto& tile : shapes) total += size(tile);
+  while (total > limit) {
+    auto& largest = *std::ranges::max_element(shapes, {}, size);
+    int64_t& longest = *std::ranges::max_element(largest.second);
+    total -= size(largest);
+    longest /= 2;
+    total += size(largest);
+  }
+  std::erase_if(shapes, [](const auto& tile) { return tile.second == tile.first.static_shape(); });
+  return join(shapes, " and ", [](const auto& tile) {
+    return cat('\'', tile.first->name, "' as (", join(tile.second), ")");
+  });
+}
+
 }  // namespace
 
 Pipeline fit_pipeline(const Stmt& body, GpuContext& context) {
@@ -102,7 +128,9 @@ Pipeline fit_pipeline(const Stmt& body, GpuContext& context) {
   } else if (!fits_plainly(move_to_scratch(body, context))) {
     throw CompileError(context.loc, "this kernel needs ", pipeline.placement.bytes,
                        " bytes of shared memory even with one stage (", sizes(pipeline.placement),
-                       "), but ", context.target.arch, " has ", limit, "; use smaller tiles");
+                       "), but ", context.target.arch, " has ", limit,
+                       "; use smaller tiles, such as ",
+                       smaller_tiles(pipeline.placement, limit - kSharedSlack));
   }
   return pipeline;
 }

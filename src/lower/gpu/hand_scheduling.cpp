@@ -28,8 +28,10 @@ bool starts_a_box(const Region& tile, const Facts& facts) {
          facts.divides(8, tile.origin[buffer.rank() - 2]);
 }
 
+/// The engine would not see what threads have stored to a tensor.
 bool engine_can_start(const Copy& copy, const GpuContext& context) {
   return context.target.has_tma && context.options.tma &&
+         !context.facts.may_alias(effects_of(context.kernel.body).writes, copy.source.buffer) &&
          copy.source.buffer->dtype == copy.destination.buffer->dtype &&
          tma_can_address(copy.source, context.facts) && box_for(copy.destination, 1) &&
          starts_a_box(copy.destination, context.facts);

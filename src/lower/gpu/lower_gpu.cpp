@@ -10,7 +10,9 @@
 #include "lower/gpu/bulk_stores.h"
 #include "lower/gpu/expand.h"
 #include "lower/gpu/hand_scheduling.h"
+#include "lower/gpu/hints.h"
 #include "lower/gpu/infer_layouts.h"
+#include "lower/gpu/nan_tests.h"
 #include "lower/gpu/normalize.h"
 #include "lower/gpu/pair_conversions.h"
 #include "lower/gpu/plan_gemms.h"
@@ -40,6 +42,10 @@ void widen_block(const Stmt& body, GpuContext& context) {
   while (total > kMostSumsPerThread * threads &&
          2 * threads * 256 <= context.target.registers_per_sm)
     threads *= 2;
+  if (threads != context.threads()) {
+    context.hint(context.loc, "the block has ", threads, " threads instead of ", context.threads(),
+                 ", so that its ", total, " sums fit their registers");
+  }
   context.team.count = threads;
   context.facts.define_index(thread, i32(threads));
 }
@@ -74,6 +80,7 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
   // Decide who moves it, and when.
   s = context.after("settle asynchrony", settle_asynchrony(s, context));
   Pipeline pipeline = fit_pipeline(s, context);
+  if (context.options.explains) explain_copies(s, pipeline, context);
   const Streams& streams = pipeline.streams;
   Role& consumer = pipeline.roles.consumer;
   pipeline.blocks_per_sm = blocks_per_sm(pipeline, context);
@@ -101,7 +108,7 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
   BufferMap flat;
   for (Stmt* part : {&pipeline.roles.producer.body, &consumer.body}) {
     *part = flatten(guard_tensors(pipeline.placement.apply(*part), context.facts), flat);
-    *part = simplify(*part, context.facts);
+    *part = spell_out_nan_tests(simplify(*part, context.facts));
   }
   pipeline.roles.setup = flatten(pipeline.placement.apply(pipeline.roles.setup), flat);
 
@@ -119,6 +126,7 @@ Lowered lower(const Function& function, const GpuTarget& target, const Assumptio
                          GpuContext context{common, target};
                          Stmt launch = lower_kernel(context, name);
                          common.remarks = context.remarks;
+                         common.hints = context.hints;
                          return launch;
                        });
 }

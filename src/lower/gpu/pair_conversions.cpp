@@ -12,7 +12,7 @@ Stmt pair_conversions(const Stmt& body, Facts& facts) {
     const auto* store = loop.body.as<Store>();
     if (loop.loop_kind != LoopKind::Unrolled || !store || !store->buffer.in(Scope::Local) ||
         store->buffer.rank() != 1 || !is_narrow_float(store->buffer->dtype) ||
-        is_float8(store->buffer->dtype) || effects_of(loop.body).reads.contains(store->buffer)) {
+        bytes(store->buffer->dtype) != 2 || effects_of(loop.body).reads.contains(store->buffer)) {
       return s;
     }
     const auto* narrowing = store->value.as<Cast>();

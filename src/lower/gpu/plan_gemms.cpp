@@ -63,6 +63,8 @@ class Planner {
       code.add(as_loop(gemm, loc, context_.facts));
     } else {
       if (!is_wgmma) plan_mma(gemm);
+      if (!is_wgmma && context_.target.has_wgmma)
+        context_.hint(loc, "wgmma would be up to twice as fast, but ", obstacle_to_wgmma(gemm));
       code.add(gemm);
     }
     if (gemm.c.buffer != result.buffer)
@@ -99,6 +101,27 @@ class Planner {
            (k_major || element == 2) &&
            context_.facts.divides(8, operand.origin[operand.axes[0]]) &&
            context_.facts.divides((k_major ? kMmaDepthBytes : 16) / element, operand.origin.back());
+  }
+
+  std::string obstacle_to_wgmma(const Gemm& gemm) const {
+    const int element = bytes(gemm.a.buffer->dtype);
+    if (!context_.options.wgmma) return "TL_DISABLE_WGMMA is set";
+    if (!context_.has_whole_warpgroups())
+      return cat("it takes threads in groups of 128, and there are ", context_.threads());
+    if (!fills_depth(gemm))
+      return cat("K is ", gemm.k(), "; make it a multiple of ", kMmaDepthBytes / element);
+    for (const auto& [operand, k_major] :
+         {std::pair(gemm.a, a_is_k_major(gemm)), std::pair(gemm.b, b_is_k_major(gemm))}) {
+      if (wgmma_can_read(operand, k_major)) continue;
+      return cat("it cannot read '", operand.buffer->name, "': ",
+                 !k_major && element != 2
+                     ? "store it with K as its last axis, as all but 16-bit operands must be"
+                     : "the tile and the slice must be whole blocks of 8 rows by 32 bytes, to "
+                       "which no pointer is taken");
+    }
+    return cat(
+        "the product is ", gemm.m(), " x ", gemm.n(),
+        "; give each group of 128 threads a multiple of 64 rows, and up to 256 columns in eights");
   }
 
   /// Warpgroups go along M as far as they can: each instruction is then as wide as it can be.

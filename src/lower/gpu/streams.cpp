@@ -5,6 +5,7 @@
 #include "analysis/effects.h"
 #include "analysis/teams.h"
 #include "ir/traverse.h"
+#include "lower/gpu/gathers.h"
 #include "lower/gpu/tma.h"
 #include "support/integer.h"
 #include "target/instructions.h"
@@ -22,6 +23,16 @@ template <class Test>
 bool any_episode(const Episodes& episodes, Test test) {
   return std::ranges::any_of(
       episodes, [&](const auto& entry) { return std::ranges::any_of(entry.second, test); });
+}
+
+/// Whether the threads will start a pipelined gather. They then meet at a barrier in every turn,
+/// and several blocks to a multiprocessor hide that better than a producer does.
+bool gathers_ahead(const Stmt& body, const GpuContext& context) {
+  const auto gathers = [&](const Stmt& s) {
+    return s.as<Parallel>() && threads_can_start(s, context.facts);
+  };
+  return any_episode(find_episodes(body, context, false, gathers),
+                     [](const Episode& e) { return e.stages > 1; });
 }
 
 /// Pairs blocks along the axis that saves the most traffic. That pays only if blocks take several
@@ -74,6 +85,7 @@ Streams find_streams(const Stmt& body, const GpuContext& context, int most_stage
       context.threads() + producer_threads(context) > context.target.max_threads) {
     return {};
   }
+  if (gathers_ahead(body, context)) return {};
   Streams streams;
   streams.episodes = find_episodes(body, context, false, [&](const Stmt& s) {
     const auto* copy = s.as<Copy>();

@@ -1,0 +1,87 @@
+"""`tilewright check` and `tilewright explain`."""
+
+import pathlib
+import re
+import textwrap
+
+import pytest
+from host_kernels import run_command
+
+EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(body):
+        path = tmp_path / "kernel.py"
+        path.write_text(
+            "import tilelang.language as T\n"
+            "@T.prim_func\n"
+            "def program(X: T.Tensor((256, 100), 'float16'), Y: T.Tensor((256, 100), 'float16')):\n"
+            "    with T.Kernel(4) as b:\n" + textwrap.indent(textwrap.dedent(body).strip(), " " * 8)
+        )
+        return str(path)
+
+    return write
+
+
+def verdicts(output):
+    return {what: word for word, what in re.findall(r"^  (\w+) +(.*)", output, re.M)}
+
+
+@pytest.mark.parametrize("name", ["gemm_batched", "flash_attention", "softmax"])
+def test_everything_is_proved_of_a_plain_program(name):
+    done = run_command("check", str(EXAMPLES / f"{name}.py"))
+    assert done.returncode == 0
+    assert set(verdicts(done.stdout).values()) == {"proved"}
+
+
+def test_a_race_between_blocks_is_refuted(script):
+    path = script("""
+        for i, j in T.Parallel(64, 100):
+            Y[b * 63 + i, j] = X[b * 64 + i, j]
+    """)
+    done = run_command("check", path)
+    assert done.returncode == 1
+    assert verdicts(done.stdout)["No two blocks race"] == "refuted"
+    assert "kernel.py:6" in done.stdout
+    assert "b = 1 writes Y[63, 0], which b = 0 writes" in done.stdout
+    assert "5 proved, 1 refuted, 0 unknown." in done.stdout
+
+
+def test_what_depends_on_data_is_unknown(script):
+    path = script("""
+        for i in T.Parallel(100):
+            Y[b, T.int32(X[b, i])] = X[0, i]
+    """)
+    done = run_command("check", path)
+    assert done.returncode == 0
+    assert verdicts(done.stdout)["No two iterations of a Parallel loop race"] == "unknown"
+    assert verdicts(done.stdout)["No two blocks race"] == "proved"
+
+
+def test_an_explanation_names_the_instructions():
+    done = run_command("explain", "--arch", "sm_90a", str(EXAMPLES / "flash_attention.py"))
+    assert done.returncode == 0
+    wanted = ["T.gemm", "wgmma", "registers:", "shared memory:"]
+    assert [word for word in wanted if word not in done.stdout] == []
+
+
+def test_an_explanation_says_why_a_copy_is_slow(script):
+    path = script("""
+        s = T.alloc_shared((16, 32), 'float16')
+        for k in T.Pipelined(4, num_stages=2):
+            T.copy(X[b * 64 + k * 16, 0], s)
+            for j, i in T.Parallel(32, 16):
+                Y[b * 64 + k * 16 + i, j] = s[i, j]
+    """)
+    done = run_command("explain", "--arch", "sm_90a", path)
+    assert "pad them to a multiple of 8 elements" in " ".join(done.stdout.split())
+
+
+@pytest.mark.parametrize("command", ["check", "explain"])
+def test_a_program_without_kernels_is_an_error(tmp_path, command):
+    (tmp_path / "empty.py").write_text("")
+    done = run_command(command, str(tmp_path / "empty.py"))
+    assert done.returncode != 0
+    assert "made no kernel" in done.stderr

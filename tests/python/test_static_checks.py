@@ -1,0 +1,236 @@
+"""What is refused, or warned of, before a kernel runs. `# here` marks the line to be named."""
+
+import inspect
+import linecache
+import warnings
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+import tilewright.language as T
+
+pytestmark = pytest.mark.filterwarnings("ignore::tilewright.PerformanceWarning")
+
+
+def build(body, target="sim", **options):
+    traced = T.macro(body)
+
+    @T.prim_func
+    def program(X: T.Tensor((64, 64)), Y: T.Tensor((64, 64))):
+        with T.Kernel(2, threads=64):
+            s = T.alloc_shared((64, 64), T.float32)
+            T.copy(X, s)
+            traced(X, Y, s)
+
+    return tw.compile(program, target=target, **options)
+
+
+def shifts_in_place(X, Y, s):
+    for i in T.Parallel(63):
+        s[0, i] = s[0, i + 1]  # here
+
+
+def transposes_in_place(X, Y, s):
+    for i, j in T.Parallel(64, 64):
+        s[i, j] = s[j, i]  # here
+
+
+def halves_its_index(X, Y, s):
+    for i in T.Parallel(64):
+        Y[0, i // 2] = X[0, i]  # here
+
+
+def forgets_an_axis(X, Y, s):
+    for i, j in T.Parallel(64, 64):
+        Y[i, 0] = s[i, j]  # here
+
+
+def has_too_short_a_stride(X, Y, s):
+    for i in T.Parallel(8):
+        for k in T.serial(8):
+            Y[0, i * 7 + k] = X[i, k]  # here
+
+
+def writes_past_a_tile(X, Y, s):
+    for i in T.Parallel(64):
+        s[0, i + 1] = X[0, i]  # here
+
+
+def reads_before_a_tile(X, Y, s):
+    t = T.get_thread_binding()
+    Y[0, t] = s[0, t - 1]  # here
+
+
+def overruns_a_local_array(X, Y, s):
+    mine = T.alloc_local((4,), T.float32)
+    for k in T.serial(5):
+        mine[k] = X[0, k]  # here
+
+
+def takes_one_stage_too_many(X, Y, s):
+    ring = T.alloc_shared((2, 64), T.float32)
+    for k in T.serial(8):
+        T.copy(X[k, :], ring[k % 3, :])  # here
+
+
+def guards_too_loosely(X, Y, s):
+    for i in T.Parallel(128):
+        if i <= 64:
+            Y[0, i] = s[0, i]  # here
+
+
+def leaves_threads_out_of_a_barrier(X, Y, s):
+    if T.get_thread_binding() % 2 == 0:
+        T.sync_threads()  # here
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (shifts_in_place, r"i = 0 reads s\[0, 1\], which i = 1 writes"),
+        (transposes_in_place, r"\(i = 0, j = 1\) reads s\[1, 0\], which \(i = 1, j = 0\) writes"),
+        (halves_its_index, r"i = 1 writes Y\[0, 0\], which i = 0 writes"),
+        (forgets_an_axis, r"\(i = 0, j = 1\) writes Y\[0, 0\]"),
+        (has_too_short_a_stride, r"i = 1 writes Y\[0, 7\], which i = 0 writes"),
+        (writes_past_a_tile, r"writes s\[0, 64\] when i = 63"),
+        (reads_before_a_tile, r"reads s\[0, -1\] when thread = 0"),
+        (overruns_a_local_array, r"writes mine\[4\] when k = 4"),
+        (takes_one_stage_too_many, r"writes ring\[2, 0\] when k = 2"),
+        (guards_too_loosely, r"reads s\[0, 64\] when i = 64"),
+        (leaves_threads_out_of_a_barrier, "only some take the branch"),
+    ],
+)
+def test_a_provable_fault_is_refused_with_a_witness(body, words):
+    with pytest.raises(tw.CompileError, match=words) as caught:
+        build(body)
+    assert linecache.getline(caught.value.filename, caught.value.lineno).endswith("# here\n")
+    lines, first = inspect.getsourcelines(body)
+    assert first <= caught.value.lineno < first + len(lines)
+
+
+def writes_one_value_from_all(X, Y, s):
+    for i in T.Parallel(64):
+        if X[0, i] > 0:
+            Y[0, 0] = 1
+
+
+def writes_from_one_iteration(X, Y, s):
+    for i, j in T.Parallel(64, 64):
+        if j == 5:
+            Y[i, 0] = s[i, j]
+
+
+def folds_one_half_onto_the_other(X, Y, s):
+    for i in T.Parallel(32):
+        s[0, i] += s[0, i + 32]
+
+
+def scatters_by_data(X, Y, s):
+    for i in T.Parallel(64):
+        s[0, T.int32(X[0, i])] = X[1, i]
+
+
+def guards_its_neighbour(X, Y, s):
+    for i in T.Parallel(64):
+        Y[0, i] = T.if_then_else(i > 0, s[0, i - 1], 0)
+
+
+def leaves_before_the_end(X, Y, s):
+    for k in T.serial(100):
+        if k == 64:
+            break
+        Y[0, 0] = s[0, k]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        writes_one_value_from_all,
+        writes_from_one_iteration,
+        folds_one_half_onto_the_other,
+        scatters_by_data,
+        guards_its_neighbour,
+        leaves_before_the_end,
+    ],
+)
+def test_what_may_be_right_is_let_through(body):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        assert build(body).get_kernel_source()
+    assert [w for w in caught if w.category is not tw.PerformanceWarning] == []
+
+
+def test_the_race_check_can_be_turned_off():
+    kernel = build(halves_its_index, pass_configs={"tl.disable_data_race_check": True})
+    with pytest.raises(tw.KernelFault, match="race"):
+        kernel(np.arange(4096, dtype=np.float32).reshape(64, 64), np.zeros((64, 64), np.float32))
+
+
+def forgets_to_clear(X, Y, s):
+    c = T.alloc_fragment((64, 64), T.float32)
+    for _ in T.serial(2):
+        T.gemm(s, s, c)  # here
+    T.copy(c, Y)
+
+
+def stores_a_blank_tile(X, Y, s):
+    c = T.alloc_shared((64, 64), T.float32)
+    T.copy(c, Y)  # here
+
+
+@pytest.mark.parametrize("body", [forgets_to_clear, stores_a_blank_tile])
+def test_a_read_before_any_write_is_a_warning(body):
+    with pytest.warns(UserWarning, match="'c'") as caught:
+        build(body)
+    (warning,) = (w for w in caught if w.category is not tw.PerformanceWarning)
+    assert linecache.getline(warning.filename, warning.lineno).endswith("# here\n")
+
+
+def test_tiles_that_are_too_large_are_named_with_what_would_fit():
+    def body(X, Y, s):
+        big = T.alloc_shared((512, 256), T.float32)
+        T.copy(X[0, 0], big)
+        T.copy(big, Y[0, 0])
+
+    with pytest.raises(tw.CompileError, match=r"'big' 524288.*such as 'big' as \(128, 256\)"):
+        build(body)
+
+
+def test_the_limit_on_unrolling():
+    def body(X, Y, s):
+        for i in T.unroll(400):
+            for j in T.unroll(400):
+                Y[i, j] = X[j, i]
+
+    with pytest.raises(tw.CompileError, match="repeated 160000 times"):
+        build(body, "cuda -arch=sm_90a")
+
+
+def test_the_limit_on_nesting():
+    @T.macro
+    def nest(X, depth):
+        if depth and X[0, depth % 64] > depth:
+            nest(X, depth - 1)
+
+    def body(X, Y, s):
+        nest(X, 210)
+
+    with pytest.raises(tw.CompileError, match="more than 200 deep"):
+        build(body)
+
+
+def test_the_limit_on_an_expression():
+    def body(X, Y, s):
+        Y[0, 0] = sum(X[0, k % 64] for k in range(5000))
+
+    with pytest.raises(tw.CompileError, match="2000"):
+        build(body)
+
+
+def test_the_limit_on_a_tile():
+    def body(X, Y, s):
+        T.alloc_fragment((2**15, 2**15), T.float32)
+
+    with pytest.raises(tw.CompileError, match="elements"):
+        build(body)
