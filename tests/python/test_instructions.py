@@ -72,3 +72,33 @@ def test_a_wide_product_compiles_however_few_registers_a_thread_starts_with(rows
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The largest do not fit the register file.
         assert "wgmma" in source("sm_90a", tile=(rows, 256, 32), threads=threads, stages=2)
+
+
+def text_of(program):
+    return tw.compile(program, target="cuda -arch=sm_90a").get_kernel_source()
+
+
+def test_rows_picked_by_a_tensor_are_fetched_ahead():
+    @T.prim_func
+    def program(X: T.Tensor((999, 64)), Rows: T.Tensor((8, 32), T.int32), Y: T.Tensor((8, 32, 64))):
+        with T.Kernel(1):
+            s = T.alloc_shared((32, 64), T.float32)
+            for k in T.Pipelined(8, num_stages=3):
+                for i, j in T.Parallel(32, 64):
+                    s[i, j] = X[Rows[k, i], j]
+                T.copy(s, Y[k, :, :])
+
+    assert "cp.async.cg" in text_of(program)
+
+
+def test_neighbouring_atomic_sums_are_one_instruction():
+    @T.prim_func
+    def program(X: T.Tensor((64, 64)), Y: T.Tensor((64, 64))):
+        with T.Kernel(4):
+            T.atomic_add(Y, X)
+
+    assert "v4.f32" in text_of(program)
+
+
+def test_a_row_times_a_matrix_stays_in_registers():
+    assert "mma.sync" in source("sm_80", (1, 256, 256), (1, 32, 32), threads=32)

@@ -198,3 +198,41 @@ def test_dividing_by_the_padding_of_a_ragged_tile(target):
     expected = y // x + y % x
     tw.compile(program, target=target)(x, y)
     np.testing.assert_array_equal(y, expected)
+
+
+@pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
+@pytest.mark.parametrize(("rows", "groups", "width"), [(8, 4, 32), (3, 5, 24), (33, 2, 128)])
+def test_scales_for_groups_stay_in_registers(target, rows, groups, width):
+    shape = (rows, groups * width)
+
+    @T.prim_func
+    def program(X: T.Tensor(shape), Y: T.Tensor(shape)):
+        with T.Kernel(1):
+            x = T.alloc_fragment(shape, T.float32)
+            scale = T.alloc_fragment((rows, groups), T.float32)
+            T.copy(X, x)
+            T.reduce_absmax(T.reshape(x, (rows, groups, width)), scale, dim=2)
+            for i, j in T.Parallel(*shape):
+                Y[i, j] = x[i, j] * scale[i, j // width]
+
+    x, y = np.random.default_rng(0).standard_normal(shape, np.float32), poisoned(shape, "float32")
+    tw.compile(program, target=target)(x, y)
+    scales = np.abs(x).reshape(rows, groups, width).max(2)
+    np.testing.assert_array_equal(y, x * np.repeat(scales, width, 1))
+
+
+@pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
+@pytest.mark.parametrize("run", [2, 4])
+def test_runs_of_a_fragment_stay_in_registers(target, run):
+    @T.prim_func
+    def program(X: T.Tensor((32, 64)), Y: T.Tensor((32, 64))):
+        with T.Kernel(1):
+            f = T.alloc_fragment((32, 64), T.float32)
+            for i, j in T.Parallel(32, 64 // run):
+                for v in T.vectorized(run):
+                    f[i, j * run + v] = X[i, j * run + v] + v
+            T.copy(f, Y)
+
+    x, y = small_integers((32, 64), "float32"), poisoned((32, 64), "float32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, x + np.arange(64) % run)

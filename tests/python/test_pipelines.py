@@ -160,3 +160,19 @@ def test_tiles_that_cannot_fit_are_named():
         tw.CompileError, match=r"gemms.py:\d+: .*one stage \('a' 131072, 'b' 131072\)"
     ):
         tw.compile(gemm((128, 128, 512), (128, 128, 512)), target="sim")
+
+
+@pytest.mark.parametrize("present", [0, 1, 2, 5])
+def test_a_gather_whose_mask_is_known_for_the_turns_ahead(target, present):
+    @T.prim_func
+    def program(X: T.Tensor((6, 32, 64)), Y: T.Tensor((6, 32, 64))):
+        with T.Kernel(1):
+            s = T.alloc_shared((32, 64), T.float32)
+            for k in T.Pipelined(6, num_stages=4):
+                for i, j in T.Parallel(32, 64):
+                    s[i, j] = T.if_then_else(k < present, X[k, 31 - i, j], 0)
+                T.copy(s, Y[k, :, :])
+
+    x, y = small_integers((6, 32, 64), "float32"), poisoned((6, 32, 64), "float32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, x[:, ::-1] * (np.arange(6) < present)[:, None, None])

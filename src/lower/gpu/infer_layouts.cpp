@@ -63,6 +63,18 @@ FragmentLayout needed_by(const FragmentLayout& loop, const Use& use) {
   return loop.project(use.fragment.static_shape(), use.source);
 }
 
+/// A loop variable that is always 0 no longer shows in indices, but a product's layout may have
+/// digits for its axis all the same.
+void pair_single_axes(Use& use, const std::vector<int64_t>& loop) {
+  if (use.source.size() > loop.size()) return;
+  for (size_t axis = 0; axis < use.source.size(); ++axis) {
+    if (use.source[axis] >= 0 || !is_int(use.fragment->shape[axis], 1)) continue;
+    for (int other = 0; other < std::ssize(loop) && use.source[axis] < 0; ++other) {
+      if (loop[other] == 1 && std::ranges::count(use.source, other) == 0) use.source[axis] = other;
+    }
+  }
+}
+
 Loop analyse(const Parallel& op, const Facts& facts) {
   Loop loop{&op, shape_of(op), {}, {}};
   const Taint varying(op.body, [&](const Expr& e) {
@@ -80,6 +92,7 @@ Loop analyse(const Parallel& op, const Facts& facts) {
       use.regular &= plain;
       use.source.push_back(plain ? axis : -1);
     }
+    pair_single_axes(use, loop.shape);
     use.regular &= !use.written || loop.spans(use);
 
     const auto earlier = std::ranges::find(loop.uses, use.fragment, &Use::fragment);

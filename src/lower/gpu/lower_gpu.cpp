@@ -17,6 +17,7 @@
 #include "lower/gpu/pair_conversions.h"
 #include "lower/gpu/plan_gemms.h"
 #include "lower/gpu/shared_layouts.h"
+#include "lower/gpu/split_axes.h"
 #include "lower/gpu/teams.h"
 #include "support/integer.h"
 
@@ -73,6 +74,7 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
   // Decide where every element lives.
   s = context.after("normalize", normalize(s, context));
   s = context.after("plan gemms", plan_gemms(s, context));
+  s = context.after("split axes", split_axes(s, context));
   s = context.after("infer layouts", infer_layouts(s, context));
   s = context.after("skip staging tiles", skip_staging_tiles(s, context));
   s = context.after("choose shared layouts", choose_shared_layouts(s, context));

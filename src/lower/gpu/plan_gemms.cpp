@@ -11,6 +11,10 @@
 namespace tw {
 namespace {
 
+/// About so many matrix instructions take as long as a trip through shared memory, with its
+/// barriers.
+constexpr int64_t kProductsPerConversion = 16;
+
 bool is_whole_fragment(const Region& region) {
   return region.buffer.in(Scope::Fragment) && region.buffer.rank() == 2 && region.is_whole();
 }
@@ -18,7 +22,11 @@ bool is_whole_fragment(const Region& region) {
 class Planner {
  public:
   Planner(const Stmt& body, GpuContext& context) : context_(context) {
-    for_each<Gemm>(body, [&](const Gemm& gemm) { chained_ |= gemm.a.buffer.in(Scope::Fragment); });
+    for_each<Gemm>(body, [&](const Gemm& gemm) {
+      chained_ |= gemm.a.buffer.in(Scope::Fragment);
+      const int64_t steps = ceil_div(gemm.k() * bytes(gemm.a.buffer->dtype), kMmaDepthBytes);
+      small_ &= ceil_div(gemm.n(), kMmaColumns) * steps <= kProductsPerConversion;
+    });
   }
 
   Stmt plan(Gemm gemm, const SourceLoc& loc) {
@@ -147,12 +155,14 @@ class Planner {
   }
 
   /// Fewest multiplications in the busiest warp, then no overhang, then fewest operand loads. Where
-  /// one product feeds another, whole rows in a warp let it do so without moving data.
+  /// one product feeds another, whole rows in a warp let it do so without moving data; for small
+  /// products that comes first.
   void plan_mma(Gemm& gemm) const {
     const bool rows = chained_ || gemm.policy == WarpPolicy::FullRow;
     const auto cost = [&](const WarpTiling& t) {
       const int64_t columns = t.warp_columns() / kMmaColumns;
-      return std::tuple(t.row_tiles() * columns, t.accumulator().overhangs(), rows ? t.warps_n : 0,
+      return std::tuple(chained_ && small_ ? t.warps_n : 0, t.row_tiles() * columns,
+                        t.accumulator().overhangs(), rows ? t.warps_n : 0,
                         2 * t.row_tiles() + columns, t.warps_m * t.warps_n);
     };
     WarpTiling best{gemm.m(), gemm.n(), 1, 1};
@@ -169,6 +179,7 @@ class Planner {
 
   GpuContext& context_;
   bool chained_ = false;
+  bool small_ = true;  ///< Whether a warp that has whole rows to itself is soon done with them.
 };
 
 }  // namespace
