@@ -72,12 +72,12 @@ class JITKernel(_native.Callable):
 
 def _check(func: PrimFunc, outputs: list[int], options: _native.Options) -> None:
     """Refuses what is provably wrong, and warns of reads before any write."""
-    for subject, verdict, *finding in _native.examine(func._function, outputs, False):
+    for subject, verdict, reason, filename, line in _native.examine(func._function, outputs, False):
         if verdict != "refuted" or (subject == "iterations" and not options.race_checks):
             continue
         if subject != "initialization":
-            raise _errors.CompileError(*finding)
-        _errors.warn(*finding)
+            raise _errors.CompileError(reason, filename, line)
+        _errors.warn(reason, filename, line)
 
 
 def _output_positions(func: PrimFunc, out_idx: OutIdx) -> list[int]:

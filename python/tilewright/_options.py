@@ -76,11 +76,11 @@ def make_options(pass_configs: Mapping[str, Any] | None, compile_flags: Flags) -
                 raise TypeError(f"pass_configs[{key!r}] must be a bool, not {value!r}")
             option, when_true = _SWITCHES[key]
             setattr(options, option, bool(value) == when_true)
-        elif key not in {known.value for known in PassConfigKey}:
+        elif not str(key).startswith(("tl.", "tir.", "tirx.")):
             own = ", ".join(repr(name) for name in _SWITCHES if name.startswith("tw."))
             raise ValueError(
                 f"pass_configs has the unknown key {key!r}; "
-                f"the known ones are those of PassConfigKey, and {own}"
+                f"the known ones are TileLang's, and {own}"
             )
     words = _words(compile_flags) + _words(given.get("tl.device_compile_flags"))
     options.foreign_flags = _for_foreign_code(words)

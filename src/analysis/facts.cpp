@@ -63,8 +63,27 @@ Facts::Facts(const Function& function, const Assumptions& assumptions)
                      [&](const Allocate& op) { distinct_ &= !op.buffer->is_all_memory; });
 }
 
+Facts Facts::branch() const {
+  Facts result;
+  result.outer_ = this;
+  result.distinct_ = distinct_;
+  return result;
+}
+
+const Facts::Known* Facts::find(const Var& var) const {
+  if (const auto entry = variables_.find(var); entry != variables_.end()) return &entry->second;
+  return outer_ != nullptr ? outer_->find(var) : nullptr;
+}
+
+Buffer Facts::storage_of(const Buffer& tensor) const {
+  if (storage_.contains(tensor)) return storage_.at(tensor);
+  return outer_ != nullptr ? outer_->storage_of(tensor) : tensor;
+}
+
 Facts::Known& Facts::known(const Var& var) {
-  return variables_.try_emplace(var, Known{Interval::of(var.dtype())}).first->second;
+  const Known* old = find(var);
+  return variables_.try_emplace(var, old != nullptr ? *old : Known{Interval::of(var.dtype())})
+      .first->second;
 }
 
 void Facts::define(const Var& var, const Expr& value) {
@@ -139,8 +158,8 @@ Interval Facts::range(const Expr& e) const {
 
   Interval found = whole;
   if (e.as<Variable>()) {
-    const auto entry = variables_.find(Var::from(e));
-    if (entry != variables_.end()) found = entry->second.range;
+    const Known* entry = find(Var::from(e));
+    if (entry != nullptr) found = entry->range;
   } else if (const auto* binary = e.as<Binary>()) {
     found = range(*binary);
     // An index does not overflow; other types wrap, and could then be anything.
@@ -194,8 +213,8 @@ int64_t Facts::multiple_of(const Expr& e) const {
   if (!is_index(e.dtype())) return 1;
   if (const auto value = as_int(e)) return *value == kLowest ? 1 : std::abs(*value);
   if (e.as<Variable>()) {
-    const auto entry = variables_.find(Var::from(e));
-    return entry == variables_.end() ? 1 : entry->second.multiple_of;
+    const Known* entry = find(Var::from(e));
+    return entry == nullptr ? 1 : entry->multiple_of;
   }
   if (const auto* op = e.as<Cast>()) {
     const int64_t inner = multiple_of(op->value);
@@ -225,8 +244,7 @@ int64_t Facts::multiple_of(const Expr& e) const {
 
 bool Facts::may_alias(const Buffer& a, const Buffer& b) const {
   if (!a.in(Scope::Global) || !b.in(Scope::Global)) return a == b;
-  const auto storage = [&](const Buffer& x) { return storage_.contains(x) ? storage_.at(x) : x; };
-  return !distinct_ || storage(a) == storage(b);
+  return !distinct_ || storage_of(a) == storage_of(b);
 }
 
 bool Facts::may_alias(const std::set<Buffer>& any, const Buffer& b) const {

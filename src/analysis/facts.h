@@ -25,6 +25,9 @@ class Facts {
   Facts() = default;
   Facts(const Function& function, const Assumptions& assumptions);
 
+  /// Facts that can be added to without changing these, which must outlive them. It copies nothing.
+  Facts branch() const;
+
   void define(const Var& var, const Expr& value);
   void define_index(const Var& var, const Expr& extent);
 
@@ -56,7 +59,9 @@ class Facts {
   bool is_one(const Expr& e) const { return range(e).within(1, 1); }
 
   /// Whether a global tensor is not empty, and starts on a 16-byte boundary.
-  bool is_aligned(const Buffer& tensor) const { return aligned_.contains(tensor); }
+  bool is_aligned(const Buffer& tensor) const {
+    return aligned_.contains(tensor) || (outer_ != nullptr && outer_->is_aligned(tensor));
+  }
 
   bool tensors_are_distinct() const { return distinct_; }
   bool may_alias(const Buffer& a, const Buffer& b) const;
@@ -68,9 +73,12 @@ class Facts {
     int64_t multiple_of = 1;
   };
 
+  const Known* find(const Var& var) const;
+  Buffer storage_of(const Buffer& tensor) const;
   Known& known(const Var& var);
   Interval range(const Binary& op) const;
 
+  const Facts* outer_ = nullptr;
   std::map<Var, Known> variables_;
   std::set<Buffer> aligned_;
   std::map<Buffer, Buffer> storage_;  ///< Of the tensors that are views.

@@ -118,7 +118,7 @@ class DropUnused final : public Mutator {
 }  // namespace
 
 Stmt simplify(const Stmt& s, const Facts& facts) {
-  return DropUnused().mutate(Simplifier(facts).mutate(s));
+  return DropUnused().mutate(Simplifier(facts.branch()).mutate(s));
 }
 
 }  // namespace tw

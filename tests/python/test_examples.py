@@ -27,6 +27,10 @@ def test_the_demo():
     assert output_of("examples/gemm.py").count("GFLOP/s") == 2
 
 
+def test_the_scaling_benchmark():
+    assert output_of("benchmarks/scaling.py", "--quick").count("MiB") == 2
+
+
 def test_the_gemm_benchmark():
     printed = output_of("benchmarks/gemm.py", "cpu", "compile", "sim", "--quick")
     assert [printed.count(unit) for unit in ("GFLOP/s", "ms cold", " s\n")] == [2, 2, 2]

@@ -44,10 +44,10 @@ def execute(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
             if name in ("iterations", "barriers")
         )
         print(_gather.heading(subject))
-        for name, verdict, *reason in [*findings, _fit(subject, machine, is_sound)]:
+        for name, verdict, reason, filename, line in [*findings, _fit(subject, machine, is_sound)]:
             print(f"  {verdict:8} {_PROPERTIES[name]}")
             if verdict != "proved":
-                print(textwrap.indent(str(CompileError(*reason)), " " * 11))
+                print(textwrap.indent(str(CompileError(reason, filename, line)), " " * 11))
             verdicts.append(verdict)
         print()
     for error in gathered.errors:

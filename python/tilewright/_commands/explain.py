@@ -51,9 +51,9 @@ def execute(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
         print(f"{_gather.heading(subject)}, for {arch.partition('=')[2]}")
         try:
             findings = _native.examine(subject.func._function, subject.outputs, True)
-            for name, verdict, *reason in findings:
+            for name, verdict, reason, filename, line in findings:
                 if verdict == "refuted" and name in ("iterations", "barriers", "bounds"):
-                    raise CompileError(*reason)
+                    raise CompileError(reason, filename, line)
             _explain(subject, machine)
         except CompileError as error:
             gathered.errors.append(error)

@@ -30,7 +30,7 @@ MODULES: dict[str, list[str]] = {
     "tilelang.intrinsics": _MMA_LAYOUTS,
     "tilelang.jit": _JIT,
     "tilelang.jit.kernel": ["tilewright:JITKernel"],
-    "tilelang.language": ["tilewright.language:*"],
+    "tilelang.language": ["tilewright.language:*", f"{_HERE}._language:*"],
     "tilelang.language.dtypes": [f"{_HERE}._dtypes:*"],
     "tilelang.language.fp8": _FP8,
     "tilelang.layout": [

@@ -52,6 +52,7 @@ def tma_copy(
     cluster_mask: None = None,
     leader_scope_threads: int | None = None,
     eviction_policy: str | None = None,
+    annotations: object = None,
 ) -> None:
     """Starts a copy into a shared tile, which the barrier's current phase then waits for.
 
@@ -72,7 +73,12 @@ def tma_store_wait(count: int = 0, read: bool = True) -> None:
 
 
 def async_copy(
-    src: Tile, dst: Tile, *, coalesced_width: int | None = None, loop_layout: object = None
+    src: Tile,
+    dst: Tile,
+    *,
+    coalesced_width: int | None = None,
+    loop_layout: object = None,
+    annotations: object = None,
 ) -> None:
     """Starts a copy from a tensor to a shared tile, as a group of its own."""
     source, destination = (view_of(tile, "an operand of T.async_copy") for tile in (src, dst))

@@ -143,8 +143,10 @@ def min_value(dtype: Any) -> Expr:
     return -max_value(kind) if _dtypes.is_float(kind) else ~max_value(kind)
 
 
-def cast(value: Scalar, dtype: Any) -> Expr:
+def cast(value: Scalar, dtype: Any, round: str = "", sat: bool = True, rbits: None = None) -> Expr:
     """`value` as another type. Floats narrow to nearest even, and truncate to integers."""
+    if round not in ("", "rn") or not sat or rbits is not None:
+        raise CompileError("T.cast has one way to round, to nearest even, and always saturates")
     return _dtypes.dtype(dtype)(value)
 
 

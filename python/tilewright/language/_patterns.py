@@ -4,7 +4,7 @@ from typing import Any
 
 from tilewright._errors import CompileError
 from tilewright.language import _math
-from tilewright.language._buffers import Buffer, Element
+from tilewright.language._buffers import Buffer, Element, Tile
 from tilewright.language._functions import macro
 from tilewright.language._loops import Parallel, vectorized
 from tilewright.language._reductions import atomic_add
@@ -43,11 +43,18 @@ def _further(corner: Element, distance: Scalar) -> Element:
     return element
 
 
-def atomic_addx4(dst: Element, value: Element, return_prev: Scalar = False) -> None:
-    """Adds the four elements from `value` onwards to the four from `dst` onwards."""
-    if return_prev or not (isinstance(dst, Element) and isinstance(value, Element)):
-        raise CompileError("T.atomic_addx4 takes two elements, and returns nothing")
-    loop = vectorized(4)
+def atomic_add_run(dst: Tile, value: Tile, count: int, return_prev: Scalar) -> None:
+    if return_prev:
+        raise CompileError(f"T.atomic_addx{count} returns nothing")
+    if not (isinstance(dst, Element) and isinstance(value, Element)):
+        atomic_add(dst, value)
+        return
+    loop = vectorized(count)
     distance = loop.begin(("lane",), unpacked=False)
     atomic_add(_further(dst, distance), _further(value, distance))
     loop.end()
+
+
+def atomic_addx4(dst: Tile, value: Tile, return_prev: Scalar = False) -> None:
+    """Adds the four elements from `value` onwards to the four from `dst` onwards."""
+    atomic_add_run(dst, value, 4, return_prev)

@@ -16,16 +16,23 @@ _OPERATORS = {"sum": "+", "max": "max", "min": "min"}
 _ORDERS = ("relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
 
 
-def _reduce(
+def reduce(
     op: str, buffer: Tile, out: Tile, dim: int, clear: bool, nan: bool, magnitudes: bool = False
 ) -> None:
     source, result = (view_of(tile, "an operand of a reduction") for tile in (buffer, out))
     _trace.builder().reduce(source, result, dim, _OPERATORS[op], bool(clear), magnitudes, bool(nan))
 
 
-def reduce_sum(buffer: Tile, out: Tile, dim: int = -1, clear: bool = True, batch: int = 1) -> None:
+def reduce_sum(
+    buffer: Tile,
+    out: Tile,
+    dim: int = -1,
+    clear: bool = True,
+    batch: int = 1,
+    annotations: object = None,
+) -> None:
     """Sums along `dim` into `out`, or onto it unless `clear`. `batch` is a hint."""
-    _reduce("sum", buffer, out, dim, clear, nan=False)
+    reduce("sum", buffer, out, dim, clear, nan=False)
 
 
 def reduce_max(
@@ -35,9 +42,10 @@ def reduce_max(
     clear: bool = True,
     batch: int = 1,
     nan_propagate: bool = False,
+    annotations: object = None,
 ) -> None:
     """The greatest element along `dim`. NaN is ignored unless `nan_propagate`."""
-    _reduce("max", buffer, out, dim, clear, nan_propagate)
+    reduce("max", buffer, out, dim, clear, nan_propagate)
 
 
 def reduce_min(
@@ -47,9 +55,10 @@ def reduce_min(
     clear: bool = True,
     batch: int = 1,
     nan_propagate: bool = False,
+    annotations: object = None,
 ) -> None:
     """The least element along `dim`. NaN is ignored unless `nan_propagate`."""
-    _reduce("min", buffer, out, dim, clear, nan_propagate)
+    reduce("min", buffer, out, dim, clear, nan_propagate)
 
 
 def reduce_absmax(
@@ -59,9 +68,10 @@ def reduce_absmax(
     clear: bool = True,
     batch: int = 1,
     nan_propagate: bool = False,
+    annotations: object = None,
 ) -> None:
     """The greatest magnitude along `dim`. NaN is ignored unless `nan_propagate`."""
-    _reduce("max", buffer, out, dim, clear, nan_propagate, magnitudes=True)
+    reduce("max", buffer, out, dim, clear, nan_propagate, magnitudes=True)
 
 
 def alloc_reducer(
@@ -83,7 +93,13 @@ def finalize_reducer(reducer: Buffer, dst: Tile | None = None, batch: int = 1) -
         copy(reducer, dst)
 
 
-def cumsum(src: Tile, dst: Tile | None = None, dim: int = 0, reverse: bool = False) -> None:
+def cumsum(
+    src: Tile,
+    dst: Tile | None = None,
+    dim: int = 0,
+    reverse: bool = False,
+    annotations: object = None,
+) -> None:
     """Inclusive running sums along `dim`; in place without `dst`."""
     source = view_of(src, "the source of T.cumsum")
     result = source if dst is None else view_of(dst, "the result of T.cumsum")

@@ -126,7 +126,7 @@ def tvm_warp_shuffle_up(
     return shfl_up(value, delta, width, mask)
 
 
-def _over_warp(value: Scalar, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+def over_warp(value: Scalar, combine: Callable[[Expr, Expr], Expr]) -> Expr:
     builder, result = _trace.builder(), node(value)
     for bit in (16, 8, 4, 2, 1):
         mine = Expr(builder.snapshot("partial", result))
@@ -136,14 +136,14 @@ def _over_warp(value: Scalar, combine: Callable[[Expr, Expr], Expr]) -> Expr:
 
 def warp_reduce_sum(value: Scalar) -> Expr:
     """The sum over the warp, in every lane."""
-    return _over_warp(value, lambda a, b: a + b)
+    return over_warp(value, lambda a, b: a + b)
 
 
 def warp_reduce_max(value: Scalar) -> Expr:
     """The greatest in the warp, in every lane."""
-    return _over_warp(value, _math.max)
+    return over_warp(value, _math.max)
 
 
 def warp_reduce_min(value: Scalar) -> Expr:
     """The least in the warp, in every lane."""
-    return _over_warp(value, _math.min)
+    return over_warp(value, _math.min)

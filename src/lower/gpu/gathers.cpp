@@ -79,7 +79,8 @@ std::optional<Gather> as_gather(const Stmt& s) {
 }
 
 /// The same in the longest runs that are adjacent, aligned, and all wanted and in bounds or none.
-std::optional<Gather> in_runs(const Gather& gather, Facts facts) {
+std::optional<Gather> in_runs(const Gather& gather, const Facts& outer) {
+  Facts facts = outer.branch();
   const int element = bytes(gather.to.buffer->dtype);
   for (size_t axis = 0; axis < gather.shape.size(); ++axis)
     facts.define_index(gather.point[axis], i32(gather.shape[axis]));

@@ -21,6 +21,7 @@ namespace {
 
 /// A layout in which threads hold whole axes is chosen only if it needs at most this many slots.
 constexpr int64_t kMostSlotsForWholeAxes = 64;
+constexpr int64_t kLongestRun = 16;
 
 /// How a loop indexes one fragment.
 struct Use {
@@ -73,6 +74,25 @@ void pair_single_axes(Use& use, const std::vector<int64_t>& loop) {
       if (loop[other] == 1 && std::ranges::count(use.source, other) == 0) use.source[axis] = other;
     }
   }
+}
+
+/// A copy drops axes of length 1, but a loop needs one to follow a product of one row or column.
+Stmt restore_single_axes(const Stmt& body, Facts& facts) {
+  std::set<Buffer> thin;
+  for_each<Gemm>(body, [&](const Gemm& gemm) {
+    if (gemm.m() == 1 || gemm.n() == 1) thin.insert(gemm.c.buffer);
+  });
+  if (thin.empty()) return body;
+  return rewrite<Parallel>(body, [&](Parallel loop, const Stmt& s) {
+    const auto is_thin = [&](const Buffer& buffer) { return thin.contains(buffer); };
+    if (loop.layout || loop.vars.size() > 1 ||
+        std::ranges::none_of(effects_of(s).touched(), is_thin))
+      return s;
+    loop.vars.insert(loop.vars.begin(), Var("i"));
+    loop.extents.insert(loop.extents.begin(), i32(1));
+    facts.define_index(loop.vars[0], i32(1));
+    return Stmt(s.loc(), loop);
+  });
 }
 
 Loop analyse(const Parallel& op, const Facts& facts) {
@@ -165,6 +185,7 @@ class Inference {
       if (op->layout) return settle(loop, checked(*op->layout, team.count));
       order_.push_back(op);
     });
+    std::erase_if(order_, [&](const Parallel* op) { return settle_by_runs(loops_.at(op)); });
     std::ranges::stable_sort(order_, std::greater(),
                              [&](const Parallel* op) { return product(loops_.at(op).shape); });
     while (settle_next()) {
@@ -213,6 +234,20 @@ class Inference {
       if (needed_by(layout, use).same_owners(known->second)) return layout;
     }
     return std::nullopt;
+  }
+
+  /// A loop whose iterations each walk a short run of a fragment goes first, since larger loops
+  /// might cut the runs up.
+  bool settle_by_runs(Loop& loop) {
+    const auto walks_a_run = [&](const Use& use) {
+      return use.regular && !use.reduction && loop.spans(use) && use.needs_whole_axis() &&
+             use.source.back() < 0 && !layouts_.contains(use.fragment) &&
+             use.fragment.storage_size() <= kLongestRun * product(loop.shape);
+    };
+    if (std::ranges::none_of(loop.uses, walks_a_run) || inherited(loop)) return false;
+    settle(loop, FragmentLayout::coalesced(loop.shape, loop.team.count,
+                                           static_cast<int>(loop.shape.size()) - 1, 1));
+    return true;
   }
 
   /// Decides one more loop, if there is one: among the largest, one that has something to follow.
@@ -342,7 +377,8 @@ FragmentLayout layout_for_memory(const Parallel& loop, const GpuContext& context
 }
 
 Stmt infer_layouts(const Stmt& body, GpuContext& context) {
-  return simplify(Inference(body, context).apply(body), context.facts);
+  const Stmt s = restore_single_axes(body, context.facts);
+  return simplify(Inference(s, context).apply(s), context.facts);
 }
 
 }  // namespace tw

@@ -24,6 +24,15 @@
 namespace tw {
 namespace {
 
+/// The elements of all the results of products, which within a loop are taken to be live at once.
+int64_t sums_in(const Stmt& s) {
+  std::map<Buffer, int64_t> sums;
+  for_each<Gemm>(s, [&](const Gemm& gemm) { sums[gemm.c.buffer] = gemm.m() * gemm.n(); });
+  int64_t total = 0;
+  for (const auto& [buffer, count] : sums) total += count;
+  return total;
+}
+
 /// A block whose products would not fit its threads' registers gets twice as many threads, while
 /// that adds registers, unless the program could tell.
 void widen_block(const Stmt& body, GpuContext& context) {
@@ -35,10 +44,10 @@ void widen_block(const Stmt& body, GpuContext& context) {
   if (uses(body, thread) || any_stmt(body, is_particular) || is_scheduled_by_hand(body) ||
       !Uniformity(body, {thread}).per_thread_parts(body).empty())
     return;
-  std::map<Buffer, int64_t> sums;
-  for_each<Gemm>(body, [&](const Gemm& gemm) { sums[gemm.c.buffer] = gemm.m() * gemm.n(); });
   int64_t total = 0;
-  for (const auto& [buffer, count] : sums) total += count;
+  for_each_stmt(body, [&](const Stmt& s) {
+    if (s.as<Gemm>() || s.as<For>() || s.as<While>()) total = std::max(total, sums_in(s));
+  });
   int& threads = context.kernel.threads;
   while (total > kMostSumsPerThread * threads &&
          2 * threads * 256 <= context.target.registers_per_sm)
