@@ -230,8 +230,9 @@ Stmt Aliases::spell_out(const Stmt& s) const {
     const Buffer& alias = operand->buffer;
     if (!contains(alias)) continue;
     const Region tile = Region::whole({alias->name, alias->dtype, alias->scope, operand->shape});
-    before.insert(before.end(),
-                  {{loc, Allocate{tile.buffer}}, element_by_element({loc, Copy{*operand, tile}})});
+    before.emplace_back(loc, Allocate{tile.buffer});
+    if (operand != &gemm.c || !is_int(gemm.clear, 1))
+      before.push_back(element_by_element({loc, Copy{*operand, tile}}));
     if (operand == &gemm.c) after = element_by_element({loc, Copy{tile, *operand}});
     *operand = tile;
     gemm.asynchronous = false;

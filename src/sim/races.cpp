@@ -132,7 +132,8 @@ struct Observer {
     const Time end = end_of(earlier, history);
     if (end > known) return end == kNever ? Gap::NotAwaited : Gap::NotOrdered;
     const bool wrote = writes(earlier.touch) || earlier.touch == Touch::Update;
-    if (!async_proxy || !wrote || in_async_proxy(earlier.touch)) return Gap::None;
+    const bool loaded = earlier.touch == Touch::Read && !global;
+    if (!async_proxy || !(wrote || loaded) || in_async_proxy(earlier.touch)) return Gap::None;
     // The fences that we have cover shared memory only.
     const Fences& fences =
         earlier.touch == Touch::BarrierInit ? history.init_fences : history.proxy_fences;
@@ -176,6 +177,9 @@ std::string explain(Gap gap, const Access& earlier, const Access& later) {
       return cat("no wait has shown that the earlier one is finished, so put ",
                  wait_for(earlier.touch), " between them");
     case Gap::NotFenced:
+      if (earlier.touch == Touch::Read)
+        return "the reader needs a proxy fence after its read, before the barrier";
+
       return earlier.touch == Touch::BarrierInit
                  ? "the initialisation needs a fence before the barrier that follows it"
                  : "the writer needs a proxy fence after its write, before the barrier";

@@ -176,3 +176,82 @@ def test_a_gather_whose_mask_is_known_for_the_turns_ahead(target, present):
     x, y = small_integers((6, 32, 64), "float32"), poisoned((6, 32, 64), "float32")
     tw.compile(program, target=target)(x, y)
     np.testing.assert_array_equal(y, x[:, ::-1] * (np.arange(6) < present)[:, None, None])
+
+
+def test_a_stage_is_not_refilled_while_threads_still_load_from_it(target):
+    """The odd tile slows the loads down with bank conflicts."""
+
+    @T.prim_func
+    def program(
+        A: T.Tensor((320, 64), T.float16), B: T.Tensor((320, 65), T.float16), C: T.Tensor((64, 64))
+    ):
+        with T.Kernel(1, threads=256):
+            a = T.alloc_shared((64, 64), T.float16)
+            b = T.alloc_shared((64, 65), T.float16)
+            c = T.alloc_fragment((64, 64), T.float32)
+            T.clear(c)
+            for k in T.Pipelined(5, num_stages=2):
+                T.copy(B[k * 64, 0], b)
+                T.copy(A[k * 64, 0], a)
+                T.gemm(a, b[:, 1:65], c, transpose_B=True)
+            T.copy(c, C)
+
+    a, b = small_integers((320, 64), "float16"), small_integers((320, 65), "float16")
+    parts = a.astype(np.float64).reshape(5, 64, 64), b[:, 1:].reshape(5, 64, 64)
+    expected = np.einsum("sik,sjk->ij", *parts)
+    kernel = tw.compile(program, target=target)
+    for _ in range(200 if target == "cuda" else 1):
+        c = poisoned((64, 64), "float32")
+        kernel(a, b, c)
+        np.testing.assert_array_equal(c, expected)
+
+
+def test_nested_pipelines_that_fill_one_tile(target):
+    @T.prim_func
+    def program(X: T.Tensor((3, 4, 8, 6)), Y: T.Tensor((3, 4, 8, 6))):
+        with T.Kernel(1):
+            s = T.alloc_shared((8, 6), T.float32)
+            for i in T.Pipelined(3, num_stages=2):
+                T.copy(X[i, 0, :, :], s)
+                T.copy(s, Y[i, 0, :, :])
+                for j in T.Pipelined(1, 4, num_stages=2):
+                    T.copy(X[i, j, :, :], s)
+                    T.copy(s, Y[i, j, :, :])
+
+    x, y = small_integers((3, 4, 8, 6), "float32"), poisoned((3, 4, 8, 6), "float32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, x)
+
+
+def test_a_wait_that_precedes_the_tile_of_a_later_copy(target):
+    @T.prim_func
+    def program(X: T.Tensor((8, 16)), Y: T.Tensor((8, 16))):
+        with T.Kernel(1):
+            T.ptx_wait_group(0)
+            s = T.alloc_shared((8, 16), T.float32)
+            T.async_copy(X, s)
+            T.ptx_wait_group(0)
+            T.copy(s, Y)
+
+    x, y = small_integers((8, 16), "float32"), poisoned((8, 16), "float32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, x)
+
+
+@pytest.mark.filterwarnings("ignore::tilewright.PerformanceWarning")
+def test_operands_that_the_compiler_stages_need_not_fit():
+    @T.prim_func
+    def program(X: T.Tensor((128, 128)), Y: T.Tensor((128, 128))):
+        with T.Kernel(1):
+            s = T.alloc_shared((128, 128), T.float32)
+            a = T.alloc_fragment((128, 128), T.float32)
+            c = T.alloc_fragment((128, 128), T.float32)
+            T.copy(X, s)
+            T.copy(X, a)
+            T.gemm(a, a, c, clear_accum=True)
+            for i, j in T.Parallel(128, 128):
+                Y[i, j] = c[i, j] + s[j, i]
+
+    x, y = small_integers((128, 128), "float32"), poisoned((128, 128), "float32")
+    tw.compile(program, target="sim -arch=sm_80", pass_configs={"tw.exact_float32": True})(x, y)
+    np.testing.assert_array_equal(y, x @ x + x.T)

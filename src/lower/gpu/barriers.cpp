@@ -87,8 +87,11 @@ class Inserter {
     for_each<Gemm>(body, [&](const Gemm& gemm) {
       if (gemm.unit == GemmUnit::Wgmma) seen_by_engines_.insert({gemm.a.buffer, gemm.b.buffer});
     });
+    const std::set<Buffer> handled = touched_by_threads(body);
     for_each<Copy>(body, [&](const Copy& copy) {
-      if (copy.barrier) seen_by_engines_.insert(copy.destination.buffer);
+      if (!copy.barrier) return;
+      seen_by_engines_.insert(copy.destination.buffer);
+      if (handled.contains(copy.destination.buffer)) refilled_.insert(copy.destination.buffer);
     });
     for_each_with_team(body, context.team, [&](const Stmt& s, ThreadRange team) {
       if (s.as<Gemm>() && s.as<Gemm>()->asynchronous) running_[team].add(finished_by(s));
@@ -202,7 +205,9 @@ class Inserter {
 
   bool feeds_engines(const Effects& effects) const {
     return std::ranges::any_of(effects.writes,
-                               [&](const Buffer& b) { return seen_by_engines_.contains(b); });
+                               [&](const Buffer& b) { return seen_by_engines_.contains(b); }) ||
+           std::ranges::any_of(effects.reads,
+                               [&](const Buffer& b) { return refilled_.contains(b); });
   }
 
   void note(ThreadRange team, const Effects& effects) {
@@ -264,11 +269,21 @@ class Inserter {
   Uniformity uniformity_;
   bool teams_order_themselves_;
   std::set<Buffer> seen_by_engines_;
+  std::set<Buffer> refilled_;               ///< The tiles that TMA fills and threads touch.
   std::map<ThreadRange, Effects> running_;  ///< What asynchronous products read.
   Backlogs pending_;
 };
 
 }  // namespace
+
+std::set<Buffer> touched_by_threads(const Stmt& body) {
+  const Stmt rest = rewrite_stmts(body, [](const Stmt& s) {
+    const bool by_engine = (s.as<Gemm>() && s.as<Gemm>()->unit == GemmUnit::Wgmma) ||
+                           (s.as<Copy>() && s.as<Copy>()->barrier);
+    return by_engine ? Stmt() : s;
+  });
+  return effects_of(rest).touched();
+}
 
 Stmt insert_barriers(const Stmt& body, const Placement& placement, bool repeats,
                      GpuContext& context) {

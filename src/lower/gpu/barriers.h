@@ -15,4 +15,9 @@ namespace tw {
 Stmt insert_barriers(const Stmt& body, const Placement& placement, bool repeats,
                      GpuContext& context);
 
+/// The buffers that threads load or store themselves, unlike those that only wgmma and TMA touch.
+/// Even a load needs a proxy fence before TMA may overwrite its tile: on an H100 the arrival at an
+/// mbarrier overtakes loads that are still under way.
+std::set<Buffer> touched_by_threads(const Stmt& body);
+
 }  // namespace tw

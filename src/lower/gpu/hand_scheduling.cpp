@@ -92,6 +92,17 @@ class Settler {
     return {s.loc(), wait};
   }
 
+  /// Any wait may end the filling of a tile, so those tiles must be known everywhere.
+  Stmt allocate_first(const Stmt& body) const {
+    std::set<Buffer> filled;
+    for (const auto& [team, tiles] : filling_) filled.insert(tiles.begin(), tiles.end());
+    if (filled.empty()) return body;
+    Code code(body.loc(), context_.facts);
+    for (const Buffer& tile : filled) code.allocate(tile);
+    code.add(drop_allocations(body, [&](const Buffer& buffer) { return filled.contains(buffer); }));
+    return code.finish();
+  }
+
  private:
   void pin_operand(Code& code, const Buffer& operand) {
     if (!operand.in(Scope::Fragment)) return;
@@ -110,7 +121,8 @@ Stmt settle_asynchrony(const Stmt& body, GpuContext& context) {
   Settler settler(context);
   const Stmt started =
       rewrite_in_teams(body, context, [&](const Stmt& s) { return settler.start(s); });
-  return rewrite_in_teams(started, context, [&](const Stmt& s) { return settler.finish(s); });
+  return rewrite_in_teams(settler.allocate_first(started), context,
+                          [&](const Stmt& s) { return settler.finish(s); });
 }
 
 std::set<Buffer> tiles_in_unknown_use(const Stmt& body) {

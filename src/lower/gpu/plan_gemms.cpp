@@ -33,8 +33,9 @@ class Planner {
     Code code(loc, context_.facts);
     const bool was_asynchronous = gemm.asynchronous;
     const auto stage = [&](Region& region, Scope scope, DType dtype, bool keeps_value) {
-      const Region copy =
-          Region::whole(code.allocate({region.buffer->name, dtype, scope, region.shape}));
+      BufferInfo info = *Buffer(region.buffer->name, dtype, scope, region.shape);
+      info.stands_in = scope == Scope::Shared && !obstacle_to_tensor_cores(gemm).empty();
+      const Region copy = Region::whole(code.allocate(Buffer(info)));
       if (keeps_value) code.add(as_loop(Copy{region, copy}, loc, context_.facts));
       region = copy;
       gemm.asynchronous = false;

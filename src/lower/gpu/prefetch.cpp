@@ -25,7 +25,13 @@ class Prefetcher final : public Mutator {
         return episode.loop && stages_of(*episode.loop.as<For>()) > 1 &&
                loops.insert(episode.loop.id()).second;
       };
-      if (!std::ranges::all_of(episodes, suits)) continue;
+      // An inner pipeline would take the stages that an outer one is filling.
+      const auto holds_another = [&](const Episode& episode) {
+        return any_stmt(episode.loop.as<For>()->body,
+                        [&](const Stmt& s) { return loops.contains(s.id()); });
+      };
+      if (!std::ranges::all_of(episodes, suits) || std::ranges::any_of(episodes, holds_another))
+        continue;
       versions_[tile] = versioned(tile, depth_of(episodes, most_stages));
       for (const Episode& episode : episodes) early_.insert(episode.copy.id());
     }

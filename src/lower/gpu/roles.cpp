@@ -5,6 +5,7 @@
 #include "analysis/effects.h"
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
+#include "lower/gpu/barriers.h"
 #include "lower/gpu/expand_gemm.h"
 #include "lower/gpu/tma.h"
 #include "support/integer.h"
@@ -39,7 +40,7 @@ struct Channel {
   Buffer empty{"empty", DType::U64, Scope::Shared, {depth}};
   Cursor writer{}, reader{};
   bool multicast = false;  ///< The cluster's blocks write each other's slots.
-  bool modified = false;   ///< The consumer writes the tiles too.
+  bool handled = false;    ///< Threads touch the tiles, and must fence before they let go of them.
 };
 
 /// A copy's place among those that fill one slot.
@@ -62,8 +63,8 @@ class Splitter {
 
     const Stmt others = rewrite<Copy>(
         body, [&](const Copy&, const Stmt& s) { return sites_.contains(s.id()) ? Stmt() : s; });
-    for (const Buffer& written : effects_of(others).writes) {
-      for (Channel& channel : channels_) channel.modified |= channel.slots.contains(written);
+    for (const Buffer& tile : touched_by_threads(others)) {
+      for (Channel& channel : channels_) channel.handled |= channel.slots.contains(tile);
     }
   }
 
@@ -194,7 +195,7 @@ class Splitter {
       wait_before(code, s);
       code.add(consume_inside(s));
       for (const Channel* channel : releases_[s.id()]) {
-        if (channel->modified) code.run(Opcode::FenceProxyAsync);
+        if (channel->handled) code.run(Opcode::FenceProxyAsync);
         code.run(Opcode::WarpSync);
         release(code, *channel, value_of(channel->reader.slot));
         channel->reader.advance(code, channel->depth);
@@ -237,7 +238,7 @@ class Splitter {
     std::set<const Channel*> seen;
     return std::ranges::all_of(statements(loop.body), [&](const Stmt& s) {
       for (const Channel* channel : releases_[s.id()]) {
-        if (channel->depth < 2 || channel->modified || !seen.insert(channel).second) return false;
+        if (channel->depth < 2 || channel->handled || !seen.insert(channel).second) return false;
       }
       if (const auto* let = s.as<Let>()) {
         return std::ranges::all_of(effects_of(let->value).reads,
