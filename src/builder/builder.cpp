@@ -148,7 +148,7 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
 }
 
 Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
-  kernel.body = aliases_.resolve(block({initialize_barriers(), remove_returns(kernel.body)}));
+  kernel.body = aliases_.resolve(block({initialize_barriers(), remove_returns(kernel)}));
   if (!lenient_) check_kernel(kernel);
   BufferMap escaping;
   for (const Buffer& tile : kernel_.escaping) {

@@ -1,5 +1,10 @@
 #include "builder/returns.h"
 
+#include <algorithm>
+
+#include "analysis/effects.h"
+#include "analysis/teams.h"
+#include "analysis/uniformity.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
 
@@ -41,7 +46,40 @@ class Remover {
     return block(done);
   }
 
+  /// The same, but threads that have returned still come to every barrier.
+  Stmt idle_through(const Stmt& body, const Uniformity& uniformity) const {
+    const Expr returned = load(flag, {i32(0)});
+    std::vector<Stmt> stmts = statements(body);
+    for (Stmt& s : stmts) {
+      const bool meets = any_stmt(s, is_plain_barrier);
+      if (const auto* let = s.as<Let>()) {
+        if (uniformity.varies(let->value) && reads_memory(let->value))
+          s = {s.loc(), Let{let->var, select(returned, constant(let->var.type(), 0), let->value)}};
+      } else if (const auto* op = s.as<If>(); op && meets) {
+        s = {s.loc(), If{op->condition, idle_through(op->then_body, uniformity),
+                         idle_through(op->else_body, uniformity)}};
+      } else if (s.as<For>() && meets) {
+        For loop = *s.as<For>();
+        loop.body = idle_through(loop.body, uniformity);
+        s = {s.loc(), loop};
+      } else if (!meets && !s.as<Allocate>() && !steers(s, uniformity)) {
+        s = {s.loc(), If{negation(returned), remove(s, false, false)}};
+      }
+    }
+    return block(stmts);
+  }
+
  private:
+  /// A variable that all threads agree on may decide which barriers they come to.
+  static bool steers(const Stmt& s, const Uniformity& uniformity) {
+    const Effects effects = effects_of(s);
+    const auto is_agreed = [&](const Buffer& b) {
+      return b.in(Scope::Local) && !uniformity.varies(b);
+    };
+    return !effects.writes.empty() && std::ranges::all_of(effects.writes, is_agreed) &&
+           !any_stmt(s, is_return) && uniformity.per_thread_parts(s).empty();
+  }
+
   Stmt remove_within(const Stmt& s, bool in_loop) const {
     if (const auto* op = s.as<If>()) {
       return {s.loc(), If{op->condition, remove(op->then_body, false, in_loop),
@@ -55,14 +93,34 @@ class Remover {
   }
 };
 
+/// Whether some threads end while others have barriers ahead, in code that `idle_through` can
+/// serve.
+bool leaves_barriers_behind(const Stmt& rest, const Uniformity& uniformity) {
+  const auto has_return = [](const Stmt& s) { return any_stmt(s, is_return); };
+  const auto is_obstacle = [](const Stmt& s) {
+    return is_collective(s) || (s.as<Jump>() && !is_return(s)) ||
+           (s.as<While>() && any_stmt(s, is_plain_barrier));
+  };
+  return any_stmt(rest, is_plain_barrier) && !any_stmt(rest, is_obstacle) &&
+         std::ranges::any_of(uniformity.per_thread_parts(rest), has_return);
+}
+
 }  // namespace
 
-Stmt remove_returns(const Stmt& body) {
+Stmt remove_returns(const Kernel& kernel) {
+  const Stmt& body = kernel.body;
   if (!any_stmt(body, is_return)) return body;
   const Remover remover;
+  const Uniformity uniformity(body, {kernel.thread});
+  const std::vector<Stmt> stmts = statements(body);
+  const auto first =
+      std::ranges::find_if(stmts, [](const Stmt& s) { return any_stmt(s, is_return); });
+  const Stmt rest = block({first, stmts.end()});
   return block({{body.loc(), Allocate{remover.flag}},
                 {body.loc(), Store{remover.flag, {i32(0)}, boolean(false)}},
-                remover.remove(body, true, false)});
+                block({stmts.begin(), first}),
+                leaves_barriers_behind(rest, uniformity) ? remover.idle_through(rest, uniformity)
+                                                         : remover.remove(rest, true, false)});
 }
 
 }  // namespace tw

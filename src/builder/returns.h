@@ -4,7 +4,8 @@
 
 namespace tw {
 
-/// Replaces the jumps that end a thread by conditions on what follows them.
-Stmt remove_returns(const Stmt& body);
+/// Replaces the jumps that end a thread by conditions on what follows them. Barriers do not wait
+/// for threads that have ended, so here those threads still come to them.
+Stmt remove_returns(const Kernel& kernel);
 
 }  // namespace tw

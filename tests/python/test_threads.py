@@ -254,3 +254,25 @@ def test_a_layout_is_kept_where_threads_can_tell(target, owner, on_fragment):
 def test_a_layout_that_cannot_be_kept_is_refused():
     with pytest.raises(tw.CompileError, match=r"test_threads.py:\d+: .*cannot be kept"):
         owners(lambda i, j: i ^ j, on_fragment=True)
+
+
+@pytest.mark.parametrize("count", [1, 32, 50, 64])
+def test_barriers_do_not_wait_for_threads_that_have_returned(target, count):
+    @T.prim_func
+    def program(X: T.Tensor((64,), T.int32), Y: T.Tensor((64,), T.int32), n: T.int32):
+        with T.Kernel(1, threads=64):
+            t = T.get_thread_binding()
+            s = T.alloc_shared((64,), T.int32)
+            if t >= n:
+                T.thread_return()
+            s[t] = X[t]
+            for _ in T.serial(3):
+                T.sync_threads()
+                opposite = s[n - 1 - t]
+                T.sync_threads()
+                s[t] = opposite + 1
+            Y[t] = s[t]
+
+    x, y = small_integers((64,), "int32"), np.full(64, -99, np.int32)
+    tw.compile(program, target=target)(x, y, count)
+    np.testing.assert_array_equal(y, [*(x[:count][::-1] + 3), *[-99] * (64 - count)])

@@ -183,10 +183,15 @@ TEST_F(SimRace, ATmaLoadLastsUntilItsPhaseIsSeen) {
   expect_needed(*this, {arrived}, program, race("S.[0-9]+.", 20, 30, "no wait"));
 }
 
-TEST_F(SimRace, ATmaLoadNeedsABarrierButNoFenceAfterReads) {
+TEST_F(SimRace, ATmaLoadNeedsAFenceAndABarrierAfterReads) {
   const auto program = [&](const Stmt& x) -> Stmts {
-    return {start_barrier(), read(thread), x, load_tile(), arrived};
+    return {start_barrier(), read(thread), op(FenceProxyAsync), x, load_tile(), arrived};
   };
+  const auto with_barrier = [&](const Stmt& x) -> Stmts {
+    return {start_barrier(), read(thread), x, everyone, load_tile(), arrived};
+  };
+  expect_needed(*this, {op(FenceProxyAsync)}, with_barrier,
+                race("S.[0-9]+.", 20, 30, ".*proxy fence"));
   expect_needed(*this, {everyone}, program, race("S.[0-9]+.", 20, 30, "no (barrier|wait)"));
 }
 
