@@ -361,7 +361,10 @@ void CLikePrinter::print_update(const Update& op) {
 void CLikePrinter::print(const Stmt& s) {
   if (s.loc().known()) marks_[body_.size()] = s.loc();
   if (const auto* sequence = s.as<Block>()) {
-    for (const Stmt& child : sequence->stmts) print(child);
+    for (const Stmt& child : sequence->stmts) {
+      print(child);
+      print_after(child);
+    }
   } else if (const auto* let = s.as<Let>()) {
     const std::string value = print(let->value);
     line("const ", type_name(let->var.type()), ' ', declare(let->var.id(), let->var.name()), " = ",

@@ -66,6 +66,7 @@ class CLikePrinter {
   virtual Text print_address(const Address& op);
   virtual void print_instruction(const Instruction& op);
   virtual void print_update(const Update& op);
+  virtual void print_after(const Stmt& /*s*/) {}
   virtual void print_call(const Call& op);
   virtual void print_failure(const std::string& message) = 0;
   virtual void declare_shared(const Allocate& op);

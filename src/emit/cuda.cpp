@@ -6,6 +6,7 @@
 #include "emit/emit.h"
 #include "emit/foreign.h"
 #include "emit/identifiers.h"
+#include "emit/seams.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
 #include "target/instructions.h"
@@ -104,6 +105,7 @@ class CudaPrinter final : public CLikePrinter {
 
   void print_launch(const Launch& launch) override {
     survey(launch.body);
+    seams_ = find_seams(launch.body);
     outlines_ = costly_calls(launch.body) > kMostInlinedCalls;
     const std::string parameters =
         join(launch.parameters, ",\n    ", [&](const Parameter& parameter) {
@@ -158,6 +160,11 @@ class CudaPrinter final : public CLikePrinter {
   Text print_broadcast(const Expr& e) override {
     ensure(equal(e, constant(e.type(), 0)), "a broadcast of other than zero");
     return {type_name(e.type()) + "{}"};
+  }
+
+  /// Grids have one axis, which NVRTC cannot know.
+  void print_after(const Stmt& s) override {
+    if (seams_.contains(s.id())) line(R"(if (blockIdx.y) asm volatile("");)");
   }
 
   std::string loop_pragma(const For& loop) const override {
@@ -344,6 +351,7 @@ class CudaPrinter final : public CLikePrinter {
          ");");
   }
 
+  std::set<const void*> seams_;
   bool outlines_ = false;
   std::set<Buffer> accessed_, written_;
   std::map<Buffer, Var> addressed_;

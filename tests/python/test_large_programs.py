@@ -44,3 +44,26 @@ def test_a_helper_that_uses_each_value_several_times(target):
     expected = mixed(x, np.arange(64, dtype=np.uint32), 40, np.uint32)
     tw.compile(program, target=target)(x)
     np.testing.assert_array_equal(x, expected)
+
+
+def test_very_long_straight_code_is_cut_into_pieces(target):
+    def make(turns):
+        @T.prim_func
+        def program(X: T.Tensor((32, 128), T.uint32)):
+            with T.Kernel(1, threads=32):
+                f = T.alloc_fragment((32, 128), T.uint32)
+                T.copy(X, f)
+                for _ in T.unroll(turns):
+                    for i, j in T.Parallel(32, 128):
+                        f[i, j] = f[i, j] * 3 + 1
+                T.copy(f, X)
+
+        return tw.compile(program, target=target)
+
+    x = np.random.default_rng(0).integers(0, 2**32, (32, 128), np.uint32)
+    expected = x * np.uint32(3**40 % 2**32) + np.uint32((3**40 - 1) // 2 % 2**32)
+    kernel = make(40)
+    kernel(x)
+    np.testing.assert_array_equal(x, expected)
+    if target != "cpu":
+        assert ["blockIdx.y" in k.get_kernel_source() for k in (make(2), kernel)] == [False, True]
