@@ -330,3 +330,22 @@ def test_a_bulk_copy_sees_what_the_block_has_stored(target):
     y, z = poisoned(x.shape, "float32"), poisoned(x.shape, "float32")
     tw.compile(program, target=target)(x, y, z)
     np.testing.assert_array_equal(z, x.T)
+
+
+def test_teams_keep_their_order_beside_an_mbarrier_of_the_whole_block(target):
+    @T.prim_func
+    def program(X: T.Tensor((16, 16)), Y: T.Tensor((16, 16))):
+        with T.Kernel(1, threads=128):
+            s = T.alloc_shared((16, 16), T.float32)
+            full = T.alloc_barrier(128)
+            T.tma_copy(X, s, barrier=full)
+            T.barrier_arrive(full)
+            T.barrier_wait(full, 0)
+            if T.get_thread_binding() < 96:
+                T.copy(s, Y)
+            if T.get_thread_binding() >= 96:
+                T.clear(s)
+
+    x, y = small_integers((16, 16), "float32"), poisoned((16, 16), "float32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, x)

@@ -77,13 +77,19 @@ bool merge(Backlogs& into, const Backlogs& from) {
   return grew;
 }
 
+/// Barriers that the whole block comes to together say nothing of the order of its teams.
+bool parts_have_barriers(const Stmt& body) {
+  return any_stmt(
+      body, [](const Stmt& s) { return (s.as<Team>() || s.as<If>()) && has_own_barriers(s); });
+}
+
 class Inserter {
  public:
   Inserter(const Stmt& body, const Placement& placement, GpuContext& context)
       : placement_(placement),
         context_(context),
         uniformity_(body, {context.kernel.thread, context.warp, context.lane, context.leader}),
-        teams_order_themselves_(has_own_barriers(context.kernel.body)) {
+        teams_order_themselves_(parts_have_barriers(context.kernel.body)) {
     for_each<Gemm>(body, [&](const Gemm& gemm) {
       if (gemm.unit == GemmUnit::Wgmma) seen_by_engines_.insert({gemm.a.buffer, gemm.b.buffer});
     });
