@@ -31,6 +31,7 @@ __all__ = [
     "language",
     "math",
     "next_power_of_2",
+    "ops",
     "profiler",
     "set_log_level",
     "testing",
@@ -38,7 +39,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from tilewright import autotuner, profiler, testing, utils
+    from tilewright import autotuner, ops, profiler, testing, utils
     from tilewright.autotuner import autotune
 else:
 

@@ -1,0 +1,45 @@
+"""What the cost models know of the machine on which a call will run."""
+
+import functools
+from typing import Any, NamedTuple
+
+from tilewright import _devices, _native
+from tilewright._arrays import is_torch
+
+_SIMULATED_MULTIPROCESSORS = 4
+_SHARED_KIB = {"sm_80": 163, "sm_90a": 227}
+
+
+class Machine(NamedTuple):
+    arch: str
+    units: int
+    """Multiprocessors of a GPU, or threads of a CPU."""
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.arch.startswith("sm_")
+
+    @property
+    def has_wgmma(self) -> bool:
+        return self.arch == "sm_90a"
+
+    @property
+    def shared_bytes(self) -> int:
+        return 1024 * _SHARED_KIB.get(self.arch, 99)
+
+
+def machine_for(tensor: Any) -> Machine:
+    """Follows the rule by which a kernel without a target finds one."""
+    ordinal = tensor.device.index if is_torch(tensor) and tensor.is_cuda else None
+    target = _native.default_target() or ("cpu" if ordinal is None else "cuda")
+    kind, _, arch = _native.resolve_target(target).partition(" -arch=")
+    if kind == "cpu":
+        return Machine(arch, _devices.cpu_threads())
+    if kind == "cuda" and _native.has_gpu():
+        return Machine(arch, _multiprocessors(ordinal))
+    return Machine(arch, _SIMULATED_MULTIPROCESSORS)
+
+
+@functools.cache
+def _multiprocessors(ordinal: int | None) -> int:
+    return _devices.gpu(ordinal).multiprocessors
