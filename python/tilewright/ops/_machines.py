@@ -1,6 +1,7 @@
 """What the cost models know of the machine on which a call will run."""
 
 import functools
+import os
 from typing import Any, NamedTuple
 
 from tilewright import _devices, _native
@@ -14,6 +15,8 @@ class Machine(NamedTuple):
     arch: str
     units: int
     """Multiprocessors of a GPU, or threads of a CPU."""
+    target: str | None = None
+    """The target that the settings name, if they name one."""
 
     @property
     def is_gpu(self) -> bool:
@@ -30,16 +33,18 @@ class Machine(NamedTuple):
 
 def machine_for(tensor: Any) -> Machine:
     """Follows the rule by which a kernel without a target finds one."""
-    ordinal = tensor.device.index if is_torch(tensor) and tensor.is_cuda else None
-    target = _native.default_target() or ("cpu" if ordinal is None else "cuda")
-    kind, _, arch = _native.resolve_target(target).partition(" -arch=")
-    if kind == "cpu":
-        return Machine(arch, _devices.cpu_threads())
-    if kind == "cuda" and _native.has_gpu():
-        return Machine(arch, _multiprocessors(ordinal))
-    return Machine(arch, _SIMULATED_MULTIPROCESSORS)
+    ordinal = tensor.get_device() if is_torch(tensor) and tensor.is_cuda else None
+    return _machine(ordinal, os.environ.get("TILEWRIGHT_TARGET"), os.environ.get("TILEWRIGHT_ARCH"))
 
 
 @functools.cache
-def _multiprocessors(ordinal: int | None) -> int:
-    return _devices.gpu(ordinal).multiprocessors
+def _machine(ordinal: int | None, *settings: str | None) -> Machine:
+    """`settings` only key the cache: the compiler reads and checks the variables for itself."""
+    named = _native.default_target()
+    target = _native.resolve_target(named or ("cpu" if ordinal is None else "cuda"))
+    kind, _, arch = target.partition(" -arch=")
+    if kind == "cpu":
+        return Machine(arch, _devices.cpu_threads(), named)
+    if kind == "cuda" and _native.has_gpu():
+        return Machine(arch, _devices.gpu(ordinal).multiprocessors, named)
+    return Machine(arch, _SIMULATED_MULTIPROCESSORS, named)

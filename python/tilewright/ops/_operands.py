@@ -1,5 +1,8 @@
 """What every operation asks of its tensors, be they NumPy's or torch's."""
 
+import functools
+import itertools
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -8,14 +11,27 @@ from tilewright.language import _dtypes
 
 Tensor = Any
 FLOATS = ("float16", "bfloat16", "float32")
+INDICES = ("int32", "int64")
+
+_named = functools.cache(_dtypes.dtype)
+_is_known = functools.cache(_dtypes.is_known)
 
 
 def dtype_of(tensor: Tensor) -> _dtypes.dtype:
-    return _dtypes.dtype(tensor.dtype)
+    return _named(tensor.dtype)
 
 
 def strides_of(tensor: Tensor) -> tuple[int, ...]:
     return measure(tensor, strides=True) or ()
+
+
+def _matches(wanted: Sequence[int | None], shape: Sequence[int]) -> bool:
+    if len(wanted) != len(shape):
+        return False
+    for want, has in zip(wanted, shape, strict=True):
+        if want is not None and want != has:
+            return False
+    return True
 
 
 def require(
@@ -26,12 +42,9 @@ def require(
         raise TypeError(
             f"'{name}' must be a NumPy array or a torch tensor, not a {type(tensor).__name__}"
         )
-    if not _dtypes.is_known(tensor.dtype) or dtype_of(tensor) not in dtypes:
+    if not _is_known(tensor.dtype) or dtype_of(tensor) not in dtypes:
         raise TypeError(f"'{name}' has dtype {tensor.dtype}, but must be {' or '.join(dtypes)}")
-    if shape is not None and (
-        len(shape) != tensor.ndim
-        or any(want not in (None, has) for want, has in zip(shape, tensor.shape, strict=True))
-    ):
+    if shape is not None and not _matches(shape, tensor.shape):
         wanted = ", ".join("any" if size is None else str(size) for size in shape)
         raise ValueError(f"'{name}' has shape {tuple(tensor.shape)}, but must have ({wanted})")
 
@@ -44,6 +57,17 @@ def result(like: Tensor, shape: Sequence[int], dtype: str, out: Tensor | None = 
     return out
 
 
+def is_dense(tensor: Tensor) -> bool:
+    return bool(tensor.is_contiguous() if is_torch(tensor) else tensor.flags.c_contiguous)
+
+
+def has_dense_rows(tensor: Tensor) -> bool:
+    if is_dense(tensor):
+        return True
+    strides = strides_of(tensor)
+    return (strides[-1] == 1 or tensor.shape[-1] == 1) and min(strides) >= 0
+
+
 def dense(tensor: Tensor) -> Tensor:
     """The tensor if it is row-major without gaps, or else such a copy."""
     if is_torch(tensor):
@@ -53,5 +77,35 @@ def dense(tensor: Tensor) -> Tensor:
 
 def with_dense_rows(tensor: Tensor) -> Tensor:
     """The tensor if a kernel can take its strides and the last is 1, or else a dense copy."""
+    return tensor if has_dense_rows(tensor) else dense(tensor)
+
+
+def as_matrix(tensor: Tensor) -> Tensor:
+    """The rows along the last axis: a view if one stride steps through them, or else a copy."""
+    if tensor.ndim != 2:
+        tensor = tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
+    return with_dense_rows(tensor)
+
+
+def require_writable(name: str, tensor: Tensor) -> None:
+    """Refuses a tensor that a kernel could not fill in place, row by row."""
+    if is_dense(tensor):
+        return
     strides = strides_of(tensor)
-    return tensor if strides[-1] == 1 and min(strides) >= 0 else dense(tensor)
+    repeats = any(n > 1 and stride == 0 for n, stride in zip(tensor.shape, strides, strict=True))
+    if repeats or not has_dense_rows(tensor):
+        raise ValueError(
+            f"'{name}' has strides {strides}, but they must be positive, and the last must be 1"
+        )
+
+
+def writable_matrix(name: str, tensor: Tensor) -> Tensor:
+    """The rows along the last axis, as a view."""
+    if not is_dense(tensor):
+        require_writable(name, tensor)
+        strides = strides_of(tensor)
+        axes = [axis for axis in zip(tensor.shape, strides, strict=True) if axis[0] > 1]
+        axes = axes[:-1] if tensor.shape[-1] > 1 else axes
+        if any(outer != n * inner for (_, outer), (n, inner) in itertools.pairwise(axes)):
+            raise ValueError(f"'{name}' has strides {strides}, but its rows must be evenly spaced")
+    return as_matrix(tensor)

@@ -1,0 +1,31 @@
+"""From the function that writes an operation's program to its kernels."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tilewright._kernel import JITKernel
+from tilewright._options import make_options
+from tilewright.language._functions import PrimFunc
+from tilewright.ops._machines import Machine
+
+LOG2_E = 1.4426950408889634
+FAST_MATH = "tl.enable_fast_math"
+EXACT_FLOAT32 = "tw.exact_float32"
+
+
+def kernels(*switches: str) -> Callable[[Callable[..., PrimFunc]], Callable[..., JITKernel]]:
+    """Makes `write(machine, *constants)` give a kernel, with these keys of `pass_configs` set.
+
+    A kernel keeps the target that it was made for, so each machine has kernels of its own.
+    """
+
+    def decorate(write: Callable[..., PrimFunc]) -> Callable[..., JITKernel]:
+        @functools.cache
+        def kernel(machine: Machine, *constants: Any) -> JITKernel:
+            options = make_options(dict.fromkeys(switches, True), None)
+            return JITKernel(write(machine, *constants), None, machine.target, options)
+
+        return functools.update_wrapper(kernel, write)
+
+    return decorate
