@@ -32,7 +32,7 @@ class Buffer:
     def __repr__(self) -> str:
         return f"the buffer '{self._buffer.name}'"
 
-    def __getitem__(self, key: Any) -> Element | Slice:
+    def __getitem__(self, key: Any) -> Any:
         items = key if isinstance(key, tuple) else (key,)
         if not any(isinstance(item, slice) for item in items):
             return Element(self._buffer, nodes(items))
@@ -93,7 +93,7 @@ class Element(Expr):
 class Variable(Element):
     """An element that a name stands for, so that assigning to the name stores to it."""
 
-    def __getitem__(self, key: Any) -> Element | Slice:
+    def __getitem__(self, key: Any) -> Any:
         return Buffer(self._buffer)[key]
 
     def __setitem__(self, key: Any, value: Scalar) -> None:

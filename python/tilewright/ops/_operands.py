@@ -49,6 +49,13 @@ def require(
         raise ValueError(f"'{name}' has shape {tuple(tensor.shape)}, but must have ({wanted})")
 
 
+def require_rows(name: str, tensor: Tensor, dtypes: Collection[str]) -> None:
+    """Refuses anything but a tensor of these dtypes that has a last axis."""
+    require(name, tensor, None, dtypes)
+    if tensor.ndim == 0:
+        raise ValueError(f"'{name}' has shape (), but must have an axis")
+
+
 def result(like: Tensor, shape: Sequence[int], dtype: str, out: Tensor | None = None) -> Tensor:
     """`out` if it is given and fits, or else an uninitialised tensor beside `like`."""
     if out is None:

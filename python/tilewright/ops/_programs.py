@@ -1,9 +1,10 @@
 """From the function that writes an operation's program to its kernels."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import tilewright.language as T
 from tilewright._kernel import JITKernel
 from tilewright._options import make_options
 from tilewright.language._functions import PrimFunc
@@ -29,3 +30,8 @@ def kernels(*switches: str) -> Callable[[Callable[..., PrimFunc]], Callable[...,
         return functools.update_wrapper(kernel, write)
 
     return decorate
+
+
+def strided(shape: Sequence[Any], dtype: str) -> Any:
+    """Annotates a tensor whose last axis is dense, and whose other strides each call gives."""
+    return T.StridedTensor(shape, [*(T.dynamic("stride") for _ in shape[1:]), 1], dtype)

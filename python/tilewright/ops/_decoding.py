@@ -1,0 +1,200 @@
+"""What the decoding kernels share: pages, a running softmax, and keys split among blocks.
+
+A block that has only a part of a sequence leaves its sums unnormalised, with their greatest score
+and total weight after them, and a second kernel merges the parts in a fixed order.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tilewright.language as T
+from tilewright.math import cdiv
+from tilewright.ops._operands import (
+    INDICES,
+    Tensor,
+    dense,
+    dtype_of,
+    require,
+    require_writable,
+    result,
+)
+from tilewright.ops._programs import LOG2_E
+
+MARGIN = 4
+"""Room after a part's sums for its two statistics. It keeps the rows aligned."""
+
+_MOST_SPLITS = 64
+_LOWEST = -1e30  # The greatest of no scores. Unlike infinity, it can be subtracted from itself.
+_START_IN_STEPS = 2  # A block takes about so many steps' time to start and to finish.
+
+
+class Tiling(NamedTuple):
+    rows: int
+    """Query heads in a block. All share one head of keys."""
+    keys: int
+    stages: int
+    threads: int = 128
+
+
+def sequences(block_table: Tensor, lengths: Tensor, batch: int) -> tuple[Tensor, Tensor]:
+    """Both with a last axis of one, so that their sizes choose no variant of a kernel."""
+    require("block_table", block_table, (batch, None), INDICES)
+    require("lengths", lengths, (batch,), [dtype_of(block_table)])
+    return dense(block_table)[..., None], dense(lengths)[..., None]
+
+
+def require_pages(name: str, cache: Tensor, page_size: int) -> None:
+    """A cache is never copied: that would cost more than reading it, and lose what is written."""
+    if page_size == 0:
+        raise ValueError(f"'{name}' has shape {tuple(cache.shape)}, but a page must hold a token")
+    require_writable(name, cache)
+
+
+@functools.lru_cache(4096)
+def _splits(blocks: int, steps: int, at_once: int) -> int:
+    def time(splits: int) -> int:
+        waves = cdiv(blocks * splits, at_once)
+        return waves * (cdiv(steps, splits) + _START_IN_STEPS) + (splits > 1) * _START_IN_STEPS
+
+    return min(range(1, min(max(steps, 1), _MOST_SPLITS) + 1), key=time)
+
+
+def parts_for(out: Tensor, blocks: int, steps: int, at_once: int) -> Tensor | None:
+    """Room for partial results, if it pays to split the keys of so many blocks."""
+    batch, heads, size = out.shape
+    splits = _splits(blocks, steps, at_once)
+    return None if splits == 1 else result(out, (batch, heads, splits, size + MARGIN), "float32")
+
+
+class Pages:
+    """One block's share of a sequence, in steps of `keys` tokens."""
+
+    def __init__(
+        self, Table: Any, Lengths: Any, b: Any, page_size: int, keys: int, split: Any, splits: Any
+    ) -> None:
+        self._table, self._sequence, self._page_size, self._keys = Table, b, page_size, keys
+        self._is_in_one_page = page_size % keys == 0
+        self._length, self._first, self.steps = self._divide(Lengths[b, 0], split, splits)
+
+    @T.macro
+    def _divide(self, length: Any, split: Any, splits: Any) -> tuple[Any, Any, Any]:
+        known = T.int32(T.clamp(length, 0, self._table.shape[1] * self._page_size))
+        steps = T.ceildiv(known, self._keys)
+        share = T.ceildiv(steps, splits)
+        return known, split * share, T.clamp(steps - split * share, 0, share)
+
+    def left(self, step: Any) -> Any:
+        """How many tokens the sequence has from this step on."""
+        return self._length - (self._first + step) * self._keys
+
+    def _place(self, step: Any, row: Any) -> tuple[Any, Any]:
+        """A token's page and slot."""
+        token = (self._first + step) * self._keys + row
+        return self._table[self._sequence, token // self._page_size, 0], token % self._page_size
+
+    @T.macro
+    def load(self, step: Any, tile: Any, element: Callable[..., Any]) -> None:
+        """Fills a tile with `element(page, slot, column)`."""
+        if self._is_in_one_page:
+            T.copy(element(*self._place(step, 0), 0), tile)
+        else:
+            for i, j in T.Parallel(*tile.shape):
+                tile[i, j] = T.if_then_else(
+                    i < self.left(step), element(*self._place(step, i), j), tile.dtype(0)
+                )
+
+    @T.macro
+    def trim(self, step: Any, values: Any) -> None:
+        """Clears what lies past the sequence: it may be NaN, which no weight of zero would hide."""
+        if self._is_in_one_page and self.left(step) < self._keys:
+            for i, j in T.Parallel(*values.shape):
+                if i >= self.left(step):
+                    values[i, j] = 0
+
+
+class RunningSoftmax:
+    """The state of attention for some queries, over the keys so far."""
+
+    def __init__(self, rows: int, keys: int, size: int, scale: Any) -> None:
+        self.sums = T.alloc_fragment((rows, size), T.float32)
+        self._top = T.alloc_fragment((rows,), T.float32)
+        # Columns are summed only at the end, which spares the threads a meeting in each step.
+        self._totals = T.alloc_fragment((rows, keys), T.float32)
+        self._scale = scale * LOG2_E
+        T.clear(self.sums)
+        T.clear(self._totals)
+        T.fill(self._top, _LOWEST)
+
+    @T.macro
+    def weigh(self, scores: Any, valid: Any, weights: Any) -> None:
+        """Turns the first `valid` columns of scores into weights, and rescales the sums to suit."""
+        sums, top, totals = self.sums, self._top, self._totals
+        shrink = T.alloc_fragment(top.shape, T.float32)
+        for i, j in T.Parallel(*scores.shape):
+            scores[i, j] = T.if_then_else(
+                j < valid, scores[i, j] * self._scale, -T.infinity(T.float32)
+            )
+        T.copy(top, shrink)
+        T.reduce_max(scores, top, clear=False)
+        for i in T.Parallel(*top.shape):
+            shrink[i] = T.exp2(shrink[i] - top[i])
+        for i, j in T.Parallel(*scores.shape):
+            scores[i, j] = T.exp2(scores[i, j] - top[i])
+            totals[i, j] = totals[i, j] * shrink[i] + scores[i, j]
+        T.copy(scores, weights)
+        for i, j in T.Parallel(*sums.shape):
+            sums[i, j] *= shrink[i]
+
+    @T.macro
+    def store(self, Out: Any, b: Any, first: Any, end: Any, split: Any) -> None:
+        """Stores heads `first` up to `end`: in the result, or in the parts if given those."""
+        sums, top, total = self.sums, self._top, T.alloc_fragment(self._top.shape, T.float32)
+        rows, size = sums.shape
+        T.reduce_sum(self._totals, total)
+        if len(Out.shape) == 3:
+            for i in T.Parallel(rows):
+                total[i] = _reciprocal(total[i])
+            for i, j in T.Parallel(rows, size):
+                if first + i < end:
+                    Out[b, first + i, j] = sums[i, j] * total[i]
+        else:
+            for i, j in T.Parallel(rows, size):
+                if first + i < end:
+                    Out[b, first + i, split, j] = sums[i, j]
+            for i in T.Parallel(rows):
+                if first + i < end:
+                    Out[b, first + i, split, size] = top[i]
+                    Out[b, first + i, split, size + 1] = total[i]
+
+
+def _reciprocal(total: Any) -> Any:
+    return T.if_then_else(total == 0, 0.0, 1 / total)
+
+
+@T.macro
+def merge(Parts: Any, Out: Any) -> None:
+    """The kernel that turns the parts into the result."""
+    batch, heads, size = Out.shape
+    splits, columns = Parts.shape[2], min(size, 128)
+    with T.Kernel(cdiv(size, columns), heads, batch, threads=256) as (bx, h, b):
+        parts = T.alloc_fragment((_MOST_SPLITS, columns), T.float32)
+        weights = T.alloc_fragment((_MOST_SPLITS,), T.float32)
+        totals = T.alloc_fragment((_MOST_SPLITS,), T.float32)
+        sums = T.alloc_fragment((columns,), T.float32)
+        top, total = T.alloc_fragment((1,), T.float32), T.alloc_fragment((1,), T.float32)
+
+        T.copy(Parts[b, h, :_MOST_SPLITS, bx * columns : (bx + 1) * columns], parts)
+        for i in T.Parallel(_MOST_SPLITS):
+            weights[i] = T.if_then_else(i < splits, Parts[b, h, i, size], _LOWEST)
+            totals[i] = Parts[b, h, i, size + 1]
+        T.reduce_max(weights, top)
+        for i in T.Parallel(_MOST_SPLITS):
+            weights[i] = T.exp2(weights[i] - top[0])
+            totals[i] *= weights[i]
+        for i, j in T.Parallel(_MOST_SPLITS, columns):
+            parts[i, j] *= weights[i]
+        T.reduce_sum(totals, total)
+        T.reduce_sum(parts, sums, dim=0)
+        for j in T.Parallel(columns):
+            Out[b, h, bx * columns + j] = sums[j] * _reciprocal(total[0])

@@ -1,0 +1,96 @@
+"""Decoding from a paged cache, against attention in NumPy."""
+
+import numpy as np
+import pytest
+from operands import BFLOAT16, assert_close, exact, normal, nothing_compiles, poisoned, softmax
+
+from tilewright import ops
+
+pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
+
+
+@pytest.fixture(autouse=True)
+def _follow(target, settings):
+    settings(TARGET=target)
+
+
+def shuffled_table(lengths, page_size, dtype=np.int32):
+    listed = -(-max(lengths) // page_size)
+    pages = np.random.default_rng(0).permutation(len(lengths) * listed)
+    return pages.reshape(len(lengths), listed).astype(dtype)
+
+
+def paged(tokens, table, lengths, page_size):
+    """A cache of (batch, heads, length, size) tokens, with NaN wherever there is none."""
+    cache = poisoned((table.size, tokens.shape[1], page_size, tokens.shape[3]), tokens.dtype)
+    for b, length in enumerate(lengths):
+        for t in range(length):
+            cache[table[b, t // page_size], :, t % page_size] = tokens[b, :, t]
+    return cache
+
+
+def attended(q, k, v, lengths, scale):
+    k, v = (exact(x).repeat(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = np.einsum("bhd,bhtd->bht", exact(q), k) * scale
+    return np.stack(
+        [
+            np.einsum("ht,htd->hd", softmax(scores[b, :, :n]), v[b, :, :n])
+            for b, n in enumerate(lengths)
+        ]
+    )
+
+
+def check_attention(lengths, heads, kv_heads, size, page_size, dtype, index=np.int32):
+    q = normal((len(lengths), heads, size), dtype, 1)
+    k, v = normal((2, len(lengths), kv_heads, max(lengths), size), dtype)
+    table = shuffled_table(lengths, page_size, index)
+    caches = (paged(x, table, lengths, page_size) for x in (k, v))
+    out = poisoned(q.shape, dtype)
+    ops.paged_attention(q, *caches, table, np.array(lengths, index), out=out)
+    assert_close(out, attended(q, k, v, lengths, size**-0.5), floor=0.5)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ([130, 0, 1, 64], 8, 2, 128, 16, BFLOAT16),
+        ([1100], 20, 1, 64, 64, np.float16),
+        ([700], 3, 1, 40, 5, np.float32, np.int64),
+    ],
+)
+def test_paged_attention(case):
+    check_attention(*case)
+
+
+def test_new_batches_and_lengths_compile_nothing(caplog):
+    check_attention([130, 0, 1, 64], 8, 2, 128, 16, BFLOAT16)
+    with nothing_compiles(caplog):
+        check_attention([3, 17, 99, 2, 50, 81, 7, 7], 8, 2, 128, 16, BFLOAT16)
+
+
+def test_appending_skips_what_has_no_place():
+    lengths, page_size = [11, 4], 4
+    k, v = normal((2, 2, 3, 11, 24), np.float16)
+    table = shuffled_table(lengths, page_size)
+    positions = np.array([range(11), [0, 1, 2, 3, -1, -5, 12, 2**40, -1, -1, -1]])
+    k_cache, v_cache = poisoned((2, table.size, page_size, 3, 24), np.float16).swapaxes(2, 3)
+    ops.append_to_cache(k, v, k_cache, v_cache, table, positions)
+    np.testing.assert_array_equal(k_cache, paged(k, table, lengths, page_size))
+    np.testing.assert_array_equal(v_cache, paged(v, table, lengths, page_size))
+
+
+@pytest.mark.parametrize(
+    ("lengths", "heads", "sizes", "page_size", "dtype"),
+    [([70, 0, 129], 70, (576, 512), 64, np.float16), ([900], 5, (96, 64), 16, BFLOAT16)],
+)
+def test_mla_decode(lengths, heads, sizes, page_size, dtype):
+    size, value_size = sizes
+    q = normal((len(lengths), heads, size), dtype, 1)
+    k = normal((len(lengths), 1, max(lengths), size), dtype)
+    table = shuffled_table(lengths, page_size)
+    cache, out = (
+        paged(k, table, lengths, page_size)[:, 0],
+        poisoned((*q.shape[:2], value_size), dtype),
+    )
+    ops.mla_decode(q, cache, table, np.int32(lengths), scale=0.07, value_size=value_size, out=out)
+    assert_close(out, attended(q, k, k[..., :value_size], lengths, 0.07), floor=0.5)
