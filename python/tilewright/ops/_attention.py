@@ -1,0 +1,133 @@
+"""Attention: from what a caller gives to the form that a kernel takes."""
+
+import math
+import operator
+
+from tilewright.ops import _attention_costs, _cpu_plans
+from tilewright.ops._attention_program import Form, forward_kernel
+from tilewright.ops._machines import machine_for
+from tilewright.ops._operands import (
+    FLOATS,
+    Tensor,
+    dense,
+    dtype_of,
+    require,
+    require_writable,
+    result,
+    with_dense_rows,
+)
+from tilewright.ops._overlap import require_apart
+
+_LARGEST_HEAD = 256
+
+
+def check(
+    q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int | None, scale: float | None
+) -> tuple[Form, int, float]:
+    """Refuses what attention cannot take, and gives a kernel's form, window and scale."""
+    require("q", q, (None,) * 4, FLOATS)
+    batch, heads, queries, size = q.shape
+    require("k", k, (batch, None, None, size), (dtype_of(q),))
+    require("v", v, k.shape, (dtype_of(q),))
+    if heads and (k.shape[1] == 0 or heads % k.shape[1]):
+        raise ValueError(f"'q' has {heads} heads, which the {k.shape[1]} of 'k' must divide")
+    if not 1 <= size <= _LARGEST_HEAD:
+        raise ValueError(f"a head has size {size}, but must have 1 to {_LARGEST_HEAD}")
+    if window is not None and operator.index(window) < 1:
+        raise ValueError(f"'window' must be at least 1, not {window}")
+    if scale is not None and not 0 < scale < math.inf:
+        raise ValueError(f"'scale' must be positive and finite, not {scale}")
+    form = Form(dtype_of(q), size, bool(causal), window is not None)
+    return form, min(window or 0, queries + k.shape[2]), size**-0.5 if scale is None else scale
+
+
+def _attend(
+    form: Form,
+    tensors: tuple[Tensor, Tensor, Tensor],
+    out: Tensor,
+    lse: Tensor | None,
+    starts: tuple[Tensor, Tensor],
+    longest: int,
+    window: int,
+    scale: float,
+) -> None:
+    q, k, v = map(with_dense_rows, tensors)
+    machine = machine_for(q)
+    if machine.is_gpu:
+        heads = q.shape[1] * (len(starts[0]) - 1 if form.packed else q.shape[0])
+        masked = form.causal or form.has_window or form.packed
+        tiles = _attention_costs.forward_tiles(
+            machine, heads, longest, k.shape[2], form.size, dtype_of(q).bytes, masked
+        )
+    else:
+        tiles = _cpu_plans.attention_tiles(machine, longest, form.size)
+    kernel = forward_kernel(machine, form, tiles, lse is not None)
+    kernel(q, k, v, out, lse, *starts, longest, window, scale)
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    causal: bool = False,
+    window: int | None = None,
+    scale: float | None = None,
+    return_lse: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`softmax(scale * q @ k.T) @ v` for tensors of shape (batch, heads, length, size).
+
+    `k` and `v` may have fewer heads than `q`. The last query stands at the last key; with `causal`
+    a query sees no later key, and with `window` only those less than that far from it.
+    """
+    form, window, scale = check(q, k, v, causal, window, scale)
+    given, out = out, result(q, q.shape, form.dtype, out)
+    require_apart(given, q=q, k=k, v=v)
+    require_writable("out", out)
+    lse = result(q, q.shape[:3], "float32") if return_lse else None
+    _attend(form, (q, k, v), out, lse, (None, None), q.shape[2], window, scale)
+    return (out, lse) if return_lse else out
+
+
+def as_one_sequence(name: str, packed: Tensor) -> Tensor:
+    require(name, packed, (None,) * 3, FLOATS)
+    return packed.swapaxes(0, 1)[None]
+
+
+def check_starts(q_starts: Tensor, k_starts: Tensor) -> tuple[Tensor, Tensor]:
+    require("q_starts", q_starts, (None,), ("int32",))
+    require("k_starts", k_starts, q_starts.shape, ("int32",))
+    if len(q_starts) == 0:
+        raise ValueError("'q_starts' is empty, but must end with the number of tokens")
+    return dense(q_starts), dense(k_starts)
+
+
+def varlen_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    q_starts: Tensor,
+    k_starts: Tensor,
+    max_q_length: int,
+    *,
+    causal: bool = False,
+    window: int | None = None,
+    scale: float | None = None,
+    return_lse: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Attention within each of several sequences, which lie end to end in (tokens, heads, size).
+
+    Sequence i has the rows from `q_starts[i]` to `q_starts[i + 1]`, and its keys likewise.
+    """
+    tensors = as_one_sequence("q", q), as_one_sequence("k", k), as_one_sequence("v", v)
+    form, window, scale = check(*tensors, causal, window, scale)
+    starts = check_starts(q_starts, k_starts)
+    given, out = out, result(q, q.shape, form.dtype, out)
+    require_apart(given, q=q, k=k, v=v)
+    require_writable("out", out)
+    lse = result(q, tensors[0].shape[:3], "float32") if return_lse else None
+    form, longest = form._replace(packed=True), operator.index(max_q_length)
+    _attend(form, tensors, as_one_sequence("out", out), lse, starts, longest, window, scale)
+    return out if lse is None else (out, lse[0])

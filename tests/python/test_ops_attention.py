@@ -1,0 +1,95 @@
+"""Attention and its gradients against NumPy in float64."""
+
+import numpy as np
+import pytest
+
+from tilewright import ops
+
+
+@pytest.fixture
+def everywhere(target, settings):
+    settings(TARGET=target)
+
+
+def operands(batch, heads, kv_heads, queries, keys, size, dtype=np.float16):
+    """Views of (batch, length, heads, size), as a model has them."""
+    rng = np.random.default_rng([queries, keys, size])
+    shapes = [(queries, heads), (keys, kv_heads), (keys, kv_heads)]
+    return [rng.standard_normal((batch, *s, size)).astype(dtype).swapaxes(1, 2) for s in shapes]
+
+
+def weights_and_lse(q, k, causal=False, window=None):
+    queries, keys = q.shape[-2], k.shape[-2]
+    distance = np.arange(keys) - np.arange(queries)[:, None] - (keys - queries)
+    seen = (distance <= (0 if causal else np.inf)) & (abs(distance) < (window or np.inf))
+    weights = np.exp(q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1])) * seen
+    total = weights.sum(-1, keepdims=True)
+    with np.errstate(divide="ignore"):
+        return weights / np.where(total == 0, 1, total), np.log(total[..., 0])
+
+
+def for_each_head(q, *others):
+    return [x.astype(np.float64).repeat(q.shape[-3] // x.shape[-3], -3) for x in (q, *others)]
+
+
+def reference(q, k, v, **mask):
+    q, k, v = for_each_head(q, k, v)
+    weights, lse = weights_and_lse(q, k, **mask)
+    return weights @ v, lse
+
+
+CASES = [
+    ((2, 2, 1, 200, 330, 64), {}),
+    ((1, 3, 3, 400, 400, 128), {"causal": True}),
+    ((1, 2, 1, 290, 100, 64), {"causal": True}),
+    ((1, 1, 1, 300, 420, 40), {"causal": True, "window": 70}),
+    ((1, 2, 2, 150, 150, 256), {"window": 33}),
+    ((2, 4, 2, 1, 77, 64), {"causal": True}),
+    ((1, 2, 1, 50, 70, 24, np.float32), {"causal": True}),
+]
+
+
+@pytest.mark.parametrize(("sizes", "mask"), CASES)
+def test_forward(everywhere, sizes, mask):
+    q, k, v = operands(*sizes)
+    out, lse = ops.attention(q, k, v, **mask, return_lse=True, out=np.full_like(q, np.nan))
+    expected, expected_lse = reference(q, k, v, **mask)
+    np.testing.assert_allclose(out, expected, atol=3e-3 if q.itemsize == 2 else 1e-5)
+    np.testing.assert_allclose(lse, expected_lse, atol=1e-4)
+
+
+def test_queries_without_keys_give_zeros(everywhere):
+    q, k, v = operands(1, 1, 1, 70, 0, 64)
+    assert (ops.attention(q, k, v, out=np.full_like(q, np.nan)) == 0).all()
+
+
+Q_STARTS = np.array([0, 140, 140, 147, 300], np.int32)
+K_STARTS = np.array([0, 200, 210, 210, 363], np.int32)
+SEQUENCES = [(slice(*Q_STARTS[i : i + 2]), slice(*K_STARTS[i : i + 2])) for i in range(4)]
+
+
+def packed(x):
+    return x[0].swapaxes(0, 1)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_sequences_of_several_lengths(everywhere, causal):
+    q, k, v = operands(1, 2, 1, 300, 363, 64)
+    out = np.full_like(q, np.nan)
+    tensors = map(packed, (q, k, v))
+    ops.varlen_attention(*tensors, Q_STARTS, K_STARTS, 153, causal=causal, out=packed(out))
+    for rows, keys in SEQUENCES:
+        expected = reference(q[:, :, rows], k[:, :, keys], v[:, :, keys], causal=causal)[0]
+        np.testing.assert_allclose(out[:, :, rows], expected, atol=3e-3)
+
+
+def test_bad_operands_are_named():
+    q, k, v = operands(1, 3, 2, 8, 8, 16)
+    with pytest.raises(ValueError, match="3 heads, which the 2 of 'k' must divide"):
+        ops.attention(q, k, v)
+    with pytest.raises(ValueError, match="'window' must be at least 1"):
+        ops.attention(k, k, v, window=0)
+    with pytest.raises(ValueError, match="'scale' must be positive"):
+        ops.attention(k, k, v, scale=-1.0)
+    with pytest.raises(ValueError, match="'v' has shape"):
+        ops.attention(k, k, v[:, :, :4])

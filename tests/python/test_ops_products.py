@@ -1,0 +1,96 @@
+"""`matmul` and `linear` against NumPy in float64."""
+
+import math
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+from tilewright import ops
+
+TOLERANCE = {np.float32: 1e-6, np.float16: 6e-4, bfloat16: 4e-3}
+erf = np.vectorize(math.erf)
+ACTIVATIONS = {
+    "relu": lambda x: np.maximum(x, 0),
+    "gelu": lambda x: x * (1 + erf(x / 2**0.5)) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
+    "silu": lambda x: x / (1 + np.exp(-x)),
+}
+
+
+@pytest.fixture
+def everywhere(target, settings):
+    settings(TARGET=target)
+
+
+def random(shape, dtype=np.float16):
+    return np.random.default_rng([len(shape), *shape]).standard_normal(shape).astype(dtype)
+
+
+def wide(x):
+    return x.astype(np.float64)
+
+
+def check(result, expected):
+    assert result.shape == expected.shape
+    error = np.linalg.norm(wide(result) - expected)
+    assert error <= TOLERANCE[result.dtype.type] * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((1, 200, 520), bfloat16),
+        ((40, 136, 1032), np.float16),
+        ((300, 264, 136), bfloat16),
+        ((33, 35, 37), np.float16),
+        ((70, 50, 30), np.float32),
+    ],
+)
+@pytest.mark.parametrize("transposed", ["", "b", "ab"])
+def test_matmul(everywhere, shape, dtype, transposed):
+    M, N, K = shape
+    a = random((K, M), dtype).T if "a" in transposed else random((M, K), dtype)
+    b = random((N, K), dtype).T if "b" in transposed else random((K, N), dtype)
+    out = np.full((M, N), np.nan, dtype)
+    assert ops.matmul(a, b, out=out) is out
+    check(out, wide(a) @ wide(b))
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((3,), (3,)), ((3,), ()), ((), (2, 2)), ((2, 1), (3,)), ((1,), (1, 1))]
+)
+def test_batches_broadcast(everywhere, left, right):
+    a, b = random((*left, 24, 40)), random((*right, 40, 56))
+    check(ops.matmul(a, b), wide(a) @ wide(b))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_linear_with_all_its_extras(everywhere, activation):
+    x, weight, bias = random((2, 35, 72)), random((88, 72)) / 8, random((88,))
+    residual = random((2, 35, 88))
+    expected = ACTIVATIONS[activation](wide(x) @ wide(weight).T + bias) + residual
+    ops.linear(x, weight, bias, activation=activation, residual=residual, out=residual)
+    check(residual, expected)
+
+
+@pytest.mark.parametrize("shape", [(0, 8, 8), (8, 0, 8), (8, 8, 0)])
+def test_empty_products(everywhere, shape):
+    M, N, K = shape
+    out = np.full((M, N), np.nan, np.float16)
+    ops.matmul(random((M, K)), random((K, N)), out=out)
+    assert (out == 0).all()
+
+
+def test_bad_operands_are_named():
+    a = random((8, 8))
+    with pytest.raises(ValueError, match=r"must end in \(M, K\) and \(K, N\)"):
+        ops.matmul(a, a[:4])
+    with pytest.raises(ValueError, match="do not broadcast"):
+        ops.matmul(random((2, 8, 8)), random((3, 8, 8)))
+    with pytest.raises(TypeError, match="'b' has dtype float32"):
+        ops.matmul(a, a.astype(np.float32))
+    with pytest.raises(ValueError, match="unknown activation 'swish'"):
+        ops.linear(a, a, activation="swish")
+    with pytest.raises(ValueError, match="'out' overlaps 'x'"):
+        ops.linear(a, a.copy(), out=a)
