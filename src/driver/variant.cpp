@@ -60,6 +60,11 @@ Lowered lower_for(const Function& function, const Machine& machine,
   return lowered;
 }
 
+std::vector<std::string> c_flags(const Options& options) {
+  if (options.fast_math) return {"-DTW_FAST_MATH"};
+  return {};
+}
+
 std::vector<std::string> cuda_flags(const Function& function, const Options& options) {
   std::vector<std::string> flags;
   if (contains<Call>(function.body)) flags = options.foreign_flags;
@@ -87,7 +92,7 @@ Variant::Variant(const Function& function, const FrameLayout& layout, Machine ma
       need_for_threads_(machine_.kind == Machine::Cpu ? need_for_real_threads(function)
                                                       : std::nullopt),
       transcript_(function.name, machine_, Settings::read()),
-      cuda_flags_(cuda_flags(function, options)),
+      flags_(machine_.kind == Machine::Cpu ? c_flags(options) : cuda_flags(function, options)),
       lowered_(lower_for(function, machine_, need_for_threads_, assumptions, std::move(options),
                          transcript_)),
       program_(lowered_.function.body, layout) {
@@ -109,9 +114,8 @@ const std::string& Variant::binary() {
   const std::string text = on_cpu ? emit_c(lowered()) : emit_cuda(lowered(), &origins);
   transcript_.finish("emit");
 
-  Artifact artifact = on_cpu
-                          ? compile_c(name, text, CpuTarget::named(machine_.arch))
-                          : compile_cuda(name, text, GpuTarget::named(machine_.arch), cuda_flags_);
+  Artifact artifact = on_cpu ? compile_c(name, text, CpuTarget::named(machine_.arch), flags_)
+                             : compile_cuda(name, text, GpuTarget::named(machine_.arch), flags_);
   if (!on_cpu) artifact.image = with_user_lines(artifact.image, origins);
   transcript_.finish("compile");
   transcript_.keep(on_cpu ? "kernel.so" : "kernel.cubin", artifact.image);

@@ -43,7 +43,7 @@ class Variant {
   Machine machine_;
   std::optional<Remark> need_for_threads_;  ///< If set, a CPU runs it on the simulator's engine.
   Transcript transcript_;
-  std::vector<std::string> cuda_flags_;
+  std::vector<std::string> flags_;
   Lowered lowered_;
   HostProgram program_;
   std::string binary_, log_;

@@ -1,7 +1,10 @@
 #include "emit/c_like.h"
+#include "emit/c_math.h"
+#include "emit/c_vectors.h"
 #include "emit/conversions.h"
 #include "emit/emit.h"
 #include "emit/identifiers.h"
+#include "lower/cpu/intrinsics.h"
 
 namespace tw {
 namespace {
@@ -61,6 +64,10 @@ class CPrinter final : public CLikePrinter {
   std::string math_function(std::string_view name, DType dtype) override {
     const std::string type = type_name(dtype);
     const std::string own = cat("tw_", name, '_', type);
+    if (const VectorMath* function = dtype == DType::F32 ? VectorMath::named(name) : nullptr) {
+      for (const std::string_view needed : function->needs) math_function(needed, dtype);
+      return helper(own, [&] { return cat(kInline, function->definition); });
+    }
     if (name == "rsqrt") {
       return helper(own, [&] {
         return cat(kInline, type, ' ', own, '(', type, " x) { return 1 / ",
@@ -110,11 +117,59 @@ class CPrinter final : public CLikePrinter {
   }
 
   std::string conversion(Type from, Type to) override {
-    ensure(from.lanes == 1, "a conversion of ", from, " in lowered code");
     const std::string name = cat("tw_", type_name(from), "_to_", type_name(to));
+    if (from.lanes > 1) {
+      ensure(bytes(from.element) == 2, "a conversion of ", from, " in lowered code");
+      type_name({DType::U32, from.lanes});
+      return vector_function(type_name(to), name, type_name(from) + " x", to,
+                             vector_widening(from, conversion(from.element, to.element)));
+    }
     return helper(name, [&] {
       return cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) {\n",
                  portable_conversion(from.element, to.element), '}');
+    });
+  }
+
+  void print_call(const Call& op) override {
+    const std::string function = intrinsic_function(op);
+    line(op.result ? name_of(op.result.id()) + "[0] = " : "", function, '(',
+         join(op.arguments, ", ", [&](const Expr& e) { return print(e); }), ");");
+  }
+
+  std::string intrinsic_function(const Call& op) {
+    if (op.function == intrinsic::kPrefetch) {
+      return helper("tw_prefetch",
+                    [] { return "#define tw_prefetch(p) __builtin_prefetch(p, 0, 2)"; });
+    }
+    const auto name = [&](Type vector) { return cat("tw_", op.function, '_', type_name(vector)); };
+    if (op.function == intrinsic::kDotPairs) {
+      const Type pairs = op.arguments[2].type();
+      type_name({DType::F32, pairs.lanes});
+      return vector_function("void", name(pairs),
+                             cat("f32* sums, const bf16* pair, ", type_name(pairs), " pairs"),
+                             pairs, dot_of_pairs(pairs.lanes));
+    }
+    helper("tw_shuffle", [] { return kShuffleMacro; });
+    if (op.function == intrinsic::kTranspose) {
+      const Type row(DType::U32, static_cast<int>(*as_int(op.arguments[0])));
+      return vector_function("void", name(row),
+                             "i32 size, void* to, i32 to_pitch, const void* from, i32 from_pitch",
+                             row, transposition(row.lanes));
+    }
+    ensure(op.function == intrinsic::kAcrossLanes, "a CPU cannot call ", op.function);
+    const Type vector = op.arguments[0].type();
+    const auto how = static_cast<BinaryOp>(*as_int(op.arguments[1]));
+    const std::string mask = type_name({unsigned_like(vector.element), vector.lanes});
+    return vector_function(type_name(vector.element), cat(name(vector), '_', op.arguments[1]),
+                           type_name(vector) + " x, i32 op", vector,
+                           lanes_combined(how, vector.lanes, mask));
+  }
+
+  std::string vector_function(const std::string& result, const std::string& name,
+                              const std::string& parameters, Type vector, const std::string& body) {
+    return helper(name, [&] {
+      return cat(kInline, result, ' ', name, '(', parameters, ") {\n  typedef ", type_name(vector),
+                 " V;\n", body, '}');
     });
   }
 };

@@ -20,13 +20,15 @@ std::string emit_cuda(const Function& lowered, std::vector<SourceLoc>* origins =
 ///
 /// `arguments[i]` points at the value of parameter i, which for a buffer is its address. The
 /// result is null, or the message of an assertion that failed.
-/// Compile it with `kCFlags` and the target's own flags, and link it with libm.
+/// Compile it with `kCFlags` and the target's own flags, and link it with libm. Define TW_FAST_MATH
+/// to let exponentials flush to zero.
 std::string emit_c(const Function& lowered);
 
 inline constexpr int64_t kLongestUnrolledInC = 64;
 
 inline constexpr std::string_view kCFlags =
-    "-std=gnu11 -O2 -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math "
+    "-std=gnu11 -O2 -fpeel-loops -fopenmp-simd -ffp-contract=fast -fno-math-errno "
+    "-fno-trapping-math "
     "-fno-strict-aliasing";
 
 }  // namespace tw

@@ -51,11 +51,13 @@ Tool describe_c_compiler() {
   return {path, output.substr(0, output.find('\n'))};
 }
 
-Artifact compile_c(const std::string& name, const std::string& source, const CpuTarget& target) {
+Artifact compile_c(const std::string& name, const std::string& source, const CpuTarget& target,
+                   const std::vector<std::string>& flags) {
   const Settings settings = Settings::read();
   std::vector<std::string> command = find_compiler(settings);
-  const std::string flags = cat(kCFlags, ' ', target.compiler_flags, " -pipe -fPIC -shared");
-  for (std::string& flag : split(flags, ' ')) command.push_back(std::move(flag));
+  const std::string usual = cat(kCFlags, ' ', target.compiler_flags, " -pipe -fPIC -shared");
+  for (std::string& flag : split(usual, ' ')) command.push_back(std::move(flag));
+  command.insert(command.end(), flags.begin(), flags.end());
   std::vector<std::string> libraries = settings.libraries;
   std::erase_if(libraries, is_device_library);
 

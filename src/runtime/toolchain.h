@@ -12,7 +12,8 @@
 namespace tw {
 
 /// A shared object, from the system's C compiler.
-Artifact compile_c(const std::string& name, const std::string& source, const CpuTarget& target);
+Artifact compile_c(const std::string& name, const std::string& source, const CpuTarget& target,
+                   const std::vector<std::string>& flags = {});
 
 /// A cubin, from NVRTC. Unless the settings say otherwise, it has a table of the source's lines.
 Artifact compile_cuda(const std::string& name, const std::string& source, const GpuTarget& target,

@@ -30,11 +30,12 @@ const std::vector<GpuTarget>& gpus() {
 
 /// Best first.
 const std::vector<CpuTarget>& cpus() {
-  static const std::vector<CpuTarget> all{
-      {"avx512", 64, 32,
-       "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c -mprefer-vector-width=512"},
-      {"avx2", 32, 16, "-mavx2 -mfma -mf16c"},
-      {"generic", 16, 16, ""}};
+  static const std::string avx512 =
+      "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c -mprefer-vector-width=512";
+  static const std::vector<CpuTarget> all{{"avx512bf16", 64, 32, avx512 + " -mavx512bf16", true},
+                                          {"avx512", 64, 32, avx512},
+                                          {"avx2", 32, 16, "-mavx2 -mfma -mf16c"},
+                                          {"generic", 16, 16, ""}};
   return all;
 }
 
@@ -69,7 +70,8 @@ CpuTarget CpuTarget::host() {
 
 bool CpuTarget::runs_here() const {
 #ifdef __x86_64__
-  if (arch == "avx512") {
+  if (has_bfloat16_dot && !__builtin_cpu_supports("avx512bf16")) return false;
+  if (arch.starts_with("avx512")) {
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
            __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
   }

@@ -29,10 +29,11 @@ struct GpuTarget {
 
 /// What a CPU has.
 struct CpuTarget {
-  std::string arch;  ///< "avx512", "avx2" or "generic".
+  std::string arch;  ///< As in a target's name: "avx2".
   int vector_bytes = 16;
   int vector_registers = 16;
-  std::string compiler_flags;  ///< Space-separated flags that enable these instructions.
+  std::string compiler_flags;     ///< Space-separated flags that enable these instructions.
+  bool has_bfloat16_dot = false;  ///< One instruction adds two products of bfloat16 to a float32.
 
   /// Throws std::invalid_argument, naming the known ones, for an architecture that is not.
   static CpuTarget named(std::string_view arch);

@@ -3,10 +3,14 @@
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
 #include "lower/block_order.h"
+#include "lower/cpu/feeds.h"
 #include "lower/cpu/micro_kernels.h"
 #include "lower/cpu/pack.h"
+#include "lower/cpu/prefetch.h"
 #include "lower/cpu/reductions.h"
+#include "lower/cpu/stream.h"
 #include "lower/cpu/threads.h"
+#include "lower/cpu/transposes.h"
 #include "lower/cpu/vector_loops.h"
 #include "lower/elementwise.h"
 #include "lower/flatten.h"
@@ -33,21 +37,34 @@ Stmt keep_tiles_in_scratch(const Stmt& body) {
   return replace_buffers(body, moved);
 }
 
+/// The copies that the passes for products may move, cut or look ahead of.
+bool loads_a_tile(const Copy& copy) {
+  const Buffer& from = copy.source.buffer;
+  const Buffer& to = copy.destination.buffer;
+  return from.in(Scope::Global) && (to.in(Scope::Shared) || to.in(Scope::Fragment)) &&
+         from->dtype == to->dtype;
+}
+
 Stmt lower_kernel(Context& context, const CpuTarget& target, const std::string& name) {
   Facts& facts = context.facts;
   Stmt s = context.after("input", context.kernel.body);
   const BlockOrder order(context, s, kConcurrentTasks, std::nullopt);
 
   s = context.after("loop over threads", loop_over_threads(s, context));
-  s = context.after("lower elementwise",
-                    lower_elementwise(s, facts, [](const Copy&) { return false; }));
+  s = context.after("bypass copies of tiles", bypass_copies_of_tiles(s, facts));
+  s = context.after("lower elementwise", lower_elementwise(s, facts, loads_a_tile));
   s = context.after("keep tiles in scratch", keep_tiles_in_scratch(s));
-  s = context.after("lower private updates", lower_private_updates(s, context));
+  s = context.after("lower private updates", lower_private_updates(s, target, context));
   s = context.after("pack operands", pack_operands(s, target, context));
+  s = context.after("stream operands", stream_operands(s, target, context));
+  s = context.after("prefetch tensors", prefetch_tensors(s, context));
+  s = context.after("lower loads", lower_elementwise(s, facts, [](const Copy&) { return false; }));
+  s = context.after("transpose in registers", transpose_in_registers(s, target, context));
   const Placement placement = place_shared(s, {});
   s = context.after("expand to vector loops", expand_to_vector_loops(placement.apply(s), context));
-  s = context.after("expand micro-kernels", expand_micro_kernels(s, target, context));
-  s = context.after("guard tensors", simplify(guard_tensors(s, facts), facts));
+  s = context.after("guard tensors", guard_tensors(s, facts));
+  s = context.after("expand micro-kernels",
+                    simplify(expand_micro_kernels(s, target, context), facts));
   s = context.after("specialize vector loops", specialize_vector_loops(s, context));
   BufferMap flat;
   s = simplify(flatten(s, flat), facts);

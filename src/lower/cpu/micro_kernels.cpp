@@ -1,82 +1,257 @@
 #include "lower/cpu/micro_kernels.h"
 
 #include <algorithm>
+#include <bit>
+#include <utility>
 
 #include "ir/traverse.h"
-#include "lower/code.h"
+#include "lower/cpu/forms.h"
+#include "lower/cpu/intrinsics.h"
+#include "lower/cpu/prefetch.h"
+#include "lower/cpu/steps.h"
 #include "support/integer.h"
 
 namespace tw {
 namespace {
 
-/// Calls `body` with the start and size of each whole step through `extent`, and of the rest.
-void in_steps(Code& code, std::string name, int64_t extent, int64_t step,
-              const std::function<void(const Expr&, int64_t)>& body) {
-  code.loop(std::move(name), i32(extent / step), LoopKind::Rolled,
-            [&](const Var& i) { body(i * step, step); });
-  if (extent % step != 0) body(i32(extent / step * step), extent % step);
+/// More prefetches at once would fill the queue of misses, and hold up the product's own loads.
+constexpr int64_t kLinesAtOnce = 8;
+
+/// A result larger than this is taken to have left the nearer caches since its last update.
+constexpr int64_t kLargestCachedResult = 128 << 10;
+
+Expr element(const Region& r, const Expr& i, const Expr& j, bool transposed, int lanes = 1) {
+  return load(r.buffer, transposed ? r.at({j, i}) : r.at({i, j}), lanes);
 }
 
-/// The last vector may reach into the padding of b and c.
-void micro_kernel(Code& code, const Gemm& gemm, const Expr& row, int64_t rows, const Expr& column,
-                  int64_t vectors, int lanes) {
-  const DType dtype = gemm.c.buffer->dtype;
-  const Type vector(dtype, lanes);
-  const auto element = [](const Region& r, const Expr& i, const Expr& j, bool transposed,
-                          int width) {
-    return load(r.buffer, transposed ? r.at({j, i}) : r.at({i, j}), width);
+class Product {
+ public:
+  Product(const Gemm& gemm, std::vector<For> prefetches, const CpuTarget& target, Code& code)
+      : gemm_(gemm),
+        prefetches_(std::move(prefetches)),
+        code_(code),
+        dtype_(gemm.c.buffer->dtype),
+        as_dots_(gemm.transpose_b && gemm.b.buffer.in(Scope::Global)),
+        in_pairs_(is_float(dtype_) && gemm.b.buffer->dtype == DType::U32) {
+    const RegisterBlock usual = RegisterBlock::of(target, dtype_);
+    const int64_t sums = int64_t{usual.rows} * usual.vectors;
+    lanes_ = usual.lanes;
+    // Strips of even height leave no last one with too few sums to keep the multipliers busy.
+    rows_ = ceil_div(gemm.m(), ceil_div(gemm.m(), as_dots_ ? sums / 4 : usual.rows));
+    const auto widest =
+        static_cast<int64_t>(std::bit_floor<uint64_t>(std::min<int64_t>(sums / rows_, 4)));
+    columns_ = as_dots_                          ? widest
+               : gemm.b.buffer.in(Scope::Global) ? widest * lanes_
+                                                 : usual.columns();
+  }
+
+  /// The larger operand goes by once, while the other stays in a near cache.
+  void expand() {
+    const int64_t strips = ceil_div(gemm_.m(), rows_);
+    const int64_t panels = ceil_div(gemm_.n(), columns_);
+    blocks_ = strips * panels;
+    const bool by_strips = gemm_.m() >= gemm_.n();
+    const auto along = [&](bool rows, const std::function<void(const Expr&, int64_t)>& body) {
+      in_steps(code_, rows ? "strip" : "panel", rows ? gemm_.m() : gemm_.n(),
+               rows ? rows_ : columns_, body);
+    };
+    along(by_strips, [&](const Expr& outer, int64_t outer_size) {
+      along(!by_strips, [&](const Expr& inner, int64_t inner_size) {
+        const Block block = by_strips ? Block{outer, inner, outer_size, inner_size,
+                                              outer / rows_ * panels + inner / columns_}
+                                      : Block{inner, outer, inner_size, outer_size,
+                                              outer / columns_ * strips + inner / rows_};
+        as_dots_ ? dot_products(block) : outer_products(block);
+      });
+    });
+  }
+
+ private:
+  struct Block {
+    Expr row, column;
+    int64_t rows, columns;
+    Expr number;  ///< In the order of execution.
   };
 
-  std::vector<Buffer> sums;
-  for (int64_t i = 0; i < rows * vectors; ++i) {
-    sums.push_back(code.local("sum", dtype, lanes));
-    code.store(sums.back(), {i32(0)}, constant(vector, 0));
-  }
-  const auto sum = [&](int64_t i, int64_t v) {
-    return load(sums[i * vectors + v], {i32(0)}, lanes);
-  };
+  /// The last vector may reach into the padding of b and c.
+  void outer_products(const Block& block) {
+    const int64_t vectors = ceil_div(block.columns, lanes_);
+    const auto place = [&](int64_t i, int64_t v) {
+      return gemm_.c.at({block.row + i, block.column + v * lanes_});
+    };
+    if (gemm_.c.buffer.storage_bytes() > kLargestCachedResult) {
+      for (int64_t i = 0; i < block.rows; ++i) {
+        for (int64_t v = 0; v < vectors; v += kCacheLine / (lanes_ * bytes(dtype_)))
+          prefetch(gemm_.c.buffer, place(i, v));
+      }
+    }
 
-  // Unrolling this loop only makes the C compiler move sums between registers.
-  code.loop("k", i32(gemm.k()), LoopKind::Rolled, [&](const Var& k) {
-    std::vector<Var> b;
-    for (int64_t v = 0; v < vectors; ++v) {
-      b.push_back(code.let("b", element(gemm.b, k, column + v * lanes, gemm.transpose_b, lanes)));
-    }
-    for (int64_t i = 0; i < rows; ++i) {
-      const Var a =
-          code.let("a", broadcast(element(gemm.a, row + i, k, gemm.transpose_a, 1), lanes));
-      for (int64_t v = 0; v < vectors; ++v)
-        code.store(sums[i * vectors + v], {i32(0)}, sum(i, v) + a * b[v]);
-    }
-  });
-
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t v = 0; v < vectors; ++v) {
-      const std::vector<Expr> place = gemm.c.at({row + i, column + v * lanes});
-      code.store(gemm.c.buffer, place,
-                 select(gemm.clear, sum(i, v), load(gemm.c.buffer, place, lanes) + sum(i, v)));
-    }
+    const auto sums = zeros(block.rows, vectors);
+    steps(block, in_pairs_ ? gemm_.k() / 2 : gemm_.k(), [&](const Expr& k) {
+      std::vector<Var> b;
+      for (int64_t v = 0; v < vectors; ++v) b.push_back(vector_of_b(k, block.column + v * lanes_));
+      for (int64_t i = 0; i < block.rows; ++i) {
+        if (in_pairs_) {
+          const Expr pair = address(gemm_.a.buffer, gemm_.a.at({block.row + i, k * 2}));
+          for (int64_t v = 0; v < vectors; ++v) {
+            call(code_, intrinsic::kDotPairs, {address(sums[i][v], {i32(0)}), pair, b[v]});
+          }
+          continue;
+        }
+        const Var a = code_.let(
+            "a", broadcast(element(gemm_.a, block.row + i, k, gemm_.transpose_a), lanes_));
+        for (int64_t v = 0; v < vectors; ++v) accumulate(sums[i][v], a * b[v]);
+      }
+    });
+    update_result(block.rows, vectors, place,
+                  [&](int64_t i, int64_t v) { return value(sums[i][v]); });
   }
-}
+
+  /// The block's rows of b are far apart, so that each goes on where that of the last block ended.
+  /// Memory is fastest when it is read as several long runs at once.
+  void dot_products(const Block& block) {
+    const int64_t apart = block.columns == columns_ ? gemm_.n() / columns_ : 1;
+    const Expr first = block.columns == columns_ ? block.column / columns_ : block.column;
+    const auto sums = zeros(block.rows, block.columns);
+    steps(block, gemm_.k() / lanes_, [&](const Expr& step) {
+      const Expr k = step * lanes_;
+      std::vector<Var> a;
+      for (int64_t i = 0; i < block.rows; ++i)
+        a.push_back(code_.let("a", element(gemm_.a, block.row + i, k, false, lanes_)));
+      for (int64_t j = 0; j < block.columns; ++j) {
+        const Var b = vector_of_b(k, first + j * apart);
+        for (int64_t i = 0; i < block.rows; ++i) accumulate(sums[i][j], a[i] * b);
+      }
+      // Several strips take long over the same rows, so each asks for some of the next ones.
+      const int64_t strips = ceil_div(gemm_.m(), rows_);
+      for (int64_t j = 0; strips > 1 && j < ceil_div(block.columns, strips); ++j) {
+        const Expr which = (block.row / rows_ + j * strips) % block.columns;
+        prefetch(gemm_.b.buffer, gemm_.b.at({first + which * apart + 1, k}));
+      }
+    });
+
+    const int64_t done = gemm_.k() / lanes_ * lanes_;
+    std::vector<std::vector<Expr>> totals(block.rows);
+    for (int64_t i = 0; i < block.rows; ++i) {
+      for (int64_t j = 0; j < block.columns; ++j) {
+        totals[i].push_back(across_lanes(code_, BinaryOp::Add, value(sums[i][j])));
+        code_.loop("k", i32(gemm_.k() - done), LoopKind::Rolled, [&](const Var& k) {
+          const Expr b = cast(dtype_, element(gemm_.b, done + k, first + j * apart, true));
+          code_.store(totals[i][j].as<Load>()->buffer, {i32(0)},
+                      totals[i][j] + element(gemm_.a, block.row + i, done + k, false) * b);
+        });
+      }
+    }
+    update_result(
+        block.rows, block.columns,
+        [&](int64_t i, int64_t j) {
+          return gemm_.c.at({block.row + i, first + j * apart});
+        },
+        [&](int64_t i, int64_t j) { return totals[i][j]; });
+  }
+
+  void prefetch(const Buffer& buffer, const std::vector<Expr>& indices) {
+    call(code_, intrinsic::kPrefetch, {address(buffer, indices)});
+  }
+
+  /// The loop over K, in runs that each begin with a share of the prefetches.
+  void steps(const Block& block, int64_t count, const std::function<void(const Expr&)>& step) {
+    int64_t lines = 0;
+    for (const For& loop : prefetches_) lines += *as_int(loop.extent);
+    int64_t runs = 1;
+    for (const int64_t divisor : divisors(count)) {
+      if (lines > runs * blocks_ * kLinesAtOnce && count / divisor % 2 == 0) runs = divisor;
+    }
+    code_.loop("run", i32(runs), LoopKind::Rolled, [&](const Var& run) {
+      for (const For& loop : prefetches_) {
+        const int64_t share = ceil_div(*as_int(loop.extent), runs * blocks_);
+        code_.loop("line", i32(share), LoopKind::Rolled, [&](const Var& i) {
+          const Expr line = (block.number * runs + run) * share + i;
+          code_.when(lt(line, loop.extent), [&] {
+            code_.add(substitute(loop.body, {{loop.var, line}}));
+          });
+        });
+      }
+      const int64_t length = count / runs;
+      const int64_t group = length % 2 == 0 && !as_dots_ ? 2 : 1;  // More would spill the sums.
+      code_.loop("k", i32(length / group), LoopKind::Rolled, [&](const Var& k) {
+        for (int64_t i = 0; i < group; ++i) step(run * length + k * group + i);
+      });
+    });
+  }
+
+  template <class Place, class Sum>
+  void update_result(int64_t rows, int64_t columns, const Place& place, const Sum& sum) {
+    const auto store_all = [&](bool adds) {
+      for (int64_t i = 0; i < rows; ++i) {
+        for (int64_t j = 0; j < columns; ++j) {
+          const Expr part = sum(i, j);
+          code_.store(gemm_.c.buffer, place(i, j),
+                      adds ? load(gemm_.c.buffer, place(i, j), part.type().lanes) + part : part);
+        }
+      }
+    };
+    code_.when(
+        gemm_.clear, [&] { store_all(false); }, [&] { store_all(true); });
+  }
+
+  std::vector<std::vector<Buffer>> zeros(int64_t rows, int64_t columns) {
+    std::vector<std::vector<Buffer>> sums(rows);
+    for (std::vector<Buffer>& row : sums) {
+      for (int64_t j = 0; j < columns; ++j) {
+        row.push_back(code_.local("sum", dtype_, lanes_));
+        code_.store(row.back(), {i32(0)}, constant({dtype_, lanes_}, 0));
+      }
+    }
+    return sums;
+  }
+
+  Var vector_of_b(const Expr& k, const Expr& column) {
+    const Expr stored = element(gemm_.b, k, column, gemm_.transpose_b, lanes_);
+    return code_.let("b", in_pairs_ ? stored : cast(dtype_, stored));
+  }
+
+  Expr value(const Buffer& sum) const { return load(sum, {i32(0)}, lanes_); }
+  void accumulate(const Buffer& sum, const Expr& term) {
+    code_.store(sum, {i32(0)}, value(sum) + term);
+  }
+
+  const Gemm& gemm_;
+  std::vector<For> prefetches_;
+  Code& code_;
+  DType dtype_;
+  bool as_dots_, in_pairs_;
+  int lanes_ = 1;
+  int64_t rows_ = 1, columns_ = 1;  ///< Of a register block.
+  int64_t blocks_ = 1;
+};
+
+class Expander final : public Mutator {
+ public:
+  Expander(const CpuTarget& target, Facts& facts) : target_(target), facts_(facts) {}
+
+  using Mutator::mutate;
+  Stmt mutate(const Stmt& s) override {
+    if (is_prefetch(s)) {
+      prefetches_.push_back(*s.as<For>());
+      return {};
+    }
+    if (!s.as<Gemm>()) return mutate_children(s);
+    Code code(s.loc(), facts_);
+    Product(*s.as<Gemm>(), std::exchange(prefetches_, {}), target_, code).expand();
+    return code.finish();
+  }
+
+ private:
+  const CpuTarget& target_;
+  Facts& facts_;
+  std::vector<For> prefetches_;
+};
 
 }  // namespace
 
-RegisterBlock RegisterBlock::of(const CpuTarget& target, DType dtype) {
-  // Two vectors of b and two of a are in flight besides the sums. More than 12 rows gain nothing.
-  return {std::min((target.vector_registers - 4) / 2, 12), 2, target.vector_bytes / bytes(dtype)};
-}
-
 Stmt expand_micro_kernels(const Stmt& body, const CpuTarget& target, Context& context) {
-  return rewrite<Gemm>(body, [&](const Gemm& gemm, const Stmt& s) {
-    const RegisterBlock shape = RegisterBlock::of(target, gemm.c.buffer->dtype);
-    Code code(s.loc(), context.facts);
-    in_steps(code, "panel", gemm.n(), shape.columns(), [&](const Expr& column, int64_t columns) {
-      in_steps(code, "strip", gemm.m(), shape.rows, [&](const Expr& row, int64_t rows) {
-        micro_kernel(code, gemm, row, rows, column, ceil_div(columns, shape.lanes), shape.lanes);
-      });
-    });
-    return code.finish();
-  });
+  return Expander(target, context.facts).mutate(body);
 }
 
 }  // namespace tw

@@ -4,16 +4,12 @@
 
 namespace tw {
 
-/// The block of a product's result that stays in vector registers while K goes by.
-struct RegisterBlock {
-  int rows, vectors, lanes;
-
-  int64_t columns() const { return int64_t{vectors} * lanes; }
-  static RegisterBlock of(const CpuTarget& target, DType dtype);
-};
-
-/// Replaces each product by loops over register blocks. Its operands must be as `pack_operands`
-/// leaves them. A panel of b stays in the first-level cache while the rows of a stream past it.
+/// Replaces each product by loops over register blocks, and spreads the prefetches that precede it
+/// through them. An operand is as `pack_operands` leaves it, or else a part of a tensor that
+/// `stream_operands` has found to be in bounds.
+///
+/// A block is a sum of outer products. Where b is a transposed tensor, whose vectors lie along K,
+/// it is a set of dot products instead.
 Stmt expand_micro_kernels(const Stmt& body, const CpuTarget& target, Context& context);
 
 }  // namespace tw

@@ -5,10 +5,15 @@
 namespace tw {
 
 /// Stores the operands of products as the micro-kernels read them, so that the user's copy into a
-/// tile is the packing step: b and c in panels one register block wide, a in rows that fall on
-/// different cache sets, and narrow floats as float32. A tile that two products want in different
-/// forms, or that is used in part, is packed again before the product. Products into narrow
-/// integers become plain loops.
+/// tile is the packing step: a and c in rows, b in panels one register block wide, and narrow
+/// floats as float32. A tile that two products want in different forms, or whose part does not suit
+/// its form, is packed again before the product, outside any loops that leave it unchanged.
+/// Products into narrow integers become plain loops.
+///
+/// For a target's bfloat16 dot products, a stays as it is, and b becomes a tile of uint32 with half
+/// as many rows, each holding two steps of K.
+///
+/// The only Copy statements must be those from a tensor to a tile of its dtype.
 Stmt pack_operands(const Stmt& body, const CpuTarget& target, Context& context);
 
 }  // namespace tw

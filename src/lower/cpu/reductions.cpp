@@ -6,6 +6,7 @@
 #include "analysis/linear.h"
 #include "ir/traverse.h"
 #include "lower/code.h"
+#include "lower/cpu/intrinsics.h"
 #include "lower/elementwise.h"
 
 namespace tw {
@@ -16,11 +17,21 @@ constexpr int64_t kPartials = 32;
 
 bool is_private(const Update& op) { return !op.buffer.in(Scope::Global); }
 
+/// `op` for a partial result. The least or greatest so far is never NaN, which saves a test.
+Expr combine(BinaryOp op, const Expr& partial, const Expr& value) {
+  if (op != BinaryOp::Min && op != BinaryOp::Max) return binary(op, partial, value);
+  return select(op == BinaryOp::Min ? lt(value, partial) : lt(partial, value), value, partial);
+}
+
 /// The last axis of a Parallel, as loops of its own.
 class Row {
  public:
-  Row(const Var& var, const Expr& extent, const Stmt& body, Facts& facts)
-      : var_(var), extent_(extent), body_(body), code_(body.loc(), facts) {
+  Row(const Var& var, const Expr& extent, const Stmt& body, const CpuTarget& target, Facts& facts)
+      : var_(var),
+        extent_(extent),
+        body_(body),
+        vector_bytes_(target.vector_bytes),
+        code_(body.loc(), facts) {
     for_each<Let>(body, [&](const Let& op) { inner_.insert(op.var.id()); });
     for_each<For>(body, [&](const For& op) { inner_.insert(op.var.id()); });
   }
@@ -81,7 +92,10 @@ class Row {
         code_.store(partial, {i}, identity_of(op.op, partial->dtype));
       });
       partials.emplace_back(op, partial);
-      return as_store({partial, {lane}, op.value, op.op}, s.loc());
+      return code_.capture([&] {
+        const Var value = code_.let("value", op.value);
+        code_.store(partial, {lane}, combine(op.op, load(partial, {lane}), value));
+      });
     });
 
     const auto run = [&](const Expr& first, int64_t length) {
@@ -98,13 +112,17 @@ class Row {
 
   /// Combines the partial results, half of them at a time.
   void fold(Update update, const Buffer& partial, int64_t live) {
-    for (; live > 1; live -= live / 2) {
+    const DType dtype = partial->dtype;
+    const int lanes = vector_bytes_ / bytes(dtype);
+    const bool fits_a_vector = dtype == DType::F32 || dtype == DType::F64;
+    for (; live > 1 && !(fits_a_vector && live == lanes); live -= live / 2) {
       code_.loop("lane", i32(live / 2), LoopKind::Vectorized, [&](const Var& i) {
         code_.store(partial, {i},
-                    binary(update.op, load(partial, {i}), load(partial, {i + (live - live / 2)})));
+                    combine(update.op, load(partial, {i}), load(partial, {i + (live - live / 2)})));
       });
     }
-    update.value = load(partial, {i32(0)});
+    update.value = live == 1 ? value_of(partial)
+                             : across_lanes(code_, update.op, load(partial, {i32(0)}, lanes));
     // The loop may have reached the update under a condition that kept its index in bounds.
     code_.when(in_bounds(update.buffer, update.indices), [&] { code_.add(update); });
   }
@@ -112,19 +130,21 @@ class Row {
   Var var_;
   Expr extent_;
   Stmt body_;
+  int vector_bytes_;
   Code code_;
   std::set<const void*> inner_;
 };
 
 }  // namespace
 
-Stmt lower_private_updates(const Stmt& body, Context& context) {
+Stmt lower_private_updates(const Stmt& body, const CpuTarget& target, Context& context) {
   const Stmt split = rewrite<Parallel>(body, [&](const Parallel& loop, const Stmt& s) -> Stmt {
     if (!any_stmt(s, [](const Stmt& part) {
           return part.as<Update>() && is_private(*part.as<Update>());
         }))
       return s;
-    Stmt nest = Row(loop.vars.back(), loop.extents.back(), loop.body, context.facts).lower();
+    Stmt nest =
+        Row(loop.vars.back(), loop.extents.back(), loop.body, target, context.facts).lower();
     for (size_t axis = loop.vars.size() - 1; axis-- > 0;)
       nest = {s.loc(), For{loop.vars[axis], loop.extents[axis], nest}};
     return nest;

@@ -22,24 +22,6 @@ int64_t panel_width_along(const Var& var, const Stmt& body) {
   return 0;
 }
 
-/// A loop that fills a transposed tile takes a few rows at once. Its stores are then adjacent, and
-/// the rows come from memory side by side instead of one after another.
-Parallel interleave_rows(Parallel loop, const Facts& facts) {
-  constexpr int64_t kRows = 8;
-  const auto* store = loop.body.as<Store>();
-  if (!store || loop.vars.size() != 2 || !store->buffer->panels ||
-      !store->buffer->panels->transposed || !store->indices.front().same_as(loop.vars[0]) ||
-      !facts.divides(kRows, loop.extents[0])) {
-    return loop;
-  }
-  const Var group("group");
-  const Var row("row");
-  loop.body = substitute(loop.body, {{loop.vars[0], group * kRows + row}});
-  loop.vars = {group, loop.vars[1], row};
-  loop.extents = {loop.extents[0] / kRows, loop.extents[1], i32(kRows)};
-  return loop;
-}
-
 void nest(Code& code, const Parallel& loop, size_t axis, const Stmt& body) {
   if (axis == loop.vars.size()) return code.add(clone(body));
   const Var& var = loop.vars[axis];
@@ -92,6 +74,47 @@ std::set<Expr, StructuralLess> monotonic_tests(const For& loop) {
   return tests;
 }
 
+/// Reads once, before a loop, the elements of tiles that all of its iterations read. The C compiler
+/// cannot tell that the loop's stores leave them alone.
+For hoist_loads(For loop, Code& code, const Facts& facts) {
+  std::set<const void*> varying{loop.var.id()};
+  for_each<Let>(loop.body, [&](const Let& op) { varying.insert(op.var.id()); });
+  for_each<For>(loop.body, [&](const For& op) { varying.insert(op.var.id()); });
+  for_each<Allocate>(loop.body, [&](const Allocate& op) { varying.insert(op.buffer.id()); });
+  for (const Buffer& written : effects_of(loop.body).writes) varying.insert(written.id());
+
+  const auto varies = [&](const Expr& index) {
+    return any_expr(index, [&](const Expr& e) { return e.as<Load>() || varying.contains(e.id()); });
+  };
+  std::map<Expr, Var, StructuralLess> names;
+  loop.body = rewrite_exprs(loop.body, [&](const Expr& e) -> Expr {
+    const auto* op = e.as<Load>();
+    if (!op || !op->buffer.in(Scope::Shared) || varying.contains(op->buffer.id()) ||
+        std::ranges::any_of(op->indices, varies) ||
+        !can_prove(in_bounds(op->buffer, op->indices), facts))
+      return e;
+    if (!names.contains(e)) names[e] = code.let(op->buffer->name, e);
+    return names[e];
+  });
+  return loop;
+}
+
+/// The loop, or a version without the tests that hold throughout it if they do.
+Stmt with_fast_version(const Stmt& s, const Facts& facts) {
+  const For& loop = *s.as<For>();
+  const auto tests = monotonic_tests(loop);
+  if (tests.empty()) return s;
+  Expr throughout = boolean(true);
+  for (const Expr& test : tests) {
+    const Expr at_ends = both(substitute(test, {{loop.var, constant(loop.var.type(), 0)}}),
+                              substitute(test, {{loop.var, loop.extent - 1}}));
+    throughout = both(throughout, simplify(at_ends, facts));
+  }
+  const Stmt fast =
+      rewrite_exprs(s, [&](const Expr& e) { return tests.contains(e) ? boolean(true) : e; });
+  return {s.loc(), If{throughout, clone(fast), s}};
+}
+
 }  // namespace
 
 Stmt expand_to_vector_loops(const Stmt& body, Context& context) {
@@ -100,7 +123,6 @@ Stmt expand_to_vector_loops(const Stmt& body, Context& context) {
     for (Expr& extent : loop.extents) {
       if (reads_memory(extent)) extent = code.let("extent", extent);
     }
-    loop = interleave_rows(std::move(loop), context.facts);
     nest(code, loop, 0, loop.body);
     return code.finish();
   });
@@ -113,17 +135,10 @@ Stmt specialize_vector_loops(const Stmt& body, Context& context) {
       loop.loop_kind = LoopKind::Serial;
       return {s.loc(), loop};
     }
-    const auto tests = monotonic_tests(loop);
-    if (tests.empty()) return s;
-    Expr throughout = boolean(true);
-    for (const Expr& test : tests) {
-      const Expr at_ends = both(substitute(test, {{loop.var, constant(loop.var.type(), 0)}}),
-                                substitute(test, {{loop.var, loop.extent - 1}}));
-      throughout = both(throughout, simplify(at_ends, context.facts));
-    }
-    const Stmt fast =
-        rewrite_exprs(s, [&](const Expr& e) { return tests.contains(e) ? boolean(true) : e; });
-    return {s.loc(), If{throughout, clone(fast), s}};
+    Code code(s.loc(), context.facts);
+    loop = hoist_loads(std::move(loop), code, context.facts);
+    code.add(with_fast_version({s.loc(), loop}, context.facts));
+    return code.finish();
   });
 }
 

@@ -9,7 +9,8 @@ namespace tw {
 Stmt expand_to_vector_loops(const Stmt& body, Context& context);
 
 /// Gives each vector loop a second version without the tests that hold throughout it, such as those
-/// of a tensor's bounds away from its edges; and unmarks a loop whose iterations share a variable.
+/// of a tensor's bounds away from its edges, and reads before it what it
+/// would read again and again; or unmarks a loop whose iterations share a variable.
 Stmt specialize_vector_loops(const Stmt& body, Context& context);
 
 }  // namespace tw

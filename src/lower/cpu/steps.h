@@ -1,0 +1,19 @@
+#pragma once
+
+#include "lower/code.h"
+
+namespace tw {
+
+/// Calls `body` with the start and size of each whole step through `extent`, and of the rest.
+inline void in_steps(Code& code, std::string name, int64_t extent, int64_t step,
+                     const std::function<void(const Expr&, int64_t)>& body) {
+  const int64_t steps = extent / step;
+  if (steps == 1) body(i32(0), step);
+  if (steps > 1) {
+    code.loop(std::move(name), i32(steps), LoopKind::Rolled,
+              [&](const Var& i) { body(i * step, step); });
+  }
+  if (extent % step != 0) body(i32(steps * step), extent % step);
+}
+
+}  // namespace tw

@@ -1,0 +1,148 @@
+#include "lower/cpu/stream.h"
+
+#include "ir/traverse.h"
+#include "lower/cpu/feeds.h"
+#include "lower/cpu/forms.h"
+#include "lower/cpu/steps.h"
+
+namespace tw {
+namespace {
+
+/// With up to this many rows in a, it is b that streams.
+constexpr int64_t kFewRows = 48;
+
+/// An operand is read in place if it meets no more than this many register blocks of the other.
+constexpr int64_t kFewUses = 4;
+
+/// With up to this many rows in a, a transposed b is read in place, as dot products of rows.
+constexpr int64_t kMostRowsForDots = 8;
+
+/// The rows in a piece that is cut along K. Fewer would update c too often, and more that are read
+/// in place would evict each other if their pitch is a power of two.
+constexpr int64_t kRowsReadAtOnce = 8;
+constexpr int64_t kRowsCopiedAtOnce = 32;
+
+Expr is_inside(const Region& matrix) {
+  const std::vector<Expr> last = matrix.at(i32s({matrix.shape[0] - 1, matrix.shape[1] - 1}));
+  return both(in_bounds(matrix.buffer, matrix.origin), in_bounds(matrix.buffer, last));
+}
+
+/// One product, and the tensor that one of its operands comes from.
+struct Stream {
+  Gemm gemm;
+  bool of_b;
+  Region source;
+
+  const Buffer& tile() const { return (of_b ? gemm.b : gemm.a).buffer; }
+  bool is_cut_along_k() const { return of_b ? !gemm.transpose_b : gemm.transpose_a; }
+
+  Gemm reading(const Region& operand) const {
+    Gemm result = gemm;
+    (of_b ? result.b : result.a) = operand;
+    return result;
+  }
+
+  /// What `count` rows of the operand from `first` on contribute.
+  Stream piece(const Expr& first, int64_t count) const {
+    const auto cut = [&](Region& region, bool columns) {
+      region = columns ? region.part({i32(0), first}, {region.shape[0], count})
+                       : region.part({first, i32(0)}, {count, region.shape[1]});
+    };
+    Stream part = *this;
+    cut(part.source, false);
+    cut(of_b ? part.gemm.b : part.gemm.a, false);
+    if (is_cut_along_k()) {
+      cut(of_b ? part.gemm.a : part.gemm.b, of_b ? !gemm.transpose_a : gemm.transpose_b);
+      part.gemm.clear = both(gemm.clear, eq(first, 0));
+    } else {
+      cut(part.gemm.c, of_b);
+    }
+    return part;
+  }
+};
+
+class Streamer {
+ public:
+  Streamer(const Stmt& body, const CpuTarget& target, Facts& facts)
+      : target_(target), facts_(facts), feeds_(body, facts) {}
+
+  Stmt rewrite(std::vector<Stmt> stmts) const {
+    for (size_t at = 0; at < stmts.size(); ++at) {
+      const auto* gemm = stmts[at].as<Gemm>();
+      if (!gemm) continue;
+      for (const bool of_b : {true, false}) {
+        if (of_b && (gemm->m() > kFewRows || gemm->m() > gemm->n())) continue;
+        const auto from = feeds_.find(of_b ? gemm->b : gemm->a, stmts, at);
+        if (!from) continue;
+        stmts[at] = lower({*gemm, of_b, stmts[*from].as<Copy>()->source}, stmts[at].loc());
+        stmts[*from] = {};
+        break;
+      }
+    }
+    return block(stmts);
+  }
+
+ private:
+  Stmt lower(const Stream& stream, const SourceLoc& loc) const {
+    const RegisterBlock block = RegisterBlock::of(target_, stream.gemm.c.buffer->dtype);
+    const bool uncopied = reads_in_place(stream, block);
+    const int64_t rows = stream.is_cut_along_k() ? uncopied ? kRowsReadAtOnce : kRowsCopiedAtOnce
+                         : stream.of_b           ? block.columns()
+                                                 : block.rows;
+    Code code(loc, facts_);
+    const auto in_pieces = [&](const std::function<void(const Stream&)>& body) {
+      in_steps(code, "piece", stream.source.shape[0], rows,
+               [&](const Expr& first, int64_t count) { body(stream.piece(first, count)); });
+    };
+    const auto copied = [&](const Stream& part) {
+      const std::vector<int64_t>& shape = part.source.shape;
+      const DType dtype = part.tile()->dtype;
+      const Form form = part.of_b
+                            ? Form::in_panels(shape, dtype, block.columns(), part.gemm.transpose_b)
+                            : Form::in_rows(shape, dtype);
+      const Region piece = Region::whole(code.allocate(form.tile(part.tile()->name, shape)));
+      code.copy(part.source, piece);
+      code.add(part.reading(piece));
+    };
+    const auto in_place = [&](const Stream& part, const std::function<void()>& otherwise) {
+      code.when(
+          is_inside(part.source), [&] { code.add(part.reading(part.source)); }, otherwise);
+    };
+
+    if (!uncopied) {
+      in_pieces(copied);
+    } else if (stream.of_b && stream.gemm.transpose_b) {
+      in_place(stream, [&] { in_pieces(copied); });
+    } else {
+      in_pieces([&](const Stream& part) { in_place(part, [&] { copied(part); }); });
+    }
+    return code.finish();
+  }
+
+  bool reads_in_place(const Stream& stream, const RegisterBlock& block) const {
+    const Gemm& gemm = stream.gemm;
+    const Buffer& tensor = stream.source.buffer;
+    if (!facts_.is_one(tensor->strides[stream.source.axes[1]])) return false;
+    const bool same_dtype = tensor->dtype == stream.tile()->dtype;
+    if (!stream.of_b) return same_dtype && gemm.n() <= kFewUses * block.columns();
+
+    const bool widens = tensor->dtype == DType::F16 || tensor->dtype == DType::BF16;
+    if (!same_dtype && !widens) return false;
+    return gemm.transpose_b ? !gemm.transpose_a && gemm.m() <= kMostRowsForDots
+                            : gemm.m() <= block.rows && gemm.n() % block.lanes == 0;
+  }
+
+  const CpuTarget& target_;
+  Facts& facts_;
+  Feeds feeds_;
+};
+
+}  // namespace
+
+Stmt stream_operands(const Stmt& body, const CpuTarget& target, Context& context) {
+  const Streamer streamer(body, target, context.facts);
+  return rewrite<Block>(body,
+                        [&](const Block& op, const Stmt&) { return streamer.rewrite(op.stmts); });
+}
+
+}  // namespace tw

@@ -1,0 +1,164 @@
+"""Products on the CPU are exact however their operands are streamed, packed or read in place."""
+
+import ctypes
+import mmap
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from gemms import check_call, gemm, poisoned, small_integers
+
+import tilewright as tw
+import tilewright.language as T
+
+SHAPE = (29, 150, 141)
+
+
+def runs_here(flag):
+    with open("/proc/cpuinfo") as processors:
+        return flag in processors.read().split()
+
+
+def as_portable_c(kernel, folder, names, blocks):
+    """Runs the C of another architecture, compiled without that architecture's instructions."""
+    source = kernel.get_kernel_source()
+    library = folder / "kernel.so"
+    flags = ["-O1", "-w", "-fno-strict-aliasing", "-fPIC", "-shared", "-xc", "-", "-lm"]
+    subprocess.run(["cc", *flags, "-o", library], input=source, text=True, check=True)
+    run = ctypes.CDLL(str(library))[re.search(r"const char\* (\w+)\(", source)[1]]
+    order = re.findall(r"const (\w+) = .*arguments\[", source)
+
+    def call(*arrays):
+        places = [ctypes.c_void_p(arrays[names.index(name)].ctypes.data) for name in order]
+        arguments = (ctypes.c_void_p * len(places))(*map(ctypes.addressof, places))
+        scratch = ctypes.create_string_buffer(1 << 20)
+        for block in range(blocks):
+            run(arguments, block, scratch)
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("tile", "ta", "tb", "dtype"),
+    [
+        ((1, 64, 141), False, True, "float32"),
+        ((7, 43, 64), False, True, "float32"),
+        ((3, 32, 64), False, True, "bfloat16"),
+        ((4, 32, 64), False, True, "float16"),
+        ((2, 16, 50), False, True, "float64"),
+        ((1, 80, 35), False, False, "float32"),
+        ((5, 64, 32), True, False, "float16"),
+        ((16, 75, 70), False, False, "float32"),
+        ((16, 75, 70), True, True, "float32"),
+        ((25, 16, 64), False, False, "float32"),
+        ((26, 21, 70), True, True, "float32"),
+    ],
+)
+def test_each_way_of_streaming(tile, ta, tb, dtype):
+    """The tiles cross every edge of the tensors."""
+    (M, N, K), (bm, bn, bk) = SHAPE, tile
+    sums = "float64" if dtype == "float64" else "float32"
+
+    @T.prim_func
+    def shifted(
+        A: T.Tensor((K, M) if ta else (M, K), dtype),
+        B: T.Tensor((N, K) if tb else (K, N), dtype),
+        C: T.Tensor((M, N), "float32"),
+    ):
+        with T.Kernel(T.ceildiv(N + 3, bn), T.ceildiv(M + 1, bm)) as (bx, by):
+            a = T.alloc_shared((bk, bm) if ta else (bm, bk), dtype)
+            b = T.alloc_shared((bn, bk) if tb else (bk, bn), dtype)
+            c = T.alloc_fragment((bm, bn), sums)
+            m, n = by * bm - 1, bx * bn - 3
+            for k in T.Pipelined(T.ceildiv(K, bk)):
+                T.copy(A[k * bk, m] if ta else A[m, k * bk], a)
+                T.copy(B[n, k * bk] if tb else B[k * bk, n], b)
+                T.gemm(a, b, c, ta, tb, clear_accum=k == 0)
+            T.copy(c, C[m, n])
+
+    a, b = small_integers((M, K), dtype, 1), small_integers((K, N), dtype, 2)
+    c = poisoned((M, N), "float32")
+    tw.compile(shifted, target="cpu")(a.T.copy() if ta else a, b.T.copy() if tb else b, c)
+    np.testing.assert_array_equal(c, a.astype(np.float64) @ b.astype(np.float64))
+
+
+@pytest.mark.parametrize(("tile", "tb"), [((2, 16, 141), True), ((2, 16, 32), False)])
+def test_reading_in_place_stops_at_the_end_of_a_tensor(tile, tb):
+    _, N, K = SHAPE
+    size = -(-4 * N * K // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = mmap.mmap(-1, size + mmap.PAGESIZE)
+    b = np.frombuffer(memory, np.float32, N * K, size - 4 * N * K)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(b.ctypes.data + b.nbytes), 1, 0) == 0
+    kernel = tw.compile(gemm(SHAPE, tile, dtype="float32", tb=tb), target="cpu")
+
+    def call(a, given, bias, c):
+        b[:] = given.ravel()
+        kernel(a, b.reshape(given.shape), bias, c)
+
+    check_call(call, SHAPE, dtype="float32", tb=tb)
+
+
+def test_a_copy_is_not_moved_past_a_store_to_its_source():
+    @T.prim_func
+    def overwrite(A: T.Tensor((64, 32), "float32"), C: T.Tensor((2, 64, 64), "float32")):
+        with T.Kernel(1):
+            a, b, d = (T.alloc_shared((64, 32), "float32") for _ in range(3))
+            c = T.alloc_fragment((64, 64), "float32")
+            T.copy(A, a)
+            T.copy(A, b)
+            T.fill(A, 1)
+            T.gemm(a, b, c, transpose_B=True, clear_accum=True)
+            T.copy(c, C[0, :, :])
+            T.copy(b, d)
+            T.fill(b, 2)
+            T.gemm(d, b, c, transpose_B=True, clear_accum=True)
+            T.copy(c, C[1, :, :])
+
+    a, c = small_integers((64, 32), "float32"), poisoned((2, 64, 64), "float32")
+    tw.compile(overwrite, target="cpu")(a.copy(), c)
+    np.testing.assert_array_equal(c, [a @ a.T, a @ np.full((32, 64), 2)])
+
+
+@pytest.mark.parametrize("width", [16, 13])
+def test_a_product_into_part_of_a_tile_leaves_the_rest(width):
+    @T.prim_func
+    def parts(A: T.Tensor((40, 24), "float32"), C: T.Tensor((40, 40), "float32")):
+        with T.Kernel(1):
+            a = T.alloc_shared((40, 24), "float32")
+            b = T.alloc_shared((width, 24), "float32")
+            c = T.alloc_shared((40, 40), "float32")
+            T.copy(A, a)
+            T.copy(A[0, 0], b)
+            T.fill(c, 7)
+            for step in range(3):
+                rows = slice(step * 10, step * 10 + 9)
+                T.gemm(a[rows, :], b, c[rows, 3 : 3 + width], transpose_B=True)
+            T.copy(c, C)
+
+    a, c = small_integers((40, 24), "float32"), poisoned((40, 40), "float32")
+    tw.compile(parts, target="cpu")(a, c)
+    expected = np.full((40, 40), 7.0)
+    for first in (0, 10, 20):
+        expected[first : first + 9, 3 : 3 + width] += a[first : first + 9] @ a[:width].T
+    np.testing.assert_array_equal(c, expected)
+
+
+@pytest.mark.parametrize(
+    ("tile", "tb", "dtype", "pairs"),
+    [
+        ((27, 70, 46), False, "bfloat16", True),
+        ((27, 70, 46), True, "bfloat16", True),
+        ((27, 70, 45), True, "bfloat16", False),
+        ((3, 64, 70), True, "bfloat16", False),
+        ((27, 70, 46), True, "float32", False),
+    ],
+)
+def test_wide_vectors_and_dot_products_of_bfloat16(tmp_path, tile, tb, dtype, pairs):
+    kernel = tw.compile(gemm(SHAPE, tile, dtype=dtype, tb=tb), target="cpu -arch=avx512bf16")
+    assert ("vdpbf16ps" in kernel.get_kernel_source()) == pairs
+    assert kernel._binary()
+    if not runs_here("avx512_bf16"):
+        blocks = tw.cdiv(SHAPE[0], tile[0]) * tw.cdiv(SHAPE[1], tile[1])
+        kernel = as_portable_c(kernel, tmp_path, ["A", "B", "bias", "C"], blocks)
+    check_call(kernel, SHAPE, dtype=dtype, tb=tb)
