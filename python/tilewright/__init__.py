@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from tilewright import language, math
+from tilewright._custom_ops import custom_op
 from tilewright._errors import CompileError, KernelFault, PerformanceWarning
 from tilewright._jit import jit
 from tilewright._kernel import JITKernel, compile
@@ -26,6 +27,7 @@ __all__ = [
     "autotuner",
     "cdiv",
     "compile",
+    "custom_op",
     "disable_cache",
     "jit",
     "language",
