@@ -13,10 +13,9 @@ from tilewright.ops._operands import (
     Tensor,
     dtype_of,
     require,
-    require_writable,
-    result,
     with_dense_rows,
 )
+from tilewright.ops._overlap import separate_result
 from tilewright.ops._programs import EXACT_FLOAT32, FAST_MATH, kernels, strided
 
 
@@ -109,8 +108,7 @@ def mla_decode(
     _decoding.require_pages("cache", cache, page_size)
     if not 0 < value_size < size:
         raise ValueError(f"'value_size' is {value_size}, but must be from 1 to {size - 1}")
-    out = result(q, (batch, heads, value_size), dtype, out)
-    require_writable("out", out)
+    out = separate_result((batch, heads, value_size), out, q=q, cache=cache)
     if batch and heads:
         tiling = _tiling(machine, heads, size, dtype.bytes)
         steps = cdiv(table.shape[1] * page_size, tiling.keys)

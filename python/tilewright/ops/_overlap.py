@@ -1,9 +1,10 @@
 """Outputs must not overlap what other blocks are still reading."""
 
 import sys
+from collections.abc import Sequence
 
 from tilewright._arrays import is_torch
-from tilewright.ops._operands import Tensor
+from tilewright.ops._operands import Tensor, dtype_of, require_writable, result
 
 
 def _shares_memory(a: Tensor, b: Tensor) -> bool:
@@ -22,3 +23,12 @@ def require_apart(out: Tensor | None, **inputs: Tensor) -> None:
     for name, tensor in inputs.items() if out is not None else ():
         if _shares_memory(out, tensor):
             raise ValueError(f"'out' overlaps '{name}', which is still read when it is written")
+
+
+def separate_result(shape: Sequence[int], out: Tensor | None, **inputs: Tensor) -> Tensor:
+    """A result like the first input, with dense rows, that overlaps no input."""
+    like = next(iter(inputs.values()))
+    checked = result(like, shape, dtype_of(like), out)
+    require_writable("out", checked)
+    require_apart(out, **inputs)
+    return checked

@@ -15,10 +15,9 @@ from tilewright.ops._operands import (
     dense,
     dtype_of,
     require,
-    require_writable,
-    result,
     with_dense_rows,
 )
+from tilewright.ops._overlap import separate_result
 from tilewright.ops._programs import EXACT_FLOAT32, FAST_MATH, kernels, strided
 
 
@@ -112,8 +111,7 @@ def paged_attention(
         raise ValueError(f"'q' has {heads} heads, which is no multiple of the caches' {kv_heads}")
     _decoding.require_pages("k_cache", k_cache, page_size)
     _decoding.require_pages("v_cache", v_cache, page_size)
-    out = result(q, q.shape, dtype, out)
-    require_writable("out", out)
+    out = separate_result(q.shape, out, q=q, k_cache=k_cache, v_cache=v_cache)
     if batch and heads and size:
         tiling = _tiling(machine, heads // kv_heads, size, dtype.bytes)
         blocks = batch * kv_heads * cdiv(heads // kv_heads, tiling.rows)

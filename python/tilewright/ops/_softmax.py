@@ -25,7 +25,7 @@ from tilewright.ops._rows import Tiling
 _PARTS = 64
 
 
-def _exponentials(rows: _rows.Held | _rows.Streamed) -> tuple[Any, Any]:
+def exponentials(rows: _rows.Held | _rows.Streamed) -> tuple[Any, Any]:
     """Each row's greatest element, and the sum of its exponentials relative to that."""
     top = rows.reduce("max", lambda i, j, x: x)
     return top, rows.reduce("sum", lambda i, j, x: T.exp(x - top[i]))
@@ -39,7 +39,7 @@ def _softmax(machine: Machine, tiling: Tiling, dtype: str) -> Any:
     def softmax(X: strided((count, width), dtype), Y: strided((count, width), dtype)) -> None:
         with T.Kernel(T.ceildiv(count, tiling.rows), threads=tiling.threads) as block:
             rows = _rows.load(tiling, block, X)
-            top, total = _exponentials(rows)
+            top, total = exponentials(rows)
             rows.write(Y, lambda i, j, x: T.exp(x - top[i]) * (1 / total[i]))
 
     return softmax
@@ -121,7 +121,7 @@ def _cross_entropy(machine: Machine, tiling: Tiling, dtype: str, index: str) -> 
     ) -> None:
         with T.Kernel(T.ceildiv(count, tiling.rows), threads=tiling.threads) as block:
             rows = _rows.load(tiling, block, X)
-            top, total = _exponentials(rows)
+            top, total = exponentials(rows)
             for i in T.Parallel(tiling.rows):
                 target = Target[rows.first + i, 0]
                 loss = top[i] - X[rows.first + i, T.int32(target)] + T.log(total[i])

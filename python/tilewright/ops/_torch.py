@@ -1,0 +1,171 @@
+"""The operations as torch operators, with their results' shapes and their gradients.
+
+This is imported at the first call that autograd or torch.compile records. Other calls go round it,
+since an operator costs more than a small kernel does.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tilewright import ops
+from tilewright.ops import _activations, _convolution, _gradients
+from tilewright.ops._operands import Tensor
+from tilewright.ops._torch_library import define
+
+operators = torch.ops.tilewright
+Gradients = dict[str, Tensor]
+
+
+def call_operator(
+    name: str, needs_gradient: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    named = {key: value for key, value in kwargs.items() if key != "out"}
+    out = kwargs.get("out")
+    if needs_gradient and (out is not None or name == "append_to_cache"):
+        raise RuntimeError(
+            f"{name} cannot write in place while a tensor requires a gradient, which would be "
+            "lost; use torch.no_grad()" + (", or leave out 'out'" if out is not None else "")
+        )
+    operator = getattr(operators, name)
+    if name in ("attention", "varlen_attention"):
+        wants_lse = named.pop("return_lse", False)
+        made, lse = operator(*args, **named)
+        return (_deliver(made, out), lse) if wants_lse else _deliver(made, out)
+    if needs_gradient and named.get("activation") is not None:
+        # The gradient needs the activation's input, which a fused kernel never stores.
+        activation, residual = named.pop("activation"), named.pop("residual", None)
+        made = operators.activate(operator(*args, **named), activation)
+        return made if residual is None else made + residual
+    return _deliver(operator(*args, **named), out)
+
+
+def _deliver(made: Tensor, out: Tensor | None) -> Tensor:
+    if out is not None and (out.shape != made.shape or out.dtype != made.dtype):
+        raise ValueError(f"'out' must have shape {tuple(made.shape)} and dtype {made.dtype}")
+    return made if out is None else out.copy_(made)
+
+
+def _like(name: str) -> Callable[[Any], Tensor]:
+    return lambda call: getattr(call, name).new_empty(getattr(call, name).shape)
+
+
+def _rows(tensor: Tensor) -> Tensor:
+    return tensor.reshape(tensor.shape[:-1].numel(), tensor.shape[-1])
+
+
+def _only_needed(call: Any, **makers: Callable[[], Tensor]) -> Gradients:
+    return {name: make() for name, make in makers.items() if name in call.needed}
+
+
+def _matmul_fake(call: Any) -> Tensor:
+    batch = torch.broadcast_shapes(call.a.shape[:-2], call.b.shape[:-2])
+    return call.a.new_empty((*batch, call.a.shape[-2], call.b.shape[-1]))
+
+
+def _matmul_backward(call: Any, grad: Tensor) -> Gradients:
+    a, b = call.a, call.b
+    left, right = (_rows(a), _rows(grad)) if b.ndim == 2 else (a, grad)
+    return _only_needed(
+        call,
+        a=lambda: operators.matmul(grad, b.mT).sum_to_size(a.shape),
+        b=lambda: operators.matmul(left.mT, right).sum_to_size(b.shape),
+        bias=lambda: _rows(grad).sum(0),
+    )
+
+
+def _linear_backward(call: Any, grad: Tensor) -> Gradients:
+    return _only_needed(
+        call,
+        x=lambda: operators.linear(grad, call.weight.T),
+        weight=lambda: operators.matmul(_rows(grad).T, _rows(call.x)),
+        bias=lambda: _rows(grad).sum(0),
+        residual=lambda: grad,
+    )
+
+
+def _attention_fake(call: Any) -> tuple[Tensor, Tensor]:
+    q = call.q
+    lse = q.shape[:3] if q.ndim == 4 else (q.shape[1], q.shape[0])
+    return q.new_empty(q.shape), q.new_empty(lse, dtype=torch.float32)
+
+
+def _norm_backward(call: Any, grad: Tensor) -> Gradients:
+    centres, learned = hasattr(call, "bias"), call.needed - {"x"}
+    dx, sums = operators.norm_backward(grad, call.x, call.weight, call.eps, centres, bool(learned))
+    parameters = enumerate(("weight", "bias"))
+    return {"x": dx} | {name: sums[row] for row, name in parameters if name in learned}
+
+
+def _norm_backward_fake(call: Any) -> tuple[Tensor, Tensor]:
+    x = call.x
+    return x.new_empty(x.shape), x.new_empty((2 * call.learns, x.shape[-1]), dtype=torch.float32)
+
+
+def _swiglu_backward(call: Any, grad: Tensor) -> Gradients:
+    return _only_needed(
+        call,
+        gate=lambda: operators.activate_backward(grad * call.up, call.gate, "silu"),
+        up=lambda: operators.swiglu(call.gate, grad),
+    )
+
+
+def _rotary_backward(call: Any, grad: Tensor) -> Gradients:
+    back = operators.rotary_embedding(grad, call.cos, -call.sin, call.positions, call.interleaved)
+    return {"x": back}
+
+
+def _cross_entropy_fake(call: Any) -> Tensor:
+    shape = call.target.shape if call.reduction == "none" else ()
+    return call.logits.new_empty(shape, dtype=torch.float32)
+
+
+def _cross_entropy_backward(call: Any, grad: Tensor) -> Gradients:
+    counts = call.target != call.ignore_index
+    each = torch.where(counts, grad / counts.sum() if call.reduction == "mean" else grad, 0)
+    return {"logits": operators.cross_entropy_backward(each, call.logits, call.target)}
+
+
+def _conv2d_fake(call: Any) -> Tensor:
+    down, across = _convolution.axes_of(
+        call.x, call.weight, call.stride, call.padding, call.dilation
+    )
+    return call.x.new_empty((call.x.shape[0], down.steps, across.steps, call.weight.shape[0]))
+
+
+define(ops.matmul, _matmul_fake, _matmul_backward)
+define(
+    ops.linear,
+    lambda call: call.x.new_empty((*call.x.shape[:-1], call.weight.shape[0])),
+    _linear_backward,
+)
+define(ops.grouped_matmul, lambda call: call.x.new_empty((call.x.shape[0], call.weight.shape[1])))
+define(ops.conv2d, _conv2d_fake)
+
+define(ops.attention, _attention_fake, results=2, fixed={"return_lse": True})
+define(ops.varlen_attention, _attention_fake, results=2, fixed={"return_lse": True})
+define(ops.paged_attention, _like("q"))
+define(ops.mla_decode, lambda call: call.q.new_empty((*call.q.shape[:2], call.value_size)))
+define(ops.append_to_cache, lambda call: None, results=0, writes=("k_cache", "v_cache"))
+define(ops.rotary_embedding, _like("x"), _rotary_backward)
+
+define(ops.rms_norm, _like("x"), _norm_backward)
+define(ops.layer_norm, _like("x"), _norm_backward)
+define(_gradients.norm_backward, _norm_backward_fake, results=2)
+define(
+    ops.softmax,
+    _like("x"),
+    lambda call, grad: {"x": operators.softmax_backward(grad, *call.results)},
+    keeps="results",
+)
+define(_gradients.softmax_backward, _like("y"))
+define(ops.cross_entropy, _cross_entropy_fake, _cross_entropy_backward)
+define(_gradients.cross_entropy_backward, _like("logits"))
+define(ops.swiglu, _like("gate"), _swiglu_backward)
+define(
+    _activations.activate,
+    _like("x"),
+    lambda call, grad: {"x": operators.activate_backward(grad, call.x, call.activation)},
+)
+define(_activations.activate_backward, _like("x"))

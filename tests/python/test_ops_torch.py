@@ -1,0 +1,119 @@
+"""The operations under autograd and torch.compile, against torch's own in float64."""
+
+import pytest
+
+from tilewright import ops
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+TARGET = torch.tensor([3, -100, 0, 44, 7], device=DEVICE)
+ANGLES = torch.linspace(0, 9, 7 * 4, device=DEVICE).reshape(7, 4)
+
+
+def rotated(x):
+    a, b, cos, sin = *x.chunk(2, -1), ANGLES.cos(), ANGLES.sin()
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
+
+
+# Ours, torch's, and the shapes of the tensors that both take.
+DIFFERENTIABLE = {
+    "matmul": (
+        lambda a, b, c: ops.matmul(a, b, bias=c, activation="gelu"),
+        lambda a, b, c: F.gelu(a @ b + c),
+        [(2, 1, 9, 12), (3, 12, 20), (20,)],
+    ),
+    "matmul by one matrix": (
+        lambda a, b: ops.matmul(a, b, activation="relu"),
+        lambda a, b: F.relu(a @ b),
+        [(2, 9, 12), (12, 20)],
+    ),
+    "linear": (
+        lambda x, w, b, r: ops.linear(x, w, b, residual=r),
+        lambda x, w, b, r: F.linear(x, w, b) + r,
+        [(2, 9, 12), (20, 12), (20,), (2, 9, 20)],
+    ),
+    "linear of a vector": (
+        lambda x, w, r: ops.linear(x, w, activation="gelu_tanh", residual=r),
+        lambda x, w, r: F.gelu(F.linear(x, w), approximate="tanh") + r,
+        [(12,), (20, 12), (20,)],
+    ),
+    "rms_norm": (ops.rms_norm, lambda x, w: F.rms_norm(x, w.shape, w, 1e-6), [(3, 50, 45), (45,)]),
+    "layer_norm": (
+        ops.layer_norm,
+        lambda x, w, b: F.layer_norm(x, w.shape, w, b),
+        [(70, 200), (200,), (200,)],
+    ),
+    "long layer_norm": (ops.layer_norm, lambda x: F.layer_norm(x, (20000,)), [(2, 20000)]),
+    "softmax": (ops.softmax, lambda x: x.softmax(-1), [(2, 5, 45)]),
+    "swiglu": (ops.swiglu, lambda gate, up: F.silu(gate) * up, [(5, 20), (5, 20)]),
+    "cross_entropy": (
+        lambda x: ops.cross_entropy(x, TARGET),
+        lambda x: F.cross_entropy(x, TARGET),
+        [(5, 45)],
+    ),
+    "rotary_embedding": (
+        lambda x: ops.rotary_embedding(x, ANGLES.cos(), ANGLES.sin()),
+        rotated,
+        [(2, 3, 7, 8)],
+    ),
+}
+
+
+def normal(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(DEVICE)
+
+
+def result_and_gradients(function, shapes, dtype):
+    inputs = [normal(*s, seed=at).to(dtype).requires_grad_() for at, s in enumerate(shapes)]
+    result = function(*inputs)
+    gradients = torch.autograd.grad(result, inputs, normal(*result.shape, seed=9).to(dtype))
+    return [tensor.double() for tensor in (result, *gradients)]
+
+
+def compiled(function, **options):
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, backend="aot_eager", **options)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_gradients(name, wrap):
+    ours, theirs, shapes = DIFFERENTIABLE[name]
+    found = result_and_gradients(wrap(ours), shapes, torch.float32)
+    expected = result_and_gradients(theirs, shapes, torch.float64)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_no_gradient_is_dropped_in_silence():
+    x = normal(1, 4, 4, 8).requires_grad_()
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        ops.conv2d(x, normal(8, 1, 1, 8)).sum().backward()
+    with pytest.raises(NotImplementedError, match="rotary_embedding has no gradient for 'cos'"):
+        ops.rotary_embedding(x, ANGLES.cos().requires_grad_(), ANGLES.sin()).sum().backward()
+    with pytest.raises(RuntimeError, match="softmax cannot write in place"):
+        ops.softmax(x, out=torch.empty_like(x))
+    with torch.no_grad():
+        torch.testing.assert_close(ops.softmax(x, out=torch.empty_like(x)), x.softmax(-1))
+
+
+def test_inference_is_compiled_whole_with_dynamic_sizes():
+    def infer(x, cache, weight):
+        batch = x.shape[0]
+        table = torch.arange(batch, device=DEVICE)[:, None]
+        positions = torch.arange(3, device=DEVICE).expand(batch, 3)
+        image = ops.conv2d(x, weight, stride=(1, 2), padding=1, activation="silu")
+        mixed, lse = ops.attention(x, x, x, causal=True, return_lse=True)
+        ops.append_to_cache(mixed, x, cache[0], cache[1], table, positions)
+        q = ops.paged_attention(x[:, :, 0], cache[0], cache[1], table, positions[:, 2])
+        latent = ops.mla_decode(q, cache[0, :, 0], table, positions[:, 2], scale=0.3, value_size=8)
+        ops.rms_norm(latent, out=latent)
+        return image, lse, latent, ops.grouped_matmul(q[:, 0], weight[:1, 0], positions[0, 2:])
+
+    whole = compiled(infer, dynamic=True)
+    for batch in (5, 7):
+        x, weight = normal(batch, 2, 3, 16), normal(4, 3, 3, 16)
+        caches = [torch.zeros(2, batch, 2, 4, 16, device=DEVICE) for _ in range(2)]
+        found, expected = whole(x, caches[0], weight), infer(x, caches[1], weight)
+        torch.testing.assert_close((found, caches[0]), (expected, caches[1]), rtol=0, atol=0)
