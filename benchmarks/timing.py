@@ -1,5 +1,6 @@
 """The one way to time: beside a peer, in turns, from cold caches."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable
@@ -66,6 +67,14 @@ def gpu_timer(calls: int = 30) -> Timer:
         return float(statistics.median(start.elapsed_time(end) for start, end in spans)) / 1e3
 
     return timer
+
+
+def copy_with_traffic(traffic: int) -> Run:
+    """A copy on the GPU that reads and writes so many bytes in all."""
+    import torch
+
+    source = torch.empty(traffic // 8, device="cuda").normal_()
+    return functools.partial(torch.empty_like(source).copy_, source)
 
 
 def cpu_timer(calls: int = 5) -> Timer:

@@ -54,4 +54,9 @@ class Gpu:
         graph = self._torch.cuda.CUDAGraph()
         with self._torch.cuda.graph(graph):
             step()
-        return graph.replay
+
+        def replay(owner: Step = step) -> None:
+            """A graph has only the addresses of the step's tensors, so the step must be kept."""
+            graph.replay()
+
+        return replay

@@ -129,7 +129,7 @@ class RunningSoftmax:
     @T.macro
     def weigh(self, scores: Any, valid: Any, weights: Any) -> None:
         """Turns the first `valid` columns of scores into weights, and rescales the sums to suit."""
-        sums, top, totals = self.sums, self._top, self._totals
+        top, totals = self._top, self._totals
         shrink = T.alloc_fragment(top.shape, T.float32)
         for i, j in T.Parallel(*scores.shape):
             scores[i, j] = T.if_then_else(
@@ -143,8 +143,15 @@ class RunningSoftmax:
             scores[i, j] = T.exp2(scores[i, j] - top[i])
             totals[i, j] = totals[i, j] * shrink[i] + scores[i, j]
         T.copy(scores, weights)
-        for i, j in T.Parallel(*sums.shape):
-            sums[i, j] *= shrink[i]
+        self._rescale(shrink, weights.dtype)
+
+    @T.macro
+    def _rescale(self, factors: Any, dtype: str) -> None:
+        if dtype == "float32":  # Without tensor cores, the two products deal their rows out apart.
+            held, factors = factors, T.alloc_shared(factors.shape, T.float32)
+            T.copy(held, factors)
+        for i, j in T.Parallel(*self.sums.shape):
+            self.sums[i, j] *= factors[i]
 
     @T.macro
     def store(self, Out: Any, b: Any, first: Any, end: Any, split: Any) -> None:
@@ -155,9 +162,10 @@ class RunningSoftmax:
         if len(Out.shape) == 3:
             for i in T.Parallel(rows):
                 total[i] = _reciprocal(total[i])
+            self._rescale(total, Out.dtype)
             for i, j in T.Parallel(rows, size):
                 if first + i < end:
-                    Out[b, first + i, j] = sums[i, j] * total[i]
+                    Out[b, first + i, j] = sums[i, j]
         else:
             for i, j in T.Parallel(rows, size):
                 if first + i < end:

@@ -1,0 +1,117 @@
+"""Times tilewright.ops beside its peers, prints the tables, and draws them.
+
+    python benchmarks/run.py                  # Every table that this machine can make.
+    python benchmarks/run.py softmax paged --svg speed.svg
+
+A speed is the peer's time over ours: the median over the rounds, then their least and greatest.
+"""
+
+import argparse
+import importlib
+import importlib.util
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+from timing import Comparison, summary
+
+Rows = list[tuple[str, Comparison]]
+
+
+class Table(NamedTuple):
+    title: str
+    module: str
+    function: str
+    """Takes the number of rounds, and yields a label and a Comparison for each row."""
+    needs: tuple[str, ...] = ("a GPU",)
+    """That, or packages."""
+
+
+TABLES = {
+    "softmax": Table("Softmax, over a copy", "rows", "softmax"),
+    "rms_norm": Table("RMSNorm, over a copy", "rows", "rms_norm"),
+    "layer_norm": Table("LayerNorm, over a copy", "rows", "layer_norm"),
+    "paged": Table("Paged decoding, over a copy of as much traffic", "decoding", "paged"),
+    "mla": Table("MLA decoding, over torch's products and softmax", "decoding", "mla"),
+    "llama": Table("Llama-3-8B's decoding, over a copy of its weights' traffic", "models", "llama"),
+    "smollm": Table(
+        "SmolLM2-135M on the CPU, over transformers", "models", "smollm", ("torch", "transformers")
+    ),
+}
+
+
+def is_present(need: str) -> bool:
+    if need == "a GPU":
+        return is_present("torch") and importlib.import_module("torch").cuda.is_available()
+    return importlib.util.find_spec(need) is not None
+
+
+def speeds(rows: Rows) -> list[float]:
+    return [statistics.median(comparison.speedups) for _, comparison in rows]
+
+
+def measure(table: Table, rounds: int) -> Rows:
+    print(f"\n{table.title}", flush=True)
+    rows = []
+    for label, comparison in getattr(importlib.import_module(table.module), table.function)(rounds):
+        ours, peer = (1e6 * seconds for seconds in comparison.seconds)
+        speed = summary(comparison.speedups)
+        print(f"  {label:44}{speed:22}{ours:10.1f} against {peer:.1f} us", flush=True)
+        rows.append((label, comparison))
+    mean, least = statistics.geometric_mean(speeds(rows)), min(speeds(rows))
+    print(f"  {'Geometric mean':44}{mean:.3f}, and at least {least:.3f}", flush=True)
+    return rows
+
+
+def draw(tables: dict[str, Rows], path: Path) -> None:
+    """A bar for each row, with the range of its rounds."""
+    from matplotlib.figure import Figure
+
+    heights = [len(rows) + 1 for rows in tables.values()]
+    figure = Figure((9, 0.24 * sum(heights) + 0.6 * len(tables)), layout="constrained")
+    panels = figure.subplots(len(tables), height_ratios=heights, squeeze=False)[:, 0]
+    for panel, (title, rows) in zip(panels, tables.items(), strict=True):
+        middles, places = speeds(rows), range(len(rows))
+        ends = [[end(comparison.speedups) for _, comparison in rows] for end in (min, max)]
+        panel.barh(places, middles, color="#7aa6d2", tick_label=[label for label, _ in rows])
+        panel.hlines(places, *ends, color="black", linewidth=1)
+        panel.axvline(1, color="#b03030", linewidth=1)
+        for place, middle in zip(places, middles, strict=True):
+            panel.text(0, place, f" {middle:.2f}", va="center", fontsize=8)
+        panel.set_ylim(len(rows) - 0.4, -0.6)
+        panel.set_title(f"{title}: {statistics.geometric_mean(middles):.2f}", loc="left", size=10)
+        panel.tick_params(labelsize=8)
+    figure.savefig(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("tables", nargs="*", help=", ".join(TABLES))
+    parser.add_argument("--quick", action="store_true", help="two rounds instead of seven")
+    parser.add_argument("--svg", type=Path, default="build/benchmarks.svg", help="where to draw")
+    options = parser.parse_args()
+    for name in set(options.tables) - TABLES.keys():
+        parser.error(f"there is no table '{name}'; the tables are {', '.join(TABLES)}")
+
+    measured = {}
+    for name in options.tables or TABLES:
+        table = TABLES[name]
+        missing = " and ".join(need for need in table.needs if not is_present(need))
+        if missing and options.tables:
+            raise SystemExit(f"the table '{name}' needs {missing}")
+        if missing:
+            print(f"Leaving out '{name}', which needs {missing}.")
+        else:
+            measured[table.title] = measure(table, 2 if options.quick else 7)
+    if not is_present("matplotlib"):
+        print("\nTo draw the tables as well, pip install matplotlib.")
+    elif measured:
+        options.svg.parent.mkdir(parents=True, exist_ok=True)
+        draw(measured, options.svg)
+        print(f"\nDrawn in {options.svg}.")
+
+
+if __name__ == "__main__":
+    main()
