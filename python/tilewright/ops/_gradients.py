@@ -9,7 +9,7 @@ from tilewright.ops._machines import Machine, machine_for
 from tilewright.ops._norms import moments
 from tilewright.ops._operands import Tensor, as_matrix, dense, dtype_of, result
 from tilewright.ops._programs import FAST_MATH, kernels, strided
-from tilewright.ops._rows import Tiling
+from tilewright.ops._row_costs import Tiling, tiling_for
 from tilewright.ops._softmax import exponentials
 
 _STRIP = 32, 128
@@ -35,9 +35,9 @@ def _norm_backward(
         eps: T.float32,
         DX: T.Tensor((count, width), dtype),
         Moments: T.Tensor((count, 2), T.float32),
+        Board: _rows.board(),
     ) -> None:
-        with T.Kernel(T.ceildiv(count, tiling.rows), threads=tiling.threads) as block:
-            rows = _rows.load(tiling, block, X, Grad)
+        with _rows.kernel(tiling, Board, X, Grad) as rows:
             distance, scale = moments(rows, width, eps, centres)
 
             def pull(j: Any, grad: Any) -> Any:
@@ -52,7 +52,9 @@ def _norm_backward(
                 return (pull(j, grad) - taken * (1 / width)) * scale[i]
 
             rows.write(DX, gradient)
-            for i in T.Parallel(tiling.rows):
+
+            @rows.once
+            def store(i: Any) -> None:
                 Moments[rows.first + i, 0] = -distance(i, 0.0)
                 Moments[rows.first + i, 1] = scale[i]
 
@@ -108,10 +110,12 @@ def norm_backward(
     dx, sums = result(x, x.shape, dtype), result(x, (2 * learns, width), "float32")
     found = result(x, (count, 2), "float32")
     if count and width:
-        tiling = _rows.tiling_for(machine, count, width, dtype.bytes, inputs=2)
+        tiling = tiling_for(machine, count, width, dtype.bytes, inputs=2)
         weight, weight_dtype = (None, None) if weight is None else (dense(weight), dtype_of(weight))
         kernel = _norm_backward(machine, tiling, width, centres, dtype, weight_dtype)
-        kernel(grads, rows, weight, eps, as_matrix(dx), found)
+        kernel(
+            grads, rows, weight, eps, as_matrix(dx), found, _rows.board_for(machine, tiling, rows)
+        )
     if learns and width:
         parts = min(cdiv(count, _STRIP[0]), cdiv(4 * machine.units, cdiv(width, _STRIP[1])))
         scratch = result(x, (max(parts, 1), 2, width), "float32")
@@ -128,9 +132,9 @@ def _softmax_backward(machine: Machine, tiling: Tiling, dtype: str) -> Any:
         Grad: strided((count, width), dtype),
         Y: strided((count, width), dtype),
         DX: T.Tensor((count, width), dtype),
+        Board: _rows.board(),
     ) -> None:
-        with T.Kernel(T.ceildiv(count, tiling.rows), threads=tiling.threads) as block:
-            rows = _rows.load(tiling, block, Y, Grad)
+        with _rows.kernel(tiling, Board, Y, Grad) as rows:
             mean = rows.reduce("sum", lambda i, j, y, grad: y * grad)
             rows.write(DX, lambda i, j, y, grad: y * (grad - mean[i]))
 
@@ -141,8 +145,9 @@ def softmax_backward(grad: Tensor, y: Tensor) -> Tensor:
     dtype, machine, rows = dtype_of(y), machine_for(y), as_matrix(y)
     (count, width), dx = rows.shape, result(y, y.shape, dtype)
     if count and width:
-        tiling = _rows.tiling_for(machine, count, width, dtype.bytes, inputs=2)
-        _softmax_backward(machine, tiling, dtype)(as_matrix(grad), rows, as_matrix(dx))
+        tiling = tiling_for(machine, count, width, dtype.bytes, inputs=2)
+        kernel = _softmax_backward(machine, tiling, dtype)
+        kernel(as_matrix(grad), rows, as_matrix(dx), _rows.board_for(machine, tiling, rows))
     return dx
 
 
@@ -156,14 +161,15 @@ def _cross_entropy_backward(machine: Machine, tiling: Tiling, dtype: str, index:
         X: strided((count, width), dtype),
         Target: T.Tensor((count, 1), index),
         DX: T.Tensor((count, width), dtype),
+        Board: _rows.board(),
     ) -> None:
-        with T.Kernel(T.ceildiv(count, tiling.rows), threads=tiling.threads) as block:
-            rows = _rows.load(tiling, block, X)
+        with _rows.kernel(tiling, Board, X) as rows:
             top, total = exponentials(rows)
+            scale = _rows.by_row(total, lambda total: 1 / total)
 
             def gradient(i: Any, j: Any, x: Any) -> Any:
                 is_target = T.if_then_else(j == Target[rows.first + i, 0], 1.0, 0.0)
-                return (T.exp(x - top[i]) * (1 / total[i]) - is_target) * Grad[rows.first + i, 0]
+                return (T.exp(x - top[i]) * scale[i] - is_target) * Grad[rows.first + i, 0]
 
             rows.write(DX, gradient)
 
@@ -175,7 +181,8 @@ def cross_entropy_backward(grad: Tensor, logits: Tensor, target: Tensor) -> Tens
     dtype, machine, rows = dtype_of(logits), machine_for(logits), as_matrix(logits)
     (count, width), dx = rows.shape, result(logits, logits.shape, dtype)
     if count and width:
-        tiling = _rows.tiling_for(machine, count, width, dtype.bytes)
+        tiling = tiling_for(machine, count, width, dtype.bytes)
         kernel = _cross_entropy_backward(machine, tiling, dtype, dtype_of(target))
-        kernel(dense(grad).reshape(count, 1), rows, dense(target).reshape(count, 1), as_matrix(dx))
+        grads, targets = dense(grad).reshape(count, 1), dense(target).reshape(count, 1)
+        kernel(grads, rows, targets, as_matrix(dx), _rows.board_for(machine, tiling, rows))
     return dx

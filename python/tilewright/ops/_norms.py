@@ -17,13 +17,10 @@ from tilewright.ops._operands import (
     writable_matrix,
 )
 from tilewright.ops._programs import FAST_MATH, kernels, strided
-from tilewright.ops._rows import Tiling, Visitor
+from tilewright.ops._row_costs import Tiling, tiling_for
 
 
-@T.macro
-def moments(
-    rows: _rows.Held | _rows.Streamed, width: int, eps: Any, centres: bool
-) -> tuple[Visitor, Any]:
+def moments(rows: _rows.Rows, width: int, eps: Any, centres: bool) -> tuple[_rows.Visitor, Any]:
     """A function that gives an element's distance from its row's centre, and each row's scale."""
     total = rows.reduce("sum", lambda i, j, x, *_: x) if centres else None
 
@@ -31,10 +28,7 @@ def moments(
         return x if total is None else x - total[i] * (1 / width)
 
     squares = rows.reduce("sum", lambda i, j, x, *_: distance(i, x) * distance(i, x))
-    scale = T.alloc_fragment(squares.shape, T.float32)
-    for i in T.Parallel(*scale.shape):
-        scale[i] = T.rsqrt(squares[i] * (1 / width) + eps)
-    return distance, scale
+    return distance, _rows.by_row(squares, lambda total: T.rsqrt(total * (1 / width) + eps))
 
 
 @kernels(FAST_MATH)
@@ -56,9 +50,9 @@ def _norm(
         Bias: T.Tensor((width,), bias_dtype or dtype),
         eps: T.float32,
         Y: strided((count, width), dtype),
+        Board: _rows.board(),
     ) -> None:
-        with T.Kernel(T.ceildiv(count, tiling.rows), threads=tiling.threads) as block:
-            rows = _rows.load(tiling, block, X)
+        with _rows.kernel(tiling, Board, X) as rows:
             distance, scale = moments(rows, width, eps, centres)
 
             def normalised(i: Any, j: Any, x: Any) -> Any:
@@ -88,9 +82,9 @@ def _normalise(
     rows, results = as_matrix(x), writable_matrix("out", out)
     count, width = rows.shape
     if count and width:
-        tiling = _rows.tiling_for(machine, count, width, dtype.bytes)
+        tiling = tiling_for(machine, count, width, dtype.bytes)
         kernel = _norm(machine, tiling, width, centres, dtype, weight_dtype, bias_dtype)
-        kernel(rows, weight, bias, eps, results)
+        kernel(rows, weight, bias, eps, results, _rows.board_for(machine, tiling, rows))
     return out
 
 

@@ -1,66 +1,46 @@
 """Sweeps along the rows of matrices, at any width, for softmax and the norms to be written in.
 
-Rows are read from memory once if they fit in registers. A longer one is kept in shared memory as
-far as it goes, and the rest is read again, most likely from the cache.
+Rows are read from memory once. Short ones stay in registers. A long one is split among blocks,
+which keep their parts in shared memory and exchange their totals; whatever still does not fit is
+read again in each sweep.
 """
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import tilewright.language as T
-from tilewright.math import cdiv, next_power_of_2
 from tilewright.ops._machines import Machine
+from tilewright.ops._operands import Tensor, result
+from tilewright.ops._row_costs import Tiling, parts_for
 
 Visitor = Callable[..., Any]
 """Takes a row of the tile, a column, and each matrix's element there as a float32."""
 
-_VECTOR_BYTES = 16
-_MOST_THREADS = 1024
-_MOST_HELD = 32  # Elements in a thread's registers.
+_MOST_REDUCTIONS = 4
+_BLANK = -1  # The bits of a NaN, but not of the one that is posted.
 
 
-class Tiling(NamedTuple):
-    rows: int
-    columns: int
-    threads: int
-    pieces: int = 0
-    """If rows do not fit: so many runs of `columns` are read at a time."""
-    kept: int = 0
-    """How many such reads stay in shared memory."""
+def board() -> Any:
+    """Annotates where blocks post their totals: by row, part and reduction. Row 0 counts blocks."""
+    return T.Tensor((*T.dynamic("board_rows, parts"), _MOST_REDUCTIONS), T.int32)
 
 
-def _round_up(n: int) -> int:
-    """To one of four sizes in each octave."""
-    step = max(next_power_of_2(n) // 8, 1)
-    return cdiv(n, step) * step
+def board_for(machine: Machine, tiling: Tiling, matrix: Tensor) -> Tensor | None:
+    if not tiling.is_split:
+        return None
+    count, width = matrix.shape
+    return result(matrix, (count + 1, parts_for(machine, tiling, width), _MOST_REDUCTIONS), "int32")
 
 
-def tiling_for(machine: Machine, count: int, width: int, itemsize: int, inputs: int = 1) -> Tiling:
-    return _tiling(machine, count <= machine.units, width, itemsize, inputs)
-
-
-@functools.lru_cache(1024)
-def _tiling(machine: Machine, few: bool, width: int, itemsize: int, inputs: int) -> Tiling:
-    if not machine.is_gpu:
-        if width > 16384:
-            return Tiling(1, 1024, 1, pieces=4)
-        columns = _round_up(max(width, 16))
-        return Tiling(max(512 // columns, 1), columns, 1)
-
-    run = _VECTOR_BYTES // itemsize
-    if width * inputs > _MOST_THREADS * _MOST_HELD:
-        columns, pieces = _MOST_THREADS * run, 4 // inputs
-        fit = (machine.shared_bytes - 1024) // (inputs * pieces * columns * itemsize)
-        return Tiling(1, columns, _MOST_THREADS, pieces, min(fit, width // (pieces * columns)))
-    # A few rows are done soonest by many threads; many rows, by threads with many loads in flight.
-    vectors, each = cdiv(width, run), 1 if few else 4 // inputs
-    lanes = min(next_power_of_2(cdiv(vectors, each)), _MOST_THREADS)
-    if lanes < 32:
-        lanes = min(next_power_of_2(vectors), 32)
-    turns = cdiv(vectors, lanes)
-    threads = max(lanes, 128)
-    return Tiling(threads // lanes * max(each // turns, 1), lanes * turns * run, threads)
+@T.macro
+def by_row(totals: Any, function: Callable[[Any], Any]) -> Any:
+    """A function of each row's total, worked out once."""
+    results = T.alloc_fragment(totals.shape, T.float32)
+    for i in T.Parallel(*totals.shape):
+        results[i] = function(totals[i])
+    return results
 
 
 def _total(shape: tuple[int, ...], op: str) -> Any:
@@ -101,41 +81,51 @@ class Held:
         for i, j in T.Parallel(*self._shape):
             Y[self.first + i, j] = value(i, j, *(tile[i, j] for tile in self._tiles))
 
+    @T.macro
+    def once(self, action: Callable[[Any], None]) -> None:
+        """Does something for each row of the tile."""
+        for i in T.Parallel(self._shape[0]):
+            action(i)
+
 
 class Streamed:
-    """One row that passes through registers in each sweep. It is used like `Held`."""
+    """A row, or a part of one, that passes through registers in each sweep. Used like `Held`."""
 
-    def __init__(self, tiling: Tiling, first: Any, matrices: tuple[Any, ...]) -> None:
-        self.first, self._width = first, matrices[0].shape[1]
+    def __init__(
+        self, tiling: Tiling, row: Any, matrices: tuple[Any, ...], Board: Any = None, part: Any = 0
+    ) -> None:
+        self.first, self._width = row, matrices[0].shape[1]
         self._matrices, self._kept = matrices, tiling.kept
+        self._threads = tiling.threads
+        self._board, self._part = Board, part
+        self._parts = 1 if Board is None else Board.shape[1]
         self._shape = tiling.pieces, tiling.columns
         self._stores = [
             T.alloc_shared((tiling.kept, *self._shape), m.dtype) if tiling.kept else None
             for m in matrices
         ]
-        self._was_read = False
+        self._reductions = 0
 
     def _column(self, step: Any, piece: Any, lane: Any) -> Any:
-        return (step * self._shape[0] + piece) * self._shape[1] + lane
+        return ((step * self._parts + self._part) * self._shape[0] + piece) * self._shape[1] + lane
 
     @T.macro
     def _fetch(self, source: Any, store: Any, step: Any) -> Any:
         tile = T.alloc_fragment(self._shape, source.dtype)
-        if self._kept and self._was_read and step < self._kept:
+        if self._kept and self._reductions and step < self._kept:
             T.copy(store[step, :, :], tile)
         else:
             for piece, lane in T.Parallel(*self._shape):
                 tile[piece, lane] = source[self.first, self._column(step, piece, lane)]
-        if self._kept and not self._was_read and step < self._kept:
+        if self._kept and not self._reductions and step < self._kept:
             T.copy(tile, store[step, :, :])
         return tile
 
     @T.macro
     def _sweep(self, visit: Visitor) -> None:
-        steps = T.ceildiv(self._width, self._shape[0] * self._shape[1])
-        for turn in T.serial(steps):
-            # Later sweeps start at the end, which the cache saw last.
-            step = steps - 1 - turn if self._was_read else turn
+        reads = T.ceildiv(self._width, self._shape[0] * self._shape[1])
+        steps = T.ceildiv(T.max(reads - self._part, 0), T.max(self._parts, 1))
+        for step in T.serial(steps):
             tiles = [
                 self._fetch(*pair, step) for pair in zip(self._matrices, self._stores, strict=True)
             ]
@@ -143,7 +133,25 @@ class Streamed:
                 values = (T.float32(tile[piece, lane]) for tile in tiles)
                 visit(lane, self._column(step, piece, lane), *values)
 
+    @T.macro
+    def _exchange(self, op: str, own: Any) -> Any:
+        """The total of all parts. Each block combines them in the same order."""
+        Board, row, slot = self._board, self.first + 1, self._reductions
+        total = _total((1,), op)
+        for part in T.Parallel(self._threads):
+            if part == self._part:
+                bits = T.reinterpret(T.if_then_else(T.isnan(own[0]), math.nan, own[0]), T.int32)
+                T.atomic_store(Board[row, part, slot], bits, "relaxed")
+        for part in T.Parallel(self._threads):
+            if part < self._parts:
+                posted: Any = T.alloc_var(T.int32, _BLANK)
+                while posted == _BLANK:
+                    posted = T.atomic_load(Board[row, part, slot], "relaxed")
+                _combine(op, total, 0, T.reinterpret(posted, T.float32))
+        return total
+
     def reduce(self, op: str, term: Visitor) -> Any:
+        assert self._reductions < _MOST_REDUCTIONS
         # Threads keep totals of their own, and so need not meet before the end.
         lanes, total = _total(self._shape[1:], op), _total((1,), op)
 
@@ -153,8 +161,9 @@ class Streamed:
                 _combine(op, lanes, lane, term(0, j, *values))
 
         self._sweep(add)
-        self._was_read = True
         (T.reduce_sum if op == "sum" else T.reduce_max)(lanes, total)
+        total = total if self._board is None else self._exchange(op, total)
+        self._reductions += 1
         return total
 
     def write(self, Y: Any, value: Visitor) -> None:
@@ -163,7 +172,40 @@ class Streamed:
 
         self._sweep(store)
 
+    @T.macro
+    def once(self, action: Callable[[Any], None]) -> None:
+        if self._part == 0:
+            action(0)
 
-def load(tiling: Tiling, block: Any, *matrices: Any) -> Held | Streamed:
-    """A block's rows of some matrices of one shape."""
-    return (Streamed if tiling.pieces else Held)(tiling, block * tiling.rows, matrices)
+
+Rows = Held | Streamed
+
+
+@T.macro
+def _wipe(Board: Any, tile: int = 256) -> None:
+    with T.Kernel(T.ceildiv(Board.shape[0], tile), Board.shape[1], threads=tile) as (bx, part):
+        T.fill(Board[bx * tile : (bx + 1) * tile, part, :], _BLANK)
+
+
+@T.macro
+def _take_turn(Board: Any) -> tuple[Any, Any]:
+    """A row and a part. They go to blocks as those start, so none waits for one that cannot."""
+    turn: Any = T.alloc_shared((1,), T.int32)
+    for i in T.Parallel(1):
+        turn[i] = T.atomic_add(Board[0, 0, 0], 1, return_prev=True)
+    number, parts = T.max(turn[0] - _BLANK, 0), T.max(Board.shape[1], 1)
+    return number // parts, number % parts
+
+
+@contextlib.contextmanager
+def kernel(tiling: Tiling, Board: Any, *matrices: Any) -> Iterator[Rows]:
+    """Runs its body for each block's rows of some matrices of one shape."""
+    count, parts = matrices[0].shape[0], Board.shape[1]
+    if tiling.is_split:
+        _wipe(Board)
+        with T.Kernel(count * parts, threads=tiling.threads):
+            row, part = _take_turn(Board)
+            yield Streamed(tiling, row, matrices, Board, part)
+    else:
+        with T.Kernel(T.ceildiv(count, tiling.rows), threads=tiling.threads) as block:
+            yield (Streamed if tiling.pieces else Held)(tiling, block * tiling.rows, matrices)

@@ -20,12 +20,12 @@ from tilewright.ops._operands import (
     writable_matrix,
 )
 from tilewright.ops._programs import FAST_MATH, kernels, strided
-from tilewright.ops._rows import Tiling
+from tilewright.ops._row_costs import Tiling, tiling_for
 
 _PARTS = 64
 
 
-def exponentials(rows: _rows.Held | _rows.Streamed) -> tuple[Any, Any]:
+def exponentials(rows: _rows.Rows) -> tuple[Any, Any]:
     """Each row's greatest element, and the sum of its exponentials relative to that."""
     top = rows.reduce("max", lambda i, j, x: x)
     return top, rows.reduce("sum", lambda i, j, x: T.exp(x - top[i]))
@@ -36,11 +36,13 @@ def _softmax(machine: Machine, tiling: Tiling, dtype: str) -> Any:
     count, width = T.dynamic("count, width")
 
     @T.prim_func
-    def softmax(X: strided((count, width), dtype), Y: strided((count, width), dtype)) -> None:
-        with T.Kernel(T.ceildiv(count, tiling.rows), threads=tiling.threads) as block:
-            rows = _rows.load(tiling, block, X)
+    def softmax(
+        X: strided((count, width), dtype), Y: strided((count, width), dtype), Board: _rows.board()
+    ) -> None:
+        with _rows.kernel(tiling, Board, X) as rows:
             top, total = exponentials(rows)
-            rows.write(Y, lambda i, j, x: T.exp(x - top[i]) * (1 / total[i]))
+            scale = _rows.by_row(total, lambda total: 1 / total)
+            rows.write(Y, lambda i, j, x: T.exp(x - top[i]) * scale[i])
 
     return softmax
 
@@ -99,12 +101,12 @@ def softmax(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     rows, results = as_matrix(x), writable_matrix("out", out)
     count, width = rows.shape
     if count and width:
-        tiling = _rows.tiling_for(machine, count, width, dtype.bytes)
+        tiling = tiling_for(machine, count, width, dtype.bytes)
         if machine.is_gpu and tiling.pieces and count <= cdiv(machine.units, 2):
             parts = result(x, (count, 2, _PARTS), "float32")
             _softmax_in_parts(machine, dtype)(rows, results, parts)
         else:
-            _softmax(machine, tiling, dtype)(rows, results)
+            _softmax(machine, tiling, dtype)(rows, results, _rows.board_for(machine, tiling, rows))
     return out
 
 
@@ -118,11 +120,14 @@ def _cross_entropy(machine: Machine, tiling: Tiling, dtype: str, index: str) -> 
         Target: T.Tensor((count, 1), index),
         ignored: T.int64,
         Loss: T.Tensor((count, 1), T.float32),
+        Board: _rows.board(),
     ) -> None:
-        with T.Kernel(T.ceildiv(count, tiling.rows), threads=tiling.threads) as block:
-            rows = _rows.load(tiling, block, X)
+        with _rows.kernel(tiling, Board, X) as rows:
             top, total = exponentials(rows)
-            for i in T.Parallel(tiling.rows):
+
+            @rows.once
+            @T.macro
+            def store(i: Any) -> None:
                 target = Target[rows.first + i, 0]
                 loss = top[i] - X[rows.first + i, T.int32(target)] + T.log(total[i])
                 known = T.if_then_else(0 <= target < width, loss, math.nan)
@@ -147,9 +152,10 @@ def cross_entropy(
     count, width = rows.shape
     loss = result(logits, target.shape, "float32")
     if count:
-        tiling = _rows.tiling_for(machine, count, max(width, 1), dtype.bytes)
+        tiling = tiling_for(machine, count, max(width, 1), dtype.bytes)
         kernel = _cross_entropy(machine, tiling, dtype, dtype_of(target))
-        kernel(rows, dense(target).reshape(count, 1), ignore_index, loss.reshape(count, 1))
+        targets, losses = dense(target).reshape(count, 1), loss.reshape(count, 1)
+        kernel(rows, targets, ignore_index, losses, _rows.board_for(machine, tiling, rows))
     if reduction == "none":
         return loss
     return loss.sum() / (
