@@ -70,8 +70,9 @@ def test_cross_entropy(shape, dtype):
 @pytest.mark.parametrize(("shape", "dtype"), [((3, 5, 14), np.float32), ((2, 4400), BFLOAT16)])
 def test_swiglu_of_two_halves(shape, dtype):
     gate, up = np.split(normal(shape, dtype) * dtype(8), 2, axis=-1)
-    result = ops.swiglu(gate, up, out=poisoned(gate.shape, dtype))
-    assert_close(result, exact(gate) / (1 + np.exp(-exact(gate))) * exact(up))
+    expected = exact(gate) / (1 + np.exp(-exact(gate))) * exact(up)
+    assert_close(ops.swiglu(gate, up, out=poisoned(gate.shape, dtype)), expected)
+    assert_close(ops.swiglu(gate, up, out=gate), expected)
 
 
 def turned(x, angles, interleaved):

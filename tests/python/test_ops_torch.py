@@ -98,6 +98,14 @@ def test_no_gradient_is_dropped_in_silence():
         torch.testing.assert_close(ops.softmax(x, out=torch.empty_like(x)), x.softmax(-1))
 
 
+def test_autograd_notices_that_a_saved_tensor_was_written():
+    x = normal(3, 8)
+    y = ops.rms_norm(x, normal(8).requires_grad_())
+    ops.softmax(x, out=x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
 def test_inference_is_compiled_whole_with_dynamic_sizes():
     def infer(x, cache, weight):
         batch = x.shape[0]

@@ -17,7 +17,8 @@ from tilewright.ops._operands import (
     result,
     writable_matrix,
 )
-from tilewright.ops._programs import FAST_MATH, kernels, strided
+from tilewright.ops._overlap import require_in_place_or_apart
+from tilewright.ops._programs import kernels, strided
 
 _TILE = 2048
 
@@ -37,7 +38,7 @@ _SLOPES: dict[str, Callable[[Any], Any]] = {
 }
 
 
-@kernels(FAST_MATH)
+@kernels()
 def _gated(
     machine: Machine, function: Callable[[Any], Any], has_factor: bool, columns: int, dtype: str
 ) -> Any:
@@ -74,6 +75,8 @@ def swiglu(gate: Tensor, up: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`silu(gate) * up`. They may be the two halves of one product, which are not copied."""
     require_rows("gate", gate, FLOATS)
     require("up", up, gate.shape, [dtype_of(gate)])
+    given, out = out, result(gate, gate.shape, dtype_of(gate), out)
+    require_in_place_or_apart(given, gate=gate, up=up)
     return _apply(ACTIVATIONS["silu"], gate, up, out)
 
 

@@ -26,6 +26,9 @@ def operation(direct: Callable[P, R]) -> Callable[P, R]:
                 from tilewright.ops._torch import call_operator
 
                 return cast(R, call_operator(name, needs_gradient, args, kwargs))
+            if isinstance(kwargs.get("out"), torch.Tensor):
+                # Autograd may have saved the tensor, and must notice that it has changed.
+                torch.autograd.graph.increment_version(kwargs["out"])
         return direct(*args, **kwargs)
 
     return call

@@ -16,6 +16,7 @@ from tilewright.ops._operands import (
     result,
     writable_matrix,
 )
+from tilewright.ops._overlap import require_apart, require_in_place_or_apart
 from tilewright.ops._programs import FAST_MATH, kernels, strided
 from tilewright.ops._row_costs import Tiling, tiling_for
 
@@ -78,7 +79,9 @@ def _normalise(
     weight, weight_dtype = _parameter("weight", weight, x)
     bias, bias_dtype = _parameter("bias", bias, x)
     dtype, machine = dtype_of(x), machine_for(x)
-    out = result(x, x.shape, dtype, out)
+    given, out = out, result(x, x.shape, dtype, out)
+    require_in_place_or_apart(given, x=x)
+    require_apart(given, weight=weight, bias=bias)
     rows, results = as_matrix(x), writable_matrix("out", out)
     count, width = rows.shape
     if count and width:

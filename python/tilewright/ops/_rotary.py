@@ -16,6 +16,7 @@ from tilewright.ops._operands import (
     result,
     with_dense_rows,
 )
+from tilewright.ops._overlap import require_in_place_or_apart
 from tilewright.ops._programs import kernels, strided
 
 
@@ -93,7 +94,8 @@ def rotary_embedding(
         positions, index = dense(positions)[..., None], dtype_of(positions)
     elif length > known:
         raise ValueError(f"'x' has {length} positions, but 'cos' has only {known}")
-    out = result(x, x.shape, dtype, out)
+    given, out = out, result(x, x.shape, dtype, out)
+    require_in_place_or_apart(given, x=x)
     require_writable("out", out)
     if batch and heads and length:
         kernel = _rotary(

@@ -19,6 +19,7 @@ from tilewright.ops._operands import (
     result,
     writable_matrix,
 )
+from tilewright.ops._overlap import require_in_place_or_apart
 from tilewright.ops._programs import FAST_MATH, kernels, strided
 from tilewright.ops._row_costs import Tiling, tiling_for
 
@@ -97,7 +98,8 @@ def softmax(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The softmax along the last axis."""
     require_rows("x", x, FLOATS)
     dtype, machine = dtype_of(x), machine_for(x)
-    out = result(x, x.shape, dtype, out)
+    given, out = out, result(x, x.shape, dtype, out)
+    require_in_place_or_apart(given, x=x)
     rows, results = as_matrix(x), writable_matrix("out", out)
     count, width = rows.shape
     if count and width:
