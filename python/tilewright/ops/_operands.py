@@ -6,7 +6,9 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tilewright._arrays import allocate_like, is_numpy, is_torch, measure
+import numpy
+
+from tilewright._arrays import allocate_like, is_torch, measure, numpy_dtype
 from tilewright.language import _dtypes
 
 Tensor = Any
@@ -14,7 +16,11 @@ FLOATS = ("float16", "bfloat16", "float32")
 INDICES = ("int32", "int64")
 
 _named = functools.cache(_dtypes.dtype)
-_is_known = functools.cache(_dtypes.is_known)
+
+
+@functools.cache
+def _name_if_known(dtype: object) -> str | None:
+    return _dtypes.dtype(dtype) if _dtypes.is_known(dtype) else None
 
 
 def dtype_of(tensor: Tensor) -> _dtypes.dtype:
@@ -38,11 +44,11 @@ def require(
     name: str, tensor: Tensor, shape: Sequence[int | None] | None, dtypes: Collection[str]
 ) -> None:
     """Refuses anything but a tensor of this shape, in which None is any size, and these dtypes."""
-    if not is_torch(tensor) and not is_numpy(type(tensor)):
+    if not isinstance(tensor, numpy.ndarray) and not is_torch(tensor):
         raise TypeError(
             f"'{name}' must be a NumPy array or a torch tensor, not a {type(tensor).__name__}"
         )
-    if not _is_known(tensor.dtype) or dtype_of(tensor) not in dtypes:
+    if _name_if_known(tensor.dtype) not in dtypes:
         raise TypeError(f"'{name}' has dtype {tensor.dtype}, but must be {' or '.join(dtypes)}")
     if shape is not None and not _matches(shape, tensor.shape):
         wanted = ", ".join("any" if size is None else str(size) for size in shape)
@@ -59,13 +65,17 @@ def require_rows(name: str, tensor: Tensor, dtypes: Collection[str]) -> None:
 def result(like: Tensor, shape: Sequence[int], dtype: str, out: Tensor | None = None) -> Tensor:
     """`out` if it is given and fits, or else an uninitialised tensor beside `like`."""
     if out is None:
+        if isinstance(like, numpy.ndarray):
+            return numpy.empty(shape, numpy_dtype(dtype))
         return allocate_like(like, list(shape), dtype)
     require("out", out, shape, [dtype])
     return out
 
 
 def is_dense(tensor: Tensor) -> bool:
-    return bool(tensor.is_contiguous() if is_torch(tensor) else tensor.flags.c_contiguous)
+    return bool(
+        tensor.flags.c_contiguous if isinstance(tensor, numpy.ndarray) else tensor.is_contiguous()
+    )
 
 
 def has_dense_rows(tensor: Tensor) -> bool:
@@ -77,9 +87,9 @@ def has_dense_rows(tensor: Tensor) -> bool:
 
 def dense(tensor: Tensor) -> Tensor:
     """The tensor if it is row-major without gaps, or else such a copy."""
-    if is_torch(tensor):
-        return tensor.contiguous()
-    return tensor if tensor.flags.c_contiguous else tensor.copy(order="C")
+    if isinstance(tensor, numpy.ndarray):
+        return tensor if tensor.flags.c_contiguous else tensor.copy(order="C")
+    return tensor.contiguous()
 
 
 def with_dense_rows(tensor: Tensor) -> Tensor:
