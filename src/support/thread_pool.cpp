@@ -26,12 +26,37 @@ int thread_count() {
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
-/// Waking a thread costs more than a small kernel, so each wait begins by watching.
-template <class Ready>
-void watch_briefly(Ready ready) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
-  while (!ready() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
-}
+/// Lets threads wait for a condition on atomic variables. Waking a thread costs more than a small
+/// kernel, so a wait begins by watching, for as long as a program may take between two kernels.
+class Signal {
+ public:
+  template <class Ready>
+  void wait_until(Ready ready) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(500);
+    while (std::chrono::steady_clock::now() < deadline) {
+      for (int look = 0; look < 256; ++look) {
+        if (ready()) return;
+      }
+      std::this_thread::yield();
+    }
+    std::unique_lock lock(mutex_);
+    ++sleepers_;
+    woken_.wait(lock, ready);
+    --sleepers_;
+  }
+
+  /// To be called after the condition has changed.
+  void raise() {
+    if (sleepers_ == 0) return;
+    { const std::lock_guard asleep_by_now(mutex_); }
+    woken_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable woken_;
+  std::atomic<int> sleepers_ = 0;
+};
 
 struct Job {
   const Task& task;
@@ -58,15 +83,13 @@ class Pool {
     const std::lock_guard turn(turn_);
     if (threads_ == 0) start();
     Job job{task, count, std::max<int64_t>(1, count / (int64_t{64} * threads_))};
-    offer(&job);
-    work_offered_.notify_all();
+    job_ = &job;
+    ++offers_;
+    work_offered_.raise();
     job.work();
     // Threads that have not joined by now are not waited for.
-    offer(nullptr);
-    const auto all_left = [&] { return helpers_ == 0; };
-    watch_briefly(all_left);
-    std::unique_lock lock(mutex_);
-    helper_left_.wait(lock, all_left);
+    job_ = nullptr;
+    helper_left_.wait_until([&] { return helpers_ == 0; });
     if (job.failure) std::rethrow_exception(job.failure);
   }
 
@@ -80,38 +103,24 @@ class Pool {
     }
   }
 
-  void offer(Job* job) {
-    const std::lock_guard lock(mutex_);
-    job_ = job;
-    if (job) ++offers_;
-  }
-
+  /// A helper counts itself in before it looks for the job, which therefore outlives the look.
   [[noreturn]] void serve() {
-    uint64_t seen = 0;
-    const auto offered = [&] { return offers_ != seen; };
-    while (true) {
-      watch_briefly(offered);
-      std::unique_lock lock(mutex_);
-      work_offered_.wait(lock, offered);
+    for (uint64_t seen = 0;;) {
+      work_offered_.wait_until([&] { return offers_ != seen; });
       seen = offers_;
-      Job* const job = job_;
-      if (!job) continue;
       ++helpers_;
-      lock.unlock();
-      job->work();
-      lock.lock();
-      if (--helpers_ == 0) helper_left_.notify_one();
+      if (Job* const job = job_) job->work();
+      if (--helpers_ == 0) helper_left_.raise();
     }
   }
 
   std::mutex turn_;
   int threads_ = 0;
 
-  std::mutex mutex_;  ///< Held for every change to what follows.
-  std::condition_variable work_offered_, helper_left_;
-  Job* job_ = nullptr;
+  Signal work_offered_, helper_left_;
+  std::atomic<Job*> job_ = nullptr;
   std::atomic<uint64_t> offers_ = 0;
-  std::atomic<int> helpers_ = 0;
+  alignas(64) std::atomic<int> helpers_ = 0;
 };
 
 /// A pool is never destroyed: its threads outlive `main`, and in a child its locks may be held.

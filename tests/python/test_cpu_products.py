@@ -162,3 +162,26 @@ def test_wide_vectors_and_dot_products_of_bfloat16(tmp_path, tile, tb, dtype, pa
         blocks = tw.cdiv(SHAPE[0], tile[0]) * tw.cdiv(SHAPE[1], tile[1])
         kernel = as_portable_c(kernel, tmp_path, ["A", "B", "bias", "C"], blocks)
     check_call(kernel, SHAPE, dtype=dtype, tb=tb)
+
+
+@pytest.mark.parametrize(
+    ("shape", "ta", "tb"),
+    [
+        ((5, 100, 577), False, True),
+        ((2, 40, 20011), False, True),
+        ((23, 700, 300), False, False),
+        ((37, 700, 1100), False, True),
+        ((37, 700, 90), True, True),
+        ((301, 530, 1100), False, False),
+        ((301, 90, 70), True, False),
+        ((90, 70, 0), False, False),
+    ],
+)
+def test_each_plan_of_linear(shape, ta, tb):
+    M, N, K = shape
+    x = small_integers((K, M), "float32").T if ta else small_integers((M, K), "float32")
+    weight = small_integers((N, K), "float32") if tb else small_integers((K, N), "float32").T
+    bias, y = small_integers((N,), "float32"), small_integers((M, N), "float32")
+    expected = np.maximum(x.astype(np.float64) @ weight.T + bias, 0) + y
+    tw.ops.linear(x, weight, bias, activation="relu", residual=y, out=y)
+    np.testing.assert_array_equal(y, expected)

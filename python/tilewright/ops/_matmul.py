@@ -4,7 +4,7 @@ import math
 import sys
 
 from tilewright._arrays import is_torch
-from tilewright.ops import _cpu_plans, _product_costs
+from tilewright.ops import _cpu_matmul, _product_costs
 from tilewright.ops._machines import machine_for
 from tilewright.ops._matmul_program import ACTIVATIONS, Form, product_kernel
 from tilewright.ops._operands import (
@@ -61,12 +61,13 @@ def _multiply(
         residual is not None,
         residual is c,
     )
+    count = c.shape[0] if c.ndim == 3 else 1
+    tensors = a, b, bias, None if residual is c else residual, c
     if machine.is_gpu:
-        count = c.shape[0] if c.ndim == 3 else 1
         tiles = _product_costs.product_tiles(machine, count, rows, columns, depth, dtype.bytes)
+        product_kernel(machine, form, tiles)(*tensors)
     else:
-        tiles = _cpu_plans.product_tiles(machine, rows, columns, depth)
-    product_kernel(machine, form, tiles)(a, b, bias, None if residual is c else residual, c)
+        _cpu_matmul.multiply(machine, form, (count, rows, columns, depth), *tensors)
 
 
 def _batch_of(a: Tensor, b: Tensor) -> tuple[int, ...]:

@@ -13,9 +13,12 @@ RegisterBlock RegisterBlock::of(const CpuTarget& target, DType dtype) {
 }
 
 /// Rows an odd number of cache lines apart use all of the cache's sets.
-Form Form::in_rows(const std::vector<int64_t>& shape, DType dtype) {
+Form Form::in_rows(const std::vector<int64_t>& shape, DType dtype, bool transposed) {
   const int64_t line = kCacheLine / bytes(dtype);
-  return {dtype, {.width = (ceil_div(shape[1], line) | 1) * line, .lines = shape[0]}};
+  return {dtype,
+          {.width = (ceil_div(shape[transposed ? 0 : 1], line) | 1) * line,
+           .lines = shape[transposed ? 1 : 0],
+           .transposed = transposed}};
 }
 
 /// An odd number of lines does the same for a row that goes across the panels.

@@ -21,7 +21,7 @@ struct Form {
   PanelLayout layout;
 
   /// For a and c: rows that end on a whole vector, and fall on different cache sets.
-  static Form in_rows(const std::vector<int64_t>& shape, DType dtype);
+  static Form in_rows(const std::vector<int64_t>& shape, DType dtype, bool transposed = false);
 
   /// For b: panels of `width` columns of the product.
   static Form in_panels(const std::vector<int64_t>& shape, DType dtype, int64_t width,

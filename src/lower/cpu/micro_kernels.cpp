@@ -15,7 +15,8 @@ namespace tw {
 namespace {
 
 /// More prefetches at once would fill the queue of misses, and hold up the product's own loads.
-constexpr int64_t kLinesAtOnce = 8;
+constexpr int64_t kLinesAtOnce = 2;
+constexpr int64_t kShortestRun = 16;
 
 /// A result larger than this is taken to have left the nearer caches since its last update.
 constexpr int64_t kLargestCachedResult = 128 << 10;
@@ -26,13 +27,15 @@ Expr element(const Region& r, const Expr& i, const Expr& j, bool transposed, int
 
 class Product {
  public:
-  Product(const Gemm& gemm, std::vector<For> prefetches, const CpuTarget& target, Code& code)
+  Product(const Gemm& gemm, std::vector<For> prefetches, const CpuTarget& target,
+          const Facts& facts, Code& code)
       : gemm_(gemm),
         prefetches_(std::move(prefetches)),
         code_(code),
         dtype_(gemm.c.buffer->dtype),
         as_dots_(gemm.transpose_b && gemm.b.buffer.in(Scope::Global)),
         in_pairs_(is_float(dtype_) && gemm.b.buffer->dtype == DType::U32) {
+    for (const For& loop : prefetches_) lines_ += facts.range(loop.extent).min;
     const RegisterBlock usual = RegisterBlock::of(target, dtype_);
     const int64_t sums = int64_t{usual.rows} * usual.vectors;
     lanes_ = usual.lanes;
@@ -156,20 +159,14 @@ class Product {
 
   /// The loop over K, in runs that each begin with a share of the prefetches.
   void steps(const Block& block, int64_t count, const std::function<void(const Expr&)>& step) {
-    int64_t lines = 0;
-    for (const For& loop : prefetches_) lines += *as_int(loop.extent);
-    int64_t runs = 1;
-    for (const int64_t divisor : divisors(count)) {
-      if (lines > runs * blocks_ * kLinesAtOnce && count / divisor % 2 == 0) runs = divisor;
-    }
+    const int64_t runs = runs_in(count);
     code_.loop("run", i32(runs), LoopKind::Rolled, [&](const Var& run) {
       for (const For& loop : prefetches_) {
-        const int64_t share = ceil_div(*as_int(loop.extent), runs * blocks_);
-        code_.loop("line", i32(share), LoopKind::Rolled, [&](const Var& i) {
+        const Expr share = ceil_div(loop.extent, runs * blocks_);
+        code_.loop("line", share, LoopKind::Rolled, [&](const Var& i) {
           const Expr line = (block.number * runs + run) * share + i;
-          code_.when(lt(line, loop.extent), [&] {
-            code_.add(substitute(loop.body, {{loop.var, line}}));
-          });
+          code_.when(lt(line, loop.extent),
+                     [&] { code_.add(substitute(loop.body, {{loop.var, line}})); });
         });
       }
       const int64_t length = count / runs;
@@ -178,6 +175,16 @@ class Product {
         for (int64_t i = 0; i < group; ++i) step(run * length + k * group + i);
       });
     });
+  }
+
+  int64_t runs_in(int64_t steps) const {
+    int64_t runs = 1;
+    for (const int64_t divisor : divisors(steps)) {
+      const int64_t length = steps / divisor;
+      if (lines_ > runs * blocks_ * kLinesAtOnce && length >= kShortestRun && length % 2 == 0)
+        runs = divisor;
+    }
+    return runs;
   }
 
   template <class Place, class Sum>
@@ -224,6 +231,7 @@ class Product {
   int lanes_ = 1;
   int64_t rows_ = 1, columns_ = 1;  ///< Of a register block.
   int64_t blocks_ = 1;
+  int64_t lines_ = 0;  ///< At least so many are to be prefetched.
 };
 
 class Expander final : public Mutator {
@@ -238,7 +246,7 @@ class Expander final : public Mutator {
     }
     if (!s.as<Gemm>()) return mutate_children(s);
     Code code(s.loc(), facts_);
-    Product(*s.as<Gemm>(), std::exchange(prefetches_, {}), target_, code).expand();
+    Product(*s.as<Gemm>(), std::exchange(prefetches_, {}), target_, facts_, code).expand();
     return code.finish();
   }
 

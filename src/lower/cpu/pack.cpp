@@ -30,8 +30,8 @@ class Packer {
       region = new_tile(code, original, form_for(original.shape), original.shape);
       if (keeps_value) code.add(as_loop(Copy{original, region}, loc, facts_));
     };
-    const auto rows_of = [](DType element) {
-      return [=](const std::vector<int64_t>& shape) { return Form::in_rows(shape, element); };
+    const auto rows_of = [](DType element, bool transposed) {
+      return [=](const std::vector<int64_t>& shape) { return Form::in_rows(shape, element, transposed); };
     };
     const auto panels_of = [&](DType element) {
       return [&, element](const std::vector<int64_t>& shape) {
@@ -39,7 +39,7 @@ class Packer {
       };
     };
 
-    place(gemm.a, true, rows_of(in_pairs ? DType::BF16 : dtype), true);
+    place(gemm.a, true, rows_of(in_pairs ? DType::BF16 : dtype, gemm.transpose_a), true);
     if (in_pairs) {
       gemm.b = pair_up(code, gemm, panels_of(DType::U32));
     } else {
@@ -49,7 +49,7 @@ class Packer {
     const bool has_room =
         gemm.n() % block.lanes == 0 ||
         (is_int(result.origin.back(), 0) && is_int(result.buffer->shape.back(), gemm.n()));
-    place(gemm.c, has_room && result.buffer->dtype == dtype, rows_of(dtype),
+    place(gemm.c, has_room && result.buffer->dtype == dtype, rows_of(dtype, false),
           !is_int(gemm.clear, 1));
 
     code.add(bytes(dtype) >= 4 ? Stmt(loc, gemm) : as_loop(gemm, loc, facts_));

@@ -12,12 +12,18 @@
 namespace tw {
 namespace {
 
+/// Some rows of a matrix in a tensor.
+struct Rows {
+  Region matrix;
+  Expr first, count;
+};
+
 class Prefetcher {
  public:
   explicit Prefetcher(Facts& facts) : facts_(facts) {}
 
   /// `wanted` is for the first statement of `body` that has a product.
-  Stmt run(const Stmt& body, std::vector<Region> wanted) {
+  Stmt run(const Stmt& body, std::vector<Rows> wanted) {
     std::vector<Stmt> stmts = statements(body);
     for (Stmt& s : stmts) {
       if (const auto* let = s.as<Let>(); let && !loops_.empty()) {
@@ -32,35 +38,34 @@ class Prefetcher {
   }
 
  private:
-  Stmt within(const Stmt& s, std::vector<Region> wanted) {
+  Stmt within(const Stmt& s, std::vector<Rows> wanted) {
     if (const auto* op = s.as<If>())
       return {s.loc(), If{op->condition, run(op->then_body, wanted), run(op->else_body, wanted)}};
+    Code code(s.loc(), facts_);
     if (const auto* op = s.as<For>()) {
-      const int64_t turns = facts_.range(op->extent).max;
-      if (turns < 1 || turns >= INT32_MAX || op->var.dtype() != DType::I32) wanted.clear();
-      for (Region& region : wanted) {
-        const int64_t share = ceil_div(region.shape[0], turns);
-        region = region.part({min(op->var, (region.shape[0] - 1) / share) * share, i32(0)},
-                             {share, region.shape[1]});
+      if (reads_memory(op->extent) || op->var.dtype() != DType::I32) wanted.clear();
+      for (Rows& rows : wanted) {
+        const Expr share = code.let("share", (rows.count - 1) / max(op->extent, 1) + 1);
+        rows = {rows.matrix, rows.first + min(op->var * share, rows.count - 1), share};
       }
       For loop = *op;
       loops_.push_back(op);
       loop.body = run(op->body, wanted);
       loops_.pop_back();
-      return {s.loc(), loop};
+      code.add(loop);
+      return code.finish();
     }
     const auto* gemm = s.as<Gemm>();
     if (!gemm) return s;
     // A b that is read in place comes in long runs, which the processor itself looks ahead of best.
     want(gemm->a, wanted);
-    Code code(s.loc(), facts_);
-    for (const Region& region : wanted) prefetch(code, region);
+    for (const Rows& rows : wanted) prefetch(code, rows);
     code.add(s);
     return code.finish();
   }
 
   /// Adds what `region` will be next, as the loops that it depends on count on like an odometer.
-  void want(Region region, std::vector<Region>& wanted) const {
+  void want(Region region, std::vector<Rows>& wanted) const {
     if (!region.buffer.in(Scope::Global) || region.rank() != 2 ||
         !facts_.is_one(region.buffer->strides[region.axes[1]]))
       return;
@@ -81,15 +86,16 @@ class Prefetcher {
     }
     if (next.empty()) return;
     for (Expr& index : region.origin) index = substitute(index, next);
-    wanted.push_back(region);
+    wanted.push_back({region, i32(0), i32(region.shape[0])});
   }
 
   /// A row that does not start on a line touches one more.
-  static void prefetch(Code& code, Region region) {
+  static void prefetch(Code& code, const Rows& rows) {
+    Region region = rows.matrix.part({rows.first, i32(0)}, rows.matrix.shape);
     for (Expr& index : region.origin) index = code.let("next", index);
     const int64_t elements = kCacheLine / bytes(region.buffer->dtype);
     const int64_t in_row = ceil_div(region.shape[1], elements) + 1;
-    code.loop("line", i32(region.shape[0] * in_row), LoopKind::Rolled, [&](const Var& line) {
+    code.loop("line", rows.count * in_row, LoopKind::Rolled, [&](const Var& line) {
       const Expr place =
           address(region.buffer, region.at({line / in_row, line % in_row * elements}));
       call(code, intrinsic::kPrefetch, {place});

@@ -1,5 +1,7 @@
 #include "lower/cpu/stream.h"
 
+#include <algorithm>
+
 #include "ir/traverse.h"
 #include "lower/cpu/feeds.h"
 #include "lower/cpu/forms.h"
@@ -25,6 +27,12 @@ constexpr int64_t kRowsCopiedAtOnce = 32;
 Expr is_inside(const Region& matrix) {
   const std::vector<Expr> last = matrix.at(i32s({matrix.shape[0] - 1, matrix.shape[1] - 1}));
   return both(in_bounds(matrix.buffer, matrix.origin), in_bounds(matrix.buffer, last));
+}
+
+/// Pieces along K each update all of c, so there the other operand must be small.
+bool pays(const Gemm& gemm, bool to_stream_b) {
+  if (to_stream_b) return gemm.m() <= std::min(kFewRows, gemm.n());
+  return !gemm.transpose_a || gemm.n() <= kFewRows;
 }
 
 /// One product, and the tensor that one of its operands comes from.
@@ -71,7 +79,7 @@ class Streamer {
       const auto* gemm = stmts[at].as<Gemm>();
       if (!gemm) continue;
       for (const bool of_b : {true, false}) {
-        if (of_b && (gemm->m() > kFewRows || gemm->m() > gemm->n())) continue;
+        if (!pays(*gemm, of_b)) continue;
         const auto from = feeds_.find(of_b ? gemm->b : gemm->a, stmts, at);
         if (!from) continue;
         stmts[at] = lower({*gemm, of_b, stmts[*from].as<Copy>()->source}, stmts[at].loc());

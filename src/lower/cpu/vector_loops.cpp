@@ -22,6 +22,26 @@ int64_t panel_width_along(const Var& var, const Stmt& body) {
   return 0;
 }
 
+/// A loop that fills a tile of several panels goes down a few rows of one before it goes on to the
+/// next. Its stores are then adjacent, and the rows come from memory side by side.
+Parallel in_bands(Parallel loop) {
+  constexpr int64_t kRows = 8;
+  const auto* store = loop.body.as<Store>();
+  if (!store || loop.vars.size() != 2) return loop;
+  const auto& layout = store->buffer->panels;
+  const int64_t rows = as_int(loop.extents[0]).value_or(1);
+  const int64_t columns = as_int(loop.extents[1]).value_or(1);
+  if (!layout || layout->transposed || layout->panels == 1 || rows % kRows != 0 ||
+      columns % layout->width != 0 || !store->indices.back().same_as(loop.vars[1]))
+    return loop;
+  const Var band("band"), panel("panel"), row("row"), lane("lane");
+  loop.body = substitute(loop.body, {{loop.vars[0], band * kRows + row},
+                                     {loop.vars[1], panel * layout->width + lane}});
+  loop.vars = {band, panel, row, lane};
+  loop.extents = i32s({rows / kRows, columns / layout->width, kRows, layout->width});
+  return loop;
+}
+
 void nest(Code& code, const Parallel& loop, size_t axis, const Stmt& body) {
   if (axis == loop.vars.size()) return code.add(clone(body));
   const Var& var = loop.vars[axis];
@@ -123,6 +143,7 @@ Stmt expand_to_vector_loops(const Stmt& body, Context& context) {
     for (Expr& extent : loop.extents) {
       if (reads_memory(extent)) extent = code.let("extent", extent);
     }
+    loop = in_bands(std::move(loop));
     nest(code, loop, 0, loop.body);
     return code.finish();
   });
