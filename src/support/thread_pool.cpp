@@ -11,6 +11,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <vector>
 
 #include "support/settings.h"
 
@@ -19,10 +20,16 @@ namespace {
 
 using Task = std::function<void(int64_t, int64_t)>;
 
-int thread_count() {
-  if (const int wanted = Settings::read().threads) return wanted;
+/// Empty if the system does not say.
+cpu_set_t usable_cpus() {
   cpu_set_t usable;
-  if (sched_getaffinity(0, sizeof usable, &usable) == 0) return CPU_COUNT(&usable);
+  if (sched_getaffinity(0, sizeof usable, &usable) != 0) CPU_ZERO(&usable);
+  return usable;
+}
+
+int thread_count(const cpu_set_t& usable) {
+  if (const int wanted = Settings::read().threads) return wanted;
+  if (CPU_COUNT(&usable) > 0) return CPU_COUNT(&usable);
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
@@ -45,9 +52,11 @@ class Signal {
     --sleepers_;
   }
 
+  bool has_sleepers() const { return sleepers_ != 0; }
+
   /// To be called after the condition has changed.
   void raise() {
-    if (sleepers_ == 0) return;
+    if (!has_sleepers()) return;
     { const std::lock_guard asleep_by_now(mutex_); }
     woken_.notify_all();
   }
@@ -83,6 +92,7 @@ class Pool {
     const std::lock_guard turn(turn_);
     if (threads_ == 0) start();
     Job job{task, count, std::max<int64_t>(1, count / (int64_t{64} * threads_))};
+    if (work_offered_.has_sleepers()) keep_helpers_off(sched_getcpu());
     job_ = &job;
     ++offers_;
     work_offered_.raise();
@@ -95,12 +105,27 @@ class Pool {
 
  private:
   void start() {
-    const int wanted = thread_count();
+    usable_ = usable_cpus();
+    const int wanted = thread_count(usable_);
     try {
-      for (threads_ = 1; threads_ < wanted; ++threads_) std::thread([this] { serve(); }).detach();
+      for (threads_ = 1; threads_ < wanted; ++threads_) {
+        std::thread helper([this] { serve(); });
+        handles_.push_back(helper.native_handle());
+        helper.detach();
+      }
     } catch (const std::system_error&) {
       // The threads that did start will do.
     }
+  }
+
+  /// In a virtual machine, Linux tends to wake a thread on its waker's CPU although others are
+  /// idle, and takes milliseconds to move it.
+  void keep_helpers_off(int cpu) {
+    if (cpu < 0 || cpu == avoided_ || CPU_COUNT(&usable_) < threads_) return;
+    cpu_set_t others = usable_;
+    CPU_CLR(cpu, &others);
+    for (const pthread_t helper : handles_) pthread_setaffinity_np(helper, sizeof others, &others);
+    avoided_ = cpu;
   }
 
   /// A helper counts itself in before it looks for the job, which therefore outlives the look.
@@ -116,6 +141,9 @@ class Pool {
 
   std::mutex turn_;
   int threads_ = 0;
+  std::vector<pthread_t> handles_;
+  cpu_set_t usable_{};
+  int avoided_ = -1;
 
   Signal work_offered_, helper_left_;
   std::atomic<Job*> job_ = nullptr;
