@@ -34,6 +34,12 @@ TABLES = {
     "paged": Table("Paged decoding, over a copy of as much traffic", "decoding", "paged"),
     "mla": Table("MLA decoding, over torch's products and softmax", "decoding", "mla"),
     "llama": Table("Llama-3-8B's decoding, over a copy of its weights' traffic", "models", "llama"),
+    "cpu_matmul": Table("A B in float32 on the CPU, over OpenBLAS", "cpu", "matmul", ()),
+    "cpu_linear": Table("A B^T in float32 on the CPU, over OpenBLAS", "cpu", "linear", ()),
+    "cpu_attention": Table("Attention on the CPU, over torch", "cpu", "attention", ("torch",)),
+    "cpu_bfloat16": Table(
+        "bfloat16 dot products, over widening", "cpu", "bfloat16", ("torch", "AVX512-BF16")
+    ),
     "smollm": Table(
         "SmolLM2-135M on the CPU, over transformers", "models", "smollm", ("torch", "transformers")
     ),
@@ -43,6 +49,8 @@ TABLES = {
 def is_present(need: str) -> bool:
     if need == "a GPU":
         return is_present("torch") and importlib.import_module("torch").cuda.is_available()
+    if need == "AVX512-BF16":
+        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
     return importlib.util.find_spec(need) is not None
 
 

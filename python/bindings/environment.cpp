@@ -5,6 +5,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstdlib>
+
 #include "bindings.h"
 #include "driver/transcript.h"
 #include "runtime/cuda_driver.h"
@@ -33,6 +35,11 @@ void bind_settings(nb::module_& module) {
   module.def("variables", Settings::variables);
   module.def("check_settings", [] { Machine::from_settings(); });
   module.def("default_target", [] { return Settings::read().target; });
+  module.def("target_variables", [] {
+    const auto value = [](const char* name) { return std::getenv(name) ? std::getenv(name) : ""; };
+    const std::string both = cat(value("TILEWRIGHT_TARGET"), '\n', value("TILEWRIGHT_ARCH"));
+    return nb::bytes(both.data(), both.size());
+  });
   module.def("cpu_threads", [] { return Settings::read().threads; });
   module.def("cache_folder", [] {
     const Settings settings = Settings::read();

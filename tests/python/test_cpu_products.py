@@ -185,3 +185,18 @@ def test_each_plan_of_linear(shape, ta, tb):
     expected = np.maximum(x.astype(np.float64) @ weight.T + bias, 0) + y
     tw.ops.linear(x, weight, bias, activation="relu", residual=y, out=y)
     np.testing.assert_array_equal(y, expected)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_repeated_product_is_still_right_and_still_checked(order):
+    for seed in range(3):
+        a, b = (small_integers((40, 40), "float32", seed + 3 * n) for n in range(2))
+        b, c = b.copy(order), poisoned((40, 40), "float32")
+        np.testing.assert_array_equal(tw.ops.matmul(a, b), a @ b)
+        assert tw.ops.matmul(a, b, out=c) is c
+        np.testing.assert_array_equal(c, a @ b)
+    with pytest.raises(ValueError, match="'out' overlaps 'a'"):
+        tw.ops.matmul(a, b, out=a)
+    c.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        tw.ops.matmul(a, b, out=c)

@@ -12,6 +12,7 @@ from tilewright.ops import (
     _rotary,
     _softmax,
 )
+from tilewright.ops._cpu_shortcut import remembering
 from tilewright.ops._dispatch import operation
 
 __all__ = [
@@ -39,7 +40,7 @@ cross_entropy = operation(_softmax.cross_entropy)
 grouped_matmul = operation(_grouped.grouped_matmul)
 layer_norm = operation(_norms.layer_norm)
 linear = operation(_matmul.linear)
-matmul = operation(_matmul.matmul)
+matmul = operation(remembering(_matmul.matmul))
 mla_decode = operation(_mla.mla_decode)
 paged_attention = operation(_paged.paged_attention)
 rms_norm = operation(_norms.rms_norm)

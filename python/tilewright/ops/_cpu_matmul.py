@@ -3,11 +3,11 @@
 from typing import Any
 
 import tilewright.language as T
+from tilewright._kernel import JITKernel
 from tilewright.ops import _cpu_plans
 from tilewright.ops._cpu_plans import Strips
 from tilewright.ops._machines import Machine
 from tilewright.ops._matmul_program import ACTIVATIONS, Form, product_kernel
-from tilewright.ops._operands import Tensor
 from tilewright.ops._programs import kernels, strided
 
 
@@ -77,12 +77,11 @@ def _in_strips(machine: Machine, form: Form, tiles: Strips) -> Any:
     return matmul
 
 
-def multiply(
-    machine: Machine, form: Form, shape: tuple[int, int, int, int], *tensors: Tensor
-) -> None:
-    """`shape` counts the matrices, rows, columns and depth. The tensors are `product_kernel`'s."""
+def choose(
+    machine: Machine, form: Form, shape: tuple[int, int, int, int]
+) -> tuple[JITKernel, tuple[int, ...]]:
+    """For so many matrices, rows, columns and depth: a kernel, and what it takes after C."""
     tiles, height = _cpu_plans.product(machine, form.a_transposed, form.b_transposed, *shape)
     if isinstance(tiles, Strips):
-        _in_strips(machine, form, tiles)(*tensors, height)
-    else:
-        product_kernel(machine, form, tiles)(*tensors)
+        return _in_strips(machine, form, tiles), (height,)
+    return product_kernel(machine, form, tiles), ()

@@ -1,7 +1,6 @@
 """What the cost models know of the machine on which a call will run."""
 
 import functools
-import os
 from typing import Any, NamedTuple
 
 from tilewright import _devices, _native
@@ -34,12 +33,12 @@ class Machine(NamedTuple):
 def machine_for(tensor: Any) -> Machine:
     """Follows the rule by which a kernel without a target finds one."""
     ordinal = tensor.get_device() if is_torch(tensor) and tensor.is_cuda else None
-    return _machine(ordinal, os.environ.get("TILEWRIGHT_TARGET"), os.environ.get("TILEWRIGHT_ARCH"))
+    return _machine(ordinal, _native.target_variables())
 
 
 @functools.cache
-def _machine(ordinal: int | None, *settings: str | None) -> Machine:
-    """`settings` only key the cache: the compiler reads and checks the variables for itself."""
+def _machine(ordinal: int | None, settings: bytes) -> Machine:
+    """`settings` only keys the cache: the compiler reads and checks the variables for itself."""
     named = _native.default_target()
     target = _native.resolve_target(named or ("cpu" if ordinal is None else "cuda"))
     kind, _, arch = target.partition(" -arch=")

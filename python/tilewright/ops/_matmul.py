@@ -67,7 +67,8 @@ def _multiply(
         tiles = _product_costs.product_tiles(machine, count, rows, columns, depth, dtype.bytes)
         product_kernel(machine, form, tiles)(*tensors)
     else:
-        _cpu_matmul.multiply(machine, form, (count, rows, columns, depth), *tensors)
+        kernel, more = _cpu_matmul.choose(machine, form, (count, rows, columns, depth))
+        kernel(*tensors, *more)
 
 
 def _batch_of(a: Tensor, b: Tensor) -> tuple[int, ...]:
