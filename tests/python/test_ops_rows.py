@@ -14,6 +14,7 @@ ROWS = [
     ((2, 4099), BFLOAT16),
     ((3, 151936), BFLOAT16),
     ((1, 40001), np.float32),
+    ((5, 20001), np.float16),
 ]
 
 
@@ -36,7 +37,7 @@ def test_softmax(shape, dtype):
     assert_close(out, softmax(x), floor=1e-4 if dtype == np.float16 else 0)
 
 
-@pytest.mark.parametrize(("shape", "dtype"), ROWS[:4])
+@pytest.mark.parametrize(("shape", "dtype"), [*ROWS[:4], ROWS[5]])
 def test_norms(shape, dtype):
     x = normal(shape, dtype) + dtype(3)
     weight, bias = normal(shape[-1], dtype, 1), normal(shape[-1], np.float32, 2)

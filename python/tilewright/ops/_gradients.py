@@ -53,10 +53,11 @@ def _norm_backward(
 
             rows.write(DX, gradient)
 
-            @rows.once
             def store(i: Any) -> None:
                 Moments[rows.first + i, 0] = -distance(i, 0.0)
                 Moments[rows.first + i, 1] = scale[i]
+
+            rows.once(store)
 
     return norm_backward
 

@@ -23,12 +23,15 @@ from tilewright.ops._row_costs import Tiling, tiling_for
 
 def moments(rows: _rows.Rows, width: int, eps: Any, centres: bool) -> tuple[_rows.Visitor, Any]:
     """A function that gives an element's distance from its row's centre, and each row's scale."""
-    total = rows.reduce("sum", lambda i, j, x, *_: x) if centres else None
+    if centres:
+        squared = _rows.Spread("mean", lambda d: d * d, lambda total, n, by: total + n * by * by)
+        mean, squares = rows.spread(squared)
+    else:
+        squares = rows.reduce("sum", lambda i, j, x, *_: x * x)
 
     def distance(i: Any, x: Any) -> Any:
-        return x if total is None else x - total[i] * (1 / width)
+        return x - mean[i] if centres else x
 
-    squares = rows.reduce("sum", lambda i, j, x, *_: distance(i, x) * distance(i, x))
     return distance, _rows.by_row(squares, lambda total: T.rsqrt(total * (1 / width) + eps))
 
 

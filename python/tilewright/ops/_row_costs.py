@@ -7,8 +7,9 @@ from tilewright.math import cdiv, next_power_of_2
 from tilewright.ops._machines import Machine
 
 _VECTOR_BYTES = 16
+_STEP_BYTES = 16384
 _MOST_HELD = 16384  # Elements in the registers of a block, such that two blocks still fit.
-_MOST_PARTS = 16  # They wait for each other, so all must be able to run at once.
+MOST_PARTS = 16  # They wait for each other, so all must be able to run at once.
 
 
 class Tiling(NamedTuple):
@@ -29,7 +30,7 @@ def tiling_for(machine: Machine, count: int, width: int, itemsize: int, inputs: 
 
 def parts_for(machine: Machine, tiling: Tiling, width: int) -> int:
     wanted = cdiv(width, tiling.kept * tiling.pieces * tiling.columns)
-    return min(wanted, _MOST_PARTS, machine.units)
+    return min(wanted, MOST_PARTS, machine.units)
 
 
 def _round_up(n: int) -> int:
@@ -47,12 +48,17 @@ def _tiling(machine: Machine, few: bool, width: int, itemsize: int, inputs: int)
 
     run = _VECTOR_BYTES // itemsize
     if is_long:
-        return Tiling(1, 256 * run, 256, 4 // inputs, 2, width * inputs * itemsize > 32768)
+        steps = cdiv(width * inputs * itemsize, _STEP_BYTES)
+        fit = (machine.shared_bytes // 2 - 1024) // _STEP_BYTES
+        kept = min(steps, fit) if steps <= fit + 2 else 3
+        return Tiling(1, 256 * run, 256, 4 // inputs, kept, steps > fit + 2)
     # A few rows are done soonest by many threads; many rows, by threads with many loads in flight.
     vectors, each = cdiv(width, run), 1 if few else 4 // inputs
     lanes = min(next_power_of_2(cdiv(vectors, each)), 1024 if few else 256)
     if lanes < 32:
         lanes = min(next_power_of_2(vectors), 32)
+    if not few and lanes > 128 and cdiv(vectors, 128) <= 8 // inputs:
+        lanes = 128  # Less of the tile is left empty.
     turns = _round_up(cdiv(vectors, lanes))
     threads = max(lanes, 128)
     return Tiling(threads // lanes * max(each // turns, 1), lanes * turns * run, threads)

@@ -8,30 +8,30 @@ read again in each sweep.
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import tilewright.language as T
 from tilewright.ops._machines import Machine
 from tilewright.ops._operands import Tensor, result
-from tilewright.ops._row_costs import Tiling, parts_for
+from tilewright.ops._row_costs import MOST_PARTS, Tiling, parts_for
 
 Visitor = Callable[..., Any]
 """Takes a row of the tile, a column, and each matrix's element there as a float32."""
 
-_MOST_REDUCTIONS = 4
+_MOST_POSTS = 4
 _BLANK = -1  # The bits of a NaN, but not of the one that is posted.
 
 
 def board() -> Any:
-    """Annotates where blocks post their totals: by row, part and reduction. Row 0 counts blocks."""
-    return T.Tensor((*T.dynamic("board_rows, parts"), _MOST_REDUCTIONS), T.int32)
+    """Annotates where blocks post their totals: by row, part and turn. Row 0 counts blocks."""
+    return T.Tensor((*T.dynamic("board_rows, parts"), _MOST_POSTS), T.int32)
 
 
 def board_for(machine: Machine, tiling: Tiling, matrix: Tensor) -> Tensor | None:
     if not tiling.is_split:
         return None
     count, width = matrix.shape
-    return result(matrix, (count + 1, parts_for(machine, tiling, width), _MOST_REDUCTIONS), "int32")
+    return result(matrix, (count + 1, parts_for(machine, tiling, width), _MOST_POSTS), "int32")
 
 
 @T.macro
@@ -45,7 +45,8 @@ def by_row(totals: Any, function: Callable[[Any], Any]) -> Any:
 
 def _total(shape: tuple[int, ...], op: str) -> Any:
     total = T.alloc_reducer(shape, T.float32, op)
-    T.fill(total, 0 if op == "sum" else -T.infinity(T.float32))
+    # Unlike infinity, the lowest number can be taken from itself.
+    T.fill(total, 0 if op == "sum" else T.min_value(T.float32))
     return total
 
 
@@ -55,6 +56,23 @@ def _combine(op: str, total: Any, at: Any, value: Any) -> None:
         total[at] += value
     else:
         total[at] = T.max(total[at], value)
+
+
+class Spread(NamedTuple):
+    """A sum over a row's distances from its centre."""
+
+    centre: str
+    """ "max", or "mean"."""
+    term: Callable[[Any], Any]
+    moved: Callable[[Any, Any, Any], Any]
+    """From a part's sum, its length, and its centre's distance from another: the sum about that."""
+
+
+def _spread(reduce: Callable[[str, Visitor], Any], spread: Spread, length: Any) -> tuple[Any, Any]:
+    centre = reduce("max" if spread.centre == "max" else "sum", lambda i, j, x, *_: x)
+    if spread.centre == "mean":
+        centre = by_row(centre, lambda total: total / T.max(length, 1))
+    return centre, reduce("sum", lambda i, j, x, *_: spread.term(x - centre[i]))
 
 
 class Held:
@@ -76,6 +94,10 @@ class Held:
                 _combine(op, total, i, term(i, j, *(tile[i, j] for tile in self._tiles)))
         return total
 
+    def spread(self, spread: Spread) -> tuple[Any, Any]:
+        """Each row's centre in the first matrix, and the sum about it."""
+        return _spread(self.reduce, spread, self._width)
+
     @T.macro
     def write(self, Y: Any, value: Visitor) -> None:
         for i, j in T.Parallel(*self._shape):
@@ -89,88 +111,157 @@ class Held:
 
 
 class Streamed:
-    """A row, or a part of one, that passes through registers in each sweep. Used like `Held`."""
+    """Some columns of one row, which pass through registers in each sweep. Used like `Held`."""
 
     def __init__(
-        self, tiling: Tiling, row: Any, matrices: tuple[Any, ...], Board: Any = None, part: Any = 0
-    ) -> None:
-        self.first, self._width = row, matrices[0].shape[1]
-        self._matrices, self._kept = matrices, tiling.kept
-        self._threads = tiling.threads
-        self._board, self._part = Board, part
-        self._parts = 1 if Board is None else Board.shape[1]
-        self._shape = tiling.pieces, tiling.columns
-        self._stores = [
-            T.alloc_shared((tiling.kept, *self._shape), m.dtype) if tiling.kept else None
-            for m in matrices
-        ]
-        self._reductions = 0
-
-    def _column(self, step: Any, piece: Any, lane: Any) -> Any:
-        return ((step * self._parts + self._part) * self._shape[0] + piece) * self._shape[1] + lane
+        self, tiling: Tiling, row: Any, matrices: tuple[Any, ...], start: Any, length: Any
+    ):
+        self.first, self._matrices, self._start, self._length = row, matrices, start, length
+        self._shape, self._step = (tiling.pieces, tiling.columns), tiling.pieces * tiling.columns
+        self._kept = tiling.kept
+        self._stores = self._keep() if tiling.kept else ()
 
     @T.macro
-    def _fetch(self, source: Any, store: Any, step: Any) -> Any:
-        tile = T.alloc_fragment(self._shape, source.dtype)
-        if self._kept and self._reductions and step < self._kept:
-            T.copy(store[step, :, :], tile)
-        else:
-            for piece, lane in T.Parallel(*self._shape):
-                tile[piece, lane] = source[self.first, self._column(step, piece, lane)]
-        if self._kept and not self._reductions and step < self._kept:
-            T.copy(tile, store[step, :, :])
-        return tile
+    def _keep(self) -> list[Any]:
+        stores = [T.alloc_shared((self._kept, self._step), m.dtype) for m in self._matrices]
+
+        def fetch(step: Any) -> None:
+            for source, store in zip(self._matrices, stores, strict=True):
+                T.async_copy(source[self.first, self._start + step * self._step], store[step, :])
+
+        for step in T.serial(T.min(T.ceildiv(self._length, self._step), self._kept)):
+            fetch(step)
+        T.ptx_wait_group(0)
+        T.sync_threads()
+        return stores
+
+    @T.macro
+    def _visit(self, visit: Visitor, step: Any, is_kept: bool, is_whole: bool) -> None:
+        for piece, lane in T.Parallel(*self._shape):
+            at = piece * self._shape[1] + lane
+            j = self._start + step * self._step + at
+            if is_kept:
+                values = [T.float32(store[step, at]) for store in self._stores]
+            else:
+                values = [T.float32(source[self.first, j]) for source in self._matrices]
+            visit(is_whole or step * self._step + at < self._length, lane, j, *values)
 
     @T.macro
     def _sweep(self, visit: Visitor) -> None:
-        reads = T.ceildiv(self._width, self._shape[0] * self._shape[1])
-        steps = T.ceildiv(T.max(reads - self._part, 0), T.max(self._parts, 1))
-        for step in T.serial(steps):
-            tiles = [
-                self._fetch(*pair, step) for pair in zip(self._matrices, self._stores, strict=True)
-            ]
-            for piece, lane in T.Parallel(*self._shape):
-                values = (T.float32(tile[piece, lane]) for tile in tiles)
-                visit(lane, self._column(step, piece, lane), *values)
-
-    @T.macro
-    def _exchange(self, op: str, own: Any) -> Any:
-        """The total of all parts. Each block combines them in the same order."""
-        Board, row, slot = self._board, self.first + 1, self._reductions
-        total = _total((1,), op)
-        for part in T.Parallel(self._threads):
-            if part == self._part:
-                bits = T.reinterpret(T.if_then_else(T.isnan(own[0]), math.nan, own[0]), T.int32)
-                T.atomic_store(Board[row, part, slot], bits, "relaxed")
-        for part in T.Parallel(self._threads):
-            if part < self._parts:
-                posted: Any = T.alloc_var(T.int32, _BLANK)
-                while posted == _BLANK:
-                    posted = T.atomic_load(Board[row, part, slot], "relaxed")
-                _combine(op, total, 0, T.reinterpret(posted, T.float32))
-        return total
+        for step in T.serial(T.ceildiv(self._length, self._step)):
+            if not self._kept or step >= self._kept:
+                self._visit(visit, step, is_kept=False, is_whole=False)
+            elif step < self._length // self._step:
+                self._visit(visit, step, is_kept=True, is_whole=True)
+            else:
+                self._visit(visit, step, is_kept=True, is_whole=False)
 
     def reduce(self, op: str, term: Visitor) -> Any:
-        assert self._reductions < _MOST_REDUCTIONS
         # Threads keep totals of their own, and so need not meet before the end.
         lanes, total = _total(self._shape[1:], op), _total((1,), op)
 
         @T.macro
-        def add(lane: Any, j: Any, *values: Any) -> None:
-            if j < self._width:
+        def add(counts: Any, lane: Any, j: Any, *values: Any) -> None:
+            if counts:
                 _combine(op, lanes, lane, term(0, j, *values))
 
         self._sweep(add)
-        (T.reduce_sum if op == "sum" else T.reduce_max)(lanes, total)
-        total = total if self._board is None else self._exchange(op, total)
-        self._reductions += 1
+        (T.reduce_sum if op == "sum" else T.reduce_max)(lanes, total, clear=False)
         return total
 
+    def spread(self, spread: Spread) -> tuple[Any, Any]:
+        return _spread(self.reduce, spread, self._length)
+
     def write(self, Y: Any, value: Visitor) -> None:
-        def store(lane: Any, j: Any, *values: Any) -> None:
+        def store(counts: Any, lane: Any, j: Any, *values: Any) -> None:
             Y[self.first, j] = value(0, j, *values)
 
         self._sweep(store)
+
+    def once(self, action: Callable[[Any], None]) -> None:
+        action(0)
+
+
+class Split:
+    """One block's part of a row. Its totals are those of the whole row. Used like `Held`."""
+
+    def __init__(self, tiling: Tiling, Board: Any, matrices: tuple[Any, ...]) -> None:
+        self._board, self._width, self._threads = Board, matrices[0].shape[1], tiling.threads
+        self._step, self._posts = tiling.pieces * tiling.columns, 0
+        self.first, self._part, self._steps = self._take_turn()
+        self._own = Streamed(tiling, self.first, matrices, *self._bounds(self._part))
+        self.write = self._own.write
+
+    @T.macro
+    def _take_turn(self) -> tuple[Any, Any, Any]:
+        """Parts go to blocks as those start, so none waits for one that cannot."""
+        turn: Any = T.alloc_shared((1,), T.int32)
+        for i in T.Parallel(1):
+            turn[i] = T.atomic_add(self._board[0, 0, 0], 1, return_prev=True)
+        number, parts = T.max(turn[0] - _BLANK, 0), T.max(self._board.shape[1], 1)
+        return number // parts, number % parts, T.ceildiv(T.ceildiv(self._width, self._step), parts)
+
+    @T.macro
+    def _bounds(self, part: Any) -> tuple[Any, Any]:
+        """A part's first column, and its length."""
+        start = part * self._steps * self._step
+        return start, T.clamp(self._width - start, 0, self._steps * self._step)
+
+    @T.macro
+    def _post(self, slot: int, own: Any) -> None:
+        for part in T.Parallel(self._threads):
+            if part == self._part:
+                bits = T.reinterpret(T.if_then_else(T.isnan(own[0]), math.nan, own[0]), T.int32)
+                T.atomic_store(self._board[self.first + 1, part, slot], bits, "relaxed")
+
+    @T.macro
+    def _await(self, first: int, count: int) -> Any:
+        posts = T.alloc_shared((MOST_PARTS, count), T.float32)
+        for part, slot in T.Parallel(MOST_PARTS, count):
+            if part < self._board.shape[1]:
+                bits: Any = T.alloc_var(T.int32, _BLANK)
+                while bits == _BLANK:
+                    bits = T.atomic_load(self._board[self.first + 1, part, first + slot], "relaxed")
+                posts[part, slot] = T.reinterpret(bits, T.float32)
+        return posts
+
+    def _exchange(self, *totals: Any) -> Any:
+        """Every part's totals, in a row for each."""
+        first, self._posts = self._posts, self._posts + len(totals)
+        assert self._posts <= _MOST_POSTS
+        for slot, own in enumerate(totals, first):
+            self._post(slot, own)
+        return self._await(first, len(totals))
+
+    @T.macro
+    def _over_parts(self, op: str, term: Callable[[Any], Any]) -> Any:
+        total = _total((1,), op)
+        for part in T.Parallel(self._threads):
+            if part < T.min(self._board.shape[1], MOST_PARTS):
+                _combine(op, total, 0, term(part))
+        return total
+
+    def reduce(self, op: str, term: Visitor) -> Any:
+        posts = self._exchange(self._own.reduce(op, term))
+        return self._over_parts(op, lambda part: posts[part, 0])
+
+    def spread(self, spread: Spread) -> tuple[Any, Any]:
+        """Each part sums about a centre of its own, so that one exchange is enough."""
+        posts = self._exchange(*self._own.spread(spread))
+
+        def length(part: Any) -> Any:
+            return T.float32(self._bounds(part)[1])
+
+        if spread.centre == "max":
+            centre = self._over_parts("max", lambda part: posts[part, 0])
+        else:
+            centre = self._over_parts(
+                "sum", lambda part: posts[part, 0] * length(part) / self._width
+            )
+        return centre, self._over_parts(
+            "sum",
+            lambda part: spread.moved(posts[part, 1], length(part), posts[part, 0] - centre[0]),
+        )
 
     @T.macro
     def once(self, action: Callable[[Any], None]) -> None:
@@ -178,7 +269,7 @@ class Streamed:
             action(0)
 
 
-Rows = Held | Streamed
+Rows = Held | Streamed | Split
 
 
 @T.macro
@@ -187,25 +278,17 @@ def _wipe(Board: Any, tile: int = 256) -> None:
         T.fill(Board[bx * tile : (bx + 1) * tile, part, :], _BLANK)
 
 
-@T.macro
-def _take_turn(Board: Any) -> tuple[Any, Any]:
-    """A row and a part. They go to blocks as those start, so none waits for one that cannot."""
-    turn: Any = T.alloc_shared((1,), T.int32)
-    for i in T.Parallel(1):
-        turn[i] = T.atomic_add(Board[0, 0, 0], 1, return_prev=True)
-    number, parts = T.max(turn[0] - _BLANK, 0), T.max(Board.shape[1], 1)
-    return number // parts, number % parts
-
-
 @contextlib.contextmanager
 def kernel(tiling: Tiling, Board: Any, *matrices: Any) -> Iterator[Rows]:
     """Runs its body for each block's rows of some matrices of one shape."""
-    count, parts = matrices[0].shape[0], Board.shape[1]
+    count, width = matrices[0].shape
     if tiling.is_split:
         _wipe(Board)
-        with T.Kernel(count * parts, threads=tiling.threads):
-            row, part = _take_turn(Board)
-            yield Streamed(tiling, row, matrices, Board, part)
+        with T.Kernel(count * Board.shape[1], threads=tiling.threads):
+            yield Split(tiling, Board, matrices)
+    elif tiling.pieces:
+        with T.Kernel(count, threads=tiling.threads) as row:
+            yield Streamed(tiling, row, matrices, 0, width)
     else:
         with T.Kernel(T.ceildiv(count, tiling.rows), threads=tiling.threads) as block:
-            yield (Streamed if tiling.pieces else Held)(tiling, block * tiling.rows, matrices)
+            yield Held(tiling, block * tiling.rows, matrices)

@@ -28,8 +28,7 @@ _PARTS = 64
 
 def exponentials(rows: _rows.Rows) -> tuple[Any, Any]:
     """Each row's greatest element, and the sum of its exponentials relative to that."""
-    top = rows.reduce("max", lambda i, j, x: x)
-    return top, rows.reduce("sum", lambda i, j, x: T.exp(x - top[i]))
+    return rows.spread(_rows.Spread("max", T.exp, lambda total, _, by: total * T.exp(by)))
 
 
 @kernels(FAST_MATH)
@@ -127,13 +126,14 @@ def _cross_entropy(machine: Machine, tiling: Tiling, dtype: str, index: str) -> 
         with _rows.kernel(tiling, Board, X) as rows:
             top, total = exponentials(rows)
 
-            @rows.once
             @T.macro
             def store(i: Any) -> None:
                 target = Target[rows.first + i, 0]
                 loss = top[i] - X[rows.first + i, T.int32(target)] + T.log(total[i])
                 known = T.if_then_else(0 <= target < width, loss, math.nan)
                 Loss[rows.first + i, 0] = T.if_then_else(target == ignored, 0.0, known)
+
+            rows.once(store)
 
     return cross_entropy
 
