@@ -44,7 +44,7 @@ def _tiling(machine: Machine, few: bool, width: int, itemsize: int, inputs: int)
     is_long = width * inputs > _MOST_HELD
     if not machine.is_gpu:
         columns = _round_up(max(width, 16))
-        return Tiling(1, 1024, 1, 4) if is_long else Tiling(max(512 // columns, 1), columns, 1)
+        return Tiling(1, 256, 1, 16, 1) if is_long else Tiling(max(512 // columns, 1), columns, 1)
 
     run = _VECTOR_BYTES // itemsize
     if is_long:
@@ -61,4 +61,5 @@ def _tiling(machine: Machine, few: bool, width: int, itemsize: int, inputs: int)
         lanes = 128  # Less of the tile is left empty.
     turns = _round_up(cdiv(vectors, lanes))
     threads = max(lanes, 128)
-    return Tiling(threads // lanes * max(each // turns, 1), lanes * turns * run, threads)
+    rows = 1 if width % run else max(each // turns, 1)  # Narrow loads are many enough.
+    return Tiling(threads // lanes * rows, lanes * turns * run, threads)

@@ -119,42 +119,43 @@ class Streamed:
         self.first, self._matrices, self._start, self._length = row, matrices, start, length
         self._shape, self._step = (tiling.pieces, tiling.columns), tiling.pieces * tiling.columns
         self._kept = tiling.kept
-        self._stores = self._keep() if tiling.kept else ()
+        self._stores = [T.alloc_shared((tiling.kept, self._step), m.dtype) for m in matrices]
+        self._fill()
+
+    def _fetch(self, copy: Callable[..., None], step: Any, slot: Any) -> None:
+        for source, store in zip(self._matrices, self._stores, strict=True):
+            copy(source[self.first, self._start + step * self._step], store[slot, :])
+
+    def _is_passing(self, step: Any) -> Any:
+        """If the steps do not all fit, the later ones take turns in the last slot."""
+        return T.And(self._length > self._kept * self._step, step >= self._kept - 1)
 
     @T.macro
-    def _keep(self) -> list[Any]:
-        stores = [T.alloc_shared((self._kept, self._step), m.dtype) for m in self._matrices]
-
-        def fetch(step: Any) -> None:
-            for source, store in zip(self._matrices, stores, strict=True):
-                T.async_copy(source[self.first, self._start + step * self._step], store[step, :])
-
+    def _fill(self) -> None:
         for step in T.serial(T.min(T.ceildiv(self._length, self._step), self._kept)):
-            fetch(step)
+            if not self._is_passing(step):
+                self._fetch(T.async_copy, step, step)
         T.ptx_wait_group(0)
         T.sync_threads()
-        return stores
 
     @T.macro
-    def _visit(self, visit: Visitor, step: Any, is_kept: bool, is_whole: bool) -> None:
+    def _visit(self, visit: Visitor, step: Any, slot: Any, is_whole: bool) -> None:
         for piece, lane in T.Parallel(*self._shape):
             at = piece * self._shape[1] + lane
-            j = self._start + step * self._step + at
-            if is_kept:
-                values = [T.float32(store[step, at]) for store in self._stores]
-            else:
-                values = [T.float32(source[self.first, j]) for source in self._matrices]
-            visit(is_whole or step * self._step + at < self._length, lane, j, *values)
+            values = [T.float32(store[slot, at]) for store in self._stores]
+            counts = is_whole or step * self._step + at < self._length
+            visit(counts, lane, self._start + step * self._step + at, *values)
 
     @T.macro
     def _sweep(self, visit: Visitor) -> None:
         for step in T.serial(T.ceildiv(self._length, self._step)):
-            if not self._kept or step >= self._kept:
-                self._visit(visit, step, is_kept=False, is_whole=False)
-            elif step < self._length // self._step:
-                self._visit(visit, step, is_kept=True, is_whole=True)
+            slot = T.min(step, self._kept - 1)
+            if self._is_passing(step):
+                self._fetch(T.copy, step, slot)
+            if step < self._length // self._step:
+                self._visit(visit, step, slot, is_whole=True)
             else:
-                self._visit(visit, step, is_kept=True, is_whole=False)
+                self._visit(visit, step, slot, is_whole=False)
 
     def reduce(self, op: str, term: Visitor) -> Any:
         # Threads keep totals of their own, and so need not meet before the end.
@@ -162,8 +163,9 @@ class Streamed:
 
         @T.macro
         def add(counts: Any, lane: Any, j: Any, *values: Any) -> None:
+            value = term(0, j, *values)
             if counts:
-                _combine(op, lanes, lane, term(0, j, *values))
+                _combine(op, lanes, lane, value)
 
         self._sweep(add)
         (T.reduce_sum if op == "sum" else T.reduce_max)(lanes, total, clear=False)
