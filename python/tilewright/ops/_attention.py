@@ -53,14 +53,14 @@ def _attend(
 ) -> None:
     q, k, v = map(with_dense_rows, tensors)
     machine = machine_for(q)
+    heads = q.shape[1] * (len(starts[0]) - 1 if form.packed else q.shape[0])
+    masked = form.causal or form.has_window or form.packed
     if machine.is_gpu:
-        heads = q.shape[1] * (len(starts[0]) - 1 if form.packed else q.shape[0])
-        masked = form.causal or form.has_window or form.packed
         tiles = _attention_costs.forward_tiles(
             machine, heads, longest, k.shape[2], form.size, dtype_of(q).bytes, masked
         )
     else:
-        tiles = _cpu_plans.attention_tiles(machine, longest, form.size)
+        tiles = _cpu_plans.attention_tiles(machine, heads, longest, k.shape[2], form.size, masked)
     kernel = forward_kernel(machine, form, tiles, lse is not None)
     kernel(q, k, v, out, lse, *starts, longest, window, scale)
 

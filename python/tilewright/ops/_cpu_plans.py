@@ -6,7 +6,6 @@ are in cycles.
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,13 +13,18 @@ from tilewright.math import cdiv, next_power_of_2
 from tilewright.ops._machines import Machine
 from tilewright.ops._tiles import AttentionTiles, ProductTiles
 
-_FEW_ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
+Shape = tuple[int, int, int]
+"""Rows, columns and depth."""
+
+# Where the classes of rows end. Greater ones end at the powers of two.
+_ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128)
+_MOST_FEW = 48  # So many rows are one tile.
 _MOST_DOTTED = 8  # The compiler multiplies so many rows by a transposed operand in place.
 _MOST_SUMS = 1 << 20  # In a block.
 
-# For each element that is: read from a long run; packed from afar, and also transposed; copied into
-# a strip; added to the sums; and stored across the rows of the result.
-_READ, _PACK, _TRANSPOSE, _COPY, _UPDATE, _SCATTER = 0.5, 1.0, 0.4, 1.0, 0.3, 1.5
+# For each element that is: read from a long run; packed from afar; copied into a strip;
+# added to the sums; and stored across the rows of the result.
+_READ, _PACK, _COPY, _UPDATE, _SCATTER = 0.5, 2.0, 1.0, 0.3, 1.5
 _START = 3000  # Of a block, until memory is streaming.
 
 
@@ -72,7 +76,7 @@ def _classes(unit: int, size: int, most: int) -> Iterator[int]:
 
 def _makespan(machine: Machine, blocks: int, cycles: float) -> float:
     """Threads are not equally fast, and the last block keeps the others waiting."""
-    straggling = 0.1 if machine.units > 1 else 0
+    straggling = 0.05 if machine.units > 1 else 0
     return (cdiv(blocks, machine.units) + straggling) * (cycles + _START)
 
 
@@ -101,57 +105,84 @@ def _few_rows(machine: Machine, count: int, m: int, columns: int, depth: int) ->
     lanes = _core(machine.arch).lanes
 
     def cost(n: int) -> float:
-        each_row = n * (_READ + m / (2 * lanes)) + 100
-        return _makespan(machine, count * cdiv(columns, n), depth * each_row)
+        each_row = n * (_READ + m / (2 * lanes)) + 400
+        edge = n * _READ if columns % n else 0  # It is copied first.
+        return _makespan(machine, count * cdiv(columns, n), depth * each_row) + depth * edge
 
-    n = min(_classes(32, columns, 4096 if m <= 6 else 1024), key=cost)
+    most = 4096 if m <= 6 else 2048
+    even = (n for n in range(32, most + 1, 16) if columns % n == 0)
+    n = min((*_classes(32, columns, most), *even), key=cost)
     return ProductTiles(m, n, _depth(depth, 32, 256, 4))
 
 
-def _strips(
-    machine: Machine,
-    count: int,
-    shape: tuple[int, int, int],
-    transposed: tuple[bool, bool],
-    swapped: bool,
-) -> Iterator[tuple[float, Strips, int]]:
-    """Each way to cut the product: its cost, its tiles, and the strips in a block."""
+def _height(machine: Machine, tiles: Strips, count: int, shape: Shape) -> tuple[float, int]:
+    """The least cost with these tiles, and how many strips a block then has."""
+    rows, columns, depth = (shape[1], shape[0], shape[2]) if tiles.swapped else shape
+    n, k, core = tiles.columns, tiles.depth, _core(machine.arch)
+    steps, strips, is_far = cdiv(depth, k), cdiv(rows, tiles.rows), n * k > core.near
+    # A panel of one vector has too few sums to keep the multipliers busy.
+    panels = n // (2 * core.lanes) + (0.75 if n % (2 * core.lanes) else 0)
+    each_step = k * panels * (1.01 if is_far else 1) + k * _COPY + n * _UPDATE
+    each_strip = tiles.rows * (steps * each_step + n * _SCATTER * tiles.swapped)
+    packing = steps * k * n * _PACK * (1.5 if is_far else 1)
+
+    def cost(height: int) -> float:
+        blocks = count * cdiv(columns, n) * cdiv(strips, height)
+        return _makespan(machine, blocks, packing + height * each_strip)
+
+    fewest = cdiv(strips, tiles.most)
+    heights = {cdiv(strips, bands) for bands in range(fewest, fewest + 2 * machine.units)}
+    return min((cost(height), height) for height in heights)
+
+
+@functools.lru_cache(4096)
+def _tiles(
+    machine: Machine, a_transposed: bool, b_transposed: bool, count: int, shape: Shape
+) -> ProductTiles | Strips:
     (rows, columns, depth), core = shape, _core(machine.arch)
-    strip = 48 if transposed[0] else core.rows  # Whole cache lines, if it lies across them.
-    strips = cdiv(rows, strip)
-    for n, room in itertools.product(_classes(core.lanes, columns, 1024), {core.near, core.panel}):
-        k = _depth(depth, 16, min(room // n, 1024), _UPDATE * 2 * core.lanes)
-        steps = cdiv(depth, k)
-        # A last panel of one vector is no faster than one of two.
-        multiplying = k * max(n + n % (2 * core.lanes) / 2, 2 * core.lanes) / (2 * core.lanes)
-        multiplying *= 1.01 if n * k > core.near else 1
-        each_row = steps * (multiplying + k * _COPY + n * _UPDATE) + n * _SCATTER * swapped
-        packing = steps * k * n * (_PACK * (1 + (n * k > core.near)) + _TRANSPOSE * transposed[1])
-        fewest = cdiv(strips, max(_MOST_SUMS // (n * strip), 1))
-        for bands in range(fewest, min(fewest + 2 * machine.units, strips + 1)):
-            height = cdiv(strips, bands)
-            blocks = count * cdiv(columns, n) * cdiv(strips, height)
-            most = 4 ** cdiv(height.bit_length(), 2) if height < 64 else cdiv(_MOST_SUMS, n * strip)
-            cost = _makespan(machine, blocks, packing + height * strip * each_row)
-            yield cost, Strips(strip, n, k, most, swapped), height
+    if rows <= (_MOST_DOTTED if b_transposed else _MOST_FEW) and not a_transposed:
+        return (_dots if b_transposed else _few_rows)(machine, count, *shape)
+
+    def candidates(swapped: bool) -> Iterator[Strips]:
+        # A strip that lies across cache lines takes whole ones.
+        strip = 48 if a_transposed and not swapped else core.rows
+        for n in _classes(core.lanes, rows if swapped else columns, 1024):
+            for room in {core.near, core.panel}:
+                k = _depth(depth, 16, min(room // n, 1024), _UPDATE * 2 * core.lanes)
+                yield Strips(strip, n, k, _MOST_SUMS // (n * strip), swapped)
+
+    swaps = (False, True) if b_transposed and rows <= _ROWS[-1] else (False,)
+    every = (tiles for swapped in swaps for tiles in candidates(swapped))
+    return min(every, key=lambda tiles: _height(machine, tiles, count, shape))
 
 
 @functools.lru_cache(4096)
 def product(
-    machine: Machine, a_transposed: bool, b_transposed: bool, *shape: int
+    machine: Machine, a_transposed: bool, b_transposed: bool, *sizes: int
 ) -> tuple[ProductTiles | Strips, int]:
-    """For so many matrices, rows, columns and depth: the tiles, and how many strips a block has."""
-    count, rows, columns, depth = (max(size, 1) for size in shape)
-    if rows <= (_MOST_DOTTED if b_transposed else _FEW_ROWS[-1]) and not a_transposed:
-        m = next(m for m in _FEW_ROWS if m >= rows)
-        return (_dots if b_transposed else _few_rows)(machine, count, m, columns, depth), 1
-    ways = list(
-        _strips(machine, count, (rows, columns, depth), (a_transposed, b_transposed), False)
-    )
-    if b_transposed and rows <= 64:
-        ways += _strips(machine, count, (columns, rows, depth), (False, not a_transposed), True)
-    return min(ways)[1:]
+    """For so many matrices, rows, columns and depth: the tiles, and how many strips a block has.
+
+    The tiles are those for the greatest numbers of matrices and of rows in their classes.
+    """
+    count, rows, columns, depth = (max(size, 1) for size in sizes)
+    most = next((m for m in _ROWS if m >= rows), min(next_power_of_2(rows), 4096))
+    matrices = min(next_power_of_2(count), 4 * machine.units)
+    tiles = _tiles(machine, a_transposed, b_transposed, matrices, (most, columns, depth))
+    if isinstance(tiles, Strips):
+        return tiles, _height(machine, tiles, count, (rows, columns, depth))[1]
+    return tiles, 1
 
 
-def attention_tiles(machine: Machine, queries: int, size: int) -> AttentionTiles:
-    return AttentionTiles(8 if queries <= 8 else 128, 128)
+@functools.lru_cache(4096)
+def attention_tiles(
+    machine: Machine, heads: int, queries: int, keys: int, size: int, masked: bool
+) -> AttentionTiles:
+    """Tall blocks pack the keys and values less often, but waste more at the edge of a mask."""
+    lanes = _core(machine.arch).lanes
+
+    def cost(m: int) -> float:
+        seen = max(keys - queries / 2, keys / 2) + m / 2 if masked else keys
+        each_key = size * (m / lanes + (2 * _READ if m <= _MOST_DOTTED else 2 * _PACK))
+        return _makespan(machine, heads * cdiv(queries, m), seen * each_key)
+
+    return AttentionTiles(min((1, 4, 16, 48, 128, 256), key=cost), 128)

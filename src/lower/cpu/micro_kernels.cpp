@@ -165,8 +165,9 @@ class Product {
         const Expr share = ceil_div(loop.extent, runs * blocks_);
         code_.loop("line", share, LoopKind::Rolled, [&](const Var& i) {
           const Expr line = (block.number * runs + run) * share + i;
-          code_.when(lt(line, loop.extent),
-                     [&] { code_.add(substitute(loop.body, {{loop.var, line}})); });
+          code_.when(lt(line, loop.extent), [&] {
+            code_.add(substitute(loop.body, {{loop.var, line}}));
+          });
         });
       }
       const int64_t length = count / runs;

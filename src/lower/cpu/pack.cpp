@@ -31,7 +31,9 @@ class Packer {
       if (keeps_value) code.add(as_loop(Copy{original, region}, loc, facts_));
     };
     const auto rows_of = [](DType element, bool transposed) {
-      return [=](const std::vector<int64_t>& shape) { return Form::in_rows(shape, element, transposed); };
+      return [=](const std::vector<int64_t>& shape) {
+        return Form::in_rows(shape, element, transposed);
+      };
     };
     const auto panels_of = [&](DType element) {
       return [&, element](const std::vector<int64_t>& shape) {

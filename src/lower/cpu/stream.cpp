@@ -13,10 +13,12 @@ namespace {
 /// With up to this many rows in a, it is b that streams.
 constexpr int64_t kFewRows = 48;
 
-/// An operand is read in place if it meets no more than this many register blocks of the other.
+/// a is read in place if it meets no more than this many panels of b.
 constexpr int64_t kFewUses = 4;
 
-/// With up to this many rows in a, a transposed b is read in place, as dot products of rows.
+/// b is read in place if a has no more rows than these: the second if b is transposed, and the
+/// product therefore one of dot products.
+constexpr int64_t kMostRowsInPlace = 12;
 constexpr int64_t kMostRowsForDots = 8;
 
 /// The rows in a piece that is cut along K. Fewer would update c too often, and more that are read
@@ -137,7 +139,7 @@ class Streamer {
     const bool widens = tensor->dtype == DType::F16 || tensor->dtype == DType::BF16;
     if (!same_dtype && !widens) return false;
     return gemm.transpose_b ? !gemm.transpose_a && gemm.m() <= kMostRowsForDots
-                            : gemm.m() <= block.rows && gemm.n() % block.lanes == 0;
+                            : gemm.m() <= kMostRowsInPlace && gemm.n() % block.lanes == 0;
   }
 
   const CpuTarget& target_;

@@ -73,23 +73,30 @@ bool iterations_share_a_place(const For& loop) {
   });
 }
 
-/// The comparisons in a loop that hold in every iteration if they do in the first and the last.
-std::set<Expr, StructuralLess> monotonic_tests(const For& loop) {
+/// Loops that are each the whole body of the one before.
+using Nest = std::vector<const For*>;
+
+/// The comparisons in a nest that hold in every iteration if they do at its corners.
+std::set<Expr, StructuralLess> monotonic_tests(const Nest& nest) {
+  const Stmt& body = nest.back()->body;
   std::set<const void*> inner;
-  for_each<Let>(loop.body, [&](const Let& op) { inner.insert(op.var.id()); });
-  for_each<For>(loop.body, [&](const For& op) { inner.insert(op.var.id()); });
+  for_each<Let>(body, [&](const Let& op) { inner.insert(op.var.id()); });
+  for_each<For>(body, [&](const For& op) { inner.insert(op.var.id()); });
   const auto varies = [&](const Expr& e) { return e.as<Load>() || inner.contains(e.id()); };
+  const auto is_linear = [&](const auto& term) {
+    return std::ranges::all_of(nest, [&](const For* loop) {
+      return term.first.same_as(loop->var) || !uses(term.first, loop->var);
+    });
+  };
 
   std::set<Expr, StructuralLess> tests;
-  for_each_expr(loop.body, [&](const Expr& e) {
+  for_each_expr(body, [&](const Expr& e) {
     const auto* op = e.as<Binary>();
     if (!op || (op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type()) ||
         any_expr(e, varies))
       return;
-    const auto is_linear = [&](const auto& term) {
-      return term.first.same_as(loop.var) || !uses(term.first, loop.var);
-    };
-    if (std::ranges::all_of(Linear::of(op->a - op->b).terms, is_linear)) tests.insert(e);
+    const Linear excess = Linear::of(op->a - op->b);
+    if (!excess.overflowed && std::ranges::all_of(excess.terms, is_linear)) tests.insert(e);
   });
   return tests;
 }
@@ -119,21 +126,72 @@ For hoist_loads(For loop, Code& code, const Facts& facts) {
   return loop;
 }
 
-/// The loop, or a version without the tests that hold throughout it if they do.
-Stmt with_fast_version(const Stmt& s, const Facts& facts) {
-  const For& loop = *s.as<For>();
-  const auto tests = monotonic_tests(loop);
-  if (tests.empty()) return s;
+/// The nest `s` without the tests that hold throughout it if they do, or else `otherwise`.
+Stmt with_fast_version(const Stmt& s, const Nest& nest, const Stmt& otherwise, const Facts& facts) {
+  const auto tests = monotonic_tests(nest);
+  if (tests.empty()) return otherwise;
   Expr throughout = boolean(true);
   for (const Expr& test : tests) {
-    const Expr at_ends = both(substitute(test, {{loop.var, constant(loop.var.type(), 0)}}),
-                              substitute(test, {{loop.var, loop.extent - 1}}));
-    throughout = both(throughout, simplify(at_ends, facts));
+    const Linear excess = Linear::of(test.as<Binary>()->a - test.as<Binary>()->b);
+    Substitution worst;
+    for (const For* loop : nest) {
+      worst[loop->var] =
+          excess.coefficient(loop->var) > 0 ? loop->extent - 1 : constant(loop->var.type(), 0);
+    }
+    throughout = both(throughout, simplify(substitute(test, worst), facts));
   }
   const Stmt fast =
       rewrite_exprs(s, [&](const Expr& e) { return tests.contains(e) ? boolean(true) : e; });
-  return {s.loc(), If{throughout, clone(fast), s}};
+  return {s.loc(), If{throughout, clone(fast), otherwise}};
 }
+
+class Specializer final : public Mutator {
+ public:
+  explicit Specializer(Facts& facts) : facts_(facts) {}
+
+  using Mutator::mutate;
+  Stmt mutate(const Stmt& s) override {
+    const auto* op = s.as<For>();
+    if (!op) return mutate_children(s);
+    if (op->loop_kind == LoopKind::Vectorized)
+      return vector_loop(*mutate_children(s).as<For>(), s.loc());
+    if (const Nest nest = nest_of_short_copies(s); !nest.empty()) {
+      const Stmt by_rows = rewrite<For>(s, [&](const For& loop, const Stmt& part) {
+        return loop.loop_kind == LoopKind::Vectorized ? vector_loop(loop, part.loc()) : part;
+      });
+      return with_fast_version(s, nest, by_rows, facts_);
+    }
+    return mutate_children(s);
+  }
+
+ private:
+  /// Testing would take as long as such an innermost loop does, so it is done for the whole nest.
+  static Nest nest_of_short_copies(const Stmt& s) {
+    constexpr int64_t kShort = 32;
+    Nest nest;
+    for (const For* loop = s.as<For>(); loop; loop = loop->body.as<For>()) {
+      if (!as_int(loop->extent)) return {};
+      nest.push_back(loop);
+    }
+    const For& last = *nest.back();
+    const bool suits = last.loop_kind == LoopKind::Vectorized && *as_int(last.extent) <= kShort &&
+                       last.body.as<Store>() && last.body.as<Store>()->buffer.in(Scope::Shared);
+    return suits ? nest : Nest();
+  }
+
+  Stmt vector_loop(For loop, const SourceLoc& loc) {
+    if (jumps_out(loop.body) || contains<Print>(loop.body) || iterations_share_a_place(loop)) {
+      loop.loop_kind = LoopKind::Serial;
+      return {loc, loop};
+    }
+    Code code(loc, facts_);
+    const Stmt s(loc, hoist_loads(std::move(loop), code, facts_));
+    code.add(with_fast_version(s, {s.as<For>()}, s, facts_));
+    return code.finish();
+  }
+
+  Facts& facts_;
+};
 
 }  // namespace
 
@@ -150,17 +208,7 @@ Stmt expand_to_vector_loops(const Stmt& body, Context& context) {
 }
 
 Stmt specialize_vector_loops(const Stmt& body, Context& context) {
-  return rewrite<For>(body, [&](For loop, const Stmt& s) -> Stmt {
-    if (loop.loop_kind != LoopKind::Vectorized) return s;
-    if (jumps_out(loop.body) || contains<Print>(loop.body) || iterations_share_a_place(loop)) {
-      loop.loop_kind = LoopKind::Serial;
-      return {s.loc(), loop};
-    }
-    Code code(s.loc(), context.facts);
-    loop = hoist_loads(std::move(loop), code, context.facts);
-    code.add(with_fast_version({s.loc(), loop}, context.facts));
-    return code.finish();
-  });
+  return Specializer(context.facts).mutate(body);
 }
 
 }  // namespace tw
