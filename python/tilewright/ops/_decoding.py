@@ -154,8 +154,11 @@ class RunningSoftmax:
             self.sums[i, j] *= factors[i]
 
     @T.macro
-    def store(self, Out: Any, b: Any, first: Any, end: Any, split: Any) -> None:
-        """Stores heads `first` up to `end`: in the result, or in the parts if given those."""
+    def store(self, Out: Any, b: Any, first: Any, end: Any, split: Any, spare: Any) -> None:
+        """Stores heads `first` up to `end`: in the result, or in the parts if given those.
+
+        The result passes through `spare`, a shared tile of its shape, so that stores are wide.
+        """
         sums, top, total = self.sums, self._top, T.alloc_fragment(self._top.shape, T.float32)
         rows, size = sums.shape
         T.reduce_sum(self._totals, total)
@@ -163,9 +166,10 @@ class RunningSoftmax:
             for i in T.Parallel(rows):
                 total[i] = _reciprocal(total[i])
             self._rescale(total, Out.dtype)
+            T.copy(sums, spare)
             for i, j in T.Parallel(rows, size):
                 if first + i < end:
-                    Out[b, first + i, j] = sums[i, j]
+                    Out[b, first + i, j] = spare[i, j]
         else:
             for i, j in T.Parallel(rows, size):
                 if first + i < end:
@@ -181,28 +185,34 @@ def _reciprocal(total: Any) -> Any:
 
 
 @T.macro
-def merge(Parts: Any, Out: Any) -> None:
-    """The kernel that turns the parts into the result."""
+def merge(Parts: Any, Out: Any, warps: int = 8) -> None:
+    """The kernel that turns the parts into the result. Each warp takes some of them."""
     batch, heads, size = Out.shape
-    splits, columns = Parts.shape[2], min(size, 128)
-    with T.Kernel(cdiv(size, columns), heads, batch, threads=256) as (bx, h, b):
-        parts = T.alloc_fragment((_MOST_SPLITS, columns), T.float32)
-        weights = T.alloc_fragment((_MOST_SPLITS,), T.float32)
-        totals = T.alloc_fragment((_MOST_SPLITS,), T.float32)
-        sums = T.alloc_fragment((columns,), T.float32)
-        top, total = T.alloc_fragment((1,), T.float32), T.alloc_fragment((1,), T.float32)
+    splits, columns, turns = Parts.shape[2], min(size, 128), _MOST_SPLITS // warps
+    with T.Kernel(cdiv(size, columns), heads, batch, threads=32 * warps) as (bx, h, b):
+        parts = T.alloc_fragment((turns, warps, columns), T.float32)
+        weights = T.alloc_fragment((turns, warps), T.float32)
+        totals = T.alloc_fragment((turns, warps), T.float32)
+        top, total = T.alloc_reducer((1,), T.float32, "max"), T.alloc_reducer((1,), T.float32)
+        own = T.alloc_reducer((warps, columns), T.float32)
+        sums = T.alloc_shared((warps, columns), T.float32)
 
-        T.copy(Parts[b, h, :_MOST_SPLITS, bx * columns : (bx + 1) * columns], parts)
-        for i in T.Parallel(_MOST_SPLITS):
-            weights[i] = T.if_then_else(i < splits, Parts[b, h, i, size], _LOWEST)
-            totals[i] = Parts[b, h, i, size + 1]
-        T.reduce_max(weights, top)
-        for i in T.Parallel(_MOST_SPLITS):
-            weights[i] = T.exp2(weights[i] - top[0])
-            totals[i] *= weights[i]
-        for i, j in T.Parallel(_MOST_SPLITS, columns):
-            parts[i, j] *= weights[i]
-        T.reduce_sum(totals, total)
-        T.reduce_sum(parts, sums, dim=0)
+        for t, w, j in T.Parallel(turns, warps, columns):
+            parts[t, w, j] = Parts[b, h, t * warps + w, bx * columns + j]
+        T.fill(top, _LOWEST)
+        T.clear(total)
+        T.clear(own)
+        for t, w in T.Parallel(turns, warps):
+            part = t * warps + w
+            weights[t, w] = T.if_then_else(part < splits, Parts[b, h, part, size], _LOWEST)
+            totals[t, w] = Parts[b, h, part, size + 1]
+            top[0] = T.max(top[0], weights[t, w])
+        for t, w in T.Parallel(turns, warps):
+            weights[t, w] = T.exp2(weights[t, w] - top[0])
+            total[0] += totals[t, w] * weights[t, w]
+        for t, w, j in T.Parallel(turns, warps, columns):
+            own[w, j] += parts[t, w, j] * weights[t, w]
+        T.copy(own, sums)
         for j in T.Parallel(columns):
-            Out[b, h, bx * columns + j] = sums[j] * _reciprocal(total[0])
+            merged = sum(sums[w, j] for w in range(warps))
+            Out[b, h, bx * columns + j] = merged * _reciprocal(total[0])

@@ -85,12 +85,12 @@ def _grouped_matmul(
                 T.copy(X[m : m + rows, k * depth : (k + 1) * depth], x)
                 T.copy(W[group, n : n + columns, k * depth : (k + 1) * depth], w)
                 T.gemm(x, w, y, transpose_B=True)
-            if m + rows <= end:
-                T.copy(y, Y[m : m + rows, n : n + columns])
-            elif m < end:
+            if m < end:
+                staged = T.alloc_shared((rows, columns), dtype)
+                T.copy(y, staged)
                 for i, j in T.Parallel(rows, columns):
                     if m + i < end:
-                        Y[m + i, n + j] = y[i, j]
+                        Y[m + i, n + j] = staged[i, j]
 
     return grouped_matmul
 

@@ -77,7 +77,7 @@ def _mla_decode(
                 softmax.weigh(scores, cache.left(step), weights)
                 cache.trim(step, v)
                 T.gemm(weights, v, softmax.sums)
-            softmax.store(Parts if is_split else Out, b, bx * rows, heads, split)
+            softmax.store(Parts if is_split else Out, b, bx * rows, heads, split, spare=q)
 
         if is_split:
             _decoding.merge(Parts, Out)

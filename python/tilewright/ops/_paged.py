@@ -78,7 +78,7 @@ def _paged_attention(
                 softmax.weigh(scores, cache.left(step), weights)
                 cache.trim(step, v)
                 T.gemm(weights, v, softmax.sums)
-            softmax.store(Parts if is_split else Out, b, first, (head + 1) * group, split)
+            softmax.store(Parts if is_split else Out, b, first, (head + 1) * group, split, spare=q)
 
         if is_split:
             _decoding.merge(Parts, Out)
