@@ -69,3 +69,13 @@ def test_conv2d_of_three_channels():
     x, weight = normal((1, 17, 19, 3), np.float32), normal((5, 7, 7, 3), np.float32, 1)
     result = ops.conv2d(x, weight, stride=2, padding=3)
     assert_close(result, convolved(x, weight, (2, 2), (3, 3), (1, 1)))
+
+
+@pytest.mark.parametrize(
+    ("batch", "taps", "padding"), [(2, (3, 3), (1, 2)), (15, (3, 1), (1, 0)), (1, (1, 1), (0, 0))]
+)
+def test_conv2d_that_keeps_the_size(batch, taps, padding):
+    x, weight = normal((batch, 11, 13, 96), BFLOAT16), normal((24, *taps, 96), BFLOAT16, 1)
+    x[0, 4, 0] = np.nan  # It must not reach the end of the row above.
+    result = ops.conv2d(x, weight, padding=padding, dilation=(1, 2))
+    assert_close(result, convolved(x, weight, (1, 1), padding, (1, 2)))

@@ -41,22 +41,80 @@ class Axis(NamedTuple):
     def place(self, step: Any, tap: Any) -> Any:
         return step * self.stride + tap * self.dilation - self.padding
 
+    def sees(self, step: Any, tap: Any) -> Any:
+        return T.And(self.place(step, tap) >= 0, self.place(step, tap) < self.size)
+
 
 @functools.cache
-def _tiles(machine: Machine, is_large: bool, filters: int, itemsize: int) -> ProductTiles:
+def _tiles(machine: Machine, shifts: bool, waves: int, filters: int, itemsize: int) -> ProductTiles:
+    """`waves` is how often tiles of 128 x 128 would fill the machine, up to 4."""
     columns = max(next_power_of_2(filters), 16)
     if not machine.is_gpu:
         return ProductTiles(192, min(columns, 256), 256)
     if itemsize == 4:
         return ProductTiles(64, min(columns, 64), 32, 3, 128)
-    rows = 128 if is_large else 64
-    return ProductTiles(rows, min(columns, 128), 64, 3, 2 * rows)
+    if shifts and waves >= 4:
+        return ProductTiles(
+            *((128, 256) if filters % 256 == 0 else (256, min(columns, 128))), 64, 4, 256
+        )
+    rows = 128 if waves else 64
+    return ProductTiles(rows, min(columns, 128), 64, 4 if shifts else 3, 2 * rows)
+
+
+@T.macro
+def _gather(
+    X: Any, W: Any, y: Any, m: Any, n: Any, axes: tuple[Axis, Axis], tiles: ProductTiles
+) -> None:
+    """Sums the products of patches that are gathered element by element."""
+    (down, across), (filters, taps, channels), depth = axes, W.shape, tiles.k
+    x = T.alloc_shared((tiles.m, depth), X.dtype)
+    w = T.alloc_shared((tiles.n, depth), X.dtype)
+    Filters, area = T.reshape(W, (filters, taps * channels)), down.steps * across.steps
+    for k in T.Pipelined(cdiv(taps * channels, depth), num_stages=tiles.stages):
+        for i, j in T.Parallel(tiles.m, depth):
+            pixel, tap = m + i, (k * depth + j) // channels
+            row = down.place(pixel % area // across.steps, tap // across.taps)
+            column = across.place(pixel % across.steps, tap % across.taps)
+            at = pixel // area, row, column, (k * depth + j) % channels
+            x[i, j] = T.if_then_else(tap < taps, X[at], X.dtype(0))
+        T.copy(Filters[n : n + tiles.n, k * depth : (k + 1) * depth], w)
+        T.gemm(x, w, y, transpose_B=True)
+
+
+@T.macro
+def _shift(
+    X: Any, W: Any, y: Any, m: Any, n: Any, axes: tuple[Axis, Axis], tiles: ProductTiles
+) -> None:
+    """The same where the image keeps its size. A tap then reads a run of pixels, as a plain tile,
+    and those that have come from over an edge are cleared."""
+    (down, across), (_, taps, channels), depth = axes, W.shape, tiles.k
+    x = T.alloc_shared((tiles.m, depth), X.dtype)
+    w = T.alloc_shared((tiles.n, depth), X.dtype)
+    seen = T.alloc_fragment((tiles.m, depth), X.dtype) if taps > 1 else x
+    Pixels = T.reshape(X, (X.shape[0] * down.size * across.size, channels))
+    for k in T.Pipelined(taps * cdiv(channels, depth), num_stages=tiles.stages):
+        tap, c = k % taps, k // taps * depth
+        first = (
+            m + down.place(0, tap // across.taps) * across.size + across.place(0, tap % across.taps)
+        )
+        T.copy(Pixels[first : first + tiles.m, c : c + depth], x)
+        T.copy(W[n : n + tiles.n, tap, c : c + depth], w)
+        if taps > 1:
+            T.copy(x, seen)
+            for i, j in T.Parallel(tiles.m, depth):
+                row, column = (m + i) // across.size % down.size, (m + i) % across.size
+                is_inside = T.And(
+                    down.sees(row, tap // across.taps), across.sees(column, tap % across.taps)
+                )
+                seen[i, j] = T.if_then_else(is_inside, seen[i, j], X.dtype(0))
+        T.gemm(seen, w, y, transpose_B=True)
 
 
 @kernels(EXACT_FLOAT32)
 def _conv2d(
     machine: Machine,
     tiles: ProductTiles,
+    shifts: bool,
     axes: tuple[Axis, Axis],
     channels: int,
     filters: int,
@@ -65,37 +123,21 @@ def _conv2d(
     dtype: str,
 ) -> Any:
     batch, (down, across) = T.dynamic("batch"), axes
-    rows, columns, depth = tiles.m, tiles.n, tiles.k
-    area, patch = down.steps * across.steps, down.taps * across.taps * channels
+    pixels = batch * (down.steps * across.steps)
 
     @T.prim_func
     def conv2d(
         X: T.Tensor((batch, down.size, across.size, channels), dtype),
-        W: T.Tensor((filters, patch), dtype),
+        W: T.Tensor((filters, down.taps * across.taps, channels), dtype),
         Bias: T.Tensor((filters,), dtype),
-        Y: strided((batch * area, filters), dtype),
+        Y: strided((pixels, filters), dtype),
     ) -> None:
-        grid = cdiv(filters, columns), T.ceildiv(batch * area, rows)
-        with T.Kernel(*grid, threads=tiles.threads) as (bx, by):
-            x = T.alloc_shared((rows, depth), dtype)
-            w = T.alloc_shared((columns, depth), dtype)
-            y = T.alloc_fragment((rows, columns), T.float32)
-
-            m, n = by * rows, bx * columns
+        with T.Kernel(*tiles.grid(pixels, filters), threads=tiles.threads) as (bx, by):
+            m, n = by * tiles.m, bx * tiles.n
+            y = T.alloc_fragment((tiles.m, tiles.n), T.float32)
             T.clear(y)
-            for k in T.Pipelined(cdiv(patch, depth), num_stages=tiles.stages):
-                for i, j in T.Parallel(rows, depth):
-                    pixel, tap = m + i, (k * depth + j) // channels
-                    row = down.place(pixel % area // across.steps, tap // across.taps)
-                    column = across.place(pixel % across.steps, tap % across.taps)
-                    x[i, j] = T.if_then_else(
-                        tap < down.taps * across.taps,
-                        X[pixel // area, row, column, (k * depth + j) % channels],
-                        X.dtype(0),
-                    )
-                T.copy(W[n : n + columns, k * depth : (k + 1) * depth], w)
-                T.gemm(x, w, y, transpose_B=True)
-            for i, j in T.Parallel(rows, columns):
+            (_shift if shifts else _gather)(X, W, y, m, n, axes, tiles)
+            for i, j in T.Parallel(tiles.m, tiles.n):
                 total = y[i, j] + Bias[n + j] if has_bias else y[i, j]
                 Y[m + i, n + j] = ACTIVATIONS[activation](total)
 
@@ -147,11 +189,12 @@ def conv2d(
     out = separate_result(shape, out, x=x, weight=weight)
     results = writable_matrix("out", out)
     if batch and filters:
-        is_large = cdiv(len(results), 128) * cdiv(filters, 128) >= 2 * machine.units
-        tiles = _tiles(machine, is_large, filters, dtype.bytes)
-        kernel = _conv2d(
-            machine, tiles, (down, across), channels, filters, bias is not None, activation, dtype
-        )
-        matrix = dense(weight).reshape(filters, -1)
+        keeps_size = all(axis.stride == 1 and axis.steps == axis.size for axis in (down, across))
+        shifts = keeps_size and machine.has_wgmma and dtype.bytes == 2 and channels % 32 == 0
+        waves = min(cdiv(len(results), 128) * cdiv(filters, 128) // machine.units, 4)
+        tiles = _tiles(machine, shifts, waves, filters, dtype.bytes)
+        sizes = (down, across), channels, filters
+        kernel = _conv2d(machine, tiles, shifts, *sizes, bias is not None, activation, dtype)
+        matrix = dense(weight).reshape(filters, -1, channels)
         kernel(dense(x), matrix, bias if bias is None else dense(bias), results)
     return out
