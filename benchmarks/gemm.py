@@ -29,7 +29,7 @@ import tilewright.language as T
 
 GPU_TILE = (128, 256, 64)
 CORES = len(os.sched_getaffinity(0))
-CPU_TILE = (512, 512, 256) if "avx512" in Path("/proc/cpuinfo").read_text() else (256, 512, 512)
+CPU_TILE = (512, 512, 256)
 GPU_SHAPES = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 14336, 4096)]
 
 # Each step adds one of the compiler's decisions to those above it.

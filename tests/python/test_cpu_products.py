@@ -48,6 +48,7 @@ def as_portable_c(kernel, folder, names, blocks):
         ((4, 32, 64), False, True, "float16"),
         ((2, 16, 50), False, True, "float64"),
         ((1, 80, 35), False, False, "float32"),
+        ((2, 272, 35), False, False, "float32"),
         ((5, 64, 32), True, False, "float16"),
         ((16, 75, 70), False, False, "float32"),
         ((16, 75, 70), True, True, "float32"),
@@ -169,6 +170,7 @@ def test_wide_vectors_and_dot_products_of_bfloat16(tmp_path, tile, tb, dtype, pa
     [
         ((5, 100, 577), False, True),
         ((2, 40, 20011), False, True),
+        ((3, 1301, 300), False, False),
         ((23, 700, 300), False, False),
         ((37, 700, 1100), False, True),
         ((37, 700, 90), True, True),

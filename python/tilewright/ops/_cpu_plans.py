@@ -106,8 +106,7 @@ def _few_rows(machine: Machine, count: int, m: int, columns: int, depth: int) ->
 
     def cost(n: int) -> float:
         each_row = n * (_READ + m / (2 * lanes)) + 400
-        edge = n * _READ if columns % n else 0  # It is copied first.
-        return _makespan(machine, count * cdiv(columns, n), depth * each_row) + depth * edge
+        return _makespan(machine, count * cdiv(columns, n), depth * each_row)
 
     most = 4096 if m <= 6 else 2048
     even = (n for n in range(32, most + 1, 16) if columns % n == 0)

@@ -26,6 +26,9 @@ constexpr int64_t kMostRowsForDots = 8;
 constexpr int64_t kRowsReadAtOnce = 8;
 constexpr int64_t kRowsCopiedAtOnce = 32;
 
+/// The rows of such a piece are tested for bounds in spans, so that few are copied at an edge.
+constexpr int64_t kColumnsInSpan = 256;
+
 Expr is_inside(const Region& matrix) {
   const std::vector<Expr> last = matrix.at(i32s({matrix.shape[0] - 1, matrix.shape[1] - 1}));
   return both(in_bounds(matrix.buffer, matrix.origin), in_bounds(matrix.buffer, last));
@@ -67,6 +70,14 @@ struct Stream {
     } else {
       cut(part.gemm.c, of_b);
     }
+    return part;
+  }
+
+  /// The same for some columns of a b that is not transposed.
+  Stream span(const Expr& first, int64_t count) const {
+    Stream part = *this;
+    for (Region* region : {&part.source, &part.gemm.b, &part.gemm.c})
+      *region = region->part({i32(0), first}, {region->shape[0], count});
     return part;
   }
 };
@@ -123,6 +134,14 @@ class Streamer {
       in_pieces(copied);
     } else if (stream.of_b && stream.gemm.transpose_b) {
       in_place(stream, [&] { in_pieces(copied); });
+    } else if (stream.of_b) {
+      in_pieces([&](const Stream& piece) {
+        in_steps(code, "span", piece.gemm.n(), kColumnsInSpan,
+                 [&](const Expr& first, int64_t count) {
+                   const Stream part = piece.span(first, count);
+                   in_place(part, [&] { copied(part); });
+                 });
+      });
     } else {
       in_pieces([&](const Stream& part) { in_place(part, [&] { copied(part); }); });
     }
