@@ -13,6 +13,7 @@ from tilewright.ops._operands import (
     dense,
     dtype_of,
     require,
+    result,
     with_dense_rows,
 )
 from tilewright.ops._overlap import separate_result
@@ -34,12 +35,25 @@ def _tiles(machine: Machine, usual_rows: int, columns: int, itemsize: int) -> Pr
 
 
 @T.macro
-def _last_at_most(limit: Any, rising: Any, first: Any, stride: int) -> Any:
-    """A binary search among the `2 * stride` numbers from `first`."""
-    if stride == 0:
-        return first
-    found = T.if_then_else(rising(first + stride) <= limit, first + stride, first)
-    return _last_at_most(limit, rising, found, stride // 2)
+def _plan(Ends: Any, Plan: Any, M: Any, rows: int) -> None:
+    """The kernel that gives each tile its expert, its first row, and its expert's end.
+
+    Rows after the last expert's are a group as well. Spare tiles come last, so that those which
+    share operands run side by side.
+    """
+    experts = Ends.shape[0]
+    with T.Kernel(T.ceildiv(Plan.shape[0], 128)) as block:
+        for i in T.Parallel(128):
+            tile = block * 128 + i
+            left: Any = T.alloc_var(T.int32, tile)
+            start: Any = T.alloc_var(T.int32, 0)
+            Plan[tile, 0], Plan[tile, 1], Plan[tile, 2] = experts, 0, 0
+            for group in T.serial(experts + 1):
+                end = T.int32(T.if_then_else(group < experts, T.clamp(Ends[group], start, M), M))
+                count = T.ceildiv(end - start, rows)
+                if 0 <= left < count:
+                    Plan[tile, 0], Plan[tile, 1], Plan[tile, 2] = group, start + left * rows, end
+                left, start = left - count, end
 
 
 @kernels(EXACT_FLOAT32)
@@ -58,28 +72,17 @@ def _grouped_matmul(
         X: strided((M, K), dtype),
         W: strided(weight_shape, dtype),
         Ends: T.Tensor((experts,), index),
+        Plan: T.Tensor((T.dynamic("planned"), 3), T.int32),
         Y: strided((M, N), dtype),
     ) -> None:
-        def start(group: Any) -> Any:
-            """The rows after the last expert's are a group as well, and get zeros."""
-            return T.int32(T.if_then_else(group > experts, M, T.clamp(Ends[group - 1], 0, M)))
-
-        def first_tile(group: Any) -> Any:
-            """A spare tile for each group saves summing the counts of those before it."""
-            return start(group) // rows + group
-
-        with T.Kernel(cdiv(N, columns), M // rows + experts + 1, threads=tiles.threads) as (
-            bx,
-            tile,
-        ):
+        _plan(Ends, Plan, M, rows)
+        with T.Kernel(cdiv(N, columns), Plan.shape[0], threads=tiles.threads) as (bx, tile):
             x = T.alloc_shared((rows, depth), dtype)
             w = T.alloc_shared((columns, depth), dtype)
             y = T.alloc_fragment((rows, columns), T.float32)
 
-            group = _last_at_most(tile, first_tile, 0, next_power_of_2(experts + 1) // 2)
-            m, n = start(group) + (tile - first_tile(group)) * rows, bx * columns
-            end = start(group + 1)
-            steps = T.if_then_else(m < end and group < experts, cdiv(K, depth), 0)
+            group, m, end, n = Plan[tile, 0], Plan[tile, 1], Plan[tile, 2], bx * columns
+            steps = T.if_then_else(group < experts, cdiv(K, depth), 0)
             T.clear(y)
             for k in T.Pipelined(steps, num_stages=tiles.stages):
                 T.copy(X[m : m + rows, k * depth : (k + 1) * depth], x)
@@ -113,5 +116,6 @@ def grouped_matmul(
         usual_rows = min(max(next_power_of_2(cdiv(M, max(experts, 1))), 16), 128)
         tiles = _tiles(machine, usual_rows, N, dtype.bytes)
         kernel = _grouped_matmul(machine, tiles, (experts, N, K), dtype, dtype_of(offsets))
-        kernel(with_dense_rows(x), with_dense_rows(weight), dense(offsets), out)
+        plan = result(x, (M // tiles.m + experts + 1, 3), "int32")
+        kernel(with_dense_rows(x), with_dense_rows(weight), dense(offsets), plan, out)
     return out

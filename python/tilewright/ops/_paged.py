@@ -22,15 +22,25 @@ from tilewright.ops._programs import EXACT_FLOAT32, FAST_MATH, kernels, strided
 
 
 @functools.cache
-def _tiling(machine: Machine, group: int, size: int, itemsize: int) -> Tiling:
+def _tiling(machine: Machine, group: int, page_size: int, size: int, itemsize: int) -> Tiling:
     if not machine.is_gpu:
         return Tiling(group, 64, 1)
-    keys = min(max(16384 // next_power_of_2(size * itemsize), 16), 64)
+    tile_bytes = 16384 if page_size % 64 == 0 and machine.has_wgmma else 8192
+    keys = min(max(tile_bytes // next_power_of_2(size * itemsize), 16), 64)
     if itemsize == 4:
         return Tiling(min(group, 8), keys, 3)
     if group > 16 and machine.has_wgmma and size % 16 == 0 and size <= 256:
         return Tiling(64, keys, 3)
     return Tiling(16, keys, 3, min(4 * keys, 128))
+
+
+def _blocks_at_once(machine: Machine, tiling: Tiling, page_size: int, row_bytes: int) -> int:
+    """How many it takes to keep memory busy. Threads that gather need more than a copy engine."""
+    if not machine.is_gpu:
+        return machine.units
+    has_engine = machine.has_wgmma and page_size % tiling.keys == 0
+    ring = 2 * tiling.stages * tiling.keys * row_bytes
+    return machine.units * min(max((96 if has_engine else 192) * 1024 // ring, 1), 4)
 
 
 @kernels(FAST_MATH, EXACT_FLOAT32)
@@ -113,10 +123,11 @@ def paged_attention(
     _decoding.require_pages("v_cache", v_cache, page_size)
     out = separate_result(q.shape, out, q=q, k_cache=k_cache, v_cache=v_cache)
     if batch and heads and size:
-        tiling = _tiling(machine, heads // kv_heads, size, dtype.bytes)
+        tiling = _tiling(machine, heads // kv_heads, page_size, size, dtype.bytes)
         blocks = batch * kv_heads * cdiv(heads // kv_heads, tiling.rows)
         steps = cdiv(table.shape[1] * page_size, tiling.keys)
-        parts = _decoding.parts_for(out, blocks, steps, machine.units * (1 + machine.is_gpu))
+        at_once = _blocks_at_once(machine, tiling, page_size, size * dtype.bytes)
+        parts = _decoding.parts_for(out, blocks, steps, at_once)
         page_shape = kv_heads, page_size, size
         kernel = _paged_attention(
             machine, tiling, heads, page_shape, dtype, dtype_of(table), parts is not None

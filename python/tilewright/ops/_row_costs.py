@@ -49,9 +49,11 @@ def _tiling(machine: Machine, few: bool, width: int, itemsize: int, inputs: int)
     run = _VECTOR_BYTES // itemsize
     if is_long:
         steps = cdiv(width * inputs * itemsize, _STEP_BYTES)
-        fit = (machine.shared_bytes // 2 - 1024) // _STEP_BYTES
-        kept = min(steps, fit) if steps <= fit + 2 else 3
-        return Tiling(1, 256 * run, 256, 4 // inputs, kept, steps > fit + 2)
+        if width % run:
+            return Tiling(1, 256 * run, 256, 4 // inputs, 2, steps > 2)
+        if 3 * (steps * _STEP_BYTES + 2048) <= machine.shared_bytes:
+            return Tiling(1, 512 * run, 512, 2 // inputs, steps)
+        return Tiling(1, 256 * run, 256, 4 // inputs, 3, True)
     # A few rows are done soonest by many threads; many rows, by threads with many loads in flight.
     vectors, each = cdiv(width, run), 1 if few else 4 // inputs
     lanes = min(next_power_of_2(cdiv(vectors, each)), 1024 if few else 256)
