@@ -140,6 +140,8 @@ void bind_kernel(nb::module_& module) {
       .def_rw("wgmma", &Options::wgmma)
       .def_rw("persistence", &Options::persistence)
       .def_rw("multicast", &Options::multicast)
+      .def_rw("overlap", &Options::overlap)
+      .def_rw("early_launch", &Options::early_launch)
       .def_rw("race_checks", &Options::race_checks)
       .def_rw("explains", &Options::explains)
       .def_rw("only_inspects", &Options::only_inspects)

@@ -65,7 +65,15 @@ class Builder:
     ) -> list[Expr]: ...
     def begin_parallel(self, names: Sequence[str], extents: Sequence[Expr], /) -> list[Expr]: ...
     def begin_for(
-        self, name: str, start: Expr, stop: Expr, step: Expr, kind: LoopKind, stages: int, /
+        self,
+        name: str,
+        start: Expr,
+        stop: Expr,
+        step: Expr,
+        kind: LoopKind,
+        stages: int,
+        splits: int,
+        /,
     ) -> Expr: ...
     def begin_if(self, condition: Expr, /) -> None: ...
     def begin_else(self) -> None: ...
@@ -158,6 +166,8 @@ class Options:
     wgmma: bool
     persistence: bool
     multicast: bool
+    overlap: bool
+    early_launch: bool
     race_checks: bool
     explains: bool
     only_inspects: bool

@@ -46,6 +46,8 @@ _SWITCHES = {
     "tw.exact_float32": ("exact_float32", True),
     "tw.disable_persistence": ("persistence", False),
     "tw.disable_multicast": ("multicast", False),
+    "tw.disable_overlap": ("overlap", False),
+    "tw.disable_early_launch": ("early_launch", False),
 }
 
 Flags = str | Sequence[str] | None

@@ -201,7 +201,7 @@ std::vector<Var> Builder::begin_parallel(const std::vector<std::string>& names,
 }
 
 Expr Builder::begin_for(const std::string& name, Expr start, Expr stop, Expr step, LoopKind kind,
-                        int stages) {
+                        int stages, int splits) {
   DType type = has_long_axis_ ? DType::I64 : DType::I32;
   for (Expr* bound : {&start, &stop, &step}) {
     *bound = as_index(*bound, "the bound of a loop");
@@ -210,6 +210,7 @@ Expr Builder::begin_for(const std::string& name, Expr start, Expr stop, Expr ste
   }
   if (is_int(step, 0)) refuse("the step of a loop cannot be zero");
   if (stages < 0) refuse("num_stages cannot be negative, but is ", stages);
+  if (splits < 0 || splits > 8) refuse("splits must be from 1 to 8, but is ", splits);
   const auto length = definitions_.difference(stop, start);
   start = cast(type, reads_memory(start) ? snapshot(name + "_start", start) : start);
   step = cast(type, reads_memory(step) ? snapshot(name + "_step", step) : step);
@@ -222,7 +223,7 @@ Expr Builder::begin_for(const std::string& name, Expr start, Expr stop, Expr ste
   const bool counts = is_int(start, 0) && is_int(step, 1);
   const Var var(counts ? name : name + "_trip", type);
   open(FrameKind::For, [=, loc = loc_](const Stmt& body) -> Stmt {
-    return body ? Stmt(loc, For{var, extent, body, kind, stages}) : Stmt();
+    return body ? Stmt(loc, For{var, extent, body, kind, stages, splits}) : Stmt();
   });
   declare(var.id());
   return counts ? Expr(var) : snapshot(name, start + var * step);

@@ -69,7 +69,7 @@ class Builder {
                                 int64_t threads);
   std::vector<Var> begin_parallel(const std::vector<std::string>& names, std::vector<Expr> extents);
   Expr begin_for(const std::string& name, Expr start, Expr stop, Expr step,
-                 LoopKind kind = LoopKind::Serial, int stages = 0);
+                 LoopKind kind = LoopKind::Serial, int stages = 0, int splits = 0);
   void begin_if(const Expr& given);
   void begin_while();
   void end();

@@ -87,9 +87,9 @@ std::string wrapper(const AsmTemplate& form) {
     while (i < form.text.size() && std::isalnum(form.text[i]) != 0) ++i;
     text += join(placeholders.at(form.text.substr(start, i - start)));
   }
-  return cat("namespace ptx { ", kInline, "void ", form.name, '(', join(parameters),
-             ") {\n  asm volatile(\"", text, "\" : ", join(outputs), " : ", join(inputs),
-             form.touches_memory ? " : \"memory\"" : "", ");\n} }");
+  return cat("namespace ptx { ", kInline, "void ", form.name, '(', join(parameters), ") {\n  asm",
+             form.is_pure ? "" : " volatile", "(\"", text, "\" : ", join(outputs), " : ",
+             join(inputs), form.touches_memory ? " : \"memory\"" : "", ");\n} }");
 }
 
 class CudaPrinter final : public CLikePrinter {
@@ -349,6 +349,8 @@ class CudaPrinter final : public CLikePrinter {
          join(op.operands, ", ",
               [&](const Expr& e) { return (e.dtype() == DType::TensorMap ? "&" : "") + print(e); }),
          ");");
+    // Loads of read-only tensors may move across any instruction, but not across a way out.
+    if (op.opcode == Opcode::AwaitEarlierKernels) line("if (blockIdx.z) return;");
   }
 
   std::set<const void*> seams_;

@@ -31,6 +31,9 @@ struct BufferInfo {
   bool ordered_by_hand = false;  ///< The program has all the barriers that its uses need.
   bool escapes = false;          ///< Foreign code gets a pointer into it, so it must stay dense.
   bool is_all_memory = false;    ///< It starts at address 0, and stands for what pointers point at.
+  /// One global int32 that the runtime keeps from call to call. Each launch finds it zero, and must
+  /// leave it so.
+  bool is_counter = false;
 
   /// For reports: the tile that lowering has turned into this, by flattening it or by putting axes
   /// in front; and, if that is a fragment, the thread that its layout counts from.

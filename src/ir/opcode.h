@@ -21,10 +21,19 @@ enum class Opcode : uint8_t {
   WarpSync,       ///< (): bar.warp.sync over the whole warp; or (lane mask) if COUNT is 1.
   ClusterSync,    ///< (): barrier.cluster.arrive and wait, by every thread that has not exited.
   GridSync,       ///< (): waits for all blocks of a cooperative launch. One thread of each runs it.
+  /// (): griddepcontrol.wait. A launch that has this may start before the stream's earlier kernels
+  /// are over, and must not touch a tensor until it is past it.
+  AwaitEarlierKernels,
+  AdmitLaterKernels,  ///< (): griddepcontrol.launch_dependents.
   Elect,  ///< (regs result): elect.sync; the int32 result is 1 in one lane, 0 in the others.
   /// (regs result, regs value, lane): shfl.sync.idx of 32 bits over the whole warp. If COUNT is 1,
   /// a lane mask follows.
   Shuffle,
+  /// (smem, regs, rank): four registers to that place in the cluster's block of that rank.
+  StoreRemote,
+  /// (regs d, uint32 a, uint32 b, uint32 c): d = a b + c on pairs of DTYPE, F16 or BF16.
+  FmaPairs,
+  MaskAndSet,  ///< (regs d, uint32 a, uint32 mask, uint32 bits): d = a & mask | bits, as one lop3.
 
   FenceMemory,           ///< (): fence.acq_rel.gpu, or fence.sc.gpu if COUNT is 1.
   FenceProxyAsync,       ///< (): fence.proxy.async.shared::cta.
@@ -49,6 +58,7 @@ enum class Opcode : uint8_t {
   TmaLoad,           ///< (smem, map, bar, coordinates...): COUNT is the rank.
   TmaLoadMulticast,  ///< (smem, map, bar, block mask, coordinates...): COUNT is the rank.
   TmaStore,          ///< (smem, map, coordinates...): COUNT is the rank.
+  TmaAdd,            ///< Like TmaStore, but adds float32 to the tensor, each element atomically.
   TmaCommit,         ///< ().
   TmaWaitRead,       ///< (): until at most COUNT of this thread's groups still read their source.
   TmaWait,           ///< (): until at most COUNT of this thread's groups are unfinished.
@@ -86,6 +96,7 @@ struct Modifiers {
   DType dtype = DType::U32;
   bool transpose_a = false;
   bool transpose_b = false;
+  bool cache_hint = false;  ///< A TMA load has a uint64 policy for L2 before its coordinates.
 
   bool operator==(const Modifiers&) const = default;
 };

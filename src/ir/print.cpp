@@ -204,7 +204,8 @@ class Printer {
   void write(const For& op) {
     constexpr std::array kKinds{"", "rolled ", "unrolled ", "vectorized "};
     nest(cat(kKinds[static_cast<size_t>(op.loop_kind)], "for ", ranges({op.var}, {op.extent}),
-             op.stages > 0 ? cat(" with ", op.stages, " stages") : ""),
+             op.stages > 0 ? cat(" with ", op.stages, " stages") : "",
+             op.splits > 0 ? cat(" in ", op.splits, " splits") : ""),
          op.body);
   }
 
@@ -215,6 +216,8 @@ class Printer {
         op.unit == GemmUnit::Undecided
             ? kPolicies[static_cast<size_t>(op.policy)]
             : cat(" on ", kUnits[static_cast<size_t>(op.unit)], ' ', op.warps_m, 'x', op.warps_n);
+    if (op.finishes_before)
+      return line("finish gemm ", print(op.c), " before ", *op.finishes_before, " others");
     line(op.asynchronous ? "start " : "", "gemm ", print(op.c), " += ", print(op.a),
          op.transpose_a ? "^T " : " ", print(op.b), op.transpose_b ? "^T" : "",
          is_int(op.clear, 0) ? "" : " clear " + print(op.clear), plan);

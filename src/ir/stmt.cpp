@@ -30,8 +30,13 @@ std::string to_string(Opcode opcode) {
                               "warp_sync",
                               "cluster_sync",
                               "grid_sync",
+                              "await_earlier_kernels",
+                              "admit_later_kernels",
                               "elect",
                               "shuffle",
+                              "store_remote",
+                              "fma_pairs",
+                              "mask_and_set",
                               "fence_memory",
                               "fence_proxy_async",
                               "fence_barrier_init",
@@ -49,6 +54,7 @@ std::string to_string(Opcode opcode) {
                               "tma_load",
                               "tma_load_multicast",
                               "tma_store",
+                              "tma_add",
                               "tma_commit",
                               "tma_wait_read",
                               "tma_wait",
@@ -61,6 +67,7 @@ std::string to_string(Opcode opcode) {
                               "wgmma_commit",
                               "wgmma_wait",
                               "pin_registers",
+
                               "release_registers",
                               "acquire_registers"};
   static_assert(kNames.size() == static_cast<size_t>(kLastOpcode) + 1);

@@ -154,6 +154,7 @@ struct For {
   Stmt body;
   LoopKind loop_kind = LoopKind::Serial;
   int stages = 0;  ///< A hint: copies may run this many iterations ahead of their use.
+  int splits = 0;  ///< A hint: this many blocks should share the iterations, and add up their sums.
 };
 
 struct While {
@@ -219,6 +220,10 @@ struct Gemm {
   GemmUnit unit = GemmUnit::Undecided;
   int warps_m = 1;
   int warps_n = 1;
+
+  /// Set by lowering: this statement is only the wait that finishes the product, which an earlier
+  /// one has started. So many later products may go on running.
+  std::optional<int> finishes_before{};
 
   int64_t m() const { return c.shape[0]; }
   int64_t n() const { return c.shape[1]; }

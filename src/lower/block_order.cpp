@@ -2,17 +2,56 @@
 
 #include <array>
 #include <cmath>
+#include <tuple>
 
 #include "analysis/effects.h"
 #include "analysis/simplify.h"
+#include "analysis/trend.h"
 #include "ir/traverse.h"
 #include "support/integer.h"
 
 namespace tw {
 namespace {
 
-Expr quotient(const Expr& a, const Expr& b) { return binary(BinaryOp::TruncDiv, a, b); }
-Expr rest(const Expr& a, const Expr& b) { return binary(BinaryOp::TruncMod, a, b); }
+/// A section has this many times as many tiles as run at once: the last are short enough to even
+/// out the ends of the first.
+constexpr int kWavesInSection = 2;
+
+/// The quotient and remainder of a natural int32, by a divisor that the host knows. The host works
+/// out a reciprocal, which gives the quotient or one less: a block would wait long for a division.
+std::pair<Expr, Expr> divide(Code& code, const Expr& number, const Expr& divisor,
+                             Context& context) {
+  const Expr n = code.let("number", simplify(max(number, 0), context.facts));
+  if (const Expr d = simplify(max(divisor, 1), context.facts); as_int(d)) return {n / d, n % d};
+  Code host(context.loc, context.facts);
+  const Expr d = host.let("divisor", max(divisor, 1));
+  const Expr reciprocal =
+      host.let("reciprocal", cast(DType::U32, int64_t{UINT32_MAX} / cast(DType::I64, d)));
+  context.host.push_back(host.finish());
+  const Expr product = cast(DType::U64, cast(DType::U32, n)) * cast(DType::U64, reciprocal);
+  const Expr estimate = code.let("estimate", cast(DType::I32, binary(BinaryOp::Shr, product, 32)));
+  const Expr quotient =
+      code.let("quotient", max(estimate + cast(DType::I32, ge(n - estimate * d, d)), 0));
+  return {quotient, max(n - quotient * d, 0)};
+}
+
+struct Place {
+  Expr line, along;
+};
+
+/// Numbers the points of `lines` lines of one `length` in strips of `height` lines, each of which
+/// is crossed before the next step along it. The last strip may be lower.
+Place in_strips(Code& code, const Expr& number, const Expr& lines, const Expr& height,
+                const Expr& length, Context& context) {
+  const auto [strip, within] = divide(code, number, height * length, context);
+  const Expr first = code.let("first", simplify(strip * height, context.facts));
+  const auto [along, across] = divide(code, within, height, context);
+  const Expr left_over = simplify(lines % max(height, 1), context.facts);
+  if (is_int(left_over, 0)) return {first + across, along};
+  const auto [last_along, last_across] = divide(code, within, left_over, context);
+  const Expr is_whole = le(first + height, lines);
+  return {first + select(is_whole, across, last_across), select(is_whole, along, last_along)};
+}
 
 int64_t band_height(const Kernel& kernel, const Stmt& body, int concurrent) {
   if (kernel.blocks.size() < 2) return 1;
@@ -37,7 +76,8 @@ BlockOrder::BlockOrder(Context& context, const Stmt& body, int concurrent,
     : context_(context),
       tiles_(i64(1)),
       paired_axis_(paired_axis),
-      band_(band_height(context.kernel, body, concurrent)) {
+      band_(band_height(context.kernel, body, concurrent)),
+      concurrent_(concurrent) {
   Code host(context.loc, context.facts);
   for (size_t axis = 0; axis < context.kernel.grid.size(); ++axis) {
     const Expr extent = simplify(max(context.kernel.grid[axis], 0), context.facts);
@@ -49,34 +89,63 @@ BlockOrder::BlockOrder(Context& context, const Stmt& body, int concurrent,
   context.host.push_back(host.finish());
   if (paired_axis) extents_[*paired_axis] = extents_[*paired_axis] / 2;
   if (paired_axis == 1) band_ = std::max<int64_t>(band_ / 2, 1);
+
+  for (int axis = 0; axis < std::ssize(extents_) && !paired_axis && band_ == 1 && !slope_; ++axis) {
+    const Trends trends(body, context.kernel.blocks[axis]);
+    for_each<For>(body, [&](const For& loop) {
+      if (loop.stages > 0 && trends.of(loop.extent) != 0)
+        slope_ = {axis, trends.of(loop.extent) > 0};
+    });
+  }
+}
+
+/// Sets the coordinates of `number` on all axes but `skipped`.
+void BlockOrder::unravel(Code& code, Expr number, std::vector<Expr>& point, int skipped) const {
+  const int last =
+      static_cast<int>(std::ssize(extents_)) - (skipped + 1 == std::ssize(extents_) ? 2 : 1);
+  for (int axis = 0; axis <= last; ++axis) {
+    if (axis == skipped) continue;
+    if (axis == last) {
+      point[axis] = number;
+    } else {
+      std::tie(number, point[axis]) = divide(code, number, extents_[axis], context_);
+    }
+  }
+}
+
+std::vector<Expr> BlockOrder::in_bands(Code& code, const Expr& number) const {
+  std::vector<Expr> point(extents_.size());
+  if (band_ == 1) return unravel(code, number, point, -1), point;
+  Expr in_plane = number;
+  if (extents_.size() > 2)
+    std::tie(point[2], in_plane) = divide(code, number, extents_[0] * extents_[1], context_);
+  const Place place =
+      in_strips(code, in_plane, extents_[1], min(extents_[1], band_), extents_[0], context_);
+  point[0] = place.along;
+  point[1] = place.line;
+  return point;
+}
+
+/// Counts from the end, so that the section that ends the kernel is a whole one.
+std::vector<Expr> BlockOrder::longest_first(Code& code, const Expr& number, Slope slope) const {
+  const Expr& length = extents_[slope.axis];
+  Expr lines = i32(1);
+  for (int axis = 0; axis < std::ssize(extents_); ++axis) {
+    if (axis != slope.axis) lines = lines * extents_[axis];
+  }
+  const Expr section = min((kWavesInSection * concurrent_ - 1) / max(length, 1) + 1, lines);
+  const Place place =
+      in_strips(code, lines * length - 1 - number, lines, section, length, context_);
+  std::vector<Expr> point(extents_.size());
+  point[slope.axis] = slope.rises ? place.along : length - 1 - place.along;
+  unravel(code, max(lines - 1 - place.line, 0), point, slope.axis);
+  return point;
 }
 
 Stmt BlockOrder::at(const Expr& tile, const Stmt& body) const {
   Code code(context_.loc, context_.facts);
-  const auto let = [&](std::string name, const Expr& value) -> Expr {
-    const Expr simple = simplify(value, context_.facts);
-    return as_int(simple) || simple.as<Variable>() ? simple : code.let(std::move(name), simple);
-  };
-
-  std::vector<Expr> point;
-  Expr number = paired_axis_ ? tile / 2 : tile;
-  if (band_ > 1) {
-    const Expr plane = extents_[0] * extents_[1];
-    const Expr in_plane = let("in_plane", extents_.size() > 2 ? rest(number, plane) : number);
-    const Expr band_size = min(extents_[1], band_) * extents_[0];
-    const Expr first = let("first", quotient(in_plane, band_size) * band_);
-    const Expr in_band = let("in_band", rest(in_plane, band_size));
-    const Expr height = context_.facts.divides(band_, extents_[1])
-                            ? i32(band_)
-                            : let("height", min(extents_[1] - first, band_));
-    point = {quotient(in_band, height), first + rest(in_band, height)};
-    number = quotient(number, plane);
-  }
-  while (point.size() < extents_.size()) {
-    const Expr& extent = extents_[point.size()];
-    point.push_back(point.size() + 1 == extents_.size() ? number : rest(number, extent));
-    number = quotient(number, extent);
-  }
+  std::vector<Expr> point =
+      slope_ ? longest_first(code, tile, *slope_) : in_bands(code, paired_axis_ ? tile / 2 : tile);
   if (paired_axis_) point[*paired_axis_] = point[*paired_axis_] * 2 + tile % 2;
 
   Substitution indices;

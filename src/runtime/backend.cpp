@@ -17,6 +17,12 @@ void Backend::release(void* memory, Stream /*stream*/) noexcept {
   operator delete(memory, kAlignment);
 }
 
+void* Backend::counter(Stream /*stream*/) {
+  thread_local int32_t count = 0;
+  count = 0;  // A simulated launch may have stopped at a fault.
+  return &count;
+}
+
 std::unique_ptr<WatchedCall> Backend::watch_call() const { return nullptr; }
 
 }  // namespace tw

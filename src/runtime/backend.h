@@ -55,6 +55,9 @@ class Backend {
   virtual void* allocate(int64_t bytes, Stream stream);
   virtual void release(void* memory, Stream stream) noexcept;
 
+  /// An int32 that is zero between the launches of a stream, and that no other stream uses.
+  virtual void* counter(Stream stream);
+
   /// Runs the launch of that index. `arguments[i]` points at the words of parameter i in the frame;
   /// the array itself may be overwritten.
   virtual void launch(size_t site, int64_t grid, void** arguments, Stream stream) = 0;

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <mutex>
 
+#include "ir/traverse.h"
 #include "runtime/backend.h"
+#include "runtime/cuda_counters.h"
 #include "runtime/cuda_driver.h"
 
 namespace tw {
@@ -10,6 +12,7 @@ namespace {
 using cuda::driver;
 
 constexpr size_t kMostMapAxes = 5;
+constexpr int kGraphsStartEarlySince = 12030;
 
 /// The copy engine only moves bits, so a type that it lacks goes as an unsigned one of its width.
 int map_type(DType type) {
@@ -42,7 +45,7 @@ class EncodedMap {
   void encode(const MakeTensorMap& op, const TensorMapWords& words) {
     constexpr std::array<int, kMostMapAxes> kEveryElement{1, 1, 1, 1, 1};
     constexpr int kNoInterleave = 0;
-    constexpr int kPromoteTo256Bytes = 3;
+    constexpr int kPromoteTo128Bytes = 2;  // More slows rows that start within a line.
     constexpr int kFillWithZeros = 0;
     const sim::Memory memory = memory_at(words.all().data());
     const int swizzle = op.swizzle_bytes == 128 ? 3 : op.swizzle_bytes / 32;
@@ -50,33 +53,16 @@ class EncodedMap {
     std::ranges::copy(words.byte_strides(), strides.begin());
     driver().encode_tensor_map(&map_, map_type(op.tensor->dtype), words.extents().size(),
                                memory.data, words.extents().data(), strides.data(), op.box.data(),
-                               kEveryElement.data(), kNoInterleave, swizzle, kPromoteTo256Bytes,
+                               kEveryElement.data(), kNoInterleave, swizzle, kPromoteTo128Bytes,
                                kFillWithZeros);
     // Drivers up to 13.1 set a bit that CUTLASS clears for tensors below 128 KiB.
-    static const int version = [] {
-      int n = 0;
-      driver().version(&n);
-      return n;
-    }();
-    if (version <= 13010 && memory.bytes < 128 << 10) map_.words[1] &= ~(uint64_t{1} << 21);
+    if (cuda::driver_version() <= 13010 && memory.bytes < 128 << 10)
+      map_.words[1] &= ~(uint64_t{1} << 21);
   }
 
   cuda::TensorMap map_{};
   std::array<int64_t, TensorMapWords::count(kMostMapAxes)> inputs_{};
   bool valid_ = false;
-};
-
-/// Lets this thread load code while a graph is being captured.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { api_.exchange_capture_mode(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() { api_.exchange_capture_mode.status_of(&mode_); }
-
- private:
-  const cuda::Driver& api_ = driver();
-  int mode_ = cuda::kRelaxedCapture;
 };
 
 /// Its module is never unloaded: a queued launch or a captured graph may outlive it.
@@ -85,7 +71,7 @@ class CudaBackend final : public Backend {
   CudaBackend(std::span<const LaunchSite> sites, const std::string& cubin, Device device)
       : sites_(sites), context_(cuda::primary_context(device)) {
     const cuda::InContext in_context(context_);
-    const RelaxedCapture relaxed;
+    const cuda::RelaxedCapture relaxed;
     void* module = nullptr;
     api_.load_module(&module, cubin.data());
     for (const LaunchSite& site : sites) {
@@ -100,7 +86,9 @@ class CudaBackend final : public Backend {
       kernels_.push_back(
           {function,
            launch.persistent || launch.cooperative ? resident(launch, function, device) : INT32_MAX,
-           std::vector<EncodedMap>(site.maps.size())});
+           std::vector<EncodedMap>(site.maps.size()),
+           contains(launch.body, Opcode::AwaitEarlierKernels) &&
+               cuda::driver_version() >= kGraphsStartEarlySince});
     }
   }
 
@@ -117,6 +105,8 @@ class CudaBackend final : public Backend {
     api_.release_in_stream.status_of(memory, stream);
     api_.pop_context.status_of(&popped);
   }
+
+  void* counter(Stream stream) override { return cuda::counter_for(context_, stream); }
 
   void launch(size_t index, int64_t grid, void** arguments, Stream stream) override {
     const LaunchSite& site = sites_[index];
@@ -136,8 +126,15 @@ class CudaBackend final : public Backend {
       return api_.launch_together(kernel.function, grid, 1, 1, site.launch->threads, 1, 1,
                                   site.launch->shared_bytes, stream, arguments);
     }
-    api_.launch(kernel.function, std::min(grid, kernel.most_blocks), 1, 1, site.launch->threads, 1,
-                1, site.launch->shared_bytes, stream, arguments, nullptr);
+    cuda::LaunchAttribute early{.id = cuda::LaunchAttribute::kMayStartEarly, .value = {1}};
+    const cuda::LaunchConfig config{
+        {static_cast<unsigned>(std::min(grid, kernel.most_blocks)), 1, 1},
+        {static_cast<unsigned>(site.launch->threads), 1, 1},
+        static_cast<unsigned>(site.launch->shared_bytes),
+        stream,
+        &early,
+        kernel.starts_early ? 1U : 0U};
+    api_.launch(&config, kernel.function, arguments, nullptr);
   }
 
  private:
@@ -145,6 +142,7 @@ class CudaBackend final : public Backend {
     void* function;
     int64_t most_blocks;
     std::vector<EncodedMap> maps;  ///< By parameter.
+    bool starts_early;
   };
 
   /// How many blocks the device holds at once: a whole number of clusters, and at least one.
@@ -156,7 +154,7 @@ class CudaBackend final : public Backend {
       return int64_t{std::max(count, 1)} * processors;
     }
     const auto cluster = static_cast<unsigned>(launch.cluster);
-    cuda::ClusterAttribute size{.size = {cluster, 1, 1}};
+    cuda::LaunchAttribute size{.id = cuda::LaunchAttribute::kClusterSize, .value = {cluster, 1, 1}};
     const cuda::LaunchConfig config{{cluster * processors, 1, 1},
                                     {static_cast<unsigned>(launch.threads), 1, 1},
                                     static_cast<unsigned>(launch.shared_bytes),

@@ -104,4 +104,13 @@ InContext::~InContext() {
   if (pushed_) Startup::get().api->pop_context.status_of(&popped);
 }
 
+int driver_version() {
+  static const int version = [] {
+    int n = 0;
+    driver().version(&n);
+    return n;
+  }();
+  return version;
+}
+
 }  // namespace tw::cuda

@@ -20,18 +20,19 @@ struct alignas(128) TensorMap {
   std::array<uint64_t, 16> words;
 };
 
-/// A CUlaunchAttribute that gives the size of a cluster.
-struct alignas(8) ClusterAttribute {
-  int id = 4;
+struct alignas(8) LaunchAttribute {
+  enum Id : int { kClusterSize = 4, kMayStartEarly = 6 };
+
+  Id id;
   int gap = 0;
-  std::array<unsigned, 16> size{};
+  std::array<unsigned, 16> value{};
 };
 
 struct LaunchConfig {
   std::array<unsigned, 3> grid, block;
   unsigned shared_bytes;
   void* stream;
-  ClusterAttribute* attributes;
+  LaunchAttribute* attributes;
   unsigned attribute_count;
 };
 
@@ -72,11 +73,16 @@ struct Driver {
   Entry<void**> pop_context{library, "cuCtxPopCurrent_v2"};
   Entry<int*> exchange_capture_mode{library, "cuThreadExchangeStreamCaptureMode"};
   Entry<void*> synchronize{library, "cuStreamSynchronize"};
+  Entry<void**, unsigned> create_stream{library, "cuStreamCreate"};
+  Entry<void*> destroy_stream{library, "cuStreamDestroy_v2"};
+  Entry<void*, uint64_t*> stream_id{library, "cuStreamGetId"};
+  Entry<void*, int*> capture_status{library, "cuStreamIsCapturing"};
 
   Entry<void**, size_t> allocate{library, "cuMemAlloc_v2"};
   Entry<void*> release{library, "cuMemFree_v2"};
   Entry<void**, size_t, void*> allocate_in_stream{library, "cuMemAllocAsync"};
   Entry<void*, void*> release_in_stream{library, "cuMemFreeAsync"};
+  Entry<void*, unsigned char, size_t, void*> fill_in_stream{library, "cuMemsetD8Async"};
   Entry<void*, const void*, size_t> upload{library, "cuMemcpyHtoD_v2"};
   Entry<void*, const void*, size_t> download{library, "cuMemcpyDtoH_v2"};
 
@@ -87,9 +93,7 @@ struct Driver {
                                                   "cuOccupancyMaxActiveBlocksPerMultiprocessor"};
   Entry<int*, void*, const LaunchConfig*> resident_clusters{library,
                                                             "cuOccupancyMaxActiveClusters"};
-  Entry<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**,
-        void**>
-      launch{library, "cuLaunchKernel"};
+  Entry<const LaunchConfig*, void*, void**, void**> launch{library, "cuLaunchKernelEx"};
   Entry<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**>
       launch_together{library, "cuLaunchCooperativeKernel"};
   Entry<TensorMap*, int, uint32_t, void*, const int64_t*, const int64_t*, const int*, const int*,
@@ -106,6 +110,9 @@ Device current_device();
 
 int attribute(Device device, DeviceAttribute which);
 
+/// 13010 for CUDA 13.1.
+int driver_version();
+
 /// The context that other libraries in the process use for the device too.
 void* primary_context(Device device);
 
@@ -119,6 +126,19 @@ class InContext {
 
  private:
   bool pushed_ = false;
+};
+
+/// Lets this thread load code or take memory while a graph is being captured.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { api_.exchange_capture_mode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { api_.exchange_capture_mode.status_of(&mode_); }
+
+ private:
+  const Driver& api_ = driver();
+  int mode_ = kRelaxedCapture;
 };
 
 }  // namespace tw::cuda

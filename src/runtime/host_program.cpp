@@ -54,6 +54,11 @@ class HostProgram::Run {
       return (*this)(rest);
     }
     int64_t size = bytes(buffer->dtype);
+    if (buffer->is_counter) {
+      frame_[step.word] = std::bit_cast<int64_t>(backend_.counter(stream_));
+      frame_[step.word + 1] = size;
+      return (*this)(rest);
+    }
     for (const Formula& extent : step.values) {
       if (__builtin_mul_overflow(size, std::max<int64_t>(0, extent(frame_)), &size)) {
         throw std::invalid_argument(cat("the scratch buffer '", buffer->name, "' is too large"));

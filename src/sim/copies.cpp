@@ -123,6 +123,22 @@ void deliver(const Turn& turn, const Box& box, ThreadBlock& to) {
   });
 }
 
+void add_piece(const Turn& turn, const Place& to, const Place& from) {
+  constexpr int64_t kBytes = sizeof(float);
+  for (int64_t at = 0; at < kPiece; at += kBytes) {
+    float sum = 0;
+    float term = 0;
+    std::memcpy(&sum, to.data + at, kBytes);
+    std::memcpy(&term, from.data + at, kBytes);
+    const Origin origin =
+        first_of(origin_of_read(turn, to + at, kBytes), origin_of_read(turn, from + at, kBytes));
+    sum += term;
+    std::memcpy(to.data + at, &sum, kBytes);
+    define(to + at, kBytes);
+    taint(turn, to + at, kBytes, origin);
+  }
+}
+
 }  // namespace
 
 void copy_async(const Turn& turn) {
@@ -166,19 +182,38 @@ void tma_load(const Turn& turn) {
 
 void tma_store(const Turn& turn) {
   const Array& tensor = *turn.step.operands.at(1).array;
+  const bool adds = turn.step.instruction().opcode == Opcode::TmaAdd;
   for (const int lane : Each(turn.lanes)) {
     const Turn one = turn.with(only(lane));
     const Box box(one);
     if (box.starts_below_zero()) one.fault("out of bounds: a TMA store at a negative coordinate");
     const uint32_t group = turn.warp.timeline.history(lane).store_reads.open();
     const Access read = access_by(one, Touch::TmaStoreRead, group);
-    const Access write = access_by(one, Touch::TmaStoreWrite, group);
+    const Access write =
+        adds ? access_by(one, Touch::Update) : access_by(one, Touch::TmaStoreWrite, group);
     box.for_each_piece([&](int64_t address, int64_t offset, int64_t size) {
       const Place piece = shared_bytes(one, read, turn.block(), 0, address, kPiece);
       // The chip writes the whole of a piece that lies partly outside the tensor.
-      if (size > 0)
-        copy_bytes(one, global_bytes(one, write, tensor, offset, kPiece, kPiece), piece, kPiece);
+      if (size == 0) return;
+      const Place to = global_bytes(one, write, tensor, offset, kPiece, kPiece);
+      adds ? add_piece(one, to, piece) : copy_bytes(one, to, piece, kPiece);
     });
+  }
+}
+
+void store_remote(const Turn& turn) {
+  const Registers source(turn, 1, 4, Touch::Read);
+  const bool tainted = !source.is_defined();
+  const Value address = turn.operand(0);
+  const Value rank = turn.operand(2);
+  for (const int lane : Each(turn.lanes)) {
+    const Turn one = turn.with(only(lane));
+    const Place to = shared_bytes(one, access_by(one, Touch::Write), neighbour(one, rank[lane]), 0,
+                                  address[lane], kPiece);
+    std::memcpy(to.data, source.bytes(lane), kPiece);
+    define(to, kPiece);
+    for (int64_t at = 0; tainted && at < kPiece; at += 4)
+      taint(one, to + at, 4, source.origin(lane, at, 4));
   }
 }
 

@@ -6,6 +6,10 @@ namespace {
 bool exists_on(const GpuTarget& target, Opcode opcode) {
   switch (opcode) {
     case Opcode::ClusterSync:
+    case Opcode::AwaitEarlierKernels:
+    case Opcode::AdmitLaterKernels:
+    case Opcode::StoreRemote:
+    case Opcode::TmaAdd:
     case Opcode::Elect:
     case Opcode::FenceProxyAsync:
     case Opcode::FenceBarrierInit:
@@ -121,7 +125,9 @@ Outcome execute(const Turn& turn) {
     case Opcode::CopyAsync: copy_async(turn); break;
     case Opcode::TmaLoad:
     case Opcode::TmaLoadMulticast: tma_load(turn); break;
-    case Opcode::TmaStore: tma_store(turn); break;
+    case Opcode::TmaStore:
+    case Opcode::TmaAdd: tma_store(turn); break;
+    case Opcode::StoreRemote: store_remote(turn); break;
 
     case Opcode::FenceProxyAsync:
     case Opcode::FenceBarrierInit:
@@ -133,6 +139,8 @@ Outcome execute(const Turn& turn) {
 
     case Opcode::LoadMatrix: load_matrix(turn); break;
     case Opcode::StoreMatrix: store_matrix(turn); break;
+    case Opcode::MaskAndSet: mask_and_set(turn); break;
+    case Opcode::FmaPairs: fma_pairs(turn); break;
     case Opcode::Mma: mma(turn); break;
     case Opcode::Wgmma:
     case Opcode::WgmmaRegisters: wgmma(turn); break;
@@ -149,6 +157,9 @@ Outcome execute(const Turn& turn) {
       warp.products.wait(turn.modifiers().count, warp.timeline.now());
       break;
 
+    case Opcode::AwaitEarlierKernels: warp.early &= ~turn.lanes; break;
+
+    case Opcode::AdmitLaterKernels:
     case Opcode::TmaPrefetchMap:
     case Opcode::PinRegisters: break;
   }

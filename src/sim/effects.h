@@ -55,6 +55,11 @@ void finish_delivery(Delivery& delivery);
 void copy_async(const Turn& turn);
 void tma_load(const Turn& turn);
 void tma_store(const Turn& turn);
+void store_remote(const Turn& turn);
+
+// pairs.cpp
+void fma_pairs(const Turn& turn);
+void mask_and_set(const Turn& turn);
 
 // matrices.cpp
 void load_matrix(const Turn& turn);

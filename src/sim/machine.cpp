@@ -26,6 +26,7 @@ Warp::Warp(ThreadBlock& block, int index, const SharedClock& start)
       first_thread(index * block.cluster.machine.target.warp_size),
       all(first_lanes(lanes_from(first_thread, block.cluster.machine))),
       live(all),
+      early(block.cluster.machine.starts_early ? all : 0),
       paths{{all}},
       timeline(block.cluster.agents, std::popcount(all), start),
       variables(block.cluster.machine.program.variables * kRow),

@@ -71,8 +71,9 @@ struct Warp {
   ThreadBlock& block;
   int index;
   int first_thread;
-  Mask all;   ///< The lanes that exist.
-  Mask live;  ///< Those that have not exited.
+  Mask all;    ///< The lanes that exist.
+  Mask live;   ///< Those that have not exited.
+  Mask early;  ///< Those that may be running before the stream's earlier kernels are over.
   std::vector<Path> paths;
   Timeline timeline;
 
@@ -188,6 +189,8 @@ struct Machine {
   std::list<Cluster> clusters{};  ///< The resident ones.
   Shadow global_shadow{};         ///< By host address, so tensors that overlap share their state.
   int64_t blocks = 0;
+  bool starts_early = false;
+
   int64_t grid_arrivals = 0;
   Postings posted{};
   Releases::Arena releases{};

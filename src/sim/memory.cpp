@@ -81,6 +81,8 @@ Place shared_place(const Turn& turn, ThreadBlock& owner, const Array* tile, int6
 
 Place global_place(const Turn& turn, const Array& array, int64_t offset, int64_t size,
                    int64_t alignment) {
+  if ((turn.warp.early & turn.lanes) != 0)
+    turn.fault("race on ", array.buffer->name, ": the kernel before this one may still be running");
   if (offset < 0 || offset > array.bytes - size) {
     out_of_bounds(turn, array, floor_div(offset, array.element_bytes), size);
   }

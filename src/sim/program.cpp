@@ -316,7 +316,8 @@ class Translator {
     for (const Expr& e : op.operands) {
       const Operand& added = step.operands.emplace_back(operand(e));
       if (added.array == nullptr) continue;
-      if (op.opcode == Opcode::TmaStore) written_.insert(added.array);
+      if (op.opcode == Opcode::TmaStore || op.opcode == Opcode::TmaAdd)
+        written_.insert(added.array);
       if (op.opcode == Opcode::Wgmma || op.opcode == Opcode::WgmmaRegisters) {
         array(added.array->buffer)->watched = true;
       }

@@ -5,6 +5,7 @@
 #include <random>
 #include <sstream>
 
+#include "ir/traverse.h"
 #include "sim/deadlock.h"
 #include "sim/effects.h"
 #include "sim/memory.h"
@@ -197,6 +198,7 @@ void simulate(const Launch& launch, int64_t grid, const std::vector<Argument>& a
   Machine machine{launch, target, config, ledger,
                   translate(launch, grid, arguments, config, ledger)};
   machine.blocks = grid;
+  machine.starts_early = contains(launch.body, Opcode::AwaitEarlierKernels);
   Scheduler(machine, grid, launch.cooperative ? grid : resident).run_to_end();
 }
 

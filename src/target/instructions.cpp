@@ -39,14 +39,26 @@ AsmOperand sums(DType input, int registers) {
 
 /// A tensor copy: `$box` in the text becomes the tensor map and its coordinates.
 AsmTemplate tensor_copy(const std::string& name, int rank, std::string rest,
-                        std::vector<AsmOperand> operands) {
+                        std::vector<AsmOperand> operands, std::string_view verb = "cp") {
   std::vector<std::string> coordinates;
   for (int axis = 0; axis < rank; ++axis) {
     operands.push_back(word(cat('x', axis)));
     coordinates.push_back(cat("$x", axis));
   }
   rest.replace(rest.find("$box"), 4, cat("[$map, {", join(coordinates), "}]"));
-  return {cat(name, '_', rank, 'd'), cat("cp.async.bulk.tensor.", rank, 'd', rest), operands};
+  return {cat(name, '_', rank, 'd'), cat(verb, ".async.bulk.tensor.", rank, 'd', rest), operands};
+}
+
+AsmTemplate tensor_load(const std::string& name, bool multicast, const Modifiers& m) {
+  std::vector operands{word("smem"), pointer("map"), word("bar")};
+  if (multicast) operands.push_back({"blocks", "h"});
+  if (m.cache_hint) operands.push_back(wide("policy"));
+  return tensor_copy(name + (m.cache_hint ? "_hinted" : ""), m.count,
+                     cat(".shared::cluster.global.mbarrier::complete_tx::bytes",
+                         multicast ? ".multicast::cluster" : "",
+                         m.cache_hint ? ".L2::cache_hint" : "", " [$smem], $box, [$bar]",
+                         multicast ? ", $blocks" : "", m.cache_hint ? ", $policy;" : ";"),
+                     operands);
 }
 
 AsmTemplate matrix_move(const std::string& name, bool loads, const Modifiers& m) {
@@ -92,7 +104,6 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
   const auto counted = [&](std::string_view mnemonic) {
     return AsmTemplate{cat(name, '_', count), cat(mnemonic, ' ', count, ';'), {}};
   };
-  constexpr std::string_view kLoad = ".shared::cluster.global.mbarrier::complete_tx::bytes";
 
   switch (opcode) {
     case Opcode::BarrierSync:
@@ -103,6 +114,25 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
       if (count == 1) return {name + "_some", "bar.warp.sync $mask;", {word("mask")}};
       return {name, "bar.warp.sync 0xffffffff;", {}};
     case Opcode::GridSync: return {name, kGridSync, {}};
+    case Opcode::AwaitEarlierKernels: return {name, "griddepcontrol.wait;", {}};
+    case Opcode::AdmitLaterKernels: return {name, "griddepcontrol.launch_dependents;", {}};
+    case Opcode::StoreRemote:
+      return {name,
+              "{ .reg .b32 a; mapa.shared::cluster.u32 a, $smem, $rank; "
+              "st.shared::cluster.v4.b32 [a], {$r}; }",
+              {word("smem"), {"r", "r", 4}, word("rank")}};
+    case Opcode::FmaPairs:
+      return {cat(name, '_', input_type(modifiers.dtype)),
+              cat("fma.rn.", input_type(modifiers.dtype), "x2 $d, $a, $b, $c;"),
+              {{"d", "=r", 1}, word("a"), word("b"), word("c")},
+              false,
+              true};
+    case Opcode::MaskAndSet:
+      return {name,
+              "lop3.b32 $d, $a, $mask, $bits, 0xEA;",
+              {{"d", "=r", 1}, word("a"), word("mask"), word("bits")},
+              false,
+              true};
     case Opcode::FenceMemory:
       return {cat(name, '_', count), count == 1 ? "fence.sc.gpu;" : "fence.acq_rel.gpu;", {}};
     case Opcode::MbarrierExpect:
@@ -162,15 +192,14 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
 
     case Opcode::TmaPrefetchMap: return {name, "prefetch.tensormap [$map];", {pointer("map")}};
     case Opcode::TmaLoad:
-      return tensor_copy(name, count, cat(kLoad, " [$smem], $box, [$bar];"),
-                         {word("smem"), pointer("map"), word("bar")});
     case Opcode::TmaLoadMulticast:
-      return tensor_copy(name, count,
-                         cat(kLoad, ".multicast::cluster [$smem], $box, [$bar], $blocks;"),
-                         {word("smem"), pointer("map"), word("bar"), {"blocks", "h"}});
+      return tensor_load(name, opcode == Opcode::TmaLoadMulticast, modifiers);
     case Opcode::TmaStore:
       return tensor_copy(name, count, ".global.shared::cta.bulk_group $box, [$smem];",
                          {word("smem"), pointer("map")});
+    case Opcode::TmaAdd:
+      return tensor_copy(name, count, ".global.shared::cta.add.bulk_group $box, [$smem];",
+                         {word("smem"), pointer("map")}, "cp.reduce");
     case Opcode::TmaCommit: return {name, "cp.async.bulk.commit_group;", {}};
     case Opcode::TmaWaitRead: return counted("cp.async.bulk.wait_group.read");
     case Opcode::TmaWait: return counted("cp.async.bulk.wait_group");

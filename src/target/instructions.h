@@ -22,6 +22,7 @@ struct AsmTemplate {
   std::string text;  ///< PTX in which `$name` stands for an operand, or its registers in a row.
   std::vector<AsmOperand> operands;
   bool touches_memory = true;
+  bool is_pure = false;  ///< It may be moved, merged or dropped, like arithmetic.
 };
 
 AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers);

@@ -34,7 +34,14 @@ int cuCtxPushCurrent_v2(void* context) { return ++depth, context != &primary; }
 int cuCtxPopCurrent_v2(void** context) { return --depth < 0; }
 int cuThreadExchangeStreamCaptureMode(int* mode) { return 0; }
 int cuStreamSynchronize(void* stream) { return SAY("synchronize"), 0; }
+int cuStreamCreate(void** stream, unsigned flags) { return *stream = &primary, 0; }
+int cuStreamDestroy_v2(void* stream) { return 0; }
+int cuStreamGetId(void* stream, uint64_t* id) { return *id = (uint64_t)stream, 0; }
+int cuStreamIsCapturing(void* stream, int* status) { return *status = 0, 0; }
 
+int cuMemsetD8Async(void* memory, unsigned char byte, size_t size, void* stream) {
+  return memset(memory, byte, size), 0;
+}
 int cuMemAlloc_v2(void** memory, size_t size) {
   NEEDS_CONTEXT;
   return posix_memalign(memory, 256, size);
@@ -75,11 +82,17 @@ int cuOccupancyMaxActiveClusters(int* count, void* function, const unsigned* con
 
 int cuLaunchCooperativeKernel(void) { return 801; }
 
-int cuLaunchKernel(int* function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
-                   unsigned bz, unsigned shared, void* stream, void** arguments, void** extra) {
+typedef struct {
+  unsigned grid[3], block[3], shared;
+  void* stream;
+} Config;
+
+int cuLaunchKernelEx(const Config* c, int* function, void** arguments, void** extra) {
   NEEDS_CONTEXT;
-  if (gx == 0 || gy * gz * by * bz != 1 || (int)shared > *function || extra) return INVALID_VALUE;
-  return SAY("launch %u stream %zu", gx, (size_t)stream), 0;
+  if (c->grid[0] == 0 || c->grid[1] * c->grid[2] * c->block[1] * c->block[2] != 1 ||
+      (int)c->shared > *function || extra)
+    return INVALID_VALUE;
+  return SAY("launch %u stream %zu", c->grid[0], (size_t)c->stream), 0;
 }
 
 int cuTensorMapEncodeTiled(void* map, int type, uint32_t rank, void* data, const uint64_t* extents,

@@ -70,9 +70,15 @@ def test_gemm(arch, shape, tile, threads, least):
 NEEDLESS_IN_ATTENTION = {
     # It publishes q before the loop, whose every turn starts with a barrier anyway.
     "sm_80": {"barrier_sync 0"},
-    # They precede the leader's release of k, v and q. Only wgmma has read those, and a warp waits
-    # for its products as one.
-    "sm_90a": {"warp_sync 0", "warp_sync 1", "warp_sync 2"},
+    "sm_90a": {
+        # The producer's waits for a tile's q and first k, whose slots its other waits show free.
+        "mbarrier_wait 0",
+        "mbarrier_wait 1",
+        # A warpgroup's wait for its turn, which is for speed alone.
+        "barrier_sync 1",
+        # The second of two products that start with no register written between them.
+        "wgmma_fence 2",
+    },
 }
 
 

@@ -51,11 +51,12 @@ class _Nest(Loop):
         ranges: list[tuple[Scalar, Scalar | None, Scalar | None]],
         kind: LoopKind = LoopKind.SERIAL,
         stages: int = 0,
+        splits: int = 0,
     ) -> None:
         super().__init__(len(ranges))
         self._frames = len(ranges)
         self._kind = kind
-        self._stages = stages
+        self._hints = stages, splits
         self._ranges = [
             nodes([*((0, start) if stop is None else (start, stop)), 1 if step is None else step])
             for start, stop, step in ranges
@@ -63,7 +64,7 @@ class _Nest(Loop):
 
     def _open(self, builder: _native.Builder, names: list[str]) -> list[_native.Expr]:
         return [
-            builder.begin_for(name, start, stop, step, self._kind, self._stages)
+            builder.begin_for(name, start, stop, step, self._kind, *self._hints)
             for name, (start, stop, step) in zip(names, self._ranges, strict=True)
         ]
 
@@ -116,7 +117,7 @@ class _Persistent(Loop):
         radices = [self._group, *reversed(others)]
         count = functools.reduce(operator.mul, radices, (last + self._group - 1) // self._group)
         first, step = self._tiles
-        number = Expr(builder.begin_for("tile", first, node(count), step, LoopKind.SERIAL, 0))
+        number = Expr(builder.begin_for("tile", first, node(count), step, LoopKind.SERIAL, 0, 0))
         digits = []
         for radix in radices:
             digits.append(number % radix)
@@ -182,9 +183,15 @@ def Pipelined(
     sync: object = None,
     group: object = None,
     annotations: object = None,
+    *,
+    splits: int = 0,
 ) -> Loop:
-    """A serial loop whose copies may run `num_stages` turns ahead. The other keywords are hints."""
-    return _Nest([(start, stop, None)], stages=operator.index(num_stages))
+    """A serial loop whose copies may run `num_stages` turns ahead. The other keywords are hints.
+
+    If the loop only adds up products, `splits` blocks may share its turns.
+    """
+    stages, splits = operator.index(num_stages), operator.index(splits)
+    return _Nest([(start, stop, None)], stages=stages, splits=splits)
 
 
 def loop_break() -> None:

@@ -1,41 +1,12 @@
 #include "lower/gpu/assemble.h"
 
-#include <algorithm>
-
-#include "analysis/simplify.h"
 #include "ir/traverse.h"
 #include "lower/gpu/conversions.h"
-#include "support/integer.h"
-#include "target/instructions.h"
+#include "lower/gpu/dealing.h"
+#include "lower/gpu/registers.h"
 
 namespace tw {
 namespace {
-
-constexpr int kRegisterStep = 8;
-constexpr int kMostRegisters = 232;
-constexpr int kReservedSharedBytes = 1024;
-
-/// A thread can always be given this many registers besides those that hold its fragments.
-constexpr int kSpareRegisters = 40;
-
-struct RegisterShares {
-  int producer, consumer;
-};
-
-/// Every thread starts with an equal share, and the producer's warpgroup hands most of its over.
-std::optional<RegisterShares> share_registers(const Launch& launch, const GpuContext& context) {
-  const int added = launch.threads - context.threads();
-  const int entry = context.entry_registers;
-  if (added != kWarpgroupWarps * context.target.warp_size || entry >= kMostRegisters)
-    return std::nullopt;
-  const auto consumer = [&](int producer) {
-    const int share = (entry * launch.threads - producer * added) / context.threads();
-    return std::min(share / kRegisterStep * kRegisterStep, kMostRegisters);
-  };
-  const int producer = consumer(40) == consumer(24) ? 40 : 24;
-  if (consumer(producer) <= entry) return std::nullopt;
-  return RegisterShares{producer, consumer(producer)};
-}
 
 /// Defines the names for a thread's place that `body` uses.
 void identify_thread(Code& code, const Stmt& body, const Launch& launch,
@@ -57,37 +28,18 @@ void identify_thread(Code& code, const Stmt& body, const Launch& launch,
   }
 }
 
-}  // namespace
-
-int blocks_per_sm(const Pipeline& pipeline, const GpuContext& context) {
-  if (pipeline.streams.rings.empty()) return 0;
-  int64_t held = 0;
-  for_each<Allocate>(pipeline.roles.consumer.body, [&](const Allocate& op) {
-    if (op.buffer.in(Scope::Fragment)) held += op.buffer.storage_bytes() / 4;
+/// While the first warp sets the barriers up, the producer's fetches what describes the tensors.
+void prefetch_maps(Code& code, const Roles& roles, const GpuContext& context) {
+  std::set<Var> maps;
+  for_each_expr(block({roles.producer.body, roles.consumer.body}), [&](const Expr& e) {
+    if (e.dtype() == DType::TensorMap) maps.insert(Var::from(e));
   });
-  const int64_t needed = ((held + kSpareRegisters) * context.threads() +
-                          int64_t{kRegisterStep} * 3 * producer_threads(context));
-  const bool two_fit =
-      2 * needed <= context.target.registers_per_sm &&
-      2 * (pipeline.placement.bytes + kReservedSharedBytes) <= context.target.shared_bytes_per_sm;
-  return two_fit && context.threads() <= kWarpgroupWarps * context.target.warp_size ? 2 : 1;
+  code.when(both(eq(context.warp, context.whole_warps()), context.leader), [&] {
+    for (const Var& map : maps) code.run(Opcode::TmaPrefetchMap, {map});
+  });
 }
 
-int entry_registers(const Pipeline& pipeline, const GpuContext& context) {
-  // Each quarter of the register file serves a quarter of the warps.
-  const int threads =
-      context.threads() + (pipeline.streams.rings.empty() ? 0 : producer_threads(context));
-  const int64_t resident = round_up(int64_t{threads} * std::max(pipeline.blocks_per_sm, 1),
-                                    int64_t{4} * context.target.warp_size);
-  return static_cast<int>(context.target.registers_per_sm / resident / kRegisterStep *
-                          kRegisterStep);
-}
-
-int64_t shared_budget(const Pipeline& pipeline, const GpuContext& context) {
-  const int blocks = pipeline.blocks_per_sm;
-  return blocks > 1 ? context.target.shared_bytes_per_sm / blocks - kReservedSharedBytes
-                    : context.target.shared_bytes_per_block;
-}
+}  // namespace
 
 Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& context) {
   const Streams& streams = pipeline.streams;
@@ -95,34 +47,32 @@ Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& c
   const bool has_producer = !streams.rings.empty();
   Launch launch{.name = {},
                 .parameters = {},
-                .grid = order.tiles(),
+                .grid = order.tiles() * context.splits,
                 .block = Var("block"),
                 .block_count = Var("blocks"),
                 .thread = context.kernel.thread,
                 .body = {},
                 .threads = context.threads() + (has_producer ? producer_threads(context) : 0),
                 .shared_bytes = pipeline.placement.bytes,
-                .cluster = streams.cluster(),
+                .cluster = streams.cluster() * context.splits,
                 .blocks_per_sm = pipeline.blocks_per_sm,
-                .persistent = streams.persistent,
+                .persistent = streams.persistent(),
                 .cooperative = contains(roles.consumer.body, Opcode::GridSync)};
   const Expr tiles = cast(DType::I32, order.tiles());
-  context.facts.define_index(launch.block, tiles);
+  context.facts.define_index(launch.block, tiles * context.splits);
 
   Code code(context.loc, context.facts);
+  const Dealer dealer(streams.dealing, launch, tiles, pipeline.mailbox, context);
   const auto play = [&](const Role& role) {
     code.add(role.start);
-    if (streams.persistent) {
-      const Expr rounds =
-          binary(BinaryOp::TruncDiv, tiles - 1 - launch.block, launch.block_count) + 1;
-      code.loop("round", rounds, LoopKind::Rolled, [&](const Var& round) {
-        const Var tile = code.let("tile", launch.block + round * launch.block_count);
-        context.facts.define_index(tile, tiles);
-        code.add(order.at(tile, role.body));
-      });
-    } else {
-      code.add(order.at(launch.block, role.body));
+    if (context.target.has_tma && context.options.early_launch && !launch.cooperative) {
+      code.run(Opcode::AwaitEarlierKernels);
+      code.run(Opcode::AdmitLaterKernels);
     }
+    dealer.deal(code, &role == &roles.producer, [&](const Expr& tile) {
+      code.add(
+          substitute(order.at(tile, role.body), {{context.split, launch.block % context.splits}}));
+    });
     code.add(role.end);
   };
 
@@ -131,14 +81,15 @@ Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& c
       if (uses(roles.consumer.body, warp))
         code.add(Let{warp, context.warp - team.first / context.target.warp_size});
     }
-    if (!has_producer) return play(roles.consumer);
+    if (has_producer) prefetch_maps(code, roles, context);
     code.add(roles.setup);
     if (launch.cluster > 1) {
       code.run(Opcode::ClusterSync);
-    } else {
+    } else if (has_producer) {
       code.run(Opcode::BarrierSync, {i32(0), i32(launch.threads)});
     }
-    const auto shares = share_registers(launch, context);
+    if (!has_producer) return play(roles.consumer);
+    const auto shares = share_registers(pipeline, context);
     code.when(
         ge(context.warp, context.whole_warps()),
         [&] {
@@ -151,7 +102,7 @@ Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& c
           play(roles.consumer);
         });
     // A block's barriers must outlive its partner's last arrival on them.
-    if (launch.cluster > 1) code.run(Opcode::ClusterSync);
+    if (streams.paired_axis) code.run(Opcode::ClusterSync);
   });
   identify_thread(code, body, launch, context);
   code.add(body);

@@ -183,6 +183,7 @@ class Inserter {
 
   void instruction(Code& code, const Stmt& s, const Instruction& op) {
     if (is_plain_barrier(s)) return barrier(code);
+    if (op.opcode == Opcode::ClusterSync) pending_.clear();
     access(code, s);
     if (is_signal(s)) fence(code);
     code.add(s);

@@ -23,6 +23,13 @@ struct BoxStore {
   Region box;
   std::vector<Stmt> names;  ///< The Lets before the store.
   Expr value;
+  bool adds;  ///< It is an atomic addition instead.
+
+  /// A warp stores its part in chunks of 16 rows.
+  int64_t chunk_width() const {
+    return std::gcd(tiling.warp_columns(), 128 / bytes(box.buffer->dtype));
+  }
+  int64_t chunks() const { return tiling.row_tiles() * tiling.warp_columns() / chunk_width(); }
 };
 
 std::optional<WarpTiling> accumulator_tiling(const FragmentLayout& layout, int warps) {
@@ -59,7 +66,11 @@ std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& con
   std::vector<Stmt> names = statements(loop.body);
   const Stmt last = names.back();
   names.pop_back();
-  const auto* store = last.as<Store>();
+  const auto* update = last.as<Update>();
+  const bool adds = update && update->kind == UpdateKind::Combine && update->op == BinaryOp::Add &&
+                    !update->previous && update->buffer->dtype == DType::F32;
+  const Store sum = adds ? Store{update->buffer, update->indices, update->value} : Store();
+  const Store* store = adds ? &sum : last.as<Store>();
   const auto tiling = accumulator_tiling(loop.layout.value(), context.whole_warps());
   if (!store || !tiling ||
       !std::ranges::all_of(names, [](const Stmt& s) { return s.as<Let>() != nullptr; }))
@@ -74,7 +85,7 @@ std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& con
       !facts.divides(piece, box->buffer->shape.back()) || tiling->warp_columns() % piece != 0) {
     return std::nullopt;
   }
-  return BoxStore{*tiling, *box, names, store->value};
+  return BoxStore{*tiling, *box, names, store->value, adds};
 }
 
 /// How many statements of a body may use a buffer's memory.
@@ -88,6 +99,16 @@ int users_of(const Buffer& buffer, const Stmt& body, const Facts& facts) {
   for_each<Copy>(body, [&](const Copy& copy) { count(copy.source), count(copy.destination); });
   for_each<Gemm>(body, [&](const Gemm& gemm) { count(gemm.a), count(gemm.b); });
   return users;
+}
+
+bool are_apart(const Region& a, const Region& b, const Facts& facts) {
+  for (int axis = 0; axis < a.buffer.rank(); ++axis) {
+    const Expr gap = b.origin[axis] - a.origin[axis];
+    if (can_prove(ge(gap, a.extent_on(axis)), facts) ||
+        can_prove(le(gap, -b.extent_on(axis)), facts))
+      return true;
+  }
+  return false;
 }
 
 /// The loop with the copy's work folded in, if it fills the copy's source and nothing else.
@@ -113,14 +134,16 @@ class BulkStores final : public Mutator {
   BulkStores(const Stmt& body, Placement& placement, int64_t budget, GpuContext& context)
       : body_(body), placement_(placement), budget_(budget), context_(context) {}
 
-  bool used_any() const { return used_any_; }
+  Stmt allocations() const { return block(allocations_); }
 
   using Mutator::mutate;
   Stmt mutate(const Stmt& s) override {
     if (const auto* loop = s.as<Parallel>()) {
       // Nothing else may use the tensor, since nothing else waits for the store.
       const auto store = as_box_store(*loop, context_);
-      if (!store || users_of(store->box.buffer, body_, context_.facts) != 1) return s;
+      if (!store ||
+          users_of(store->box.buffer, body_, context_.facts) != 1 + stores_beside(store->box))
+        return s;
       const Buffer staging = make_room(*store);
       return staging ? expand(*loop, *store, staging, s.loc()) : s;
     }
@@ -132,26 +155,39 @@ class BulkStores final : public Mutator {
   }
 
  private:
+  /// How many loops store to boxes of the same tensor that cannot meet this one, in any turn.
+  int stores_beside(const Region& box) const {
+    int count = 0;
+    for (const Stmt& s : statements(body_)) {
+      const auto other =
+          s.as<Parallel>() ? as_box_store(*s.as<Parallel>(), context_) : std::nullopt;
+      if (!in_loop_ && other && other->box.buffer == box.buffer &&
+          are_apart(box, other->box, context_.facts))
+        ++count;
+    }
+    return count;
+  }
+
   /// For each warp, as many chunks as fit: two let it fill one while the engine reads the other.
+  /// Stores whose chunks are alike use the same memory.
   Buffer make_room(const BoxStore& store) {
     const Buffer& tensor = store.box.buffer;
-    const int64_t width = std::gcd(store.tiling.warp_columns(), 128 / bytes(tensor->dtype));
-    const int64_t chunks = store.tiling.row_tiles() * store.tiling.warp_columns() / width;
-    for (int64_t count = std::min<int64_t>(chunks, 4); count > 0; --count) {
-      Buffer staging = in_panels({tensor->name + "_staging",
-                                  tensor->dtype,
-                                  Scope::Shared,
-                                  {context_.whole_warps(), count, kMmaRows, width}},
-                                 0);
+    Buffer& room = rooms_[{tensor->dtype, store.chunk_width()}];
+    for (int64_t count = std::min<int64_t>(store.chunks(), 4); count > 0 && !room; --count) {
+      const Buffer staging =
+          in_panels({tensor->name + "_staging",
+                     tensor->dtype,
+                     Scope::Shared,
+                     {context_.whole_warps(), count, kMmaRows, store.chunk_width()}},
+                    0);
       if (placement_.bytes_with(staging) > budget_) continue;
-      placement_.append(staging);
-      return staging;
+      placement_.append(room = staging);
+      allocations_.emplace_back(context_.loc, Allocate{room});
     }
-    return {};
+    return room;
   }
 
   Stmt expand(Parallel loop, const BoxStore& store, const Buffer& staging, const SourceLoc& loc) {
-    used_any_ = true;
     const int64_t count = staging.static_shape()[1];
     const int64_t width = staging.static_shape()[3];
     const int64_t across = store.tiling.warp_columns() / width;
@@ -163,10 +199,11 @@ class BulkStores final : public Mutator {
     const auto as_leader = [&](Opcode wait, int64_t pending) {
       code.when(context_.leader, [&] { code.run(wait, {}, {.count = static_cast<int>(pending)}); });
     };
-    code.allocate(staging);
+
     // An earlier turn of an enclosing loop may have stored to the same elements, from any warp.
-    as_leader(in_loop_ ? Opcode::TmaWait : Opcode::TmaWaitRead, 0);
-    if (in_loop_) code.run(Opcode::BarrierSync);
+    const bool overwrites = in_loop_ && !store.adds;
+    as_leader(overwrites ? Opcode::TmaWait : Opcode::TmaWaitRead, 0);
+    if (overwrites) code.run(Opcode::BarrierSync);
 
     code.unrolled("chunk", store.tiling.row_tiles() * across, [&](const Var& chunk) {
       code.when(ge(chunk, count), [&] { as_leader(Opcode::TmaWaitRead, count - 1); });
@@ -184,7 +221,7 @@ class BulkStores final : public Mutator {
         const int warps_m = store.tiling.warps_m;
         const Expr row = (chunk / across * warps_m + warp % warps_m) * kMmaRows;
         const Expr column = (warp / warps_m * across + chunk % across) * width;
-        code.add(tma_instruction(Opcode::TmaStore,
+        code.add(tma_instruction(store.adds ? Opcode::TmaAdd : Opcode::TmaStore,
                                  {address(staging, {warp, chunk % count, i32(0), i32(0)}), map},
                                  store.box, {row, column}));
         code.run(Opcode::TmaCommit);
@@ -198,7 +235,8 @@ class BulkStores final : public Mutator {
   int64_t budget_;
   GpuContext& context_;
   bool in_loop_ = false;
-  bool used_any_ = false;
+  std::map<std::pair<DType, int64_t>, Buffer> rooms_;
+  std::vector<Stmt> allocations_;
 };
 
 }  // namespace
@@ -223,10 +261,22 @@ Stmt skip_staging_tiles(const Stmt& body, GpuContext& context) {
   });
 }
 
+int64_t staging_bytes(const Stmt& body, const GpuContext& context) {
+  int64_t total = 0;
+  for_each<Parallel>(body, [&](const Parallel& loop) {
+    const auto store = as_box_store(loop, context);
+    if (!store) return;
+    total += std::min<int64_t>(store->chunks(), 2) * kMmaRows * store->chunk_width() *
+             bytes(store->box.buffer->dtype);
+  });
+  return total * context.whole_warps();
+}
+
 Role use_bulk_stores(Role role, Placement& placement, int64_t budget, GpuContext& context) {
   BulkStores stores(role.body, placement, budget, context);
   role.body = stores.mutate(role.body);
-  if (stores.used_any()) {
+  if (stores.allocations()) {
+    role.body = block({stores.allocations(), role.body});
     // The block's memory must outlive the engine's reading of it.
     Code code(context.loc, context.facts);
     code.when(context.leader, [&] { code.run(Opcode::TmaWaitRead, {}, {.count = 0}); });

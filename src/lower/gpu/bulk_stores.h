@@ -17,4 +17,7 @@ Stmt skip_staging_tiles(const Stmt& body, GpuContext& context);
 /// `placement`, up to `budget` bytes in all; a loop for which there is no room is left as it is.
 Role use_bulk_stores(Role role, Placement& placement, int64_t budget, GpuContext& context);
 
+/// The shared memory with which those stores would run at full speed.
+int64_t staging_bytes(const Stmt& body, const GpuContext& context);
+
 }  // namespace tw

@@ -174,6 +174,8 @@ class Expander {
 }  // namespace
 
 Stmt expand_gemm(const Gemm& gemm, const SourceLoc& loc, GpuContext& context) {
+  if (gemm.finishes_before)
+    return {loc, Instruction{Opcode::WgmmaWait, {}, {.count = *gemm.finishes_before}}};
   Expander expander(gemm, loc, context);
   return gemm.unit == GemmUnit::Wgmma ? expander.wgmma() : expander.mma();
 }

@@ -4,8 +4,13 @@
 
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
+#include "lower/gpu/bulk_stores.h"
+#include "lower/gpu/dealing.h"
+#include "lower/gpu/defer_waits.h"
 #include "lower/gpu/hand_scheduling.h"
 #include "lower/gpu/prefetch.h"
+#include "lower/gpu/registers.h"
+#include "lower/gpu/rotate.h"
 #include "support/integer.h"
 
 namespace tw {
@@ -14,16 +19,56 @@ namespace {
 /// For alignment, and for what the compiler adds.
 constexpr int64_t kSharedSlack = 2048;
 
-Pipeline schedule(const Stmt& body, GpuContext& context, int most_stages, bool may_persist) {
+/// Beside its fragments, a thread needs about so many registers in a rotated loop.
+constexpr int kRegistersBesideFragments = 22;
+
+/// Has products run on while the threads work. Only a producer keeps their operands coming then.
+Stmt overlap(const Stmt& body, GpuContext& context) {
+  const Streams streams = find_streams(body, context, 1, false);
+  if (streams.rings.empty() || !context.options.overlap || contains<Team>(body)) return body;
+  const int registers = most_consumer_registers(context) - kRegistersBesideFragments;
+  const Stmt rotated =
+      context.after("rotate loops", rotate_loops(body, streams.episodes, registers, context));
+  return context.after("defer waits", defer_waits(simplify(rotated, context.facts), context));
+}
+
+Pipeline schedule(const Stmt& body, Streams streams, const std::set<Buffer>& lasting,
+                  GpuContext& context, int most_stages) {
   Pipeline pipeline;
-  pipeline.streams = find_streams(body, context, most_stages, may_persist);
+  pipeline.streams = std::move(streams);
   Roles& roles = pipeline.roles = split_roles(body, pipeline.streams, context);
+  if (pipeline.streams.dealing == Dealing::OnDemand)
+    pipeline.mailbox = open_mailbox(roles, context);
   context.facts.learn(roles.producer.body);
   roles.consumer.body = prefetch_copies(roles.consumer.body, context, most_stages);
-  roles.lasting.merge(tiles_in_unknown_use(body));
+  for_each<Allocate>(roles.consumer.body, [&](const Allocate& op) {
+    if (op.buffer.in(Scope::Fragment)) pipeline.fragment_registers += op.buffer.storage_bytes() / 4;
+  });
+  roles.lasting.insert(lasting.begin(), lasting.end());
   pipeline.placement =
       place_shared(block({roles.setup, roles.producer.body, roles.consumer.body}), roles.lasting);
   return pipeline;
+}
+
+/// In a block that lasts, what a tile loads once gets a second slot, so that the next tile's can be
+/// there in time. That must leave room to stage the results, and for as many blocks as before.
+std::optional<Streams> deepened(const Pipeline& pipeline, const Stmt& body,
+                                const GpuContext& context) {
+  Streams streams = pipeline.streams;
+  int64_t more = 0;
+  for (Ring& ring : streams.rings) {
+    const auto is_pipelined = [](const Episode& episode) { return episode.stages > 0; };
+    if (std::ranges::any_of(streams.episodes.at(ring.tiles.front()), is_pipelined)) continue;
+    ring.depth = 2;
+    for (const Buffer& tile : ring.tiles) more += versioned(tile, 1).storage_bytes();
+  }
+  Pipeline shared_out = pipeline;
+  shared_out.blocks_per_sm = blocks_per_sm(pipeline, context);
+  const int64_t needed =
+      pipeline.placement.bytes + more + staging_bytes(body, context) + kSharedSlack;
+  if (!streams.persistent() || more == 0 || needed > shared_budget(shared_out, context))
+    return std::nullopt;
+  return streams;
 }
 
 /// Gives each block a slice of a global buffer in place of every shared tile that only loops use.
@@ -99,17 +144,22 @@ Pipeline fit_pipeline(const Stmt& body, GpuContext& context) {
   for_each<For>(body, [&](const For& loop) { wanted = std::max(wanted, loop.stages); });
   const int64_t limit = context.target.shared_bytes_per_block;
 
+  const bool streamed = may_have_producer(body, context);
+  const Stmt overlapped = streamed ? overlap(body, context) : body;
   Pipeline pipeline;
-  const auto fits = [&](const Stmt& s, int stages, bool may_persist) {
+  const auto fits = [&](int stages, bool may_persist) {
     const size_t host_size = context.host.size();
-    pipeline = schedule(s, context, stages, may_persist);
+    pipeline = schedule(
+        overlapped, streamed ? find_streams(overlapped, context, stages, may_persist) : Streams(),
+        tiles_in_unknown_use(body), context, stages);
     if (pipeline.placement.bytes <= limit) return true;
     context.host.resize(host_size);
     return false;
   };
   for (int stages = wanted; stages > 0; --stages) {
-    if (!fits(body, stages, true) && !(pipeline.streams.persistent && fits(body, stages, false)))
-      continue;
+    if (!fits(stages, true) && !(pipeline.streams.persistent() && fits(stages, false))) continue;
+    if (const auto deeper = deepened(pipeline, body, context))
+      pipeline = schedule(overlapped, *deeper, tiles_in_unknown_use(body), context, stages);
     if (stages < wanted) {
       context.remark(context.loc, "the pipeline has ", stages, " of the ", wanted,
                      " stages asked for, because more do not fit in ", limit,

@@ -10,7 +10,9 @@ struct Pipeline {
   Streams streams;
   Roles roles;
   Placement placement;
-  int blocks_per_sm = 0;  ///< As in Launch.
+  Buffer mailbox{};                ///< If tiles are dealt on demand.
+  int64_t fragment_registers = 0;  ///< Of each consumer thread, if all were needed at once.
+  int blocks_per_sm = 0;           ///< As in Launch.
 };
 
 /// Schedules the copies as far ahead as the loops ask, if that fits in shared memory. If not, gives

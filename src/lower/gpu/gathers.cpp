@@ -7,6 +7,7 @@
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
 #include "lower/gpu/infer_layouts.h"
+#include "lower/gpu/loop_uses.h"
 #include "lower/gpu/vectorize.h"
 #include "lower/indexing.h"
 

@@ -17,6 +17,12 @@ bool GpuContext::has_whole_warpgroups() const {
   return team.first % group == 0 && team.count % group == 0;
 }
 
+double GpuContext::most_tiles() const {
+  double tiles = 1;
+  for (const Expr& extent : kernel.grid) tiles *= static_cast<double>(facts.range(extent).max);
+  return tiles;
+}
+
 InTeam::InTeam(GpuContext& context, ThreadRange team)
     : context_(context), team_(context.team), warp_(context.warp), thread_(context.thread) {
   if (team == context.team) return;

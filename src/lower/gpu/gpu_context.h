@@ -20,10 +20,15 @@ struct GpuContext : Context {
   Expr thread{};                      ///< The thread's number, in terms of the above if that helps.
   int entry_registers = 0;  ///< What each thread starts with, once the launch's shape is known.
 
+  /// The blocks of a cluster that share each tile's sums, and this one's number among them.
+  int splits = 1;
+  Var split{"split"};
+
   int threads() const { return team.count; }
   int whole_warps() const { return threads() / target.warp_size; }
   bool has_partial_warp() const { return threads() % target.warp_size != 0; }
   bool has_whole_warpgroups() const;
+  double most_tiles() const;  ///< That the grid can have.
   bool can_use_tma() const { return target.has_tma && options.tma && !has_partial_warp(); }
 
   /// The local array in which each thread keeps its part of a fragment.

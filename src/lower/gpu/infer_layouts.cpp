@@ -11,6 +11,8 @@
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
 #include "lower/gpu/conversions.h"
+#include "lower/gpu/deferred_reductions.h"
+#include "lower/gpu/loop_uses.h"
 #include "lower/gpu/normalize.h"
 #include "lower/gpu/plan_gemms.h"
 #include "lower/gpu/reductions.h"
@@ -22,59 +24,6 @@ namespace {
 /// A layout in which threads hold whole axes is chosen only if it needs at most this many slots.
 constexpr int64_t kMostSlotsForWholeAxes = 64;
 constexpr int64_t kLongestRun = 16;
-
-/// How a loop indexes one fragment.
-struct Use {
-  Buffer fragment;
-  std::vector<int> source;  ///< For each axis, the loop variable that indexes it, or -1 for none.
-  bool written = false;
-  std::optional<BinaryOp> reduction{};
-  bool regular =
-      true;  ///< `source` tells the whole story, and no two iterations write one element.
-
-  /// Whether some axis is indexed independently of the loop, so a thread must hold all of it.
-  bool needs_whole_axis() const {
-    for (size_t axis = 0; axis < source.size(); ++axis) {
-      if (source[axis] < 0 && !is_int(fragment->shape[axis], 1)) return true;
-    }
-    return false;
-  }
-};
-
-struct Loop {
-  const Parallel* op;
-  std::vector<int64_t> shape;
-  std::vector<Use> uses;
-  std::optional<FragmentLayout> layout;
-
-  /// Replicas would read memory that the first of them changes, or would not all do the same.
-  bool forbids_replicas = false;
-  ThreadRange team{};
-
-  /// Whether different iterations use different elements.
-  bool spans(const Use& use) const {
-    for (int axis = 0; axis < std::ssize(shape); ++axis) {
-      if (shape[axis] > 1 && std::ranges::count(use.source, axis) == 0) return false;
-    }
-    return true;
-  }
-};
-
-FragmentLayout needed_by(const FragmentLayout& loop, const Use& use) {
-  return loop.project(use.fragment.static_shape(), use.source);
-}
-
-/// A loop variable that is always 0 no longer shows in indices, but a product's layout may have
-/// digits for its axis all the same.
-void pair_single_axes(Use& use, const std::vector<int64_t>& loop) {
-  if (use.source.size() > loop.size()) return;
-  for (size_t axis = 0; axis < use.source.size(); ++axis) {
-    if (use.source[axis] >= 0 || !is_int(use.fragment->shape[axis], 1)) continue;
-    for (int other = 0; other < std::ssize(loop) && use.source[axis] < 0; ++other) {
-      if (loop[other] == 1 && std::ranges::count(use.source, other) == 0) use.source[axis] = other;
-    }
-  }
-}
 
 /// A copy drops axes of length 1, but a loop needs one to follow a product of one row or column.
 Stmt restore_single_axes(const Stmt& body, Facts& facts) {
@@ -93,50 +42,6 @@ Stmt restore_single_axes(const Stmt& body, Facts& facts) {
     facts.define_index(loop.vars[0], i32(1));
     return Stmt(s.loc(), loop);
   });
-}
-
-Loop analyse(const Parallel& op, const Facts& facts) {
-  Loop loop{&op, shape_of(op), {}, {}};
-  const Taint varying(op.body, [&](const Expr& e) {
-    return std::ranges::any_of(op.vars, [&](const Var& var) { return e.same_as(var); });
-  });
-  for (const Access& access : accesses_in(op.body)) {
-    if (!access.buffer.in(Scope::Fragment)) continue;
-    Use use{access.buffer, {}, access.writes, access.update};
-    for (const Expr& index : access.indices) {
-      const auto var =
-          std::ranges::find_if(op.vars, [&](const Var& v) { return index.same_as(v); });
-      const int axis = var == op.vars.end() ? -1 : static_cast<int>(var - op.vars.begin());
-      const bool plain =
-          axis < 0 ? !varying.reaches(index) : std::ranges::count(use.source, axis) == 0;
-      use.regular &= plain;
-      use.source.push_back(plain ? axis : -1);
-    }
-    pair_single_axes(use, loop.shape);
-    use.regular &= !use.written || loop.spans(use);
-
-    const auto earlier = std::ranges::find(loop.uses, use.fragment, &Use::fragment);
-    if (earlier == loop.uses.end()) {
-      loop.uses.push_back(use);
-    } else {
-      earlier->regular &= use.regular && use.source == earlier->source;
-      earlier->written |= use.written;
-      for (size_t axis = 0; axis < use.source.size(); ++axis) {
-        if (earlier->source[axis] != use.source[axis]) earlier->source[axis] = -1;
-      }
-    }
-  }
-
-  Effects memory = effects_of(op.body);
-  for (Use& use : loop.uses) {
-    // However an axis is indexed, a thread can keep partial results for all of it.
-    use.regular |= use.reduction.has_value();
-    if (use.regular) memory.writes.erase(use.fragment);
-  }
-  loop.forbids_replicas = std::ranges::any_of(memory.writes, [&](const Buffer& buffer) {
-    return !buffer.in(Scope::Local) && facts.may_alias(memory.reads, buffer);
-  });
-  return loop;
 }
 
 FragmentLayout without_replicas(const FragmentLayout& layout) {
@@ -179,7 +84,7 @@ class Inference {
     for_each_with_team(body, context.team, [&](const Stmt& s, ThreadRange team) {
       const auto* op = s.as<Parallel>();
       if (!op) return;
-      Loop& loop = loops_.emplace(op, analyse(*op, context.facts)).first->second;
+      LoopUses& loop = loops_.emplace(op, uses_of(*op, context.facts)).first->second;
       loop.team = team;
       loop.forbids_replicas |= !has_wishes && uniformity.observes_threads(s);
       if (op->layout) return settle(loop, checked(*op->layout, team.count));
@@ -203,7 +108,9 @@ class Inference {
     BufferMap laid_out;
     for (const auto& [fragment, layout] : layouts_)
       laid_out[fragment] = with_layout(fragment, layout);
+    defer_reductions(body, laid_out);
     const auto serve = [&](const Stmt& s) {
+      if (s.as<For>()) return deferred_.around(s);
       if (const auto* op = s.as<Parallel>()) return reconcile(loops_.at(op), s.loc(), laid_out);
       return s.as<Gemm>() ? reconcile(*s.as<Gemm>(), s.loc(), laid_out) : s;
     };
@@ -222,7 +129,7 @@ class Inference {
   }
 
   /// The layout that a loop would take from a fragment that has one: from one it writes, if it can.
-  std::optional<FragmentLayout> inherited(const Loop& loop) const {
+  std::optional<FragmentLayout> inherited(const LoopUses& loop) const {
     for (const Use& use : loop.uses) {  // Writes come first.
       const auto known = layouts_.find(use.fragment);
       if (known == layouts_.end() || !use.regular || use.reduction || !loop.spans(use)) continue;
@@ -238,7 +145,7 @@ class Inference {
 
   /// A loop whose iterations each walk a short run of a fragment goes first, since larger loops
   /// might cut the runs up.
-  bool settle_by_runs(Loop& loop) {
+  bool settle_by_runs(LoopUses& loop) {
     const auto walks_a_run = [&](const Use& use) {
       return use.regular && !use.reduction && loop.spans(use) && use.needs_whole_axis() &&
              use.source.back() < 0 && !layouts_.contains(use.fragment) &&
@@ -261,7 +168,7 @@ class Inference {
       if ((layout = inherited(loops_.at(*op)))) next = op;
     }
     if (!layout) next = best_seed();
-    Loop& loop = loops_.at(*next);
+    LoopUses& loop = loops_.at(*next);
     order_.erase(next);
 
     const InTeam inside(context_, loop.team);
@@ -270,7 +177,7 @@ class Inference {
     return true;
   }
 
-  void settle(Loop& loop, const FragmentLayout& layout) {
+  void settle(LoopUses& loop, const FragmentLayout& layout) {
     loop.layout = layout;
     for (const Use& use : loop.uses) {
       if (!use.regular) continue;
@@ -294,7 +201,29 @@ class Inference {
     return std::ranges::count_if(op.extents, [](const Expr& extent) { return !is_int(extent, 1); });
   }
 
-  Stmt reconcile(const Loop& loop, const SourceLoc& loc, const BufferMap& laid_out) {
+  /// If a thread cannot keep its partial results, the updates become atomic ones.
+  static bool has_too_many_parts(const LoopUses& loop, const Use& use) {
+    return use.needs_whole_axis() && bytes(use.fragment->dtype) > 1 &&
+           needed_by(*loop.layout, use).slots() > kMostSlotsForWholeAxes;
+  }
+
+  void defer_reductions(const Stmt& body, const BufferMap& laid_out) {
+    if (contains<Team>(body)) return;
+    for_each<For>(body, [&](const For& serial) {
+      for (const Stmt& s : statements(serial.body)) {
+        if (!s.as<Parallel>()) continue;
+        const LoopUses& loop = loops_.at(s.as<Parallel>());
+        for (const Use& use : loop.uses) {
+          if (!use.reduction || !loop.is_settled()) continue;
+          const Reduction reduction(*loop.layout, use.source, laid_out.at(use.fragment),
+                                    *use.reduction, s.loc(), context_);
+          deferred_.offer(serial, s, use, reduction, loops_, context_.options.fast_math);
+        }
+      }
+    });
+  }
+
+  Stmt reconcile(const LoopUses& loop, const SourceLoc& loc, const BufferMap& laid_out) {
     Parallel op = *loop.op;
     op.layout = loop.layout;
     std::vector<StandIn> stand_ins;
@@ -302,9 +231,11 @@ class Inference {
     std::vector<Stmt> after;
     for (Use use : loop.uses) {
       const Buffer& fragment = laid_out.at(use.fragment);
-      if (use.reduction && use.needs_whole_axis() && bytes(fragment->dtype) > 1 &&
-          needed_by(*op.layout, use).slots() > kMostSlotsForWholeAxes) {
-        use.regular = false;  // Too many partial results: the updates become atomic ones.
+      if (const Stmt body = deferred_.redirect(loop.op, op.body, use.fragment)) {
+        op.body = body;
+        if (use.reduction) continue;
+      } else if (use.reduction && has_too_many_parts(loop, use)) {
+        use.regular = false;
       } else if (use.reduction) {
         const Reduction reduction(*op.layout, use.source, fragment, *use.reduction, loc, context_);
         op.body = reduction.accumulate(op.body, use.fragment);
@@ -318,7 +249,7 @@ class Inference {
                               : in_memory(fragment);
       if (copy.in(Scope::Shared) && use.written && op.layout->is_replicated()) {
         // All replicas would read what the first of them writes: start again without them.
-        Loop single = loop;
+        LoopUses single = loop;
         single.layout = without_replicas(*op.layout);
         return reconcile(single, loc, laid_out);
       }
@@ -342,18 +273,12 @@ class Inference {
 
   GpuContext& context_;
   std::map<Buffer, FragmentLayout> layouts_;
-  std::map<const Parallel*, Loop> loops_;
+  std::map<const Parallel*, LoopUses> loops_;
+  DeferredReductions deferred_;
   std::vector<const Parallel*> order_;  ///< The loops still undecided, largest first.
 };
 
 }  // namespace
-
-std::vector<int64_t> shape_of(const Parallel& loop) {
-  std::vector<int64_t> shape;
-  shape.reserve(loop.extents.size());
-  for (const Expr& extent : loop.extents) shape.push_back(as_int(extent).value());
-  return shape;
-}
 
 FragmentLayout layout_for_memory(const Parallel& loop, const GpuContext& context) {
   std::vector<Access> accesses = accesses_in(loop.body);

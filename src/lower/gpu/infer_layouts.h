@@ -17,6 +17,4 @@ Stmt infer_layouts(const Stmt& body, GpuContext& context);
 /// The layout that lets neighbouring threads use neighbouring addresses, in whole vectors.
 FragmentLayout layout_for_memory(const Parallel& loop, const GpuContext& context);
 
-std::vector<int64_t> shape_of(const Parallel& loop);
-
 }  // namespace tw

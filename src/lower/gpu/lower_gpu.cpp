@@ -12,13 +12,18 @@
 #include "lower/gpu/hand_scheduling.h"
 #include "lower/gpu/hints.h"
 #include "lower/gpu/infer_layouts.h"
+#include "lower/gpu/masks.h"
 #include "lower/gpu/nan_tests.h"
 #include "lower/gpu/normalize.h"
 #include "lower/gpu/pair_conversions.h"
 #include "lower/gpu/plan_gemms.h"
+#include "lower/gpu/registers.h"
 #include "lower/gpu/shared_layouts.h"
 #include "lower/gpu/split_axes.h"
+#include "lower/gpu/split_sums.h"
+#include "lower/gpu/swap_operands.h"
 #include "lower/gpu/teams.h"
+#include "lower/gpu/turns.h"
 #include "support/integer.h"
 
 namespace tw {
@@ -82,6 +87,8 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
 
   // Decide where every element lives.
   s = context.after("normalize", normalize(s, context));
+  s = context.after("split masks", split_masks(s, context));
+  s = context.after("swap operands", swap_operands(s, context));
   s = context.after("plan gemms", plan_gemms(s, context));
   s = context.after("split axes", split_axes(s, context));
   s = context.after("infer layouts", infer_layouts(s, context));
@@ -90,6 +97,7 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
 
   // Decide who moves it, and when.
   s = context.after("settle asynchrony", settle_asynchrony(s, context));
+  s = context.after("split sums", split_sums(s, context));
   Pipeline pipeline = fit_pipeline(s, context);
   if (context.options.explains) explain_copies(s, pipeline, context);
   const Streams& streams = pipeline.streams;
@@ -102,10 +110,11 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
   consumer.body = context.after("pipeline", consumer.body);
   consumer.body = context.after(
       "insert barriers",
-      insert_barriers(consumer.body, pipeline.placement, streams.persistent, context));
+      insert_barriers(consumer.body, pipeline.placement, streams.persistent(), context));
   consumer =
       use_bulk_stores(consumer, pipeline.placement, shared_budget(pipeline, context), context);
   consumer.body = context.after("use bulk stores", consumer.body);
+  if (!streams.rings.empty()) consumer = take_turns(consumer, context);
 
   consumer.body = context.after("grant registers", grant_registers(consumer.body, context));
   if (contains(consumer.body, Opcode::AcquireRegisters)) pipeline.blocks_per_sm = 1;

@@ -65,6 +65,21 @@ Stmt Reduction::accumulate(const Stmt& body, const Buffer& updated) const {
   });
 }
 
+bool Reduction::has_parts_in(const FragmentLayout& layout) const {
+  return is_int(partial_->shape.back(), 1) && result_.same_owners(layout) &&
+         result_.same_owners(fragment_->fragment.value());
+}
+
+Stmt Reduction::scale_parts(const Stmt& body, const Buffer& scaled) const {
+  return rewrite<Store>(body, [&](const Store& op, const Stmt& s) {
+    if (op.buffer != scaled) return s;
+    std::vector<Expr> at = op.indices;
+    at.push_back(i32(0));
+    return block(
+        {{s.loc(), Store{partial_, at, load(partial_, at) * op.value.as<Binary>()->b}}, s});
+  });
+}
+
 Stmt Reduction::finish() const {
   Code code(loc_, context_.facts);
   const FragmentLayout& layout = partial_->fragment.value();

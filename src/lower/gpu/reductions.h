@@ -21,6 +21,11 @@ class Reduction {
   Stmt accumulate(const Stmt& body, const Buffer& updated) const;
   Stmt finish() const;
 
+  /// Whether each thread that has an element in this layout has one part of it, as the fragment's
+  /// own threads do. Then `scale_parts` can repeat a loop's `scaled[i] *= x` on the parts.
+  bool has_parts_in(const FragmentLayout& layout) const;
+  Stmt scale_parts(const Stmt& body, const Buffer& scaled) const;
+
  private:
   Buffer fragment_;
   BinaryOp op_;

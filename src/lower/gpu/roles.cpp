@@ -6,6 +6,7 @@
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
 #include "lower/gpu/barriers.h"
+#include "lower/gpu/cache_hints.h"
 #include "lower/gpu/expand_gemm.h"
 #include "lower/gpu/tma.h"
 #include "support/integer.h"
@@ -47,6 +48,7 @@ struct Channel {
 struct Site {
   const Channel* channel;
   int64_t slot_bytes;
+  Expr cache_policy;
 };
 
 bool is_wgmma_from_shared(const Stmt& s) {
@@ -59,7 +61,8 @@ class Splitter {
   Splitter(const Stmt& body, const Streams& streams, GpuContext& context)
       : streams_(streams), context_(context) {
     channels_.reserve(streams.rings.size());
-    for (const Ring& ring : streams.rings) open(channels_.emplace_back(Channel{ring.depth}), ring);
+    for (const Ring& ring : streams.rings)
+      open(channels_.emplace_back(Channel{ring.depth}), ring, body);
 
     const Stmt others = rewrite<Copy>(
         body, [&](const Copy&, const Stmt& s) { return sites_.contains(s.id()) ? Stmt() : s; });
@@ -81,7 +84,7 @@ class Splitter {
       for (const auto& [tile, slots] : channel.slots) {
         roles.consumer.body = add_leading_index(roles.consumer.body, tile, setup.allocate(slots),
                                                 value_of(channel.reader.slot));
-        if (streams_.persistent) roles.lasting.insert(slots);
+        if (streams_.persistent()) roles.lasting.insert(slots);
       }
       roles.lasting.insert({setup.allocate(channel.full), setup.allocate(channel.empty)});
       channel.writer.start(producer);
@@ -91,7 +94,7 @@ class Splitter {
       for (const Channel& channel : channels_) initialize(setup, channel);
       setup.run(Opcode::FenceBarrierInit);
     });
-    for (const Var& map : maps_) producer.run(Opcode::TmaPrefetchMap, {map});
+
     roles.setup = setup.finish();
     roles.producer.start = producer.finish();
     roles.consumer.start = consumer.finish();
@@ -99,13 +102,14 @@ class Splitter {
   }
 
  private:
-  void open(Channel& channel, const Ring& ring) {
+  void open(Channel& channel, const Ring& ring, const Stmt& body) {
     int64_t slot_bytes = 0;
     for (const Buffer& tile : ring.tiles) slot_bytes += tile.storage_bytes();
     for (const Buffer& tile : ring.tiles) {
       channel.slots[tile] = versioned(tile, ring.depth);
       for (const Episode& episode : streams_.episodes.at(tile)) {
-        sites_[episode.copy.id()] = {&channel, slot_bytes};
+        sites_[episode.copy.id()] = {&channel, slot_bytes,
+                                     cache_policy(episode, body, streams_, context_)};
         channel.multicast |= streams_.multicast.contains(episode.copy.id());
       }
     }
@@ -156,19 +160,19 @@ class Splitter {
                {address(channel.empty, {slot}), value_of(channel.writer.phase) ^ 1});
       code.run(Opcode::MbarrierArriveExpect, {address(channel.full, {slot}), i32(site.slot_bytes)});
     }
-    load_boxes(code, *s.as<Copy>(), channel, streams_.multicast.contains(s.id()));
+    load_boxes(code, *s.as<Copy>(), site, streams_.multicast.contains(s.id()));
     if ((earlier_copies + 1) % channel.slots.size() == 0)
       channel.writer.advance(code, channel.depth);
     return code.finish();
   }
 
   /// With multicast, each block of the cluster fetches its share of the boxes for all.
-  void load_boxes(Code& code, const Copy& copy, const Channel& channel, bool multicast) {
+  void load_boxes(Code& code, const Copy& copy, const Site& site, bool multicast) {
+    const Channel& channel = *site.channel;
     const int parts = multicast ? streams_.cluster() : 1;
     const Region& tile = copy.destination;
     const std::vector<int64_t> box = box_for(tile, parts).value();
     const Var map = make_tensor_map(copy.source, box, tile.buffer, context_);
-    maps_.insert(map);
 
     const int64_t share = product(tile.shape) / product(box) / parts;
     const Expr rank =
@@ -182,8 +186,11 @@ class Splitter {
       std::vector<Expr> operands{address(channel.slots.at(tile.buffer), place), map,
                                  address(channel.full, {slot})};
       if (multicast) operands.push_back(i32((1 << parts) - 1));
-      code.add(tma_instruction(multicast ? Opcode::TmaLoadMulticast : Opcode::TmaLoad, operands,
-                               copy.source, corner));
+      if (site.cache_policy) operands.push_back(site.cache_policy);
+      Instruction op = tma_instruction(multicast ? Opcode::TmaLoadMulticast : Opcode::TmaLoad,
+                                       operands, copy.source, corner);
+      op.modifiers.cache_hint = bool(site.cache_policy);
+      code.add(op);
     });
   }
 
@@ -195,8 +202,10 @@ class Splitter {
       wait_before(code, s);
       code.add(consume_inside(s));
       for (const Channel* channel : releases_[s.id()]) {
-        if (channel->handled) code.run(Opcode::FenceProxyAsync);
-        code.run(Opcode::WarpSync);
+        if (channel->handled) {
+          code.run(Opcode::FenceProxyAsync);
+          code.run(Opcode::WarpSync);
+        }
         release(code, *channel, value_of(channel->reader.slot));
         channel->reader.advance(code, channel->depth);
       }
@@ -291,7 +300,6 @@ class Splitter {
   const Streams& streams_;
   GpuContext& context_;
   std::vector<Channel> channels_;
-  std::set<Var> maps_;
 
   // By statement: the streams' copies, and the first and last uses of a slot.
   std::map<const void*, Site> sites_;

@@ -39,10 +39,7 @@ bool gathers_ahead(const Stmt& body, const GpuContext& context) {
 /// tiles each, and is safe only if no block is left without a partner.
 void pair_blocks(Streams& streams, const Stmt& body, const GpuContext& context) {
   const Kernel& kernel = context.kernel;
-  double tiles = 1;
-  for (const Expr& extent : kernel.grid)
-    tiles *= static_cast<double>(context.facts.range(extent).max);
-  if (tiles <= context.target.typical_sms) return;
+  if (context.most_tiles() <= context.target.typical_sms) return;
 
   int64_t best = 0;
   for (int axis = 0; axis < std::ssize(kernel.grid); ++axis) {
@@ -76,16 +73,17 @@ int producer_threads(const GpuContext& context) {
                                                                     : context.target.warp_size;
 }
 
-Streams find_streams(const Stmt& body, const GpuContext& context, int most_stages,
-                     bool may_persist) {
+bool may_have_producer(const Stmt& body, const GpuContext& context) {
   // Foreign code may have barriers that count every thread of the block.
   const bool owns_its_block = is_scheduled_by_hand(body) || !context.options.automatic_barriers ||
                               contains<Call>(body) || contains(body, Opcode::GridSync);
-  if (owns_its_block || !context.can_use_tma() || !context.options.warp_specialization ||
-      context.threads() + producer_threads(context) > context.target.max_threads) {
-    return {};
-  }
-  if (gathers_ahead(body, context)) return {};
+  return !owns_its_block && context.can_use_tma() && context.options.warp_specialization &&
+         context.threads() + producer_threads(context) <= context.target.max_threads &&
+         !gathers_ahead(body, context);
+}
+
+Streams find_streams(const Stmt& body, const GpuContext& context, int most_stages,
+                     bool may_persist) {
   Streams streams;
   streams.episodes = find_episodes(body, context, false, [&](const Stmt& s) {
     const auto* copy = s.as<Copy>();
@@ -109,10 +107,15 @@ Streams find_streams(const Stmt& body, const GpuContext& context, int most_stage
     return std::ranges::any_of(context.kernel.blocks,
                                [&](const Var& index) { return e.same_as(index); });
   });
-  streams.persistent =
-      may_persist && context.options.persistence &&
-      !any_episode(streams.episodes, [&](const Episode& e) { return by_block.reaches(e.control); });
-  if (streams.persistent && context.options.multicast) pair_blocks(streams, body, context);
+  if (!may_persist || !context.options.persistence || context.splits > 1) return streams;
+  if (!any_episode(streams.episodes,
+                   [&](const Episode& e) { return by_block.reaches(e.control); })) {
+    streams.dealing = Dealing::InTurn;
+    if (context.options.multicast) pair_blocks(streams, body, context);
+  } else if (context.most_tiles() > context.target.typical_sms && !contains<Team>(body)) {
+    streams.dealing = Dealing::OnDemand;
+  }
+
   return streams;
 }
 

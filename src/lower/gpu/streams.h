@@ -11,24 +11,33 @@ struct Ring {
   int depth = 1;
 };
 
+/// How the tiles of the grid come to blocks. A block that lasts for several has a producer that
+/// runs ahead into the next.
+enum class Dealing : uint8_t {
+  OneEach,
+  InTurn,    ///< For tiles that all make the same copies, but for their places.
+  OnDemand,  ///< For the others: a block takes the next tile when its producer is free.
+};
+
 /// Which copies a producer makes, and how blocks cooperate on them.
 struct Streams {
   Episodes episodes;
   std::vector<Ring> rings;  ///< Empty if the kernel is to have no producer.
 
-  /// Every tile of the grid makes the same copies but for their places, so tiles can be dealt to
-  /// lasting blocks in turn, whose producer then runs ahead into the next tile.
-  bool persistent = false;
+  Dealing dealing = Dealing::OneEach;
 
   /// Pairs of blocks along this grid axis form clusters, and share the `multicast` copies: those
   /// whose source does not depend on it.
   std::optional<int> paired_axis;
   std::set<const void*> multicast;
 
+  bool persistent() const { return dealing != Dealing::OneEach; }
   int cluster() const { return paired_axis ? 2 : 1; }
 };
 
-/// A kernel gets a producer if the engine can make a copy within a pipelined loop.
+bool may_have_producer(const Stmt& body, const GpuContext& context);
+
+/// A kernel that may gets a producer if the engine can make a copy within a pipelined loop.
 Streams find_streams(const Stmt& body, const GpuContext& context, int most_stages,
                      bool may_persist);
 

@@ -88,7 +88,7 @@ Stmt start_barrier(const Experiment& e, const Buffer& bar) {
 }
 
 /// Shows the raw contents of shared memory after a load.
-Experiment tma_load(const Transfer& t) {
+Experiment tma_load(const Transfer& t, bool hinted = false) {
   Experiment e(64);
   const Buffer in = e.tensor("in", t.dtype, t.shape, {}, t.strides());
   const Numbers source = t.numbers(e.tensors.at(in).size());
@@ -99,11 +99,14 @@ Experiment tma_load(const Transfer& t) {
   const Var map = t.map(e, in);
   const Buffer s = e.shared("s", t.dtype, product(t.box));
   const Buffer bar = e.shared("bar", U64, 1);
-  e.body = {start_barrier(e, bar), sync(0, 64),
-            when(eq(e.thread, 0), {op(TmaPrefetchMap, {map}),
-                                   op(MbarrierArriveExpect, {at(bar), i32(s.storage_bytes())}),
-                                   op(TmaLoad, t.with_corner({at(s), map, at(bar)}), {t.rank()})}),
-            op(MbarrierWait, {at(bar), i32(0)}), e.copy(s, e.output(t.dtype, image))};
+  std::vector<Expr> operands{at(s), map, at(bar)};
+  if (hinted) operands.push_back(constant(U64, 0x12F0000000000000));
+  e.body = {
+      start_barrier(e, bar), sync(0, 64),
+      when(eq(e.thread, 0),
+           {op(TmaPrefetchMap, {map}), op(MbarrierArriveExpect, {at(bar), i32(s.storage_bytes())}),
+            op(TmaLoad, t.with_corner(operands), {.count = t.rank(), .cache_hint = hinted})}),
+      op(MbarrierWait, {at(bar), i32(0)}), e.copy(s, e.output(t.dtype, image))};
   return e;
 }
 
@@ -124,6 +127,38 @@ Experiment tma_store(const Transfer& t, Opcode wait) {
   e.body = {e.copy(in, s), op(FenceProxyAsync), sync(0, 64),
             when(eq(e.thread, 0), {op(TmaStore, t.with_corner({at(s), t.map(e, out)}), {t.rank()}),
                                    op(TmaCommit), op(wait), put(s, 0, i32(0))})};
+  return e;
+}
+
+/// Two blocks add a box to the same place.
+Experiment tma_add() {
+  Experiment e(32, 2);
+  const Buffer in = e.tensor("in", F32, {32}, tabulate(32, [](int i) { return i; }));
+  const Buffer out = e.tensor("out", F32, {24}, Numbers(24, 100));
+  e.expect(out, tabulate(24, [](int i) { return i < 4 ? 100 : 100 + 2 * (i - 4); }));
+  const Buffer s = e.shared("s", F32, 32);
+  e.body = {e.copy(in, s), op(FenceProxyAsync), sync(0, 32),
+            when(eq(e.thread, 0), {op(TmaAdd, {at(s), e.map(out, {32}), i32(4)}, {1}),
+                                   op(TmaCommit), op(TmaWaitRead)})};
+  return e;
+}
+
+/// Each block of a cluster writes its number to the next one's memory.
+Experiment remote_stores() {
+  Experiment e(32, 4);
+  e.launch.cluster = 4;
+  const Buffer s = e.shared("s", I32, 128);
+  const Buffer r = e.local("r", I32, 4);
+  const Buffer out = e.output(I32, tabulate(512, [](int i) { return (i + 384) % 512; }));
+  e.body = {op(AwaitEarlierKernels),
+            op(AdmitLaterKernels),
+            unrolled(4, [&](int i) { return Stmts{put(r, i, e.block * 128 + e.thread * 4 + i)}; }),
+            op(ClusterSync),
+            op(StoreRemote, {at(s, e.thread * 4), at(r), (e.block + 1) % 4}),
+            op(ClusterSync),
+            unrolled(4, [&](int i) {
+              return Stmts{put(out, e.block * 128 + e.thread + 32 * i, get(s, e.thread + 32 * i))};
+            })};
   return e;
 }
 
@@ -184,6 +219,9 @@ Cases copy_cases() {
   cases.push_back({"tma_store_to_the_end", [=] { return tma_store(both_ways[0], TmaWait); }});
   cases.push_back({"tma_multicast_to_all", [] { return multicast(0b1111); }});
   cases.push_back({"tma_multicast_to_some", [] { return multicast(0b0110); }});
+  cases.push_back({"tma_load_with_a_hint", [=] { return tma_load(both_ways[0], true); }});
+  cases.push_back({"tma_add", tma_add});
+  cases.push_back({"remote_stores", remote_stores});
   return cases;
 }
 

@@ -232,6 +232,32 @@ Experiment whole(const GemmRig& gemm) {
   return e;
 }
 
+/// The first halves are (x + 1)(x - 1) - x x for an x whose square the type cannot hold: -1 after
+/// one rounding. The second halves are small sums.
+Experiment pairs(DType dtype) {
+  Experiment e(32);
+  const auto halves = [&](const char* name, double first, int second) {
+    return e.tensor(name, dtype, {64},
+                    tabulate(64, [=](int i) { return i % 2 == 0 ? first : second * i; }));
+  };
+  const std::array in{halves("a", 129, 0), halves("b", 127, 1), halves("c", -16384, 2)};
+  const Buffer r = e.local("r", dtype, 2);
+  const Buffer word = e.local("word", U32, 1);
+  const auto pair = [&](const Buffer& from) {
+    const auto half = [&](int which) {
+      return cast(U32, bitcast(DType::U16, get(from, e.thread * 2 + which)));
+    };
+    return half(0) + half(1) * 65536;
+  };
+  const Buffer out = e.output(dtype, tabulate(64, [](int i) { return i % 2 == 0 ? -1 : 2 * i; }));
+  const Buffer bits = e.output(U32, tabulate(32, [](int i) { return i % 8 + 64; }));
+  e.body = {op(FmaPairs, {at(r), pair(in[0]), pair(in[1]), pair(in[2])}, {.dtype = dtype}),
+            put(out, e.thread * 2, get(r, 0, 2)),
+            op(MaskAndSet, {at(word), cast(U32, e.thread), constant(U32, 7), constant(U32, 64)}),
+            put(bits, e.thread, get(word, 0))};
+  return e;
+}
+
 }  // namespace
 
 Cases matrix_cases() {
@@ -248,6 +274,8 @@ Cases matrix_cases() {
   for (const DType dtype : {F16, BF16, F32, DType::E4M3, DType::E5M2, I8}) {
     cases.push_back({cat("mma_", dtype), [=] { return mma(dtype); }});
   }
+  for (const DType dtype : {F16, BF16})
+    cases.push_back({cat("pairs_of_", dtype), [=] { return pairs(dtype); }});
   for (const Form& form : wgmma_forms())
     cases.push_back({form.name(), [=] { return wgmma(form); }});
   cases.push_back({"gemm_by_mma", [] { return whole(ampere_gemm(128, 64, 128)); }});

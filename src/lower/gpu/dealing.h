@@ -1,0 +1,30 @@
+#pragma once
+
+#include "lower/gpu/roles.h"
+
+namespace tw {
+
+/// Adds to `roles.setup` the place where a producer tells its consumers which tile comes next.
+Buffer open_mailbox(Roles& roles, GpuContext& context);
+
+/// Writes the loops in which a block's roles go through the tiles that it is dealt.
+class Dealer {
+ public:
+  using Play = std::function<void(const Expr& tile)>;
+
+  /// `tiles` is their number, an int32. `mailbox` is needed only for dealing on demand.
+  Dealer(Dealing dealing, const Launch& launch, Expr tiles, Buffer mailbox, GpuContext& context);
+
+  void deal(Code& code, bool to_producer, const Play& play) const;
+
+ private:
+  void on_demand(Code& code, bool to_producer, const Play& play) const;
+
+  Dealing dealing_;
+  Var block_, blocks_;
+  Expr tiles_;
+  Buffer mailbox_, counter_;
+  GpuContext& context_;
+};
+
+}  // namespace tw

@@ -1,0 +1,129 @@
+#include "lower/gpu/masks.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "analysis/effects.h"
+#include "analysis/linear.h"
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+
+namespace tw {
+namespace {
+
+/// A condition, the same for all of a loop's iterations, under which `test` is `wanted` in each.
+Expr always(const Expr& test, bool wanted, const Parallel& loop) {
+  const auto varies = [&](const Expr& e) {
+    return std::ranges::any_of(loop.vars, [&](const Var& var) { return uses(e, var); });
+  };
+  if (!varies(test)) return wanted ? test : negation(test);
+  if (const auto* op = test.as<Unary>(); op && op->op == UnaryOp::Not)
+    return always(op->value, !wanted, loop);
+  const auto* op = test.as<Binary>();
+  if (op && (op->op == BinaryOp::And || op->op == BinaryOp::Or)) {
+    const Expr a = always(op->a, wanted, loop);
+    const Expr b = always(op->b, wanted, loop);
+    if (!a || !b) return {};
+    return (op->op == BinaryOp::And) == wanted ? both(a, b) : either(a, b);
+  }
+  if (!op || (op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type()))
+    return {};
+
+  Linear excess = Linear::of(op->a - op->b);
+  Substitution worst;
+  for (size_t axis = 0; axis < loop.vars.size(); ++axis) {
+    const Var& var = loop.vars[axis];
+    worst[var] = (excess.coefficient(var) > 0) == wanted ? loop.extents[axis] - 1 : i32(0);
+    excess.terms.erase(var);
+  }
+  if (excess.overflowed || varies(excess.expr())) return {};
+  return always(substitute(test, worst), wanted, loop);
+}
+
+bool is_minus_infinity(const Expr& e) {
+  return e.as<FloatImm>() && e.as<FloatImm>()->value == -INFINITY;
+}
+
+/// A loop's one statement, as a test, what it does within the mask, and the test's value there.
+struct Mask {
+  Expr test;
+  Stmt within;
+  bool passes;
+};
+
+std::optional<Mask> as_mask(const Stmt& s) {
+  if (const auto* op = s.as<If>()) {
+    const auto hides = [](const Stmt& arm) {
+      return arm.as<Store>() && is_minus_infinity(arm.as<Store>()->value);
+    };
+    if (hides(op->then_body)) return Mask{op->condition, op->else_body, false};
+    if (hides(op->else_body)) return Mask{op->condition, op->then_body, true};
+  }
+  const auto* store = s.as<Store>();
+  const auto* choice = store ? store->value.as<Select>() : nullptr;
+  if (!choice || is_minus_infinity(choice->if_true) == is_minus_infinity(choice->if_false))
+    return std::nullopt;
+  const bool passes = is_minus_infinity(choice->if_false);
+  const Store kept{store->buffer, store->indices, passes ? choice->if_true : choice->if_false};
+  return Mask{choice->condition, {s.loc(), kept}, passes};
+}
+
+/// The fragment that a loop does nothing but zero, if there is one.
+Buffer zeroed_by(const Parallel& loop) {
+  const auto* store = loop.body.as<Store>();
+  const bool zeroes = store && store->buffer.in(Scope::Fragment) &&
+                      equal(store->value, constant(store->value.type(), 0)) &&
+                      equal(store->indices, {loop.vars.begin(), loop.vars.end()}) &&
+                      equal(loop.extents, store->buffer->shape);
+  return zeroes ? store->buffer : Buffer();
+}
+
+/// Has the next user of `sums` clear them if `condition` holds, if that is a product into them all.
+bool leave_to_product(const Buffer& sums, const Expr& condition, std::span<Stmt> later) {
+  const auto next = std::ranges::find_if(
+      later, [&](const Stmt& s) { return effects_of(s).touches(sums) || jumps_out(s); });
+  if (next == later.end() || !next->as<Gemm>()) return false;
+  Gemm gemm = *next->as<Gemm>();
+  if (gemm.c.buffer != sums || !gemm.c.is_whole() || gemm.a.buffer == sums ||
+      gemm.b.buffer == sums || !is_int(gemm.clear, 0))
+    return false;
+  gemm.clear = condition;
+  *next = {next->loc(), gemm};
+  return true;
+}
+
+Stmt split(const Stmt& s, std::span<Stmt> later, Facts& facts) {
+  const auto* loop = s.as<Parallel>();
+  const std::optional<Mask> mask = loop ? as_mask(loop->body) : std::nullopt;
+  const Expr test = mask ? always(mask->test, mask->passes, *loop) : Expr();
+  if (!test || !effects_of(s).writes.begin()->in(Scope::Fragment) ||
+      effects_of(s).writes.size() > 1 ||
+      !std::ranges::all_of(effects_of(test).reads,
+                           [](const Buffer& b) { return b.in(Scope::Global); }))
+    return s;
+
+  Code code(s.loc(), facts);
+  const Var within = code.let("within_mask", test);
+  Parallel plain = *loop;
+  plain.body = mask->within;
+  const Buffer sums = zeroed_by(plain);
+  const bool is_idle = !plain.body || (sums && leave_to_product(sums, within, later));
+  code.add(If{negation(within), s, is_idle ? Stmt() : clone({s.loc(), plain})});
+  return code.finish();
+}
+
+}  // namespace
+
+Stmt split_masks(const Stmt& body, GpuContext& context) {
+  return rewrite<For>(body, [&](For loop, const Stmt& s) {
+    if (loop.stages == 0 || !contains<Gemm>(s)) return s;
+    std::vector<Stmt> stmts = statements(loop.body);
+    for (size_t i = 0; i < stmts.size(); ++i)
+      stmts[i] = split(stmts[i], std::span(stmts).subspan(i + 1), context.facts);
+    loop.body = block(stmts);
+    return Stmt(s.loc(), loop);
+  });
+}
+
+}  // namespace tw
