@@ -28,6 +28,11 @@ class Table(NamedTuple):
 
 
 TABLES = {
+    "matmul": Table("bfloat16 products, over cuBLAS", "products", "bfloat16"),
+    "fp8": Table("8-bit products, over torch._scaled_mm", "products", "float8"),
+    "int4": Table("int4 weights, over cuBLAS in bfloat16", "products", "int4"),
+    "attention": Table("Attention, over cuDNN", "attention", "forward"),
+    "backward": Table("Attention's gradients, over cuDNN", "attention", "backward"),
     "softmax": Table("Softmax, over a copy", "rows", "softmax"),
     "rms_norm": Table("RMSNorm, over a copy", "rows", "rms_norm"),
     "layer_norm": Table("LayerNorm, over a copy", "rows", "layer_norm"),

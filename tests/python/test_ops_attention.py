@@ -83,6 +83,41 @@ def test_sequences_of_several_lengths(everywhere, causal):
         np.testing.assert_allclose(out[:, :, rows], expected, atol=3e-3)
 
 
+def reference_gradients(grad, q, k, v, **mask):
+    kv_heads = k.shape[1]
+    q, k, v, grad = for_each_head(q, k, v, grad)
+    p = weights_and_lse(q, k, **mask)[0]
+    dp = grad @ v.swapaxes(2, 3)
+    ds = p * (dp - (p * dp).sum(-1, keepdims=True)) / np.sqrt(q.shape[-1])
+    dk, dv = ds.swapaxes(2, 3) @ q, p.swapaxes(2, 3) @ grad
+    groups = len(q), kv_heads, q.shape[1] // kv_heads, *dk.shape[2:]
+    return ds @ k, dk.reshape(groups).sum(2), dv.reshape(groups).sum(2)
+
+
+@pytest.mark.parametrize(("sizes", "mask"), CASES)
+def test_backward(everywhere, sizes, mask):
+    q, k, v = operands(*sizes)
+    grad = np.random.default_rng(0).standard_normal(q.shape).astype(q.dtype)
+    out, lse = reference(q, k, v, **mask)
+    saved = out.astype(q.dtype), lse.astype(np.float32)
+    gradients = ops.attention_backward(grad, q, k, v, *saved, **mask)
+    for found, expected in zip(gradients, reference_gradients(grad, q, k, v, **mask), strict=True):
+        np.testing.assert_allclose(found, expected, atol=8e-3 if q.itemsize == 2 else 2e-5)
+
+
+def test_backward_for_sequences_of_several_lengths(everywhere):
+    q, k, v = operands(1, 2, 1, 300, 363, 64)
+    grad = np.random.default_rng(0).standard_normal(q.shape).astype(q.dtype)
+    tensors, starts = [packed(x) for x in (q, k, v)], (Q_STARTS, K_STARTS)
+    saved = ops.varlen_attention(*tensors, *starts, 153, causal=True, return_lse=True)
+    found = ops.varlen_attention_backward(packed(grad), *tensors, *saved, *starts, 200, causal=True)
+    for rows, keys in SEQUENCES:
+        parts = grad[:, :, rows], q[:, :, rows], k[:, :, keys], v[:, :, keys]
+        expected = reference_gradients(*parts, causal=True)
+        for ours, right, place in zip(found, expected, (rows, keys, keys), strict=True):
+            np.testing.assert_allclose(ours[place], packed(right), atol=8e-3)
+
+
 def test_bad_operands_are_named():
     q, k, v = operands(1, 3, 2, 8, 8, 16)
     with pytest.raises(ValueError, match="3 heads, which the 2 of 'k' must divide"):

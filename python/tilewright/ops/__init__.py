@@ -3,21 +3,27 @@
 from tilewright.ops import (
     _activations,
     _attention,
+    _attention_backward,
     _convolution,
     _grouped,
     _matmul,
     _mla,
     _norms,
     _paged,
+    _quantize,
+    _quantized_linear,
     _rotary,
+    _scaled,
     _softmax,
 )
 from tilewright.ops._cpu_shortcut import remembering
 from tilewright.ops._dispatch import operation
 
 __all__ = [
+    "QuantizedWeight",
     "append_to_cache",
     "attention",
+    "attention_backward",
     "conv2d",
     "cross_entropy",
     "grouped_matmul",
@@ -26,11 +32,15 @@ __all__ = [
     "matmul",
     "mla_decode",
     "paged_attention",
+    "quantize",
+    "quantized_linear",
     "rms_norm",
     "rotary_embedding",
+    "scaled_matmul",
     "softmax",
     "swiglu",
     "varlen_attention",
+    "varlen_attention_backward",
 ]
 
 append_to_cache = operation(_paged.append_to_cache)
@@ -48,3 +58,10 @@ rotary_embedding = operation(_rotary.rotary_embedding)
 softmax = operation(_softmax.softmax)
 swiglu = operation(_activations.swiglu)
 varlen_attention = operation(_attention.varlen_attention)
+
+QuantizedWeight = _quantize.QuantizedWeight
+attention_backward = _attention_backward.attention_backward
+quantize = _quantize.quantize
+quantized_linear = _quantized_linear.quantized_linear
+scaled_matmul = _scaled.scaled_matmul
+varlen_attention_backward = _attention_backward.varlen_attention_backward

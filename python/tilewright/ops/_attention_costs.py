@@ -1,15 +1,52 @@
-"""The tiles of attention on a GPU."""
+"""The cost model that picks the tiles of attention on a GPU."""
 
+import functools
+
+from tilewright.math import cdiv
 from tilewright.ops._machines import Machine
 from tilewright.ops._tiles import AttentionTiles
 
+# For head sizes up to each key: tiles, and how fast their main loops run on an H100, among them.
+_HOPPER = {
+    64: {
+        AttentionTiles(192, 128, 2, 384): 1.0,
+        AttentionTiles(256, 64, 3, 512): 0.91,
+        AttentionTiles(128, 128, 3, 256): 0.8,
+        AttentionTiles(64, 128, 2, 128): 0.6,
+    },
+    128: {AttentionTiles(128, 128, 2, 256): 1.0, AttentionTiles(64, 128, 2, 128): 0.7},
+    256: {AttentionTiles(128, 64, 2, 256): 1.0, AttentionTiles(64, 64, 2, 128): 0.7},
+}
+_STEPS_TO_START = 0.7
 
+
+@functools.lru_cache(maxsize=4096)
 def forward_tiles(
     machine: Machine, heads: int, queries: int, keys: int, size: int, element: int, masked: bool
 ) -> AttentionTiles:
     """For `heads` in all batches; `masked` says that rows differ in the keys that they see."""
     if element == 4:
         return AttentionTiles(32, 32)
-    if machine.has_wgmma and queries > 64:
-        return AttentionTiles(128, 128 if size <= 128 else 64, 2, 256)
-    return AttentionTiles(64, 64 if size <= 128 else 32, 2)
+    if not machine.has_wgmma:
+        rows = 128 if queries > 64 and size <= 64 else 64
+        return AttentionTiles(rows, 64 if size <= 128 else 32, 2)
+    speeds = next(speeds for most, speeds in _HOPPER.items() if size <= most)
+
+    def cost(tiles: AttentionTiles) -> float:
+        count, longest = heads * cdiv(queries, tiles.queries), cdiv(keys, tiles.keys)
+        if masked:  # Tiles are dealt on demand, and the longest may be all that counts.
+            mean = max(keys - (queries - tiles.queries) / 2, 0) / tiles.keys + _STEPS_TO_START
+            steps = max(count * mean / machine.units, longest)
+        else:
+            steps = cdiv(count, machine.units) * (longest + _STEPS_TO_START)
+        return steps * tiles.queries * tiles.keys / speeds[tiles]
+
+    return min(speeds, key=cost)
+
+
+def backward_tiles(machine: Machine, size: int, element: int) -> AttentionTiles:
+    if element == 4:
+        return AttentionTiles(16, 16)
+    if machine.has_wgmma and size <= 128:
+        return AttentionTiles(128 if size <= 64 else 64, 128, 2, 256)
+    return AttentionTiles(32, 64, 2) if size <= 128 else AttentionTiles(16, 64, 1)

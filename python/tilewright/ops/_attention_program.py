@@ -52,9 +52,8 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
         window: T.int32,
         scale: T.float32,
     ) -> None:
-        blocks = T.ceildiv(longest, 2 * M) * 2 if tiles.paired else T.ceildiv(longest, M)
-        sequences = count if form.packed else batch
-        with T.Kernel(blocks, heads, sequences, threads=tiles.threads) as (block, h, sequence):
+        grid = T.ceildiv(longest, M), heads, count if form.packed else batch
+        with T.Kernel(*grid, threads=tiles.threads) as (block, h, sequence):
             q, k, v = (T.alloc_shared((rows, size), dtype) for rows in (M, N, N))
             scores, weights = T.alloc_fragment((M, N), T.float32), T.alloc_fragment((M, N), dtype)
             out = T.alloc_fragment((M, size), T.float32)

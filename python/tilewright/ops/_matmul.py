@@ -21,6 +21,7 @@ from tilewright.ops._operands import (
     writable_matrix,
 )
 from tilewright.ops._overlap import require_apart
+from tilewright.ops._padding import aligned, alignment_of
 
 
 def _stored(matrices: Tensor) -> tuple[Tensor, bool]:
@@ -64,8 +65,12 @@ def _multiply(
     count = c.shape[0] if c.ndim == 3 else 1
     tensors = a, b, bias, None if residual is c else residual, c
     if machine.is_gpu:
-        tiles = _product_costs.product_tiles(machine, count, rows, columns, depth, dtype.bytes)
-        product_kernel(machine, form, tiles)(*tensors)
+        a, b = aligned(machine, a), aligned(machine, b)
+        problem = _product_costs.Problem(
+            count, rows, columns, depth, dtype.bytes, alignment_of(a, b)
+        )
+        tiles = _product_costs.product_tiles(machine, problem, b_transposed)
+        product_kernel(machine, form, tiles)(a, b, *tensors[2:])
     else:
         kernel, more = _cpu_matmul.choose(machine, form, (count, rows, columns, depth))
         kernel(*tensors, *more)

@@ -59,7 +59,7 @@ def product_kernel(machine: Machine, form: Form, tiles: ProductTiles) -> Any:
             c = T.alloc_fragment((tiles.m, tiles.n), T.float32)
 
             T.clear(c)
-            for k in T.Pipelined(T.ceildiv(K, tiles.k), num_stages=tiles.stages):
+            for k in T.Pipelined(T.ceildiv(K, tiles.k), None, tiles.stages, splits=tiles.splits):
                 T.copy(A[matrix * form.a_batched + of_a(m, k * tiles.k)], a)
                 T.copy(B[matrix * form.b_batched + of_b(k * tiles.k, n)], b)
                 T.gemm(a, b, c, form.a_transposed, form.b_transposed)

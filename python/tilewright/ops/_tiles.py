@@ -28,4 +28,3 @@ class AttentionTiles(NamedTuple):
     keys: int
     stages: int = 1
     threads: int = 128
-    paired: bool = False

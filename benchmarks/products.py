@@ -1,0 +1,68 @@
+"""Products on the GPU: bfloat16 and int4 beside cuBLAS, and 8-bit floats beside torch's own."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from timing import Comparison, check, compare, gpu_timer
+
+from tilewright import ops
+
+Rows = Iterator[tuple[str, Comparison]]
+LLAMA_LAYERS = (6144, 4096), (4096, 4096), (14336, 4096), (4096, 14336)
+SQUARES = [(n, n, n) for n in (1024, 2048, 3072, 4096, 8192)]
+LAYERS = [(tokens, *layer) for tokens in (16, 128, 1024, 4096) for layer in LLAMA_LAYERS]
+RAGGED = [(4000, 4008, 4104), (3001, 5000, 2072)]
+NARROW = [(4096, 4096, 4096), (8192, 8192, 8192), *((m, 14336, 4096) for m in (16, 128, 1024))]
+
+
+def normal(*shape: int) -> torch.Tensor:
+    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def bfloat16(rounds: int) -> Rows:
+    """A is (M, K) and B is (N, K), as in a linear layer."""
+    timer = gpu_timer()
+    for M, N, K in dict.fromkeys(SQUARES + LAYERS + RAGGED):
+        a, b, c = normal(M, K), normal(N, K).T, normal(M, N).fill_(torch.nan)
+        ours = partial(ops.matmul, a, b, out=c)
+        check(ours(), a.double() @ b.double(), 3e-3)
+        yield f"{M} x {N} x {K}", compare(ours, partial(torch.matmul, a, b, out=c), timer, rounds)
+
+
+def float8(rounds: int) -> Rows:
+    timer = gpu_timer()
+    for M, N, K in NARROW:
+        a, b = (normal(rows, K).to(torch.float8_e4m3fn) for rows in (M, N))
+        shapes = {
+            "tensor": [(), ()],
+            "row": [(M,), (N,)],
+            "block": [(K // 128, M), (N // 128, K // 128)],
+        }
+        for scaling, pair in shapes.items():
+            left, right = (torch.rand(shape, device="cuda") + 0.5 for shape in pair)
+            if scaling == "block":
+                left = left.T
+                each = left.repeat_interleave(128, 1), right.kron(right.new_ones(128, 128))
+                theirs = left, right.T
+            else:
+                each = left.reshape(-1, 1), right.reshape(-1, 1)
+                theirs = (left, right) if scaling == "tensor" else (each[0], each[1].T)
+            c = normal(M, N).fill_(torch.nan)
+            ours = partial(ops.scaled_matmul, a, b, left, right, out=c)
+            check(ours(), (a.double() * each[0]) @ (b.double() * each[1]).T, 3e-3)
+            peer = partial(torch._scaled_mm, a, b.T, *theirs, out_dtype=torch.bfloat16, out=c)
+            yield f"{M} x {N} x {K}, by {scaling}", compare(ours, peer, timer, rounds)
+
+
+def int4(rounds: int) -> Rows:
+    timer, full = gpu_timer(), normal(14336, 4096)
+    weight = ops.quantize(full)
+    scales = weight.scales.T.repeat_interleave(128, 1).float()
+    rounded = ((full / scales).round().clamp(-8, 7) * scales).to(full.dtype)
+    for M in (1, 16, 64):
+        x, y = normal(M, 4096), normal(M, 14336).fill_(torch.nan)
+        ours = partial(ops.quantized_linear, x, weight, out=y)
+        check(ours(), x.double() @ rounded.double().T, 3e-3)
+        peer = partial(torch.matmul, x, full.T, out=y)
+        yield f"{M} x 14336 x 4096", compare(ours, peer, timer, rounds)
