@@ -26,6 +26,7 @@ _MOST_SUMS = 1 << 20  # In a block.
 # added to the sums; and stored across the rows of the result.
 _READ, _PACK, _COPY, _UPDATE, _SCATTER = 0.5, 2.0, 1.0, 0.3, 1.5
 _START = 3000  # Of a block, until memory is streaming.
+_WAKING = 300_000  # Of a thread.
 
 
 class Strips(NamedTuple):
@@ -75,9 +76,9 @@ def _classes(unit: int, size: int, most: int) -> Iterator[int]:
 
 
 def _makespan(machine: Machine, blocks: int, cycles: float) -> float:
-    """Threads are not equally fast, and the last block keeps the others waiting."""
-    straggling = 0.05 if machine.units > 1 else 0
-    return (cdiv(blocks, machine.units) + straggling) * (cycles + _START)
+    """Threads start at different times and are not equally fast, so small blocks end more evenly."""
+    straggling = max(min(cycles / 2, _WAKING), cycles / 20) if machine.units > 1 else 0
+    return cdiv(blocks, machine.units) * (cycles + _START) + straggling
 
 
 def _depth(depth: int, unit: int, most: int, step_cost: float) -> int:
@@ -121,7 +122,8 @@ def _height(machine: Machine, tiles: Strips, count: int, shape: Shape) -> tuple[
     steps, strips, is_far = cdiv(depth, k), cdiv(rows, tiles.rows), n * k > core.near
     # A panel of one vector has too few sums to keep the multipliers busy.
     panels = n // (2 * core.lanes) + (0.75 if n % (2 * core.lanes) else 0)
-    each_step = k * panels * (1.01 if is_far else 1) + k * _COPY + n * _UPDATE
+    copying = _COPY if rows * depth > 2 * core.near else _COPY / 4
+    each_step = k * panels * (1.01 if is_far else 1) + k * copying + n * _UPDATE
     each_strip = tiles.rows * (steps * each_step + n * _SCATTER * tiles.swapped)
     packing = steps * k * n * _PACK * (1.5 if is_far else 1)
 

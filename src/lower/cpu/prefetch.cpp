@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/linear.h"
 #include "ir/traverse.h"
 #include "lower/code.h"
 #include "lower/cpu/forms.h"
@@ -18,6 +19,31 @@ struct Rows {
   Expr first, count;
 };
 
+/// A larger result would leave the cache again before it is stored.
+constexpr int64_t kLargestEpilogue = 64 << 10;
+
+/// The part of a buffer that a loop ends by filling, row by row, if it does.
+std::optional<Region> matrix_stored_by(const Parallel& loop, Substitution names) {
+  const Store* store = nullptr;
+  for (const Stmt& s : statements(loop.body)) {
+    if (const auto* let = s.as<Let>()) names[let->var] = substitute(let->value, names);
+    store = s.as<Store>();
+  }
+  if (!store || loop.vars.size() != 2 || store->buffer.rank() < 2) return std::nullopt;
+  Region matrix{store->buffer, {}, {}, {store->buffer.rank() - 2, store->buffer.rank() - 1}};
+  for (const Expr& index : store->indices) matrix.origin.push_back(substitute(index, names));
+  for (int axis = 0; axis < 2; ++axis) {
+    Expr& first = matrix.origin[matrix.axes[axis]];
+    first = without_unit_term(first, loop.vars[axis]);
+    if (!first || !as_int(loop.extents[axis])) return std::nullopt;
+    matrix.shape.push_back(*as_int(loop.extents[axis]));
+  }
+  const auto varies = [&](const Expr& e) {
+    return reads_memory(e) || uses(e, loop.vars[0]) || uses(e, loop.vars[1]);
+  };
+  return std::ranges::any_of(matrix.origin, varies) ? std::nullopt : std::optional(matrix);
+}
+
 class Prefetcher {
  public:
   explicit Prefetcher(Facts& facts) : facts_(facts) {}
@@ -25,12 +51,16 @@ class Prefetcher {
   /// `wanted` is for the first statement of `body` that has a product.
   Stmt run(const Stmt& body, std::vector<Rows> wanted) {
     std::vector<Stmt> stmts = statements(body);
-    for (Stmt& s : stmts) {
+    for (auto at = stmts.begin(); at != stmts.end(); ++at) {
+      Stmt& s = *at;
       if (const auto* let = s.as<Let>(); let && !loops_.empty()) {
         definitions_[let->var] = substitute(let->value, definitions_);
       } else if (const auto* copy = s.as<Copy>()) {
         want(copy->source, wanted);
       } else if (contains<Gemm>(s)) {
+        const auto next = std::find_if(at + 1, stmts.end(),
+                                       [](const Stmt& later) { return contains<Gemm>(later); });
+        want_epilogue({at + 1, next}, boolean(true), {}, wanted);
         s = within(s, std::exchange(wanted, {}));
       }
     }
@@ -66,9 +96,7 @@ class Prefetcher {
 
   /// Adds what `region` will be next, as the loops that it depends on count on like an odometer.
   void want(Region region, std::vector<Rows>& wanted) const {
-    if (!region.buffer.in(Scope::Global) || region.rank() != 2 ||
-        !facts_.is_one(region.buffer->strides[region.axes[1]]))
-      return;
+    if (!has_dense_rows(region)) return;
     for (Expr& index : region.origin) index = substitute(index, definitions_);
     if (std::ranges::any_of(region.origin, reads_memory)) return;
 
@@ -87,6 +115,28 @@ class Prefetcher {
     if (next.empty()) return;
     for (Expr& index : region.origin) index = substitute(index, next);
     wanted.push_back({region, i32(0), i32(region.shape[0])});
+  }
+
+  /// Adds the small matrices that loops among `stmts` store to, which they do if `condition` holds.
+  void want_epilogue(const std::vector<Stmt>& stmts, const Expr& condition, Substitution names,
+                     std::vector<Rows>& wanted) const {
+    for (const Stmt& s : stmts) {
+      if (const auto* let = s.as<Let>()) names[let->var] = substitute(let->value, names);
+      if (const auto* op = s.as<If>()) {
+        want_epilogue(statements(op->then_body), both(condition, substitute(op->condition, names)),
+                      names, wanted);
+      }
+      const auto matrix =
+          s.as<Parallel>() ? matrix_stored_by(*s.as<Parallel>(), names) : std::nullopt;
+      if (matrix && !reads_memory(condition) && has_dense_rows(*matrix) &&
+          product(matrix->shape) * bytes(matrix->buffer->dtype) <= kLargestEpilogue)
+        wanted.push_back({*matrix, i32(0), select(condition, i32(matrix->shape[0]), i32(0))});
+    }
+  }
+
+  bool has_dense_rows(const Region& region) const {
+    return region.buffer.in(Scope::Global) && region.rank() == 2 &&
+           facts_.is_one(region.buffer->strides[region.axes[1]]);
   }
 
   /// A row that does not start on a line touches one more.

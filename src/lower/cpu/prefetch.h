@@ -6,7 +6,8 @@ namespace tw {
 
 /// Lets memory work while products do. What a copy from a tensor, or a product that reads one in
 /// place, will read when its loops next come to it is prefetched by the product that follows it, in
-/// equal shares if that is in an inner loop. Each share is a loop of its own just before the Gemm.
+/// equal shares if that is in an inner loop. So is a small part of a tensor that is stored to just
+/// after a product. Each share is a loop of its own just before the Gemm.
 Stmt prefetch_tensors(const Stmt& body, Context& context);
 
 /// Whether a statement is such a loop.
