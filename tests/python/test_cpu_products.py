@@ -51,6 +51,7 @@ def as_portable_c(kernel, folder, names, blocks):
         ((2, 272, 35), False, False, "float32"),
         ((5, 64, 32), True, False, "float16"),
         ((16, 75, 70), False, False, "float32"),
+        ((20, 72, 70), False, False, "bfloat16"),
         ((16, 75, 70), True, True, "float32"),
         ((25, 16, 64), False, False, "float32"),
         ((26, 21, 70), True, True, "float32"),

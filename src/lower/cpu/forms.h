@@ -12,6 +12,10 @@ struct RegisterBlock {
   int rows, vectors, lanes;
 
   int64_t columns() const { return int64_t{vectors} * lanes; }
+
+  /// Whether a product has so few rows that it is done sooner than its b comes from memory.
+  bool waits_for_memory(const Gemm& gemm) const { return gemm.m() <= 2 * int64_t{rows}; }
+
   static RegisterBlock of(const CpuTarget& target, DType dtype);
 };
 

@@ -57,7 +57,7 @@ Stmt lower_kernel(Context& context, const CpuTarget& target, const std::string& 
   s = context.after("lower private updates", lower_private_updates(s, target, context));
   s = context.after("pack operands", pack_operands(s, target, context));
   s = context.after("stream operands", stream_operands(s, target, context));
-  s = context.after("prefetch tensors", prefetch_tensors(s, context));
+  s = context.after("prefetch tensors", prefetch_tensors(s, target, context));
   s = context.after("lower loads", lower_elementwise(s, facts, [](const Copy&) { return false; }));
   s = context.after("transpose in registers", transpose_in_registers(s, target, context));
   const Placement placement = place_shared(s, {});

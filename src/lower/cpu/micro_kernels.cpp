@@ -39,7 +39,7 @@ class Product {
     const RegisterBlock usual = RegisterBlock::of(target, dtype_);
     const int64_t sums = int64_t{usual.rows} * usual.vectors;
     lanes_ = usual.lanes;
-    // Strips of even height leave no last one with too few sums to keep the multipliers busy.
+    // The strips are as low as their number allows, which leaves the last one the most rows.
     rows_ = ceil_div(gemm.m(), ceil_div(gemm.m(), as_dots_ ? sums / 4 : usual.rows));
     const auto widest =
         static_cast<int64_t>(std::bit_floor<uint64_t>(std::min<int64_t>(sums / rows_, 4)));
@@ -52,20 +52,26 @@ class Product {
   void expand() {
     const int64_t strips = ceil_div(gemm_.m(), rows_);
     const int64_t panels = ceil_div(gemm_.n(), columns_);
+    const bool b_is_tensor = gemm_.b.buffer.in(Scope::Global);
     blocks_ = strips * panels;
-    const bool by_strips = gemm_.m() >= gemm_.n();
-    const auto along = [&](bool rows, const std::function<void(const Expr&, int64_t)>& body) {
-      in_steps(code_, rows ? "strip" : "panel", rows ? gemm_.m() : gemm_.n(),
-               rows ? rows_ : columns_, body);
-    };
-    along(by_strips, [&](const Expr& outer, int64_t outer_size) {
-      along(!by_strips, [&](const Expr& inner, int64_t inner_size) {
-        const Block block = by_strips ? Block{outer, inner, outer_size, inner_size,
-                                              outer / rows_ * panels + inner / columns_}
-                                      : Block{inner, outer, inner_size, outer_size,
-                                              outer / columns_ * strips + inner / rows_};
-        as_dots_ ? dot_products(block) : outer_products(block);
+    if (gemm_.m() >= gemm_.n() && !b_is_tensor) {
+      return in_steps(code_, "strip", gemm_.m(), rows_, [&](const Expr& row, int64_t rows) {
+        in_steps(code_, "panel", gemm_.n(), columns_, [&](const Expr& column, int64_t columns) {
+          outer_products({row, column, rows, columns, row / rows_ * panels + column / columns_});
+        });
       });
+    }
+    in_steps(code_, "panel", gemm_.n(), columns_, [&](const Expr& column, int64_t columns) {
+      const auto strip = [&](const Expr& row, int64_t rows) {
+        const Block block{row, column, rows, columns, column / columns_ * strips + row / rows_};
+        as_dots_ ? dot_products(block) : outer_products(block);
+      };
+      if (!b_is_tensor || as_dots_ || strips == 1)
+        return in_steps(code_, "strip", gemm_.m(), rows_, strip);
+      panel_ = code_.local("panel", dtype_, gemm_.k() * columns_);
+      strip(i32(0), rows_);
+      in_steps(code_, "strip", gemm_.m() - rows_, rows_,
+               [&](const Expr& row, int64_t rows) { strip(row + rows_, rows); });
     });
   }
 
@@ -92,7 +98,13 @@ class Product {
     const auto sums = zeros(block.rows, vectors);
     steps(block, in_pairs_ ? gemm_.k() / 2 : gemm_.k(), [&](const Expr& k) {
       std::vector<Var> b;
-      for (int64_t v = 0; v < vectors; ++v) b.push_back(vector_of_b(k, block.column + v * lanes_));
+      for (int64_t v = 0; v < vectors; ++v) {
+        const Expr kept = k * columns_ + v * lanes_;
+        const bool is_kept = panel_ && !is_int(block.row, 0);
+        b.push_back(is_kept ? code_.let("b", load(panel_, {kept}, lanes_))
+                            : vector_of_b(k, block.column + v * lanes_));
+        if (panel_ && !is_kept) code_.store(panel_, {kept}, b.back());
+      }
       for (int64_t i = 0; i < block.rows; ++i) {
         if (in_pairs_) {
           const Expr pair = address(gemm_.a.buffer, gemm_.a.at({block.row + i, k * 2}));
@@ -231,6 +243,8 @@ class Product {
   bool as_dots_, in_pairs_;
   int lanes_ = 1;
   int64_t rows_ = 1, columns_ = 1;  ///< Of a register block.
+  Buffer
+      panel_;  ///< If set, the first strip leaves here what it reads of a tensor, for the others.
   int64_t blocks_ = 1;
   int64_t lines_ = 0;  ///< At least so many are to be prefetched.
 };

@@ -46,7 +46,7 @@ std::optional<Region> matrix_stored_by(const Parallel& loop, Substitution names)
 
 class Prefetcher {
  public:
-  explicit Prefetcher(Facts& facts) : facts_(facts) {}
+  Prefetcher(const CpuTarget& target, Facts& facts) : target_(target), facts_(facts) {}
 
   /// `wanted` is for the first statement of `body` that has a product.
   Stmt run(const Stmt& body, std::vector<Rows> wanted) {
@@ -87,8 +87,10 @@ class Prefetcher {
     }
     const auto* gemm = s.as<Gemm>();
     if (!gemm) return s;
-    // A b that is read in place comes in long runs, which the processor itself looks ahead of best.
     want(gemm->a, wanted);
+    // Where memory sets the pace, the processor looks ahead best by itself.
+    if (!RegisterBlock::of(target_, gemm->c.buffer->dtype).waits_for_memory(*gemm))
+      want(gemm->b, wanted);
     for (const Rows& rows : wanted) prefetch(code, rows);
     code.add(s);
     return code.finish();
@@ -152,6 +154,7 @@ class Prefetcher {
     });
   }
 
+  const CpuTarget& target_;
   Facts& facts_;
   std::vector<const For*> loops_;
   Substitution definitions_;  ///< Of the names within those loops.
@@ -159,8 +162,8 @@ class Prefetcher {
 
 }  // namespace
 
-Stmt prefetch_tensors(const Stmt& body, Context& context) {
-  return Prefetcher(context.facts).run(body, {});
+Stmt prefetch_tensors(const Stmt& body, const CpuTarget& target, Context& context) {
+  return Prefetcher(target, context.facts).run(body, {});
 }
 
 bool is_prefetch(const Stmt& s) {

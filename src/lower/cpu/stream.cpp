@@ -16,18 +16,16 @@ constexpr int64_t kFewRows = 48;
 /// a is read in place if it meets no more than this many panels of b.
 constexpr int64_t kFewUses = 4;
 
-/// b is read in place if a has no more rows than these: the second if b is transposed, and the
-/// product therefore one of dot products.
-constexpr int64_t kMostRowsInPlace = 12;
+/// With up to this many rows in a, a transposed b is read in place, as dot products of rows.
 constexpr int64_t kMostRowsForDots = 8;
 
-/// The rows in a piece that is cut along K. Fewer would update c too often, and more that are read
-/// in place would evict each other if their pitch is a power of two.
-constexpr int64_t kRowsReadAtOnce = 8;
-constexpr int64_t kRowsCopiedAtOnce = 32;
+/// The rows in a piece that is cut along K. Memory is fastest if few are read side by side, and the
+/// multipliers if c is updated seldom.
+constexpr int64_t kRowsToReadFast = 8;
+constexpr int64_t kRowsToSumLong = 32;
 
 /// The rows of such a piece are tested for bounds in spans, so that few are copied at an edge.
-constexpr int64_t kColumnsInSpan = 256;
+constexpr int64_t kColumnsInSpan = 128;
 
 Expr is_inside(const Region& matrix) {
   const std::vector<Expr> last = matrix.at(i32s({matrix.shape[0] - 1, matrix.shape[1] - 1}));
@@ -106,8 +104,8 @@ class Streamer {
  private:
   Stmt lower(const Stream& stream, const SourceLoc& loc) const {
     const RegisterBlock block = RegisterBlock::of(target_, stream.gemm.c.buffer->dtype);
-    const bool uncopied = reads_in_place(stream, block);
-    const int64_t rows = stream.is_cut_along_k() ? uncopied ? kRowsReadAtOnce : kRowsCopiedAtOnce
+    const int64_t steps = block.waits_for_memory(stream.gemm) ? kRowsToReadFast : kRowsToSumLong;
+    const int64_t rows = stream.is_cut_along_k() ? steps
                          : stream.of_b           ? block.columns()
                                                  : block.rows;
     Code code(loc, facts_);
@@ -130,7 +128,7 @@ class Streamer {
           is_inside(part.source), [&] { code.add(part.reading(part.source)); }, otherwise);
     };
 
-    if (!uncopied) {
+    if (!reads_in_place(stream, block)) {
       in_pieces(copied);
     } else if (stream.of_b && stream.gemm.transpose_b) {
       in_place(stream, [&] { in_pieces(copied); });
@@ -158,7 +156,7 @@ class Streamer {
     const bool widens = tensor->dtype == DType::F16 || tensor->dtype == DType::BF16;
     if (!same_dtype && !widens) return false;
     return gemm.transpose_b ? !gemm.transpose_a && gemm.m() <= kMostRowsForDots
-                            : gemm.m() <= kMostRowsInPlace && gemm.n() % block.lanes == 0;
+                            : gemm.n() % block.lanes == 0;
   }
 
   const CpuTarget& target_;
