@@ -17,6 +17,19 @@ def rotated(x):
     return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
 
 
+STARTS = torch.tensor([0, 70, 75], dtype=torch.int32, device=DEVICE)
+
+
+def attended(q, k, v):
+    k, v = (x.repeat_interleave(2, -3) for x in (k, v))
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.3)
+
+
+def attended_apart(*tensors):
+    sequences = zip(*(x.swapaxes(0, 1).split([70, 5], 1) for x in tensors), strict=True)
+    return torch.cat([attended(*sequence) for sequence in sequences], 1).swapaxes(0, 1)
+
+
 # Ours, torch's, and the shapes of the tensors that both take.
 DIFFERENTIABLE = {
     "matmul": (
@@ -38,6 +51,16 @@ DIFFERENTIABLE = {
         lambda x, w, r: ops.linear(x, w, activation="gelu_tanh", residual=r),
         lambda x, w, r: F.gelu(F.linear(x, w), approximate="tanh") + r,
         [(12,), (20, 12), (20,)],
+    ),
+    "attention": (
+        lambda q, k, v: ops.attention(q, k, v, causal=True, scale=0.3),
+        attended,
+        [(2, 4, 70, 16), (2, 2, 70, 16), (2, 2, 70, 16)],
+    ),
+    "varlen_attention": (
+        lambda q, k, v: ops.varlen_attention(q, k, v, STARTS, STARTS, 70, causal=True, scale=0.3),
+        attended_apart,
+        [(75, 4, 16), (75, 2, 16), (75, 2, 16)],
     ),
     "rms_norm": (ops.rms_norm, lambda x, w: F.rms_norm(x, w.shape, w, 1e-6), [(3, 50, 45), (45,)]),
     "layer_norm": (
@@ -92,6 +115,8 @@ def test_no_gradient_is_dropped_in_silence():
         ops.conv2d(x, normal(8, 1, 1, 8)).sum().backward()
     with pytest.raises(NotImplementedError, match="rotary_embedding has no gradient for 'cos'"):
         ops.rotary_embedding(x, ANGLES.cos().requires_grad_(), ANGLES.sin()).sum().backward()
+    with pytest.raises(NotImplementedError, match="no gradient through its log-sum-exp"):
+        ops.attention(x, x, x, return_lse=True)[1].sum().backward()
     with pytest.raises(RuntimeError, match="softmax cannot write in place"):
         ops.softmax(x, out=torch.empty_like(x))
     with torch.no_grad():
@@ -125,3 +150,13 @@ def test_inference_is_compiled_whole_with_dynamic_sizes():
         caches = [torch.zeros(2, batch, 2, 4, 16, device=DEVICE) for _ in range(2)]
         found, expected = whole(x, caches[0], weight), infer(x, caches[1], weight)
         torch.testing.assert_close((found, caches[0]), (expected, caches[1]), rtol=0, atol=0)
+
+
+def test_narrow_products_are_compiled_whole():
+    def infer(x, a, scale, weight):
+        scaled = ops.scaled_matmul(a, a, scale, scale, out_dtype=torch.float32)
+        return scaled, ops.quantized_linear(x, weight)
+
+    x = normal(5, 128)
+    inputs = x, (9 * x).to(torch.int8), x[0, :1].clone(), ops.quantize(normal(16, 128))
+    torch.testing.assert_close(compiled(infer)(*inputs), infer(*inputs), rtol=0, atol=0)

@@ -45,6 +45,7 @@ __all__ = [
 
 append_to_cache = operation(_paged.append_to_cache)
 attention = operation(_attention.attention)
+attention_backward = operation(_attention_backward.attention_backward)
 conv2d = operation(_convolution.conv2d)
 cross_entropy = operation(_softmax.cross_entropy)
 grouped_matmul = operation(_grouped.grouped_matmul)
@@ -53,15 +54,14 @@ linear = operation(_matmul.linear)
 matmul = operation(remembering(_matmul.matmul))
 mla_decode = operation(_mla.mla_decode)
 paged_attention = operation(_paged.paged_attention)
+quantized_linear = operation(_quantized_linear.quantized_linear)
 rms_norm = operation(_norms.rms_norm)
 rotary_embedding = operation(_rotary.rotary_embedding)
+scaled_matmul = operation(_scaled.scaled_matmul)
 softmax = operation(_softmax.softmax)
 swiglu = operation(_activations.swiglu)
 varlen_attention = operation(_attention.varlen_attention)
+varlen_attention_backward = operation(_attention_backward.varlen_attention_backward)
 
 QuantizedWeight = _quantize.QuantizedWeight
-attention_backward = _attention_backward.attention_backward
 quantize = _quantize.quantize
-quantized_linear = _quantized_linear.quantized_linear
-scaled_matmul = _scaled.scaled_matmul
-varlen_attention_backward = _attention_backward.varlen_attention_backward

@@ -1,6 +1,7 @@
 """The way into an operation: straight, or through torch if that is recording the call."""
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
@@ -15,7 +16,8 @@ def _needs_gradient(torch: Any, values: tuple[Any, ...]) -> bool:
 
 def operation(direct: Callable[P, R]) -> Callable[P, R]:
     """Makes an operation known to autograd and to torch.compile, if torch is in use."""
-    name = direct.__name__
+    name, last = direct.__name__, inspect.signature(direct).parameters.get("out")
+    writes_out = last is not None and last.kind is last.KEYWORD_ONLY
 
     @functools.wraps(direct)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -25,8 +27,9 @@ def operation(direct: Callable[P, R]) -> Callable[P, R]:
             if needs_gradient or torch.compiler.is_compiling():
                 from tilewright.ops._torch import call_operator
 
-                return cast(R, call_operator(name, needs_gradient, args, kwargs))
-            if isinstance(kwargs.get("out"), torch.Tensor):
+                out = kwargs.pop("out", None) if writes_out else None
+                return cast(R, call_operator(name, needs_gradient, args, kwargs, out))
+            if writes_out and isinstance(kwargs.get("out"), torch.Tensor):
                 # Autograd may have saved the tensor, and must notice that it has changed.
                 torch.autograd.graph.increment_version(kwargs["out"])
         return direct(*args, **kwargs)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tilewright import ops
-from tilewright.ops import _activations, _convolution, _gradients
+from tilewright.ops import _activations, _convolution, _gradients, _quantized_linear, _scaled
 from tilewright.ops._operands import Tensor
 from tilewright.ops._torch_library import define
 
@@ -19,16 +19,14 @@ Gradients = dict[str, Tensor]
 
 
 def call_operator(
-    name: str, needs_gradient: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+    name: str, needs_gradient: bool, args: tuple[Any, ...], named: dict[str, Any], out: Tensor
 ) -> Any:
-    named = {key: value for key, value in kwargs.items() if key != "out"}
-    out = kwargs.get("out")
     if needs_gradient and (out is not None or name == "append_to_cache"):
         raise RuntimeError(
             f"{name} cannot write in place while a tensor requires a gradient, which would be "
             "lost; use torch.no_grad()" + (", or leave out 'out'" if out is not None else "")
         )
-    operator = getattr(operators, name)
+    operator = _ADAPTERS[name] if name in _ADAPTERS else getattr(operators, name)
     if name in ("attention", "varlen_attention"):
         wants_lse = named.pop("return_lse", False)
         made, lse = operator(*args, **named)
@@ -45,6 +43,45 @@ def _deliver(made: Tensor, out: Tensor | None) -> Tensor:
     if out is not None and (out.shape != made.shape or out.dtype != made.dtype):
         raise ValueError(f"'out' must have shape {tuple(made.shape)} and dtype {made.dtype}")
     return made if out is None else out.copy_(made)
+
+
+def _call_scaled_matmul(*args: Any, out_dtype: Any = "bfloat16", **named: Any) -> Tensor:
+    return operators.scaled_matmul(*args, **named, out_dtype=str(out_dtype).removeprefix("torch."))
+
+
+def _call_quantized_linear(x: Tensor, weight: Any, bias: Tensor | None = None) -> Tensor:
+    return operators.quantized_linear(x, *weight, bias)
+
+
+_ADAPTERS: dict[str, Callable[..., Tensor]] = {
+    "scaled_matmul": _call_scaled_matmul,
+    "quantized_linear": _call_quantized_linear,
+}
+"""For arguments of types that an operator cannot take."""
+
+
+def scaled_matmul(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    out_dtype: str,
+    bias: Tensor | None = None,
+) -> Tensor:
+    return _scaled.scaled_matmul(a, b, a_scale, b_scale, bias=bias, out_dtype=out_dtype)
+
+
+def quantized_linear(
+    x: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    format: str,
+    depth: int,
+    version: int,
+    bias: Tensor | None,
+) -> Tensor:
+    weight = ops.QuantizedWeight(codes, scales, format, depth, version)
+    return _quantized_linear.quantized_linear(x, weight, bias)
 
 
 def _like(name: str) -> Callable[[Any], Tensor]:
@@ -89,6 +126,27 @@ def _attention_fake(call: Any) -> tuple[Tensor, Tensor]:
     q = call.q
     lse = q.shape[:3] if q.ndim == 4 else (q.shape[1], q.shape[0])
     return q.new_empty(q.shape), q.new_empty(lse, dtype=torch.float32)
+
+
+def _attention_backward(call: Any, grad: Tensor, lse_grad: Tensor | None) -> Gradients:
+    if lse_grad is not None:
+        raise NotImplementedError("attention has no gradient through its log-sum-exp; detach that")
+    tensors = grad, call.q, call.k, call.v, *call.results
+    options = call.causal, call.window, call.scale
+    if call.q.ndim == 4:
+        found = operators.attention_backward(*tensors, *options)
+    else:
+        # No sequence is longer than all the keys; in self-attention the queries' bound is better.
+        longest = (
+            call.max_q_length if call.ids["q_starts"] == call.ids["k_starts"] else call.k.shape[0]
+        )
+        starts = call.q_starts, call.k_starts
+        found = operators.varlen_attention_backward(*tensors, *starts, longest, *options)
+    return dict(zip("qkv", found, strict=True))
+
+
+def _attention_backward_fake(call: Any) -> tuple[Tensor, ...]:
+    return tuple(x.new_empty(x.shape) for x in (call.q, call.k, call.v))
 
 
 def _norm_backward(call: Any, grad: Tensor) -> Gradients:
@@ -141,10 +199,20 @@ define(
     _linear_backward,
 )
 define(ops.grouped_matmul, lambda call: call.x.new_empty((call.x.shape[0], call.weight.shape[1])))
+define(
+    scaled_matmul,
+    lambda call: call.a.new_empty(
+        (call.a.shape[0], call.b.shape[0]), dtype=getattr(torch, call.out_dtype)
+    ),
+)
+define(quantized_linear, lambda call: call.x.new_empty((*call.x.shape[:-1], call.codes.shape[0])))
 define(ops.conv2d, _conv2d_fake)
 
-define(ops.attention, _attention_fake, results=2, fixed={"return_lse": True})
-define(ops.varlen_attention, _attention_fake, results=2, fixed={"return_lse": True})
+for forward in (ops.attention, ops.varlen_attention):
+    fixed = {"return_lse": True}
+    define(forward, _attention_fake, _attention_backward, results=2, fixed=fixed, keeps="both")
+define(ops.attention_backward, _attention_backward_fake, results=3)
+define(ops.varlen_attention_backward, _attention_backward_fake, results=3)
 define(ops.paged_attention, _like("q"))
 define(ops.mla_decode, lambda call: call.q.new_empty((*call.q.shape[:2], call.value_size)))
 define(ops.append_to_cache, lambda call: None, results=0, writes=("k_cache", "v_cache"))
