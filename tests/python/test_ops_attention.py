@@ -1,9 +1,13 @@
 """Attention and its gradients against NumPy in float64."""
 
+import warnings
+
 import numpy as np
 import pytest
 
-from tilewright import ops
+from tilewright import PerformanceWarning, ops
+
+pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
 
 
 @pytest.fixture
@@ -96,6 +100,8 @@ def reference_gradients(grad, q, k, v, **mask):
 
 @pytest.mark.parametrize(("sizes", "mask"), CASES)
 def test_backward(everywhere, sizes, mask):
+    if sizes[5] > 128:  # Warps then share a row of sums, and must pass their weights round.
+        warnings.simplefilter("ignore", PerformanceWarning)
     q, k, v = operands(*sizes)
     grad = np.random.default_rng(0).standard_normal(q.shape).astype(q.dtype)
     out, lse = reference(q, k, v, **mask)

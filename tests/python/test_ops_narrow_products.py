@@ -7,6 +7,8 @@ from operands import BFLOAT16, exact, normal, poisoned
 
 from tilewright import ops
 
+pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
+
 FP4 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
 

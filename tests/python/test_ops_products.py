@@ -8,6 +8,8 @@ from ml_dtypes import bfloat16
 
 from tilewright import ops
 
+pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
+
 TOLERANCE = {np.float32: 1e-6, np.float16: 6e-4, bfloat16: 4e-3}
 erf = np.vectorize(math.erf)
 ACTIVATIONS = {

@@ -167,3 +167,63 @@ def test_lanes_combine_a_running_sum_once(target, use, defers):
             n for n in range(start + 1, len(lines) + 1) if not [*lines, "."][n][:depth].isspace()
         )
         assert any("shuffle" in line for line in lines[start:end]) != defers
+
+
+def test_turns_do_not_starve_a_ring_of_one_slot(target):
+    @T.prim_func
+    def program(
+        A: T.Tensor((128, 32), T.float16),
+        B: T.Tensor((192, 32), T.float16),
+        C: T.Tensor((128, 32), T.float32),
+    ):
+        with T.Kernel(1, threads=256):
+            a, b = T.alloc_shared((128, 32), T.float16), T.alloc_shared((32, 32), T.float16)
+            x, y, c = (T.alloc_fragment((128, 32), T.float32) for _ in "xyc")
+            T.copy(A, a)
+            T.clear(c)
+            for step in T.Pipelined(3, num_stages=1):
+                T.copy(B[step * 64, 0], b)
+                T.gemm(a, b, x, transpose_B=True, clear_accum=True)
+                T.copy(B[step * 64 + 32, 0], b)
+                T.gemm(a, b, y, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(128, 32):
+                    c[i, j] += x[i, j]
+                for i, j in T.Parallel(128, 32):
+                    c[i, j] += y[i, j]
+            T.copy(c, C)
+
+    a, b = small_integers((128, 32), "float16"), small_integers((192, 32), "float16")
+    c = poisoned((128, 32), "float32")
+    tw.compile(program, target=target)(a, b, c)
+    np.testing.assert_array_equal(c, a.astype(float) @ b.reshape(6, 32, 32).sum(0).T)
+
+
+@pytest.mark.parametrize("adds", [False, True])
+def test_a_guarded_store_is_bulk_where_its_box_is_whole(target, adds):
+    @T.prim_func
+    def program(
+        A: T.Tensor((64, 32), T.float16),
+        Spans: T.Tensor((4, 2), T.int32),
+        C: T.Tensor((300, 64), T.float32),
+    ):
+        with T.Kernel(4) as block:
+            a, c = T.alloc_shared((64, 32), T.float16), T.alloc_fragment((64, 64), T.float32)
+            first, end = Spans[block, 0], Spans[block, 1]
+            T.copy(A, a)
+            T.gemm(a, a, c, transpose_B=True, clear_accum=True)
+            for i, j in T.Parallel(64, 64):
+                if first + i < end:
+                    if adds:
+                        T.atomic_add(C[first + i, j], c[i, j])
+                    else:
+                        C[first + i, j] = c[i, j]
+
+    a, c = small_integers((64, 32), "float16"), np.ones((300, 64), np.float32)
+    spans, expected = np.array([[-9, 55], [55, 60], [70, 200], [270, 999]], np.int32), c.copy()
+    for first, end in spans:
+        for row in range(max(first, 0), min(first + 64, end, 300)):
+            expected[row] = a.astype(float) @ a[row - first] + adds
+    kernel = tw.compile(program, target=target)
+    kernel(a, spans, c)
+    np.testing.assert_array_equal(c, expected)
+    assert target != SIM90 or ("tma_add" if adds else "tma_store") in kernel._lowered()

@@ -49,4 +49,6 @@ def backward_tiles(machine: Machine, size: int, element: int) -> AttentionTiles:
         return AttentionTiles(16, 16)
     if machine.has_wgmma and size <= 128:
         return AttentionTiles(128 if size <= 64 else 64, 128, 2, 256)
-    return AttentionTiles(32, 64, 2) if size <= 128 else AttentionTiles(16, 64, 1)
+    if size <= 64 or (size <= 128 and machine.shared_bytes > 128 << 10):
+        return AttentionTiles(32, 64, 2) if size <= 64 else AttentionTiles(32, 128, 2, 256)
+    return AttentionTiles(16, 64, 2 if size <= 128 else 1)

@@ -58,6 +58,8 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
             scores, weights = T.alloc_fragment((M, N), T.float32), T.alloc_fragment((M, N), dtype)
             out = T.alloc_fragment((M, size), T.float32)
             top, shrink, total = (T.alloc_fragment((M,), T.float32) for _ in range(3))
+            # Without tensor cores, other threads hold a row of `out` than hold that of `scores`.
+            factor = T.alloc_shared((M,), T.float32) if dtype == T.float32 else shrink
 
             b, q0, queries = form.sequence(QStarts, sequence, q_rows)
             b, k0, keys = form.sequence(KStarts, sequence, k_rows)
@@ -89,8 +91,9 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
                 for i, j in T.Parallel(M, N):
                     scores[i, j] = T.exp2(scores[i, j] * gain - top[i] * gain)
                 T.reduce_sum(scores, total, clear=False)
+                T.copy(shrink, factor)
                 for i, j in T.Parallel(M, size):
-                    out[i, j] *= shrink[i]
+                    out[i, j] *= factor[i]
                 T.copy(scores, weights)
                 T.copy(V[b, g, k0 + key, 0], v)
                 T.gemm(weights, v, out)
@@ -99,8 +102,9 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
                 shrink[i] = T.if_then_else(total[i] == 0, 0, 1 / total[i])
                 if saves and first + i < queries:
                     Lse[b, h, q0 + first + i] = top[i] * scale + T.log(total[i])
+            T.copy(shrink, factor)
             for i, j in T.Parallel(M, size):
                 if not form.packed or first + i < queries:
-                    Out[b, h, q0 + first + i, j] = out[i, j] * shrink[i]
+                    Out[b, h, q0 + first + i, j] = out[i, j] * factor[i]
 
     return attention

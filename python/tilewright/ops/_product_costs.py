@@ -45,12 +45,12 @@ _HOPPER = [
     Tiles(128, 224, 64, 4, 256),
     Tiles(128, 256, 64, 4, 256),
     Tiles(192, 192, 64, 4, 384),
-    Tiles(256, 160, 64, 4, 256, 1, "n"),
 ]
 # Among large tiles, pairs pay only where rows straddle the cache's lines.
 _HOPPER_PAIRS = [
     *(tiles._replace(paired="m") for tiles in _HOPPER if tiles.n >= 192),
     Tiles(192, 208, 64, 4, 384, 1, "m"),
+    Tiles(256, 160, 64, 4, 256, 1, "n"),
 ]
 _AMPERE = [
     *(Tiles(m, 64, 128, 4) for m in (16, 32)),

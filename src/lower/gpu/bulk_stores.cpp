@@ -5,9 +5,11 @@
 #include <utility>
 
 #include "analysis/contiguity.h"
+#include "analysis/corners.h"
 #include "analysis/effects.h"
 #include "analysis/linear.h"
 #include "analysis/simplify.h"
+#include "analysis/uniformity.h"
 #include "ir/traverse.h"
 #include "lower/gpu/expand_parallel.h"
 #include "lower/gpu/shared_layouts.h"
@@ -23,7 +25,8 @@ struct BoxStore {
   Region box;
   std::vector<Stmt> names;  ///< The Lets before the store.
   Expr value;
-  bool adds;  ///< It is an atomic addition instead.
+  bool adds;      ///< It is an atomic addition instead.
+  Expr is_whole;  ///< If not, the loop skips some of the box, or the box starts before its tensor.
 
   /// A warp stores its part in chunks of 16 rows.
   int64_t chunk_width() const {
@@ -63,7 +66,12 @@ std::optional<Region> box_of(const Parallel& loop, const Store& store) {
 
 std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& context) {
   if (!context.can_use_tma()) return std::nullopt;
-  std::vector<Stmt> names = statements(loop.body);
+  const auto* guard = loop.body.as<If>();
+  Expr whole = !guard             ? boolean(true)
+               : guard->else_body ? Expr()
+                                  : always(guard->condition, true, loop);
+  if (!whole || reads_memory(whole)) return std::nullopt;
+  std::vector<Stmt> names = statements(guard ? guard->then_body : loop.body);
   const Stmt last = names.back();
   names.pop_back();
   const auto* update = last.as<Update>();
@@ -80,12 +88,17 @@ std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& con
   const Facts& facts = context.facts;
   const int64_t piece = kVectorBytes / bytes(store->buffer->dtype);
   const auto box = box_of(loop, *store);
-  const auto natural = [&](const Expr& index) { return facts.range(index).min >= 0; };
-  if (!box || !tma_can_address(*box, facts) || !std::ranges::all_of(box->origin, natural) ||
-      !facts.divides(piece, box->buffer->shape.back()) || tiling->warp_columns() % piece != 0) {
+  if (!box || !tma_can_address(*box, facts) || !facts.divides(piece, box->buffer->shape.back()) ||
+      tiling->warp_columns() % piece != 0) {
     return std::nullopt;
   }
-  return BoxStore{*tiling, *box, names, store->value, adds};
+  for (const Expr& index : box->origin) whole = both(whole, ge(index, 0));
+  return BoxStore{*tiling, *box, names, store->value, adds, simplify(whole, facts)};
+}
+
+bool is_always_bulk(const Parallel& loop, const GpuContext& context) {
+  const auto store = as_box_store(loop, context);
+  return store && is_int(store->is_whole, 1);
 }
 
 /// How many statements of a body may use a buffer's memory.
@@ -132,7 +145,11 @@ std::optional<Parallel> fuse(Parallel loop, const Copy& copy) {
 class BulkStores final : public Mutator {
  public:
   BulkStores(const Stmt& body, Placement& placement, int64_t budget, GpuContext& context)
-      : body_(body), placement_(placement), budget_(budget), context_(context) {}
+      : body_(body),
+        uniformity_(body, {context.kernel.thread}),
+        placement_(placement),
+        budget_(budget),
+        context_(context) {}
 
   Stmt allocations() const { return block(allocations_); }
 
@@ -141,11 +158,14 @@ class BulkStores final : public Mutator {
     if (const auto* loop = s.as<Parallel>()) {
       // Nothing else may use the tensor, since nothing else waits for the store.
       const auto store = as_box_store(*loop, context_);
-      if (!store ||
+      if (!store || uniformity_.observes_threads(s) ||
+          (in_loop_ && !store->adds && !is_int(store->is_whole, 1)) ||
           users_of(store->box.buffer, body_, context_.facts) != 1 + stores_beside(store->box))
         return s;
       const Buffer staging = make_room(*store);
-      return staging ? expand(*loop, *store, staging, s.loc()) : s;
+      if (!staging) return s;
+      const Stmt bulk = expand(*loop, *store, staging, s.loc());
+      return is_int(store->is_whole, 1) ? bulk : Stmt(s.loc(), If{store->is_whole, bulk, clone(s)});
     }
     if (s.as<Team>()) return s;
     const bool was_in_loop = std::exchange(in_loop_, in_loop_ || s.as<For>() || s.as<While>());
@@ -231,6 +251,7 @@ class BulkStores final : public Mutator {
   }
 
   Stmt body_;
+  Uniformity uniformity_;
   Placement& placement_;
   int64_t budget_;
   GpuContext& context_;
@@ -249,7 +270,7 @@ Stmt skip_staging_tiles(const Stmt& body, GpuContext& context) {
       const auto* loop = stmts[i].as<Parallel>();
       const auto* copy = stmts[i + 1].as<Copy>();
       const auto fused = loop && copy ? fuse(*loop, *copy) : std::nullopt;
-      if (!fused || contains<Team>(body) || !as_box_store(*fused, context) ||
+      if (!fused || contains<Team>(body) || !is_always_bulk(*fused, context) ||
           users_of(copy->source.buffer, body, facts) != 2 ||
           users_of(copy->destination.buffer, body, facts) != 1) {
         continue;

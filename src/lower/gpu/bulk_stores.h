@@ -15,6 +15,8 @@ Stmt skip_staging_tiles(const Stmt& body, GpuContext& context);
 /// Each warp lays its own 16 rows down in shared memory, up to 128 bytes of each at a time, and its
 /// leader starts a store; so no warp waits for another. The space for that is appended to
 /// `placement`, up to `budget` bytes in all; a loop for which there is no room is left as it is.
+/// Atomic additions go the same way. A store under a condition does if that holds for the whole
+/// box.
 Role use_bulk_stores(Role role, Placement& placement, int64_t budget, GpuContext& context);
 
 /// The shared memory with which those stores would run at full speed.

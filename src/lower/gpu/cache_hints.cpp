@@ -30,7 +30,8 @@ Expr cache_policy(const Episode& episode, const Stmt& body, const Streams& strea
   const Region& source = episode.op().source;
   const auto holds_copy = [&](const Stmt& s) { return s.same_as(episode.copy); };
   const auto reads_again = [&](const Stmt& s) {
-    return s.as<For>() && any_stmt(s, holds_copy) && !moves_with(source, s.as<For>()->var, body);
+    return s.as<For>() && !is_int(s.as<For>()->extent, 1) && any_stmt(s, holds_copy) &&
+           !moves_with(source, s.as<For>()->var, body);
   };
   if (episode.stages == 0 || any_stmt(body, reads_again)) return {};
 

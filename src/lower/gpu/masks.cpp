@@ -4,42 +4,13 @@
 #include <cmath>
 #include <span>
 
+#include "analysis/corners.h"
 #include "analysis/effects.h"
-#include "analysis/linear.h"
-#include "analysis/simplify.h"
+#include "analysis/uniformity.h"
 #include "ir/traverse.h"
 
 namespace tw {
 namespace {
-
-/// A condition, the same for all of a loop's iterations, under which `test` is `wanted` in each.
-Expr always(const Expr& test, bool wanted, const Parallel& loop) {
-  const auto varies = [&](const Expr& e) {
-    return std::ranges::any_of(loop.vars, [&](const Var& var) { return uses(e, var); });
-  };
-  if (!varies(test)) return wanted ? test : negation(test);
-  if (const auto* op = test.as<Unary>(); op && op->op == UnaryOp::Not)
-    return always(op->value, !wanted, loop);
-  const auto* op = test.as<Binary>();
-  if (op && (op->op == BinaryOp::And || op->op == BinaryOp::Or)) {
-    const Expr a = always(op->a, wanted, loop);
-    const Expr b = always(op->b, wanted, loop);
-    if (!a || !b) return {};
-    return (op->op == BinaryOp::And) == wanted ? both(a, b) : either(a, b);
-  }
-  if (!op || (op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type()))
-    return {};
-
-  Linear excess = Linear::of(op->a - op->b);
-  Substitution worst;
-  for (size_t axis = 0; axis < loop.vars.size(); ++axis) {
-    const Var& var = loop.vars[axis];
-    worst[var] = (excess.coefficient(var) > 0) == wanted ? loop.extents[axis] - 1 : i32(0);
-    excess.terms.erase(var);
-  }
-  if (excess.overflowed || varies(excess.expr())) return {};
-  return always(substitute(test, worst), wanted, loop);
-}
 
 bool is_minus_infinity(const Expr& e) {
   return e.as<FloatImm>() && e.as<FloatImm>()->value == -INFINITY;
@@ -116,11 +87,14 @@ Stmt split(const Stmt& s, std::span<Stmt> later, Facts& facts) {
 }  // namespace
 
 Stmt split_masks(const Stmt& body, GpuContext& context) {
+  const Uniformity uniformity(body, {context.kernel.thread});
   return rewrite<For>(body, [&](For loop, const Stmt& s) {
     if (loop.stages == 0 || !contains<Gemm>(s)) return s;
     std::vector<Stmt> stmts = statements(loop.body);
-    for (size_t i = 0; i < stmts.size(); ++i)
-      stmts[i] = split(stmts[i], std::span(stmts).subspan(i + 1), context.facts);
+    for (size_t i = 0; i < stmts.size(); ++i) {
+      if (stmts[i].as<Parallel>() && !uniformity.observes_threads(stmts[i]))
+        stmts[i] = split(stmts[i], std::span(stmts).subspan(i + 1), context.facts);
+    }
     loop.body = block(stmts);
     return Stmt(s.loc(), loop);
   });

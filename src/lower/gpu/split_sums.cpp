@@ -80,6 +80,11 @@ std::optional<Parts> take_apart(const Stmt& body, const GpuContext& context) {
   const auto is_tensor = [](const Buffer& b) { return b.in(Scope::Global); };
   const Dependence dependence(context);
   const Effects ending = dependence.effects(block({block(parts.names), parts.epilogue}));
+  const std::set<Buffer> named = effects_of(block(parts.names)).reads;
+  if (std::ranges::any_of(named, [&](const Buffer& b) {
+        return !is_tensor(b) || context.facts.may_alias(ending.writes, b);
+      }))
+    return std::nullopt;
   if (!std::ranges::all_of(turn, is_plain) || !std::ranges::all_of(parts.before, is_plain) ||
       std::ranges::any_of(dependence.effects(block({block(parts.before), parts.loop})).writes,
                           is_tensor) ||

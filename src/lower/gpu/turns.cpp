@@ -10,6 +10,10 @@ namespace {
 
 bool starts_product(const Stmt& s) { return s.as<Gemm>() && s.as<Gemm>()->asynchronous; }
 
+bool frees_slot(const Stmt& s) {
+  return contains(s, Opcode::MbarrierArrive) || contains(s, Opcode::MbarrierArriveRemote);
+}
+
 /// Each warpgroup waits for its turn at a barrier of its own, at which the one before it arrives.
 class Turns {
  public:
@@ -43,6 +47,8 @@ Role take_turns(Role consumer, GpuContext& context) {
         contains(s, Opcode::BarrierSync))
       return s;
     const auto last = std::find_if(std::reverse_iterator(work), stmts.rend(), starts_product);
+    // The producer may need every warpgroup to free a slot before one can finish its turn.
+    if (std::any_of(first, last.base(), frees_slot)) return s;
     *last = block({*last, {last->loc(), turns.pass()}});
     *first = block({{first->loc(), turns.await()}, *first});
     loop.body = block(stmts);
