@@ -342,7 +342,8 @@ Stmt clone(const Stmt& root) {
       for (Var& var : loop.vars) renew(var);
       return {s.loc(), loop};
     }
-    return s;
+    // Passes tell statements apart by identity.
+    return dispatch(s, [&](const auto& op) { return Stmt(s.loc(), op); });
   });
   return replace_buffers(substitute(redefined, vars), buffers);
 }
