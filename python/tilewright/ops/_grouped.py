@@ -20,6 +20,9 @@ from tilewright.ops._overlap import separate_result
 from tilewright.ops._programs import EXACT_FLOAT32, kernels, strided
 from tilewright.ops._tiles import ProductTiles
 
+_BAND = 8
+"""So many tiles of rows go first, so that neighbouring blocks read the same weights."""
+
 
 @functools.cache
 def _tiles(machine: Machine, usual_rows: int, columns: int, itemsize: int) -> ProductTiles:
@@ -60,6 +63,7 @@ def _plan(Ends: Any, Plan: Any, M: Any, rows: int) -> None:
 def _grouped_matmul(
     machine: Machine,
     tiles: ProductTiles,
+    band: int,
     weight_shape: tuple[int, int, int],
     dtype: str,
     index: str,
@@ -76,11 +80,13 @@ def _grouped_matmul(
         Y: strided((M, N), dtype),
     ) -> None:
         _plan(Ends, Plan, M, rows)
-        with T.Kernel(cdiv(N, columns), Plan.shape[0], threads=tiles.threads) as (bx, tile):
+        grid = band, cdiv(N, columns), Plan.shape[0] // band
+        with T.Kernel(*grid, threads=tiles.threads) as (by, bx, bz):
             x = T.alloc_shared((rows, depth), dtype)
             w = T.alloc_shared((columns, depth), dtype)
             y = T.alloc_fragment((rows, columns), T.float32)
 
+            tile = bz * band + by
             group, m, end, n = Plan[tile, 0], Plan[tile, 1], Plan[tile, 2], bx * columns
             steps = T.if_then_else(group < experts, cdiv(K, depth), 0)
             T.clear(y)
@@ -115,7 +121,7 @@ def grouped_matmul(
     if M and N:
         usual_rows = min(max(next_power_of_2(cdiv(M, max(experts, 1))), 16), 128)
         tiles = _tiles(machine, usual_rows, N, dtype.bytes)
-        kernel = _grouped_matmul(machine, tiles, (experts, N, K), dtype, dtype_of(offsets))
-        plan = result(x, (M // tiles.m + experts + 1, 3), "int32")
+        kernel = _grouped_matmul(machine, tiles, _BAND, (experts, N, K), dtype, dtype_of(offsets))
+        plan = result(x, (cdiv(M // tiles.m + experts + 1, _BAND) * _BAND, 3), "int32")
         kernel(with_dense_rows(x), with_dense_rows(weight), dense(offsets), plan, out)
     return out

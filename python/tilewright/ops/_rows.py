@@ -139,35 +139,38 @@ class Streamed:
         T.sync_threads()
 
     @T.macro
-    def _visit(self, visit: Visitor, step: Any, slot: Any, is_whole: bool) -> None:
+    def _visit(self, term: Visitor, use: Visitor, step: Any, slot: Any, is_whole: bool) -> None:
+        """All terms come before any use, so that what they load is in flight together."""
+        terms = T.alloc_fragment(self._shape, T.float32)
+        first, lanes = self._start + step * self._step, self._shape[1]
         for piece, lane in T.Parallel(*self._shape):
-            at = piece * self._shape[1] + lane
-            values = [T.float32(store[slot, at]) for store in self._stores]
-            counts = is_whole or step * self._step + at < self._length
-            visit(counts, lane, self._start + step * self._step + at, *values)
+            values = [T.float32(store[slot, piece * lanes + lane]) for store in self._stores]
+            terms[piece, lane] = term(0, first + piece * lanes + lane, *values)
+        for piece, lane in T.Parallel(*self._shape):
+            j = first + piece * lanes + lane
+            use(is_whole or j < self._start + self._length, lane, j, terms[piece, lane])
 
     @T.macro
-    def _sweep(self, visit: Visitor) -> None:
+    def _sweep(self, term: Visitor, use: Visitor) -> None:
         for step in T.serial(T.ceildiv(self._length, self._step)):
             slot = T.min(step, self._kept - 1)
             if self._is_passing(step):
                 self._fetch(T.copy, step, slot)
             if step < self._length // self._step:
-                self._visit(visit, step, slot, is_whole=True)
+                self._visit(term, use, step, slot, is_whole=True)
             else:
-                self._visit(visit, step, slot, is_whole=False)
+                self._visit(term, use, step, slot, is_whole=False)
 
     def reduce(self, op: str, term: Visitor) -> Any:
         # Threads keep totals of their own, and so need not meet before the end.
         lanes, total = _total(self._shape[1:], op), _total((1,), op)
 
         @T.macro
-        def add(counts: Any, lane: Any, j: Any, *values: Any) -> None:
-            value = term(0, j, *values)
+        def add(counts: Any, lane: Any, j: Any, value: Any) -> None:
             if counts:
                 _combine(op, lanes, lane, value)
 
-        self._sweep(add)
+        self._sweep(term, add)
         (T.reduce_sum if op == "sum" else T.reduce_max)(lanes, total, clear=False)
         return total
 
@@ -175,10 +178,10 @@ class Streamed:
         return _spread(self.reduce, spread, self._length)
 
     def write(self, Y: Any, value: Visitor) -> None:
-        def store(counts: Any, lane: Any, j: Any, *values: Any) -> None:
-            Y[self.first, j] = value(0, j, *values)
+        def store(counts: Any, lane: Any, j: Any, element: Any) -> None:
+            Y[self.first, j] = element
 
-        self._sweep(store)
+        self._sweep(value, store)
 
     def once(self, action: Callable[[Any], None]) -> None:
         action(0)
