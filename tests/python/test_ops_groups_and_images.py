@@ -37,7 +37,7 @@ def test_grouped_matmul(case):
 
 
 def test_new_groups_compile_nothing(caplog):
-    check_groups([1, 2, 0, 9, 0, 0, 4], 1, 136, 64, np.float16)
+    check_groups([1, 2, 0, 49, 0, 0, 9], 1, 136, 64, np.float16)
     with nothing_compiles(caplog):
         check_groups([0, 0, 65, 0, 0, 1, 0], 0, 136, 64, np.float16)
 

@@ -30,7 +30,9 @@ def _tiles(machine: Machine, usual_rows: int, columns: int, itemsize: int) -> Pr
     if not machine.is_gpu:
         return ProductTiles(min(usual_rows, 128), 128, 256)
     if itemsize == 4:
-        return ProductTiles(min(usual_rows, 64), 64, 32, 3, 128)
+        return ProductTiles(min(2 * usual_rows, 64), 64, 32, 3, 128)
+    if usual_rows <= 16 and machine.has_wgmma:
+        return ProductTiles(2 * usual_rows, 128, 128, 4, 128)
     if usual_rows <= 64:
         return ProductTiles(64, 128, 64, 4, 128)
     is_wide = machine.has_wgmma and cdiv(columns, 256) * 256 <= 1.1 * columns
@@ -63,7 +65,6 @@ def _plan(Ends: Any, Plan: Any, M: Any, rows: int) -> None:
 def _grouped_matmul(
     machine: Machine,
     tiles: ProductTiles,
-    band: int,
     weight_shape: tuple[int, int, int],
     dtype: str,
     index: str,
@@ -80,13 +81,13 @@ def _grouped_matmul(
         Y: strided((M, N), dtype),
     ) -> None:
         _plan(Ends, Plan, M, rows)
-        grid = band, cdiv(N, columns), Plan.shape[0] // band
+        grid = _BAND, cdiv(N, columns), Plan.shape[0] // _BAND
         with T.Kernel(*grid, threads=tiles.threads) as (by, bx, bz):
             x = T.alloc_shared((rows, depth), dtype)
             w = T.alloc_shared((columns, depth), dtype)
             y = T.alloc_fragment((rows, columns), T.float32)
 
-            tile = bz * band + by
+            tile = bz * _BAND + by
             group, m, end, n = Plan[tile, 0], Plan[tile, 1], Plan[tile, 2], bx * columns
             steps = T.if_then_else(group < experts, cdiv(K, depth), 0)
             T.clear(y)
@@ -94,7 +95,7 @@ def _grouped_matmul(
                 T.copy(X[m : m + rows, k * depth : (k + 1) * depth], x)
                 T.copy(W[group, n : n + columns, k * depth : (k + 1) * depth], w)
                 T.gemm(x, w, y, transpose_B=True)
-            if m < end:
+            if m < end:  # Through shared memory, so that a part of a tile has wide stores too.
                 staged = T.alloc_shared((rows, columns), dtype)
                 T.copy(y, staged)
                 for i, j in T.Parallel(rows, columns):
@@ -119,9 +120,9 @@ def grouped_matmul(
     require("offsets", offsets, (experts,), INDICES)
     out = separate_result((M, N), out, x=x, weight=weight)
     if M and N:
-        usual_rows = min(max(next_power_of_2(cdiv(M, max(experts, 1))), 16), 128)
+        usual_rows = min(max(next_power_of_2(cdiv(M, max(experts, 1))), 8), 128)
         tiles = _tiles(machine, usual_rows, N, dtype.bytes)
-        kernel = _grouped_matmul(machine, tiles, _BAND, (experts, N, K), dtype, dtype_of(offsets))
+        kernel = _grouped_matmul(machine, tiles, (experts, N, K), dtype, dtype_of(offsets))
         plan = result(x, (cdiv(M // tiles.m + experts + 1, _BAND) * _BAND, 3), "int32")
         kernel(with_dense_rows(x), with_dense_rows(weight), dense(offsets), plan, out)
     return out

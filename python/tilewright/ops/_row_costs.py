@@ -51,7 +51,7 @@ def _tiling(machine: Machine, few: bool, width: int, itemsize: int, inputs: int)
         steps = cdiv(width * inputs * itemsize, _STEP_BYTES)
         if width % run:
             return Tiling(1, 256 * run, 256, 4 // inputs, 2, steps > 2)
-        if 3 * (steps * _STEP_BYTES + 2048) <= machine.shared_bytes:
+        if 2 * (steps + 2) * _STEP_BYTES <= machine.shared_bytes:  # Two blocks, and some cache.
             return Tiling(1, 512 * run, 512, 2 // inputs, steps)
         return Tiling(1, 256 * run, 256, 4 // inputs, 3, True)
     # A few rows are done soonest by many threads; many rows, by threads with many loads in flight.

@@ -1,8 +1,8 @@
 """Sweeps along the rows of matrices, at any width, for softmax and the norms to be written in.
 
-Rows are read from memory once. Short ones stay in registers. A long one is split among blocks,
-which keep their parts in shared memory and exchange their totals; whatever still does not fit is
-read again in each sweep.
+Rows are read from memory once. Short ones stay in registers, and longer ones in shared memory. The
+longest are split among blocks that exchange their totals, since memory would idle while a block
+with a multiprocessor to itself computes. Whatever still does not fit is read again in each sweep.
 """
 
 import contextlib
