@@ -1,5 +1,6 @@
 """The examples check their own results, and the benchmarks run."""
 
+import importlib
 import runpy
 import subprocess
 import sys
@@ -34,3 +35,19 @@ def test_the_scaling_benchmark():
 def test_the_gemm_benchmark():
     printed = output_of("benchmarks/gemm.py", "cpu", "compile", "sim", "--quick")
     assert [printed.count(unit) for unit in ("GFLOP/s", "ms cold", " s\n")] == [2, 2, 2]
+
+
+def test_the_benchmarks_tables_are_printed_with_their_means(monkeypatch, capsys, tmp_path):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    run, timing = map(importlib.import_module, ("run", "timing"))
+    rows = [("a", timing.Comparison([1, 1], [2, 2])), ("b", timing.Comparison([1, 1], [8, 8]))]
+    monkeypatch.setattr(timing, "made_up", lambda rounds: rows, raising=False)
+    absent = run.Table("Absent", "timing", "made_up", ("no_such_package",))
+    tables = {"here": run.Table("Here", "timing", "made_up", ()), "absent": absent}
+    monkeypatch.setattr(run, "TABLES", tables)
+    monkeypatch.setattr(sys, "argv", ["run.py", "--svg", str(tmp_path / "speeds.svg")])
+    run.main()
+    printed = capsys.readouterr().out
+    assert "4.000, and at least 2.000" in printed
+    assert "Leaving out 'absent', which needs no_such_package" in printed
+    assert (tmp_path / "speeds.svg").exists() != ("pip install matplotlib" in printed)
