@@ -1,5 +1,7 @@
 """Products of 8-bit and 4-bit matrices against NumPy in float64."""
 
+import pickle
+
 import numpy as np
 import pytest
 from ml_dtypes import float8_e4m3fn, float8_e5m2
@@ -77,6 +79,13 @@ def test_quantized_linear(everywhere, format, group, dtype, rows):
     result = ops.quantized_linear(x, weight, bias, out=poisoned((rows, 136), dtype))
     expected = exact(x) @ exact((values * scales).astype(dtype)).T + exact(bias)
     assert error(result, expected) < {BFLOAT16: 3e-3, np.float16: 4e-4, np.float32: 1e-6}[dtype]
+
+
+def test_a_stored_weight_names_only_what_is_public():
+    weight = ops.quantize(normal((8, 128), np.float16))
+    stored = pickle.dumps(weight)
+    assert b"_quantize" not in stored
+    np.testing.assert_array_equal(pickle.loads(stored).codes, weight.codes)
 
 
 def test_bad_operands_are_named():

@@ -25,6 +25,9 @@ class QuantizedWeight(NamedTuple):
     version: int = 1
 
 
+QuantizedWeight.__module__ = "tilewright.ops"  # The name by which a pickle finds it.
+
+
 def word_of(k: Any) -> Any:
     """Where weight k of a row is. A thread of a matrix instruction finds its own side by side."""
     return k // RUN * 16 + k % 8 // 2 * 4 + k % RUN // 32

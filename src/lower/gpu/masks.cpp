@@ -66,7 +66,9 @@ bool leave_to_product(const Buffer& sums, const Expr& condition, std::span<Stmt>
 
 Stmt split(const Stmt& s, std::span<Stmt> later, Facts& facts) {
   const auto* loop = s.as<Parallel>();
-  const std::optional<Mask> mask = loop ? as_mask(loop->body) : std::nullopt;
+  if (const Buffer sums = zeroed_by(*loop); sums && leave_to_product(sums, boolean(true), later))
+    return {};
+  const std::optional<Mask> mask = as_mask(loop->body);
   const Expr test = mask ? always(mask->test, mask->passes, *loop) : Expr();
   if (!test || !effects_of(s).writes.begin()->in(Scope::Fragment) ||
       effects_of(s).writes.size() > 1 ||
