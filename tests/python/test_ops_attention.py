@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from operands import nothing_compiles
 
 from tilewright import PerformanceWarning, ops
 
@@ -60,6 +61,14 @@ def test_forward(everywhere, sizes, mask):
     expected, expected_lse = reference(q, k, v, **mask)
     np.testing.assert_allclose(out, expected, atol=3e-3 if q.itemsize == 2 else 1e-5)
     np.testing.assert_allclose(lse, expected_lse, atol=1e-4)
+
+
+def test_new_lengths_compile_nothing(everywhere, caplog):
+    ops.attention(*operands(1, 2, 1, 40, 50, 64), causal=True)
+    with nothing_compiles(caplog):
+        q, k, v = operands(1, 2, 1, 33, 61, 64)
+        out = ops.attention(q, k, v, causal=True)
+    np.testing.assert_allclose(out, reference(q, k, v, causal=True)[0], atol=3e-3)
 
 
 def test_queries_without_keys_give_zeros(everywhere):

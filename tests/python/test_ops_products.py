@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
+from operands import nothing_compiles
 
 from tilewright import ops
 
@@ -84,6 +85,28 @@ def test_empty_products(everywhere, shape):
     assert (out == 0).all()
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_repeated_product_of_torch_tensors_is_the_same(everywhere, target, transposed):
+    torch = pytest.importorskip("torch")
+    device = "cuda" if target == "cuda" else "cpu"
+    for seed in range(3):
+        a, b = torch.randn(2, 48, 48, generator=torch.manual_seed(seed)).half().to(device)
+        b = b.T if transposed else b
+        left, right = (wide(x.cpu().numpy()) for x in (a, b))
+        check(ops.matmul(a, b).cpu().numpy(), left @ right)
+        check(ops.linear(a, b, out=torch.full_like(a, torch.nan)).cpu().numpy(), left @ right.T)
+        with pytest.raises(ValueError, match="'out' overlaps 'x'"):
+            ops.linear(a, b, out=a)
+
+
+def test_new_sizes_of_a_class_compile_nothing(everywhere, caplog):
+    weight = random((128, 64))
+    ops.linear(random((26, 64)), weight)
+    with nothing_compiles(caplog):
+        for rows in (25, 29, 32):
+            check(ops.linear(random((rows, 64)), weight), wide(random((rows, 64))) @ weight.T)
+
+
 def test_bad_operands_are_named():
     a = random((8, 8))
     with pytest.raises(ValueError, match=r"must end in \(M, K\) and \(K, N\)"):
@@ -96,3 +119,6 @@ def test_bad_operands_are_named():
         ops.linear(a, a, activation="swish")
     with pytest.raises(ValueError, match="'out' overlaps 'x'"):
         ops.linear(a, a.copy(), out=a)
+    rows = random((9, 8))
+    with pytest.raises(ValueError, match="'out' overlaps 'residual' without being it"):
+        ops.linear(a, a, residual=rows[1:], out=rows[:8])

@@ -5,6 +5,8 @@ from tilewright.ops import (
     _attention,
     _attention_backward,
     _convolution,
+    _cpu_shortcut,
+    _gpu_shortcut,
     _grouped,
     _matmul,
     _mla,
@@ -16,7 +18,6 @@ from tilewright.ops import (
     _scaled,
     _softmax,
 )
-from tilewright.ops._cpu_shortcut import remembering
 from tilewright.ops._dispatch import operation
 
 __all__ = [
@@ -50,8 +51,8 @@ conv2d = operation(_convolution.conv2d)
 cross_entropy = operation(_softmax.cross_entropy)
 grouped_matmul = operation(_grouped.grouped_matmul)
 layer_norm = operation(_norms.layer_norm)
-linear = operation(_matmul.linear)
-matmul = operation(remembering(_matmul.matmul))
+linear = operation(_gpu_shortcut.remembering(_matmul.linear, True))
+matmul = operation(_gpu_shortcut.remembering(_cpu_shortcut.remembering(_matmul.matmul), False))
 mla_decode = operation(_mla.mla_decode)
 paged_attention = operation(_paged.paged_attention)
 quantized_linear = operation(_quantized_linear.quantized_linear)

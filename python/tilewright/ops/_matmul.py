@@ -20,7 +20,7 @@ from tilewright.ops._operands import (
     result,
     writable_matrix,
 )
-from tilewright.ops._overlap import require_apart
+from tilewright.ops._overlap import require_apart, require_in_place_or_apart
 from tilewright.ops._padding import aligned, alignment_of
 
 
@@ -49,6 +49,7 @@ def _multiply(
     rows, columns, depth = c.shape[-2], c.shape[-1], a.shape[-1]
     if bias is not None:
         require("bias", bias, (columns,), (dtype,))
+        require_apart(c, bias=bias)
         bias = dense(bias)
     a, a_transposed = _stored(a)
     form = Form(
@@ -143,6 +144,8 @@ def linear(
         require("residual", residual, shape, (dtype,))
     y = result(x, shape, dtype, out)
     require_apart(out, x=x, weight=weight)
+    if residual is not None:
+        require_in_place_or_apart(out, residual=residual)
     stored, transposed = _stored(weight)
     rows = x if x.ndim == 2 else as_matrix(x)
     c = writable_matrix("out", y)

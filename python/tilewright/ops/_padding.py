@@ -10,7 +10,7 @@ from tilewright.ops._machines import Machine
 from tilewright.ops._operands import Tensor, dtype_of, result, strides_of
 from tilewright.ops._programs import kernels, strided
 
-_LINE_BYTES = 128
+LINE_BYTES = 128
 
 
 @kernels()
@@ -30,7 +30,11 @@ def _copy(machine: Machine, dtype: str, rows: int = 16, columns: int = 256) -> A
 def _row_alignment(matrices: Tensor) -> int:
     start = matrices.data_ptr() if is_torch(matrices) else matrices.ctypes.data
     strides = (stride * matrices.itemsize for stride in strides_of(matrices)[:-1])
-    return math.gcd(_LINE_BYTES, start, *strides)
+    return math.gcd(LINE_BYTES, start, *strides)
+
+
+def is_aligned(matrices: Tensor) -> bool:
+    return _row_alignment(matrices) >= 16
 
 
 def alignment_of(a: Tensor, b: Tensor) -> int:
@@ -41,10 +45,10 @@ def alignment_of(a: Tensor, b: Tensor) -> int:
 
 def aligned(machine: Machine, matrices: Tensor) -> Tensor:
     """The matrices if their rows are aligned, or else a copy whose rows start cache lines."""
-    if _row_alignment(matrices) >= 16:
+    if is_aligned(matrices):
         return matrices
     dtype, width = dtype_of(matrices), matrices.shape[-1]
-    line = _LINE_BYTES // dtype.bytes
+    line = LINE_BYTES // dtype.bytes
     copy = result(matrices, (*matrices.shape[:-1], cdiv(width, line) * line), dtype)[..., :width]
     _copy(machine, dtype)(*(x if x.ndim == 3 else x[None] for x in (matrices, copy)))
     return copy

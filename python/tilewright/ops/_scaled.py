@@ -18,6 +18,7 @@ from tilewright.ops._operands import (
     result,
     with_dense_rows,
 )
+from tilewright.ops._overlap import require_apart
 from tilewright.ops._padding import aligned, alignment_of
 from tilewright.ops._scaled_program import BLOCK, Form, scaled_kernel
 
@@ -62,8 +63,9 @@ def scaled_matmul(
     if bias is not None:
         require("bias", bias, (columns,), (dtype,))
         bias = dense(bias)
-    out = result(a, (rows, columns), dtype, out)
+    given, out = out, result(a, (rows, columns), dtype, out)
     require_writable("out", out)
+    require_apart(given, a=a, b=b, a_scale=a_scale, b_scale=b_scale, bias=bias)
 
     kinds = ["one" if len(scale) == 1 else "rows" for scale in (a_scale, b_scale)]
     if blocks:
