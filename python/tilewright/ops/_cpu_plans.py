@@ -76,7 +76,7 @@ def _classes(unit: int, size: int, most: int) -> Iterator[int]:
 
 
 def _makespan(machine: Machine, blocks: int, cycles: float) -> float:
-    """Threads start at different times and are not equally fast, so small blocks end more evenly."""
+    """Threads differ in when they start and how fast they go, so small blocks end more evenly."""
     straggling = max(min(cycles / 2, _WAKING), cycles / 20) if machine.units > 1 else 0
     return cdiv(blocks, machine.units) * (cycles + _START) + straggling
 
