@@ -72,8 +72,8 @@ def bfloat16(rounds: int) -> Rows:
     """The peer is the same product for `avx512`, which widens its operands to float32."""
     import torch
 
-    def without_dot_products(a: Any, b: Any) -> Any:
-        os.environ["TILEWRIGHT_ARCH"] = "avx512"
+    def linear_for(arch: str, a: Any, b: Any) -> Any:
+        os.environ["TILEWRIGHT_ARCH"] = arch
         try:
             return tw.ops.linear(a, b)
         finally:
@@ -81,10 +81,10 @@ def bfloat16(rounds: int) -> Rows:
 
     for n in (1024, 2048):
         a, b = torch.from_numpy(_random(2, n, n)).bfloat16()
-        runs = partial(tw.ops.linear, a, b), partial(without_dot_products, a, b)
+        runs = [partial(linear_for, arch, a, b) for arch in ("avx512bf16", "avx512")]
         for product in runs:
             check(product(), a.double() @ b.double().T, 4e-3)
-        yield _label((n, n, n)), compare(*runs, cpu_timer(), rounds)
+        yield _label((n, n, n)), compare(runs[0], runs[1], cpu_timer(), rounds)
 
 
 if __name__ == "__main__":

@@ -39,6 +39,15 @@ const std::vector<CpuTarget>& cpus() {
   return all;
 }
 
+/// Intel's processors multiply bfloat16 sooner by widening it than with their instruction for it.
+bool dots_slowly() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
 template <class Target>
 Target find(const std::vector<Target>& all, std::string_view arch, std::string_view what) {
   for (const Target& target : all) {
@@ -63,7 +72,7 @@ CpuTarget CpuTarget::named(std::string_view arch) { return find(cpus(), arch, "C
 
 CpuTarget CpuTarget::host() {
   for (const CpuTarget& target : cpus()) {
-    if (target.runs_here()) return target;
+    if (target.runs_here() && !(target.has_bfloat16_dot && dots_slowly())) return target;
   }
   return cpus().back();
 }
