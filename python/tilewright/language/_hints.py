@@ -31,8 +31,8 @@ def warpgroup_fence_operand(
 
 
 def pdl_sync() -> None:
-    """Waits for the kernel before this one, as every launch has done already."""
+    """Waits for the kernel before this one, as every kernel has done already."""
 
 
 def pdl_trigger() -> None:
-    """Lets the next kernel start early, which it does not."""
+    """Lets the next kernel start early, as every kernel does by itself."""
