@@ -62,10 +62,15 @@ def test_paged_attention(case):
     check_attention(*case)
 
 
-def test_new_batches_and_lengths_compile_nothing(caplog):
-    check_attention([130, 0, 1, 64], 8, 2, 128, 16, BFLOAT16)
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [([30, 0, 1, 16], [3, 17, 9, 2, 20, 7]), ([900], [1000])],
+    ids=["never split", "split on any machine"],
+)
+def test_new_batches_and_lengths_compile_nothing(first, second, caplog):
+    check_attention(first, 4, 1, 128, 16, BFLOAT16)
     with nothing_compiles(caplog):
-        check_attention([3, 17, 99, 2, 50, 81, 7, 7], 8, 2, 128, 16, BFLOAT16)
+        check_attention(second, 4, 1, 128, 16, BFLOAT16)
 
 
 def test_appending_skips_what_has_no_place():
