@@ -1,7 +1,7 @@
 """The cost model that picks the tiles of a product on a GPU.
 
-Its constants were fitted to the times of 50 tilings on 200 shapes on an H100, which it gives to
-within about 4%. Other GPUs borrow them. Times are in microseconds.
+Its constants were fitted to the times of 50 tilings on 200 shapes on an H100, where its choice is
+on average 3% slower than the best of them. Other GPUs borrow them. Times are in microseconds.
 """
 
 import functools
@@ -16,8 +16,8 @@ _MULTIPLY = 1.21e-7  # For each byte of depth of each sum, on one multiprocessor
 _RECEIVE = 5.9e-6  # For each byte that a multiprocessor takes in,
 _STRADDLE = {128: 0.0, 32: 5.7e-6, 16: 1.24e-5}  # and asks for, by the alignment of its rows.
 _FROM_L2, _FROM_MEMORY = 4.9e-8, 3.6e-7  # For each byte, on the whole chip.
-_RAGGED, _READ_AGAIN = 1.42, 1.13  # Factors of those two.
-_TILE, _STORE, _SPLIT, _PAIR = 0.22, 5e-5, 1.8, 1.6
+_RAGGED, _READ_AGAIN = 1.42, 1.36  # Factors of those two.
+_TILE, _STORE, _SPLIT, _PAIR = 0.33, 5e-5, 1.5, 1.9
 _NORM = 2.4  # The limits overlap, but not wholly: they add up in this norm.
 
 # For 16-bit operands: rows, columns, depth, stages, threads, splits, and the axis of pairs.
@@ -45,6 +45,7 @@ _HOPPER = [
     Tiles(128, 224, 64, 4, 256),
     Tiles(128, 256, 64, 4, 256),
     Tiles(192, 192, 64, 4, 384),
+    Tiles(256, 160, 64, 4, 256),
 ]
 # Among large tiles, pairs pay only where rows straddle the cache's lines.
 _HOPPER_PAIRS = [
@@ -120,7 +121,9 @@ def product_tiles(machine: Machine, problem: Problem, b_transposed: bool) -> Til
     if not machine.has_wgmma:
         return _best(machine, problem, _AMPERE)
     candidates = _HOPPER + _HOPPER_PAIRS * (problem.alignment < 128)
-    return _best(machine, problem, (t for t in candidates if b_transposed or t.n % 32 == 0))
+    if not b_transposed:  # A row of B then comes in pieces, and narrow ones are slow.
+        candidates = [t for t in candidates if t.n % 64 == 0 or t.n in (32, 96, 160)]
+    return _best(machine, problem, candidates)
 
 
 @functools.lru_cache(maxsize=4096)
