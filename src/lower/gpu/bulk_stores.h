@@ -5,10 +5,6 @@
 
 namespace tw {
 
-/// Where a loop writes a shared tile only for a copy to take it on to a tensor, and
-/// `use_bulk_stores` can do better, makes the loop write the tensor itself.
-Stmt skip_staging_tiles(const Stmt& body, GpuContext& context);
-
 /// Sends through the copy engine what a loop over an accumulator stores to a tensor, which its
 /// threads could only write in small scattered pieces.
 ///

@@ -21,6 +21,7 @@
 #include "lower/gpu/shared_layouts.h"
 #include "lower/gpu/split_axes.h"
 #include "lower/gpu/split_sums.h"
+#include "lower/gpu/staging_tiles.h"
 #include "lower/gpu/swap_operands.h"
 #include "lower/gpu/teams.h"
 #include "lower/gpu/turns.h"

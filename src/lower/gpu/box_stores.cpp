@@ -1,0 +1,91 @@
+#include "lower/gpu/box_stores.h"
+
+#include <algorithm>
+
+#include "analysis/contiguity.h"
+#include "analysis/corners.h"
+#include "analysis/effects.h"
+#include "analysis/linear.h"
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+#include "lower/gpu/tma.h"
+
+namespace tw {
+namespace {
+
+std::optional<WarpTiling> accumulator_tiling(const FragmentLayout& layout, int warps) {
+  if (layout.rank() != 2 || layout.overhangs()) return std::nullopt;
+  for (int warps_m = 1; warps_m <= warps; ++warps_m) {
+    const WarpTiling tiling{layout.shape()[0], layout.shape()[1], warps_m, warps / warps_m};
+    if (warps % warps_m == 0 && tiling.accumulator() == layout) return tiling;
+  }
+  return std::nullopt;
+}
+
+/// The box that a store goes through as the loop's variables do.
+std::optional<Region> box_of(const Parallel& loop, const Store& store) {
+  Region box{store.buffer, store.indices, loop.layout.value().shape(), {}};
+  for (const Var& var : loop.vars) {
+    const auto index =
+        std::ranges::find_if(box.origin, [&](const Expr& e) { return uses(e, var); });
+    if (index == box.origin.end() || !(*index = without_unit_term(*index, var)))
+      return std::nullopt;
+    box.axes.push_back(static_cast<int>(index - box.origin.begin()));
+  }
+  std::set<const void*> inner;
+  for (const Var& var : loop.vars) inner.insert(var.id());
+  for_each<Let>(loop.body, [&](const Let& let) { inner.insert(let.var.id()); });
+  const auto varies = [&](const Expr& index) {
+    return any_expr(index, [&](const Expr& e) { return e.as<Load>() || inner.contains(e.id()); });
+  };
+  if (box.axes[0] >= box.axes[1] || std::ranges::any_of(box.origin, varies)) return std::nullopt;
+  return box;
+}
+
+}  // namespace
+
+std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& context) {
+  if (!context.can_use_tma()) return std::nullopt;
+  const auto* guard = loop.body.as<If>();
+  Expr whole = !guard             ? boolean(true)
+               : guard->else_body ? Expr()
+                                  : always(guard->condition, true, loop);
+  if (!whole || reads_memory(whole)) return std::nullopt;
+  std::vector<Stmt> names = statements(guard ? guard->then_body : loop.body);
+  const Stmt last = names.back();
+  names.pop_back();
+  const auto* update = last.as<Update>();
+  const bool adds = update && update->kind == UpdateKind::Combine && update->op == BinaryOp::Add &&
+                    !update->previous && update->buffer->dtype == DType::F32;
+  const Store sum = adds ? Store{update->buffer, update->indices, update->value} : Store();
+  const Store* store = adds ? &sum : last.as<Store>();
+  const auto tiling = accumulator_tiling(loop.layout.value(), context.whole_warps());
+  if (!store || !tiling ||
+      !std::ranges::all_of(names, [](const Stmt& s) { return s.as<Let>() != nullptr; }))
+    return std::nullopt;
+
+  // The engine clips a store at the far ends of a tensor, in units of 16 bytes.
+  const Facts& facts = context.facts;
+  const int64_t piece = kVectorBytes / bytes(store->buffer->dtype);
+  const auto box = box_of(loop, *store);
+  if (!box || !tma_can_address(*box, facts) || !facts.divides(piece, box->buffer->shape.back()) ||
+      tiling->warp_columns() % piece != 0) {
+    return std::nullopt;
+  }
+  for (const Expr& index : box->origin) whole = both(whole, ge(index, 0));
+  return BoxStore{*tiling, *box, names, store->value, adds, simplify(whole, facts)};
+}
+
+int users_of(const Buffer& buffer, const Stmt& body, const Facts& facts) {
+  int users = 0;
+  for (const Access& access : accesses_in(body))
+    users += facts.may_alias(access.buffer, buffer) ? 1 : 0;
+  const auto count = [&](const Region& region) {
+    users += facts.may_alias(region.buffer, buffer) ? 1 : 0;
+  };
+  for_each<Copy>(body, [&](const Copy& copy) { count(copy.source), count(copy.destination); });
+  for_each<Gemm>(body, [&](const Gemm& gemm) { count(gemm.a), count(gemm.b); });
+  return users;
+}
+
+}  // namespace tw

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <numeric>
+
+#include "lower/gpu/gpu_context.h"
+#include "target/instructions.h"
+
+namespace tw {
+
+/// A loop that ends by storing one element of a box of a tensor, in an accumulator's layout.
+struct BoxStore {
+  WarpTiling tiling;
+  Region box;
+  std::vector<Stmt> names;  ///< The Lets before the store.
+  Expr value;
+  bool adds;      ///< It is an atomic addition instead.
+  Expr is_whole;  ///< If not, the loop skips some of the box, or the box starts before its tensor.
+
+  /// A warp stores its part in chunks of 16 rows.
+  int64_t chunk_width() const {
+    return std::gcd(tiling.warp_columns(), 128 / bytes(box.buffer->dtype));
+  }
+  int64_t chunks() const { return tiling.row_tiles() * tiling.warp_columns() / chunk_width(); }
+};
+
+/// Nothing unless the copy engine could make the store.
+std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& context);
+
+/// How many statements of a body may use a buffer's memory.
+int users_of(const Buffer& buffer, const Stmt& body, const Facts& facts);
+
+}  // namespace tw
