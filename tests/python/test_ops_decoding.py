@@ -64,7 +64,7 @@ def test_paged_attention(case):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [([30, 0, 1, 16], [3, 17, 9, 2, 20, 7]), ([900], [1000])],
+    [([30, 0, 1, 16], [3, 16, 9, 2, 12, 7]), ([900], [1010])],
     ids=["never split", "split on any machine"],
 )
 def test_new_batches_and_lengths_compile_nothing(first, second, caplog):

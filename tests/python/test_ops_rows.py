@@ -107,6 +107,9 @@ def test_new_sizes_compile_nothing(caplog):
         assert_close(ops.softmax(x), softmax(x))
         x = normal((count, 1000), np.float16)
         assert_close(ops.rms_norm(x, x[0].copy()), normalised(x, 1e-6, False) * x[0])
+        x, angles = normal((1, 2, count, 8), np.float16), normal((count, 4), np.float32)
+        result = ops.rotary_embedding(x, np.cos(angles), np.sin(angles), np.arange(count)[None])
+        assert_close(result, turned(x, angles, False))
 
     run(150, 1000)
     with nothing_compiles(caplog):

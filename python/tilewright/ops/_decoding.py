@@ -13,7 +13,7 @@ from tilewright.math import cdiv
 from tilewright.ops._operands import (
     INDICES,
     Tensor,
-    dense,
+    as_column,
     dtype_of,
     require,
     require_writable,
@@ -38,10 +38,9 @@ class Tiling(NamedTuple):
 
 
 def sequences(block_table: Tensor, lengths: Tensor, batch: int) -> tuple[Tensor, Tensor]:
-    """Both with a last axis of one, so that their sizes choose no variant of a kernel."""
     require("block_table", block_table, (batch, None), INDICES)
     require("lengths", lengths, (batch,), [dtype_of(block_table)])
-    return dense(block_table)[..., None], dense(lengths)[..., None]
+    return as_column(block_table), as_column(lengths)
 
 
 def require_pages(name: str, cache: Tensor, page_size: int) -> None:
@@ -71,15 +70,23 @@ class Pages:
     """One block's share of a sequence, in steps of `keys` tokens."""
 
     def __init__(
-        self, Table: Any, Lengths: Any, b: Any, page_size: int, keys: int, split: Any, splits: Any
+        self,
+        Table: Any,
+        listed: Any,
+        Lengths: Any,
+        b: Any,
+        page_size: int,
+        keys: int,
+        split: Any,
+        splits: Any,
     ) -> None:
         self._table, self._sequence, self._page_size, self._keys = Table, b, page_size, keys
-        self._is_in_one_page = page_size % keys == 0
+        self._listed, self._is_in_one_page = listed, page_size % keys == 0
         self._length, self._first, self.steps = self._divide(Lengths[b, 0], split, splits)
 
     @T.macro
     def _divide(self, length: Any, split: Any, splits: Any) -> tuple[Any, Any, Any]:
-        known = T.int32(T.clamp(length, 0, self._table.shape[1] * self._page_size))
+        known = T.int32(T.clamp(length, 0, self._listed * self._page_size))
         steps = T.ceildiv(known, self._keys)
         share = T.ceildiv(steps, splits)
         return known, split * share, T.clamp(steps - split * share, 0, share)
@@ -91,7 +98,8 @@ class Pages:
     def _place(self, step: Any, row: Any) -> tuple[Any, Any]:
         """A token's page and slot."""
         token = (self._first + step) * self._keys + row
-        return self._table[self._sequence, token // self._page_size, 0], token % self._page_size
+        entry = self._sequence * self._listed + token // self._page_size
+        return self._table[entry, 0], token % self._page_size
 
     @T.macro
     def load(self, step: Any, tile: Any, element: Callable[..., Any]) -> None:

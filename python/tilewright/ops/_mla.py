@@ -52,10 +52,10 @@ def _mla_decode(
     def mla_decode(
         Q: strided((batch, heads, latent + rest), dtype),
         Cache: strided((pages, page_size, latent + rest), dtype),
-        Table: T.Tensor((batch, listed, 1), index),
+        Table: T.Tensor((batch * listed, 1), index),
         Lengths: T.Tensor((batch, 1), index),
         scale: T.float32,
-        Parts: T.Tensor((batch, heads, splits, latent + _decoding.MARGIN), T.float32),
+        Parts: strided((batch, heads, splits, latent + _decoding.MARGIN), T.float32),
         Out: strided((batch, heads, latent), dtype),
     ) -> None:
         count = splits if is_split else 1
@@ -65,7 +65,7 @@ def _mla_decode(
             scores = T.alloc_fragment((rows, keys), T.float32)
             weights = T.alloc_shared((rows, keys), dtype)
 
-            cache = Pages(Table, Lengths, b, page_size, keys, split, count)
+            cache = Pages(Table, listed, Lengths, b, page_size, keys, split, count)
             softmax = RunningSoftmax(rows, keys, latent, scale)
             T.copy(Q[b, bx * rows : (bx + 1) * rows, :latent], q)
             T.copy(Q[b, bx * rows : (bx + 1) * rows, latent:], q_rest)
@@ -111,7 +111,7 @@ def mla_decode(
     out = separate_result((batch, heads, value_size), out, q=q, cache=cache)
     if batch and heads:
         tiling = _tiling(machine, heads, size, dtype.bytes)
-        steps = cdiv(table.shape[1] * page_size, tiling.keys)
+        steps = cdiv(block_table.shape[1] * page_size, tiling.keys)
         parts = _decoding.parts_for(out, batch * cdiv(heads, tiling.rows), steps, machine.units)
         sizes = value_size, size - value_size
         kernel = _mla_decode(

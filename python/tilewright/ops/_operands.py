@@ -104,6 +104,11 @@ def as_matrix(tensor: Tensor) -> Tensor:
     return with_dense_rows(tensor)
 
 
+def as_column(indices: Tensor) -> Tensor:
+    """All elements in one column. No size is then in a stride, where it would pick a variant."""
+    return dense(indices).reshape(math.prod(indices.shape), 1)
+
+
 def require_writable(name: str, tensor: Tensor) -> None:
     """Refuses a tensor that a kernel could not fill in place, row by row."""
     if is_dense(tensor):

@@ -12,7 +12,7 @@ from tilewright.ops._operands import (
     FLOATS,
     INDICES,
     Tensor,
-    dense,
+    as_column,
     dtype_of,
     require,
     with_dense_rows,
@@ -63,10 +63,10 @@ def _paged_attention(
         Q: strided((batch, heads, size), dtype),
         K: strided((pages, *page_shape), dtype),
         V: strided((pages, *page_shape), dtype),
-        Table: T.Tensor((batch, listed, 1), index),
+        Table: T.Tensor((batch * listed, 1), index),
         Lengths: T.Tensor((batch, 1), index),
         scale: T.float32,
-        Parts: T.Tensor((batch, heads, splits, size + _decoding.MARGIN), T.float32),
+        Parts: strided((batch, heads, splits, size + _decoding.MARGIN), T.float32),
         Out: strided((batch, heads, size), dtype),
     ) -> None:
         count = splits if is_split else 1
@@ -78,7 +78,7 @@ def _paged_attention(
             weights = T.alloc_shared((rows, keys), dtype)
 
             head, first = bx // tiles, bx // tiles * group + bx % tiles * rows
-            cache = Pages(Table, Lengths, b, page_size, keys, split, count)
+            cache = Pages(Table, listed, Lengths, b, page_size, keys, split, count)
             softmax = RunningSoftmax(rows, keys, size, scale)
             T.copy(Q[b, first : first + rows, :], q)
             for step in T.Pipelined(cache.steps, num_stages=stages):
@@ -125,7 +125,7 @@ def paged_attention(
     if batch and heads and size:
         tiling = _tiling(machine, heads // kv_heads, page_size, size, dtype.bytes)
         blocks = batch * kv_heads * cdiv(heads // kv_heads, tiling.rows)
-        steps = cdiv(table.shape[1] * page_size, tiling.keys)
+        steps = cdiv(block_table.shape[1] * page_size, tiling.keys)
         at_once = _blocks_at_once(machine, tiling, page_size, size * dtype.bytes)
         parts = _decoding.parts_for(out, blocks, steps, at_once)
         page_shape = kv_heads, page_size, size
@@ -150,17 +150,17 @@ def _append(
         V: strided((batch, heads, length, size), dtype),
         KCache: strided((pages, *page_shape), dtype),
         VCache: strided((pages, *page_shape), dtype),
-        Table: T.Tensor((batch, listed, 1), index),
-        Positions: T.Tensor((batch, length, 1), position_dtype),
+        Table: T.Tensor((batch * listed, 1), index),
+        Positions: T.Tensor((batch * length, 1), position_dtype),
     ) -> None:
         with T.Kernel(length, batch) as (t, b):
             k = T.alloc_fragment((heads, size), dtype)
             v = T.alloc_fragment((heads, size), dtype)
             T.copy(K[b, :, t, :], k)
             T.copy(V[b, :, t, :], v)
-            position = Positions[b, t, 0]
+            position = Positions[b * length + t, 0]
             if position >= 0 and position // page_size < listed:
-                page = Table[b, position // page_size, 0]
+                page = Table[b * listed + position // page_size, 0]
                 T.copy(k, KCache[page, :, position % page_size, :])
                 T.copy(v, VCache[page, :, position % page_size, :])
 
@@ -188,5 +188,5 @@ def append_to_cache(
     if batch and heads and length and size:
         indices = dtype_of(block_table), dtype_of(positions)
         kernel = _append(machine_for(k), (heads, page_size, size), dtype, *indices)
-        places = dense(block_table)[..., None], dense(positions)[..., None]
+        places = as_column(block_table), as_column(positions)
         kernel(with_dense_rows(k), with_dense_rows(v), k_cache, v_cache, *places)

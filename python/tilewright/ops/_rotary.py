@@ -9,6 +9,7 @@ from tilewright.ops._operands import (
     FLOATS,
     INDICES,
     Tensor,
+    as_column,
     dense,
     dtype_of,
     require,
@@ -39,7 +40,7 @@ def _rotary(
         X: strided((batch, heads, length, size), dtype),
         Cos: T.Tensor((known, pairs), table_dtype),
         Sin: T.Tensor((known, pairs), table_dtype),
-        Positions: T.Tensor((batch, length, 1), index or T.int32),
+        Positions: T.Tensor((batch * length, 1), index or T.int32),
         Y: strided((batch, heads, length, size), dtype),
     ) -> None:
         with T.Kernel(T.ceildiv(heads, rows), length, batch) as (bx, t, b):
@@ -48,7 +49,7 @@ def _rotary(
             y = T.alloc_fragment((rows, pairs), T.float32)
             cos = T.alloc_fragment((rows, pairs), T.float32)
             sin = T.alloc_fragment((rows, pairs), T.float32)
-            position = Positions[b, t, 0] if index else t
+            position = Positions[b * length + t, 0] if index else t
 
             def place(i: Any, j: Any, half: int) -> tuple[Any, ...]:
                 return b, bx * rows + i, t, 2 * j + half if interleaved else j + half * pairs
@@ -91,7 +92,7 @@ def rotary_embedding(
     index = None
     if positions is not None:
         require("positions", positions, (batch, length), INDICES)
-        positions, index = dense(positions)[..., None], dtype_of(positions)
+        positions, index = as_column(positions), dtype_of(positions)
     elif length > known:
         raise ValueError(f"'x' has {length} positions, but 'cos' has only {known}")
     given, out = out, result(x, x.shape, dtype, out)

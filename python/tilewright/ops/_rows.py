@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import tilewright.language as T
 from tilewright.ops._machines import Machine
 from tilewright.ops._operands import Tensor, result
+from tilewright.ops._programs import strided
 from tilewright.ops._row_costs import MOST_PARTS, Tiling, parts_for
 
 Visitor = Callable[..., Any]
@@ -24,7 +25,7 @@ _BLANK = -1  # The bits of a NaN, but not of the one that is posted.
 
 def board() -> Any:
     """Annotates where blocks post their totals: by row, part and turn. Row 0 counts blocks."""
-    return T.Tensor((*T.dynamic("board_rows, parts"), _MOST_POSTS), T.int32)
+    return strided((*T.dynamic("board_rows, parts"), _MOST_POSTS), T.int32)
 
 
 def board_for(machine: Machine, tiling: Tiling, matrix: Tensor) -> Tensor | None:
