@@ -71,6 +71,12 @@ def test_new_lengths_compile_nothing(everywhere, caplog):
     np.testing.assert_allclose(out, reference(q, k, v, causal=True)[0], atol=3e-3)
 
 
+def test_large_scores_pick_their_key(everywhere):
+    q, k, v = operands(1, 1, 1, 40, 90, 32, np.float32)
+    out = ops.attention(1e5 * q, 1e5 * k, v)
+    np.testing.assert_allclose(out[0, 0], v[0, 0, (q @ k.swapaxes(2, 3))[0, 0].argmax(1)], 1e-6)
+
+
 def test_queries_without_keys_give_zeros(everywhere):
     q, k, v = operands(1, 1, 1, 70, 0, 64)
     assert (ops.attention(q, k, v, out=np.full_like(q, np.nan)) == 0).all()
@@ -139,7 +145,7 @@ def test_bad_operands_are_named():
         ops.attention(q, k, v)
     with pytest.raises(ValueError, match="'window' must be at least 1"):
         ops.attention(k, k, v, window=0)
-    with pytest.raises(ValueError, match="'scale' must be positive"):
+    with pytest.raises(ValueError, match="'scale' must be from 1e-20"):
         ops.attention(k, k, v, scale=-1.0)
     with pytest.raises(ValueError, match="'v' has shape"):
         ops.attention(k, k, v[:, :, :4])

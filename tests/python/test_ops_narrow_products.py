@@ -81,6 +81,13 @@ def test_quantized_linear(everywhere, format, group, dtype, rows):
     assert error(result, expected) < {BFLOAT16: 3e-3, np.float16: 4e-4, np.float32: 1e-6}[dtype]
 
 
+@pytest.mark.parametrize("format", ["int4", "fp4"])
+def test_the_largest_weight_stays_finite(everywhere, format):
+    weight = ops.quantize(np.full((8, 128), 65504, np.float16), format)
+    result = ops.quantized_linear(np.eye(128, dtype=np.float16)[:2], weight)
+    np.testing.assert_allclose(exact(result), 65504, 0.02)
+
+
 def test_a_stored_weight_names_only_what_is_public():
     weight = ops.quantize(normal((8, 128), np.float16))
     stored = pickle.dumps(weight)

@@ -227,3 +227,31 @@ def test_a_guarded_store_is_bulk_where_its_box_is_whole(target, adds):
     kernel(a, spans, c)
     np.testing.assert_array_equal(c, expected)
     assert target != SIM90 or ("tma_add" if adds else "tma_store") in kernel._lowered()
+
+
+def test_a_jump_does_not_leave_a_turn_untaken(target):
+    @T.prim_func
+    def program(A: T.Tensor((128, 96), T.float16), C: T.Tensor((128, 128), T.float32)):
+        with T.Kernel(1, threads=256):
+            a = T.alloc_shared((128, 32), T.float16)
+            x, c = (T.alloc_fragment((128, 128), T.float32) for _ in "xc")
+            T.clear(c)
+            for step in T.Pipelined(3, num_stages=2):
+                T.copy(A[0, step * 32], a)
+                for turn in T.serial(2):
+                    T.gemm(a, a, c, transpose_B=True)
+                    T.gemm(a, a, x, transpose_B=True, clear_accum=True)
+                    if turn == 0:
+                        continue
+                    T.gemm(a, a, x, transpose_B=True)
+                    for i, j in T.Parallel(128, 128):
+                        c[i, j] *= -1
+                    for i, j in T.Parallel(128, 128):
+                        c[i, j] -= x[i, j]
+            T.copy(c, C)
+
+    a, c, expected = small_integers((128, 96), "float16"), poisoned((128, 128), "float32"), 0
+    tw.compile(program, target=target)(a, c)
+    for part in np.split(a.astype(float), 3, 1):
+        expected = -(expected + 2 * part @ part.T) - 2 * part @ part.T
+    np.testing.assert_array_equal(c, expected)

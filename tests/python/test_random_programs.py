@@ -78,7 +78,7 @@ def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
         except Invalid:
             return False
 
-    sources = (generate(seed).source for seed in range(100))
+    sources = (generate(seed).source for seed in range(0, 200, 2))
     source = next(s for s in sources if "reduce_sum" in s and "Pipelined" in s and fails(s))
     small = shrink(source, fails)
     assert fails(small)

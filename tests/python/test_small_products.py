@@ -1,5 +1,7 @@
 """Products with few rows or few tiles: swapped operands, and sums that blocks share."""
 
+import warnings
+
 import numpy as np
 import pytest
 from gemms import poisoned, small_integers
@@ -58,6 +60,25 @@ def test_a_long_sum_of_few_tiles_is_shared_unasked():
     assert "store_remote" in tw.compile(product(64, 4096), target=SIM90)._lowered()
     assert "store_remote" not in tw.compile(product(64, 4096, 1), target=SIM90)._lowered()
     assert "store_remote" not in tw.compile(product(64, 512), target=SIM90)._lowered()
+
+
+@pytest.mark.parametrize("splits", [0, 2])
+def test_a_sum_is_not_shared_without_room(splits):
+    @T.prim_func
+    def program(A: T.Tensor((128, 384 * 64), T.float16), C: T.Tensor((128, 128), T.float32)):
+        with T.Kernel(1, threads=256):
+            a, b = (T.alloc_shared((128, 416), T.float16) for _ in "ab")
+            c = T.alloc_fragment((128, 128), T.float32)
+            T.clear(c)
+            for k in T.Pipelined(64, num_stages=1 + (splits == 0), splits=splits):
+                T.copy(A[0, k * 384], a)
+                T.copy(A[0, k * 384], b)
+                T.gemm(a, b, c, transpose_B=True)
+            T.copy(c, C)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", tw.PerformanceWarning)
+        assert "store_remote" not in tw.compile(program, target=SIM90)._lowered()
 
 
 def test_a_loop_that_does_more_than_add_is_not_shared(target):

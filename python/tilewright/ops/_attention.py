@@ -1,6 +1,5 @@
 """Attention: from what a caller gives to the form that a kernel takes."""
 
-import math
 import operator
 
 from tilewright.ops import _attention_costs, _cpu_plans
@@ -35,8 +34,8 @@ def check(
         raise ValueError(f"a head has size {size}, but must have 1 to {_LARGEST_HEAD}")
     if window is not None and operator.index(window) < 1:
         raise ValueError(f"'window' must be at least 1, not {window}")
-    if scale is not None and not 0 < scale < math.inf:
-        raise ValueError(f"'scale' must be positive and finite, not {scale}")
+    if scale is not None and not 1e-20 <= scale <= 1e8:
+        raise ValueError(f"'scale' must be from 1e-20 to 1e8, not {scale}")
     form = Form(dtype_of(q), size, bool(causal), window is not None)
     return form, min(window or 0, queries + k.shape[2]), size**-0.5 if scale is None else scale
 

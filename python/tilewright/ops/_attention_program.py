@@ -39,6 +39,12 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
     batch, heads, kv_heads, q_rows, k_rows, count = T.dynamic("batch, heads, kv_heads, m, n, count")
     dtype, size, M, N = form.dtype, form.padded_size, tiles.queries, tiles.keys
 
+    def below(x: Any, top: Any, gain: Any) -> Any:
+        """Beside tensor cores one FMA must do, though it leaves the rounding of `top * gain`."""
+        if machine.is_gpu and dtype != T.float32:
+            return x * gain - top * gain
+        return (x - top) * gain
+
     @T.prim_func
     def attention(
         Q: strided((batch, heads, q_rows, form.size), dtype),
@@ -89,7 +95,7 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
                     shrink[i] = T.exp2((shrink[i] - top[i]) * gain)
                     total[i] *= shrink[i]
                 for i, j in T.Parallel(M, N):
-                    scores[i, j] = T.exp2(scores[i, j] * gain - top[i] * gain)
+                    scores[i, j] = T.exp2(below(scores[i, j], top[i], gain))
                 T.reduce_sum(scores, total, clear=False)
                 T.copy(shrink, factor)
                 for i, j in T.Parallel(M, size):

@@ -59,6 +59,8 @@ def _encode(x: Any, format: str) -> Any:
 def _quantize(machine: Machine, format: str, group: int, dtype: str, rows: int = 32) -> Any:
     N, K = T.dynamic("N, K")
     runs = T.ceildiv(K, RUN)
+    # A scale that was rounded up must not take the largest weight to infinity.
+    most = T.float32(T.max_value(dtype)) * (0.99 / LARGEST[format])
 
     @T.prim_func
     def quantize(
@@ -76,7 +78,9 @@ def _quantize(machine: Machine, format: str, group: int, dtype: str, rows: int =
                     top = T.if_then_else(
                         T.isnan(w[i, k]) or T.abs(w[i, k]) > top, T.abs(w[i, k]), top
                     )
-                scales[i, g] = top / LARGEST[format]
+                scales[i, g] = T.if_then_else(
+                    T.isfinite(top), T.min(top / LARGEST[format], most), top
+                )
                 Scales[run * (RUN // group) + g, block * rows + i] = scales[i, g]
             for i, pair, quarter in T.Parallel(rows, 4, 4):
                 first, word = quarter * 32 + pair * 2, T.alloc_var(T.uint32)

@@ -89,7 +89,7 @@ def quantized_linear(
         require("bias", bias, (columns,), (dtype,))
         bias = dense(bias)
     y = result(x, (*x.shape[:-1], columns), dtype, out)
-    require_apart(out, x=x, bias=bias)
+    require_apart(out, x=x, bias=bias, codes=weight.codes, scales=weight.scales)
     rows = as_matrix(x)
     tiles = _product_costs.quantized_tiles(machine, len(rows), dtype.bytes)
     kernel = quantized_kernel(machine, dtype, weight.format, group, bias is not None, tiles)

@@ -6,12 +6,14 @@
 #include "analysis/teams.h"
 #include "ir/traverse.h"
 #include "lower/gpu/dependence.h"
+#include "lower/place.h"
 #include "support/integer.h"
 
 namespace tw {
 namespace {
 
 constexpr int kRegistersPerStore = 4;
+constexpr int64_t kSlack = 2048;  ///< Of shared memory, for alignment.
 
 /// Unasked, a block gets at least so many turns, and the sums take at most so much shared memory.
 constexpr int64_t kLeastTurns = 16;
@@ -106,16 +108,20 @@ std::optional<Parts> take_apart(const Stmt& body, const GpuContext& context) {
   return parts;
 }
 
-int count_splits(const Parts& parts, const GpuContext& context) {
+int count_splits(const Stmt& body, const Parts& parts, const GpuContext& context) {
+  const auto exchanged = [&](int splits) {
+    int64_t size = 0;
+    for (const Buffer& sums : parts.sums) size += sums.storage_bytes() * context.target.warp_size;
+    return size * ceil_div(context.whole_warps(), splits) * (splits - 1);
+  };
+  const int64_t room =
+      context.target.shared_bytes_per_block - place_shared(body, {}).bytes - kSlack;
   const For& loop = *parts.loop.as<For>();
-  if (loop.splits > 0) return loop.splits;
-
-  int64_t size = 0;
-  for (const Buffer& sums : parts.sums) size += sums.storage_bytes() * context.threads();
+  if (loop.splits > 0) return exchanged(loop.splits) <= room ? loop.splits : 1;
   for (const int splits : {4, 2}) {
     if (loop.stages > 1 && context.most_tiles() * splits <= context.target.typical_sms &&
         context.facts.range(loop.extent).min >= splits * kLeastTurns &&
-        size / std::min(splits, context.whole_warps()) * (splits - 1) <= kMostBytes)
+        exchanged(splits) <= std::min(kMostBytes, room / 2))
       return splits;
   }
   return 1;
@@ -173,7 +179,7 @@ Stmt split_sums(const Stmt& body, GpuContext& context) {
       !context.facts.tensors_are_distinct())
     return body;
   const std::optional<Parts> parts = take_apart(body, context);
-  if (!parts || (context.splits = count_splits(*parts, context)) == 1) return body;
+  if (!parts || (context.splits = count_splits(body, *parts, context)) == 1) return body;
   context.facts.define_index(context.split, i32(context.splits));
   For loop = *parts->loop.as<For>();
 

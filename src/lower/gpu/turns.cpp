@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/effects.h"
 #include "ir/traverse.h"
 #include "target/instructions.h"
 
@@ -48,7 +49,8 @@ Role take_turns(Role consumer, GpuContext& context) {
       return s;
     const auto last = std::find_if(std::reverse_iterator(work), stmts.rend(), starts_product);
     // The producer may need every warpgroup to free a slot before one can finish its turn.
-    if (std::any_of(first, last.base(), frees_slot)) return s;
+    if (std::any_of(first, last.base(), frees_slot) || std::any_of(first, last.base(), jumps_out))
+      return s;
     *last = block({*last, {last->loc(), turns.pass()}});
     *first = block({{first->loc(), turns.await()}, *first});
     loop.body = block(stmts);
