@@ -7,6 +7,9 @@ import pytest
 from operands import nothing_compiles
 
 from tilewright import PerformanceWarning, ops
+from tilewright.ops import _attention_costs
+from tilewright.ops._attention_program import Form, forward_kernel
+from tilewright.ops._machines import Machine
 
 pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
 
@@ -75,6 +78,15 @@ def test_large_scores_pick_their_key(everywhere):
     q, k, v = operands(1, 1, 1, 40, 90, 32, np.float32)
     out = ops.attention(1e5 * q, 1e5 * k, v)
     np.testing.assert_allclose(out[0, 0], v[0, 0, (q @ k.swapaxes(2, 3))[0, 0].argmax(1)], 1e-6)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_every_tiling_for_hopper_leaves_the_registers_to_rotate_its_loop(causal):
+    machine = Machine("sm_90a", 132, "sim -arch=sm_90a")
+    for size, tilings in _attention_costs._HOPPER.items():
+        for tiles in tilings:
+            kernel = forward_kernel(machine, Form("bfloat16", size, causal, False), tiles, True)
+            assert kernel._lowered().count("wgmma_commit") == 4, (size, tiles)
 
 
 def test_queries_without_keys_give_zeros(everywhere):

@@ -97,7 +97,8 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
                 for i, j in T.Parallel(M, N):
                     scores[i, j] = T.exp2(below(scores[i, j], top[i], gain))
                 T.reduce_sum(scores, total, clear=False)
-                T.copy(shrink, factor)
+                if factor is not shrink:
+                    T.copy(shrink, factor)
                 for i, j in T.Parallel(M, size):
                     out[i, j] *= factor[i]
                 T.copy(scores, weights)
@@ -108,7 +109,8 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
                 shrink[i] = T.if_then_else(total[i] == 0, 0, 1 / total[i])
                 if saves and first + i < queries:
                     Lse[b, h, q0 + first + i] = top[i] * scale + T.log(total[i])
-            T.copy(shrink, factor)
+            if factor is not shrink:
+                T.copy(shrink, factor)
             for i, j in T.Parallel(M, size):
                 if not form.packed or first + i < queries:
                     Out[b, h, q0 + first + i, j] = out[i, j] * factor[i]
