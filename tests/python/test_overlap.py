@@ -255,3 +255,25 @@ def test_a_jump_does_not_leave_a_turn_untaken(target):
     for part in np.split(a.astype(float), 3, 1):
         expected = -(expected + 2 * part @ part.T) - 2 * part @ part.T
     np.testing.assert_array_equal(c, expected)
+
+
+@pytest.mark.parametrize(("second", "is_bulk"), [(64, True), (32, False)])
+def test_two_stores_to_a_tensor_are_bulk_only_if_they_are_apart(target, second, is_bulk):
+    @T.prim_func
+    def program(A: T.Tensor((64, 32), T.float16), C: T.Tensor((64, 128), T.float32)):
+        with T.Kernel(1):
+            a, c = T.alloc_shared((64, 32), T.float16), T.alloc_fragment((64, 64), T.float32)
+            T.copy(A, a)
+            T.gemm(a, a, c, transpose_B=True, clear_accum=True)
+            T.copy(c, C[0, 0])
+            for i, j in T.Parallel(64, 64):
+                C[i, second + j] = -c[i, j]
+
+    a, c = small_integers((64, 32), "float16"), poisoned((64, 128), "float32")
+    expected = c.copy()
+    expected[:, :64] = a.astype(float) @ a.T
+    expected[:, second : second + 64] = -(a.astype(float) @ a.T)
+    kernel = tw.compile(program, target=target)
+    kernel(a, c)
+    np.testing.assert_array_equal(c, expected)
+    assert target != SIM90 or kernel._lowered().count("tma_store") == 2 * is_bulk

@@ -7,7 +7,7 @@ from tilewright._kernel import JITKernel
 from tilewright.ops import _cpu_plans
 from tilewright.ops._cpu_plans import Strips
 from tilewright.ops._machines import Machine
-from tilewright.ops._matmul_program import ACTIVATIONS, Form, product_kernel
+from tilewright.ops._matmul_program import Form, product_kernel
 from tilewright.ops._programs import kernels, strided
 
 
@@ -19,11 +19,7 @@ def _ordered(swapped: bool, first: Any, second: Any) -> tuple[Any, Any]:
 def _in_strips(machine: Machine, form: Form, tiles: Strips) -> Any:
     """A block has `height` strips, so any number of rows is shared evenly and little is padding."""
     batch, M, N, K = T.dynamic("batch, M, N, K")
-    dtype, batched, activate = (
-        form.dtype,
-        form.a_batched or form.b_batched,
-        ACTIVATIONS[form.activation],
-    )
+    dtype, batched = form.dtype, form.a_batched or form.b_batched
     strip, width, depth, swapped = tiles.rows, tiles.columns, tiles.depth, tiles.swapped
     # The product is of X and Y: A and B, or B's transpose and A's.
     rows, columns = _ordered(swapped, M, N)
@@ -53,9 +49,9 @@ def _in_strips(machine: Machine, form: Form, tiles: Strips) -> Any:
             turns = T.min(T.min(height, T.ceildiv(rows - top, strip)), tiles.most)
 
             def finish(m: Any, n: Any, total: Any) -> None:
-                place, residual = (*matrix * batched, m, n), C if form.accumulates else Residual
-                c = activate(total + Bias[n] if form.has_bias else total)
-                C[place] = c + residual[place] if form.has_residual else c
+                place = (*matrix * batched, m, n)
+                c = form.activated(total, Bias, n)
+                form.store(c, C, Residual, place)
 
             for step in T.Pipelined(steps):
                 k = step * depth

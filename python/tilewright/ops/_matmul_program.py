@@ -30,13 +30,19 @@ class Form(NamedTuple):
     has_residual: bool = False
     accumulates: bool = False  # C is its own residual.
 
+    def activated(self, total: Any, Bias: Any, column: Any) -> Any:
+        return ACTIVATIONS[self.activation](total + Bias[column] if self.has_bias else total)
+
+    def store(self, x: Any, C: Any, Residual: Any, place: tuple[Any, ...]) -> None:
+        residual = C if self.accumulates else Residual
+        C[place] = x + residual[place] if self.has_residual else x
+
 
 @kernels(EXACT_FLOAT32)
 def product_kernel(machine: Machine, form: Form, tiles: ProductTiles) -> Any:
     """C = activation(A B + Bias) + Residual."""
     batch, M, N, K = T.dynamic("batch, M, N, K")
     dtype, batched = form.dtype, form.a_batched or form.b_batched
-    activate = ACTIVATIONS[form.activation]
 
     def of_a(m: Any, k: Any) -> tuple[Any, Any]:
         return (k, m) if form.a_transposed else (m, k)
@@ -66,8 +72,7 @@ def product_kernel(machine: Machine, form: Form, tiles: ProductTiles) -> Any:
 
             for i, j in T.Parallel(tiles.m, tiles.n):
                 place = (*matrix * batched, m + i, n + j)
-                x = activate(c[i, j] + Bias[n + j] if form.has_bias else c[i, j])
-                residual = C if form.accumulates else Residual
-                C[place] = x + residual[place] if form.has_residual else x
+                x = form.activated(c[i, j], Bias, n + j)
+                form.store(x, C, Residual, place)
 
     return matmul

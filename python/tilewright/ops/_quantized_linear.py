@@ -46,7 +46,7 @@ def quantized_kernel(
             y = T.alloc_fragment((tiles.m, tiles.n), T.float32)
 
             T.clear(y)
-            for step in T.Pipelined(T.ceildiv(K, tiles.k), None, tiles.stages, splits=tiles.splits):
+            for step in T.Pipelined(T.ceildiv(K, tiles.k), num_stages=tiles.stages):
                 T.copy(Codes[n, step * (tiles.k // 8)], codes)
                 T.copy(Scales[step * (tiles.k // group), n], scales)
                 T.copy(X[m, step * tiles.k], x)
