@@ -74,13 +74,44 @@ std::optional<DType> dtype_of(const ForeignTensor& t) {
 std::string show(nb::handle value) { return nb::str(value).c_str(); }
 std::string type_of(nb::handle value) { return show(value.type().attr("__name__")); }
 
-[[noreturn]] void refuse_dtype(const std::string& about, DType wanted, nb::handle tensor) {
-  throw ArgumentTypeError(cat(about, "must have dtype ", wanted, ", not ",
-                              show(nb::getattr(tensor, "dtype", nb::str("another")))));
+[[noreturn]] void refuse_dtype(const TensorReader::Wish& wish, nb::handle tensor) {
+  const std::string given = show(nb::getattr(tensor, "dtype", nb::str("another")));
+  throw ArgumentTypeError(wish.dtype
+                              ? cat(wish.about(), "must have dtype ", *wish.dtype, ", not ", given)
+                              : cat(wish.about(), "has a dtype that no kernel takes: ", given));
 }
 
-[[noreturn]] void refuse_rank(const std::string& about, size_t wanted, int64_t given) {
-  throw std::invalid_argument(cat(about, "must have rank ", wanted, ", not ", given));
+[[noreturn]] void refuse_rank(const TensorReader::Wish& wish, int64_t given) {
+  throw std::invalid_argument(
+      cat(wish.about(), "has ", given, " axes, and the limit is ", Tensor::kMostAxes));
+}
+
+void read_numpy(const TensorReader::Wish& wish, nb::handle array, Tensor& tensor) {
+  static Memo<std::optional<DType>> dtypes;
+  const nb::object numpy_dtype = array.attr("dtype");
+  // Types of the other byte order print as ">f4" and the like, and so are refused.
+  const auto dtype = dtypes.get(numpy_dtype, [&] { return parse_dtype(show(numpy_dtype)); });
+  if (!dtype) refuse_dtype(wish, array);
+
+  // No format is asked for, since bfloat16 has none.
+  Py_buffer view;
+  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_STRIDES) != 0) throw nb::python_error();
+  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> lease(&view, PyBuffer_Release);
+  if (view.ndim > Tensor::kMostAxes) refuse_rank(wish, view.ndim);
+  tensor.data = static_cast<std::byte*>(view.buf);
+  tensor.dtype = *dtype;
+  tensor.device = Device::host();
+  tensor.read_only = view.readonly != 0;
+  tensor.may_be_staged = true;
+  tensor.rank = view.ndim;
+  std::copy_n(view.shape, view.ndim, tensor.shape.begin());
+  for (int axis = 0; axis < view.ndim; ++axis) {
+    tensor.strides[axis] = view.strides[axis] / view.itemsize;
+    if (view.strides[axis] % view.itemsize != 0 && tensor.stride_matters(axis)) {
+      throw std::invalid_argument(cat(wish.about(), "has a stride of ", view.strides[axis],
+                                      " bytes, which is not a whole number of elements"));
+    }
+  }
 }
 
 }  // namespace
@@ -100,17 +131,11 @@ void ArgumentReader::read(const Signature::Slot& slot, nb::handle value, Argumen
     return;
   }
   if (!argument.present) return;
-  const Protocol protocol = protocol_of(value.type());
-  if (protocol.is_numpy) {
-    read_numpy(slot, value, argument.tensor);
-  } else {
-    read_dlpack(slot, value, protocol.table, argument.tensor);
-  }
+  TensorReader::read({[&] { return signature_.about(slot); }, slot.dtype}, value, argument.tensor);
   if (slot.is_pointer) {
     argument.scalar = std::bit_cast<int64_t>(argument.tensor.data);
     argument.tensor.may_be_staged = false;
   }
-  if (!first_tensor_.is_valid()) first_tensor_ = value;
 }
 
 int64_t ArgumentReader::read_scalar(const Signature::Slot& slot, nb::handle value) const {
@@ -141,52 +166,29 @@ int64_t ArgumentReader::read_scalar(const Signature::Slot& slot, nb::handle valu
   return n;
 }
 
-void ArgumentReader::read_numpy(const Signature::Slot& slot, nb::handle array,
-                                Tensor& tensor) const {
-  static Memo<std::optional<DType>> dtypes;
-  const nb::object numpy_dtype = array.attr("dtype");
-  // Types of the other byte order print as ">f4" and the like, and so are refused.
-  const auto dtype = dtypes.get(numpy_dtype, [&] { return parse_dtype(show(numpy_dtype)); });
-  if (!dtype) refuse_dtype(signature_.about(slot), slot.dtype, array);
-
-  // No format is asked for, since bfloat16 has none.
-  Py_buffer view;
-  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_STRIDES) != 0) throw nb::python_error();
-  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> lease(&view, PyBuffer_Release);
-  if (view.ndim > Tensor::kMostAxes)
-    refuse_rank(signature_.about(slot), slot.shape.size(), view.ndim);
-  tensor.data = static_cast<std::byte*>(view.buf);
-  tensor.dtype = *dtype;
-  tensor.device = Device::host();
-  tensor.read_only = view.readonly != 0;
-  tensor.may_be_staged = true;
-  tensor.rank = view.ndim;
-  std::copy_n(view.shape, view.ndim, tensor.shape.begin());
-  for (int axis = 0; axis < view.ndim; ++axis) {
-    tensor.strides[axis] = view.strides[axis] / view.itemsize;
-    if (view.strides[axis] % view.itemsize != 0 && tensor.stride_matters(axis)) {
-      throw std::invalid_argument(cat(signature_.about(slot), "has a stride of ",
-                                      view.strides[axis],
-                                      " bytes, which is not a whole number of elements"));
-    }
+void TensorReader::read(const Wish& wish, nb::handle value, Tensor& tensor) {
+  const Protocol protocol = protocol_of(value.type());
+  if (protocol.is_numpy) {
+    read_numpy(wish, value, tensor);
+  } else {
+    read_dlpack(wish, value, protocol.table, tensor);
   }
+  if (!first_tensor_.is_valid()) first_tensor_ = value;
 }
 
-void ArgumentReader::read_dlpack(const Signature::Slot& slot, nb::handle value,
-                                 const ExchangeTable* table, Tensor& tensor) {
+void TensorReader::read_dlpack(const Wish& wish, nb::handle value, const ExchangeTable* table,
+                               Tensor& tensor) {
   ForeignTensor foreign;
   tensor.read_only = false;
   if (table) {
     if (table->borrow(value.ptr(), &foreign) != 0) {
       const nb::python_error cause;
-      throw std::invalid_argument(
-          cat(signature_.about(slot), "cannot be read: ", show(cause.value())));
+      throw std::invalid_argument(cat(wish.about(), "cannot be read: ", show(cause.value())));
     }
     table_ = table;
   } else {
     if (!nb::hasattr(value, "__dlpack__")) {
-      throw ArgumentTypeError(
-          cat(signature_.about(slot), "must be a tensor, not ", type_of(value)));
+      throw ArgumentTypeError(cat(wish.about(), "must be a tensor, not ", type_of(value)));
     }
     const nb::object exported = array_helpers().attr("export")(value);
     PyObject* capsule = capsules_.emplace_back(exported[0]).ptr();
@@ -194,7 +196,7 @@ void ArgumentReader::read_dlpack(const Signature::Slot& slot, nb::handle value,
       stream_ = std::bit_cast<Stream>(stream);
     const char* name = PyCapsule_GetName(capsule);
     const void* contents = name ? PyCapsule_GetPointer(capsule, name) : nullptr;
-    if (!contents) throw ArgumentTypeError(signature_.about(slot) + "gave no DLPack capsule");
+    if (!contents) throw ArgumentTypeError(wish.about() + "gave no DLPack capsule");
     if (std::string_view(name) == "dltensor_versioned") {
       const auto& versioned = *static_cast<const VersionedTensor*>(contents);
       foreign = versioned.tensor;
@@ -205,13 +207,13 @@ void ArgumentReader::read_dlpack(const Signature::Slot& slot, nb::handle value,
   }
 
   const auto dtype = dtype_of(foreign);
-  if (!dtype) refuse_dtype(signature_.about(slot), slot.dtype, value);
+  if (!dtype) refuse_dtype(wish, value);
   if (foreign.rank > Tensor::kMostAxes) {
-    refuse_rank(signature_.about(slot), slot.shape.size(), foreign.rank);
+    refuse_rank(wish, foreign.rank);
   }
   const bool on_gpu = foreign.device_type == kCuda || foreign.device_type == kCudaManaged;
   if (!on_gpu && foreign.device_type != kCpu && foreign.device_type != kCudaHost) {
-    throw std::invalid_argument(signature_.about(slot) + "is neither on the CPU nor on a CUDA GPU");
+    throw std::invalid_argument(wish.about() + "is neither on the CPU nor on a CUDA GPU");
   }
   tensor.data = static_cast<std::byte*>(foreign.data) + foreign.byte_offset;
   tensor.dtype = *dtype;
@@ -225,7 +227,7 @@ void ArgumentReader::read_dlpack(const Signature::Slot& slot, nb::handle value,
   }
 }
 
-Stream ArgumentReader::stream(Device device) const {
+Stream TensorReader::stream(Device device) const {
   Stream current = stream_;
   if (table_ && table_->current_stream(kCuda, device.ordinal, &current) != 0) {
     throw nb::python_error();

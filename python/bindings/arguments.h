@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "bindings.h"
@@ -10,12 +11,16 @@ namespace tw::python {
 
 struct ExchangeTable;
 
-/// Reads the Python values of one call, and keeps what they lend alive until it is destroyed.
-class ArgumentReader {
+/// Reads the tensors of one call, and keeps what they lend alive until it is destroyed.
+class TensorReader {
  public:
-  explicit ArgumentReader(const Signature& signature) : signature_(signature) {}
+  /// For errors: how to begin one, and the dtype if only one will do.
+  struct Wish {
+    std::function<std::string()> about;
+    std::optional<DType> dtype{};
+  };
 
-  void read(const Signature::Slot& slot, nb::handle value, Argument& argument);
+  void read(const Wish& wish, nb::handle value, Tensor& tensor);
 
   /// The first tensor that was read, if any.
   nb::handle first_tensor() const { return first_tensor_; }
@@ -24,16 +29,25 @@ class ArgumentReader {
   Stream stream(Device device) const;
 
  private:
-  int64_t read_scalar(const Signature::Slot& slot, nb::handle value) const;
-  void read_numpy(const Signature::Slot& slot, nb::handle array, Tensor& tensor) const;
-  void read_dlpack(const Signature::Slot& slot, nb::handle value, const ExchangeTable* table,
-                   Tensor& tensor);
+  void read_dlpack(const Wish& wish, nb::handle value, const ExchangeTable* table, Tensor& tensor);
 
-  const Signature& signature_;
   nb::handle first_tensor_;
   const ExchangeTable* table_ = nullptr;
   Stream stream_ = nullptr;  ///< For frameworks without a table.
   std::vector<nb::object> capsules_;
+};
+
+/// Reads the values of one call for the parameters of a signature.
+class ArgumentReader : public TensorReader {
+ public:
+  explicit ArgumentReader(const Signature& signature) : signature_(signature) {}
+
+  void read(const Signature::Slot& slot, nb::handle value, Argument& argument);
+
+ private:
+  int64_t read_scalar(const Signature::Slot& slot, nb::handle value) const;
+
+  const Signature& signature_;
 };
 
 /// The module `tilewright._arrays`, which does what is neither common nor hurried.

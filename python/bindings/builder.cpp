@@ -28,6 +28,17 @@ Enum named(const std::string& name, Enum last) {
 DType dtype(const std::string& name) { return named(name, DType::E2M1x2); }
 BinaryOp binary_op(const std::string& name) { return named(name, BinaryOp::Le); }
 
+/// An action is "load", "store", "swap", or an operator.
+Builder::Atomic atomic_named(const std::string& action, const std::string& reach) {
+  Builder::Atomic how{.reach = named(reach, Reach::System)};
+  how.kind = action == "load"    ? UpdateKind::Read
+             : action == "store" ? UpdateKind::Replace
+             : action == "swap"  ? UpdateKind::Swap
+                                 : UpdateKind::Combine;
+  if (how.kind == UpdateKind::Combine) how.op = binary_op(action);
+  return how;
+}
+
 Exprs as_exprs(const std::vector<Var>& vars) { return {vars.begin(), vars.end()}; }
 
 nb::object constant_value(const Expr& e) {
@@ -182,9 +193,13 @@ void bind_builder(nb::module_& module) {
               bool of_magnitudes, bool propagates_nan) {
              b.reduce(source, result, axis, {binary_op(op), clears, of_magnitudes, propagates_nan});
            })
-      .def("scan", &Builder::scan)
+
       .def("thread", &Builder::thread)
       .def("shuffle", &Builder::shuffle)
+      .def("ballot", &Builder::ballot)
+      .def("prefetch", &Builder::prefetch)
+      .def("fence", [](Builder& b, Text reach,
+                       bool sequential) { b.fence(named(reach, Reach::System), sequential); })
       .def("end_thread", &Builder::end_thread)
       .def("barrier", &Builder::barrier)
       .def("warp_barrier", &Builder::warp_barrier)
@@ -224,23 +239,25 @@ void bind_builder(nb::module_& module) {
              if (const auto* fragment = std::get_if<Buffer>(&what)) return b.place(*fragment, wish);
              b.place_loop(Var::from(std::get<Expr>(what)), wish);
            })
-      .def("atomic_move",
-           [](Builder& b, const View& element, const Expr& value, bool stores) {
-             const Expr old = b.atomic(element, value, BinaryOp::Add, !stores,
-                                       stores ? UpdateKind::Replace : UpdateKind::Read);
-             return old ? std::optional(old) : std::nullopt;
-           })
       .def("allocate_reducer",
            [](Builder& b, Text name, Text type, const Exprs& shape, Text op) {
              return b.allocate_reducer(name, dtype(type), shape, binary_op(op));
            })
-      .def("atomic",
-           [](Builder& b, const View& target, const Expr& value, Text op, bool returns_previous) {
-             const Expr old = b.atomic(target, value, binary_op(op), returns_previous);
-             return old ? std::optional(old) : std::nullopt;
+      .def(
+          "atomic",
+          [](Builder& b, const View& target, const Expr& value, Text action, Text reach,
+             bool returns_previous, const std::optional<Expr>& expected) {
+            Builder::Atomic how = atomic_named(action, reach);
+            how.returns_previous = returns_previous;
+            how.expected = expected.value_or(Expr());
+            const Expr old = b.atomic(target, value, how);
+            return old ? std::optional(old) : std::nullopt;
+          },
+          "target"_a, "value"_a, "action"_a, "reach"_a, "returns_previous"_a, "expected"_a.none())
+      .def("atomic_copy",
+           [](Builder& b, const View& source, const View& target, Text action, Text reach) {
+             b.atomic_copy(source, target, atomic_named(action, reach));
            })
-      .def("atomic_copy", [](Builder& b, const View& source, const View& target,
-                             Text op) { b.atomic_copy(source, target, binary_op(op)); })
       .def_prop_ro("statements_emitted", &Builder::statements_emitted)
       .def_prop_ro("warnings", warnings);
 }

@@ -63,6 +63,22 @@ nb::object call(Callable& self, const nb::args& values) {
 
 }  // namespace
 
+const CompiledKernel::Executable* prepare(CompiledKernel& kernel,
+                                          const CompiledKernel::Placement& placement) {
+  return compiling(kernel, [&] { return kernel.prepare(placement); });
+}
+
+void await(const std::function<std::vector<sim::Warning>()>& run) {
+  std::vector<sim::Warning> warnings;
+  {
+    const nb::gil_scoped_release unlocked;
+    warnings = run();
+  }
+  for (const auto& [loc, message] : warnings) {
+    nb::module_::import_("tilewright._errors").attr("warn")(message, text(loc.file()), loc.line());
+  }
+}
+
 Call::Call(const Signature& signature, std::span<PyObject* const> inputs)
     : reader_(signature), arguments_(signature.slots().size()) {
   signature.check_count(inputs.size());
@@ -92,17 +108,12 @@ nb::object Call::run(Callable& callable) {
   if (kernel.options().only_inspects) return result;
   const CompiledKernel::Placement placement = kernel.place(arguments_.span(), frame);
   const CompiledKernel::Executable* executable = kernel.find(placement);
-  if (!executable) executable = compiling(kernel, [&] { return kernel.prepare(placement); });
+  if (!executable) executable = prepare(kernel, placement);
   if (!executable) return result;
-  std::vector<sim::Warning> warnings;
   if (placement.device.is_host() || placement.staged) {
-    const nb::gil_scoped_release unlocked;
-    warnings = kernel.run(*executable, placement, frame, nullptr);
+    await([&] { return kernel.run(*executable, placement, frame, nullptr); });
   } else {
     kernel.run(*executable, placement, frame, reader_.stream(placement.device));
-  }
-  for (const auto& [loc, message] : warnings) {
-    nb::module_::import_("tilewright._errors").attr("warn")(message, text(loc.file()), loc.line());
   }
   return result;
 }

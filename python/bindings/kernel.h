@@ -18,6 +18,13 @@ struct Callable {
   std::vector<int> outputs;  ///< In the order in which they are returned.
 };
 
+/// Compiles and loads without the GIL, and then passes on the compiler's log and remarks.
+const CompiledKernel::Executable* prepare(CompiledKernel& kernel,
+                                          const CompiledKernel::Placement& placement);
+
+/// Runs a kernel to its end without the GIL, and then passes on the simulator's warnings.
+void await(const std::function<std::vector<sim::Warning>()>& run);
+
 /// One call, in two steps, so that a dispatcher can choose the kernel by what was read.
 class Call {
  public:

@@ -50,7 +50,9 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   bind_builder(module);
+  bind_tile_primitives(module);
   bind_kernel(module);
+  bind_primitives(module);
   bind_dispatcher(module);
   bind_host(module);
   bind_environment(module);

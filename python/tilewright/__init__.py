@@ -34,6 +34,7 @@ __all__ = [
     "math",
     "next_power_of_2",
     "ops",
+    "primitives",
     "profiler",
     "set_log_level",
     "testing",
@@ -41,7 +42,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from tilewright import autotuner, ops, profiler, testing, utils
+    from tilewright import autotuner, ops, primitives, profiler, testing, utils
     from tilewright.autotuner import autotune
 else:
 

@@ -62,6 +62,13 @@ def allocate(on_gpu: bool, shape: list[int], dtype: str) -> Any:
     return numpy.empty(shape, numpy_dtype(dtype))
 
 
+def dense(tensor: Any) -> Any:
+    """The tensor if it is row-major without gaps, or else such a copy."""
+    if is_torch(tensor):
+        return tensor.contiguous()
+    return tensor if tensor.flags.c_contiguous else tensor.copy(order="C")
+
+
 def measure(tensor: Any, strides: bool) -> tuple[int, ...] | None:
     """A tensor's shape, or its strides in elements; None for what has neither."""
     if not hasattr(tensor, "shape"):

@@ -1,6 +1,7 @@
 import enum
+from collections import abc
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 class Expr:
     @property
@@ -115,7 +116,6 @@ class Builder:
         thread: Expr,
         /,
     ) -> None: ...
-    def atomic_move(self, element: View, value: Expr, stores: bool, /) -> Expr | None: ...
     def store(self, buffer: Buffer, indices: Sequence[Expr], value: Expr, /) -> None: ...
     def view(
         self, buffer: Buffer, subscripts: Sequence[Expr | tuple[Expr | None, Expr | None]], /
@@ -145,16 +145,63 @@ class Builder:
         propagates_nan: bool,
         /,
     ) -> None: ...
-    def scan(self, source: View, result: View, axis: int, reverse: bool, /) -> None: ...
     def allocate_reducer(
         self, name: str, dtype: str, shape: Sequence[Expr], op: str, /
     ) -> Buffer: ...
-    def atomic(self, target: View, value: Expr, op: str, previous: bool, /) -> Expr | None: ...
-    def atomic_copy(self, source: View, target: View, op: str, /) -> None: ...
+    def atomic(
+        self,
+        target: View,
+        value: Expr,
+        action: str,
+        reach: str,
+        returns_previous: bool,
+        expected: Expr | None,
+    ) -> Expr | None: ...
+    def atomic_copy(self, source: View, target: View, action: str, reach: str, /) -> None: ...
+    def fence(self, reach: str, sequential: bool, /) -> None: ...
+    def prefetch(self, part: View, /) -> None: ...
+    def ballot(self, predicate: Expr, /) -> Expr: ...
     @property
     def statements_emitted(self) -> int: ...
     @property
     def warnings(self) -> list[tuple[str, str, int]]: ...
+
+_Item: TypeAlias = Sequence[Expr]
+_Tile: TypeAlias = Sequence[View]
+_Combiner: TypeAlias = abc.Callable[[_Item, _Item], _Item]
+_Less: TypeAlias = abc.Callable[[_Item, _Item], Expr] | None
+
+def reduce_tile(
+    builder: Builder, source: _Tile, result: _Tile, axis: int, op: _Combiner, initial: _Item, /
+) -> None: ...
+def scan_tile(
+    builder: Builder,
+    source: _Tile,
+    result: _Tile,
+    axis: int,
+    op: _Combiner,
+    initial: _Item,
+    exclusive: bool,
+    reverse: bool,
+    /,
+) -> None: ...
+def find_extreme_in_tile(
+    builder: Builder, source: View, indices: View, values: _Tile, axis: int, greatest: bool, /
+) -> None: ...
+def sort_tile(
+    builder: Builder, keys: _Tile, values: _Tile, axis: int, less: _Less, descending: bool
+) -> None: ...
+def top_k_of_tile(
+    builder: Builder, source: View, values: View, indices: View, axis: int, largest: bool, /
+) -> None: ...
+def histogram_of_tile(builder: Builder, source: View, counts: View, clears: bool, /) -> None: ...
+def scan_warp(builder: Builder, item: _Item, op: _Combiner, /) -> list[Expr]: ...
+def sort_warp(
+    builder: Builder, item: _Item, keys: int, less: _Less, descending: bool
+) -> list[Expr]: ...
+
+# A function for each device-wide primitive; python/bindings/primitives.cpp has their arguments.
+primitives: Any
 
 class Options:
     fast_math: bool

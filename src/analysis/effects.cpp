@@ -33,6 +33,8 @@ struct Collector final : Visitor {
       visit_children(operands[0]), visit_children(operands[1]), visit(operands[2]);
       return;
     }
+    if (is_instruction(s, Opcode::Prefetch))
+      return visit_children(s.as<Instruction>()->operands[0]);
     if (const auto* op = s.as<Gemm>()) {
       for (const Region* read : {&op->a, &op->b, &op->c}) note(read->buffer, op->c.buffer);
     }

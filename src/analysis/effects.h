@@ -18,7 +18,8 @@ struct Effects {
   void add(const Effects& other);
 };
 
-/// Taking an element's address counts as reading and writing it; allocating counts as neither.
+/// Taking an element's address counts as reading and writing it; allocating and prefetching count
+/// as neither.
 Effects effects_of(const Stmt& s);
 Effects effects_of(const Expr& e);
 

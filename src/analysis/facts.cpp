@@ -109,7 +109,8 @@ void Facts::learn(const Stmt& root) {
     if (const auto* op = s.as<Allocate>(); op && op->buffer.in(Scope::Global)) {
       const auto positive = [&](const Expr& extent) { return range(extent).min > 0; };
       if (op->over) storage_[op->buffer] = op->over;
-      if (op->over ? is_aligned(op->over) : std::ranges::all_of(op->buffer->shape, positive))
+      if (op->over ? is_aligned(op->over)
+                   : op->buffer->unguarded || std::ranges::all_of(op->buffer->shape, positive))
         aligned_.insert(op->buffer);
     }
   });

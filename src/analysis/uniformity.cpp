@@ -64,12 +64,12 @@ bool Uniformity::is_per_thread(const Stmt& s) const {
     return varies(op->buffer) || varies(op->value) ||
            std::ranges::any_of(op->indices, [&](const Expr& index) { return varies(index); });
   }
-  return s.as<Update>() || s.as<Call>() || s.as<Print>() || is_instruction(s, Opcode::Shuffle) ||
-         is_instruction(s, Opcode::CopyAsync);
+  return s.as<Update>() || s.as<Call>() || s.as<Print>() || is_lane_exchange(s) ||
+         is_instruction(s, Opcode::Prefetch) || is_instruction(s, Opcode::CopyAsync);
 }
 
 bool Uniformity::observes_threads(const Stmt& collective) const {
-  bool found = contains(collective, Opcode::Shuffle);
+  bool found = any_stmt(collective, is_lane_exchange);
   for_each_expr(collective, [&](const Expr& e) { found |= varying_.contains(e.id()); });
   return found || std::ranges::any_of(effects_of(collective).touched(),
                                       [&](const Buffer& buffer) { return varies(buffer); });

@@ -99,6 +99,13 @@ Buffer Builder::tensor(std::string name, DType dtype, std::vector<Expr> shape,
   return values;
 }
 
+Buffer Builder::tensor(BufferInfo info) {
+  for (const Expr& extent : info.shape) in_scope_.insert(extent.id());
+  Buffer buffer(std::move(info));
+  declare(buffer.id());
+  return buffer;
+}
+
 Var Builder::scalar(std::string name, DType dtype) {
   Var var(std::move(name), dtype);
   in_scope_.insert(var.id());
@@ -119,7 +126,7 @@ Function Builder::finish(std::vector<Parameter> parameters) {
 }
 
 std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
-                                       std::vector<Expr> grid, int64_t threads) {
+                                       std::vector<Expr> grid, int64_t threads, int blocks_per_sm) {
   if (inside(FrameKind::Kernel)) refuse("a kernel cannot be launched inside another");
   if (grid.empty() || grid.size() > 3) refuse("a grid has one to three axes, not ", grid.size());
   if (threads < 1 || threads > kMostThreads) {
@@ -137,8 +144,9 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
   std::vector<Var> blocks = declare_indices(names);
   kernel_ = {declare_indices({"thread"}).front(), threads};
   frames_.back().close = [=, this, loc = loc_](const Stmt& body) -> Stmt {
-    return finish_kernel(
-        {blocks, grid, kernel_.thread, static_cast<int>(threads), body, kernel_.sources}, loc);
+    return finish_kernel({blocks, grid, kernel_.thread, static_cast<int>(threads), body,
+                          kernel_.sources, blocks_per_sm},
+                         loc);
   };
   // Whatever is computed from the indices is then wide enough too.
   for (Var& index : blocks) {
@@ -340,7 +348,11 @@ Buffer Builder::allocate(std::string name, DType dtype, Scope scope, std::vector
       refuse("the ", scope, " buffer '", name, "' has more than ", kLargestTile, " elements");
     }
   }
-  Buffer buffer({std::move(name), dtype, scope, std::move(shape)});
+  return allocate({std::move(name), dtype, scope, std::move(shape)});
+}
+
+Buffer Builder::allocate(BufferInfo info) {
+  Buffer buffer(std::move(info));
   emit({loc_, Allocate{buffer}});
   declare(buffer.id());
   return buffer;

@@ -58,6 +58,10 @@ class Builder {
   Buffer tensor(std::string name, DType dtype, std::vector<Expr> shape, std::vector<Expr> strides);
   Var scalar(std::string name, DType dtype);
 
+  /// For programs that the compiler writes itself: a parameter, and storage, just as described.
+  Buffer tensor(BufferInfo info);
+  Buffer allocate(BufferInfo info);
+
   Var pointer(std::string name) {
     return pointers_.emplace_back(scalar(std::move(name), DType::I64));
   }
@@ -66,7 +70,7 @@ class Builder {
   /// Each of these opens a frame, which takes the statements that follow until the matching `end`.
   /// Those of loops and kernels return the indices.
   std::vector<Var> begin_kernel(const std::vector<std::string>& names, std::vector<Expr> grid,
-                                int64_t threads);
+                                int64_t threads, int blocks_per_sm = 0);
   std::vector<Var> begin_parallel(const std::vector<std::string>& names, std::vector<Expr> extents);
   Expr begin_for(const std::string& name, Expr start, Expr stop, Expr step,
                  LoopKind kind = LoopKind::Serial, int stages = 0, int splits = 0);
@@ -84,6 +88,9 @@ class Builder {
 
   /// What `value` is at this point, whatever is stored later.
   Expr snapshot(const std::string& name, const Expr& value);
+
+  /// The same, but always a variable. Outside kernels, the host then computes it for them.
+  Expr bind(const std::string& name, const Expr& value);
 
   Buffer allocate(std::string name, DType dtype, Scope scope, std::vector<Expr> shape);
   void store(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& given);
@@ -116,19 +123,31 @@ class Builder {
     bool propagates_nan = false;
   };
   void reduce(const View& source, const View& destination, int axis, const Reduction& how);
-  void scan(const View& source, const View& destination, int axis, bool reverse);
 
   /// A fragment for which `r[i] = op(r[i], x)` in a Parallel combines the values of all iterations.
   Buffer allocate_reducer(std::string name, DType dtype, std::vector<Expr> shape, BinaryOp op);
 
-  /// Combines one value into each element of a view. Returns the old element if asked to.
-  Expr atomic(const View& destination, const Expr& value, BinaryOp op, bool returns_previous,
-              UpdateKind kind = UpdateKind::Combine);
-  void atomic_copy(const View& source, const View& destination, BinaryOp op);
+  /// A relaxed atomic operation; ir/stmt.h has the meaning of the fields.
+  struct Atomic {
+    UpdateKind kind = UpdateKind::Combine;
+    BinaryOp op = BinaryOp::Add;
+    Reach reach = Reach::Device;
+    bool returns_previous = false;
+    Expr expected{};
+  };
+  /// Updates each element of a view by one value, or by those of another view.
+  Expr atomic(const View& destination, const Expr& value, const Atomic& how);
+  void atomic_copy(const View& source, const View& destination, const Atomic& how);
+  void fence(Reach reach, bool sequential);
+
+  /// Asks for part of a tensor to be brought into the cache.
+  void prefetch(const View& part);
 
   /// The thread's number, and what `value` is in a lane of its warp. The lanes of `mask` take part.
   Expr thread() const;
   Expr shuffle(const Expr& value, const Expr& lane, const Expr& mask);
+  /// A bit for each lane of the warp in which `predicate` holds.
+  Expr ballot(const Expr& predicate);
   void end_thread();
 
   /// Barriers: for the block, for some lanes, for so many threads, and for the grid.
@@ -158,6 +177,13 @@ class Builder {
   void print(std::vector<std::string> texts, const std::vector<Expr>& values);
   void fail(const std::string& message);
 
+  /// For those who make tile operations of these calls: the block's size; whether its threads share
+  /// an operation; an operand of constant size; and an axis of that, counted from the front.
+  int64_t threads() const { return kernel_.threads; }
+  bool is_collective(std::string_view what, std::initializer_list<const View*> operands) const;
+  Region tile(const View& view, std::string_view role) const;
+  int checked_axis(int axis, const Region& of) const;
+
   int64_t statements_emitted() const { return emitted_; }
   const std::vector<Warning>& warnings() const { return warnings_; }
 
@@ -186,7 +212,7 @@ class Builder {
   void open(FrameKind kind, std::function<Stmt(const Stmt&)> close);
   bool inside(FrameKind kind) const;
   void emit(const Stmt& s);
-  Expr bind(const std::string& name, const Expr& value);
+
   Expr compact(const Expr& value);
   void declare(const void* id);
   std::vector<Var> declare_indices(const std::vector<std::string>& names);
@@ -199,14 +225,13 @@ class Builder {
   Buffer tensor_view(std::string name, const Buffer& of, DType dtype, std::vector<Expr> shape);
   Buffer memory_of(const Buffer& buffer) const;
   Expr lane_mask(const Expr& mask);
+  void require_whole_warps(std::string_view what) const;
   void require_usable(const Expr& e) const;
   void require_usable(const Buffer& buffer) const;
   void require_usable(const View& view) const;
 
-  bool is_collective(std::string_view what, std::initializer_list<const View*> operands) const;
   Region region(const View& view, const std::vector<int>& axes,
                 const std::vector<Expr>& extents) const;
-  Region tile(const View& view, std::string_view role) const;
   Region matrix(const View& view, std::string_view role) const;
   View spread(const View& corner, const View& other);
   void for_each_point(const std::vector<Expr>& extents, bool collective,
@@ -214,14 +239,13 @@ class Builder {
                       LoopKind innermost = LoopKind::Unrolled);
 
   bool may_overlap(const View& a, const View& b) const;
-  void transfer(const View& source, const View& destination, std::optional<BinaryOp> op);
+  void transfer(const View& source, const View& destination, const std::optional<Atomic>& op);
 
   void update(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& value,
-              BinaryOp op);
+              BinaryOp op, Reach reach = Reach::Device);
   void store_to_reducer(const Expr& element, const Expr& value);
 
-  void require_atomic(const Buffer& buffer) const;
-  int checked_axis(int axis, const Region& of) const;
+  void require_atomic(const Buffer& buffer, const Atomic& how) const;
 
   std::string name_;
   SourceLoc loc_;

@@ -1,4 +1,4 @@
-/// The builder's reductions, scans and atomic operations.
+/// The builder's reductions.
 
 #include <algorithm>
 
@@ -90,27 +90,6 @@ void Builder::reduce(const View& source, const View& destination, int axis, cons
   });
 }
 
-void Builder::scan(const View& source, const View& destination, int axis, bool reverse) {
-  const Region from = tile(source, "the source of a scan");
-  const Region to = tile(destination, "the result of a scan");
-  if (from.shape != to.shape) {
-    refuse("a scan of '", from.buffer->name, "' (", join(from.shape), ") does not fit '",
-           to.buffer->name, "' (", join(to.shape), ")");
-  }
-  std::vector<int64_t> lines = from.shape;
-  const int64_t length = std::exchange(lines[axis = checked_axis(axis, from)], 1);
-  for_each_point(
-      i32s(lines), is_collective("a scan", {&source, &destination}), [&](std::vector<Expr> point) {
-        const Buffer sum = allocate("sum", total_dtype(to.buffer->dtype), Scope::Local, {});
-        const Expr so_far = load(sum, {i32(0)});
-        store(sum, {i32(0)}, i32(0));
-        const Expr step = begin_for("step", i32(0), i32(length), i32(1));
-        point[axis] = reverse ? length - 1 - step : step;
-        store(sum, {i32(0)}, so_far + cast(sum->dtype, load(from.buffer, from.at(point))));
-        store(to.buffer, to.at(point), so_far);
-      });
-}
-
 Buffer Builder::allocate_reducer(std::string name, DType dtype, std::vector<Expr> shape,
                                  BinaryOp op) {
   Buffer buffer = allocate(std::move(name), dtype, Scope::Fragment, std::move(shape));
@@ -132,54 +111,13 @@ void Builder::store_to_reducer(const Expr& element, const Expr& value) {
   emit({loc_, Store{place.buffer, place.indices, cast(place.buffer->dtype, value)}});
 }
 
-Expr Builder::atomic(const View& destination, const Expr& value, BinaryOp op, bool returns_previous,
-                     UpdateKind kind) {
-  require_atomic(destination.buffer);
-  require_usable(destination);
-  require_usable(value);
-  const Buffer& buffer = destination.buffer;
-  if (kind != UpdateKind::Combine && !destination.is_element())
-    refuse("an atomic load or store is of one element");
-  if (returns_previous && !destination.is_element()) {
-    refuse("return_prev is for an atomic operation on one element");
-  }
-  if (!destination.is_element()) {
-    const Region to = tile(destination, "the target of an atomic operation");
-    for_each_point(i32s(to.shape), is_collective("an atomic operation on a tile", {&destination}),
-                   [&](const std::vector<Expr>& i) { update(buffer, to.at(i), value, op); });
-    return {};
-  }
-  const Buffer previous =
-      returns_previous ? allocate("previous", buffer->dtype, Scope::Local, {}) : Buffer();
-  if (previous) {
-    atomic_results_.insert(previous);
-    store(previous, {i32(0)}, i32(0));
-  }
-  emit({loc_, Update{buffer, destination.origin, cast(buffer->dtype, value), op, previous, kind}});
-  return previous ? load(previous, {i32(0)}) : Expr();
-}
-
-void Builder::require_atomic(const Buffer& buffer) const {
-  require_kernel("an atomic operation");
-  if (buffer->scope > Scope::Shared) {
-    refuse("an atomic operation needs a tensor or a shared tile, but '", buffer->name, "' is ",
-           buffer->scope);
-  }
-  if (aliases_.storage_of(buffer)->dtype != buffer->dtype) {
-    refuse("an atomic operation cannot go through '", buffer->name, "', a view as another dtype");
-  }
-  if (bytes(buffer->dtype) < 2) {
-    refuse("an atomic operation needs elements of 16 bits or more, but '", buffer->name, "' holds ",
-           buffer->dtype);
-  }
-}
-
 void Builder::update(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& value,
-                     BinaryOp op) {
+                     BinaryOp op, Reach reach) {
   const Expr operand = cast(buffer->dtype, value);
   if (buffer.in(Scope::Local))
     return store(buffer, indices, binary(op, load(buffer, indices), operand));
-  emit({loc_, Update{buffer, indices, operand, op}});
+  emit({loc_,
+        Update{.buffer = buffer, .indices = indices, .value = operand, .op = op, .reach = reach}});
 }
 
 int Builder::checked_axis(int axis, const Region& of) const {

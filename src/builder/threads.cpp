@@ -27,9 +27,7 @@ Expr Builder::lane_mask(const Expr& mask) {
 Expr Builder::shuffle(const Expr& value, const Expr& lane, const Expr& mask) {
   require_kernel("a shuffle");
   const Expr lanes = lane_mask(mask);
-  if (!lanes && kernel_.threads % kLanes != 0)
-    refuse("a shuffle needs whole warps of ", kLanes, " threads, but the block has ",
-           kernel_.threads);
+  if (!lanes) require_whole_warps("a shuffle");
   const Expr source =
       snapshot("lane", cast(DType::I32, language::as_index(lane, "a lane")) % kLanes);
   const Expr operand = snapshot("value", value);
@@ -42,6 +40,21 @@ Expr Builder::shuffle(const Expr& value, const Expr& lane, const Expr& mask) {
         emit({loc_, op});
         return load(word, {i32(0)});
       }));
+}
+
+Expr Builder::ballot(const Expr& predicate) {
+  require_kernel("a vote");
+  require_whole_warps("a vote");
+  const Expr vote = snapshot("vote", cast(DType::I32, language::truth(predicate)));
+  const Buffer word = allocate("votes", DType::U32, Scope::Local, {});
+  store(word, {i32(0)}, i32(0));
+  emit({loc_, Instruction{Opcode::Ballot, {address(word, {i32(0)}), vote}}});
+  return snapshot("votes", load(word, {i32(0)}));
+}
+
+void Builder::require_whole_warps(std::string_view what) const {
+  if (kernel_.threads % kLanes != 0)
+    refuse(what, " needs whole warps of ", kLanes, " threads, but the block has ", kernel_.threads);
 }
 
 void Builder::end_thread() {

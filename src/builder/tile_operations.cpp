@@ -66,14 +66,14 @@ void Builder::copy(const View& source, const View& destination) {
   transfer(source, destination, std::nullopt);
 }
 
-void Builder::atomic_copy(const View& source, const View& destination, BinaryOp op) {
-  require_atomic(destination.buffer);
-  transfer(source, destination, op);
+void Builder::atomic_copy(const View& source, const View& destination, const Atomic& how) {
+  require_atomic(destination.buffer, how);
+  transfer(source, destination, how);
 }
 
 /// Stores the source's elements, or with `op` combines them into the destination's.
 void Builder::transfer(const View& given_source, const View& given_destination,
-                       std::optional<BinaryOp> op) {
+                       const std::optional<Atomic>& op) {
   const std::string_view what = op ? "an atomic operation" : "T.copy";
   require_kernel(what);
   require_usable(given_source);
@@ -150,7 +150,7 @@ void Builder::transfer(const View& given_source, const View& given_destination,
         if (!unlimited) begin_if(inside);
         const Expr value = load(from.buffer, indices_at(from, pairs.from, point));
         if (op) {
-          update(to.buffer, indices_at(to, pairs.to, point), value, *op);
+          update(to.buffer, indices_at(to, pairs.to, point), value, op->op, op->reach);
         } else {
           store(to.buffer, indices_at(to, pairs.to, point), value);
         }

@@ -61,7 +61,8 @@ class Collector final : public Visitor {
     if (const auto* op = s.as<Store>()) add(op->buffer, op->indices, Site::Use::Write, op->value);
     if (const auto* op = s.as<Update>()) {
       add(op->buffer, op->indices,
-          op->kind == UpdateKind::Replace ? Site::Use::Unknown : Site::Use::Update);
+          op->kind == UpdateKind::Replace || op->kind == UpdateKind::Swap ? Site::Use::Unknown
+                                                                          : Site::Use::Update);
       if (op->previous) add(op->previous, {i32(0)}, Site::Use::Write);
     }
     if (const auto* op = s.as<Call>(); op && op->result)

@@ -27,7 +27,7 @@ void check_operands(const Stmt& collective, const Uniformity& uniformity) {
 void check_exchanges(const Stmt& region, const Uniformity& uniformity) {
   std::vector<std::pair<Stmt, Access>> earlier;
   for_each_stmt(region, [&](const Stmt& s) {
-    if (s.as<Instruction>() && !is_instruction(s, Opcode::Shuffle)) earlier.clear();
+    if (s.as<Instruction>() && !is_lane_exchange(s)) earlier.clear();
     if (!s.as<Let>() && !s.as<Store>()) return;
     std::vector<std::pair<Stmt, Access>> own;
     for (const Access& access : accesses_in(s)) {

@@ -76,7 +76,7 @@ const CompiledKernel::Executable* CompiledKernel::prepare(const Placement& place
 
 std::vector<sim::Warning> CompiledKernel::run(const Executable& executable,
                                               const Placement& placement, Frame frame,
-                                              Stream stream) const {
+                                              Stream stream, std::byte* arena) const {
   if (placement.staged) {
     run_staged(signature_, frame, placement.device,
                [&] { executable.program.run(frame, *executable.backend, nullptr); });
@@ -84,10 +84,10 @@ std::vector<sim::Warning> CompiledKernel::run(const Executable& executable,
     for (const Signature::Slot& slot : signature_.slots()) {
       if (slot.is_output) call->add_output(memory_at(&frame[slot.word]));
     }
-    executable.program.run(frame, *call, stream);
+    executable.program.run(frame, *call, stream, arena);
     return call->warnings();
   } else {
-    executable.program.run(frame, *executable.backend, stream);
+    executable.program.run(frame, *executable.backend, stream, arena);
   }
   return {};
 }

@@ -53,9 +53,9 @@ class CompiledKernel {
   const Executable* prepare(const Placement& placement);
 
   /// Returns when the work is done, or on a GPU's own tensors as soon as it is queued. Only the
-  /// simulator has warnings.
+  /// simulator has warnings. `arena` is as for HostProgram, and a staged call has none.
   std::vector<sim::Warning> run(const Executable& executable, const Placement& placement,
-                                Frame frame, Stream stream) const;
+                                Frame frame, Stream stream, std::byte* arena = nullptr) const;
 
   /// Calls `f` on the variant that was last prepared, or before any call on the usual one.
   template <class F>

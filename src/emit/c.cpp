@@ -98,6 +98,8 @@ class CPrinter final : public CLikePrinter {
   }
 
   void print_instruction(const Instruction& op) override {
+    if (op.opcode == Opcode::Prefetch)
+      return print_call({std::string(intrinsic::kPrefetch), op.operands});
     if (op.opcode != Opcode::FenceMemory) return CLikePrinter::print_instruction(op);
     line("__atomic_thread_fence(",
          op.modifiers.count == 1 ? "__ATOMIC_SEQ_CST" : "__ATOMIC_ACQ_REL", ");");
@@ -107,6 +109,10 @@ class CPrinter final : public CLikePrinter {
     const DType dtype = op.buffer->dtype;
     if (op.kind == UpdateKind::Read)
       return "  __atomic_load(place, &value, __ATOMIC_RELAXED);\n  return value;\n";
+    if (op.kind == UpdateKind::Swap) {
+      return "  __atomic_compare_exchange(place, &expected, &value, 0, __ATOMIC_RELAXED, "
+             "__ATOMIC_RELAXED);\n  return expected;\n";
+    }
     if (op.kind == UpdateKind::Combine && op.op == BinaryOp::Add && is_integer(dtype))
       return "  return __atomic_fetch_add(place, value, __ATOMIC_RELAXED);\n";
     return cat("  ", type_name(dtype),

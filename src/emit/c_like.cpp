@@ -39,11 +39,19 @@ std::string digits(T value, Format... format) {
 }
 
 std::string atomic_name(const Update& op) {
-  if (op.kind != UpdateKind::Combine) return op.kind == UpdateKind::Read ? "load" : "exchange";
-  return op.op == BinaryOp::Add   ? "add"
-         : op.op == BinaryOp::And ? "and"
-         : op.op == BinaryOp::Or  ? "or"
-                                  : text(op.op);
+  switch (op.kind) {
+    case UpdateKind::Read: return "load";
+    case UpdateKind::Replace: return op.previous ? "exchange" : "store";
+    case UpdateKind::Swap: return "swap";
+    case UpdateKind::Combine: break;
+  }
+  switch (op.op) {
+    case BinaryOp::Add: return "add";
+    case BinaryOp::And: return "and";
+    case BinaryOp::Or: return "or";
+    case BinaryOp::Xor: return "xor";
+    default: return text(op.op);
+  }
 }
 
 }  // namespace
@@ -344,10 +352,11 @@ std::string CLikePrinter::combination(const Update& op) {
 
 std::string CLikePrinter::atomic_function(const Update& op) {
   const std::string type = type_name(op.buffer->dtype);
-  const std::string name = cat("tw_atomic_", atomic_name(op), '_', type);
+  const std::string name = cat("tw_atomic_", atomic_name(op), '_', type,
+                               op.reach == Reach::Device ? "" : cat('_', op.reach));
   return helper(name, [&] {
-    return cat(helper_prefix(), type, ' ', name, '(', type, "* place, ", type, " value) {\n",
-               atomic_body(op), '}');
+    return cat(helper_prefix(), type, ' ', name, '(', type, "* place, ", type, " value",
+               op.expected ? cat(", ", type, " expected") : "", ") {\n", atomic_body(op), '}');
   });
 }
 
@@ -355,7 +364,7 @@ void CLikePrinter::print_update(const Update& op) {
   const std::string name = atomic_function(op);
   const std::string place = element(op.buffer, op.indices[0], 1, true);
   line(op.previous ? name_of(op.previous.id()) + "[0] = " : "", name, "(&", place, ", ",
-       print(op.value), ");");
+       print(op.value), op.expected ? ", " + print(op.expected) : "", ");");
 }
 
 void CLikePrinter::print(const Stmt& s) {

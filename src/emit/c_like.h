@@ -54,7 +54,8 @@ class CLikePrinter {
   /// How to begin the definition of a helper function.
   virtual std::string_view helper_prefix() const = 0;
 
-  /// The body of a function that updates `*place` by `value` and returns the old element.
+  /// The body of a function that updates `*place` by `value`, and for a swap `expected`, and
+  /// returns the old element.
   virtual std::string atomic_body(const Update& op) = 0;
   /// The names of a function that counts set bits, and of one like printf.
   virtual std::string popcount(DType dtype) = 0;

@@ -3,6 +3,7 @@
 #include "analysis/effects.h"
 #include "emit/c_like.h"
 #include "emit/conversions.h"
+#include "emit/cuda_atomics.h"
 #include "emit/emit.h"
 #include "emit/foreign.h"
 #include "emit/identifiers.h"
@@ -291,36 +292,11 @@ class CudaPrinter final : public CLikePrinter {
     line(name, '(', print(address(op.buffer, op.indices)), ", ", print(op.value), ");");
   }
 
-  std::string atomic_body(const Update& update) override {
-    const DType dtype = update.buffer->dtype;
-    const BinaryOp op = update.op;
-    const std::string type = type_name(dtype);
-    if (update.kind == UpdateKind::Read) return cat("  return *(volatile ", type, "*)place;\n");
-    const bool combines = update.kind == UpdateKind::Combine;
-    if (!combines && !update.previous)
-      return cat("  return *(volatile ", type, "*)place = value, value;\n");
-    const bool adds = combines && op == BinaryOp::Add;
-    if (combines && bytes(dtype) >= 4 && (adds || is_integer(dtype))) {
-      const std::string name = adds                  ? "Add"
-                               : op == BinaryOp::Min ? "Min"
-                               : op == BinaryOp::Max ? "Max"
-                               : op == BinaryOp::And ? "And"
-                                                     : "Or";
-      return cat("  return atomic", name, adds && dtype == DType::I64 ? "((u64*)place" : "(place",
-                 ", value);\n");
-    }
-    const DType word = unsigned_like(dtype);
-    const std::string bits = type_name(word);
-    const std::string swap =
-        cat("  ", bits, " seen = *(volatile ", bits, "*)place, expected;\n  ", type,
-            " old;\n  do {\n", "    old = ", reinterpret(word, dtype), "(expected = seen);\n",
-            "    seen = atomicCAS((", bits, "*)place, expected, ", reinterpret(dtype, word), '(',
-            combination(update), "));\n", "  } while (seen != expected);\n");
-    if (!adds || !is_narrow_float(dtype)) return swap + "  return old;\n";
-    return cat("#if __CUDA_ARCH__ >= ", dtype == DType::F16 ? 700 : 900, "\n  ", type,
-               " old;\n  asm volatile(\"atom.add.noftz.", type,
-               R"( %0, [%1], %2;" : "=h"(old) : "l"(place), "h"(value) : "memory");)", "\n#else\n",
-               swap, "#endif\n  return old;\n");
+  std::string atomic_body(const Update& op) override {
+    const DType dtype = op.buffer->dtype;
+    const DType raw = unsigned_like(dtype);
+    return cuda_atomic(op, {type_name(dtype), type_name(raw), reinterpret(dtype, raw),
+                            reinterpret(raw, dtype), [&] { return combination(op); }});
   }
 
   /// Loads and stores go through a pointer; instructions take a 32-bit address.

@@ -29,6 +29,7 @@ struct BufferInfo {
   std::optional<PanelLayout> panels{};       ///< Without it, a tile is dense and row-major.
   bool stands_in = false;        ///< The compiler made it, to hold a fragment's elements in memory.
   bool ordered_by_hand = false;  ///< The program has all the barriers that its uses need.
+  bool unguarded = false;        ///< The program keeps within this tensor, which needs no tests.
   bool escapes = false;          ///< Foreign code gets a pointer into it, so it must stay dense.
   bool is_all_memory = false;    ///< It starts at address 0, and stands for what pointers point at.
   /// One global int32 that the runtime keeps from call to call. Each launch finds it zero, and must

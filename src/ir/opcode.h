@@ -29,13 +29,18 @@ enum class Opcode : uint8_t {
   /// (regs result, regs value, lane): shfl.sync.idx of 32 bits over the whole warp. If COUNT is 1,
   /// a lane mask follows.
   Shuffle,
+  /// (regs result, predicate): vote.sync.ballot over the whole warp, a bit for each lane in which
+  /// the int32 is not zero.
+  Ballot,
+  Sleep,     ///< (): nanosleep for about COUNT nanoseconds.
+  Prefetch,  ///< (gmem): prefetch.global.L2 of the line that holds the element.
   /// (smem, regs, rank): four registers to that place in the cluster's block of that rank.
   StoreRemote,
   /// (regs d, uint32 a, uint32 b, uint32 c): d = a b + c on pairs of DTYPE, F16 or BF16.
   FmaPairs,
   MaskAndSet,  ///< (regs d, uint32 a, uint32 mask, uint32 bits): d = a & mask | bits, as one lop3.
 
-  FenceMemory,           ///< (): fence.acq_rel.gpu, or fence.sc.gpu if COUNT is 1.
+  FenceMemory,           ///< (): fence.acq_rel within REACH, or fence.sc if COUNT is 1.
   FenceProxyAsync,       ///< (): fence.proxy.async.shared::cta.
   FenceBarrierInit,      ///< (): fence.mbarrier_init.release.cluster.
   MbarrierInit,          ///< (bar, arrivals).
@@ -90,6 +95,9 @@ enum class Opcode : uint8_t {
 
 inline constexpr Opcode kLastOpcode = Opcode::AcquireRegisters;
 
+/// The threads for which an atomic operation is indivisible, or a fence orders accesses.
+enum class Reach : uint8_t { Block, Device, System };
+
 /// What is written in an instruction's name rather than passed in registers.
 struct Modifiers {
   int count = 0;
@@ -97,10 +105,12 @@ struct Modifiers {
   bool transpose_a = false;
   bool transpose_b = false;
   bool cache_hint = false;  ///< A TMA load has a uint64 policy for L2 before its coordinates.
+  Reach reach = Reach::Device;
 
   bool operator==(const Modifiers&) const = default;
 };
 
 std::string to_string(Opcode opcode);
+std::string to_string(Reach reach);
 
 }  // namespace tw

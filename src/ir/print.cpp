@@ -141,10 +141,14 @@ class Printer {
       case StmtKind::Update: {
         const Update& op = *s.as<Update>();
         const std::string how = op.kind == UpdateKind::Read ? " by nothing"
+                                : op.kind == UpdateKind::Swap
+                                    ? cat(" from ", print(op.expected), " to ", print(op.value))
                                 : op.kind == UpdateKind::Replace
                                     ? " to " + print(op.value)
                                     : cat(" by ", op.op, ' ', print(op.value));
-        return line("update ", element(op), how, op.previous ? " giving " + name(op.previous) : "");
+        return line("update ", element(op), how,
+                    op.reach == Reach::Device ? "" : cat(" in the ", op.reach),
+                    op.previous ? " giving " + name(op.previous) : "");
       }
       case StmtKind::If: {
         const If& op = *s.as<If>();

@@ -34,6 +34,9 @@ std::string to_string(Opcode opcode) {
                               "admit_later_kernels",
                               "elect",
                               "shuffle",
+                              "ballot",
+                              "sleep",
+                              "prefetch",
                               "store_remote",
                               "fma_pairs",
                               "mask_and_set",
@@ -72,6 +75,10 @@ std::string to_string(Opcode opcode) {
                               "acquire_registers"};
   static_assert(kNames.size() == static_cast<size_t>(kLastOpcode) + 1);
   return kNames[static_cast<size_t>(opcode)];
+}
+
+std::string to_string(Reach reach) {
+  return std::array{"block", "device", "system"}[static_cast<size_t>(reach)];
 }
 
 }  // namespace tw

@@ -115,12 +115,14 @@ enum class UpdateKind : uint8_t {
   Combine,
   Replace,  ///< The element becomes `value`.
   Read,     ///< It stays as it is.
+  Swap,     ///< It becomes `value` if it has the bits of `expected`.
 };
 
-/// Combines `value` into an element, indivisibly, by `op`: Add, Min, Max, And or Or. Iterations of
-/// a Parallel, and blocks, may update one element in any order. On a tensor or a shared tile this
-/// is an atomic operation, and on a fragment a reduction: there the loop must not otherwise use the
-/// fragment. In lowered code the value may be a vector, whose lanes are updated one by one.
+/// Combines `value` into an element, indivisibly, by `op`: Add, Min, Max, And, Or or Xor.
+/// Iterations of a Parallel, and blocks, may update one element in any order. On a tensor or a
+/// shared tile this is an atomic operation, and on a fragment a reduction: there the loop must not
+/// otherwise use the fragment. In lowered code the value may be a vector, whose lanes are updated
+/// one by one.
 struct Update {
   static constexpr StmtKind kKind = StmtKind::Update;
   Buffer buffer;
@@ -129,6 +131,8 @@ struct Update {
   BinaryOp op;
   Buffer previous{};  ///< If set, a one-element local buffer that gets the element's old value.
   UpdateKind kind = UpdateKind::Combine;  ///< The other kinds are for memory, and ignore `op`.
+  Expr expected{};
+  Reach reach = Reach::Device;
 };
 
 struct If {
@@ -288,6 +292,7 @@ struct Kernel {
   int threads;
   Stmt body;
   std::vector<std::string> sources{};  ///< CUDA source that defines what the body calls.
+  int blocks_per_sm = 0;  ///< If positive, registers should be rationed so that this many fit.
 };
 
 /// Describes a tensor to the copy engine, and names the description for the rest of the block. The
@@ -342,6 +347,11 @@ inline bool is_collective(const Stmt& s) {
 }
 inline bool is_instruction(const Stmt& s, Opcode opcode) {
   return s.as<Instruction>() && s.as<Instruction>()->opcode == opcode;
+}
+
+/// Whether the lanes of a warp give each other values.
+inline bool is_lane_exchange(const Stmt& s) {
+  return is_instruction(s, Opcode::Shuffle) || is_instruction(s, Opcode::Ballot);
 }
 
 /// Whether a statement only starts to fill a tile.

@@ -32,7 +32,7 @@ void each_child(Op& op, F f) {
   if constexpr (kIs<Op, Let>) fields(op.value);
   if constexpr (kIs<Op, Allocate>) fields(op.buffer, op.over);
   if constexpr (kIs<Op, Store>) fields(op.indices, op.value, op.buffer);
-  if constexpr (kIs<Op, Update>) fields(op.indices, op.value, op.buffer, op.previous);
+  if constexpr (kIs<Op, Update>) fields(op.indices, op.value, op.expected, op.buffer, op.previous);
   if constexpr (kIs<Op, If>) fields(op.condition, op.then_body, op.else_body);
   if constexpr (kIs<Op, For>) fields(op.extent, op.body);
   if constexpr (kIs<Op, While>) fields(op.condition, op.body);

@@ -90,8 +90,10 @@ Stmt add_leading_index(const Stmt& root, const Buffer& buffer, const Buffer& rep
       return {s.loc(), Store{replacement, extended(op->indices), op->value}};
     }
     if (const auto* op = s.as<Update>(); op && op->buffer == buffer) {
-      return {s.loc(), Update{replacement, extended(op->indices), op->value, op->op, op->previous,
-                              op->kind}};
+      Update update = *op;
+      update.buffer = replacement;
+      update.indices = extended(op->indices);
+      return {s.loc(), update};
     }
     if (const auto* op = s.as<Copy>()) {
       Copy copy = *op;

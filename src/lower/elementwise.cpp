@@ -55,8 +55,12 @@ Stmt as_loop(const Copy& copy, const SourceLoc& loc, Facts& facts) {
 
 Stmt as_store(const Update& update, const SourceLoc& loc) {
   const Expr old = load(update.buffer, update.indices);
-  const Expr next =
+  Expr next =
       update.kind == UpdateKind::Combine ? binary(update.op, old, update.value) : update.value;
+  if (update.kind == UpdateKind::Swap) {
+    const DType raw = unsigned_like(old.dtype());
+    next = select(eq(bitcast(raw, old), bitcast(raw, update.expected)), next, old);
+  }
   return block({update.previous ? Stmt(loc, Store{update.previous, {i32(0)}, old}) : Stmt(),
                 update.kind == UpdateKind::Read
                     ? Stmt()

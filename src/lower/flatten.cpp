@@ -12,6 +12,8 @@ std::vector<Expr> shifted(std::vector<Expr> indices, const Expr& lanes) {
   return indices;
 }
 
+bool needs_guard(const Buffer& buffer) { return buffer.in(Scope::Global) && !buffer->unguarded; }
+
 class Guard final : public Mutator {
  public:
   explicit Guard(Facts& facts) : facts_(facts) {}
@@ -20,7 +22,7 @@ class Guard final : public Mutator {
   Expr mutate(const Expr& original) override {
     Expr e = mutate_children(original);
     const auto* op = e.as<Load>();
-    if (!op || !op->buffer.in(Scope::Global)) return e;
+    if (!op || !needs_guard(op->buffer)) return e;
     return select(in_bounds(op->buffer, op->indices), e, constant(e.type(), 0));
   }
 
@@ -35,8 +37,7 @@ class Guard final : public Mutator {
   Stmt guarded(const Stmt& original) {
     Stmt s = mutate_children(original);
     const auto within = [&](const auto& op) -> Stmt {
-      return op.buffer.in(Scope::Global) ? Stmt(s.loc(), If{in_bounds(op.buffer, op.indices), s})
-                                         : s;
+      return needs_guard(op.buffer) ? Stmt(s.loc(), If{in_bounds(op.buffer, op.indices), s}) : s;
     };
     if (const auto* op = s.as<Update>()) return within(*op);
     return s.as<Store>() ? within(*s.as<Store>()) : s;
@@ -49,7 +50,7 @@ class Guard final : public Mutator {
     const Load tensor =
         store.buffer.in(Scope::Global) ? Load{store.buffer, store.indices} : *source;
     const int lanes = store.value.type().lanes;
-    if (!tensor.buffer.in(Scope::Global) || facts_.divides(lanes, tensor.buffer->shape.back()))
+    if (!needs_guard(tensor.buffer) || facts_.divides(lanes, tensor.buffer->shape.back()))
       return {};
 
     Code code(s.loc(), facts_);
@@ -89,8 +90,9 @@ class Flatten final : public Mutator {
 
   Stmt mutate(const Stmt& s) override {
     if (const auto* op = s.as<Update>()) {
-      return {s.loc(), Update{mutate(op->buffer), offset(*op), mutate(op->value), op->op,
-                              op->previous, op->kind}};
+      Update flat = *mutate_children(s).as<Update>();
+      flat.indices = {offset_of(op->buffer, flat.indices)};
+      return {s.loc(), flat};
     }
     const auto* op = s.as<Store>();
     if (!op) return mutate_children(s);

@@ -10,10 +10,11 @@
 
 namespace tw {
 
-/// All that a user can say about how to compile. Only the first three can change a result.
+/// All that a user can say about how to compile. Only the first four can change a result.
 struct Options {
   bool fast_math = false;      ///< Approximate functions and division; subnormals flush to zero.
   bool exact_float32 = false;  ///< On a GPU, multiply float32 tiles exactly instead of in TF32.
+  bool contraction = true;     ///< A product and a sum may be rounded once.
 
   bool automatic_barriers = true;  ///< Without them, the program orders its own uses of memory.
   bool warp_specialization = true;

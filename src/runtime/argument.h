@@ -51,6 +51,15 @@ struct Tensor {
   /// Whether any two elements are this axis's stride apart.
   bool stride_matters(int axis) const { return shape[axis] > 1 && !empty(); }
 
+  /// Whether it is row-major, without gaps.
+  bool is_dense() const {
+    int64_t step = 1;
+    for (int axis = rank; axis-- > 0; step *= shape[axis]) {
+      if (strides[axis] != step && stride_matters(axis)) return false;
+    }
+    return true;
+  }
+
   /// From the first element to the end of the last. No stride that matters may be negative.
   int64_t span_bytes() const {
     if (empty()) return 0;

@@ -1,22 +1,32 @@
 #include "runtime/host_program.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "support/integer.h"
 #include "support/small_array.h"
 
 namespace tw {
 
 class HostProgram::Run {
  public:
-  Run(Frame frame, Backend& backend, Stream stream)
-      : frame_(frame), backend_(backend), stream_(stream) {}
+  /// Without a back end, it only measures.
+  Run(Frame frame, Backend* backend, Stream stream, std::byte* arena)
+      : frame_(frame),
+        backend_(backend),
+        stream_(stream),
+        arena_(round_up(std::bit_cast<int64_t>(arena), kAlignment)) {}
+
+  int64_t arena_bytes() const { return most_used_ == 0 ? 0 : most_used_ + kAlignment; }
 
   void operator()(std::span<const Step> steps) {
     for (size_t i = 0; i < steps.size(); ++i) {
       const Step& step = steps[i];
       switch (step.stmt.kind()) {
         case StmtKind::Allocate: return with_scratch(step, steps.subspan(i + 1));
-        case StmtKind::Launch: launch(step); break;
+        case StmtKind::Launch:
+          if (backend_ != nullptr) launch(step);
+          break;
         case StmtKind::If: (*this)(step.values[0](frame_) != 0 ? step.body : step.otherwise); break;
         case StmtKind::For:
           for (int64_t turn = 0, turns = step.values[0](frame_); turn < turns; ++turn) {
@@ -34,6 +44,8 @@ class HostProgram::Run {
   }
 
  private:
+  static constexpr int64_t kAlignment = 256;
+
   void evaluate(const std::vector<Formula>& values, int word) {
     for (const Formula& value : values) frame_[word++] = value(frame_);
   }
@@ -55,7 +67,8 @@ class HostProgram::Run {
     }
     int64_t size = bytes(buffer->dtype);
     if (buffer->is_counter) {
-      frame_[step.word] = std::bit_cast<int64_t>(backend_.counter(stream_));
+      frame_[step.word] =
+          backend_ != nullptr ? std::bit_cast<int64_t>(backend_->counter(stream_)) : 0;
       frame_[step.word + 1] = size;
       return (*this)(rest);
     }
@@ -64,11 +77,19 @@ class HostProgram::Run {
         throw std::invalid_argument(cat("the scratch buffer '", buffer->name, "' is too large"));
       }
     }
-    const auto release = [&](void* memory) { backend_.release(memory, stream_); };
-    const std::unique_ptr<void, decltype(release)> memory(
-        backend_.allocate(std::max<int64_t>(size, 1), stream_), release);
-    frame_[step.word] = std::bit_cast<int64_t>(memory.get());
     frame_[step.word + 1] = size;
+    if (arena_ != 0 || backend_ == nullptr || size == 0) {
+      const int64_t start = std::exchange(used_, used_ + round_up(size, kAlignment));
+      most_used_ = std::max(most_used_, used_);
+      frame_[step.word] = arena_ + start;
+      (*this)(rest);
+      used_ = start;
+      return;
+    }
+    const auto release = [&](void* memory) { backend_->release(memory, stream_); };
+    const std::unique_ptr<void, decltype(release)> memory(backend_->allocate(size, stream_),
+                                                          release);
+    frame_[step.word] = std::bit_cast<int64_t>(memory.get());
     (*this)(rest);
   }
 
@@ -81,21 +102,32 @@ class HostProgram::Run {
     }
     SmallArray<void*, 64> arguments(step.operands.size());
     for (size_t i = 0; i < arguments.size(); ++i) arguments[i] = &frame_[step.operands[i]];
-    backend_.launch(step.word, grid, arguments.data(), stream_);
+    backend_->launch(step.word, grid, arguments.data(), stream_);
   }
 
   Frame frame_;
-  Backend& backend_;
+  Backend* backend_;
   Stream stream_;
+  int64_t arena_;
+  int64_t used_ = 0;
+  int64_t most_used_ = 0;
 };
 
 HostProgram::HostProgram(Stmt body, FrameLayout layout)
     : body_(std::move(body)), layout_(std::move(layout)), steps_(translate(body_)) {}
 
-void HostProgram::run(Frame parameters, Backend& backend, Stream stream) const {
+void HostProgram::run(Frame parameters, Backend& backend, Stream stream, std::byte* arena) const {
   SmallArray<int64_t, 256> frame(layout_.size());
   std::ranges::copy(parameters, frame.data());
-  Run(frame.span(), backend, stream)(steps_);
+  Run(frame.span(), &backend, stream, arena)(steps_);
+}
+
+int64_t HostProgram::arena_bytes(Frame parameters) const {
+  SmallArray<int64_t, 256> frame(layout_.size());
+  std::ranges::copy(parameters, frame.data());
+  Run run(frame.span(), nullptr, nullptr, nullptr);
+  run(steps_);
+  return run.arena_bytes();
 }
 
 std::vector<HostProgram::Step> HostProgram::translate(const Stmt& body) {

@@ -15,8 +15,12 @@ class HostProgram {
 
   const std::vector<LaunchSite>& sites() const { return sites_; }
 
-  /// `parameters` is a frame with that layout.
-  void run(Frame parameters, Backend& backend, Stream stream) const;
+  /// `parameters` is a frame with that layout. Scratch buffers are cut from `arena` if that is
+  /// given, and else come from the back end.
+  void run(Frame parameters, Backend& backend, Stream stream, std::byte* arena = nullptr) const;
+
+  /// How large an arena that call needs, wherever it starts.
+  int64_t arena_bytes(Frame parameters) const;
 
  private:
   /// A statement, with its expressions made into formulas.

@@ -124,7 +124,7 @@ void Signature::list_facts() {
     int64_t factor = 1;
     bool may_be_one = false;
     for (const Slot& slot : slots_) {
-      if (!slot.is_used) continue;
+      if (!slot.is_used || std::get<Buffer>(slot.parameter)->unguarded) continue;
       const auto mentions = [&](const Formula& f) { return uses(f.expr(), var); };
       if (is_just(slot.strides.back().expr(), var)) {
         may_be_one = true;

@@ -65,6 +65,7 @@ bool is_collective(Opcode opcode) {
     case Opcode::WarpSync:
     case Opcode::Elect:
     case Opcode::Shuffle:
+    case Opcode::Ballot:
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:
     case Opcode::Mma:
@@ -119,6 +120,7 @@ Outcome execute(const Turn& turn) {
     case Opcode::WarpSync: warp_sync(turn); break;
     case Opcode::Elect: elect(turn); break;
     case Opcode::Shuffle: shuffle(turn); break;
+    case Opcode::Ballot: ballot(turn); break;
 
     case Opcode::MbarrierInit: mbarrier_init(turn); break;
 
@@ -160,6 +162,8 @@ Outcome execute(const Turn& turn) {
     case Opcode::AwaitEarlierKernels: warp.early &= ~turn.lanes; break;
 
     case Opcode::AdmitLaterKernels:
+    case Opcode::Sleep:
+    case Opcode::Prefetch:
     case Opcode::TmaPrefetchMap:
     case Opcode::PinRegisters: break;
   }

@@ -237,17 +237,20 @@ void store_words(const Turn& turn, const Array& array, Value index, int width, V
 
 /// One lane's update of one element. Returns the old value's bits and origin.
 std::pair<uint64_t, Origin> update_element(const Turn& turn, int lane, const Place& place,
-                                           Value value) {
+                                           Value value, Value expected) {
   const Update& op = *turn.step.source.as<Update>();
   const DType dtype = place.array->buffer->dtype;
   const int size = place.array->element_bytes;
-  pass_news(turn, lane, place, op.kind != UpdateKind::Read);
+  const uint64_t wanted = expected.bits(lane);
+  const bool writes =
+      op.expected ? std::memcmp(place.data, &wanted, size) == 0 : op.kind != UpdateKind::Read;
+  pass_news(turn, lane, place, writes);
 
   uint64_t old = 0;
   std::memcpy(&old, place.data, size);
   reinterpretation(dtype)(&old, {&old}, {}, 1);
   const Origin old_origin = origin_of_read(turn, place, size);
-  if (op.kind == UpdateKind::Read) return {old, old_origin};
+  if (!writes) return {old, old_origin};
 
   uint64_t next = value.bits(lane);
   Origin origin = value.origin(lane);
@@ -278,6 +281,7 @@ void update(const Turn& turn) {
   ensure(!array.buffer.in(Scope::Local), "an atomic update of the local ", array.buffer->name);
   const Value index = turn.operand(0);
   const Value value = turn.operand(1);
+  const Value expected = turn.step.source.as<Update>()->expected ? turn.operand(3) : value;
   const int64_t size = int64_t{turn.step.width} * array.element_bytes;
   std::array<uint64_t, kRow> old{};
   bool tainted = false;
@@ -286,7 +290,7 @@ void update(const Turn& turn) {
     for (const int lane : Each(these.lanes)) {
       for (int64_t i = 0; i < turn.step.width; ++i) {
         std::tie(old[lane], old[kMaxLanes + lane]) =
-            update_element(turn, lane, place + i * array.element_bytes, value.element(i));
+            update_element(turn, lane, place + i * array.element_bytes, value.element(i), expected);
         tainted |= old[kMaxLanes + lane] != kDefined;
       }
     }

@@ -306,6 +306,8 @@ class Translator {
     Step step{Step::Kind::Update, s, {element(op.buffer, op.indices), {node(op.value)}}};
     step.width = op.value.type().lanes;
     if (op.previous) step.operands.push_back(element(op.previous, {i32(0)}));
+    if (op.expected) step.operands.push_back({node(op.expected)});
+    program_.has_block_atomics |= op.reach == Reach::Block;
     emit(std::move(step));
   }
 

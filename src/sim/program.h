@@ -96,6 +96,7 @@ struct Program {
   int variables = 0;
   int64_t scratch = 0;      ///< The words that the intermediate values of any one step need.
   int64_t local_bytes = 0;  ///< Of each thread.
+  bool has_block_atomics = false;
   bool has_fences = false;  ///< So atomic operations may order other accesses.
 
   std::map<Var, Expr> definitions;  ///< Of parameters and Lets, for reports.

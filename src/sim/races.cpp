@@ -171,6 +171,8 @@ std::string_view wait_for(Touch touch) {
 std::string explain(Gap gap, const Access& earlier, const Access& later) {
   switch (gap) {
     case Gap::OtherBlock:
+      if (earlier.touch == Touch::Update && later.touch == Touch::Update)
+        return "one has the scope of a block, so give both that of the device";
       return "nothing orders different blocks, so give each its own elements, or order them by "
              "T.sync_grid, a second kernel, or atomics that release and acquire";
     case Gap::NotAwaited:
@@ -234,7 +236,8 @@ void record(const Turn& turn, Shadow::Cell& cell, const Access& access, bool rep
     } else if (!turn.cluster().has(old.block)) {
       // A read by a block that is gone races with every write to come, so one of them is enough.
       recorded |= !repeats && !turn.machine.program.has_fences &&
-                  (access.bytes & ~old.bytes) == 0 && has_retired(turn.machine, old.block);
+                  !turn.machine.program.has_block_atomics && (access.bytes & ~old.bytes) == 0 &&
+                  has_retired(turn.machine, old.block);
     } else if (old.warp == access.warp && old.block == access.block && old.touch == access.touch) {
       if (old.when == access.when && old.step == access.step && old.bytes == access.bytes) {
         old.lanes |= access.lanes;
@@ -250,6 +253,17 @@ void record(const Turn& turn, Shadow::Cell& cell, const Access& access, bool rep
   }
   if (emptied) std::erase_if(cell, [](const Access& a) { return a.bytes == 0 || a.lanes == 0; });
   if (!recorded) cell.push_back(access);
+}
+
+/// Whether two atomic operations are in different blocks, and one is indivisible only in its own.
+bool out_of_reach(const Machine& machine, const Access& a, const Access& b) {
+  if (!machine.program.has_block_atomics || a.block == b.block || a.touch != Touch::Update)
+    return false;
+  const auto is_narrow = [&](const Access& access) {
+    const auto* op = machine.program.steps[access.step].source.as<Update>();
+    return op != nullptr && op->reach == Reach::Block;
+  };
+  return is_narrow(a) || is_narrow(b);
 }
 
 /// Throws if `earlier` does not happen before `access`. `start` is the first byte of their cell.
@@ -326,7 +340,9 @@ void track(const Turn& turn, const Access& whole, const Place& place, int64_t si
         return a.touch == Touch::Update && !a.superseded && (a.bytes & access.bytes) != 0;
       });
   for (const Access& earlier : cell) {
-    if (!conflict(earlier.touch, access.touch) || (earlier.bytes & access.bytes) == 0) continue;
+    if ((earlier.bytes & access.bytes) == 0) continue;
+    if (!conflict(earlier.touch, access.touch) && !out_of_reach(turn.machine, earlier, access))
+      continue;
     if (earlier.superseded == repeats) check_order(turn, access, earlier, cell, place + -start);
   }
   record(turn, cell, access, repeats);

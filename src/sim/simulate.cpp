@@ -83,7 +83,9 @@ bool take_step(Machine& machine, Warp& warp, const Path& path) {
       const Outcome outcome = execute(turn);
       onward = outcome.passed;
       others = {0, path.step, outcome.others};
-      if (onward != 0 && step.instruction().opcode != Opcode::FenceMemory) ++machine.changes;
+      const Opcode opcode = step.instruction().opcode;
+      if (onward != 0 && opcode != Opcode::FenceMemory && opcode != Opcode::Sleep)
+        ++machine.changes;
       break;
     }
     case Step::Kind::Exit: exit_threads(turn); return true;

@@ -35,6 +35,22 @@ void shuffle(const Turn& turn) {
   }
 }
 
+void ballot(const Turn& turn) {
+  const Value predicate = turn.operand(1);
+  uint32_t votes = 0;
+  Origin origin = kDefined;
+  for (const int lane : Each(turn.lanes)) {
+    if (predicate.bits(lane) != 0) votes |= uint32_t{1} << lane;
+    origin = first_of(origin, predicate.origin(lane));
+  }
+  const Registers result(turn, 0, 1, Touch::Write);
+  result.define();
+  for (const int lane : Each(turn.lanes)) {
+    result.set(lane, 0, votes);
+    if (origin != kDefined) result.taint(lane, 0, 4, origin);
+  }
+}
+
 void keep_in_step(const Turn& turn, const std::array<uint64_t, 3>& operands) {
   const Opcode opcode = turn.step.instruction().opcode;
   const size_t number = turn.warp.index / kWarpsPerGroup;

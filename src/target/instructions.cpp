@@ -134,7 +134,17 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
               false,
               true};
     case Opcode::FenceMemory:
-      return {cat(name, '_', count), count == 1 ? "fence.sc.gpu;" : "fence.acq_rel.gpu;", {}};
+      return {cat(name, '_', count, '_', modifiers.reach),
+              cat(count == 1 ? "fence.sc." : "fence.acq_rel.", ptx_scope(modifiers.reach), ';'),
+              {}};
+    case Opcode::Ballot:
+      return {name,
+              "{ .reg .pred p; setp.ne.b32 p, $predicate, 0; vote.sync.ballot.b32 $result, p, "
+              "0xffffffff; }",
+              {{"result", "=r", 1}, word("predicate")},
+              false};
+    case Opcode::Sleep: return counted("nanosleep.u32");
+    case Opcode::Prefetch: return {name, "prefetch.global.L2 [$gmem];", {pointer("gmem")}, false};
     case Opcode::MbarrierExpect:
       return {name,
               "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [$bar], $bytes;",
@@ -221,6 +231,10 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
     case Opcode::AcquireRegisters: return counted("setmaxnreg.inc.sync.aligned.u32");
   }
   throw InternalError("an unknown opcode");
+}
+
+std::string_view ptx_scope(Reach reach) {
+  return reach == Reach::Block ? "cta" : reach == Reach::Device ? "gpu" : "sys";
 }
 
 std::optional<DType> tensor_core_sum(DType input) {

@@ -26,6 +26,7 @@ struct AsmTemplate {
 };
 
 AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers);
+std::string_view ptx_scope(Reach reach);
 
 /// A warp multiplies 16 rows by 8 columns, 32 bytes deep. A warpgroup is four warps that do so
 /// side by side on 64 rows, for up to 256 columns.

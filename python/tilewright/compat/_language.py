@@ -11,7 +11,7 @@ from typing import Any
 import tilewright.language as T
 from tilewright._errors import CompileError
 from tilewright.compat._tvm import PrimExpr
-from tilewright.language import _buffers, _patterns, _reductions, _threads
+from tilewright.language import _buffers, _patterns, _reductions, _threads, _trace
 from tilewright.language._buffers import Element, Tile
 from tilewright.language._values import Expr, Scalar, node
 
@@ -104,8 +104,7 @@ warp_reduce_bitor: Callable[[Scalar], Expr] = functools.partial(
 
 def ballot(predicate: Scalar) -> Expr:
     """A bit for each lane of the warp."""
-    bit = T.uint32(Expr(node(predicate)) != 0) << T.uint32(T.get_lane_idx())
-    return T.uint64(warp_reduce_bitor(bit))
+    return T.uint64(Expr(_trace.builder().ballot(node(predicate))))
 
 
 def any_sync(predicate: Scalar) -> Expr:

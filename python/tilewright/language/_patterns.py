@@ -4,10 +4,10 @@ from typing import Any
 
 from tilewright._errors import CompileError
 from tilewright.language import _math
+from tilewright.language._atomics import atomic_add
 from tilewright.language._buffers import Buffer, Element, Tile
 from tilewright.language._functions import macro
 from tilewright.language._loops import Parallel, vectorized
-from tilewright.language._reductions import atomic_add
 from tilewright.language._values import Expr, Scalar
 
 

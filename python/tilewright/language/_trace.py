@@ -37,6 +37,15 @@ def location() -> tuple[str, int]:
     return frame.f_code.co_filename, frame.f_lineno
 
 
+def locate(error: CompileError, filename: str, lineno: int) -> None:
+    """Gives an error that knows no line that of the user's innermost frame, or else this one."""
+    if error.filename is None:
+        error.filename, error.lineno = filename, lineno
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            if _is_users(frame):
+                error.filename, error.lineno = frame.f_code.co_filename, line
+
+
 def warn(message: str) -> None:
     _errors.warn(message, *location())
 
@@ -97,23 +106,24 @@ def current() -> Trace:
         raise CompileError(message, *location()) from None
 
 
+def statements_emitted() -> int:
+    trace = _current.get(None)
+    return 0 if trace is None else trace._builder.statements_emitted
+
+
 def builder() -> _native.Builder:
     return current().builder
 
 
 @contextlib.contextmanager
 def tracing(code: CodeType) -> Iterator[Trace]:
-    """Traces a function. Errors that know no line are given that of the user's innermost frame."""
+    """Traces a function."""
     trace, began = Trace(code), time.perf_counter()
     token = _current.set(trace)
     try:
         yield trace
     except CompileError as error:
-        if error.filename is None:
-            error.filename, error.lineno = code.co_filename, code.co_firstlineno
-            for frame, line in traceback.walk_tb(error.__traceback__):
-                if _is_users(frame):
-                    error.filename, error.lineno = frame.f_code.co_filename, line
+        locate(error, code.co_filename, code.co_firstlineno)
         raise
     finally:
         _current.reset(token)

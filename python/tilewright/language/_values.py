@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextvars
 import numbers
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes
 
 Combine: TypeAlias = Callable[[_native.Expr, _native.Expr], _native.Expr]
+
+decide: contextvars.ContextVar[Callable[[Expr], bool]] = contextvars.ContextVar("decide")
+"""While a function of scalars is traced: says which way Python goes at a run-time condition."""
 
 
 def node(value: Any) -> _native.Expr:
@@ -94,6 +98,8 @@ class Expr:
         return self._node.constant
 
     def __bool__(self) -> bool:
+        if self._node.constant is None and (choose := decide.get(None)) is not None:
+            return choose(self)
         return bool(
             self._constant(
                 "so Python cannot branch on it here; use T.if_then_else, T.min or T.max, "
@@ -124,9 +130,6 @@ class Expr:
     def __invert__(self) -> Expr:
         return Expr(_native.unary("not", self._node))
 
-    def __pow__(self, other: object) -> NoReturn:
-        raise CompileError("'**' is not defined on run-time values; use T.pow")
-
     def __eq__(self, other: object) -> Any:
         return (
             NotImplemented if other is None or isinstance(other, str) else binary("==", self, other)
@@ -138,7 +141,7 @@ class Expr:
         )
 
     __hash__ = object.__hash__
-    __rpow__ = __pow__
+    __pow__, __rpow__ = _operator(_native.power), _reflected(_native.power)
     __lt__, __gt__ = _operator("<"), _reflected("<")
     __le__, __ge__ = _operator("<="), _reflected("<=")
     __add__, __radd__ = _operator("+"), _reflected("+")

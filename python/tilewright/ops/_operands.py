@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 
 from tilewright._arrays import allocate_like, is_torch, measure, numpy_dtype
+from tilewright._arrays import dense as dense
 from tilewright.language import _dtypes
 
 Tensor = Any
@@ -83,13 +84,6 @@ def has_dense_rows(tensor: Tensor) -> bool:
         return True
     strides = strides_of(tensor)
     return (strides[-1] == 1 or tensor.shape[-1] == 1) and min(strides) >= 0
-
-
-def dense(tensor: Tensor) -> Tensor:
-    """The tensor if it is row-major without gaps, or else such a copy."""
-    if isinstance(tensor, numpy.ndarray):
-        return tensor if tensor.flags.c_contiguous else tensor.copy(order="C")
-    return tensor.contiguous()
 
 
 def with_dense_rows(tensor: Tensor) -> Tensor:

@@ -4,6 +4,7 @@
 
 #include "analysis/teams.h"
 #include "analysis/uniformity.h"
+#include "ir/operators.h"
 #include "ir/traverse.h"
 #include "lower/code.h"
 #include "lower/elementwise.h"
@@ -29,6 +30,8 @@ class ThreadLoops final : public Mutator {
       arrays_[op->buffer] = code.allocate(for_each_thread(op->buffer));
     } else if (is_instruction(s, Opcode::Shuffle)) {
       shuffle(code, *s.as<Instruction>());
+    } else if (is_instruction(s, Opcode::Ballot)) {
+      ballot(code, *s.as<Instruction>());
     } else if (const auto* team = s.as<Team>()) {
       const ThreadRange outer = std::exchange(team_, team->threads);
       code.add(mutate(team->body));
@@ -90,6 +93,18 @@ class ThreadLoops final : public Mutator {
                    {context_.loc, Store{result.buffer, result.indices, load(offered, {source})}});
   }
 
+  void ballot(Code& code, const Instruction& op) const {
+    const Address& result = *op.operands[0].as<Address>();
+    const Buffer votes = code.local("votes", DType::U32, context_.kernel.threads / kLanes);
+    const Expr warp = thread_ / kLanes;
+    const Expr bit = binary(BinaryOp::Shl, cast(DType::U32, ne(op.operands[1], 0)),
+                            cast(DType::U32, thread_ % kLanes));
+    in_each_thread(code, {context_.loc, Store{votes, {warp}, constant(DType::U32, 0)}});
+    in_each_thread(
+        code, {context_.loc, Store{votes, {warp}, binary(BinaryOp::Or, load(votes, {warp}), bit)}});
+    in_each_thread(code, {context_.loc, Store{result.buffer, result.indices, load(votes, {warp})}});
+  }
+
   Context& context_;
   Var thread_;
   ThreadRange team_;
@@ -102,7 +117,9 @@ class ThreadLoops final : public Mutator {
 Stmt drop_asynchrony(const Stmt& body, Context& context) {
   return rewrite_stmts(body, [&](const Stmt& s) {
     const auto* op = s.as<Instruction>();
-    if (!op || op->opcode == Opcode::Shuffle || op->opcode == Opcode::FenceMemory) return s;
+    if (!op || is_lane_exchange(s) || op->opcode == Opcode::FenceMemory ||
+        op->opcode == Opcode::Prefetch)
+      return s;
     return op->opcode == Opcode::CopyAsync ? as_loop(*op, s.loc(), context.facts) : Stmt();
   });
 }
@@ -110,6 +127,11 @@ Stmt drop_asynchrony(const Stmt& body, Context& context) {
 bool waits_for_others(const Stmt& s) {
   return is_instruction(s, Opcode::MbarrierWait) ||
          (is_instruction(s, Opcode::BarrierSync) && !is_plain_barrier(s));
+}
+
+bool may_take_a_lock(const Stmt& s) {
+  const auto* op = s.as<Update>();
+  return op && op->previous && (op->kind == UpdateKind::Swap || op->kind == UpdateKind::Replace);
 }
 
 std::optional<Remark> need_for_real_threads(const Kernel& kernel) {
@@ -126,9 +148,11 @@ std::optional<Remark> need_for_real_threads(const Kernel& kernel) {
       because(s, "this loop depends on which thread runs which iteration");
   });
   for (const Stmt& region : uniformity.per_thread_parts(kernel.body)) {
+    if (kernel.threads > 1 && region.as<While>() && any_stmt(region, may_take_a_lock))
+      because(region, "threads may wait here for each other");
     for_each_stmt(region.as<Instruction>() ? Stmt() : region, [&](const Stmt& s) {
       if (is_collective(s) || s.as<Team>() || waits_for_others(s) || is_plain_barrier(s) ||
-          is_instruction(s, Opcode::Shuffle) || is_instruction(s, Opcode::WarpSync)) {
+          is_lane_exchange(s) || is_instruction(s, Opcode::WarpSync)) {
         because(s, "threads that have parted ways meet here");
       }
     });

@@ -56,7 +56,8 @@ std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& con
   names.pop_back();
   const auto* update = last.as<Update>();
   const bool adds = update && update->kind == UpdateKind::Combine && update->op == BinaryOp::Add &&
-                    !update->previous && update->buffer->dtype == DType::F32;
+                    update->reach != Reach::System && !update->previous &&
+                    update->buffer->dtype == DType::F32;
   const Store sum = adds ? Store{update->buffer, update->indices, update->value} : Store();
   const Store* store = adds ? &sum : last.as<Store>();
   const auto tiling = accumulator_tiling(loop.layout.value(), context.whole_warps());

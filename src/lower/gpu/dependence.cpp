@@ -39,7 +39,7 @@ bool is_plain_work(const Stmt& s) {
       return bool(op->previous) || op->kind != UpdateKind::Combine;
     return part.as<While>() || part.as<Jump>() || part.as<Gemm>() || part.as<Team>() ||
            part.as<Call>() || part.as<Print>() ||
-           (part.as<Instruction>() && !is_instruction(part, Opcode::Shuffle));
+           (part.as<Instruction>() && !is_lane_exchange(part));
   });
 }
 

@@ -32,7 +32,7 @@ int consumer_share(int entry, int producer, const GpuContext& context) {
 }  // namespace
 
 int blocks_per_sm(const Pipeline& pipeline, const GpuContext& context) {
-  if (pipeline.streams.rings.empty()) return 0;
+  if (pipeline.streams.rings.empty()) return context.kernel.blocks_per_sm;
   const int64_t needed = ((pipeline.fragment_registers + kSpareRegisters) * context.threads() +
                           int64_t{kRegisterStep} * 3 * producer_threads(context));
   const bool two_fit =

@@ -76,7 +76,8 @@ class Vectorizer final : public Mutator {
   /// A tensor has bounds of its own, so reading it needlessly is harmless if nobody writes it and
   /// its indices read nothing.
   bool can_hoist(const Load& op) const {
-    const bool harmless = op.buffer.in(Scope::Global) && !facts_.may_alias(written_, op.buffer) &&
+    const bool harmless = op.buffer.in(Scope::Global) && !op.buffer->unguarded &&
+                          !facts_.may_alias(written_, op.buffer) &&
                           std::ranges::none_of(op.indices, reads_memory);
     return (!conditional_ || harmless) && !facts_.may_alias(changed_, op.buffer) &&
            width_of(op.buffer, op.indices) > 1;
@@ -131,7 +132,7 @@ class Vectorizer final : public Mutator {
   bool adds_in_vectors(const Update& op) const {
     const DType dtype = op.buffer->dtype;
     return op.buffer.in(Scope::Global) && op.kind == UpdateKind::Combine &&
-           op.op == BinaryOp::Add && !op.previous &&
+           op.op == BinaryOp::Add && !op.previous && op.reach != Reach::System &&
            (dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16) &&
            facts_.divides(width_of(op.buffer, op.indices), op.buffer->shape.back());
   }

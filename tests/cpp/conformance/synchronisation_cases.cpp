@@ -27,6 +27,17 @@ Experiment shuffle() {
   return e;
 }
 
+/// Hints beside it change nothing.
+Experiment ballot() {
+  Experiment e(64);
+  const Buffer r = e.local("r", U32, 1);
+  const Buffer out =
+      e.output(U32, tabulate(64, [](int i) { return i < 32 ? 0xB6DB6DB6 : 0x6DB6DB6D; }));
+  e.body = {op(Prefetch, {at(out, e.thread)}), op(Sleep, {}, {.count = 100}),
+            op(Ballot, {at(r), e.thread % 3}), put(out, e.thread, get(r, 0))};
+  return e;
+}
+
 /// Counts the lanes that are elected once, and those that are elected twice.
 Experiment elect() {
   Experiment e(64);
@@ -164,6 +175,7 @@ Cases synchronisation_cases() {
           {"warp_sync", [] { return reverse(64, 32, WarpSync); }},
           {"warp_sync_of_20", [] { return reverse(20, 20, WarpSync); }},
           {"shuffle", shuffle},
+          {"ballot", ballot},
           {"some_lanes", some_lanes},
           {"arrive_without_waiting", arrive_without_waiting},
           {"grid_barrier", grid_barrier},

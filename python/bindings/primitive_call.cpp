@@ -1,0 +1,189 @@
+#include "primitive_call.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "kernel.h"
+
+namespace tw::python {
+namespace {
+
+using primitives::Sequence;
+
+/// The module `tilewright.primitives._support`, for what is neither common nor hurried.
+nb::handle support() {
+  static nb::handle module;
+  if (!module.is_valid()) module = nb::module_::import_("tilewright.primitives._support").release();
+  return module;
+}
+
+bool is_recipe(nb::handle value) {
+  static nb::handle type;
+  if (!type.is_valid()) type = nb::object(support().attr("Sequence")).release();
+  return value.type().is(type);
+}
+
+nb::handle name_of(DType dtype) {
+  static std::array<nb::handle, static_cast<size_t>(DType::TensorMap)> names;
+  nb::handle& name = names[static_cast<size_t>(dtype)];
+  if (!name.is_valid()) name = nb::str(text(dtype).c_str()).release();
+  return name;
+}
+
+std::string type_of(nb::handle value) { return nb::str(value.type().attr("__name__")).c_str(); }
+
+/// Calls `f` on the items of a tuple, on nothing for None, or else on the value itself.
+template <class F>
+void for_each_part(nb::handle value, F f) {
+  if (nb::isinstance<nb::tuple>(value)) {
+    for (const nb::handle part : value) f(part);
+  } else if (!value.is_none()) {
+    f(value);
+  }
+}
+
+}  // namespace
+
+PrimitiveCall::PrimitiveCall(std::string_view name, nb::handle results, nb::handle scratch,
+                             nb::handle target)
+    : name_(name), given_(results), scratch_(scratch) {
+  if (!target.is_none() && !nb::try_cast(target, this->target))
+    throw ArgumentTypeError(cat(name, ": 'target' must be a string, not ", type_of(target)));
+  if (this->target == "auto") this->target.clear();
+  size_t result = 0;
+  for (const nb::handle given : nb::borrow<nb::tuple>(results)) {
+    for_each_part(given,
+                  [&](nb::handle part) { this->results.at(result).push_back(array("out", part)); });
+    ++result;
+  }
+}
+
+Tensor PrimitiveCall::array(std::string_view name, nb::handle value) {
+  Tensor tensor;
+  reader_.read({[this, &name] { return cat(name_, ": '", name, "' "); }}, value, tensor);
+  if (!device) device = tensor.device;
+  return tensor;
+}
+
+Sequence PrimitiveCall::sequence(std::string_view name, nb::handle value) {
+  if (nb::isinstance<nb::tuple>(value)) {
+    Sequence zip{Sequence::Zip};
+    for (const nb::handle part : value) zip.parts.push_back(sequence(name, part));
+    return zip;
+  }
+  if (!is_recipe(value)) {
+    const Tensor tensor = array(name, value);
+    return {Sequence::Array,
+            tensor.is_dense()
+                ? tensor
+                : array(name, kept_.emplace_back(array_helpers().attr("dense")(value)))};
+  }
+  Sequence made{.kind = static_cast<Sequence::Kind>(nb::cast<int>(value.attr("_kind"))),
+                .numbers = numbers(name, value.attr("_numbers")),
+                .dtype = parse_dtype(nb::cast<std::string>(value.attr("_dtype"))).value(),
+                .length = nb::cast<std::optional<int64_t>>(value.attr("_length")),
+                .function = callback("function", value.attr("_function"))};
+  for (const nb::handle part : value.attr("_parts")) made.parts.push_back(sequence(name, part));
+  return made;
+}
+
+const Sequence* PrimitiveCall::optional(std::string_view name, nb::handle value) {
+  return value.is_none() ? nullptr : &optionals_.emplace_back(sequence(name, value));
+}
+
+primitives::Callback PrimitiveCall::callback(std::string_view name, nb::handle function) const {
+  if (function.is_none()) return nullptr;
+  if (PyCallable_Check(function.ptr()) == 0)
+    throw ArgumentTypeError(
+        cat(name_, ": '", name, "' must be a function, not ", type_of(function)));
+  return [function](const std::vector<primitives::Tuple>& arguments) {
+    return nb::cast<primitives::Tuple>(support().attr("evaluate")(function, arguments));
+  };
+}
+
+std::vector<primitives::Number> PrimitiveCall::numbers(std::string_view name,
+                                                       nb::handle values) const {
+  std::vector<primitives::Number> found;
+  for_each_part(values, [&](nb::handle value) {
+    const nb::object plain = support().attr("number")(value, cat(name_, ": '", name, "'"));
+    int64_t small = 0;
+    if (nb::isinstance<nb::float_>(plain)) {
+      found.emplace_back(nb::cast<double>(plain));
+    } else if (nb::try_cast(plain, small)) {
+      found.emplace_back(small);
+    } else {
+      found.emplace_back(nb::cast<uint64_t>(plain));
+    }
+  });
+  return found;
+}
+
+primitives::Types PrimitiveCall::types(nb::handle dtype) const {
+  primitives::Types found;
+  for_each_part(dtype, [&](nb::handle part) {
+    found.push_back(parse_dtype(nb::cast<std::string>(support().attr("dtype_name")(part))).value());
+  });
+  return found;
+}
+
+primitives::Operation PrimitiveCall::operation(nb::handle op, nb::handle initial,
+                                               nb::handle dtype) const {
+  const bool is_named = nb::isinstance<nb::str>(op) || op.is_none();
+  return {is_named ? nb::str(op).c_str() : "", is_named ? nullptr : callback("op", op),
+          numbers("init", initial), types(dtype)};
+}
+
+nb::object PrimitiveCall::make_array(DType dtype, const primitives::Shape& shape, bool on_gpu) {
+  static const nb::handle allocate_like =
+      nb::object(array_helpers().attr("allocate_like")).release();
+  const nb::handle like = reader_.first_tensor();
+  return kept_.emplace_back(like.is_valid()
+                                ? allocate_like(like, shape, name_of(dtype))
+                                : array_helpers().attr("allocate")(on_gpu, shape, name_of(dtype)));
+}
+
+Tensor PrimitiveCall::allocate(size_t result, DType dtype, const primitives::Shape& shape,
+                               bool on_gpu) {
+  return array("out", made_.emplace_back(result, make_array(dtype, shape, on_gpu)).second);
+}
+
+/// The arrays' own library is the pool: torch's allocator is ordered by the stream, and NumPy's
+/// asks for huge pages.
+std::optional<Tensor> PrimitiveCall::scratch(int64_t bytes, bool is_simulated) {
+  if (!scratch_.is_none()) {
+    const nb::handle memory = kept_.emplace_back(support().attr("take_scratch")(scratch_, bytes));
+    return memory.is_none() ? std::nullopt : std::optional(array("scratch", memory));
+  }
+  if (bytes == 0 || is_simulated) return std::nullopt;
+  return array("scratch", make_array(DType::U8, {bytes}, false));
+}
+
+Options PrimitiveCall::options() { return nb::cast<Options>(support().attr("options")()); }
+
+const CompiledKernel::Executable* PrimitiveCall::prepare(
+    CompiledKernel& kernel, const CompiledKernel::Placement& placement) {
+  return python::prepare(kernel, placement);
+}
+
+void PrimitiveCall::await(const std::function<std::vector<sim::Warning>()>& run) {
+  python::await(run);
+}
+
+nb::object PrimitiveCall::finish() const {
+  const auto given = nb::borrow<nb::tuple>(given_);
+  if (given.size() == 1 && made_.size() == 1) return nb::borrow(made_[0].second);
+  nb::list all;
+  for (size_t result = 0; result < given.size(); ++result) {
+    nb::list parts;
+    for (const auto& [number, made] : made_) {
+      if (number == result) parts.append(made);
+    }
+    all.append(parts.size() == 0   ? nb::object(given[result])
+               : parts.size() == 1 ? nb::object(parts[0])
+                                   : nb::tuple(parts));
+  }
+  return all.size() == 1 ? nb::object(all[0]) : nb::tuple(all);
+}
+
+}  // namespace tw::python

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "arguments.h"
+#include "primitives/calls/arguments.h"
+
+namespace tw::python {
+
+/// One call of a device-wide primitive from Python: it reads the arguments, and makes the results.
+class PrimitiveCall final : public primitives::Caller {
+ public:
+  /// `results` has what was given for each: None, an array, or a tuple of arrays.
+  PrimitiveCall(std::string_view name, nb::handle results, nb::handle scratch, nb::handle target);
+
+  primitives::Sequence sequence(std::string_view name, nb::handle value);
+
+  /// Null for None. It lasts as long as the call.
+  const primitives::Sequence* optional(std::string_view name, nb::handle value);
+
+  /// Empty for None.
+  primitives::Callback callback(std::string_view name, nb::handle function) const;
+  primitives::Operation operation(nb::handle op, nb::handle initial, nb::handle dtype) const;
+  primitives::Types types(nb::handle dtype) const;
+
+  /// The only result, or a tuple of them.
+  nb::object finish() const;
+
+  Tensor allocate(size_t result, DType dtype, const primitives::Shape& shape, bool on_gpu) override;
+  std::optional<Tensor> scratch(int64_t bytes, bool is_simulated) override;
+  Stream stream(Device on) override { return reader_.stream(on); }
+  Options options() override;
+  const CompiledKernel::Executable* prepare(CompiledKernel& kernel,
+                                            const CompiledKernel::Placement& placement) override;
+  void await(const std::function<std::vector<sim::Warning>()>& run) override;
+
+ private:
+  Tensor array(std::string_view name, nb::handle value);
+  nb::object make_array(DType dtype, const primitives::Shape& shape, bool on_gpu);
+  std::vector<primitives::Number> numbers(std::string_view name, nb::handle values) const;
+
+  std::string_view name_;
+  nb::handle given_, scratch_;
+  TensorReader reader_;
+  std::list<primitives::Sequence> optionals_;
+  std::vector<nb::object> kept_;
+  std::vector<std::pair<size_t, nb::handle>> made_;  ///< With the numbers of their results.
+};
+
+}  // namespace tw::python

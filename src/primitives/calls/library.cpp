@@ -1,0 +1,64 @@
+#include "primitives/calls/library.h"
+
+#include <cstdlib>
+
+#include "runtime/cuda_driver.h"
+
+namespace tw::primitives {
+namespace {
+
+/// Guards the tables of all libraries, and is never held while a program is written.
+std::mutex tables;
+
+/// By all that decides their machines. They are never destroyed, as launches may outlive `main`.
+auto& libraries() {
+  static auto& all = *new std::unordered_map<std::string, std::unique_ptr<Library>>;
+  return all;
+}
+
+const char* variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+Machine machine_for(const Caller& caller) {
+  const Device device = caller.device.value_or(Device::host());
+  const bool on_gpu = caller.device ? !device.is_host() : cuda::has_gpu();
+  const auto named =
+      caller.target.empty() ? Machine::from_settings() : Machine::parse(caller.target);
+  return named.value_or(Machine{on_gpu ? Machine::Cuda : Machine::Cpu}).resolved(device);
+}
+
+}  // namespace
+
+Library::Library(Machine machine)
+    : machine(std::move(machine)), tuning(Tuning::for_arch(this->machine.arch)) {}
+
+Library& Library::of(const Caller& caller) {
+  const std::string key =
+      cat(caller.target, '\n', caller.device ? text(caller.device->ordinal) : "", '\n',
+          variable("TILEWRIGHT_TARGET"), '\n', variable("TILEWRIGHT_ARCH"));
+  const std::lock_guard lock(tables);
+  std::unique_ptr<Library>& library = libraries()[key];
+  if (!library) library = std::make_unique<Library>(machine_for(caller));
+  return *library;
+}
+
+void Library::retune(const std::map<std::string, int64_t>& values) {
+  const std::lock_guard lock(tables);
+  Tuning::override_with(values);
+  libraries().clear();
+}
+
+CompiledKernel& Library::kernel(const std::string& key,
+                                const std::function<std::unique_ptr<CompiledKernel>()>& make) {
+  {
+    const std::lock_guard lock(tables);
+    if (const auto found = kernels_.find(key); found != kernels_.end()) return *found->second;
+  }
+  std::unique_ptr<CompiledKernel> made = make();
+  const std::lock_guard lock(tables);
+  return *kernels_.try_emplace(key, std::move(made)).first->second;
+}
+
+}  // namespace tw::primitives
