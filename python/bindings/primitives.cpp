@@ -118,6 +118,9 @@ void bind_primitives(nb::module_& module) {
     primitives::transform(call, call.sequence("x", a[0]), call.types(a[1]));
   });
   m.def("retune", primitives::Library::retune);
+  m.def("simulate", [](uint64_t seed, int resident_blocks) {
+    primitives::Library::configure_simulator({seed, resident_blocks});
+  });
 }
 
 }  // namespace tw::python

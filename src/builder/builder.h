@@ -146,8 +146,10 @@ class Builder {
   /// The thread's number, and what `value` is in a lane of its warp. The lanes of `mask` take part.
   Expr thread() const;
   Expr shuffle(const Expr& value, const Expr& lane, const Expr& mask);
-  /// A bit for each lane of the warp in which `predicate` holds.
+  /// A bit for each lane of the warp in which `predicate` holds, or whose int32 has the same low
+  /// bits.
   Expr ballot(const Expr& predicate);
+  Expr match(const Expr& value, int bits);
   void end_thread();
 
   /// Barriers: for the block, for some lanes, for so many threads, and for the grid.
@@ -224,6 +226,7 @@ class Builder {
   Expr barrier_address(const View& barrier) const;
   Buffer tensor_view(std::string name, const Buffer& of, DType dtype, std::vector<Expr> shape);
   Buffer memory_of(const Buffer& buffer) const;
+  Expr vote(Opcode opcode, const Expr& value, int bits);
   Expr lane_mask(const Expr& mask);
   void require_whole_warps(std::string_view what) const;
   void require_usable(const Expr& e) const;

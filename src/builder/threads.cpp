@@ -43,12 +43,18 @@ Expr Builder::shuffle(const Expr& value, const Expr& lane, const Expr& mask) {
 }
 
 Expr Builder::ballot(const Expr& predicate) {
+  return vote(Opcode::Ballot, cast(DType::I32, language::truth(predicate)), 0);
+}
+
+Expr Builder::match(const Expr& value, int bits) { return vote(Opcode::Match, value, bits); }
+
+Expr Builder::vote(Opcode opcode, const Expr& value, int bits) {
   require_kernel("a vote");
   require_whole_warps("a vote");
-  const Expr vote = snapshot("vote", cast(DType::I32, language::truth(predicate)));
+  const Expr own = snapshot("vote", value);
   const Buffer word = allocate("votes", DType::U32, Scope::Local, {});
   store(word, {i32(0)}, i32(0));
-  emit({loc_, Instruction{Opcode::Ballot, {address(word, {i32(0)}), vote}}});
+  emit({loc_, Instruction{opcode, {address(word, {i32(0)}), own}, {.count = bits}}});
   return snapshot("votes", load(word, {i32(0)}));
 }
 

@@ -32,6 +32,9 @@ enum class Opcode : uint8_t {
   /// (regs result, predicate): vote.sync.ballot over the whole warp, a bit for each lane in which
   /// the int32 is not zero.
   Ballot,
+  /// (regs result, value): over the whole warp, a bit for each lane whose value has the same COUNT
+  /// low bits.
+  Match,
   Sleep,     ///< (): nanosleep for about COUNT nanoseconds.
   Prefetch,  ///< (gmem): prefetch.global.L2 of the line that holds the element.
   /// (smem, regs, rank): four registers to that place in the cluster's block of that rank.

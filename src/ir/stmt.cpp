@@ -35,6 +35,7 @@ std::string to_string(Opcode opcode) {
                               "elect",
                               "shuffle",
                               "ballot",
+                              "match",
                               "sleep",
                               "prefetch",
                               "store_remote",

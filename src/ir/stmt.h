@@ -351,7 +351,8 @@ inline bool is_instruction(const Stmt& s, Opcode opcode) {
 
 /// Whether the lanes of a warp give each other values.
 inline bool is_lane_exchange(const Stmt& s) {
-  return is_instruction(s, Opcode::Shuffle) || is_instruction(s, Opcode::Ballot);
+  return is_instruction(s, Opcode::Shuffle) || is_instruction(s, Opcode::Ballot) ||
+         is_instruction(s, Opcode::Match);
 }
 
 /// Whether a statement only starts to fill a tile.

@@ -66,6 +66,7 @@ bool is_collective(Opcode opcode) {
     case Opcode::Elect:
     case Opcode::Shuffle:
     case Opcode::Ballot:
+    case Opcode::Match:
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:
     case Opcode::Mma:
@@ -120,7 +121,8 @@ Outcome execute(const Turn& turn) {
     case Opcode::WarpSync: warp_sync(turn); break;
     case Opcode::Elect: elect(turn); break;
     case Opcode::Shuffle: shuffle(turn); break;
-    case Opcode::Ballot: ballot(turn); break;
+    case Opcode::Ballot:
+    case Opcode::Match: vote(turn); break;
 
     case Opcode::MbarrierInit: mbarrier_init(turn); break;
 

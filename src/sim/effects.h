@@ -22,7 +22,7 @@ Mask missing_lanes(const Turn& turn);
 void warp_sync(const Turn& turn);
 void elect(const Turn& turn);
 void shuffle(const Turn& turn);
-void ballot(const Turn& turn);
+void vote(const Turn& turn);
 Outcome set_register_limit(const Turn& turn);
 
 /// Throws unless the other warps of the warpgroup run the same instructions on the same operands.

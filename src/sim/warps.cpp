@@ -35,18 +35,23 @@ void shuffle(const Turn& turn) {
   }
 }
 
-void ballot(const Turn& turn) {
-  const Value predicate = turn.operand(1);
-  uint32_t votes = 0;
+void vote(const Turn& turn) {
+  const Value value = turn.operand(1);
+  const uint64_t compared = (uint64_t{1} << turn.modifiers().count) - 1;
+  const auto agrees = [&](int voter, int lane) {
+    if (turn.step.instruction().opcode == Opcode::Ballot) return value.bits(voter) != 0;
+    return ((value.bits(voter) ^ value.bits(lane)) & compared) == 0;
+  };
+  std::array<uint32_t, kMaxLanes> votes{};
   Origin origin = kDefined;
-  for (const int lane : Each(turn.lanes)) {
-    if (predicate.bits(lane) != 0) votes |= uint32_t{1} << lane;
-    origin = first_of(origin, predicate.origin(lane));
+  for (const int voter : Each(turn.lanes)) {
+    origin = first_of(origin, value.origin(voter));
+    for (const int lane : Each(turn.lanes)) votes[lane] |= uint32_t{agrees(voter, lane)} << voter;
   }
   const Registers result(turn, 0, 1, Touch::Write);
   result.define();
   for (const int lane : Each(turn.lanes)) {
-    result.set(lane, 0, votes);
+    result.set(lane, 0, votes[lane]);
     if (origin != kDefined) result.taint(lane, 0, 4, origin);
   }
 }

@@ -69,6 +69,26 @@ AsmTemplate matrix_move(const std::string& name, bool loads, const Modifiers& m)
       {{"r", loads ? "=r" : "r", m.count}, word("smem")}};
 }
 
+/// A vote on each bit, since match.any takes a turn for each distinct value. Integer logic is the
+/// scarce unit here, so votes are inverted by multiplying with a -1 that the assembler cannot see,
+/// and joined three at a time.
+AsmTemplate match(const std::string& name, int bits) {
+  std::string text =
+      "{ .reg .pred p; .reg .b32 t, all, same, v0, v1; setp.eq.b32 p, 0, 0; vote.sync.ballot.b32 "
+      "all, p, 0xffffffff; mov.b32 same, -1; ";
+  for (int bit = 0; bit < bits; ++bit) {
+    const std::string votes = cat('v', bit % 2);
+    text += cat("and.b32 t, $value, ", 1 << bit, "; setp.ne.b32 p, t, 0; vote.sync.ballot.b32 ",
+                votes, ", p, 0xffffffff; @!p mad.lo.s32 ", votes, ", ", votes, ", all, all; ");
+    if (bit % 2 == 1 || bit + 1 == bits)
+      text += cat("lop3.b32 same, same, v0, ", votes, ", 0x80; ");
+  }
+  return {cat(name, '_', bits),
+          text + "mov.b32 $result, same; }",
+          {{"result", "=r", 1}, word("value")},
+          false};
+}
+
 AsmTemplate mma(DType dtype) {
   const std::string type = input_type(dtype);
   const std::string shape = cat("m16n8k", kMmaDepthBytes / bytes(dtype));
@@ -143,6 +163,7 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
               "0xffffffff; }",
               {{"result", "=r", 1}, word("predicate")},
               false};
+    case Opcode::Match: return match(name, count);
     case Opcode::Sleep: return counted("nanosleep.u32");
     case Opcode::Prefetch: return {name, "prefetch.global.L2 [$gmem];", {pointer("gmem")}, false};
     case Opcode::MbarrierExpect:

@@ -142,6 +142,7 @@ std::optional<Remark> need_for_real_threads(const Kernel& kernel) {
   const ThreadRange whole{0, kernel.threads};
   const Uniformity uniformity(kernel.body, {kernel.thread});
   for_each_with_team(kernel.body, whole, [&](const Stmt& s, ThreadRange threads) {
+    if (is_instruction(s, Opcode::Match)) because(s, "lanes compare their values");
     if (is_instruction(s, Opcode::GridSync)) because(s, "blocks wait for each other");
     if (threads != whole && waits_for_others(s)) because(s, "parts of a block wait for each other");
     if (s.as<Parallel>() && uniformity.observes_threads(s))

@@ -10,6 +10,8 @@ namespace {
 /// Guards the tables of all libraries, and is never held while a program is written.
 std::mutex tables;
 
+sim::Config simulation;
+
 /// By all that decides their machines. They are never destroyed, as launches may outlive `main`.
 auto& libraries() {
   static auto& all = *new std::unordered_map<std::string, std::unique_ptr<Library>>;
@@ -50,6 +52,14 @@ void Library::retune(const std::map<std::string, int64_t>& values) {
   libraries().clear();
 }
 
+void Library::configure_simulator(const sim::Config& config) {
+  const std::lock_guard lock(tables);
+  simulation = config;
+  for (const auto& [where, library] : libraries()) {
+    for (const auto& [key, kernel] : library->kernels_) kernel->configure_simulator(config);
+  }
+}
+
 CompiledKernel& Library::kernel(const std::string& key,
                                 const std::function<std::unique_ptr<CompiledKernel>()>& make) {
   {
@@ -58,6 +68,7 @@ CompiledKernel& Library::kernel(const std::string& key,
   }
   std::unique_ptr<CompiledKernel> made = make();
   const std::lock_guard lock(tables);
+  made->configure_simulator(simulation);
   return *kernels_.try_emplace(key, std::move(made)).first->second;
 }
 

@@ -17,6 +17,9 @@ class Library {
   /// For tests and sweeps: see Tuning::override_with. No call may be running.
   static void retune(const std::map<std::string, int64_t>& values);
 
+  /// For tests: how the simulator runs all kernels from now on. No call may be running.
+  static void configure_simulator(const sim::Config& config);
+
   explicit Library(Machine machine);
 
   /// The kernel that `key` describes in full. `make` runs only if there is none yet.

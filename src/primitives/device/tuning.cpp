@@ -33,6 +33,10 @@ constexpr std::array kTable{
     Row{TW_FIELD(select_threads),          256,     256,     0},
     Row{TW_FIELD(select_bytes),            128,      64,     0},
 
+    Row{TW_FIELD(scan_blocks_per_sm),        0,       0,     0},
+    Row{TW_FIELD(select_blocks_per_sm),      0,       0,     0},
+    Row{TW_FIELD(experiment),                0,       0,     0},
+
     // Children of a node in the tree of totals; nanoseconds between two looks at one.
     Row{TW_FIELD(lookback_fan),             32,      32,     0},
     Row{TW_FIELD(lookback_pause),          100,     100,     0},

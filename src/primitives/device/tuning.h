@@ -20,6 +20,7 @@ struct Tuning {
   int64_t line_threads, line_items, line_bytes;
   int64_t group_items;
   int64_t task_items;
+  int64_t experiment, scan_blocks_per_sm, select_blocks_per_sm;
 
   static Tuning for_arch(const std::string& arch);
 

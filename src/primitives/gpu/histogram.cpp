@@ -27,11 +27,9 @@ void add_to_counts(Program& p, const Binning& binning, const Columns& counts) {
             const Tile tile(p, tiling, items,
                             p.let("tile", turn * blocks + wide(block)) * tiling.size(),
                             items.length);
-            p.unrolled("row", tiling.rows, [&](const Expr& row) {
-              tile.for_each_real(row, [&](const Tile::Slot& slot) {
-                for (const Expr& bin : p.let("bin", binning.of(slot.item)))
-                  p.when(le(0, bin), [&] { count(bin); });
-              });
+            tile.for_each_real([&](const Tile::Slot& slot) {
+              for (const Expr& bin : p.let("bin", binning.of(slot.item)))
+                p.when(le(0, bin), [&] { count(bin); });
             });
           },
           LoopKind::Rolled);

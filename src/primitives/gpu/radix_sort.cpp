@@ -68,17 +68,6 @@ class Ledger {
   Columns words_;
 };
 
-/// The lanes whose digit is the same as this one's.
-Expr peers_of(Script& s, const Expr& digit) {
-  Expr peers = constant(DType::U32, -1);
-  for (int bit = 0; bit < Digits::kBits; ++bit) {
-    const Expr is_set = s.let("is_set", ne(digit & (1 << bit), 0));
-    const Expr votes = s.builder.ballot(is_set);
-    peers = s.let("peers", peers & select(is_set, votes, negation(votes)));
-  }
-  return peers;
-}
-
 /// One block's work in one pass. Its first threads each look after one digit.
 class Sweep {
  public:
@@ -86,6 +75,7 @@ class Sweep {
         const Shuttle& shuttle, const Expr& pass, const Expr& tile)
       : p_(p),
         tiling_(tiling),
+        digits_(digits),
         shuttle_(shuttle),
         pass_(pass),
         tile_(tile),
@@ -192,13 +182,15 @@ class Sweep {
   }
 
   void sort_tile() {
+    const auto again =
+        p_.tuning.experiment & 1 ? digits_.in_pass(p_, shuffle(p_, {pass_}, i32(0))[0]) : digit_of_;
     const Expr lane_bit =
         p_.let("lane_bit", constant(DType::U32, 1) << cast(DType::U32, lane_of(p_)));
     const Expr lower = p_.let("lower", lane_bit - 1);
     const Expr higher = p_.let("higher", negation(lower | lane_bit));
     p_.unrolled("slot", tiling_.slots(), [&](const Expr& slot) {
-      const Expr digit = digit_of_(items_[slot]);
-      const Expr peers = peers_of(p_, digit);
+      const Expr digit = again(items_[slot]);
+      const Expr peers = p_.builder.match(digit, Digits::kBits);
       const Expr rank = p_.let(
           "rank", ranks_.at(warps_own(digit)) + narrow(unary(UnaryOp::Popcount, peers & lower)));
       sync_warp(p_);
@@ -221,6 +213,7 @@ class Sweep {
 
   Program& p_;
   Tiling tiling_;
+  const Digits& digits_;
   const Shuttle& shuttle_;
   Expr pass_, tile_, first_, count_;
   std::function<Expr(const Tuple&)> digit_of_;

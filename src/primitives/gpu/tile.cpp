@@ -51,6 +51,18 @@ Tile::Slot Tile::slot(const Expr& row, const Expr& e) const {
   return {number, first_ + wide(place), lt(place, count_), items_[number]};
 }
 
+void Tile::for_each_real(const Visit& visit) const {
+  const auto all = [&](bool is_full) {
+    s_.unrolled("row", tiling.rows, [&](const Expr& row) {
+      s_.unrolled("e", tiling.width, [&](const Expr& e) {
+        s_.when(is_full ? boolean(true) : slot(row, e).is_real, [&] { visit(slot(row, e)); });
+      });
+    });
+  };
+  s_.when(
+      eq(count_, tiling.size()), [&] { all(true); }, [&] { all(false); });
+}
+
 void Tile::for_each_real(const Expr& row, const Visit& visit) const {
   s_.when(
       eq(count_, tiling.size()),

@@ -37,7 +37,9 @@ class Tile {
 
   Slot slot(const Expr& row, const Expr& e) const;
 
-  /// Visits the thread's real items of a row, in vectors if all are real.
+  /// Visits the thread's real items in order; or those of a row in any order, and in vectors if all
+  /// are real.
+  void for_each_real(const Visit& visit) const;
   void for_each_real(const Expr& row, const Visit& visit) const;
 
   const Tiling tiling;

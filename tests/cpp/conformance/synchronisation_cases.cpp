@@ -38,6 +38,24 @@ Experiment ballot() {
   return e;
 }
 
+Experiment match(int bits) {
+  Experiment e(64);
+  const Buffer r = e.local("r", U32, 1);
+  const Buffer out = e.output(U32, tabulate(64, [&](int i) {
+                                uint32_t same = 0;
+                                for (int lane = 0; lane < 32; ++lane) {
+                                  const int other = i / 32 * 32 + lane;
+                                  if ((i * i * 24 + i / 16) % (1 << bits) ==
+                                      (other * other * 24 + other / 16) % (1 << bits))
+                                    same |= 1U << lane;
+                                }
+                                return same;
+                              }));
+  e.body = {op(Match, {at(r), e.thread * e.thread * 24 + e.thread / 16}, {.count = bits}),
+            put(out, e.thread, get(r, 0))};
+  return e;
+}
+
 /// Counts the lanes that are elected once, and those that are elected twice.
 Experiment elect() {
   Experiment e(64);
@@ -176,6 +194,8 @@ Cases synchronisation_cases() {
           {"warp_sync_of_20", [] { return reverse(20, 20, WarpSync); }},
           {"shuffle", shuffle},
           {"ballot", ballot},
+          {"match_5", [] { return match(5); }},
+          {"match_8", [] { return match(8); }},
           {"some_lanes", some_lanes},
           {"arrive_without_waiting", arrive_without_waiting},
           {"grid_barrier", grid_barrier},
