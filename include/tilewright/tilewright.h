@@ -1,0 +1,5 @@
+#pragma once
+
+#include "tilewright/builder.h"
+#include "tilewright/kernel.h"
+#include "tilewright/primitives.h"

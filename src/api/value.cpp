@@ -1,0 +1,81 @@
+/// Values as containers. Their arithmetic is in arithmetic.cpp.
+
+#include "tilewright/value.h"
+
+#include "api/bridge.h"
+#include "ir/operators.h"
+
+namespace tilewright {
+namespace {
+
+const ValuePart& only_part(const Value& value) {
+  if (value.size() != 1) {
+    throw tw::CompileError({}, "expected a number, but got a tuple of ", value.size(),
+                           "; pick a part with []");
+  }
+  return Bridge::impl(value).parts.front();
+}
+
+}  // namespace
+
+Value::Value(std::initializer_list<Value> parts) {
+  Impl all;
+  for (const Value& part : parts)
+    all.parts.insert(all.parts.end(), part.impl_->parts.begin(), part.impl_->parts.end());
+  impl_ = std::make_shared<const Impl>(std::move(all));
+}
+
+Value Value::integer(DType dtype, int64_t number) {
+  return published(tw::constant(internal(dtype), number));
+}
+
+Value Value::real(double number) {
+  const ValuePart literal{tw::float_constant(tw::DType::F32, number),
+                          tw::float_constant(tw::DType::F64, number)};
+  return Bridge::make<Value>(std::vector{literal});
+}
+
+int Value::size() const { return static_cast<int>(impl_->parts.size()); }
+
+Value Value::operator[](int part) const {
+  if (part < 0 || part >= size())
+    throw ArgumentError(tw::cat("there is no part ", part, " in a tuple of ", size()));
+  return Bridge::make<Value>(std::vector{impl_->parts[part]});
+}
+
+DType Value::dtype() const {
+  return guarded([&] { return published(internal(*this).dtype()); });
+}
+
+std::string to_string(const Value& value) {
+  const std::string parts = tw::join(parts_of(value));
+  return value.size() == 1 ? parts : tw::cat('(', parts, ')');
+}
+
+tw::Expr internal(const Value& value) { return only_part(value).expr; }
+
+tw::Expr internal(const Value& value, tw::DType dtype) {
+  return tw::cast(dtype, only_part(value).exact);
+}
+
+std::vector<tw::Expr> internal(const std::vector<Value>& values) {
+  std::vector<tw::Expr> exprs;
+  for (const Value& value : values) exprs.push_back(internal(value));
+  return exprs;
+}
+
+std::vector<tw::Expr> parts_of(const Value& tuple) {
+  std::vector<tw::Expr> exprs;
+  for (const auto& part : Bridge::impl(tuple).parts) exprs.push_back(part.expr);
+  return exprs;
+}
+
+Value published(const tw::Expr& e) { return tuple_of({e}); }
+
+Value tuple_of(const std::vector<tw::Expr>& parts) {
+  std::vector<ValuePart> all;
+  for (const tw::Expr& e : parts) all.push_back({e, e});
+  return Bridge::make<Value>(std::move(all));
+}
+
+}  // namespace tilewright
