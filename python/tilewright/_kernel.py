@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 OutIdx = int | Sequence[int] | None
 
+_PLAIN = "this function has no T.Kernel, so one thread runs it; tw.loops.Schedule can do better"
+
 
 class JITKernel(_native.Callable):
     """A kernel, as `tw.compile` and `tw.jit` make it.
@@ -42,6 +44,8 @@ class JITKernel(_native.Callable):
         _inspection.note(func, self.out_idx, options)
         if not options.only_inspects:
             _check(func, self.out_idx, options)
+            if func._is_plain and _native.admit_warning(_PLAIN, *func._function.place):
+                _errors.remark(_PLAIN, *func._function.place)
         _settings.share_package_folders()
         super().__init__(
             func._function, self.out_idx, None if target == "auto" else target, options

@@ -121,7 +121,7 @@ Function Builder::finish(std::vector<Parameter> parameters) {
   std::vector<Stmt> body;
   for (const auto& [dtype, memory] : aliases_.memories())
     body.emplace_back(frame.loc, Allocate{memory});
-  body.push_back(block(frame.stmts));
+  body.push_back(is_plain() ? as_one_thread(block(frame.stmts)) : block(frame.stmts));
   return {name_, std::move(parameters), block(body), frame.loc, pointers_};
 }
 
@@ -139,6 +139,8 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
       refuse("a grid of ", extent, " is too large");
     extent = as_int(extent).value_or(0) < 0 ? i32(0) : cast(DType::I32, extent);
   }
+
+  if (is_plain()) throw CompileError(first_plain_->loc, first_plain_->text);
 
   open(FrameKind::Kernel, nullptr);
   std::vector<Var> blocks = declare_indices(names);
@@ -234,7 +236,7 @@ Expr Builder::begin_for(const std::string& name, Expr start, Expr stop, Expr ste
     return body ? Stmt(loc, For{var, extent, body, kind, stages, splits}) : Stmt();
   });
   declare(var.id());
-  return counts ? Expr(var) : snapshot(name, start + var * step);
+  return counts ? Expr(var) : bind(name, compact(start + var * step));
 }
 
 void Builder::begin_if(const Expr& given) {
@@ -326,9 +328,11 @@ Expr Builder::bind(const std::string& name, const Expr& value) {
 Buffer Builder::allocate(std::string name, DType dtype, Scope scope, std::vector<Expr> shape) {
   if (scope == Scope::Global) {
     if (inside(FrameKind::Kernel)) refuse("global scratch must be allocated outside kernels");
+  } else if (scope == Scope::Local) {
+    require_code("a local buffer");
   } else {
     require_kernel(cat("a ", scope, " buffer"));
-    if (scope != Scope::Local && inside(FrameKind::Parallel)) {
+    if (inside(FrameKind::Parallel)) {
       refuse("a ", scope, " buffer belongs to the whole block, so it cannot be allocated inside a ",
              "Parallel loop");
     }
@@ -359,7 +363,7 @@ Buffer Builder::allocate(BufferInfo info) {
 }
 
 void Builder::store(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& given) {
-  require_kernel(cat("a store to '", buffer->name, "'"));
+  require_code(cat("a store to '", buffer->name, "'"));
   const Expr value = compact(given);
   const Expr element = read_element(buffer, indices);
   require_usable(element);
@@ -409,7 +413,7 @@ void Builder::require_usable(const Expr& root) const {
              "ended, or is a dynamic size that no tensor has");
     }
     if (const auto* element = e.as<Load>()) {
-      require_kernel(cat("a read of '", element->buffer->name, "'"));
+      require_code(cat("a read of '", element->buffer->name, "'"));
       require_usable(element->buffer);
     }
     if (const auto* choice = e.as<Select>()) {
@@ -422,9 +426,10 @@ void Builder::require_usable(const Expr& root) const {
             "an atomic operation in an arm of a choice would always happen; put it under an 'if'");
       }
     }
-    if (on_host && is_float(e.dtype())) {
-      refuse("sizes and conditions outside a kernel must be computed from integers, but ", e,
-             " is a ", e.dtype());
+    if (on_host && is_float(e.dtype()) && !is_plain()) {
+      presume_plain(
+          cat("sizes and conditions outside a kernel must be computed from integers, but ", e,
+              " is a ", e.dtype()));
     }
   });
 }

@@ -65,7 +65,9 @@ class Builder {
   Var pointer(std::string name) {
     return pointers_.emplace_back(scalar(std::move(name), DType::I64));
   }
+  /// A function that computes and has no kernel is plain: it becomes the work of one thread.
   Function finish(std::vector<Parameter> parameters);
+  bool is_plain() const { return first_plain_.has_value(); }
 
   /// Each of these opens a frame, which takes the statements that follow until the matching `end`.
   /// Those of loops and kernels return the indices.
@@ -220,6 +222,9 @@ class Builder {
   std::vector<Var> declare_indices(const std::vector<std::string>& names);
 
   void require_kernel(std::string_view what) const;
+  void require_code(std::string_view what) const;
+  void presume_plain(const std::string& otherwise) const;
+  Stmt as_one_thread(const Stmt& body);
   void require_whole_block(std::string_view what) const;
   Stmt finish_kernel(Kernel kernel, const SourceLoc& loc);
   Stmt initialize_barriers() const;
@@ -269,6 +274,8 @@ class Builder {
     std::map<Var, Ownership> loop_layouts{};
   } kernel_;
 
+  /// Why the function must be plain, which is the error if a kernel follows.
+  mutable std::optional<Warning> first_plain_;
   bool has_long_axis_ = false;  ///< Some tensor's axis may need 64-bit indices.
   Aliases aliases_;
   std::map<Buffer, Buffer> viewed_;  ///< The tensors that lie over others, and those others.

@@ -18,6 +18,10 @@ struct Function {
   Stmt body;
   SourceLoc loc{};
   std::vector<Var> pointers{};  ///< The int64 parameters for which a tensor gives its address.
+
+  /// The body is right only if no tensor that it writes overlaps another, so such calls are
+  /// refused.
+  bool forbids_overlap = false;
 };
 
 /// The dynamic sizes of `function`, in order of first appearance.

@@ -41,7 +41,7 @@ std::string expected(const std::vector<Formula>& formulas, Frame frame) {
 }  // namespace
 
 Signature::Signature(const Function& function, const std::vector<int>& outputs)
-    : name_(function.name) {
+    : name_(function.name), forbids_overlap_(function.forbids_overlap) {
   Effects effects = effects_of(function.body);
   for_each<Allocate>(function.body, [&](const Allocate& view) {
     if (view.over && effects.reads.contains(view.buffer)) effects.reads.insert(view.over);
@@ -253,9 +253,11 @@ bool Signature::distinct(Frame frame) const {
     for (const Slot& b : slots_) {
       if (&a == &b || !b.is_used) continue;
       const int64_t start = std::max(frame[a.word], frame[b.word]);
-      if (start < frame[a.word] + frame[a.word + 1] && start < frame[b.word] + frame[b.word + 1]) {
-        return false;
-      }
+      if (start >= frame[a.word] + frame[a.word + 1] || start >= frame[b.word] + frame[b.word + 1])
+        continue;
+      if (!forbids_overlap_) return false;
+      throw std::invalid_argument(
+          cat(about(a), "is written, so it must not overlap '", b.name, "'"));
     }
   }
   return true;

@@ -91,6 +91,7 @@ class Signature {
   std::vector<Slot> slots_;
   std::vector<Size> sizes_;
   std::vector<Fact> facts_;
+  bool forbids_overlap_;
 };
 
 }  // namespace tw

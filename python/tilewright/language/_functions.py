@@ -23,6 +23,7 @@ class PrimFunc:
     def __init__(self, parameters: Sequence[Buffer | Expr], outputs: Sequence[int] = ()) -> None:
         natives = [p._buffer if isinstance(p, Buffer) else p._node for p in parameters]
         self._function = _trace.builder().finish(natives)
+        self._is_plain = _trace.builder().is_plain
         self._is_tensor = [isinstance(parameter, Buffer) for parameter in parameters]
         self._outputs = outputs
         _inspection.note(self, list(outputs), _native.Options())
