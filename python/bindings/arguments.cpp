@@ -173,7 +173,37 @@ void TensorReader::read(const Wish& wish, nb::handle value, Tensor& tensor) {
   } else {
     read_dlpack(wish, value, protocol.table, tensor);
   }
-  if (!first_tensor_.is_valid()) first_tensor_ = value;
+  if (!first_) first_ = {value, tensor.dtype, tensor.device, protocol.table};
+}
+
+nb::object TensorReader::allocate(DType dtype, std::span<const int64_t> shape, bool on_gpu) const {
+  static Memo<nb::handle> makers;
+  nb::list extents;
+  for (const int64_t extent : shape) extents.append(extent);
+  if (!first_) return array_helpers().attr("allocate")(on_gpu, extents, text(dtype));
+  const nb::handle type = first_->object.type();
+  const nb::handle new_empty =
+      makers.get(type, [&] { return nb::getattr(type, "new_empty", nb::none()).release(); });
+  if (dtype == first_->dtype && !new_empty.is_none()) return new_empty(first_->object, extents);
+  return array_helpers().attr("allocate_like")(first_->object, extents, text(dtype));
+}
+
+std::optional<Tensor> TensorReader::borrow_bytes(int64_t count) {
+  if (!first_ || !first_->table || !first_->table->allocate || first_->device.is_host())
+    return std::nullopt;
+  ForeignTensor model{nullptr, kCuda, first_->device.ordinal, 1, kUInt, 8, 1, &count, nullptr, 0};
+  VersionedTensor* made = nullptr;
+  if (first_->table->allocate(&model, &made, nullptr, [](void*, const char*, const char*) {}) != 0)
+    return std::nullopt;
+  borrowed_ = {made, made->deleter};
+  Tensor bytes{};
+  bytes.data = static_cast<std::byte*>(made->tensor.data) + made->tensor.byte_offset;
+  bytes.dtype = DType::U8;
+  bytes.device = first_->device;
+  bytes.rank = 1;
+  bytes.shape[0] = count;
+  bytes.strides[0] = 1;
+  return bytes;
 }
 
 void TensorReader::read_dlpack(const Wish& wish, nb::handle value, const ExchangeTable* table,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "bindings.h"
@@ -10,6 +11,7 @@
 namespace tw::python {
 
 struct ExchangeTable;
+struct VersionedTensor;
 
 /// Reads the tensors of one call, and keeps what they lend alive until it is destroyed.
 class TensorReader {
@@ -22,8 +24,13 @@ class TensorReader {
 
   void read(const Wish& wish, nb::handle value, Tensor& tensor);
 
-  /// The first tensor that was read, if any.
-  nb::handle first_tensor() const { return first_tensor_; }
+  bool has_read_any() const { return first_.has_value(); }
+
+  /// An uninitialised tensor like the first that was read, if any was; `on_gpu` decides otherwise.
+  nb::object allocate(DType dtype, std::span<const int64_t> shape, bool on_gpu) const;
+
+  /// Bytes from the allocator of that tensor's framework, if it will lend them without an object.
+  std::optional<Tensor> borrow_bytes(int64_t count);
 
   /// The stream on which the tensors' framework is now working.
   Stream stream(Device device) const;
@@ -31,7 +38,14 @@ class TensorReader {
  private:
   void read_dlpack(const Wish& wish, nb::handle value, const ExchangeTable* table, Tensor& tensor);
 
-  nb::handle first_tensor_;
+  struct First {
+    nb::handle object;
+    DType dtype;
+    Device device;
+    const ExchangeTable* table;
+  };
+  std::optional<First> first_;
+  std::unique_ptr<VersionedTensor, void (*)(VersionedTensor*)> borrowed_{nullptr, nullptr};
   const ExchangeTable* table_ = nullptr;
   Stream stream_ = nullptr;  ///< For frameworks without a table.
   std::vector<nb::object> capsules_;

@@ -259,6 +259,7 @@ void bind_builder(nb::module_& module) {
              b.atomic_copy(source, target, atomic_named(action, reach));
            })
       .def_prop_ro("statements_emitted", &Builder::statements_emitted)
+      .def_prop_ro("is_plain", &Builder::is_plain)
       .def_prop_ro("warnings", warnings);
 }
 

@@ -35,7 +35,7 @@ struct VersionedTensor {
 
   uint32_t major, minor;
   void* manager;
-  void* deleter;
+  void (*deleter)(VersionedTensor*);
   uint64_t flags;
   ForeignTensor tensor;
 };
@@ -45,7 +45,9 @@ struct VersionedTensor {
 struct ExchangeTable {
   uint32_t major, minor;
   const ExchangeTable* older;
-  void* allocate;
+  /// This one reports an error to `complain` instead.
+  int (*allocate)(ForeignTensor* model, VersionedTensor** made, void* context,
+                  void (*complain)(void* context, const char* kind, const char* message));
   void* export_owned;
   void* import_owned;
   int (*borrow)(void* object, ForeignTensor* tensor);  ///< May be null.

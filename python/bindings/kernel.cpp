@@ -121,19 +121,16 @@ nb::object Call::run(Callable& callable) {
 nb::object Call::allocate(Callable& callable, int output, Frame frame) {
   const Signature& signature = callable.kernel.signature();
   const Signature::Slot& slot = signature.slots()[output];
-  nb::list shape;
+  std::vector<int64_t> shape;
   for (const Formula& extent : slot.shape) {
     if (extent(frame) < 0) {
       throw std::invalid_argument(
           cat(signature.about(slot), "would have the size ", extent.expr(), " = ", extent(frame)));
     }
-    shape.append(extent(frame));
+    shape.push_back(extent(frame));
   }
-  const nb::handle like = reader_.first_tensor();
-  nb::object tensor =
-      like.is_valid() ? array_helpers().attr("allocate_like")(like, shape, text(slot.dtype))
-                      : array_helpers().attr("allocate")(
-                            callable.kernel.usual_kind() == Machine::Cuda, shape, text(slot.dtype));
+  nb::object tensor = reader_.allocate(
+      slot.dtype, shape, !reader_.has_read_any() && callable.kernel.usual_kind() == Machine::Cuda);
   reader_.read(slot, tensor, arguments_[output]);
   signature.bind_tensor(slot, arguments_[output].tensor, frame);
   return tensor;

@@ -24,13 +24,6 @@ bool is_recipe(nb::handle value) {
   return value.type().is(type);
 }
 
-nb::handle name_of(DType dtype) {
-  static std::array<nb::handle, static_cast<size_t>(DType::TensorMap)> names;
-  nb::handle& name = names[static_cast<size_t>(dtype)];
-  if (!name.is_valid()) name = nb::str(text(dtype).c_str()).release();
-  return name;
-}
-
 std::string type_of(nb::handle value) { return nb::str(value.type().attr("__name__")).c_str(); }
 
 /// Calls `f` on the items of a tuple, on nothing for None, or else on the value itself.
@@ -135,12 +128,7 @@ primitives::Operation PrimitiveCall::operation(nb::handle op, nb::handle initial
 }
 
 nb::object PrimitiveCall::make_array(DType dtype, const primitives::Shape& shape, bool on_gpu) {
-  static const nb::handle allocate_like =
-      nb::object(array_helpers().attr("allocate_like")).release();
-  const nb::handle like = reader_.first_tensor();
-  return kept_.emplace_back(like.is_valid()
-                                ? allocate_like(like, shape, name_of(dtype))
-                                : array_helpers().attr("allocate")(on_gpu, shape, name_of(dtype)));
+  return kept_.emplace_back(reader_.allocate(dtype, shape, on_gpu));
 }
 
 Tensor PrimitiveCall::allocate(size_t result, DType dtype, const primitives::Shape& shape,
@@ -156,6 +144,7 @@ std::optional<Tensor> PrimitiveCall::scratch(int64_t bytes, bool is_simulated) {
     return memory.is_none() ? std::nullopt : std::optional(array("scratch", memory));
   }
   if (bytes == 0 || is_simulated) return std::nullopt;
+  if (const auto borrowed = reader_.borrow_bytes(bytes)) return borrowed;
   return array("scratch", make_array(DType::U8, {bytes}, false));
 }
 
