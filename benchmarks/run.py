@@ -1,4 +1,4 @@
-"""Times tilewright.ops beside its peers, prints the tables, and draws them.
+"""Times tilewright.ops and .primitives beside their peers, prints the tables, and draws them.
 
     python benchmarks/run.py                  # Every table that this machine can make.
     python benchmarks/run.py softmax paged --svg speed.svg
@@ -9,6 +9,7 @@ A speed is the peer's time over ours: the median over the rounds, then their lea
 import argparse
 import importlib
 import importlib.util
+import shutil
 import statistics
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +40,17 @@ TABLES = {
     "paged": Table("Paged decoding, over a copy of as much traffic", "decoding", "paged"),
     "mla": Table("MLA decoding, over torch's products and softmax", "decoding", "mla"),
     "llama": Table("Llama-3-8B's decoding, over a copy of its weights' traffic", "models", "llama"),
+    "cub": Table("Primitives, over CUB", "primitives", "beside_cub", ("a GPU", "nvcc")),
+    "small_calls": Table(
+        "Small primitives by the wall clock, over torch", "primitives", "small_calls"
+    ),
+    "small_kernels": Table(
+        "Small primitives by the GPU's clock, over torch", "primitives", "small_kernels"
+    ),
+    "top_k": Table("The top 50, over torch.topk", "primitives", "top_k"),
+    "cpu_primitives": Table(
+        "Primitives on the CPU, over NumPy", "cpu_primitives", "beside_numpy", ()
+    ),
     "cpu_matmul": Table("A B in float32 on the CPU, over OpenBLAS", "cpu", "matmul", ()),
     "cpu_linear": Table("A B^T in float32 on the CPU, over OpenBLAS", "cpu", "linear", ()),
     "cpu_attention": Table("Attention on the CPU, over torch", "cpu", "attention", ("torch",)),
@@ -54,6 +66,8 @@ TABLES = {
 def is_present(need: str) -> bool:
     if need == "a GPU":
         return is_present("torch") and importlib.import_module("torch").cuda.is_available()
+    if need == "nvcc":
+        return shutil.which("nvcc") is not None
     if need == "AVX512-BF16":
         return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
     return importlib.util.find_spec(need) is not None

@@ -34,6 +34,11 @@ def check(result: Any, expected: Any, tolerance: float) -> None:
         raise SystemExit(f"wrong result: relative error {error}")
 
 
+def check_equal(result: Any, expected: Any) -> None:
+    if result.shape != expected.shape or not (result == expected).all():
+        raise SystemExit("wrong result: it differs from the reference")
+
+
 def summary(ratios: list[float]) -> str:
     return f"{statistics.median(ratios):.3f} ({min(ratios):.2f}-{max(ratios):.2f})"
 
@@ -93,6 +98,21 @@ def cpu_timer(calls: int = 5) -> Timer:
             run()
             times.append(time.perf_counter() - start)
         return statistics.median(times)
+
+    return timer
+
+
+def wall_timer(finish: Run, calls: int = 300) -> Timer:
+    """The time of a call in a long run of them, whether the host or the GPU sets the pace."""
+
+    def timer(run: Run) -> float:
+        run()
+        finish()
+        start = time.perf_counter()
+        for _ in range(calls):
+            run()
+        finish()
+        return (time.perf_counter() - start) / calls
 
     return timer
 

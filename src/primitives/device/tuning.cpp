@@ -25,17 +25,13 @@ constexpr std::array kTable{
     Row{TW_FIELD(visit_tile),              256,     256,  1024},
     Row{TW_FIELD(map_threads),             256,     256,     1},
 
-    Row{TW_FIELD(reduce_threads),          256,     256,     0},
+    Row{TW_FIELD(reduce_threads),          512,     256,     0},
     Row{TW_FIELD(reduce_bytes),             64,      64,     0},
     Row{TW_FIELD(reduce_blocks),          4096,    2048,     0},
-    Row{TW_FIELD(scan_threads),            256,     256,     0},
+    Row{TW_FIELD(scan_threads),            512,     256,     0},
     Row{TW_FIELD(scan_bytes),              128,      64,     0},
-    Row{TW_FIELD(select_threads),          256,     256,     0},
+    Row{TW_FIELD(select_threads),          512,     256,     0},
     Row{TW_FIELD(select_bytes),            128,      64,     0},
-
-    Row{TW_FIELD(scan_blocks_per_sm),        0,       0,     0},
-    Row{TW_FIELD(select_blocks_per_sm),      0,       0,     0},
-    Row{TW_FIELD(experiment),                0,       0,     0},
 
     // Children of a node in the tree of totals; nanoseconds between two looks at one.
     Row{TW_FIELD(lookback_fan),             32,      32,     0},
@@ -46,12 +42,13 @@ constexpr std::array kTable{
     Row{TW_FIELD(histogram_blocks),        396,     216,    64},
     Row{TW_FIELD(histogram_counters),    16384,    8192,     0},
 
-    // The window is how many earlier tiles are looked at together. From so many items on, counts
-    // take 64 bits.
-    Row{TW_FIELD(radix_threads),           384,     256,     0},
-    Row{TW_FIELD(radix_bytes),              80,      80,     0},
-    Row{TW_FIELD(radix_blocks_per_sm),       3,       2,     0},
-    Row{TW_FIELD(radix_window),              4,       4,     0},
+    // Heavy items have more than 4 bytes. The window is how many earlier tiles are looked at
+    // together. From so many items on, counts take 64 bits.
+    Row{TW_FIELD(radix_threads),           512,     256,     0},
+    Row{TW_FIELD(radix_bytes),              96,      80,     0},
+    Row{TW_FIELD(radix_heavy_bytes),       160,     128,     0},
+    Row{TW_FIELD(radix_blocks_per_sm),       2,       2,     0},
+    Row{TW_FIELD(radix_window),              2,       2,     0},
     Row{TW_FIELD(radix_wide_from),     1 << 29, 1 << 29,     0},
 
     Row{TW_FIELD(merge_threads),           256,     256,     1},
@@ -61,7 +58,7 @@ constexpr std::array kTable{
     Row{TW_FIELD(line_threads),            512,     512,     1},
     Row{TW_FIELD(line_items),             4096,    4096,  4096},
     Row{TW_FIELD(line_bytes),            98304,   49152, 98304},
-    Row{TW_FIELD(group_items),             128,     128,   128},
+    Row{TW_FIELD(group_items),              32,      32,   128},
 
     // A CPU's share of a reduction, a scan or a pass of a sort.
     Row{TW_FIELD(task_items),                0,       0, 32768},

@@ -15,12 +15,12 @@ struct Tuning {
   int64_t select_threads, select_bytes;
   int64_t lookback_fan, lookback_pause;
   int64_t histogram_threads, histogram_bytes, histogram_blocks, histogram_counters;
-  int64_t radix_threads, radix_bytes, radix_blocks_per_sm, radix_window, radix_wide_from;
+  int64_t radix_threads, radix_bytes, radix_heavy_bytes, radix_blocks_per_sm;
+  int64_t radix_window, radix_wide_from;
   int64_t merge_threads, merge_tile;
   int64_t line_threads, line_items, line_bytes;
   int64_t group_items;
   int64_t task_items;
-  int64_t experiment, scan_blocks_per_sm, select_blocks_per_sm;
 
   static Tuning for_arch(const std::string& arch);
 

@@ -75,37 +75,34 @@ void compact(Program& p, const Selection& selection, const Writer& write, const 
   const Tiling tiling = Tiling::of(items.types, p.tuning.select_threads, p.tuning.select_bytes);
   const Expr tiles = ceil_div(items.length, tiling.size());
   Lookback lookback(p, {DType::I64}, add, tiles);
-  p.kernel(
-      tiles, tiling.threads,
-      [&](const Expr& number) {
-        const Tile tile(p, tiling, items, wide(number) * tiling.size(), items.length);
-        const Ranks ranks(p, tile, selection);
-        const Expr total = ranks.total();
-        lookback.publish(number, {wide(total)});
+  p.kernel(tiles, tiling.threads, [&](const Expr& number) {
+    const Tile tile(p, tiling, items, wide(number) * tiling.size(), items.length);
+    const Ranks ranks(p, tile, selection);
+    const Expr total = ranks.total();
+    lookback.publish(number, {wide(total)});
 
-        const Columns kept =
-            p.shared_by_hand("kept", take(items.types, selection.parts), tiling.size());
-        for (int64_t row = 0; row < tiling.rows; ++row) {
-          const Cell rank = p.cell("rank", {ranks.first_in(row)});
-          p.unrolled("e", tiling.width, [&](const Expr& e) {
-            const Tile::Slot slot = tile.slot(i32(row), e);
-            p.when(ranks.passes(slot), [&] {
-              p.store(kept, *rank, take(slot.item, selection.parts));
-              p.set(rank, {*rank + 1});
-            });
-          });
-        }
-
-        const Expr first = p.let("first", or_zero(lookback.prefix(number)));
-        const Expr thread = p.builder.thread();
-        p.loop("turn", ceil_div(total - thread, tiling.threads), [&](const Expr& turn) {
-          const Expr rank = turn * tiling.threads + thread;
-          write(first + wide(rank), kept[rank]);
+    const Columns kept =
+        p.shared_by_hand("kept", take(items.types, selection.parts), tiling.size());
+    for (int64_t row = 0; row < tiling.rows; ++row) {
+      const Cell rank = p.cell("rank", {ranks.first_in(row)});
+      p.unrolled("e", tiling.width, [&](const Expr& e) {
+        const Tile::Slot slot = tile.slot(i32(row), e);
+        p.when(ranks.passes(slot), [&] {
+          p.store(kept, *rank, take(slot.item, selection.parts));
+          p.set(rank, {*rank + 1});
         });
-        p.when(both(eq(wide(number) + 1, tiles), eq(thread, 0)),
-               [&] { p.store(count, i32(0), {first + wide(total)}); });
-      },
-      p.tuning.select_blocks_per_sm);
+      });
+    }
+
+    const Expr first = p.let("first", or_zero(lookback.prefix(number)));
+    const Expr thread = p.builder.thread();
+    p.loop("turn", ceil_div(total - thread, tiling.threads), [&](const Expr& turn) {
+      const Expr rank = turn * tiling.threads + thread;
+      write(first + wide(rank), kept[rank]);
+    });
+    p.when(both(eq(wide(number) + 1, tiles), eq(thread, 0)),
+           [&] { p.store(count, i32(0), {first + wide(total)}); });
+  });
 }
 
 }  // namespace tw::primitives::gpu

@@ -75,7 +75,7 @@ class Sweep {
         const Shuttle& shuttle, const Expr& pass, const Expr& tile)
       : p_(p),
         tiling_(tiling),
-        digits_(digits),
+
         shuttle_(shuttle),
         pass_(pass),
         tile_(tile),
@@ -182,14 +182,12 @@ class Sweep {
   }
 
   void sort_tile() {
-    const auto again =
-        p_.tuning.experiment & 1 ? digits_.in_pass(p_, shuffle(p_, {pass_}, i32(0))[0]) : digit_of_;
     const Expr lane_bit =
         p_.let("lane_bit", constant(DType::U32, 1) << cast(DType::U32, lane_of(p_)));
     const Expr lower = p_.let("lower", lane_bit - 1);
     const Expr higher = p_.let("higher", negation(lower | lane_bit));
     p_.unrolled("slot", tiling_.slots(), [&](const Expr& slot) {
-      const Expr digit = again(items_[slot]);
+      const Expr digit = digit_of_(items_[slot]);
       const Expr peers = p_.builder.match(digit, Digits::kBits);
       const Expr rank = p_.let(
           "rank", ranks_.at(warps_own(digit)) + narrow(unary(UnaryOp::Popcount, peers & lower)));
@@ -213,7 +211,7 @@ class Sweep {
 
   Program& p_;
   Tiling tiling_;
-  const Digits& digits_;
+
   const Shuttle& shuttle_;
   Expr pass_, tile_, first_, count_;
   std::function<Expr(const Tuple&)> digit_of_;
@@ -224,12 +222,8 @@ class Sweep {
 
 void radix_sort(Program& p, const Items& items, const Digits& digits, bool is_long,
                 const Columns& sorted) {
-  // Items with more than a key get more registers, and fewer blocks.
-  const bool is_light = bytes(items.types) <= 4;
-  const Tiling tiling = Tiling::of(items.types, p.tuning.radix_threads,
-                                   p.tuning.radix_bytes * (is_light ? 1 : 2), true);
-  const int64_t blocks_per_sm =
-      std::max<int64_t>(p.tuning.radix_blocks_per_sm - (is_light && !is_long ? 0 : 1), 1);
+  const int64_t held = bytes(items.types) <= 4 ? p.tuning.radix_bytes : p.tuning.radix_heavy_bytes;
+  const Tiling tiling = Tiling::of(items.types, p.tuning.radix_threads, held, true);
   const int passes = digits.passes();
   const Expr tiles = ceil_div(items.length, tiling.size());
   const Shuttle shuttle(p, sorted, items.length, i32(passes));
@@ -252,7 +246,7 @@ void radix_sort(Program& p, const Items& items, const Digits& digits, bool is_lo
           Sweep(p, tiling, items, digits, shuttle, pass, tile)
               .run(ledger, histogram, is_long ? DType::I64 : DType::I32);
         },
-        blocks_per_sm);
+        p.tuning.radix_blocks_per_sm);
   });
 }
 
