@@ -173,25 +173,31 @@ void TensorReader::read(const Wish& wish, nb::handle value, Tensor& tensor) {
   } else {
     read_dlpack(wish, value, protocol.table, tensor);
   }
-  if (!first_) first_ = {value, tensor.dtype, tensor.device, protocol.table};
+  if (!first_) first_ = {value, tensor, protocol.table};
 }
 
 nb::object TensorReader::allocate(DType dtype, std::span<const int64_t> shape, bool on_gpu) const {
-  static Memo<nb::handle> makers;
   nb::list extents;
   for (const int64_t extent : shape) extents.append(extent);
   if (!first_) return array_helpers().attr("allocate")(on_gpu, extents, text(dtype));
+
+  static Memo<nb::handle> memo;
   const nb::handle type = first_->object.type();
-  const nb::handle new_empty =
-      makers.get(type, [&] { return nb::getattr(type, "new_empty", nb::none()).release(); });
-  if (dtype == first_->dtype && !new_empty.is_none()) return new_empty(first_->object, extents);
+  const nb::handle quick =
+      memo.get(type, [&] { return array_helpers().attr("quick_makers")(type).release(); });
+  if (const Tensor& like = first_->tensor; dtype == like.dtype && !quick.is_none()) {
+    const bool is_alike = std::ranges::equal(shape, std::span(like.shape).first(like.rank));
+    return is_alike && like.is_dense() ? quick[0](first_->object)
+                                       : quick[1](first_->object, extents);
+  }
   return array_helpers().attr("allocate_like")(first_->object, extents, text(dtype));
 }
 
 std::optional<Tensor> TensorReader::borrow_bytes(int64_t count) {
-  if (!first_ || !first_->table || !first_->table->allocate || first_->device.is_host())
+  if (!first_ || !first_->table || !first_->table->allocate || first_->tensor.device.is_host())
     return std::nullopt;
-  ForeignTensor model{nullptr, kCuda, first_->device.ordinal, 1, kUInt, 8, 1, &count, nullptr, 0};
+  ForeignTensor model{nullptr, kCuda, first_->tensor.device.ordinal, 1, kUInt, 8, 1, &count,
+                      nullptr, 0};
   VersionedTensor* made = nullptr;
   if (first_->table->allocate(&model, &made, nullptr, [](void*, const char*, const char*) {}) != 0)
     return std::nullopt;
@@ -199,7 +205,7 @@ std::optional<Tensor> TensorReader::borrow_bytes(int64_t count) {
   Tensor bytes{};
   bytes.data = static_cast<std::byte*>(made->tensor.data) + made->tensor.byte_offset;
   bytes.dtype = DType::U8;
-  bytes.device = first_->device;
+  bytes.device = first_->tensor.device;
   bytes.rank = 1;
   bytes.shape[0] = count;
   bytes.strides[0] = 1;

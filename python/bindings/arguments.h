@@ -40,8 +40,7 @@ class TensorReader {
 
   struct First {
     nb::handle object;
-    DType dtype;
-    Device device;
+    Tensor tensor;
     const ExchangeTable* table;
   };
   std::optional<First> first_;

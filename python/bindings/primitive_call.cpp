@@ -4,6 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <utility>
+
 #include "kernel.h"
 
 namespace tw::python {
@@ -44,6 +46,7 @@ PrimitiveCall::PrimitiveCall(std::string_view name, nb::handle results, nb::hand
   if (!target.is_none() && !nb::try_cast(target, this->target))
     throw ArgumentTypeError(cat(name, ": 'target' must be a string, not ", type_of(target)));
   if (this->target == "auto") this->target.clear();
+  has_scratch = !scratch.is_none();
   size_t result = 0;
   for (const nb::handle given : nb::borrow<nb::tuple>(results)) {
     for_each_part(given,
@@ -55,7 +58,8 @@ PrimitiveCall::PrimitiveCall(std::string_view name, nb::handle results, nb::hand
 Tensor PrimitiveCall::array(std::string_view name, nb::handle value) {
   Tensor tensor;
   reader_.read({[this, &name] { return cat(name_, ": '", name, "' "); }}, value, tensor);
-  if (!device) device = tensor.device;
+  // An input says where the call runs, so that a result elsewhere is the one to be blamed.
+  if ((name != "out" && !std::exchange(has_input_, true)) || !device) device = tensor.device;
   return tensor;
 }
 
@@ -139,7 +143,7 @@ Tensor PrimitiveCall::allocate(size_t result, DType dtype, const primitives::Sha
 /// The arrays' own library is the pool: torch's allocator is ordered by the stream, and NumPy's
 /// asks for huge pages.
 std::optional<Tensor> PrimitiveCall::scratch(int64_t bytes, bool is_simulated) {
-  if (!scratch_.is_none()) {
+  if (has_scratch) {
     const nb::handle memory = kept_.emplace_back(support().attr("take_scratch")(scratch_, bytes));
     return memory.is_none() ? std::nullopt : std::optional(array("scratch", memory));
   }

@@ -40,6 +40,7 @@ class PrimitiveCall final : public primitives::Caller {
   std::string_view name_;
   nb::handle given_, scratch_;
   TensorReader reader_;
+  bool has_input_ = false;
   std::list<primitives::Sequence> optionals_;
   std::vector<nb::object> kept_;
   std::vector<std::pair<size_t, nb::handle>> made_;  ///< With the numbers of their results.

@@ -11,6 +11,8 @@ class Call final : public core::Caller {
  public:
   Call(const Execution& on, std::initializer_list<Output> outputs) : on_(on) {
     target = on.target;
+    const auto* allocator = std::get_if<Allocator>(&on.scratch);
+    has_scratch = std::holds_alternative<Array>(on.scratch) || (allocator != nullptr && *allocator);
     auto result = results.begin();
     for (const Output& output : outputs) {
       for (const Array& part : output.parts) result->push_back(internal(part));

@@ -63,6 +63,7 @@ class Caller {
   virtual void await(const std::function<std::vector<sim::Warning>()>& run) { run(); }
 
   std::string target;            ///< As Machine::parse reads it. It may be empty.
+  bool has_scratch = false;      ///< The user has said where scratch memory comes from.
   std::optional<Device> device;  ///< That of some array of the call, if it has one.
 
   /// The arrays that are given for each result, one for each part of its items.

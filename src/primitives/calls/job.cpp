@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/cuda_spare.h"
 #include "support/integer.h"
 #include "support/small_array.h"
 
@@ -205,6 +206,14 @@ void Job::run(const std::function<void(Program&)>& write) {
   if (!executable) return;
 
   const int64_t bytes = placement.staged ? 0 : executable->program.arena_bytes(frame);
+  if (bytes > 0 && bytes <= cuda::Spare::kBytes && !placement.device.is_host() &&
+      !caller_.has_scratch) {
+    Stream stream = caller_.stream(placement.device);
+    if (const cuda::Spare spare(placement.device, stream); spare.memory()) {
+      kernel.run(*executable, placement, frame, stream, spare.memory());
+      return;
+    }
+  }
   const std::optional<Tensor> scratch =
       caller_.scratch(bytes, library_.machine.kind == Machine::Simulator);
   std::byte* arena = scratch && bytes > 0 ? checked(*scratch, bytes, placement.device) : nullptr;

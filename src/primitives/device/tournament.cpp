@@ -108,9 +108,27 @@ class Descent {
     return level.items.at(row_ * level.length + place)[0];
   }
 
+  /// No two are equal, so among a few each can count those that beat it. That takes no rounds.
   void choose(LineSorter& sorter, const Expr& length) {
-    sorter.sort(order_by(2, nullptr, false), length, k_);
-    for_each_winner([&](const Expr& i) { p_.store(winners_, i, sorter.at(i32(0), i)); });
+    const Less less = order_by(2, nullptr, false);
+    const int64_t few = p_.on_gpu ? p_.tuning.line_threads / 2 : 0;
+    const auto count = [&](const Expr& i) {
+      const Tuple own = p_.let("own", sorter.unsorted(i32(0), i));
+      const Cell rank = p_.cell("rank", {i32(0)});
+      p_.loop("other", length, [&](const Expr& j) {
+        p_.set(rank, {*rank + narrow(less(p_.let("other", sorter.unsorted(i32(0), j)), own))});
+      });
+      p_.when(lt(*rank, k_), [&] { p_.store(winners_, *rank, own); });
+    };
+    p_.when(
+        few > 0 ? le(length, few) : boolean(false),
+        [&] {
+          p_.parallel("i", few, [&](const Expr& i) { p_.when(lt(i, length), [&] { count(i); }); });
+        },
+        [&] {
+          sorter.sort(less, length, k_);
+          for_each_winner([&](const Expr& i) { p_.store(winners_, i, sorter.at(i32(0), i)); });
+        });
   }
 
   void for_each_winner(const Script::Turn& body) {

@@ -30,8 +30,8 @@ constexpr std::array kTable{
     Row{TW_FIELD(reduce_blocks),          4096,    2048,     0},
     Row{TW_FIELD(scan_threads),            512,     256,     0},
     Row{TW_FIELD(scan_bytes),              128,      64,     0},
-    Row{TW_FIELD(select_threads),          512,     256,     0},
-    Row{TW_FIELD(select_bytes),            128,      64,     0},
+    Row{TW_FIELD(select_threads),          384,     256,     0},
+    Row{TW_FIELD(select_bytes),            192,      64,     0},
 
     // Children of a node in the tree of totals; nanoseconds between two looks at one.
     Row{TW_FIELD(lookback_fan),             32,      32,     0},
@@ -42,11 +42,11 @@ constexpr std::array kTable{
     Row{TW_FIELD(histogram_blocks),        396,     216,    64},
     Row{TW_FIELD(histogram_counters),    16384,    8192,     0},
 
-    // Heavy items have more than 4 bytes. The window is how many earlier tiles are looked at
-    // together. From so many items on, counts take 64 bits.
+    // Heavy items have more than 4 bytes, and a processor to each block. The window is how many
+    // earlier tiles are looked at together. From so many items on, counts take 64 bits.
     Row{TW_FIELD(radix_threads),           512,     256,     0},
     Row{TW_FIELD(radix_bytes),              96,      80,     0},
-    Row{TW_FIELD(radix_heavy_bytes),       160,     128,     0},
+    Row{TW_FIELD(radix_heavy_bytes),       256,     128,     0},
     Row{TW_FIELD(radix_blocks_per_sm),       2,       2,     0},
     Row{TW_FIELD(radix_window),              2,       2,     0},
     Row{TW_FIELD(radix_wide_from),     1 << 29, 1 << 29,     0},

@@ -73,7 +73,7 @@ class Ranks {
 void compact(Program& p, const Selection& selection, const Writer& write, const Columns& count) {
   const Items& items = selection.items;
   const Tiling tiling = Tiling::of(items.types, p.tuning.select_threads, p.tuning.select_bytes);
-  const Expr tiles = ceil_div(items.length, tiling.size());
+  const Expr tiles = p.builder.bind("tiles", ceil_div(items.length, tiling.size()));
   Lookback lookback(p, {DType::I64}, add, tiles);
   p.kernel(tiles, tiling.threads, [&](const Expr& number) {
     const Tile tile(p, tiling, items, wide(number) * tiling.size(), items.length);

@@ -41,17 +41,18 @@ Lookback::Lookback(Program& p, Types types, Combiner op, Expr tiles)
       op_(std::move(op)),
       tiles_(std::move(tiles)),
       fan_(p.tuning.lookback_fan),
-      most_levels_(ceil_div(kTileBits, bits_of(fan_))) {
-  const Expr entries = select(lt(1, tiles_), entry(i32(most_levels_), i32(0)), i64(0));
+      most_levels_(ceil_div(kTileBits, bits_of(fan_))),
+      families_(p.builder.bind("families", ceil_div(tiles_, fan_))) {
+  const Expr entries =
+      p.builder.bind("entries", select(lt(1, tiles_), entry(i32(most_levels_), i32(0)), i64(0)));
   words_ = p.scratch("totals", types_of(as_words(zeros(types_))), entries);
   p.clear({{words_, entries}});
 }
 
 /// Each level above the leaves has the room that the lowest of them needs.
 Expr Lookback::entry(const Expr& level, const Expr& node) const {
-  const Expr families = ceil_div(tiles_, fan_);
-  const Expr room = ceil_div(families, fan_) * fan_;
-  return select(eq(level, 0), i64(0), families * fan_ + wide(level - 1) * room) + wide(node);
+  const Expr room = ceil_div(families_, fan_) * fan_;
+  return select(eq(level, 0), i64(0), families_ * fan_ + wide(level - 1) * room) + wide(node);
 }
 
 Expr Lookback::last_warp() const { return i32(p_.builder.threads() / kLanes - 1); }

@@ -29,6 +29,7 @@ class Lookback {
   Combiner op_;
   Expr tiles_;
   int64_t fan_, most_levels_;
+  Expr families_;
 
   /// Each word has 32 bits of a total, and a mark that they are there. So none needs a fence.
   Columns words_;

@@ -222,7 +222,8 @@ class Sweep {
 
 void radix_sort(Program& p, const Items& items, const Digits& digits, bool is_long,
                 const Columns& sorted) {
-  const int64_t held = bytes(items.types) <= 4 ? p.tuning.radix_bytes : p.tuning.radix_heavy_bytes;
+  const bool is_heavy = bytes(items.types) > 4;
+  const int64_t held = is_heavy ? p.tuning.radix_heavy_bytes : p.tuning.radix_bytes;
   const Tiling tiling = Tiling::of(items.types, p.tuning.radix_threads, held, true);
   const int passes = digits.passes();
   const Expr tiles = ceil_div(items.length, tiling.size());
@@ -246,7 +247,7 @@ void radix_sort(Program& p, const Items& items, const Digits& digits, bool is_lo
           Sweep(p, tiling, items, digits, shuttle, pass, tile)
               .run(ledger, histogram, is_long ? DType::I64 : DType::I32);
         },
-        p.tuning.radix_blocks_per_sm);
+        is_heavy ? 1 : p.tuning.radix_blocks_per_sm);
   });
 }
 

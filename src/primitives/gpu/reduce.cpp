@@ -45,7 +45,7 @@ void reduce(Program& p, const Fold& fold, const std::function<void(const Tuple&)
     return Tiling::of(types, p.tuning.reduce_threads, p.tuning.reduce_bytes);
   };
   const Tiling tiling = tiling_for(fold.items.types);
-  const Expr tiles = max(ceil_div(fold.items.length, tiling.size()), 1);
+  const Expr tiles = p.builder.bind("tiles", max(ceil_div(fold.items.length, tiling.size()), 1));
   const Expr turns = p.builder.bind("turns", ceil_div(tiles, p.tuning.reduce_blocks));
   const Expr blocks = p.builder.bind("blocks", (tiles + turns - 1) / turns);
   const Columns totals = p.scratch("totals", fold.types, select(lt(1, blocks), blocks, i64(0)));

@@ -8,7 +8,7 @@ namespace tw::primitives::gpu {
 void scan(Program& p, const Fold& fold, const std::function<void(const Scanned&)>& write) {
   const Tiling tiling = Tiling::of(fold.items.types, p.tuning.scan_threads,
                                    p.tuning.scan_bytes / (bytes(fold.types) > 8 ? 2 : 1));
-  const Expr tiles = ceil_div(fold.items.length, tiling.size());
+  const Expr tiles = p.builder.bind("tiles", ceil_div(fold.items.length, tiling.size()));
   Lookback lookback(p, fold.types, fold.op, tiles);
   p.kernel(tiles, tiling.threads, [&](const Expr& number) {
     const auto term = [&](const Tile::Slot& slot) { return fold.term(slot.index, slot.item); };

@@ -34,6 +34,7 @@ class LineSorter {
   static int64_t grain(int64_t items, int64_t threads);
 
   void put(const Expr& line, const Expr& i, const Tuple& item);
+  Tuple unsorted(const Expr& line, const Expr& i) const { return halves_[start(i32(0), line) + i]; }
 
   /// Sorts the first `length` items of each line, at least one. Afterwards only the first `keep`
   /// may be read.
