@@ -27,7 +27,8 @@ void bind_tile_primitives(nb::module_& module) {
 
   module.def("scan_warp", [](Builder& builder, const Tuple& item, const Combiner& op) {
     Script script(builder);
-    return scan_warp(script, item, op);
+    const Types types = types_of(item);
+    return cast(types, scan_warp(script, cast(widened(types), item), op));
   });
   module.def(
       "sort_warp",

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from tilewright import _native
 from tilewright._errors import CompileError
-from tilewright.language import _math, _trace
+from tilewright.language import _dtypes, _math, _trace
 from tilewright.language._buffers import Tile, view_of
 from tilewright.language._scalar_functions import Item, as_python, evaluate, parts
 from tilewright.language._values import Expr, converted, node
@@ -33,7 +33,7 @@ def _views(tiles: Tiles | None, role: str) -> list[_native.View]:
 
 
 def _combiner(op: Operator) -> Callable[[Item, Item], Item]:
-    if not callable(op) and op not in _NAMED:
+    if not callable(op) and op not in list(_NAMED):
         raise CompileError(f"op is a function or one of {', '.join(_NAMED)}, not {op!r}")
 
     def combine(a: Item, b: Item) -> Item:
@@ -42,12 +42,18 @@ def _combiner(op: Operator) -> Callable[[Item, Item], Item]:
         result = evaluate(op, [a, b])
         if len(result) != len(a):
             raise CompileError(f"op returns {len(result)} values, but the items have {len(a)}")
+        for total, part in zip(result, a, strict=True):
+            if _dtypes.is_float(total.dtype) and not _dtypes.is_float(part.dtype):
+                raise CompileError(f"op returns {total.dtype} for items of {part.dtype}; cast it")
         return result
 
     return combine
 
 
 def _comparison(less: Less | None) -> Callable[[Item, Item], _native.Expr] | None:
+    if less is not None and not callable(less):
+        raise CompileError(f"less must be a function, not {less!r}")
+
     def compare(a: Item, b: Item) -> _native.Expr:
         assert less is not None
         result = evaluate(less, [a, b])
@@ -154,13 +160,13 @@ def sort(
 
 def top_k(src: Tile, values: Tile, indices: Tile, dim: int = -1, *, largest: bool = True) -> None:
     """The greatest along `dim`, as many as `values` holds, in order, and their indices."""
-    source, best, places = _views((src, values, indices), "an operand of T.top_k")
+    source, best, places = (view_of(t, "an operand of T.top_k") for t in (src, values, indices))
     _native.top_k_of_tile(_trace.builder(), source, best, places, dim, bool(largest))
 
 
 def histogram(src: Tile, counts: Tile, clear: bool = True) -> None:
     """Counts each integer of `src` in that element of `counts`, if there is one."""
-    source, result = _views((src, counts), "an operand of T.histogram")
+    source, result = (view_of(tile, "an operand of T.histogram") for tile in (src, counts))
     _native.histogram_of_tile(_trace.builder(), source, result, bool(clear))
 
 
@@ -172,7 +178,10 @@ def _item(value: Any) -> Item:
 
 def warp_scan(value: Any, op: Operator = "sum") -> Any:
     """In each lane, the total of the values up to its own. A value may be a tuple."""
-    return as_python(_native.scan_warp(_trace.builder(), _item(value), _combiner(op)))
+    item = _item(value)
+    if op in ("sum", "prod"):
+        item = [_native.cast("int32", part) if part.dtype == "bool" else part for part in item]
+    return as_python(_native.scan_warp(_trace.builder(), item, _combiner(op)))
 
 
 def warp_reduce(value: Any, op: Operator = "sum") -> Any:

@@ -1,5 +1,7 @@
 #include "primitives/parts/warp.h"
 
+#include <bit>
+
 namespace tw::primitives {
 
 Tuple shuffle(Script& s, const Tuple& item, const Expr& lane) {
@@ -23,20 +25,22 @@ Tuple reduce_warp(Script& s, const Tuple& item, const Combiner& op, const Expr& 
 /// A bitonic network, in which the lanes that items came from settle ties.
 Tuple sort_warp(Script& s, const Tuple& item, const Less& less) {
   const Expr lane = lane_of(s);
-  Tuple mine = s.let("item", joined({lane}, item));
-  for (int run = 2; run <= kLanes; run *= 2) {
-    for (int bit = run / 2; bit > 0; bit /= 2) {
-      const Tuple theirs = shuffle(s, mine, lane ^ (2 * bit == run ? run - 1 : bit));
+  const Cell held = s.cell("held", joined({lane}, item));
+  s.loop("round", i32(std::countr_zero(unsigned{kLanes})), [&](const Expr& round) {
+    s.loop("step", round + 1, [&](const Expr& step) {
+      const Expr bit = s.let("bit", i32(1) << (round - step));
+      const Tuple mine = s.let("mine", held.get());
+      const Tuple theirs = shuffle(s, mine, lane ^ select(eq(step, 0), 2 * bit - 1, bit));
       const Expr is_upper = ne(lane & bit, 0);
       const Tuple low = s.let("low", select(is_upper, theirs, mine));
       const Tuple high = s.let("high", select(is_upper, mine, theirs));
       const Expr inverted = s.let("inverted", less(drop(high, 1), drop(low, 1)));
       const Expr in_order = s.let("in_order", less(drop(low, 1), drop(high, 1)));
       const Expr swaps = either(inverted, both(negation(in_order), lt(high[0], low[0])));
-      mine = s.let("item", select(s.let("swaps", swaps), theirs, mine));
-    }
-  }
-  return drop(mine, 1);
+      s.set(held, select(s.let("swaps", swaps), theirs, mine));
+    });
+  });
+  return s.let("sorted", drop(held.get(), 1));
 }
 
 }  // namespace tw::primitives

@@ -96,6 +96,12 @@ void require_parts(std::string_view what, size_t given, size_t wanted) {
     throw CompileError(SourceLoc(), what, " has ", given, " parts, but the source has ", wanted);
 }
 
+Tuple initial_for(Script& s, const Views& source, const Tuple& initial) {
+  if (!initial.empty()) require_parts("the initial value", initial.size(), source.size());
+  require_uniform(s, initial);
+  return s.let("initial", initial);
+}
+
 }  // namespace
 
 void reduce(Builder& builder, const Views& source, const Views& result, int axis,
@@ -105,9 +111,8 @@ void reduce(Builder& builder, const Views& source, const Views& result, int axis
   const Lines to(s, "the result of a reduction", result);
   to.require_lines_of(from);
   require_parts("the result", result.size(), source.size());
-  if (!initial.empty()) require_parts("the initial value", initial.size(), source.size());
   const Types types = widened(to.types());
-  const Maybe start = start_from(s.let("initial", initial), types);
+  const Maybe start = start_from(initial_for(s, source, initial), types);
   reduce_rows(s, rows_of(from.read(), types), op,
               [&](const Expr& line, const Expr&, const Tuple& total) {
                 to.put(line, i32(0), s.combine(op, start, total));
@@ -121,7 +126,7 @@ void scan(Builder& builder, const Views& source, const Views& result, int axis, 
   const Lines to(s, "the result of a scan", result, axis);
   to.require_shape_of(from);
   require_parts("the result", result.size(), source.size());
-  if (!how.initial.empty()) require_parts("the initial value", how.initial.size(), source.size());
+  const Tuple initial = initial_for(s, source, how.initial);
   if (how.exclusive && how.initial.empty())
     throw CompileError(SourceLoc(), "an exclusive scan needs an initial value");
 
@@ -129,7 +134,7 @@ void scan(Builder& builder, const Views& source, const Views& result, int axis, 
   Rows rows = rows_of(from.read(), widened(to.types()));
   rows.at = [&, at = rows.at](const Expr& line, const Expr& i) { return at(line, place(i)); };
   scan_rows(
-      s, rows, {how.op, s.let("initial", how.initial), how.exclusive},
+      s, rows, {how.op, initial, how.exclusive},
       [&](const Expr& line, const Expr& i, const Tuple& item) { to.put(line, place(i), item); });
   to.commit();
 }

@@ -26,6 +26,15 @@ Script script_for(Builder& builder, std::string_view what, const std::vector<Vie
   return Script(builder, deciding != nullptr && !builder.is_collective(what, {deciding}));
 }
 
+/// The operands of a fill are checked for that, and those of a Parallel are not. Nothing reads it.
+void require_uniform(Script& s, const Tuple& values) {
+  for (const Expr& value : values) {
+    if (s.is_alone() || value.as<IntImm>() || value.as<FloatImm>()) continue;
+    const Buffer witness = s.builder.allocate("uniform", value.dtype(), Scope::Fragment, {i32(1)});
+    s.builder.fill(View::whole(witness), value);
+  }
+}
+
 void require_indices(const View& indices, int64_t length) {
   const DType type = indices.buffer->dtype;
   if (is_integer(type) && wrap(type, length - 1) == length - 1) return;
@@ -36,6 +45,7 @@ void require_indices(const View& indices, int64_t length) {
 Lines::Lines(Script& s, std::string_view role, const Views& tile) : s_(s), role_(role) {
   if (tile.empty()) throw CompileError(SourceLoc(), role, " must have at least one tile");
   for (const View& given : tile) {
+    require_uniform(s, given.origin);
     const View view = s.builder.snapshot("tile", given);
     Region region = s.builder.tile(view, role);
     if (parts_.empty()) shape_ = region.shape;

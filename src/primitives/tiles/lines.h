@@ -10,6 +10,9 @@ using Views = std::vector<View>;
 /// A script for an operation on these tiles: the block's, or each thread's if they are its own.
 Script script_for(Builder& builder, std::string_view what, const std::vector<Views>& operands);
 
+/// Has the compiler refuse these values if they differ between threads that share the work.
+void require_uniform(Script& s, const Tuple& values);
+
 /// Refuses a tile that cannot hold every index of a line.
 void require_indices(const View& indices, int64_t length);
 
