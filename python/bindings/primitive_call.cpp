@@ -28,11 +28,12 @@ bool is_recipe(nb::handle value) {
 
 std::string type_of(nb::handle value) { return nb::str(value.type().attr("__name__")).c_str(); }
 
-/// Calls `f` on the items of a tuple, on nothing for None, or else on the value itself.
+/// Calls `f` on what is in a tuple and in those within it, on nothing for None, or else on the
+/// value itself.
 template <class F>
 void for_each_part(nb::handle value, F f) {
   if (nb::isinstance<nb::tuple>(value)) {
-    for (const nb::handle part : value) f(part);
+    for (const nb::handle part : value) for_each_part(part, f);
   } else if (!value.is_none()) {
     f(value);
   }
@@ -40,8 +41,8 @@ void for_each_part(nb::handle value, F f) {
 
 }  // namespace
 
-PrimitiveCall::PrimitiveCall(std::string_view name, nb::handle results, nb::handle scratch,
-                             nb::handle target)
+PrimitiveCall::PrimitiveCall(std::string_view name, nb::handle results,
+                             std::string_view last_result, nb::handle scratch, nb::handle target)
     : name_(name), given_(results), scratch_(scratch) {
   if (!target.is_none() && !nb::try_cast(target, this->target))
     throw ArgumentTypeError(cat(name, ": 'target' must be a string, not ", type_of(target)));
@@ -49,8 +50,9 @@ PrimitiveCall::PrimitiveCall(std::string_view name, nb::handle results, nb::hand
   has_scratch = !scratch.is_none();
   size_t result = 0;
   for (const nb::handle given : nb::borrow<nb::tuple>(results)) {
+    const std::string_view role = result + 1 == nb::len(results) ? last_result : "out";
     for_each_part(given,
-                  [&](nb::handle part) { this->results.at(result).push_back(array("out", part)); });
+                  [&](nb::handle part) { this->results.at(result).push_back(array(role, part)); });
     ++result;
   }
 }

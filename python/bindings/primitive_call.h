@@ -8,8 +8,10 @@ namespace tw::python {
 /// One call of a device-wide primitive from Python: it reads the arguments, and makes the results.
 class PrimitiveCall final : public primitives::Caller {
  public:
-  /// `results` has what was given for each: None, an array, or a tuple of arrays.
-  PrimitiveCall(std::string_view name, nb::handle results, nb::handle scratch, nb::handle target);
+  /// `results` has what was given for each: None, an array, or a tuple of arrays. They are all
+  /// `out` to the user, but for the last.
+  PrimitiveCall(std::string_view name, nb::handle results, std::string_view last_result,
+                nb::handle scratch, nb::handle target);
 
   primitives::Sequence sequence(std::string_view name, nb::handle value);
 

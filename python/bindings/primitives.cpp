@@ -24,9 +24,10 @@ class Arguments {
   const nb::args& all_;
 };
 
-void define(nb::module_& module, const char* name, void (*run)(PrimitiveCall&, const Arguments&)) {
-  module.def(name, [name, run](const nb::args& all) {
-    PrimitiveCall call(name, all[0], all[1], all[2]);
+void define(nb::module_& module, const char* name, void (*run)(PrimitiveCall&, const Arguments&),
+            const char* last_result = "out") {
+  module.def(name, [name, run, last_result](const nb::args& all) {
+    PrimitiveCall call(name, all[0], last_result, all[1], all[2]);
     run(call, Arguments(all));
     return call.finish();
   });
@@ -35,6 +36,16 @@ void define(nb::module_& module, const char* name, void (*run)(PrimitiveCall&, c
 template <bool kGreatest>
 void find_extreme(PrimitiveCall& call, const Arguments& a) {
   primitives::find_extreme(call, call.sequence("x", a[0]), kGreatest);
+}
+
+void reduce_by_key(PrimitiveCall& call, const Arguments& a) {
+  const primitives::Sequence keys = call.sequence("keys", a[0]);
+  primitives::reduce_by_key(call, keys, call.sequence("values", a[1]),
+                            call.operation(a[2], a[3], a[4]));
+}
+
+void run_length_encode(PrimitiveCall& call, const Arguments& a) {
+  primitives::run_length_encode(call, call.sequence("x", a[0]));
 }
 
 template <bool kExclusive>
@@ -46,7 +57,7 @@ void scan(PrimitiveCall& call, const Arguments& a) {
 
 template <bool kGivesIndices>
 void sort(PrimitiveCall& call, const Arguments& a) {
-  const primitives::Sequence keys = call.sequence("x", a[0]);
+  const primitives::Sequence keys = call.sequence(a[1].is_none() ? "x" : "keys", a[0]);
   primitives::sort(
       call, keys,
       {call.optional("values", a[1]), call.optional("offsets", a[2]), call.callback("less", a[3]),
@@ -59,6 +70,11 @@ void sift(PrimitiveCall& call, const Arguments& a) {
   if (PyCallable_Check(a[1].ptr()) != 0) return kSift(call, x, {call.callback("predicate", a[1])});
   const primitives::Sequence flags = call.sequence("predicate", a[1]);
   kSift(call, x, {nullptr, &flags});
+}
+
+void unique(PrimitiveCall& call, const Arguments& a) {
+  const primitives::Sequence keys = call.sequence(a[1].is_none() ? "x" : "keys", a[0]);
+  primitives::unique(call, keys, call.optional("values", a[1]));
 }
 
 template <bool kAfterEquals>
@@ -83,26 +99,20 @@ void bind_primitives(nb::module_& module) {
     primitives::segmented_reduce(call, x, call.sequence("offsets", a[1]),
                                  call.operation(a[2], a[3], a[4]));
   });
-  define(m, "reduce_by_key", [](Call call, Given a) {
-    const primitives::Sequence keys = call.sequence("keys", a[0]);
-    primitives::reduce_by_key(call, keys, call.sequence("values", a[1]),
-                              call.operation(a[2], a[3], a[4]));
-  });
-  define(m, "run_length_encode",
-         [](Call call, Given a) { primitives::run_length_encode(call, call.sequence("x", a[0])); });
+  define(m, "reduce_by_key", reduce_by_key, "count");
+  define(m, "run_length_encode", run_length_encode, "count");
   define(m, "inclusive_scan", scan<false>);
   define(m, "exclusive_scan", scan<true>);
   define(m, "sort", sort<false>);
+  define(m, "sort_pairs", sort<false>);
   define(m, "argsort", sort<true>);
   define(m, "top_k", [](Call call, Given a) {
     primitives::top_k(call, call.sequence("x", a[0]), a.integer(1), a.flag(2));
   });
-  define(m, "select", sift<primitives::select>);
-  define(m, "partition", sift<primitives::partition>);
-  define(m, "unique", [](Call call, Given a) {
-    const primitives::Sequence keys = call.sequence("x", a[0]);
-    primitives::unique(call, keys, call.optional("values", a[1]));
-  });
+  define(m, "select", sift<primitives::select>, "count");
+  define(m, "partition", sift<primitives::partition>, "count");
+  define(m, "unique", unique, "count");
+  define(m, "unique_by_key", unique, "count");
   define(m, "bincount", [](Call call, Given a) {
     primitives::bincount(call, call.sequence("x", a[0]), a.integer(1));
   });

@@ -57,4 +57,4 @@ def unique_by_key(
     """The first key of each run of equal keys, and its value."""
     if values is None:
         raise TypeError("'values' must be an array, not None")
-    return settle(_native.unique((*pair(out), count), scratch, target, keys, values), count)
+    return settle(_native.unique_by_key((*pair(out), count), scratch, target, keys, values), count)

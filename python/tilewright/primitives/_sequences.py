@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright.language import _dtypes
-from tilewright.primitives._checks import dtype_name, integer
+from tilewright.primitives._checks import dtype_name, integer, number
 
 
 class _Kind(enum.IntEnum):
@@ -44,28 +44,30 @@ def _natural_dtype(value: Any) -> str:
     return "int64" if isinstance(value, numbers.Integral) else "float32"
 
 
-def _generated(kind: _Kind, values: tuple[Any, ...], length: int | None, dtype: Any) -> Sequence:
+def _say(value: Any) -> tuple[bool, bool]:
+    """Of several numbers a float decides the dtype, and else one that has a dtype of its own."""
+    kind = _natural_dtype(value)
+    return _dtypes.is_float(kind), hasattr(value, "dtype")
+
+
+def _generated(kind: _Kind, length: int | None, dtype: Any, **values: Any) -> Sequence:
+    plain = tuple(number(value, f"'{name}'") for name, value in values.items())
+    if dtype is None:
+        dtype = _natural_dtype(max(values.values(), key=_say))
     count = None if length is None else integer(length, "length")
-    return Sequence(kind, _numbers=values, _dtype=dtype_name(dtype), _length=count)
+    return Sequence(kind, _numbers=plain, _dtype=dtype_name(dtype), _length=count)
 
 
 def counting(
     start: float = 0, step: float = 1, *, length: int | None = None, dtype: Any = None
 ) -> Sequence:
     """`start`, `start + step`, and so on: in int64, or in float32 if either is a float."""
-    return _generated(
-        _Kind.COUNTING,
-        (start, step),
-        length,
-        _natural_dtype(start + step) if dtype is None else dtype,
-    )
+    return _generated(_Kind.COUNTING, length, dtype, start=start, step=step)
 
 
 def constant(value: float, *, length: int | None = None, dtype: Any = None) -> Sequence:
     """One value, repeated. Another value compiles nothing."""
-    return _generated(
-        _Kind.CONSTANT, (value,), length, _natural_dtype(value) if dtype is None else dtype
-    )
+    return _generated(_Kind.CONSTANT, length, dtype, value=value)
 
 
 def mapped(x: Any, function: Callable[[Any], Any]) -> Sequence:

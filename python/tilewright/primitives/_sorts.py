@@ -46,7 +46,7 @@ def sort_pairs(
     """The keys as `sort` gives them, and the values that go with them."""
     if values is None:
         raise TypeError("'values' must be an array, not None")
-    return _native.sort(
+    return _native.sort_pairs(
         pair(out), scratch, target, keys, values, offsets, less, descending, _bits(bits)
     )
 

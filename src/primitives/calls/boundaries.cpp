@@ -23,7 +23,10 @@ Job::Input offsets_for(Job& job, const Sequence& offsets) {
 }
 
 Expr offset_at(Program& p, const Items& offsets, const Expr& i, const Expr& length) {
-  return p.let("offset", min(max(wide(offsets.at(i)[0]), 0), length));
+  const Expr given = offsets.at(i)[0];
+  if (!is_signed(given.dtype()))
+    return p.let("offset", wide(min(cast(DType::U64, given), cast(DType::U64, length))));
+  return p.let("offset", min(max(wide(given), 0), length));
 }
 
 }  // namespace tw::primitives

@@ -130,7 +130,7 @@ void segmented_reduce(Caller& caller, const Sequence& x, const Sequence& offsets
 void reduce_by_key(Caller& caller, const Sequence& keys, const Sequence& values,
                    const Operation& operation) {
   Job job("reduce_by_key", caller);
-  const Job::Input leader = job.input("keys", keys);
+  const Job::Input leader = job.input("keys", keys, {.companion = &values});
   reduce_runs(job, leader, job.beside(leader, "values", values), operation);
 }
 
@@ -146,7 +146,7 @@ void scan(Caller& caller, const Sequence& x, const Operation& operation,
           const ScanRequest& request) {
   Job job(request.exclusive ? "exclusive_scan" : "inclusive_scan", caller);
   if (request.keys && request.offsets) job.refuse("give 'keys' or 'offsets', not both");
-  const Job::Input items = job.input("x", x, {.in_place = true});
+  const Job::Input items = job.input("x", x, {.in_place = true, .companion = request.keys});
   std::optional<Job::Input> keys, cuts;
   if (job.fixed(request.keys != nullptr)) keys = job.beside(items, "keys", *request.keys);
   if (job.fixed(request.offsets != nullptr)) cuts = offsets_for(job, *request.offsets);

@@ -1,9 +1,30 @@
 /// A job's inputs: from sequences to parameters, and to the code that reads an item.
 
+#include <algorithm>
+
 #include "primitives/calls/job.h"
 #include "support/integer.h"
 
 namespace tw::primitives {
+namespace {
+
+std::optional<Shape> shape_of(const Sequence& sequence) {
+  const Tensor& array = sequence.array;
+  if (array.rank > 0) return Shape(array.shape.data(), array.shape.data() + array.rank);
+  if (sequence.length) return Shape{std::max<int64_t>(*sequence.length, 0)};
+  if (sequence.kind == Sequence::Permuted) return shape_of(sequence.parts.at(1));
+  for (const Sequence& part : sequence.parts) {
+    if (auto shape = shape_of(part)) return shape;
+  }
+  return std::nullopt;
+}
+
+bool counts(const Sequence& sequence) {
+  if (sequence.kind == Sequence::Permuted) return counts(sequence.parts.at(1));
+  return sequence.kind == Sequence::Counting || std::ranges::any_of(sequence.parts, counts);
+}
+
+}  // namespace
 
 int64_t Job::Input::size() const { return product(shape.value()); }
 
@@ -13,6 +34,8 @@ Items Job::Input::operator()(Program& p) const {
 
 Job::Input Job::input(std::string_view name, const Sequence& sequence, Leeway leeway) {
   Input result = walk(text(name), sequence, leeway.in_place ? Use::Overwritable : Use::Read);
+  if (!result.shape && leeway.companion != nullptr) result.shape = shape_of(*leeway.companion);
+  if (!result.shape && leeway.may_be_single && !counts(sequence)) result.shape = Shape();
   if (!result.shape) refuse("'", name, "' has no length; give it one, or put it beside an array");
   if (result.shape->size() > 1 && !leeway.has_rows)
     refuse("'", name, "' must have one axis, but its shape is ", to_string(*result.shape));
@@ -45,8 +68,7 @@ Job::Input Job::generate(const std::string& name, const Sequence& sequence) {
   if (sequence.length.value_or(0) < 0)
     refuse("the length of '", name, "' is negative: ", *sequence.length);
   const DType type = sequence.dtype;
-  Input result{name, {type}, std::nullopt, nullptr};
-  if (sequence.length) result.shape = Shape{*sequence.length};
+  Input result{name, {type}, shape_of(sequence), nullptr};
   if (sequence.kind == Sequence::Constant) {
     result.read = [value = scalar(name, type, sequence.numbers.at(0))](Program&, const Expr&) {
       return Tuple{value()};
@@ -75,11 +97,7 @@ Job::Input Job::walk(const std::string& name, const Sequence& sequence, Use use)
                                                                                   const Expr& i) {
         return Tuple{load(std::get<Buffer>(parameters_[place]), {repeats ? i64(0) : i})};
       };
-      return {name,
-              {array.dtype},
-              repeats ? std::nullopt
-                      : std::optional(Shape(array.shape.data(), array.shape.data() + array.rank)),
-              read};
+      return {name, {array.dtype}, shape_of(sequence), read};
     }
     case Sequence::Counting:
     case Sequence::Constant: return generate(name, sequence);

@@ -3,6 +3,7 @@
 #include "primitives/calls/job.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "runtime/cuda_spare.h"
@@ -33,6 +34,12 @@ std::optional<int64_t> encode(DType type, const Number& number) {
 
 std::string to_string(const Shape& shape) {
   return cat('(', join(shape), shape.size() == 1 ? ",)" : ")");
+}
+
+std::string digits_of(const Number& number) {
+  std::array<char, 32> buffer{};
+  const auto write = [&](auto x) { return std::to_chars(buffer.begin(), buffer.end(), x).ptr; };
+  return {buffer.data(), std::visit(write, number)};
 }
 
 Expr Job::Scalar::operator()() const {
@@ -70,9 +77,7 @@ size_t Job::add(const std::string& name, const Tensor& array, Use use) {
 
 Job::Scalar Job::scalar(std::string_view name, DType type, const Number& value) {
   const auto bits = encode(type, value);
-  if (!bits)
-    refuse("'", name, "' is ", std::visit([](auto x) { return text(x); }, value),
-           ", which does not fit ", type);
+  if (!bits) refuse("'", name, "' is ", digits_of(value), ", which does not fit ", type);
   slots_.push_back({text(name), fixed(type), fixed(Use::Scalar)});
   arguments_.push_back({true, *bits, {}});
   return {this, slots_.size() - 1};

@@ -43,7 +43,9 @@ class Job {
   /// What an input may be, beyond a sequence of one axis that no result overlaps.
   struct Leeway {
     bool has_rows = false;
-    bool in_place = false;  ///< A result may be the very same array.
+    bool in_place = false;                ///< A result may be the very same array.
+    bool may_be_single = false;           ///< Constants alone are one item, without axes.
+    const Sequence* companion = nullptr;  ///< It has this one's shape, if none of its own.
   };
 
   Job(std::string_view name, Caller& caller);
@@ -126,5 +128,8 @@ class Job {
 };
 
 std::string to_string(const Shape& shape);
+
+/// With the fewest digits that tell it from other numbers.
+std::string digits_of(const Number& number);
 
 }  // namespace tw::primitives

@@ -55,7 +55,8 @@ void count_in_bins(
 
 void transform(Caller& caller, const Sequence& x, const Types& types) {
   Job job("transform", caller);
-  const Job::Input items = job.input("x", x, {.has_rows = true, .in_place = true});
+  const Job::Input items =
+      job.input("x", x, {.has_rows = true, .in_place = true, .may_be_single = true});
   const Job::Output out =
       job.output(0, "out", job.result_types(0, types, items.types), *items.shape);
   if (out.size == 0) return;
@@ -68,7 +69,7 @@ void search(Caller& caller, const Sequence& sorted, const Sequence& x, const Cal
             bool after_equals) {
   Job job(after_equals ? "upper_bound" : "lower_bound", caller);
   const Job::Input table = job.input("sorted", sorted);
-  const Job::Input items = job.input("x", x, {.has_rows = true});
+  const Job::Input items = job.input("x", x, {.has_rows = true, .may_be_single = true});
   if (table.types.size() != items.types.size())
     job.refuse<ArgumentTypeError>("the items of 'sorted' have ", table.types.size(),
                                   " parts, but those of 'x' have ", items.types.size());
@@ -91,7 +92,7 @@ void search(Caller& caller, const Sequence& sorted, const Sequence& x, const Cal
 
 void bincount(Caller& caller, const Sequence& x, int64_t bins) {
   Job job("bincount", caller);
-  const Job::Input items = job.numbers("x", x, {.has_rows = true});
+  const Job::Input items = job.numbers("x", x, {.has_rows = true, .may_be_single = true});
   if (is_float(items.types[0]))
     job.refuse<ArgumentTypeError>("'x' must be integers, not ", items.types[0]);
   count_in_bins(job, items, bins,
@@ -101,8 +102,9 @@ void bincount(Caller& caller, const Sequence& x, int64_t bins) {
 void histogram(Caller& caller, const Sequence& x, int64_t bins, double low, double high) {
   Job job("histogram", caller);
   if (!(low < high) || !std::isfinite((high - low) * static_cast<double>(bins)))
-    job.refuse("'range' must be finite and rise, but is (", low, ", ", high, ")");
-  const Job::Input items = job.numbers("x", x, {.has_rows = true});
+    job.refuse("'range' must be finite and rise, but is (", digits_of(low), ", ", digits_of(high),
+               ")");
+  const Job::Input items = job.numbers("x", x, {.has_rows = true, .may_be_single = true});
   const Job::Scalar from = job.scalar("low", DType::F64, low);
   const Job::Scalar to = job.scalar("high", DType::F64, high);
   count_in_bins(job, items, bins, [&](Program& p, const Expr& value, const Expr& count) {
@@ -116,7 +118,7 @@ void histogram(Caller& caller, const Sequence& x, const Sequence& edges) {
   Job job("histogram", caller);
   job.fixed(std::string_view("by edges"));
   const Job::Input table = job.numbers("bins", edges, {});
-  const Job::Input items = job.numbers("x", x, {.has_rows = true});
+  const Job::Input items = job.numbers("x", x, {.has_rows = true, .may_be_single = true});
   const DType type = common_type(table.types[0], items.types[0]);
   count_in_bins(
       job, items, table.size() - 1, [&](Program& p, const Expr& value, const Expr& count) {

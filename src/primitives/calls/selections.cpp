@@ -10,7 +10,8 @@ namespace {
 /// A job's items, and their Test.
 class Sieve {
  public:
-  Sieve(Job& job, const Sequence& x, const Test& test) : items(job.input("x", x)) {
+  Sieve(Job& job, const Sequence& x, const Test& test)
+      : items(job.input("x", x, {.companion = test.flags})) {
     if (job.fixed(test.flags == nullptr)) {
       predicate_ = job.trace_test("'predicate'", test.predicate, {items.types});
       return;
@@ -65,7 +66,7 @@ void select(Caller& caller, const Sequence& x, const Test& test) {
 
 void unique(Caller& caller, const Sequence& keys, const Sequence* values) {
   Job job(values ? "unique_by_key" : "unique", caller);
-  const Job::Input leader = job.input(values ? "keys" : "x", keys);
+  const Job::Input leader = job.input(values ? "keys" : "x", keys, {.companion = values});
   const auto riders = values ? std::optional(job.beside(leader, "values", *values)) : std::nullopt;
   std::vector results{job.output(0, values ? "out[0]" : "out", leader.types, *leader.shape, true)};
   if (riders) results.push_back(job.output(1, "out[1]", riders->types, *leader.shape, true));

@@ -108,7 +108,7 @@ Columns number_segments(Program& p, const Items& offsets, const Expr& length, DT
   Columns numbers = p.scratch("numbers", {type}, length);
   p.visit(length, [&](const Expr& i) {
     p.store(numbers, i, {bisect(p, i64(0), offsets.length, [&](const Expr& k) {
-              return le(wide(offsets.at(k)[0]), i);
+              return le(offset_at(p, offsets, k, length), i);
             })});
   });
   return numbers;
@@ -119,7 +119,8 @@ Columns number_segments(Program& p, const Items& offsets, const Expr& length, DT
 void sort(Caller& caller, const Sequence& keys, const SortRequest& request) {
   Job job(request.gives_indices ? "argsort" : request.values ? "sort_pairs" : "sort", caller);
   const Job::Input leader =
-      job.input(request.values ? "keys" : "x", keys, {.has_rows = request.offsets == nullptr});
+      job.input(request.values ? "keys" : "x", keys,
+                {.has_rows = request.offsets == nullptr, .companion = request.values});
   std::optional<Job::Input> values, cuts;
   std::optional<Lambda> function;
   if (request.values) values = job.beside(leader, "values", *request.values);
