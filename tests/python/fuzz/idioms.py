@@ -92,7 +92,8 @@ class Writer(Draft):
             self.softmax: 1,
             self.chained_product: 1,
             self.reducer: 0.7,
-            self.scan: 0.4,
+            self.scan: 0.2,
+            self.ranking: 0.2,
             self.copy: 1.2,
             self.patch: 0.6,
             self.row_loop: 0.4,
@@ -576,16 +577,37 @@ class Writer(Draft):
         out = self.allocate(tile.shape, self.sum_dtype, self.any_scope(), is_small=False)
         options = f"dim={self.pick(0, 1)}{', reverse=True' * self.chance(0.3)}"
         if tile.dtype == out.dtype and self.chance(0.5):
-            self.say(f"T.cumsum({tile}, {out}, {options})")
+            self.say(f"T.{self.pick('cumsum', 'cummax')}({tile}, {out}, {options})")
         else:
             self.say(f"T.copy({tile}, {out})")
             self.say(f"T.cumsum({out}, {options})")
         self.wrote(out)
 
     @idiom
+    def ranking(self):
+        """Sorts a copy of a tile, or finds the best of each of its lines."""
+        tile, dim = self.source(), self.pick(0, 1)
+        way, shape = self.pick("sort", "top_k", "argmin", "argmax"), list(tile.shape)
+        if way != "sort":
+            shape[dim] = self.random.randint(1, shape[dim]) if way == "top_k" else 1
+
+        def result(dtype, is_small):
+            return self.wrote(self.allocate(tuple(shape), dtype, self.any_scope(), is_small))
+
+        values = [] if way.startswith("arg") else [result(tile.dtype, tile.is_small)]
+        if way == "sort":
+            self.say(f"T.copy({tile}, {values[0]})")
+            self.say(f"T.sort({values[0]}, dim={dim}, descending={self.chance(0.5)})")
+        else:
+            self.say(f"T.{way}({listed([tile, *values, result('int32', False)])}, dim={dim})")
+
+    @idiom
     def histogram(self):
         tile, bins = self.source(), self.pick(4, 7, 32)
         counts = self.allocate((bins,), "int32", "shared", is_small=False)
+        if tile.dtype.startswith("int") and self.chance(0.7):
+            self.say(f"T.histogram({tile}, {self.wrote(counts)})")
+            return
         self.say(f"T.clear({counts})")
         with self.each(tile.shape):
             self.say(f"T.atomic_add({counts}[(T.cast({tile}[i, j], T.int32) + j) % {bins}], 1)")

@@ -477,11 +477,34 @@ class Machine:
     def tile_wgmma_gemm(self, *operands, **options):
         self.tile_gemm(*operands, wait="products", **options)
 
-    def tile_cumsum(self, source, destination=None, *, dim, reverse=False):
+    def tile_cumsum(self, source, destination=None, *, dim, reverse=False, combine=np.add):
         numbers, axis, out = self.read(source), self.integer(dim), destination or source
-        require_exact(np.abs(numbers).sum(axis), out.buffer.dtype)
+        require_exact(combine.reduce(np.abs(numbers), axis), out.buffer.dtype)
         turn = (lambda x: np.flip(x, axis)) if reverse else (lambda x: x)
-        self.write(out, turn(turn(numbers).cumsum(axis)))
+        self.write(out, turn(combine.accumulate(turn(numbers), axis)))
+
+    def tile_cummax(self, *regions, **options):
+        self.tile_cumsum(*regions, combine=np.maximum, **options)
+
+    def tile_sort(self, tile, *, dim, descending):
+        sign = -1 if descending else 1
+        self.write(tile, sign * np.sort(sign * self.read(tile), self.integer(dim)))
+
+    def tile_top_k(self, source, values, places, *, dim):
+        numbers, axis = self.read(source), self.integer(dim)
+        order = np.argsort(-numbers, axis, "stable").take(range(values.shape[axis]), axis)
+        self.write(values, np.take_along_axis(numbers, order, axis))
+        self.write(places, order)
+
+    def tile_argmin(self, source, places, *, dim):
+        self.write(places, self.read(source).argmin(self.integer(dim)))
+
+    def tile_argmax(self, source, places, *, dim):
+        self.write(places, self.read(source).argmax(self.integer(dim)))
+
+    def tile_histogram(self, source, counts):
+        numbers = self.read(source).reshape(-1, 1)
+        self.write(counts, (numbers == np.arange(counts.shape[0])).sum(0))
 
     def t_alloc_shared(self, shape, dtype):
         return Buffer(self.integers(shape), dtype, "tile")
