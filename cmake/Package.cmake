@@ -12,5 +12,6 @@ install(EXPORT Tilewright NAMESPACE Tilewright:: FILE TilewrightTargets.cmake
         DESTINATION ${package_folder})
 
 write_basic_package_version_file(TilewrightConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/TilewrightConfig.cmake ${PROJECT_BINARY_DIR}/TilewrightConfigVersion.cmake
+install(FILES cmake/TilewrightConfig.cmake cmake/Isl.cmake
+              ${PROJECT_BINARY_DIR}/TilewrightConfigVersion.cmake
         DESTINATION ${package_folder})

@@ -61,7 +61,8 @@ Tensor PrimitiveCall::array(std::string_view name, nb::handle value) {
   Tensor tensor;
   reader_.read({[this, &name] { return cat(name_, ": '", name, "' "); }}, value, tensor);
   // An input says where the call runs, so that a result elsewhere is the one to be blamed.
-  if ((name != "out" && !std::exchange(has_input_, true)) || !device) device = tensor.device;
+  if ((name != "out" && name != "count" && !std::exchange(has_input_, true)) || !device)
+    device = tensor.device;
   return tensor;
 }
 

@@ -31,6 +31,7 @@ __all__ = [
     "disable_cache",
     "jit",
     "language",
+    "loops",
     "math",
     "next_power_of_2",
     "ops",
@@ -42,7 +43,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from tilewright import autotuner, ops, primitives, profiler, testing, utils
+    from tilewright import autotuner, loops, ops, primitives, profiler, testing, utils
     from tilewright.autotuner import autotune
 else:
 

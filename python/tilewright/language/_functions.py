@@ -28,6 +28,16 @@ class PrimFunc:
         self._outputs = outputs
         _inspection.note(self, list(outputs), _native.Options())
 
+    @classmethod
+    def _made_of(
+        cls, function: _native.Function, is_tensor: Sequence[bool], outputs: Sequence[int]
+    ) -> "PrimFunc":
+        """A program that the compiler has written."""
+        made = cls.__new__(cls)
+        made._function, made._is_plain = function, False
+        made._is_tensor, made._outputs = list(is_tensor), outputs
+        return made
+
     def __str__(self) -> str:
         return str(self._function)
 

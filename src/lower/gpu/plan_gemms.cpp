@@ -83,7 +83,7 @@ class Planner {
 
  private:
   bool asked_for_exact(const Gemm& gemm) const {
-    return context_.options.exact_float32 && gemm.a.buffer->dtype == DType::F32;
+    return context_.options.exact_float32 && bytes(gemm.a.buffer->dtype) >= 4;
   }
 
   std::string obstacle_to_tensor_cores(const Gemm& gemm) const {

@@ -1,0 +1,74 @@
+/// The commands that say how loops and statements run.
+
+#include <algorithm>
+
+#include "loops/commands/shapes.h"
+#include "loops/nest/contraction.h"
+#include "loops/schedule.h"
+
+namespace tw::loops {
+
+void Schedule::reduction(Names statements) {
+  apply(call("reduction", statements), [&](Nest& nest) {
+    for (const std::string& name : statements) {
+      if (!mark_as_reduction(nest.statements[statement_named(nest, name)]))
+        refuse(name,
+               " is not of the form x += e, x = min(x, e) or x = max(x, e), on 16 bits or more");
+    }
+    if (statements.empty()) std::ranges::for_each(nest.statements, mark_as_reduction);
+  });
+}
+
+void Schedule::mark(const std::string& command, Names loops, Tag tag, int64_t size) {
+  apply(command, [&](Nest& nest) {
+    if (loops.empty()) refuse("name at least one loop");
+    for (const std::string& name : loops) {
+      for (Span body : loops_named(nest, name)) {
+        const Loop& loop = nest.loop_of(body);
+        if (loop.tag == Tag::Matrix || (tag != Tag::Vector && tag != Tag::Threads))
+          require_countable(loop);
+        if (size != 0) {
+          split_loop(nest, body, size, "", "");
+          ++body.depth;
+        }
+        for (Statement& s : nest[body]) s.loops[body.depth - 1].tag = tag;
+      }
+    }
+  });
+}
+
+void Schedule::parallelize(Names loops) { mark(call("parallelize", loops), loops, Tag::Parallel); }
+void Schedule::gpu_blocks(Names loops) { mark(call("gpu_blocks", loops), loops, Tag::Blocks); }
+void Schedule::gpu_threads(Names loops) { mark(call("gpu_threads", loops), loops, Tag::Threads); }
+
+void Schedule::vectorize(Name loop, int64_t size) {
+  mark(size != 0 ? call("vectorize", loop, size) : call("vectorize", loop), {loop}, Tag::Vector,
+       size);
+}
+
+void Schedule::unroll(Name loop, int64_t size) {
+  mark(size != 0 ? call("unroll", loop, size) : call("unroll", loop), {loop}, Tag::Unrolled, size);
+}
+
+void Schedule::tensorize(Names loops) {
+  apply(call("tensorize", loops), [&](Nest& nest) {
+    if (loops.size() != 3) refuse("name three loops: of rows, of columns, and of the sum");
+    for_each_chain(nest, loops, [&](const Chain& chain) {
+      nest.isolate(chain.body, chain.top());
+      for (Statement& s : nest[chain.body]) {
+        for (const size_t depth : chain.depths) {
+          require_countable(s.loops[depth]);
+          s.loops[depth].tag = Tag::Matrix;
+        }
+        // Without the mark, the sum's own dependence is the reason to refuse.
+        if (Statement marked = s; !s.reduction && mark_as_reduction(marked) && checks_) {
+          if (const auto broken = find_broken_dependence(nest, false))
+            throw IllegalSchedule(
+                cat(call("tensorize", loops), " without ", call("reduction", s.name)), *broken);
+        }
+      }
+    });
+  });
+}
+
+}  // namespace tw::loops
