@@ -1,4 +1,4 @@
-"""Times tilewright.ops and .primitives beside their peers, prints the tables, and draws them.
+"""Times operations, primitives and loop nests beside their peers, and prints and draws tables.
 
     python benchmarks/run.py                  # Every table that this machine can make.
     python benchmarks/run.py softmax paged --svg speed.svg
@@ -25,7 +25,7 @@ class Table(NamedTuple):
     function: str
     """Takes the number of rounds, and yields a label and a Comparison for each row."""
     needs: tuple[str, ...] = ("a GPU",)
-    """That, or packages."""
+    """That, compilers, or packages."""
 
 
 TABLES = {
@@ -51,6 +51,27 @@ TABLES = {
     "cpu_primitives": Table(
         "Primitives on the CPU, over NumPy", "cpu_primitives", "beside_numpy", ()
     ),
+    "polybench": Table("PolyBench on a GPU, over serial g++", "nests", "on_gpu", ("a GPU", "g++")),
+    "loops_matmul": Table("Three loops in bfloat16, over cuBLAS", "layers", "matmul_on_gpu"),
+    "cpu_polybench": Table("PolyBench on the CPU, over serial g++", "nests", "on_cpu", ("g++",)),
+    "cpu_polly": Table(
+        "PolyBench on the CPU, over Polly with threads", "nests", "beside_polly", ("clang++-19",)
+    ),
+    "cpu_loops_matmul": Table(
+        "Three loops in float32, over OpenBLAS", "layers", "matmul_on_cpu", ()
+    ),
+    "cpu_conv": Table(
+        "Convolution, ReLU and pooling on the CPU, over torch",
+        "layers",
+        "fused_convolution",
+        ("torch",),
+    ),
+    "cpu_sparse": Table(
+        "Convolution at density 0.05, over torch's dense one",
+        "layers",
+        "sparse_convolution",
+        ("torch",),
+    ),
     "cpu_matmul": Table("A B in float32 on the CPU, over OpenBLAS", "cpu", "matmul", ()),
     "cpu_linear": Table("A B^T in float32 on the CPU, over OpenBLAS", "cpu", "linear", ()),
     "cpu_attention": Table("Attention on the CPU, over torch", "cpu", "attention", ("torch",)),
@@ -66,8 +87,8 @@ TABLES = {
 def is_present(need: str) -> bool:
     if need == "a GPU":
         return is_present("torch") and importlib.import_module("torch").cuda.is_available()
-    if need == "nvcc":
-        return shutil.which("nvcc") is not None
+    if need in ("nvcc", "g++", "clang++-19"):
+        return shutil.which(need) is not None
     if need == "AVX512-BF16":
         return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
     return importlib.util.find_spec(need) is not None

@@ -42,7 +42,7 @@ def numpy_dtype(name: str) -> Any:
     return numpy.dtype("uint8" if name == "float4_e2m1fn_x2" else name)
 
 
-def quick_makers(kind: object) -> tuple[Any, Any] | None:
+def quick_makers(kind: Any) -> tuple[Any, Any] | None:
     """Functions that make a tensor like one of this type: of its shape, and of a given one."""
     torch = sys.modules.get("torch")
     return (torch.empty_like, torch.Tensor.new_empty) if torch and kind is torch.Tensor else None

@@ -83,12 +83,14 @@ Buffer Storage::on_chip(const Buffer& logical, const Home& home, Runner runner) 
   if (shape.empty()) shape = {1};
 
   bool holds_products = false;
-  bool needs_atomics = false;
+  bool needs_memory = false;
   for (size_t at = home.body.first; at < home.body.last; ++at) {
     const Statement& s = nest_.statements[at];
+    const std::vector<Access> uses = accesses_of(s, logical);
+    needs_memory |= on_gpu_ && std::ranges::any_of(uses, [&](const Access& use) { return !equal(use.indices, uses[0].indices); });
     for (size_t depth = home.body.depth; depth < s.loops.size() && s.target == logical; ++depth) {
       holds_products |= s.loops[depth].tag == Tag::Matrix;
-      needs_atomics |= s.loops[depth].tag == Tag::Threads && carries_terms(nest_, at, depth);
+      needs_memory |= s.loops[depth].tag == Tag::Threads && carries_terms(nest_, at, depth);
     }
   }
   const Memory wish = holds_products ? Memory::Registers : nest_.temporaries.at(logical).memory;
@@ -99,7 +101,7 @@ Buffer Storage::on_chip(const Buffer& logical, const Home& home, Runner runner) 
   const bool is_private = runner == Runner::Thread || (!on_gpu_ && !holds_products);
   return {logical->name, logical->dtype,
           is_private                                    ? Scope::Local
-          : wish == Memory::Registers && !needs_atomics ? Scope::Fragment
+          : wish == Memory::Registers && !needs_memory ? Scope::Fragment
                                                         : Scope::Shared,
           shape};
 }
