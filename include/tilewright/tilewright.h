@@ -1,5 +1,6 @@
 #pragma once
 
 #include "tilewright/builder.h"
+#include "tilewright/export.h"
 #include "tilewright/kernel.h"
 #include "tilewright/primitives.h"

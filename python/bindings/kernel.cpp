@@ -1,11 +1,13 @@
 #include "kernel.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "check/examine.h"
+#include "export/library_builder.h"
 #include "support/fork_gate.h"
 #include "support/log.h"
 
@@ -21,15 +23,15 @@ void pass_on_log() {
 }
 
 /// Does what may compile without the GIL, and then passes on the compiler's log and remarks.
-template <class F>
-auto compiling(CompiledKernel& kernel, F f) {
+template <class Compiler, class F>
+auto compiling(Compiler& compiler, F f) {
   decltype(f()) result{};
   std::vector<Remark> remarks;
   try {
     const nb::gil_scoped_release unlocked;
     const auto no_fork = fork_gate::pass();
     result = f();
-    remarks = kernel.take_remarks();
+    remarks = compiler.take_remarks();
   } catch (const std::exception&) {
     pass_on_log();
     throw;
@@ -52,6 +54,17 @@ void precompile(Callable& self) {
   inspect(self, [](Variant& v) {
     v.build();
     return "";
+  });
+}
+
+std::pair<std::string, std::string> build_library(
+    const std::string& path,
+    const std::vector<std::tuple<std::string, Function, Options>>& functions,
+    const std::vector<std::string>& targets, bool is_static) {
+  LibraryBuilder library(path, targets);
+  return compiling(library, [&] {
+    for (const auto& [name, function, options] : functions) library.add(name, function, options);
+    return library.write(is_static);
   });
 }
 
@@ -173,6 +186,8 @@ void bind_kernel(nb::module_& module) {
         if (findings.blank_reads.empty()) add("initialization", findings.initialized);
         return result;
       });
+
+  module.def("build_library", build_library);
 
   nb::class_<Callable>(module, "Callable")
       .def(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from tilewright import language, math
 from tilewright._custom_ops import custom_op
 from tilewright._errors import CompileError, KernelFault, PerformanceWarning
+from tilewright._export import build_library
 from tilewright._jit import jit
 from tilewright._kernel import JITKernel, compile
 from tilewright._log import set_log_level
@@ -25,6 +26,7 @@ __all__ = [
     "TensorSupplyType",
     "autotune",
     "autotuner",
+    "build_library",
     "cdiv",
     "compile",
     "custom_op",

@@ -4,9 +4,16 @@ import argparse
 import sys
 
 import tilewright
-from tilewright._commands import cache, check, doctor, explain, run
+from tilewright._commands import build, cache, check, doctor, explain, run
 
-_COMMANDS = {"run": run, "check": check, "explain": explain, "doctor": doctor, "cache": cache}
+_COMMANDS = {
+    "run": run,
+    "check": check,
+    "explain": explain,
+    "build": build,
+    "doctor": doctor,
+    "cache": cache,
+}
 
 
 def main() -> None:

@@ -225,6 +225,13 @@ class Options:
 def examine(
     function: Function, outputs: Sequence[int], thorough: bool, /
 ) -> list[tuple[str, str, str, str, int]]: ...
+def build_library(
+    path: str,
+    functions: Sequence[tuple[str, Function, Options]],
+    targets: Sequence[str],
+    is_static: bool,
+    /,
+) -> tuple[str, str]: ...
 
 class Callable:
     def __init__(

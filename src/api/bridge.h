@@ -8,10 +8,6 @@
 #include "tilewright/kernel.h"
 #include "tilewright/value.h"
 
-namespace tw {
-class CompiledKernel;
-}
-
 /// Between the public types and the compiler's own.
 namespace tilewright {
 
@@ -99,7 +95,7 @@ decltype(auto) guarded(const Location& at, F f) try {
   rethrow_published(internal(at));
 }
 
-/// Reports a kernel's remarks, and drops the log, which only Python has somewhere to send.
-void finish_compiling(tw::CompiledKernel& kernel);
+/// Reports the remarks, and drops the log, which only Python has somewhere to send.
+void finish_compiling(const std::vector<tw::Remark>& remarks);
 
 }  // namespace tilewright

@@ -43,6 +43,11 @@ void warn(const tw::SourceLoc& at, const std::string& message) {
   if (tw::admit_warning(at, message)) report(at, message);
 }
 
+void finish_compiling(const std::vector<tw::Remark>& remarks) {
+  tw::thread_log.clear();
+  for (const auto& [loc, message] : remarks) report(loc, message);
+}
+
 void rethrow_published(const tw::SourceLoc& at) {
   tw::thread_log.clear();
   try {

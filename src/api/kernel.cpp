@@ -4,7 +4,6 @@
 #include "check/examine.h"
 #include "driver/compiled_kernel.h"
 #include "ir/operators.h"
-#include "support/log.h"
 #include "support/small_array.h"
 
 namespace tilewright {
@@ -68,11 +67,6 @@ tw::Options internal(const CompileOptions& options) {
   return result;
 }
 
-void finish_compiling(tw::CompiledKernel& kernel) {
-  tw::thread_log.clear();
-  for (const auto& [loc, message] : kernel.take_remarks()) report(loc, message);
-}
-
 struct Kernel::Impl : tw::CompiledKernel {
   using CompiledKernel::CompiledKernel;
 };
@@ -83,14 +77,14 @@ Kernel::Kernel(const Function& function, const std::string& target, const Compil
     impl_ =
         std::make_shared<Impl>(internal(function), std::vector<int>(), machine, internal(options));
     if (impl_->machine()) impl_->with_variant([](tw::Variant& usual) { usual.build(); });
-    finish_compiling(*impl_);
+    finish_compiling(impl_->take_remarks());
   });
 }
 
 std::string Kernel::source() const {
   return guarded([&] {
     std::string text = impl_->with_variant([](tw::Variant& variant) { return variant.source(); });
-    finish_compiling(*impl_);
+    finish_compiling(impl_->take_remarks());
     return text;
   });
 }
@@ -109,7 +103,7 @@ void Kernel::call(std::span<const Argument> given, Stream stream) const {
     const auto* executable = impl_->find(placement);
     if (!executable) {
       executable = impl_->prepare(placement);
-      finish_compiling(*impl_);
+      finish_compiling(impl_->take_remarks());
     }
     if (!executable) return;
     for (const auto& [loc, message] : impl_->run(*executable, placement, frame.span(), stream))

@@ -42,7 +42,7 @@ class Call final : public core::Caller {
   const tw::CompiledKernel::Executable* prepare(
       tw::CompiledKernel& kernel, const tw::CompiledKernel::Placement& placement) override {
     const auto* executable = kernel.prepare(placement);
-    finish_compiling(kernel);
+    finish_compiling(kernel.take_remarks());
     return executable;
   }
 

@@ -2,6 +2,7 @@
 
 #include "driver/explain.h"
 #include "driver/limits.h"
+#include "driver/tool_flags.h"
 #include "emit/emit.h"
 #include "ir/traverse.h"
 #include "runtime/line_table.h"
@@ -58,22 +59,6 @@ Lowered lower_for(const Function& function, const Machine& machine,
   transcript.show("lowered", lowered.function);
   admit(lowered.remarks);
   return lowered;
-}
-
-std::vector<std::string> c_flags(const Options& options) {
-  std::vector<std::string> flags;
-  if (options.fast_math) flags.emplace_back("-DTW_FAST_MATH");
-  if (!options.contraction) flags.emplace_back("-ffp-contract=off");
-  return flags;
-}
-
-std::vector<std::string> cuda_flags(const Function& function, const Options& options) {
-  std::vector<std::string> flags;
-  if (contains<Call>(function.body)) flags = options.foreign_flags;
-  if (!options.contraction) flags.emplace_back("--fmad=false");
-  if (options.explains) flags.emplace_back("--ptxas-options=-v");
-  if (options.fast_math) flags.insert(flags.end(), {"--use_fast_math", "-DTW_FAST_MATH"});
-  return flags;
 }
 
 /// ptxas's notes that it had to serialise wgmma or ignore setmaxnreg.

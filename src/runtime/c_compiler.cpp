@@ -11,7 +11,6 @@
 namespace tw {
 namespace {
 
-/// The compiler's path, and any words that go with it.
 std::vector<std::string> find_compiler(const Settings& settings) {
   if (std::vector<std::string> command = settings.c_compiler; !command.empty()) {
     const auto path = find_program(command[0], settings.program_folders);
@@ -43,8 +42,10 @@ std::vector<std::string> linking(const std::vector<std::string>& libraries) {
 
 }  // namespace
 
+std::vector<std::string> c_compiler() { return find_compiler(Settings::read()); }
+
 Tool describe_c_compiler() {
-  std::vector<std::string> command = find_compiler(Settings::read());
+  std::vector<std::string> command = c_compiler();
   const std::string path = join(command, " ");
   command.emplace_back("--version");
   const std::string output = run_program(command, TemporaryFolder()).output;

@@ -5,6 +5,7 @@
 #include "runtime/backend.h"
 #include "runtime/cuda_counters.h"
 #include "runtime/cuda_driver.h"
+#include "runtime/tensor_maps.h"
 
 namespace tw {
 namespace {
@@ -13,19 +14,6 @@ using cuda::driver;
 
 constexpr size_t kMostMapAxes = 5;
 constexpr int kGraphsStartEarlySince = 12030;
-
-/// The copy engine only moves bits, so a type that it lacks goes as an unsigned one of its width.
-int map_type(DType type) {
-  switch (type) {
-    case DType::I32: return 3;
-    case DType::I64: return 5;
-    case DType::F16: return 6;
-    case DType::F32: return 7;
-    case DType::F64: return 8;
-    case DType::BF16: return 9;
-    default: return bytes(type) == 8 ? 4 : bytes(type) / 2;
-  }
-}
 
 /// A tensor map, encoded anew only when what it describes has changed.
 class EncodedMap {
@@ -48,13 +36,12 @@ class EncodedMap {
     constexpr int kPromoteTo128Bytes = 2;  // More slows rows that start within a line.
     constexpr int kFillWithZeros = 0;
     const sim::Memory memory = memory_at(words.all().data());
-    const int swizzle = op.swizzle_bytes == 128 ? 3 : op.swizzle_bytes / 32;
     std::array<int64_t, kMostMapAxes> strides{};
     std::ranges::copy(words.byte_strides(), strides.begin());
-    driver().encode_tensor_map(&map_, map_type(op.tensor->dtype), words.extents().size(),
-                               memory.data, words.extents().data(), strides.data(), op.box.data(),
-                               kEveryElement.data(), kNoInterleave, swizzle, kPromoteTo128Bytes,
-                               kFillWithZeros);
+    driver().encode_tensor_map(&map_, cuda::map_type(op), words.extents().size(), memory.data,
+                               words.extents().data(), strides.data(), op.box.data(),
+                               kEveryElement.data(), kNoInterleave, cuda::map_swizzle(op),
+                               kPromoteTo128Bytes, kFillWithZeros);
     // Drivers up to 13.1 set a bit that CUTLASS clears for tensors below 128 KiB.
     if (cuda::driver_version() <= 13010 && memory.bytes < 128 << 10)
       map_.words[1] &= ~(uint64_t{1} << 21);

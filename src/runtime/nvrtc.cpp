@@ -57,7 +57,9 @@ class Nvrtc {
       throw std::runtime_error(cat("NVRTC could not compile the kernel (", describe(status), "):\n",
                                    output, kBlameForTools));
     }
-    return {fetch("nvrtcGetCUBIN", program), output};
+    // A virtual architecture has no cubin.
+    const std::string cubin = fetch("nvrtcGetCUBIN", program);
+    return {cubin.empty() ? fetch("nvrtcGetPTX", program) : cubin, output};
   }
 
  private:
@@ -81,7 +83,7 @@ class Nvrtc {
     size_t size = 0;
     call(getter + "Size", program, &size);
     std::string result(size, '\0');
-    call(getter, program, result.data());
+    if (size > 0) call(getter, program, result.data());
     return result;
   }
 
@@ -132,6 +134,12 @@ Artifact compile_cuda(const std::string& name, const std::string& source, const 
     artifact.image = link_cubin(artifact.image, libraries, target.arch, settings);
     return artifact;
   });
+}
+
+Artifact compile_ptx(const std::string& name, const std::string& source, GpuTarget target,
+                     std::vector<std::string> flags) {
+  target.arch.replace(0, target.arch.find('_'), "compute");
+  return compile_cuda(name, source, target, std::move(flags));
 }
 
 }  // namespace tw

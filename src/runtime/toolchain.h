@@ -19,6 +19,13 @@ Artifact compile_c(const std::string& name, const std::string& source, const Cpu
 Artifact compile_cuda(const std::string& name, const std::string& source, const GpuTarget& target,
                       std::vector<std::string> flags = {});
 
+/// PTX instead, which a driver can compile for that GPU and later ones.
+Artifact compile_ptx(const std::string& name, const std::string& source, GpuTarget target,
+                     std::vector<std::string> flags);
+
+/// The C compiler's path, and any words that go with it.
+std::vector<std::string> c_compiler();
+
 struct Tool {
   std::string path, version;
 };

@@ -1,5 +1,7 @@
 // A stand-in for the CUDA driver that runs nothing, and prints what it is asked to do. It has one
-// sm_90 device with 6 multiprocessors, whose memory is the host's.
+// sm_90 device with 6 multiprocessors, whose memory is the host's. MOCK_MAJOR gives it another
+// generation. With MOCK_ARGUMENTS, it tells all about maps and launches, and so many of their
+// arguments.
 
 #include <stdint.h>
 #include <stdio.h>
@@ -12,8 +14,13 @@ static int primary;
 static __thread int depth;
 
 #define SAY(...) (getenv("MOCK_QUIET") ? 0 : (printf(__VA_ARGS__), puts(""), fflush(stdout)))
+#define DETAIL(...) (getenv("MOCK_ARGUMENTS") ? SAY(__VA_ARGS__) : 0)
 #define NEEDS_CONTEXT \
   if (depth == 0) return INVALID_CONTEXT
+
+static int setting(const char* name, int otherwise) {
+  return getenv(name) ? atoi(getenv(name)) : otherwise;
+}
 
 int cuInit(unsigned flags) { return flags; }
 int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
@@ -23,7 +30,7 @@ int cuDeviceGetCount(int* count) { return *count = 1, 0; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, ordinal != 0; }
 int cuDeviceGetName(char* name, int size, int device) { return strncpy(name, "Mock", size), 0; }
 int cuDeviceGetAttribute(int* value, int which, int device) {
-  *value = which == 16 ? 6 : which == 75 ? 9 : 0;
+  *value = which == 16 ? 6 : which == 75 ? setting("MOCK_MAJOR", 9) : 0;
   return 0;
 }
 
@@ -61,6 +68,7 @@ int cuMemcpyDtoH_v2(void* to, const void* from, size_t size) {
 
 int cuModuleLoadData(void** module, const void* image) {
   NEEDS_CONTEXT;
+  if (strstr(image, "\n.target sm_")) return *module = &primary, SAY("load PTX"), 0;
   return *module = &primary, SAY("load"), memcmp(image, "\177ELF", 4) != 0;
 }
 int cuModuleGetFunction(void** function, void* module, const char* name) {
@@ -80,11 +88,19 @@ int cuOccupancyMaxActiveClusters(int* count, void* function, const unsigned* con
   return *count = 6 / attribute[2], 0;
 }
 
-int cuLaunchCooperativeKernel(void) { return 801; }
+int cuLaunchCooperativeKernel(void* function, unsigned x, unsigned y, unsigned z, unsigned threads,
+                              unsigned ty, unsigned tz, unsigned shared, void* stream,
+                              void** arguments) {
+  NEEDS_CONTEXT;
+  return SAY("launch together %u of %u stream %zu", x, threads, (size_t)stream),
+         y * z * ty * tz != 1;
+}
 
 typedef struct {
   unsigned grid[3], block[3], shared;
   void* stream;
+  const unsigned* attributes;
+  unsigned attribute_count;
 } Config;
 
 int cuLaunchKernelEx(const Config* c, int* function, void** arguments, void** extra) {
@@ -92,6 +108,10 @@ int cuLaunchKernelEx(const Config* c, int* function, void** arguments, void** ex
   if (c->grid[0] == 0 || c->grid[1] * c->grid[2] * c->block[1] * c->block[2] != 1 ||
       (int)c->shared > *function || extra)
     return INVALID_VALUE;
+  DETAIL("threads %u shared %u attributes %u", c->block[0], c->shared, c->attribute_count);
+  if (c->attribute_count) DETAIL("attribute %u is %u", c->attributes[0], c->attributes[2]);
+  for (int i = 0; i < setting("MOCK_ARGUMENTS", 0); ++i)
+    SAY("argument %u", *(unsigned*)arguments[i]);
   return SAY("launch %u stream %zu", c->grid[0], (size_t)c->stream), 0;
 }
 
@@ -102,7 +122,10 @@ int cuTensorMapEncodeTiled(void* map, int type, uint32_t rank, void* data, const
   for (uint32_t i = 0; i < rank; ++i) {
     if (!extents[i] || box[i] < 1 || box[i] > 256 || steps[i] != 1) return INVALID_VALUE;
     if (i > 0 && strides[i - 1] % 16) return INVALID_VALUE;
+    DETAIL("axis of %zu by %zu box %u", extents[i], i ? strides[i - 1] : 0, box[i]);
   }
+  DETAIL("interleave %d swizzle %d promotion %d fill %d", interleave, swizzle, promotion, fill);
+  memcpy(map, &data, sizeof data);
   SAY("map type %d extents %zu %zu pitch %zu", type, extents[0], extents[1], strides[0]);
   return 0;
 }

@@ -1,0 +1,187 @@
+#include "export/library_builder.h"
+
+#include <algorithm>
+
+#include "driver/limits.h"
+#include "driver/tool_flags.h"
+#include "driver/variant.h"
+#include "emit/emit.h"
+#include "export/runtime_files.h"
+#include "ir/traverse.h"
+#include "runtime/files.h"
+#include "runtime/toolchain.h"
+#include "support/warnings.h"
+
+namespace tw {
+namespace {
+
+namespace fs = std::filesystem;
+using Words = std::vector<std::string>;
+
+void require_identifier(std::string_view role, const std::string& name) {
+  const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
+  const auto may_follow = [&](char c) {
+    return is_letter(c) || (c >= '0' && c <= '9') || c == '_';
+  };
+  if (name.empty() || !is_letter(name[0]) || !std::ranges::all_of(name, may_follow)) {
+    throw std::invalid_argument(cat("the name of ", role, " is part of C's names, so it must be a ",
+                                    "letter and then letters, digits and underscores, not '", name,
+                                    "'"));
+  }
+}
+
+Words operator+(Words front, const Words& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+void run(const Words& command, const TemporaryFolder& folder) {
+  const Outcome outcome = run_program(command, folder);
+  if (outcome.succeeded) return;
+  throw std::runtime_error(
+      cat(command[0], " could not build the library:\n", outcome.output, kBlameForTools));
+}
+
+/// Compiles `source` in a folder, and returns the object's path.
+std::string compile_object(const std::string& source, const Words& flags,
+                           const TemporaryFolder& folder) {
+  const std::string stem = folder.path() + "/code";
+  write_file(stem + ".c", source);
+  run(c_compiler() + flags +
+          Words{"-fPIC", "-fvisibility=hidden", "-c", stem + ".c", "-o", stem + ".o"},
+      folder);
+  return stem + ".o";
+}
+
+std::string cpu_object(const Variant& variant, const ExportedCode& code, const CpuTarget& cpu,
+                       const Options& options) {
+  check_code_size(code.lowered, kLongestUnrolledInC);
+  Words flags = split(cat(kCFlags, ' ', cpu.compiler_flags), ' ') + c_flags(options);
+  for_each<Launch>(code.lowered.body, [&](const Launch& launch) {
+    flags.push_back(cat("-D", launch.name, '=', code.symbol_of(launch)));
+  });
+  return read_file(compile_object(variant.source(), flags, TemporaryFolder()));
+}
+
+std::string compile(Variant& variant, const ExportedCode& code, const ExportTarget& target,
+                    const Options& options) {
+  const auto& [kind, arch] = target.machine;
+  if (kind == Machine::Cpu) return cpu_object(variant, code, CpuTarget::named(arch), options);
+  if (!target.is_ptx) return variant.binary();
+  return compile_ptx(code.lowered.name, variant.source(), GpuTarget::named(arch),
+                     cuda_flags(code.lowered, options))
+      .image;
+}
+
+/// What the variants assume, from nothing up to the usual facts. The step between them keeps a size
+/// that is no pitch, such as the length of a bias, from costing a product its TMA.
+std::array<Assumptions, 3> ladder(const Entry& entry) {
+  Assumptions least;
+  least.distinct = entry.function.forbids_overlap;
+  const Assumptions usual = entry.signature.assumptions(entry.signature.usual_facts());
+  Assumptions pitches = usual;
+  std::erase_if(pitches.sizes, [&](const Assumptions::Size& size) {
+    const auto has_it = [&](const Formula& stride) { return uses(stride.expr(), size.var); };
+    return std::ranges::none_of(entry.signature.slots(), [&](const Signature::Slot& slot) {
+      return std::ranges::any_of(slot.strides, has_it);
+    });
+  });
+  return {least, pitches, usual};
+}
+
+std::string archiver() {
+  if (const auto path = find_program("ar", Settings::read().program_folders)) return *path;
+  throw std::runtime_error("a static library needs the program ar, which is not on PATH");
+}
+
+}  // namespace
+
+LibraryBuilder::LibraryBuilder(const std::string& path, const std::vector<std::string>& targets)
+    : name_(fs::path(path).filename()), targets_(export_targets(targets)) {
+  require_identifier("a library", name_);
+  if (cat(name_, '_').starts_with("tw_") || name_ == "tilewright")
+    throw std::invalid_argument(cat("the name '", name_, "' is kept for Tilewright's own use"));
+  folder_ = fs::absolute(path).parent_path();
+}
+
+void LibraryBuilder::add(const std::string& name, const Function& function,
+                         const Options& options) {
+  require_identifier("a kernel", name);
+  Entry entry{cat(name_, '_', name), function, Signature(function, {}), {}};
+  if (name == "format" || name == "last_error" ||
+      std::ranges::count(entries_, entry.symbol, &Entry::symbol) > 0)
+    throw std::invalid_argument(cat("the library already has a function '", entry.symbol, "'"));
+
+  for (const ExportTarget& target : targets_) {
+    try {
+      entry.builds.push_back(build(entry, target, options));
+    } catch (const CompileError& error) {
+      if (!target.is_ptx) throw;
+      const std::string remark = cat("'", name, "' has no PTX for later GPUs: ", error.what());
+      if (admit_warning(function.loc, remark)) remarks_.push_back({function.loc, remark});
+    }
+  }
+  entries_.push_back(std::move(entry));
+}
+
+Entry::Build LibraryBuilder::build(const Entry& entry, const ExportTarget& target,
+                                   const Options& options) {
+  const Machine& machine = target.machine;
+  const Function& function = entry.function;
+  if (const auto need =
+          machine.kind == Machine::Cpu ? need_for_real_threads(function) : std::nullopt)
+    throw CompileError(need->loc, need->text, ", so this kernel cannot be exported for a CPU");
+
+  Entry::Build result{target, {}};
+  std::string previous;
+  std::vector<Remark> remarks;
+  for (const Assumptions& assumptions : ladder(entry)) {
+    Variant variant(function, entry.signature.layout(), machine, assumptions, options);
+    const std::string program = cat(variant.lowered(), variant.source());
+    if (std::exchange(previous, program) == program) continue;
+    ExportedCode code{assumptions, variant.lowered(), cat("tw_", name_, '_', codes_++), {}};
+    code.image = compile(variant, code, target, options);
+    result.variants.insert(result.variants.begin(), std::move(code));
+    remarks = variant.take_remarks();
+  }
+  if (!target.is_ptx) remarks_.insert(remarks_.end(), remarks.begin(), remarks.end());
+  return result;
+}
+
+std::pair<std::string, std::string> LibraryBuilder::write(bool is_static) const {
+  if (entries_.empty()) throw std::invalid_argument("a library needs at least one kernel");
+  fs::create_directories(folder_);
+  // Beside the results, so that they can be renamed into place.
+  const TemporaryFolder draft(folder_);
+  const fs::path work = draft.path();
+  for (const auto& [name, text] : runtime_files()) write_file(work / name, text);
+  write_file(work / "library.h", print_header(name_, entries_));
+
+  Words objects{compile_object(print_source(name_, entries_),
+                               {"-std=gnu11", "-O1", "-fwrapv", "-D_GNU_SOURCE", "-pthread"},
+                               draft)};
+  for (const Entry& entry : entries_) {
+    for (const auto& [target, variants] : entry.builds) {
+      if (target.machine.kind != Machine::Cpu) continue;
+      for (const ExportedCode& code : variants)
+        write_file(objects.emplace_back(work / cat(objects.size(), ".o")), code.image);
+    }
+  }
+
+  const std::string file = cat("lib", name_, is_static ? ".a" : ".so");
+  // Its threads outlive any call, so it is never unloaded.
+  const Words linking{
+      "-shared",  "-Wl,-soname," + file, "-Wl,-z,nodelete", "-pthread", "-ldl", "-lm", "-o",
+      work / file};
+  run(is_static ? Words{archiver(), "rcs", work / file} + objects
+                : c_compiler() + objects + linking,
+      draft);
+
+  // The tools have obeyed the umask, and `write_file` has not.
+  fs::permissions(work / "library.h", fs::status(objects.front()).permissions());
+  fs::rename(work / file, folder_ / file);
+  fs::rename(work / "library.h", folder_ / (name_ + ".h"));
+  return {folder_ / file, folder_ / (name_ + ".h")};
+}
+
+}  // namespace tw

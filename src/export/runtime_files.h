@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace tw {
+
+/// A file of export/runtime, which is C that exported libraries are compiled with.
+struct RuntimeFile {
+  std::string_view name, text;
+};
+
+std::span<const RuntimeFile> runtime_files();
+
+}  // namespace tw

@@ -1,0 +1,65 @@
+#include "export/target.h"
+
+#include <algorithm>
+
+#include "runtime/cuda_driver.h"
+#include "support/settings.h"
+#include "support/text.h"
+#include "target/target.h"
+
+namespace tw {
+namespace {
+
+/// Hopper's own instructions are in no later chip, and some of those have only this one's shared
+/// memory.
+constexpr std::string_view kPortableGpu = "sm_89";
+
+int capability(const Machine& gpu) { return std::stoi(gpu.arch.substr(gpu.arch.find('_') + 1)); }
+
+std::pair<int, int> merit(const Machine& machine) {
+  if (machine.kind == Machine::Cuda) return {0, capability(machine)};
+  const CpuTarget cpu = CpuTarget::named(machine.arch);
+  return {cpu.vector_bytes, cpu.has_bfloat16_dot};
+}
+
+}  // namespace
+
+std::string ExportTarget::test() const {
+  if (machine.kind == Machine::Cuda)
+    return cat(is_ptx ? "tw_runs_ptx" : "tw_runs_cubin", "(call, ", capability(machine), ')');
+  std::string test = "call->device <= TILEWRIGHT_HOST";
+  for (const std::string& flag : split(CpuTarget::named(machine.arch).compiler_flags, ' ')) {
+    // Not every compiler can ask about F16C, which came before AVX2.
+    if (flag.find('=') == std::string::npos && flag != "-mf16c")
+      test += cat(" && __builtin_cpu_supports(\"", flag.substr(2), "\")");
+  }
+  return test;
+}
+
+std::vector<ExportTarget> export_targets(const std::vector<std::string>& names) {
+  std::vector<Machine> machines;
+  for (const std::string& name : names) machines.push_back(Machine::parse(name));
+  if (machines.empty()) {
+    const auto named = Machine::from_settings();
+    machines.push_back(named ? *named : Machine{cuda::has_gpu() ? Machine::Cuda : Machine::Cpu});
+  }
+  for (Machine& machine : machines) {
+    if (machine.kind == Machine::Simulator)
+      throw std::invalid_argument("a library can be built for 'cpu' and 'cuda', but not for 'sim'");
+    machine = machine.resolved(Device::host());
+  }
+  std::ranges::sort(machines, std::greater(), merit);
+  machines.erase(std::unique(machines.begin(), machines.end()), machines.end());
+
+  std::vector<ExportTarget> targets;
+  for (const Machine& machine : machines) targets.push_back({machine});
+  if (machines.back().kind == Machine::Cuda)
+    targets.push_back({{Machine::Cuda, text(kPortableGpu)}, true});
+  return targets;
+}
+
+std::string to_string(const ExportTarget& target) {
+  return target.is_ptx ? cat("PTX from ", target.machine.arch, " on") : text(target.machine);
+}
+
+}  // namespace tw
