@@ -18,16 +18,17 @@ def scheduled(batch, inputs, outputs, size):
     conv = a.computation("conv", [n, f, y, x], B[f])
     term = W[f, c, ky, kx] * X[n, c, y + ky, x + kx]
     a.update("taps", [n, f, y, x, c, ky, kx], conv[n, f, y, x], conv[n, f, y, x] + term, shares=x)
-    top, bottom = (
-        T.max(conv[n, f, 2 * py + d, 2 * px], conv[n, f, 2 * py + d, 2 * px + 1]) for d in (0, 1)
-    )
-    a.update("pool", [n, f, py, px], Y[n, f, py, px], T.max(T.max(top, bottom), 0))
+    upper, lower = conv[n, f, 2 * py, x], conv[n, f, 2 * py + 1, x]
+    tall = a.computation("tall", [n, f, py, x], T.max(T.max(upper, lower), 0))
+    left, right = tall[n, f, py, 2 * px], tall[n, f, py, 2 * px + 1]
+    a.update("pool", [n, f, py, px], Y[n, f, py, px], T.max(left, right))
 
     s = tw.loops.Schedule(a)
     s.split("pool.f", 8, "group", "filter").reorder("pool.py", "group", "filter")
-    s.gpu_blocks("pool.n", "py").compute_at("conv", "group").gpu_threads("px")
+    s.compute_at("tall", "filter").compute_at("conv", "group")
+    s.gpu_blocks("pool.n", "pool.py").gpu_threads("px", "tall.x")
     # Each vector of the input serves eight filters, whose sums stay in registers.
-    s.split("x", 32).split("f", 8).reorder(
+    s.split("taps.x", 32).split("taps.f", 8).reorder(
         "taps.y", "x_outer", "f_outer", "c", "ky", "kx", "f_inner", "x_inner"
     )
     s.cache("conv", "taps.f_outer")

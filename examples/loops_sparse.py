@@ -45,12 +45,16 @@ def convolution(batch, inputs, outputs, size):
         for n, f, y, x in T.grid(batch, outputs, size, size):
             Y[n, f, y, x] = 0
             for p in T.serial(Starts[f], Starts[f + 1]):
-                Y[n, f, y, x] += Value[p] * X[n, Tap[p] // 9, y + Tap[p] % 9 // 3, x + Tap[p] % 3]
+                # The remainders show the compiler that no index needs a test.
+                c, ky, kx = Tap[p] // 9 % inputs, Tap[p] // 3 % 3, Tap[p] % 3
+                Y[n, f, y, x] += Value[p] * X[n, c, y + ky, x + kx]
 
-    # A few rows of all the input's channels stay in cache while every filter passes over them.
-    s = tw.loops.Schedule(convolve).split("y", 4).interchange("f", "y_outer")
-    s.reorder("p", "y_inner", "x")
-    return s.gpu_blocks("n", "y_outer").gpu_threads("x")
+    # A patch of all the input's channels stays in cache while every filter passes over it, and the
+    # sums of one filter stay in registers.
+    width = min(size, 112)
+    s = tw.loops.Schedule(convolve).tile("y", "x", min(224 // width, 4), width)
+    s.reorder("y_outer", "x_outer", "f").reorder("p", "y_inner", "x_inner").cache("Y", "f")
+    return s.gpu_blocks("n", "y_outer").unroll("y_inner").gpu_threads("x_inner")
 
 
 if __name__ == "__main__":

@@ -94,6 +94,9 @@ class Builder {
   void serial(const Value& stop, const Body& body, Location at = {});
   void serial(const Value& start, const Value& stop, const Value& step, const Body& body,
               Location at = {});
+  /// A serial loop with a name, by which a schedule knows it.
+  void loop(const std::string& name, const Value& start, const Value& stop, const Body& body,
+            Location at = {});
   void unrolled(const Value& stop, const Body& body, Location at = {});
   void pipelined(const Value& stop, int stages, const Body& body, Location at = {});
 

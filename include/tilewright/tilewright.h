@@ -3,4 +3,5 @@
 #include "tilewright/builder.h"
 #include "tilewright/export.h"
 #include "tilewright/kernel.h"
+#include "tilewright/loops.h"
 #include "tilewright/primitives.h"

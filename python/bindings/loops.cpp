@@ -40,13 +40,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 Algorithm::Domain domain(const Exprs& iterators, const std::optional<Expr>& where,
                          const std::optional<Expr>& shares) {
-  const auto iterator = [](const Expr& e) {
-    if (!e.as<Variable>()) throw CompileError({}, e, " is no iterator");
-    return Var::from(e);
-  };
-  Algorithm::Domain made{{}, where.value_or(Expr()), shares ? iterator(*shares) : Var()};
-  for (const Expr& e : iterators) made.iterators.push_back(iterator(e));
-  return made;
+  return Algorithm::Domain::of(iterators, where.value_or(Expr()), shares.value_or(Expr()));
 }
 
 void bind_algorithm(nb::module_& module) {

@@ -20,8 +20,8 @@ Buffer allocate(const std::shared_ptr<Trace>& trace, tw::Scope scope, const std:
   });
 }
 
-void loop(Trace& trace, const Value& start, const Value& stop, const Value& step, tw::LoopKind kind,
-          int stages, const Body& body, const Location& at) {
+void trace_loop(Trace& trace, const Value& start, const Value& stop, const Value& step,
+                tw::LoopKind kind, int stages, const Body& body, const Location& at) {
   trace.step(at, [&](tw::Builder& b) {
     trace.run(body,
               {b.begin_for("k", internal(start), internal(stop), internal(step), kind, stages)});
@@ -119,15 +119,23 @@ void Builder::serial(const Value& stop, const Body& body, Location at) {
 
 void Builder::serial(const Value& start, const Value& stop, const Value& step, const Body& body,
                      Location at) {
-  loop(*trace_, start, stop, step, tw::LoopKind::Serial, 0, body, at);
+  trace_loop(*trace_, start, stop, step, tw::LoopKind::Serial, 0, body, at);
+}
+
+void Builder::loop(const std::string& name, const Value& start, const Value& stop, const Body& body,
+                   Location at) {
+  trace_->step(at, [&](tw::Builder& b) {
+    trace_->run(body, {b.begin_for(name, internal(start), internal(stop), internal(Value(1)))});
+    b.end();
+  });
 }
 
 void Builder::unrolled(const Value& stop, const Body& body, Location at) {
-  loop(*trace_, 0, stop, 1, tw::LoopKind::Unrolled, 0, body, at);
+  trace_loop(*trace_, 0, stop, 1, tw::LoopKind::Unrolled, 0, body, at);
 }
 
 void Builder::pipelined(const Value& stop, int stages, const Body& body, Location at) {
-  loop(*trace_, 0, stop, 1, tw::LoopKind::Serial, stages, body, at);
+  trace_loop(*trace_, 0, stop, 1, tw::LoopKind::Serial, stages, body, at);
 }
 
 void Builder::when(const Value& condition, const Body& then, Location at) {

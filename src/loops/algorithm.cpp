@@ -17,6 +17,17 @@ void require_name(const std::string& name) {
 
 }  // namespace
 
+Algorithm::Domain Algorithm::Domain::of(const std::vector<Expr>& iterators, const Expr& where,
+                                        const Expr& shares) {
+  const auto iterator = [](const Expr& e) {
+    if (!e.as<Variable>()) throw CompileError({}, e, " is no iterator");
+    return Var::from(e);
+  };
+  Domain made{{}, where, shares ? iterator(shares) : Var()};
+  for (const Expr& e : iterators) made.iterators.push_back(iterator(e));
+  return made;
+}
+
 Algorithm::Algorithm(std::string name, const SourceLoc& loc)
     : function_{std::move(name), {}, {}, loc} {}
 

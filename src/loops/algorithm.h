@@ -25,6 +25,9 @@ class Algorithm {
     Vars iterators;  ///< Outermost first.
     Expr where{};
     Var shares{};  ///< It shares the loops down to this one with the computation before it.
+
+    /// From a front end's values, of which the last two may be null.
+    static Domain of(const std::vector<Expr>& iterators, const Expr& where, const Expr& shares);
   };
 
   /// Stores a value at each point of a domain.

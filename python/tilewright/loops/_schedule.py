@@ -142,10 +142,8 @@ class Schedule(Commands):
         pass_configs: Mapping[str, Any] | None,
     ) -> JITKernel:
         function = schedule.generate(_native.loops.is_for_gpu(target))
-        options = make_options(pass_configs, None)
-        options.exact_float32 = True
         program = PrimFunc._made_of(function, self._is_tensor, self._outputs)
-        kernel = JITKernel(program, out_idx, target, options)
+        kernel = JITKernel(program, out_idx, target, make_options(pass_configs, None))
         kernel._precompile()
         return kernel
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/effects.h"
+#include "loops/generate/hoisting.h"
 #include "loops/generate/products.h"
 #include "loops/generate/writer.h"
 #include "loops/nest/dependences.h"
@@ -12,36 +12,6 @@ namespace tw::loops {
 namespace {
 
 constexpr int64_t kWarp = 32, kSpread = 128, kMostThreads = 256;
-
-/// Reads before a loop what all its iterations read. An index that comes from memory is then plain
-/// to see, and so is the test of its bounds, which lowering can make once for the whole loop.
-Stmt hoist_reads(const Stmt& root) {
-  return rewrite<For>(root, [](For loop, const Stmt& s) {
-    if (loop.loop_kind != LoopKind::Vectorized) return s;
-    std::set<const void*> varying{loop.var.id()};
-    for_each<Let>(loop.body, [&](const Let& op) { varying.insert(op.var.id()); });
-    for_each<For>(loop.body, [&](const For& op) { varying.insert(op.var.id()); });
-    const std::set<Buffer> written = effects_of(loop.body).writes;
-    const auto varies = [&](const Expr& e) {
-      const auto* op = e.as<Load>();
-      return op ? !op->buffer.in(Scope::Global) || written.contains(op->buffer)
-                : varying.contains(e.id());
-    };
-    std::vector<Stmt> before;
-    std::map<Expr, Var, StructuralLess> names;
-    loop.body = rewrite_exprs(loop.body, [&](const Expr& e) -> Expr {
-      const auto* op = e.as<Load>();
-      if (!op || any_expr(e, varies)) return e;
-      const auto [name, is_new] = names.try_emplace(e, op->buffer->name, e.type());
-      if (is_new)
-        before.emplace_back(s.loc(), Let{name->second, select(in_bounds(op->buffer, op->indices), e,
-                                                              constant(e.type(), 0))});
-      return name->second;
-    });
-    before.emplace_back(s.loc(), loop);
-    return block(before);
-  });
-}
 
 }  // namespace
 
@@ -152,7 +122,7 @@ Stmt Writer::kernel(Span span, const Site& site, bool has_grid) {
     made.blocks = {Var("block")};
     made.grid = {i32(1)};
   }
-  made.body = block({block(indices), work});
+  made.body = block({block(indices), on_gpu_ ? work : hoist_reads(work)});
   return when(grid.needed, {loc, made});
 }
 
@@ -189,7 +159,7 @@ Stmt Writer::together(const Band& band, Span span, const Site& site) {
                                  {loc, Fill{Region::whole(sum), identity_of(*s.reduction, type)}}});
     const Var total("total", type);
     after.emplace_back(loc, Let{total, load(sum, {i32(0)})});
-    const Stmt once(loc, Parallel{{Var("one")}, {i32(1)}, combine(at, total, site)});
+    const Stmt once = by_one_thread(combine(at, total, site));
     after.push_back(
         when(s.domain.without(s.vars(span.depth - 1)).given(site.context).condition(), once));
   }
@@ -228,7 +198,7 @@ Stmt Writer::vector(Span span, const Site& site) {
     return together(band(
                         span, site, [](Tag) { return false; }, false),
                     span, site);
-  return hoist_reads(serial(span, site, LoopKind::Vectorized, Runner::Thread));
+  return serial(span, site, LoopKind::Vectorized, Runner::Thread);
 }
 
 Stmt Writer::products(Span span, const Site& site) {

@@ -43,6 +43,10 @@ Stmt Writer::when(const Expr& condition, const Stmt& then) const {
   return is_int(condition, 1) ? then : Stmt(then.loc(), If{condition, then});
 }
 
+Stmt Writer::by_one_thread(const Stmt& work) const {
+  return work && on_gpu_ ? Stmt(work.loc(), Parallel{{Var("one")}, {i32(1)}, work}) : work;
+}
+
 bool Writer::has_loop(Span span, const std::function<bool(const Loop&)>& test) const {
   return std::ranges::any_of(nest_[span], [&](const Statement& s) {
     return std::ranges::any_of(std::span(s.loops).subspan(span.depth), test);
@@ -91,8 +95,7 @@ Stmt Writer::part(Span span, size_t depth, const Site& site) {
       !has_loop({span.first, span.last, depth}, is_shared)) {
     Site alone = site;
     alone.runner = Runner::Thread;
-    const Stmt work = part(span, depth, alone);
-    return work ? Stmt(work.loc(), Parallel{{Var("one")}, {i32(1)}, work}) : work;
+    return by_one_thread(part(span, depth, alone));
   }
   if (span.depth == depth) return statement(span.first, site);
 

@@ -49,6 +49,33 @@ Storage::Home find_home(const Nest& nest, const Buffer& buffer, Span uses) {
   return home;
 }
 
+/// How the statements of a span use a buffer, inside their own loops.
+struct Usage {
+  Usage(const Nest& nest, Span span, const Buffer& buffer) {
+    for (size_t at = span.first; at < span.last; ++at) {
+      const Statement& s = nest.statements[at];
+      const std::vector<Access> uses = accesses_of(s, buffer);
+      is_crossed |= std::ranges::any_of(
+          uses, [&](const Access& use) { return !equal(use.indices, uses[0].indices); });
+      for (size_t depth = span.depth; depth < s.loops.size() && s.target == buffer; ++depth) {
+        const Tag tag = s.loops[depth].tag;
+        if (tag < Tag::Threads) continue;
+        const Span body = nest.body_of(at, depth);
+        holds_products |= tag == Tag::Matrix;
+        is_summed_into |= tag == Tag::Threads && carries_terms(nest, at, depth);
+        is_written_together |= tag == Tag::Matrix;
+        for (size_t other = body.first; other < body.last; ++other)
+          is_written_together |= other != at && carries_terms(nest, other, depth);
+      }
+    }
+  }
+
+  bool holds_products = false;
+  bool is_summed_into = false;       ///< Threads add to one cell.
+  bool is_crossed = false;           ///< An instance uses several cells.
+  bool is_written_together = false;  ///< Even on a CPU, that is in a Parallel.
+};
+
 /// Axes of one cell are left out.
 std::vector<Expr> shape_of(const Storage::Home& home) {
   std::vector<Expr> shape;
@@ -82,27 +109,20 @@ Buffer Storage::on_chip(const Buffer& logical, const Home& home, Runner runner) 
     size *= static_cast<double>(shape.emplace_back(as_int(extent).value_or(0)));
   if (shape.empty()) shape = {1};
 
-  bool holds_products = false;
-  bool needs_memory = false;
-  for (size_t at = home.body.first; at < home.body.last; ++at) {
-    const Statement& s = nest_.statements[at];
-    const std::vector<Access> uses = accesses_of(s, logical);
-    needs_memory |= on_gpu_ && std::ranges::any_of(uses, [&](const Access& use) { return !equal(use.indices, uses[0].indices); });
-    for (size_t depth = home.body.depth; depth < s.loops.size() && s.target == logical; ++depth) {
-      holds_products |= s.loops[depth].tag == Tag::Matrix;
-      needs_memory |= s.loops[depth].tag == Tag::Threads && carries_terms(nest_, at, depth);
-    }
-  }
-  const Memory wish = holds_products ? Memory::Registers : nest_.temporaries.at(logical).memory;
+  const Usage usage(nest_, home.body, logical);
+  const Memory wish =
+      usage.holds_products ? Memory::Registers : nest_.temporaries.at(logical).memory;
   const int64_t room = runner == Runner::Thread         ? kMostPrivate
                        : on_gpu_ && wish == Memory::Any ? kMostShared
                                                         : kMostInTask;
   if (runner == Runner::Host || size <= 0 || size > static_cast<double>(room)) return {};
-  const bool is_private = runner == Runner::Thread || (!on_gpu_ && !holds_products);
+  const bool is_private = runner == Runner::Thread || (!on_gpu_ && !usage.is_written_together);
+  const bool is_spread =
+      wish == Memory::Registers && !usage.is_summed_into && !(on_gpu_ && usage.is_crossed);
   return {logical->name, logical->dtype,
-          is_private                                    ? Scope::Local
-          : wish == Memory::Registers && !needs_memory ? Scope::Fragment
-                                                        : Scope::Shared,
+          is_private  ? Scope::Local
+          : is_spread ? Scope::Fragment
+                      : Scope::Shared,
           shape};
 }
 

@@ -37,6 +37,7 @@ class Writer {
   Stmt statement(size_t at, const Site& site);
   Stmt combine(size_t at, const Expr& term, const Site& site);
   Bounds range_of(Span span, const Vars& beside, const Set& context, bool wants_box);
+  Stmt by_one_thread(const Stmt& work) const;
   Stmt when(const Expr& condition, const Stmt& then) const;
   bool has_loop(Span span, const std::function<bool(const Loop&)>& test) const;
 

@@ -65,7 +65,7 @@ class Extractor {
                          .indices = {},
                          .value = {}});
     nest_.function.body = block(derived_sizes_);
-    nest_.function.forbids_overlap = true;
+    nest_.function.forbids_overlap = nest_.function.exact_float32 = true;
   }
 
   Nest finish() && {

@@ -142,7 +142,9 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
 
 Lowered lower(const Function& function, const GpuTarget& target, const Assumptions& assumptions,
               const Options& options) {
-  return lower_kernels(function, assumptions, options,
+  Options settled = options;
+  settled.exact_float32 |= function.exact_float32;
+  return lower_kernels(function, assumptions, settled,
                        [&](Context& common, const std::string& name) {
                          GpuContext context{common, target};
                          Stmt launch = lower_kernel(context, name);
