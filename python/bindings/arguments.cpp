@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include "dlpack.h"
 #include "ir/operators.h"
@@ -186,6 +187,13 @@ nb::object TensorReader::allocate(DType dtype, std::span<const int64_t> shape, b
   const nb::handle quick =
       memo.get(type, [&] { return array_helpers().attr("quick_makers")(type).release(); });
   if (const Tensor& like = first_->tensor; dtype == like.dtype && !quick.is_none()) {
+    if (shape.empty() && !like.device.is_host()) {
+      // torch makes a tensor in half the time if it has one to take after.
+      static std::map<std::pair<DType, int>, nb::handle> models;
+      nb::handle& model = models[{dtype, like.device.ordinal}];
+      if (!model.is_valid()) model = quick[1](first_->object, extents).release();
+      return quick[0](model);
+    }
     const bool is_alike = std::ranges::equal(shape, std::span(like.shape).first(like.rank));
     return is_alike && like.is_dense() ? quick[0](first_->object)
                                        : quick[1](first_->object, extents);
