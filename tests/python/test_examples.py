@@ -51,3 +51,22 @@ def test_the_benchmarks_tables_are_printed_with_their_means(monkeypatch, capsys,
     assert "4.000, and at least 2.000" in printed
     assert "Leaving out 'absent', which needs no_such_package" in printed
     assert (tmp_path / "speeds.svg").exists() != ("pip install matplotlib" in printed)
+
+
+def test_the_benchmarks_of_primitives_and_loop_nests(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    primitives, nests, polybench = map(
+        importlib.import_module, ("cpu_primitives", "nests", "polybench")
+    )
+    monkeypatch.setattr(primitives, "ITEMS", 1 << 16)
+    monkeypatch.setattr(polybench, "LARGE", {polybench.mvt: polybench.LARGE[polybench.mvt]})
+    rows = [*primitives.beside_numpy(1), *nests.on_cpu(1)]
+    assert [len(comparison.speedups) for _, comparison in rows] == [1] * 9
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("table", ["small_kernels", "top_k", "loops_matmul"])
+def test_the_benchmarks_on_a_gpu(table, tmp_path):
+    pytest.importorskip("torch")
+    printed = output_of("benchmarks/run.py", table, "--quick", "--svg", tmp_path / "speeds.svg")
+    assert "Geometric mean" in printed
