@@ -8,6 +8,7 @@ namespace tw::loops {
 struct IllegalSchedule : CompileError {
   IllegalSchedule(const std::string& command, Witness witness);
 
+  std::string command;
   Witness witness;
 };
 

@@ -236,3 +236,20 @@ def test_runs_of_a_fragment_stay_in_registers(target, run):
     x, y = small_integers((32, 64), "float32"), poisoned((32, 64), "float32")
     tw.compile(program, target=target)(x, y)
     np.testing.assert_array_equal(y, x + np.arange(64) % run)
+
+
+def test_a_few_walks_along_runs_may_read_what_they_have_stored(target):
+    @T.prim_func
+    def program(X: T.Tensor((2, 6)), Y: T.Tensor((2, 6))):
+        with T.Kernel(1):
+            f = T.alloc_fragment((2, 6), T.float32)
+            for i in T.Parallel(2):
+                for j in T.serial(6):
+                    X[i, j] += 1
+                    f[i, j] = X[i, j]
+            T.copy(f, Y)
+
+    x, y = small_integers((2, 6), "float32"), poisoned((2, 6), "float32")
+    expected = x + 1
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal([x, y], [expected, expected])

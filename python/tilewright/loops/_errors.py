@@ -22,7 +22,7 @@ class IllegalSchedule(CompileError):
     """A command would change what the nest computes.
 
     At those dynamic `sizes`, `source` and then `sink` touch that `cell` of `buffer`. An index of
-    the cell is None if data decides it.
+    the cell is None if it is affine in neither of them.
     """
 
     __module__ = "tilewright.loops"

@@ -59,8 +59,13 @@ Node schedule_of(Nest nest) {
   dependences.reset(isl_union_map_coalesce(dependences.release()));
   wishes = isl_schedule_constraints_set_validity(wishes, isl_union_map_copy(dependences.get()));
   wishes = isl_schedule_constraints_set_coincidence(wishes, dependences.release());
-  const auto schedule =
-      Isl::own(isl_schedule_constraints_compute_schedule(wishes), isl_schedule_free);
+  isl_schedule* found = isl_schedule_constraints_compute_schedule(wishes);
+  if (found == nullptr) {
+    // The present order need not be one that isl can find, as after a split.
+    isl_ctx_reset_error(Isl::context());
+    throw CompileError({}, "isl finds no loops for this nest");
+  }
+  const auto schedule = Isl::own(found, isl_schedule_free);
   return Isl::own(isl_schedule_get_root(schedule.get()), isl_schedule_node_free);
 }
 

@@ -85,44 +85,61 @@ void make_permutable(Schedule& schedule, const std::vector<std::string>& loops) 
   }
 }
 
+/// Keeps what `search` makes of a copy. A refusal tells of the commands that it had tried.
+void solve(Schedule& schedule, const std::string& command,
+           const std::function<void(Schedule&)>& search) {
+  Schedule trial = schedule;
+  try {
+    search(trial);
+  } catch (const IllegalSchedule& error) {
+    std::string tried;
+    for (const std::string& step : std::span(trial.commands()).subspan(schedule.commands().size()))
+      tried += cat("after ", step, ", ");
+    throw IllegalSchedule(cat(command, " finds no way: ", tried, error.command), error.witness);
+  } catch (const std::invalid_argument& error) {
+    refuse(command, ": ", error.what());
+  }
+  schedule = trial;
+}
+
 }  // namespace
 
 void Schedule::skew_to_tile(Names loops) {
-  Schedule trial = *this;
-  for (const std::vector<std::string>& chain : chains_of(nest_, loops)) {
-    make_permutable(trial, chain);
-    Schedule(trial).tile(chain, std::vector<int64_t>(chain.size(), 2));
-  }
-  *this = trial;
+  solve(*this, call("skew_to_tile", loops), [&](Schedule& trial) {
+    for (const std::vector<std::string>& chain : chains_of(nest_, loops)) {
+      make_permutable(trial, chain);
+      Schedule(trial).tile(chain, std::vector<int64_t>(chain.size(), 2));
+    }
+  });
 }
 
 void Schedule::skew_to_parallelize(Names loops) {
-  Schedule trial = *this;
-  for (const std::vector<std::string>& chain : chains_of(nest_, loops)) {
-    if (chain.size() < 2) refuse("skew_to_parallelize needs an outer loop, and those inside it");
-    make_permutable(trial, chain);
-    const std::vector<std::string> inner(chain.begin() + 1, chain.end());
-    for (const std::string& loop : inner) trial.skew(loop, chain[0], 1);
-    Schedule(trial).parallelize(inner);
-  }
-  *this = trial;
+  solve(*this, call("skew_to_parallelize", loops), [&](Schedule& trial) {
+    for (const std::vector<std::string>& chain : chains_of(nest_, loops)) {
+      if (chain.size() < 2) refuse("name an outer loop, and those inside it");
+      make_permutable(trial, chain);
+      const std::vector<std::string> inner(chain.begin() + 1, chain.end());
+      for (const std::string& loop : inner) trial.skew(loop, chain[0], 1);
+      Schedule(trial).parallelize(inner);
+    }
+  });
 }
 
 void Schedule::shift_to_fuse(Name first, Name second) {
-  auto [a, b] = two_loops(nest_, first, second);
-  if (b.first < a.first) std::swap(a, b);
-  const size_t shared = shared_depth(nest_.statements[a.first], nest_.statements[b.first]);
-  Schedule trial = *this;
-  for (size_t depth = shared; depth < std::min(a.depth, b.depth); ++depth) {
-    const Nest& nest = trial.nest_;
-    int64_t lag = 0;
-    for (const Dependence& d :
-         dependences(nest, nest.body_of(a.first, depth), nest.body_of(b.first, depth), depth))
-      lag = std::max(lag, -d.pairs.least(d.distance(depth)).value_or(0));
-    if (lag > 0) trial.shift(qualified(nest.statements[b.first], depth), lag);
-  }
-  Schedule(trial).fuse(first, second);
-  *this = trial;
+  solve(*this, call("shift_to_fuse", first, second), [&](Schedule& trial) {
+    auto [a, b] = two_loops(nest_, first, second);
+    if (b.first < a.first) std::swap(a, b);
+    const size_t shared = shared_depth(nest_.statements[a.first], nest_.statements[b.first]);
+    for (size_t depth = shared; depth < std::min(a.depth, b.depth); ++depth) {
+      const Nest& nest = trial.nest_;
+      int64_t lag = 0;
+      for (const Dependence& d :
+           dependences(nest, nest.body_of(a.first, depth), nest.body_of(b.first, depth), depth))
+        lag = std::max(lag, -d.pairs.least(d.distance(depth)).value_or(0));
+      if (lag > 0) trial.shift(qualified(nest.statements[b.first], depth), lag);
+    }
+    Schedule(trial).fuse(first, second);
+  });
 }
 
 }  // namespace tw::loops

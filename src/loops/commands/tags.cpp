@@ -2,11 +2,30 @@
 
 #include <algorithm>
 
+#include "loops/commands/form.h"
 #include "loops/commands/shapes.h"
 #include "loops/nest/contraction.h"
 #include "loops/schedule.h"
 
 namespace tw::loops {
+namespace {
+
+/// If a product lacks only the mark of its sum, that sum's dependence is the reason to refuse.
+void require_marks(const Nest& nest, const std::string& command) {
+  Nest marked = nest;
+  std::vector<std::string> missing;
+  for (Statement& s : marked.statements) {
+    if (std::ranges::count(s.loops, Tag::Matrix, &Loop::tag) > 0 && !s.reduction &&
+        mark_as_reduction(s))
+      missing.push_back(s.name);
+  }
+  if (missing.empty()) return;
+  check_form(marked);
+  if (const auto broken = find_broken_dependence(nest, false))
+    throw IllegalSchedule(cat(command, " without ", call("reduction", missing)), *broken);
+}
+
+}  // namespace
 
 void Schedule::reduction(Names statements) {
   apply(call("reduction", statements), [&](Nest& nest) {
@@ -60,14 +79,9 @@ void Schedule::tensorize(Names loops) {
           require_countable(s.loops[depth]);
           s.loops[depth].tag = Tag::Matrix;
         }
-        // Without the mark, the sum's own dependence is the reason to refuse.
-        if (Statement marked = s; !s.reduction && mark_as_reduction(marked) && checks_) {
-          if (const auto broken = find_broken_dependence(nest, false))
-            throw IllegalSchedule(
-                cat(call("tensorize", loops), " without ", call("reduction", s.name)), *broken);
-        }
       }
     });
+    if (checks_) require_marks(nest, call("tensorize", loops));
   });
 }
 

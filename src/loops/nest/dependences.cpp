@@ -59,6 +59,12 @@ std::vector<Clash> clashes(const Statement& source, const Statement& sink, bool 
   return all;
 }
 
+bool is_exact(const Statement& s, const Access& access) {
+  return access.is_affine() && is_affine(access.condition) &&
+         std::ranges::none_of(s.loops,
+                              [](const Loop& loop) { return static_cast<bool>(loop.bound); });
+}
+
 std::string instance(const Witness::Instance& at) {
   const auto equation = [](const auto& index) { return cat(index.first, '=', index.second); };
   return cat(at.statement, '(', join(at.iteration, ", ", equation), ')');
@@ -103,9 +109,10 @@ Witness witness_of(const Nest& nest, const Set& pairs, const Statement& source, 
   const auto temporary = nest.temporaries.find(first.buffer);
   for (int axis = temporary != nest.temporaries.end() ? temporary->second.hidden_axes : 0;
        axis < first.buffer.rank(); ++axis) {
-    const auto known = value(first.indices[axis]);
-    witness.cell.push_back(known ? known : value(second.indices[axis]));
+    const Expr& index = (is_affine(first.indices[axis]) ? first : second).indices[axis];
+    witness.cell.push_back(is_affine(index) ? value(index) : std::nullopt);
   }
+  witness.is_certain = is_exact(source, first) && is_exact(sink, second);
   for (const auto& [var, size] : point) {
     if (std::ranges::count(needed, var) == 0) witness.sizes.emplace_back(var.name(), *as_int(size));
   }
@@ -115,14 +122,13 @@ Witness witness_of(const Nest& nest, const Set& pairs, const Statement& source, 
 std::string to_string(const Witness& w) {
   const auto index = [](const std::optional<int64_t>& i) { return i ? text(*i) : "?"; };
   const auto equation = [](const auto& size) { return cat(size.first, " = ", size.second); };
-  const bool is_sure = std::ranges::all_of(w.cell, [](const auto& i) { return i.has_value(); });
   return cat(w.sizes.empty() ? "" : cat("with ", join(w.sizes, " and ", equation), ", "),
              instance(w.source),
              w.displaces       ? " overwrites "
              : w.source.writes ? " writes "
                                : " reads ",
              w.buffer, '[', join(w.cell, ", ", index), "], which ", instance(w.sink),
-             is_sure ? "" : " perhaps", w.sink.writes ? " then writes" : " then reads");
+             w.is_certain ? "" : " perhaps", w.sink.writes ? " then writes" : " then reads");
 }
 
 void stamp(Nest& nest) {

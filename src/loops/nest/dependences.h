@@ -22,8 +22,9 @@ struct Witness {
   };
   Instance source, sink;
   std::string buffer;
-  std::vector<std::optional<int64_t>> cell;  ///< Nothing for an index that data decides.
+  std::vector<std::optional<int64_t>> cell;  ///< Nothing where neither index is affine.
   std::vector<std::pair<std::string, int64_t>> sizes;
+  bool is_certain = true;  ///< Nothing that is not affine has a say.
   bool displaces = false;  ///< The source writes another cell, which has the same storage.
 };
 

@@ -5,7 +5,7 @@
 #include "analysis/effects.h"
 #include "analysis/linear.h"
 #include "analysis/simplify.h"
-#include "loops/nest/dependences.h"
+#include "loops/nest/lifetimes.h"
 
 namespace tw::loops {
 namespace {
@@ -69,7 +69,7 @@ class Extractor {
   }
 
   Nest finish() && {
-    for (const auto& [buffer, info] : std::map(nest_.temporaries)) privatize(buffer);
+    for (const auto& [buffer, info] : std::map(nest_.temporaries)) privatize(nest_, buffer);
     return std::move(nest_);
   }
 
@@ -253,16 +253,6 @@ class Extractor {
     s.value = guarded(value, s, element);
     s.predicate = guarded(s.predicate, s);
     nest_.statements.push_back(std::move(s));
-  }
-
-  void privatize(const Buffer& buffer) {
-    const std::optional<Span> span = uses_of(nest_, buffer);
-    const size_t hidden = nest_.temporaries.at(buffer).hidden_axes;
-    for (size_t depth = span ? span->depth : 0; depth > hidden; --depth) {
-      if (has_exposed_reads(nest_, {span->first, span->last, depth}, buffer)) continue;
-      nest_.separate(*span, buffer, hidden, depth);
-      break;
-    }
   }
 
   Nest nest_;

@@ -152,7 +152,7 @@ class Inference {
              use.fragment.storage_size() <= kLongestRun * product(loop.shape);
     };
     if (std::ranges::none_of(loop.uses, walks_a_run) || inherited(loop)) return false;
-    settle(loop, FragmentLayout::coalesced(loop.shape, loop.team.count,
+    choose(loop, FragmentLayout::coalesced(loop.shape, loop.team.count,
                                            static_cast<int>(loop.shape.size()) - 1, 1));
     return true;
   }
@@ -173,8 +173,12 @@ class Inference {
 
     const InTeam inside(context_, loop.team);
     if (!layout) layout = layout_for_memory(*loop.op, context_);
-    settle(loop, loop.forbids_replicas ? without_replicas(*layout) : *layout);
+    choose(loop, *layout);
     return true;
+  }
+
+  void choose(LoopUses& loop, const FragmentLayout& layout) {
+    settle(loop, loop.forbids_replicas ? without_replicas(layout) : layout);
   }
 
   void settle(LoopUses& loop, const FragmentLayout& layout) {
