@@ -24,11 +24,11 @@ def test_a_copy_runs_beside_nothing_but_numpy_and_packages_that_abort(tmp_path):
     assert printed == f"{tmp_path / 'tilewright'}\n"
 
 
-def test_the_module_needs_only_the_systems_libraries():
+def test_the_module_needs_only_isl_and_the_systems_libraries():
     dynamic = subprocess.check_output(["readelf", "-d", _native.__file__], text=True)
     needed = set(re.findall(r"NEEDED.*\[(?:lib)?([^.]+)", dynamic))
     assert "c" in needed
-    assert all(re.fullmatch(r"c|m|dl|pthread|gcc_s|stdc\+\+|c\+\+.*|ld-.*", n) for n in needed)
+    assert all(re.fullmatch(r"isl|c|m|dl|pthread|gcc_s|stdc\+\+|c\+\+.*|ld-.*", n) for n in needed)
 
 
 def test_nothing_is_loaded_that_could_pass_for_cudas_runtime():

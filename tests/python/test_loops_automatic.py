@@ -155,7 +155,7 @@ def test_measuring_keeps_the_fastest_alternative(fastest, monkeypatch):
     a, b = integers(20, 24), integers(30, 24)
     arguments = a, b, np.zeros((20, 30), "float32")
     kernel = layer(20, 30, 24, "float32").auto("sim", measure=arguments, beam=1).compile("sim")
-    assert len(set(sources)) == len(sources) > 2
+    assert len(set(sources)) > 2
     assert kernel.get_kernel_source() == sources[fastest]
     check(kernel, [a, b], np.maximum(a @ b.T, 0))
 

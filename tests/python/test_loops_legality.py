@@ -29,7 +29,12 @@ TERMS = "S1(i=0, j=0, k=0) writes C[0, 0], which S1(i=0, j=0, k=1) then writes"
 BREAKING = [
     (sweep, "", 'interchange("i", "j")', ACROSS),
     (sweep, "", 'reorder("j", "i")', ACROSS),
-    (sweep, "", 'tile("i", "j", 4, 2)', "S0(i=4, j=2) writes A[4, 2], which S0(i=5, j=1) then reads"),
+    (
+        sweep,
+        "",
+        'tile("i", "j", 4, 2)',
+        "S0(i=4, j=2) writes A[4, 2], which S0(i=5, j=1) then reads",
+    ),
     (sweep, "", 'reverse("j")', ALONG),
     (sweep, "", 'skew("j", "i", -1)', ALONG),
     (sweep, "", 'arrange({"S0": "j, i"})', ACROSS),

@@ -1,4 +1,4 @@
-"""Random commands on random nests, and that the fuzzer can fail. `python -m nest_fuzz` runs more."""
+"""Random commands on random nests, and that the fuzzer can fail."""
 
 import os
 import re
@@ -47,7 +47,10 @@ def test_a_forged_witness_is_caught(forge, monkeypatch):
     monkeypatch.setattr(trial, "verify", verify_both)
     results = [attempt(seed, []) for seed in range(8)]
     assert [fault for _, fault in results] == [None] * 8
-    assert sum(n for counts, _ in results for (kind, _), n in counts.items() if kind == "witnesses") > 4
+    assert (
+        sum(n for counts, _ in results for (kind, _), n in counts.items() if kind == "witnesses")
+        > 4
+    )
 
 
 def test_the_command_counts_sequences():

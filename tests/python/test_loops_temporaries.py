@@ -5,7 +5,7 @@ import pytest
 from small_nests import M, N, cpu_and_simulator, nest, outline
 
 import tilewright.language as T
-from tilewright.loops import IllegalSchedule
+from tilewright.loops import IllegalSchedule, Schedule
 
 
 @nest(lambda a: a.sum(1)[:, None] - a.sum(0))
@@ -61,3 +61,20 @@ def test_a_variable_whose_last_value_is_read_stays_one(nest, target):
     with pytest.raises(IllegalSchedule, match=r"writes (twice|kept)\[0\]"):
         s.parallelize("i")
     nest.check(s.compile(target))
+
+
+def test_a_temporary_with_a_cell_for_each_iteration_gets_no_copies():
+    @T.prim_func
+    def nest(A: T.Tensor((600, 700), "float32"), B: T.Tensor((600, 700), "float32")):
+        t = T.alloc_global((600, 700), "float32")
+        for i, j in T.grid(600, 700):
+            t[i, j] = A[i, j] + 1
+            B[i, j] = 2 * t[i, j]
+
+    s = Schedule(nest)
+    s.distribute("j").distribute("i")
+    a, b = np.random.default_rng(0).random((2, 600, 700), "float32")
+    kernel = s.compile("cpu")
+    assert "t: global float32[600, 700] " in kernel._lowered()
+    kernel(a, b)
+    np.testing.assert_array_equal(b, 2 * (a + 1))

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/linear.h"
 #include "loops/automatic/plans.h"
 #include "loops/commands/names.h"
 #include "loops/nest/contraction.h"
@@ -139,6 +140,17 @@ std::optional<Axes> as_neighbour(const Nest& nest, size_t at, const Statement& p
              : std::nullopt;
 }
 
+/// A cache is a box around its cells, and so of no use where a tile's results are far apart.
+bool fills_a_box(const Statement& s, const Axes& axes) {
+  return std::ranges::all_of(s.indices, [&](const Expr& index) {
+    const auto strides = [&](const Profile& loop) {
+      const size_t depth = *s.depth_of(loop.name.substr(loop.name.find('.') + 1));
+      return std::abs(Linear::of(index).coefficient(s.loops[depth].var)) > 1;
+    };
+    return !strides(axes.row) && !strides(axes.column);
+  });
+}
+
 }  // namespace
 
 bool plan_product(Schedule& schedule, const Band& band, const Planning& planning) {
@@ -188,7 +200,8 @@ bool plan_product(Schedule& schedule, const Band& band, const Planning& planning
   const bool is_a_tile = schedule.nest().temporaries.contains(s.target) &&
                          !is_narrow_float(s.target->dtype) &&
                          uses_of(schedule.nest(), s.target)->depth >= top + axes.batch.size() + 2;
-  if (is_apart && !is_a_tile) schedule.cache(s.target->name, tiles, "registers");
+  if (is_apart && !is_a_tile && fills_a_box(s, axes))
+    schedule.cache(s.target->name, tiles, "registers");
   schedule.tensorize(names_of({axes.row, axes.column, axes.sums.back()}, "_inner"));
   return true;
 }

@@ -20,7 +20,7 @@ std::optional<Witness> find_lost_value(const Nest& nest, const Buffer& buffer, c
       const Statement& reader = nest.statements[to];
       for (const Access& read : accesses_of(reader, buffer)) {
         if (!read.reads) continue;
-        const Set lands = writer.domain & reader.domain &
+        const Set lands = writer.domain & reader.domain & writer.predicate & read.condition &
                           same_cell(map(writer.indices), map(read.indices)) &
                           negation(same_cell(writer.indices, read.indices)) &
                           precedes(writer.stamp, reader.stamp);

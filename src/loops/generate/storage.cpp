@@ -29,6 +29,17 @@ Bounds range_by_sizes(const Nest& nest, const Var& var, const Set& set, const Bu
   return *range;
 }
 
+/// An axis that keeps iterations apart needs no room if the other axes do so already.
+void drop_redundant_axes(Storage::Home& home, int hidden_axes) {
+  Set cells = home.footprint;
+  for (int axis = 0; axis < hidden_axes; ++axis) {
+    const Var& index = home.cell[axis];
+    if (!is_int(home.axes[axis].count, 1) && iterations_share_cells(cells, {index})) continue;
+    home.axes[axis].count = constant(index.type(), 1);
+    cells = cells.without({index});
+  }
+}
+
 Storage::Home find_home(const Nest& nest, const Buffer& buffer, Span uses) {
   const Statement& first = nest.statements[uses.first];
   const Vars cell = cell_of(buffer, nest.index_type);
@@ -46,6 +57,7 @@ Storage::Home find_home(const Nest& nest, const Buffer& buffer, Span uses) {
             ? *box
             : range_by_sizes(nest, index, along.without(first.vars(0, uses.depth)), buffer));
   }
+  drop_redundant_axes(home, nest.temporaries.at(buffer).hidden_axes);
   return home;
 }
 

@@ -42,7 +42,12 @@ struct Clash {
   Access first, second;
 
   Expr where() const {
-    return both(both(first.condition, second.condition), same_cell(first.indices, second.indices));
+    Expr meet = both(first.condition, second.condition);
+    for (size_t axis = 0; axis < first.indices.size(); ++axis) {
+      // An index that may be anything still needs an axis to be on.
+      if (!is_affine(first.indices[axis])) meet = both(meet, lt(0, first.buffer->shape[axis]));
+    }
+    return both(meet, same_cell(first.indices, second.indices));
   }
 };
 

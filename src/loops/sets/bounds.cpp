@@ -1,12 +1,16 @@
 #include "loops/sets/bounds.h"
 
+#include <algorithm>
+
 #include "analysis/linear.h"
 #include "analysis/simplify.h"
 
 namespace tw::loops {
 namespace {
 
-Expr fold(BinaryOp op, const std::vector<Expr>& values) {
+/// The order of isl's constraints depends on its history, and that of the result does not.
+Expr fold(BinaryOp op, std::vector<Expr> values) {
+  std::ranges::sort(values, StructuralLess());
   Expr result = values.front();
   for (size_t i = 1; i < values.size(); ++i) result = index_binary(op, result, values[i]);
   return result;

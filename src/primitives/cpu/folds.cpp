@@ -41,6 +41,18 @@ Columns total_tasks(Program& p, const Fold& fold, const Expr& tasks) {
   return totals;
 }
 
+/// A kernel whose blocks take consecutive tasks, if there are many. Threads that write side by side
+/// into a fresh array would wait for each other's huge pages to be cleared.
+void in_runs(Program& p, const Expr& tasks, const Script::Turn& body) {
+  constexpr int64_t kLeastBlocks = 32;
+  constexpr int64_t kLongestRun = 16;
+  const Expr run = p.builder.bind("run", min(ceil_div(max(tasks, 1), kLeastBlocks), kLongestRun));
+  p.kernel((tasks + run - 1) / run, 1, [&](const Expr& block) {
+    const Expr first = p.let("first_task", wide(block) * run);
+    p.loop("task", min(run, tasks - first), [&](const Expr& i) { body(first + wide(i)); });
+  });
+}
+
 }  // namespace
 
 void reduce(Program& p, const Fold& fold, const std::function<void(const Tuple&)>& finish) {
@@ -77,7 +89,7 @@ void scan(Program& p, const Fold& fold, const std::function<void(const Scanned&)
 
   // Floats are summed from the task's start, where a large prefix would swallow them one by one.
   const bool rounds = std::ranges::any_of(fold.types, is_float);
-  p.kernel(tasks, 1, [&](const Expr& task) {
+  in_runs(p, tasks, [&](const Expr& task) {
     Expr first, count;
     std::tie(first, count) = p.share(task, p.tuning.task_items, fold.items.length);
     const Maybe prefix{lt(0, task),

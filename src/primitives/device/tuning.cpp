@@ -32,6 +32,7 @@ constexpr std::array kTable{
     Row{TW_FIELD(scan_bytes),              128,      64,     0},
     Row{TW_FIELD(select_threads),          384,     256,     0},
     Row{TW_FIELD(select_bytes),            192,      64,     0},
+    Row{TW_FIELD(select_blocks_per_sm),      2,       2,     0},
 
     // Children of a node in the tree of totals; nanoseconds between two looks at one.
     Row{TW_FIELD(lookback_fan),             32,      32,     0},

@@ -12,7 +12,7 @@ struct Tuning {
   int64_t map_tile, visit_tile, map_threads;
   int64_t reduce_threads, reduce_bytes, reduce_blocks;
   int64_t scan_threads, scan_bytes;
-  int64_t select_threads, select_bytes;
+  int64_t select_threads, select_bytes, select_blocks_per_sm;
   int64_t lookback_fan, lookback_pause;
   int64_t histogram_threads, histogram_bytes, histogram_blocks, histogram_counters;
   int64_t radix_threads, radix_bytes, radix_heavy_bytes, radix_blocks_per_sm;

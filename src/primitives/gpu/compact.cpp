@@ -75,7 +75,7 @@ void compact(Program& p, const Selection& selection, const Writer& write, const 
   const Tiling tiling = Tiling::of(items.types, p.tuning.select_threads, p.tuning.select_bytes);
   const Expr tiles = p.builder.bind("tiles", ceil_div(items.length, tiling.size()));
   Lookback lookback(p, {DType::I64}, add, tiles);
-  p.kernel(tiles, tiling.threads, [&](const Expr& number) {
+  const auto sift = [&](const Expr& number) {
     const Tile tile(p, tiling, items, wide(number) * tiling.size(), items.length);
     const Ranks ranks(p, tile, selection);
     const Expr total = ranks.total();
@@ -102,7 +102,8 @@ void compact(Program& p, const Selection& selection, const Writer& write, const 
     });
     p.when(both(eq(wide(number) + 1, tiles), eq(thread, 0)),
            [&] { p.store(count, i32(0), {first + wide(total)}); });
-  });
+  };
+  p.kernel(tiles, tiling.threads, sift, p.tuning.select_blocks_per_sm);
 }
 
 }  // namespace tw::primitives::gpu

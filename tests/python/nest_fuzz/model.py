@@ -35,7 +35,10 @@ def cell_map(name, arguments):
 
 def start(instances, outline):
     """A temporary that is used afresh has another name there."""
-    names = {s: dict(map(reversed, re.findall(r"\b(([st]\d+)_\d+)\[", outline.lines[s]))) for s in outline}
+    names = {
+        s: dict(map(reversed, re.findall(r"\b(([st]\d+)_\d+)\[", outline.lines[s])))
+        for s in outline
+    }
     return [
         _moved(x, lambda cell, own=names[x.statement]: (own.get(cell[0], cell[0]), cell[1]))
         for x in instances
@@ -136,7 +139,7 @@ def _cache(instances, before, after, buffer, loop):
                             copy = Instance(
                                 s, time, time, {(source, at)}, (to, at), x.homes, (), hidden
                             )
-                            copies[s, *time.values()] = None, copy
+                            copies[(s, *time.values())] = None, copy
     return [(x, changed.get(id(x), x)) for x in instances] + list(copies.values())
 
 
@@ -175,7 +178,8 @@ def _inline(instances, before, buffer):
             continue
         used = []
         for cell in x.reads & producers.keys():
-            earlier = [p for p in producers[cell] if before.surely_precedes(p, x, serially=True)]
+            own = (p for p in producers[cell] if p.homes.get(buffer) == x.homes.get(buffer))
+            earlier = [p for p in own if before.surely_precedes(p, x, serially=True)]
             used += sorted(earlier, key=lambda p: [p.time[n] for n in before.names(p.statement)])[
                 -1:
             ]

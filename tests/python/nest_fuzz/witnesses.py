@@ -24,7 +24,9 @@ def verify(nest, history, error):
         return how
     indices = *error.source.iteration.values(), *error.sink.iteration.values()
     turns = max(map(abs, indices), default=0) + 3
-    is_unsure = not nest.is_affine and " perhaps then " in str(error)
+    # These two commands make instances for all that may be needed, and those really run.
+    has_copies = any(call.startswith(("cache", "compute_at")) for call, _ in history[1:])
+    is_unsure = not nest.is_affine and (has_copies or " perhaps then " in str(error))
     if is_unsure and _follow(WorstRun(nest, sizes, turns), history, sizes, error):
         return POSSIBLE
     raise FalseWitness(str(error))
@@ -54,6 +56,7 @@ def _how_broken(pairs, call, before, after, error):
         }
 
     name, arguments = model.parse(call)
+    is_marked = " without reduction(" not in str(error)
     for (a, new_a), (b, new_b) in itertools.product(named(error.source), named(error.sink)):
         # A cache changes no order, and so its own copies are in theirs.
         outline, first, second = (after, new_a, new_b) if name == "cache" else (before, a, b)
@@ -63,6 +66,7 @@ def _how_broken(pairs, call, before, after, error):
             cell, moved = (error.buffer, error.cell), model.cell_map(name, arguments)
             is_restored = any(
                 x.write == cell
+                and x.homes.get(error.buffer) == b.homes.get(error.buffer)
                 and before.surely_precedes(a, x, serially=True)
                 and before.surely_precedes(x, b, serially=True)
                 for x, _ in pairs
@@ -74,7 +78,9 @@ def _how_broken(pairs, call, before, after, error):
                 and not is_restored
             ):
                 return OVERWRITTEN
-        elif error.source.writes and error.sink.writes and after.commute(new_a, new_b):
+        elif (
+            error.source.writes and error.sink.writes and is_marked and after.commute(new_a, new_b)
+        ):
             continue
         elif (error.source.writes or error.sink.writes) and (
             touched(new_a, error.source) & touched(new_b, error.sink)
