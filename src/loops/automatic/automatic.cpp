@@ -156,8 +156,8 @@ class Planner {
 
   static void share_out(Schedule& schedule, const Band& band, const std::vector<Profile>& free) {
     std::vector<Profile> order = band.loops;
-    std::ranges::stable_partition(order,
-                                  [](const Profile& loop) { return loop.kind == Profile::Free; });
+    std::stable_partition(order.begin(), order.end(),
+                          [](const Profile& loop) { return loop.kind == Profile::Free; });
     put_in_order(schedule, names_of(order));
     schedule.parallelize(names_of(free));
   }

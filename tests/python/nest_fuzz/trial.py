@@ -39,6 +39,11 @@ def _steps(name, call, error):
     return named if name in SOLVERS else [*named, call]
 
 
+def _summary(schedule):
+    """isl may spell the same bounds in several ways, so those are left to the results."""
+    return re.sub(r" in \[.*", "", str(schedule)), schedule.commands
+
+
 def _cases(rng):
     """A nest whose values stay exact; and for some sizes, its data and its run."""
     while True:
@@ -88,10 +93,7 @@ class Trial:
         for command in self.schedule.commands[len(known) :]:
             _give(self.replay, command)
             self.history.append((command, Outline(self.replay)))
-        if (str(self.schedule), self.schedule.commands) != (
-            self.history[-1][1].text,
-            self.replay.commands,
-        ):
+        if _summary(self.schedule) != _summary(self.replay):
             raise Fault("the listed commands give another schedule")
 
     def _count_refusal(self, call, name, error):
