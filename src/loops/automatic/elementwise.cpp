@@ -102,8 +102,9 @@ void plan_for_gpu(Schedule& schedule, const Band& band, const Planning& planning
   if (!sums_across && !rest.empty() && s.reduction && accesses_of(s, s.target).size() == 1 &&
       accesses_of(s)[0].is_affine() &&
       std::ranges::none_of(rest, [&](const Profile& loop) { return uses(s.element(), loop.var); }))
-    attempt(schedule,
-            [&](Schedule& trial) { trial.cache(s.target->name, across.name, "registers"); });
+    attempt(schedule, [&, loop = across.name](Schedule& trial) {
+      trial.cache(s.target->name, loop, "registers");
+    });
 }
 
 void plan_wavefronts(Schedule& schedule, const Band& band, const Planning& planning) {
