@@ -1,5 +1,5 @@
 # Puts the C that exported libraries are built with into the compiler, as text.
-file(GLOB runtime_files CONFIGURE_DEPENDS src/export/runtime/*.h)
+file(GLOB runtime_files CONFIGURE_DEPENDS src/export/runtime/*.h include/tilewright/exported_team.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${runtime_files})
 
 set(entries "")

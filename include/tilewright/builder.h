@@ -122,6 +122,8 @@ class Builder {
                    Location at = {});
 
  private:
+  friend struct Bridge;
+
   std::shared_ptr<Trace> trace_;
 };
 

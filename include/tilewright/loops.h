@@ -128,6 +128,7 @@ class Schedule {
   }
   Schedule& fuse(Name first, Name second);
   Schedule& distribute(Name loop);
+  Schedule& distribute_over_ranks(Names loops);
   Schedule& arrange(const std::map<std::string, std::string>& times);
 
   template <std::convertible_to<std::string>... Each>

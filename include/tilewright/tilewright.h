@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tilewright/builder.h"
+#include "tilewright/comm.h"
 #include "tilewright/export.h"
 #include "tilewright/kernel.h"
 #include "tilewright/loops.h"

@@ -11,6 +11,7 @@ void bind_builder(nb::module_& module);
 void bind_tile_primitives(nb::module_& module);
 void bind_primitives(nb::module_& module);
 void bind_loops(nb::module_& module);
+void bind_comm(nb::module_& module);
 void bind_kernel(nb::module_& module);
 void bind_dispatcher(nb::module_& module);
 void bind_host(nb::module_& module);

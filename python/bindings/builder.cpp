@@ -8,6 +8,7 @@
 
 #include "bindings.h"
 #include "builder/arithmetic.h"
+#include "names.h"
 
 namespace tw::python {
 namespace {
@@ -15,29 +16,6 @@ namespace {
 using namespace nb::literals;
 using Exprs = std::vector<Expr>;
 using Names = std::vector<std::string>;
-
-/// Python names types, operators and scopes by their text.
-template <class Enum>
-Enum named(const std::string& name, Enum last) {
-  for (int i = 0; i <= static_cast<int>(last); ++i) {
-    if (to_string(static_cast<Enum>(i)) == name) return static_cast<Enum>(i);
-  }
-  throw InternalError("unknown name '", name, "'");
-}
-
-DType dtype(const std::string& name) { return named(name, DType::E2M1x2); }
-BinaryOp binary_op(const std::string& name) { return named(name, BinaryOp::Le); }
-
-/// An action is "load", "store", "swap", or an operator.
-Builder::Atomic atomic_named(const std::string& action, const std::string& reach) {
-  Builder::Atomic how{.reach = named(reach, Reach::System)};
-  how.kind = action == "load"    ? UpdateKind::Read
-             : action == "store" ? UpdateKind::Replace
-             : action == "swap"  ? UpdateKind::Swap
-                                 : UpdateKind::Combine;
-  if (how.kind == UpdateKind::Combine) how.op = binary_op(action);
-  return how;
-}
 
 Exprs as_exprs(const std::vector<Var>& vars) { return {vars.begin(), vars.end()}; }
 

@@ -38,6 +38,7 @@ std::tuple<Integers, Integers> extents(const Callable& callable, size_t paramete
                                        const std::map<std::string, int64_t>& values) {
   const Signature& signature = callable.kernel.signature();
   Integers frame(signature.layout().size());
+  signature.bind_team(frame);
   for (const Signature::Slot& slot : signature.slots()) {
     if (!slot.is_tensor && values.contains(slot.name)) frame[slot.word] = values.at(slot.name);
   }

@@ -109,6 +109,7 @@ void bind_loops(nb::module_& parent) {
       .def("order", &Schedule::order)
       .def("fuse", &Schedule::fuse)
       .def("distribute", &Schedule::distribute)
+      .def("distribute_over_ranks", &Schedule::distribute_over_ranks)
       .def("arrange", &Schedule::arrange)
       .def("reduction", &Schedule::reduction)
       .def("parallelize", &Schedule::parallelize)

@@ -28,6 +28,7 @@ __all__ = [
     "autotuner",
     "build_library",
     "cdiv",
+    "comm",
     "compile",
     "custom_op",
     "disable_cache",
@@ -45,7 +46,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from tilewright import autotuner, loops, ops, primitives, profiler, testing, utils
+    from tilewright import autotuner, comm, loops, ops, primitives, profiler, testing, utils
     from tilewright.autotuner import autotune
 else:
 

@@ -7,6 +7,7 @@
 
 #include "ir/operators.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
 #include "support/integer.h"
 
 namespace tw {
@@ -52,6 +53,8 @@ Interval Interval::of(DType type) {
 Facts::Facts(const Function& function, const Assumptions& assumptions)
     : aligned_(assumptions.aligned.begin(), assumptions.aligned.end()),
       distinct_(assumptions.distinct) {
+  known(world().rank).range = {0, kMostRanks - 1};
+  known(world().size).range = {1, kMostRanks};
   for (const Var& size : dynamic_sizes(function)) known(size).range.min = 0;
   for (const Assumptions::Size& size : assumptions.sizes) {
     known(size.var).multiple_of = size.multiple_of;
@@ -108,7 +111,8 @@ void Facts::learn(const Stmt& root) {
     }
     if (const auto* op = s.as<Allocate>(); op && op->buffer.in(Scope::Global)) {
       const auto positive = [&](const Expr& extent) { return range(extent).min > 0; };
-      if (op->over) storage_[op->buffer] = op->over;
+      if (op->buffer->role == TeamRole::Routes) return;
+      if (op->over && op->buffer->role != TeamRole::Window) storage_[op->buffer] = op->over;
       if (op->over ? is_aligned(op->over)
                    : op->buffer->unguarded || std::ranges::all_of(op->buffer->shape, positive))
         aligned_.insert(op->buffer);

@@ -4,6 +4,7 @@
 
 #include "analysis/linear.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
 
 namespace tw {
 namespace {
@@ -128,6 +129,7 @@ void verify(const Function& function) {
   Verifier verifier(true);
   for (const Parameter& parameter : function.parameters) verifier.define(parameter);
   for (const Var& size : dynamic_sizes(function)) verifier.define(size);
+  for (const Var& var : world().all()) verifier.define(var);
   verifier.visit(function.body);
 }
 

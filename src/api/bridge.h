@@ -18,6 +18,11 @@ struct Bridge {
     return *handle.impl_;
   }
 
+  template <class Public>
+  static auto& trace(const Public& builder) {
+    return *builder.trace_;
+  }
+
   template <class Public, class... Fields>
   static Public make(Fields&&... fields) {
     using Impl = typename Public::Impl;

@@ -29,6 +29,8 @@ void trace_loop(Trace& trace, const Value& start, const Value& stop, const Value
   });
 }
 
+}  // namespace
+
 tw::Builder::Atomic atomic_of(Atomic op) {
   constexpr std::array kOps{BinaryOp::Add, BinaryOp::Min, BinaryOp::Max,
                             BinaryOp::And, BinaryOp::Or,  BinaryOp::Xor};
@@ -36,12 +38,9 @@ tw::Builder::Atomic atomic_of(Atomic op) {
   return {.op = kOps.at(static_cast<size_t>(op))};
 }
 
-/// `value` in the dtype of a slice.
 tw::Expr fitted(const Value& value, const Slice& to) {
   return internal(value, internal(to).buffer->dtype);
 }
-
-}  // namespace
 
 Builder::Builder(const std::string& name, Location at)
     : trace_(std::make_shared<Trace>(name, at)) {}

@@ -81,6 +81,9 @@ Schedule& Schedule::skew(Name by, Name loop, int64_t factor) {
 }
 Schedule& Schedule::fuse(Name first, Name second) { return give(&Core::fuse, first, second); }
 Schedule& Schedule::distribute(Name loop) { return give(&Core::distribute, loop); }
+Schedule& Schedule::distribute_over_ranks(Names loops) {
+  return give(&Core::distribute_over_ranks, loops);
+}
 Schedule& Schedule::arrange(const std::map<std::string, std::string>& times) {
   return give(&Core::arrange,
               std::vector<std::pair<std::string, std::string>>(times.begin(), times.end()));

@@ -56,4 +56,9 @@ struct Slice::Impl {
 
 inline const tw::View& internal(const Slice& slice) { return Bridge::impl(slice).view; }
 
+tw::Builder::Atomic atomic_of(Atomic op);
+
+/// `value` in the dtype of a slice.
+tw::Expr fitted(const Value& value, const Slice& to);
+
 }  // namespace tilewright

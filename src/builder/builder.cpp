@@ -12,6 +12,7 @@
 #include "check/check.h"
 #include "check/threads.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
 
 namespace tw {
 namespace {
@@ -53,6 +54,7 @@ Expr trip_count(const Expr& start, const Expr& stop, const Expr& step) {
 }  // namespace
 
 Builder::Builder(std::string name, const SourceLoc& loc) : name_(std::move(name)), loc_(loc) {
+  for (const Var& var : world().all()) in_scope_.insert(var.id());
   open(FrameKind::Function, nullptr);
 }
 
@@ -144,7 +146,11 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
 
   open(FrameKind::Kernel, nullptr);
   std::vector<Var> blocks = declare_indices(names);
-  kernel_ = {declare_indices({"thread"}).front(), threads};
+  kernel_ = {declare_indices({"thread"}).front(), threads, i64(0), i64(1)};
+  for (size_t axis = 0; axis < grid.size(); ++axis) {
+    kernel_.block = kernel_.block + cast(DType::I64, blocks[axis]) * kernel_.blocks;
+    kernel_.blocks = kernel_.blocks * cast(DType::I64, max(grid[axis], 0));
+  }
   frames_.back().close = [=, this, loc = loc_](const Stmt& body) -> Stmt {
     return finish_kernel({blocks, grid, kernel_.thread, static_cast<int>(threads), body,
                           kernel_.sources, blocks_per_sm},
@@ -158,7 +164,8 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
 }
 
 Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
-  kernel.body = aliases_.resolve(block({initialize_barriers(), remove_returns(kernel)}));
+  kernel.body =
+      aliases_.resolve(block({initialize_barriers(), remove_returns(kernel), kernel_.ending}));
   if (!lenient_) check_kernel(kernel);
   BufferMap escaping;
   for (const Buffer& tile : kernel_.escaping) {
@@ -287,7 +294,7 @@ void Builder::end() {
   Stmt body = block(frame.stmts);
   // A jump never leaves a Parallel, so it is given a loop of one turn to leave.
   if (frame.continued) body = {frame.loc, For{Var("once"), i32(1), body}};
-  emit(frame.close(body));
+  emit(block({block(frame.before), frame.close(body), block(frame.after)}));
 }
 
 void Builder::jump(bool leaves_loop) {
@@ -387,6 +394,11 @@ void Builder::emit(const Stmt& s) {
   if (!s) return;
   frames_.back().stmts.push_back(s);
   ++emitted_;
+}
+
+/// Before the kernel that is being built.
+void Builder::emit_on_host(const Stmt& s) {
+  std::prev(std::ranges::find(frames_, FrameKind::Kernel, &Frame::kind))->stmts.push_back(s);
 }
 
 void Builder::declare(const void* id) {

@@ -192,6 +192,8 @@ class Builder {
   const std::vector<Warning>& warnings() const { return warnings_; }
 
  private:
+  friend class Remote;
+
   enum class FrameKind : uint8_t { Function, Kernel, Parallel, For, While, Then, Else };
 
   struct Frame {
@@ -199,9 +201,18 @@ class Builder {
     SourceLoc loc;
     std::function<Stmt(const Stmt& body)> close;
     std::vector<Stmt> stmts{};
-    std::vector<const void*> names{};  ///< The variables and buffers that die with it.
-    Expr condition{};                  ///< Of an `if` or a `while`.
-    bool continued = false;            ///< It is a Parallel that holds a `continue`.
+    std::vector<const void*> names{};     ///< The variables and buffers that die with it.
+    Expr condition{};                     ///< Of an `if` or a `while`.
+    bool continued = false;               ///< It is a Parallel that holds a `continue`.
+    std::vector<Stmt> before{}, after{};  ///< To stand around the statement that it becomes.
+  };
+
+  /// The two sides of a copy, the axes on which they pair up, and the extent along each pair.
+  struct Pairing {
+    View source, destination;
+    std::vector<int> from{}, to{};
+    std::vector<Expr> extents{};
+    std::vector<bool> clipped{};  ///< The destination may end sooner, at run time.
   };
 
   template <class... Parts>
@@ -218,6 +229,7 @@ class Builder {
   void emit(const Stmt& s);
 
   Expr compact(const Expr& value);
+  void emit_on_host(const Stmt& s);
   void declare(const void* id);
   std::vector<Var> declare_indices(const std::vector<std::string>& names);
 
@@ -247,6 +259,7 @@ class Builder {
                       LoopKind innermost = LoopKind::Unrolled);
 
   bool may_overlap(const View& a, const View& b) const;
+  Pairing pair_up(std::string_view what, const View& source, const View& destination);
   void transfer(const View& source, const View& destination, const std::optional<Atomic>& op);
 
   void update(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& value,
@@ -267,11 +280,15 @@ class Builder {
   struct Current {
     Var thread;
     int64_t threads = 0;
+    Expr block{}, blocks{};  ///< Its number in the grid, and their count, as int64.
     std::map<Buffer, std::vector<int64_t>> barriers{};
     std::vector<std::string> sources{};
     std::set<Buffer> escaping{};
     std::map<Buffer, Ownership> fragment_layouts{};
     std::map<Var, Ownership> loop_layouts{};
+    std::map<std::pair<const void*, TeamRole>, Buffer>
+        of_team{};  ///< What each tensor has been given.
+    Stmt ending{};
   } kernel_;
 
   /// Why the function must be plain, which is the error if a kernel follows.

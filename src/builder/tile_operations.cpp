@@ -54,12 +54,6 @@ bool any_zero(const std::vector<Expr>& extents) {
 /// Fragments and local arrays are equally private.
 Scope privacy(const View& view) { return std::min(view.buffer->scope, Scope::Fragment); }
 
-/// The axes on which two views pair up, and the extent of the copy along each pair.
-struct Pairing {
-  std::vector<int> from, to;
-  std::vector<Expr> extents{};
-};
-
 }  // namespace
 
 void Builder::copy(const View& source, const View& destination) {
@@ -71,10 +65,8 @@ void Builder::atomic_copy(const View& source, const View& destination, const Ato
   transfer(source, destination, how);
 }
 
-/// Stores the source's elements, or with `op` combines them into the destination's.
-void Builder::transfer(const View& given_source, const View& given_destination,
-                       const std::optional<Atomic>& op) {
-  const std::string_view what = op ? "an atomic operation" : "T.copy";
+Builder::Pairing Builder::pair_up(std::string_view what, const View& given_source,
+                                  const View& given_destination) {
   require_kernel(what);
   require_usable(given_source);
   require_usable(given_destination);
@@ -84,15 +76,16 @@ void Builder::transfer(const View& given_source, const View& given_destination,
     return cat(what, " from ", describe(source), " to ", describe(destination), ": ");
   };
 
-  Pairing sides{long_axes(source), long_axes(destination)};
+  struct {
+    std::vector<int> from, to;
+  } sides{long_axes(source), long_axes(destination)};
   if (sides.from.size() != sides.to.size()) sides = {sliced_axes(source), sliced_axes(destination)};
   if (sides.from.size() != sides.to.size()) refuse(mismatch(), "their axes do not pair up");
 
   // The more private side says how much is copied. A read may then pass the end of a slice, as it
   // does in TileLang, but a write never does.
   const bool source_leads = privacy(source) >= privacy(destination);
-  Pairing pairs;
-  std::vector<bool> clipped;  // The destination may end sooner, at run time.
+  Pairing pairs{source, destination};
   for (size_t i = 0; i < sides.from.size(); ++i) {
     const Expr& have = source.extents[sides.from[i]];
     const Expr& room = destination.extents[sides.to[i]];
@@ -111,8 +104,18 @@ void Builder::transfer(const View& given_source, const View& given_destination,
     pairs.from.push_back(sides.from[i]);
     pairs.to.push_back(sides.to[i]);
     pairs.extents.push_back(extent);
-    clipped.push_back(limited);
+    pairs.clipped.push_back(limited);
   }
+  return pairs;
+}
+
+/// Stores the source's elements, or with `op` combines them into the destination's.
+void Builder::transfer(const View& given_source, const View& given_destination,
+                       const std::optional<Atomic>& op) {
+  const std::string_view what = op ? "an atomic operation" : "T.copy";
+  const Pairing pairs = pair_up(what, given_source, given_destination);
+  const View& source = pairs.source;
+  const View& destination = pairs.destination;
   if (any_zero(pairs.extents)) return;
 
   if (!pairs.extents.empty() && all_constant(pairs.extents) && may_overlap(source, destination)) {
@@ -131,7 +134,7 @@ void Builder::transfer(const View& given_source, const View& given_destination,
     return for_each_point({i32(1)}, true,
                           [&](const std::vector<Expr>&) { transfer(source, destination, op); });
   }
-  const bool unlimited = std::ranges::count(clipped, true) == 0;
+  const bool unlimited = std::ranges::count(pairs.clipped, true) == 0;
   if (all_constant(pairs.extents) && unlimited) {
     const Copy whole{region(source, pairs.from, pairs.extents),
                      region(destination, pairs.to, pairs.extents)};
@@ -144,7 +147,7 @@ void Builder::transfer(const View& given_source, const View& given_destination,
       [&](const std::vector<Expr>& point) {
         Expr inside = boolean(true);
         for (size_t i = 0; i < point.size(); ++i) {
-          if (!clipped[i]) continue;
+          if (!pairs.clipped[i]) continue;
           inside = both(inside, index_binary(BinaryOp::Lt, point[i], to.extents[pairs.to[i]]));
         }
         if (!unlimited) begin_if(inside);
@@ -313,6 +316,12 @@ void Builder::for_each_point(const std::vector<Expr>& extents, bool collective,
   if (collective) {
     const auto vars = begin_parallel(std::vector<std::string>(extents.size(), "i"), extents);
     point.assign(vars.begin(), vars.end());
+    frames_.back().close = [close = frames_.back().close](const Stmt& work) {
+      return rewrite<Parallel>(close(work), [](Parallel loop, const Stmt& s) {
+        loop.is_tile_operation = true;
+        return Stmt(s.loc(), loop);
+      });
+    };
   } else {
     for (const Expr& extent : extents) {
       point.push_back(begin_for("i", i32(0), extent, i32(1),

@@ -112,7 +112,7 @@ Buffer Builder::tensor_view(std::string name, const Buffer& of, DType dtype,
     bytes = Buffer({std::move(name), DType::E2M1x2, Scope::Global, std::move(shape)});
     aliases_.add(view, bytes);
   }
-  std::prev(kernel)->stmts.emplace_back(loc_, Allocate{.buffer = bytes, .over = storage});
+  emit_on_host({loc_, Allocate{.buffer = bytes, .over = storage}});
   viewed_[bytes] = storage;
   declare(view.id());
   return view;

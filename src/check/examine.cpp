@@ -13,6 +13,7 @@
 #include "check/races.h"
 #include "check/threads.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
 
 namespace tw {
 namespace {
@@ -35,6 +36,8 @@ void examine_barriers(const Kernel& kernel, Verdict& verdict) {
   for_each_stmt(kernel.body, [&](const Stmt& s) {
     if (s.as<Instruction>() && has_own_barriers(s))
       verdict.doubt(s.loc(), "whether this wait ends depends on how the program counts");
+    if (is_instruction(s, Opcode::AwaitSignal))
+      verdict.doubt(s.loc(), "whether this wait ends depends on other ranks");
   });
   for (const Stmt& region :
        Uniformity(kernel.body, {kernel.thread}).per_thread_parts(kernel.body)) {
@@ -57,7 +60,8 @@ std::map<Buffer, std::vector<Site>> by_buffer(std::span<const Site> sites,
 
 }  // namespace
 
-Findings examine(const Function& function, const std::vector<int>& outputs, Effort effort) {
+Findings examine(const Function& whole, const std::vector<int>& outputs, Effort effort) {
+  const Function function = with_peers(whole, true);
   const bool thorough = effort == Effort::Thorough;
   const int64_t tries = thorough ? kThoroughTries : kUsualTries;
   Assumptions assumptions;
@@ -67,7 +71,8 @@ Findings examine(const Function& function, const std::vector<int>& outputs, Effo
   std::set<Buffer> blank;
   for (const int output : outputs) blank.insert(std::get<Buffer>(function.parameters.at(output)));
   for_each<Allocate>(function.body, [&](const Allocate& op) {
-    if (!op.over && !op.buffer->is_all_memory) blank.insert(op.buffer);
+    if (!op.over && !op.buffer->is_all_memory && op.buffer->role == TeamRole::None)
+      blank.insert(op.buffer);
   });
   // What a view or a pointer writes is not followed, nor what a loop of launches does.
   for_each<Allocate>(function.body, [&](const Allocate& op) {

@@ -11,17 +11,28 @@
 namespace tw {
 namespace {
 
+[[noreturn]] void refuse_operand(const Stmt& collective, const std::string& name) {
+  throw CompileError(collective.loc(), "this is the work of the whole block, so it cannot use '",
+                     name, "', which differs from thread to thread");
+}
+
 void check_operands(const Stmt& collective, const Uniformity& uniformity) {
-  const auto refuse = [&](const std::string& name) {
-    throw CompileError(collective.loc(), "this is the work of the whole block, so it cannot use '",
-                       name, "', which differs from thread to thread");
-  };
   for_each_expr(collective, [&](const Expr& e) {
-    if (e.as<Variable>() && uniformity.varies(e)) refuse(e.as<Variable>()->name);
+    if (e.as<Variable>() && uniformity.varies(e))
+      refuse_operand(collective, e.as<Variable>()->name);
   });
   for (const Buffer& buffer : effects_of(collective).touched()) {
-    if (uniformity.varies(buffer)) refuse(buffer->name);
+    if (uniformity.varies(buffer)) refuse_operand(collective, buffer->name);
   }
+}
+
+/// A loop would take each thread's own place for its share of the elements.
+void check_numbers(const Stmt& loop, const Uniformity& uniformity, const Taint& by_number,
+                   const Taint& by_data) {
+  for_each_expr(loop, [&](const Expr& e) {
+    if (e.as<Variable>() && uniformity.varies(e) && by_number.reaches(e) && !by_data.reaches(e))
+      refuse_operand(loop, e.as<Variable>()->name);
+  });
 }
 
 void check_exchanges(const Stmt& region, const Uniformity& uniformity) {
@@ -74,6 +85,17 @@ void check_attendance(const Stmt& region) {
   });
 }
 
+void check_communication(const Kernel& kernel, const Uniformity& uniformity) {
+  std::vector<Stmt> parts = uniformity.per_thread_parts(kernel.body);
+  for_each<Team>(kernel.body, [&](const Team& team) { parts.push_back(team.body); });
+  for_each_stmt(block(parts), [](const Stmt& s) {
+    if (!is_instruction(s, Opcode::Publish)) return;
+    throw CompileError(s.loc(),
+                       "the whole block communicates together, but only some threads may get here; "
+                       "for an operation of each, use a T.Parallel loop");
+  });
+}
+
 void check_sole_writer(const Stmt& s, const Uniformity& uniformity) {
   const auto* store = s.as<Store>();
   const auto varies = [&](const Expr& e) { return uniformity.varies(e); };
@@ -88,6 +110,7 @@ void check_sole_writer(const Stmt& s, const Uniformity& uniformity) {
 
 void check_threads(const Kernel& kernel) {
   const Uniformity uniformity(kernel.body, {kernel.thread});
+  check_communication(kernel, uniformity);
   const Taint by_number(kernel.body, kernel.thread);
   const Taint by_data(kernel.body, [](const Expr& e) { return e.as<Load>() != nullptr; });
   std::set<const void*> stores;
@@ -100,7 +123,11 @@ void check_threads(const Kernel& kernel) {
     if (threads.count > 1 && stores.contains(s.id())) check_sole_writer(s, uniformity);
   });
   for_each_stmt(kernel.body, [&](const Stmt& s) {
-    if (is_collective(s) && !s.as<Parallel>()) check_operands(s, uniformity);
+    if (const auto* loop = s.as<Parallel>()) {
+      if (loop->is_tile_operation) check_numbers(s, uniformity, by_number, by_data);
+    } else if (is_collective(s) || is_instruction(s, Opcode::Publish)) {
+      check_operands(s, uniformity);
+    }
   });
 }
 

@@ -18,11 +18,30 @@ Machine::Kind CompiledKernel::usual_kind() const {
   return cuda::has_gpu() ? Machine::Cuda : Machine::Cpu;
 }
 
+bool CompiledKernel::is_simulated_by(const comm::Team* team) const {
+  return team != nullptr && team->world().engine().device == Device::simulated() &&
+         (signature_.needs_team() || !machine_ || machine_->kind != Machine::Cpu);
+}
+
+void CompiledKernel::check_team(Device device) const {
+  const Device own = comm::Team::current()->world().engine().device;
+  if (device != own) {
+    throw std::invalid_argument(
+        cat(function_.name, ": the tensors are on ", device, ", but this rank is on ", own));
+  }
+  if (machine_ && machine_->kind != (own.is_host() ? Machine::Cpu : Machine::Cuda)) {
+    throw std::invalid_argument(cat(function_.name, ": the target is '", *machine_,
+                                    "', but this rank is on ", own,
+                                    "; tw.comm.simulate runs ranks in the simulator"));
+  }
+}
+
 CompiledKernel::Placement CompiledKernel::place(std::span<const Argument> arguments,
                                                 Frame frame) const {
+  const bool is_simulated = is_simulated_by(comm::Team::current());
   const Signature::Slot* first = nullptr;
   Device device = Device::host();
-  const bool needs_gpu = machine_ && machine_->kind == Machine::Cuda;
+  const bool needs_gpu = machine_ && machine_->kind == Machine::Cuda && !is_simulated;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Signature::Slot& slot = signature_.slots()[i];
     if ((!slot.is_tensor && !slot.is_pointer) || !arguments[i].present) continue;
@@ -40,6 +59,13 @@ CompiledKernel::Placement CompiledKernel::place(std::span<const Argument> argume
       throw std::invalid_argument(cat(signature_.about(slot), "is on ", tensor.device, ", but '",
                                       first->name, "' is on ", device));
     }
+  }
+  if (is_simulated && device.is_host())
+    return {Device::simulated(), false, signature_.facts(frame)};
+  if (signature_.needs_team()) {
+    if (!first) device = comm::Team::current()->world().engine().device;
+    check_team(device);
+    return {device, false, signature_.facts(frame)};
   }
   // Bare addresses do not say where they are.
   if (!first && !function_.pointers.empty() && usual_kind() == Machine::Cuda)
@@ -62,7 +88,10 @@ const CompiledKernel::Executable* CompiledKernel::prepare(const Placement& place
   const std::lock_guard lock(mutex_);
   if (const Executable* ready = find(placement)) return ready;
   const Machine implied{placement.device.is_host() ? Machine::Cpu : Machine::Cuda};
-  const Machine machine = machine_.value_or(implied).resolved(placement.device);
+  Machine machine = machine_.value_or(implied);
+  if (placement.device == Device::simulated())
+    machine = {Machine::Simulator, machine.kind == Machine::Cpu ? "" : machine.arch};
+  machine = machine.resolved(placement.device);
   const bool dry_run = Settings::read().dry_run;
   if (!dry_run) machine.check_runs_on(placement.device);
   latest_ = &variant(machine, placement.facts);

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "driver/variant.h"
+#include "runtime/comm/team.h"
 #include "runtime/signature.h"
 
 namespace tw {
@@ -79,6 +80,8 @@ class CompiledKernel {
     std::unique_ptr<Variant> variant;
   };
 
+  bool is_simulated_by(const comm::Team* team) const;
+  void check_team(Device device) const;
   Variant& variant(const Machine& machine, const Signature::Facts& facts);
 
   Function function_;

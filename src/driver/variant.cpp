@@ -5,6 +5,8 @@
 #include "driver/tool_flags.h"
 #include "emit/emit.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
+#include "runtime/comm/nvshmem.h"
 #include "runtime/line_table.h"
 #include "runtime/toolchain.h"
 #include "support/log.h"
@@ -28,6 +30,9 @@ GpuTarget stand_in_gpu() {
 
 Lowered lower_for_engine(const Function& function, const Remark& need,
                          const Assumptions& assumptions, Options options) {
+  if (any_stmt(function.body, is_communication))
+    throw CompileError(need.loc, need.text,
+                       ", which a kernel that communicates cannot do on a CPU");
   options.exact_float32 = true;
   Lowered lowered = lower(function, stand_in_gpu(), assumptions, options);
   lowered.remarks = {
@@ -102,8 +107,10 @@ const std::string& Variant::binary() {
   const std::string text = on_cpu ? emit_c(lowered()) : emit_cuda(lowered(), &origins);
   transcript_.finish("emit");
 
-  Artifact artifact = on_cpu ? compile_c(name, text, CpuTarget::named(machine_.arch), flags_)
-                             : compile_cuda(name, text, GpuTarget::named(machine_.arch), flags_);
+  Artifact artifact = on_cpu
+                          ? compile_c(name, text, CpuTarget::named(machine_.arch), flags_)
+                          : (uses_library(lowered()) ? comm::compile_with_nvshmem : compile_cuda)(
+                                name, text, GpuTarget::named(machine_.arch), flags_);
   if (!on_cpu) artifact.image = with_user_lines(artifact.image, origins);
   transcript_.finish("compile");
   transcript_.keep(on_cpu ? "kernel.so" : "kernel.cubin", artifact.image);

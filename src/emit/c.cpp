@@ -1,6 +1,7 @@
 #include "emit/c_like.h"
 #include "emit/c_math.h"
 #include "emit/c_vectors.h"
+#include "emit/communication.h"
 #include "emit/conversions.h"
 #include "emit/emit.h"
 #include "emit/identifiers.h"
@@ -19,6 +20,7 @@ class CPrinter final : public CLikePrinter {
   std::string local_array(const std::string& declarator) const override { return declarator; }
 
   void print_launch(const Launch& launch) override {
+    if (launch.communicates) helper("tw_await", c_communication);
     const std::string block = declare(launch.block.id(), launch.block.name());
     braces(
         cat("const char* ", launch.name, "(void* const* arguments, i32 ", block, ", char* shared)"),
@@ -93,7 +95,7 @@ class CPrinter final : public CLikePrinter {
     });
   }
 
-  void print_failure(const std::string& message) override {
+  void print_failure(const std::string& message, const Expr& /*link*/) override {
     line("return ", string_literal(message), ';');
   }
 

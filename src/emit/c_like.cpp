@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "emit/communication.h"
 #include "emit/identifiers.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
@@ -401,13 +402,18 @@ void CLikePrinter::print(const Stmt& s) {
     braces(cat("while (", print(repeat->condition), ')'), [&] { print(repeat->body); });
   } else if (const auto* jump = s.as<Jump>()) {
     line(jump->leaves_loop ? "break;" : "continue;");
+  } else if (is_communication(s)) {
+    std::vector<std::string> operands;
+    for (const Expr& e : s.as<Instruction>()->operands) operands.push_back(print(e));
+    line(communication_statement(*s.as<Instruction>(), operands));
   } else if (const auto* instruction = s.as<Instruction>()) {
     print_instruction(*instruction);
   } else if (const auto* call = s.as<Call>()) {
     print_call(*call);
   } else if (const auto* output = s.as<Print>()) {
-    output->fails ? print_failure(cat(s.loc(), ": ", output->texts.front()))
-                  : print_output(*output);
+    if (!output->fails) return print_output(*output);
+    print_failure(cat(s.loc(), ": ", output->texts.front()),
+                  output->values.empty() ? Expr() : output->values[0]);
   } else {
     ensure(!s, "this is not thread-level code:\n", s);
   }

@@ -69,7 +69,8 @@ class CLikePrinter {
   virtual void print_update(const Update& op);
   virtual void print_after(const Stmt& /*s*/) {}
   virtual void print_call(const Call& op);
-  virtual void print_failure(const std::string& message) = 0;
+  /// `link` is null unless the failure is one of communication.
+  virtual void print_failure(const std::string& message, const Expr& link) = 0;
   virtual void declare_shared(const Allocate& op);
 
   std::string print(const Expr& e) { return expression(e).text; }

@@ -2,6 +2,7 @@
 
 #include "analysis/effects.h"
 #include "emit/c_like.h"
+#include "emit/communication.h"
 #include "emit/conversions.h"
 #include "emit/cuda_atomics.h"
 #include "emit/emit.h"
@@ -105,6 +106,8 @@ class CudaPrinter final : public CLikePrinter {
   }
 
   void print_launch(const Launch& launch) override {
+    if (launch.communicates)
+      helper("tw_await", [&] { return cuda_communication(launch.uses_library); });
     survey(launch.body);
     seams_ = find_seams(launch.body);
     outlines_ = costly_calls(launch.body) > kMostInlinedCalls;
@@ -228,7 +231,12 @@ class CudaPrinter final : public CLikePrinter {
   }
   std::string output_function() override { return "printf"; }
 
-  void print_failure(const std::string& message) override {
+  void print_failure(const std::string& message, const Expr& link) override {
+    if (link) {
+      const std::string reason = message.substr(0, kAlarmBytes - 1);
+      return line("tw_alarm(", print(link), ", ", string_literal(reason), ", ", reason.size(),
+                  ");");
+    }
     line("__assertfail(", string_literal(message), R"(, "a Tilewright kernel", 0, "", 1);)");
   }
 

@@ -36,16 +36,25 @@ class HostPrinter {
   std::string existing_memory(const Allocate& op) const {
     if (op.buffer->is_all_memory) return "{NULL, INT64_MAX / 16}";
     if (op.buffer->is_counter) return runtime("counter(call)");
+    if (op.buffer->role == TeamRole::State) return "{call->team->state, 0}";
+    if (op.buffer->role == TeamRole::Routes)
+      return cat("tw_routes(call, ", string_literal(op.over->name), ", ",
+                 out_.name_of(op.over.id()), ')');
+    if (op.buffer->role == TeamRole::Staging && on_gpu_)
+      return cat("tw_staging(call, ", bytes_of(op.buffer), ')');
     if (!op.over) return "";
     return cat("tw_view(call, ", string_literal(op.buffer->name), ", ", out_.name_of(op.over.id()),
                ", ", bytes(op.buffer->dtype), ')');
   }
 
+  std::string bytes_of(const Buffer& buffer) const {
+    return cat("tw_scratch_bytes(call, ", string_literal(buffer->name), ", ", bytes(buffer->dtype),
+               ", ", buffer.rank(), ", ", out_.array(buffer->shape), ')');
+  }
+
   std::string print_scratch(const Buffer& buffer) {
     const std::string name = out_.declare(buffer.id());
-    out_.line("tw_memory ", name, " = ", runtime("allocate"), "(call, tw_scratch_bytes(call, ",
-              string_literal(buffer->name), ", ", bytes(buffer->dtype), ", ", buffer.rank(), ", ",
-              out_.array(buffer->shape), "));");
+    out_.line("tw_memory ", name, " = ", runtime("allocate"), "(call, ", bytes_of(buffer), ");");
     return name;
   }
 
@@ -87,12 +96,13 @@ class HostPrinter {
       out_.line("void* arguments[] = {", join(launch.parameters, "", item), "NULL};");
       if (!on_gpu_) {
         return out_.line("tw_cpu_launch(call, ", code_.symbol_of(launch), ", ", launch.shared_bytes,
-                         ", ", grid, ", arguments);");
+                         ", ", launch.cooperative, ", ", grid, ", arguments);");
       }
       out_.line("static const tw_kernel kernel = {&", code_.symbol, "_module, ", code_.symbol,
                 "_image, ", string_literal(launch.name), ", ", launch.threads, ", ",
                 launch.shared_bytes, ", ", launch.cluster, ", ", launch.persistent, ", ",
-                launch.cooperative, ", ", contains(launch.body, Opcode::AwaitEarlierKernels), "};");
+                launch.cooperative, ", ", contains(launch.body, Opcode::AwaitEarlierKernels), ", ",
+                launch.uses_library, "};");
       out_.line("static tw_loaded_kernel loaded[TW_MOST_GPUS];");
       out_.line("tw_gpu_launch(call, &kernel, loaded, ", grid, ", arguments);");
     });

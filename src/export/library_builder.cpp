@@ -8,6 +8,8 @@
 #include "emit/emit.h"
 #include "export/runtime_files.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
+#include "runtime/comm/nvshmem.h"
 #include "runtime/files.h"
 #include "runtime/toolchain.h"
 #include "support/warnings.h"
@@ -75,10 +77,11 @@ std::string compile(Variant& variant, const ExportedCode& code, const ExportTarg
 
 /// What the variants assume, from nothing up to the usual facts. The step between them keeps a size
 /// that is no pitch, such as the length of a bias, from costing a product its TMA.
-std::array<Assumptions, 3> ladder(const Entry& entry) {
+std::vector<Assumptions> ladder(const Entry& entry) {
   Assumptions least;
   least.distinct = entry.function.forbids_overlap;
-  const Assumptions usual = entry.signature.assumptions(entry.signature.usual_facts());
+  Assumptions usual = entry.signature.assumptions(entry.signature.usual_facts());
+  usual.is_mapped = true;
   Assumptions pitches = usual;
   std::erase_if(pitches.sizes, [&](const Assumptions::Size& size) {
     const auto has_it = [&](const Formula& stride) { return uses(stride.expr(), size.var); };
@@ -87,6 +90,15 @@ std::array<Assumptions, 3> ladder(const Entry& entry) {
     });
   });
   return {least, pitches, usual};
+}
+
+/// Why code for a target cannot communicate through the library, if it cannot.
+std::optional<std::string> obstacle_to_library(const ExportTarget& target) try {
+  if (target.is_ptx) return "PTX cannot be linked";
+  if (target.machine.kind == Machine::Cuda) comm::find_nvshmem(Settings::read());
+  return std::nullopt;
+} catch (const std::runtime_error& error) {
+  return error.what();
 }
 
 std::string archiver() {
@@ -135,7 +147,21 @@ Entry::Build LibraryBuilder::build(const Entry& entry, const ExportTarget& targe
   Entry::Build result{target, {}};
   std::string previous;
   std::vector<Remark> remarks;
-  for (const Assumptions& assumptions : ladder(entry)) {
+  std::vector<Assumptions> all = ladder(entry);
+  if (any_stmt(function.body, is_communication)) {
+    if (const auto obstacle = obstacle_to_library(target)) {
+      const std::string remark =
+          cat("the code for ", target, " serves only ranks that are mapped: ", *obstacle);
+      if (!target.is_ptx && admit_warning(function.loc, remark))
+        remarks_.push_back({function.loc, remark});
+    } else {
+      for (Assumptions unmapped : ladder(entry)) {
+        unmapped.is_mapped = false;
+        all.push_back(unmapped);
+      }
+    }
+  }
+  for (const Assumptions& assumptions : all) {
     Variant variant(function, entry.signature.layout(), machine, assumptions, options);
     const std::string program = cat(variant.lowered(), variant.source());
     if (std::exchange(previous, program) == program) continue;

@@ -6,6 +6,8 @@
 
 #include "emit/identifiers.h"
 #include "export/host_level.h"
+#include "ir/traverse.h"
+#include "ir/world.h"
 
 namespace tw {
 namespace {
@@ -39,7 +41,9 @@ class EntryPrinter {
       out_.line("tw_call call[] = {{", string_literal(entry_.symbol),
                 ", stream, 0, TW_NO_DEVICE}};");
       for (size_t i = 0; i < slots_.size(); ++i) accept(i);
+      if (entry_.signature.needs_team()) out_.line("tw_join(call, team);");
       out_.line("if (call->status) return call->status;");
+      if (entry_.signature.needs_team()) name_team();
       for (const Signature::Size& size : entry_.signature.sizes()) solve(size);
       for (size_t i = 0; i < slots_.size(); ++i) check_layout(i);
       if (entry_.function.forbids_overlap) {
@@ -67,6 +71,12 @@ class EntryPrinter {
     } else {
       out_.line("int64_t ", name, " = (int64_t)given", i, ';');
     }
+  }
+
+  void name_team() {
+    for (const auto& [var, field] :
+         {std::pair(world().rank, "rank"), {world().size, "size"}, {world().link, "link"}})
+      out_.line("int64_t ", out_.declare(var.id()), " = (int64_t)team->", field, ';');
   }
 
   void solve(const Signature::Size& size) {
@@ -102,6 +112,8 @@ class EntryPrinter {
   /// Further terms of a condition.
   std::string tests_of(const Assumptions& assumptions) const {
     std::string test;
+    if (any_stmt(entry_.function.body, is_communication))
+      test = assumptions.is_mapped ? " && team->is_mapped" : " && !team->is_mapped";
     for (const Buffer& tensor : assumptions.aligned)
       test += cat(" && tw_is_aligned(", out_.name_of(tensor.id()), ')');
     for (const auto& [var, multiple_of, is_one] : assumptions.sizes) {
@@ -144,6 +156,7 @@ std::string print_source(const std::string& library, const std::vector<Entry>& e
   out.line("#pragma GCC visibility push(default)");
   out.line("#include \"library.h\"");
   out.line("#pragma GCC visibility pop");
+  out.line("#include \"team.h\"");
   if (has_code_for(entries.front(), Machine::Cpu)) out.line("#include \"cpu.h\"");
   if (has_code_for(entries.front(), Machine::Cuda)) out.line("#include \"gpu.h\"");
   out.line("int ", library, "_format(void) { return TILEWRIGHT_EXPORT_FORMAT; }");

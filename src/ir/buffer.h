@@ -19,6 +19,19 @@ enum class Scope : uint8_t {
   Local,     ///< An array of one thread.
 };
 
+/// What a global buffer is to the team of ranks that makes a call.
+enum class TeamRole : uint8_t {
+  None,
+  /// Over a symmetric tensor, with one more axis in front. That has no bounds and counts
+  /// kRouteBytes, so it leads to the copies of mapped peers. It is not taken to alias the tensor.
+  Window,
+  /// Over a symmetric tensor, but holding two rows of int64 instead: for each rank of the team, its
+  /// index in the tensor's window, and its rank in the world.
+  Routes,
+  State,    ///< The team's own symmetric uint64s, which are zero at first and are kept.
+  Staging,  ///< Scratch memory that the library can send from and receive into.
+};
+
 struct BufferInfo {
   std::string name;  ///< For people only: any text, and not unique.
   DType dtype;
@@ -35,6 +48,7 @@ struct BufferInfo {
   /// One global int32 that the runtime keeps from call to call. Each launch finds it zero, and must
   /// leave it so.
   bool is_counter = false;
+  TeamRole role = TeamRole::None;
 
   /// For reports: the tile that lowering has turned into this, by flattening it or by putting axes
   /// in front; and, if that is a fragment, the thread that its layout counts from.

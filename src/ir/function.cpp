@@ -3,11 +3,13 @@
 #include <set>
 
 #include "ir/traverse.h"
+#include "ir/world.h"
 
 namespace tw {
 
 std::vector<Var> dynamic_sizes(const Function& function) {
   std::set<Var> seen;
+  for (const Var& var : world().all()) seen.insert(var);
   for (const Parameter& parameter : function.parameters) {
     if (const auto* scalar = std::get_if<Var>(&parameter)) seen.insert(*scalar);
   }

@@ -41,6 +41,7 @@ struct Assumptions {
   std::vector<Buffer> aligned;  ///< Tensors that are not empty and start on a 16-byte boundary.
   std::vector<Size> sizes;
   bool distinct = false;  ///< No tensor that is written overlaps another.
+  bool is_mapped = true;  ///< What ir/world.h's variable of that name is.
 };
 
 /// The whole function as text. Equal programs print alike, whatever was built before them.

@@ -44,7 +44,7 @@ enum class Opcode : uint8_t {
   MaskAndSet,  ///< (regs d, uint32 a, uint32 mask, uint32 bits): d = a & mask | bits, as one lop3.
 
   FenceMemory,           ///< (): fence.acq_rel within REACH, or fence.sc if COUNT is 1.
-  FenceProxyAsync,       ///< (): fence.proxy.async.shared::cta.
+  FenceProxyAsync,       ///< (): fence.proxy.async.shared::cta, or .global if COUNT is 1.
   FenceBarrierInit,      ///< (): fence.mbarrier_init.release.cluster.
   MbarrierInit,          ///< (bar, arrivals).
   MbarrierArrive,        ///< (bar).
@@ -94,9 +94,30 @@ enum class Opcode : uint8_t {
 
   ReleaseRegisters,  ///< (): setmaxnreg.dec to COUNT, by a whole warpgroup.
   AcquireRegisters,  ///< (): setmaxnreg.inc to COUNT; waits until the block's pool has them.
+
+  // Communication, which CPUs have too. `link` is that of ir/world.h, and `pe` a rank in the world.
+  // A `remote` is a `gmem` in a symmetric tensor, and stands for that element of `pe`'s.
+
+  /// (any...): marks that other ranks may learn of all the block has done so far. The operands are
+  /// those of what follows, on which the threads must agree. Lowering removes it.
+  Publish,
+  Observe,  ///< (): marks that other ranks may have changed any tensor. Lowering removes it.
+  /// (regs in time, gmem, value, link): waits until the element and the value, of DTYPE, compare as
+  /// the Comparison COUNT says, and then acquires. The int32 result is 0 if it has given up.
+  AwaitSignal,
+  /// (link, remote, gmem, int64 rows, int64 bytes, int64 remote pitch, int64 pitch, pe): rows of
+  /// bytes, by the block's first warp. If (remote signal, uint64 value) follow, it then releases by
+  /// the RemoteAction COUNT. With DEFERS, the local side is in use until a RemoteQuiet.
+  RemotePut,
+  RemoteGet,  ///< Likewise, without a signal.
+  /// (link, regs uint64 result, remote, uint64 value, uint64 expected, pe): one thread's
+  /// RemoteAction COUNT, on the bits of an element of DTYPE.
+  RemoteAccess,
+  RemoteFence,  ///< (link): what the block has sent to a rank arrives before what it sends later.
+  RemoteQuiet,  ///< (link): waits until all of the block's remote operations are complete.
 };
 
-inline constexpr Opcode kLastOpcode = Opcode::AcquireRegisters;
+inline constexpr Opcode kLastOpcode = Opcode::RemoteQuiet;
 
 /// The threads for which an atomic operation is indivisible, or a fence orders accesses.
 enum class Reach : uint8_t { Block, Device, System };
@@ -109,6 +130,7 @@ struct Modifiers {
   bool transpose_b = false;
   bool cache_hint = false;  ///< A TMA load has a uint64 policy for L2 before its coordinates.
   Reach reach = Reach::Device;
+  bool defers = false;
 
   bool operator==(const Modifiers&) const = default;
 };

@@ -218,7 +218,7 @@ Expr index_binary(BinaryOp op, const Expr& a, const Expr& b) {
 
 Expr in_bounds(const Buffer& buffer, const std::vector<Expr>& indices) {
   Expr inside = boolean(true);
-  for (int axis = 0; axis < buffer.rank(); ++axis) {
+  for (int axis = buffer->role == TeamRole::Window ? 1 : 0; axis < buffer.rank(); ++axis) {
     inside = both(inside, both(le(0, indices[axis]),
                                index_binary(BinaryOp::Lt, indices[axis], buffer->shape[axis])));
   }

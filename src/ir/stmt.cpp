@@ -73,7 +73,15 @@ std::string to_string(Opcode opcode) {
                               "pin_registers",
 
                               "release_registers",
-                              "acquire_registers"};
+                              "acquire_registers",
+                              "publish",
+                              "observe",
+                              "await_signal",
+                              "remote_put",
+                              "remote_get",
+                              "remote_access",
+                              "remote_fence",
+                              "remote_quiet"};
   static_assert(kNames.size() == static_cast<size_t>(kLastOpcode) + 1);
   return kNames[static_cast<size_t>(opcode)];
 }

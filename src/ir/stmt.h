@@ -184,6 +184,7 @@ struct Parallel {
   std::optional<FragmentLayout> layout{};  ///< Set by layout inference, or by the user.
   /// Set by lowering: the loop gathers a tile, and is only started, like an asynchronous Copy.
   bool asynchronous = false;
+  bool is_tile_operation = false;  ///< It spells one out, and must not depend on the thread.
 };
 
 /// Copies between two regions of equal shape, casting if their dtypes differ. Global elements out
@@ -280,7 +281,9 @@ struct Print {
   static constexpr StmtKind kKind = StmtKind::Print;
   std::vector<std::string> texts;
   std::vector<Expr> values{};
-  bool fails = false;  ///< The line is the error with which the launch ends. It has no values.
+  /// The line is the error with which the launch ends. Its only value, if any, is the world's link,
+  /// through which a GPU then reports it.
+  bool fails = false;
 };
 
 /// Runs a tile-level body once for each point of a grid, in any order. An empty grid runs nothing.
@@ -333,6 +336,8 @@ struct Launch {
   bool distinct_buffers = false;
   bool cooperative = false;  ///< Blocks wait for each other, so all must be resident at once.
   std::vector<std::string> sources{};  ///< As in Kernel.
+  bool communicates = false;
+  bool uses_library = false;  ///< It communicates with ranks whose memory is not mapped.
 };
 
 /// The statements in order, with nested blocks spliced in and empty statements dropped.

@@ -51,6 +51,7 @@ class Schedule {
   void gpu_blocks(Names loops);
   void gpu_threads(Names loops);
   void tensorize(Names loops);
+  void distribute_over_ranks(Names loops);
 
   // Storage.
   void compute_at(Name buffer, Name loop);

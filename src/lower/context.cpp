@@ -7,6 +7,7 @@
 #include "analysis/simplify.h"
 #include "analysis/verify.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
 #include "lower/arithmetic.h"
 
 namespace tw {
@@ -73,7 +74,9 @@ Stmt make_launch(Launch launch, Context& context) {
   launch.body = lower_arithmetic(launch.body, context.facts);
   launch.parameters = closure_of(launch);
   launch.sources = context.kernel.sources;
-  launch.distinct_buffers = context.facts.tensors_are_distinct();
+  launch.communicates = context.communicates;
+  launch.uses_library = context.uses_library;
+  launch.distinct_buffers = context.facts.tensors_are_distinct() && !launch.communicates;
   const Effects effects = effects_of(context.kernel.body);
   for (const Buffer& read : effects.reads) {
     launch.distinct_buffers &=
@@ -91,7 +94,7 @@ Lowered lower_kernels(const Function& function, const Assumptions& assumptions,
                       const std::function<Stmt(Context&, const std::string&)>& lower_kernel) {
   if (options.verify) verify(function);
   Facts facts(function, assumptions);
-  const Stmt body = simplify(function.body, facts);
+  const Stmt body = simplify(with_peers(function, assumptions.is_mapped).body, facts);
   facts.learn(body);
 
   Lowered lowered{function, {}};
@@ -99,7 +102,9 @@ Lowered lower_kernels(const Function& function, const Assumptions& assumptions,
   lowered.function.body = rewrite<Kernel>(body, [&](const Kernel& kernel, const Stmt& s) {
     const auto empty = [&](const Expr& extent) { return facts.range(extent).max <= 0; };
     if (!kernel.body || std::ranges::any_of(kernel.grid, empty)) return Stmt();
-    Context context{options, kernel, s.loc(), facts};
+    const bool communicates = any_stmt(kernel.body, is_communication);
+    Context context{options, kernel,       s.loc(),
+                    facts,   communicates, communicates && !assumptions.is_mapped};
     Stmt launch = lower_kernel(context, symbol_for(function.name, count++));
     lowered.remarks.insert(lowered.remarks.end(), context.remarks.begin(), context.remarks.end());
     lowered.hints.insert(lowered.hints.end(), context.hints.begin(), context.hints.end());

@@ -11,7 +11,9 @@ struct Context {
   Kernel kernel;  ///< As the user wrote it.
   SourceLoc loc;
   Facts facts;
-  std::vector<Stmt> host{};  ///< To run before the launch.
+  bool communicates = false;
+  bool uses_library = false;  ///< As in Launch.
+  std::vector<Stmt> host{};   ///< To run before the launch.
   std::vector<Remark> remarks{}, hints{};
 
   template <class... Parts>

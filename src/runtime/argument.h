@@ -20,6 +20,8 @@ struct Device {
   int ordinal;
 
   static constexpr Device host() { return {-1}; }
+  /// The host, for a rank of a simulated world.
+  static constexpr Device simulated() { return {-2}; }
   bool is_host() const { return ordinal < 0; }
   bool operator==(const Device&) const = default;
 };

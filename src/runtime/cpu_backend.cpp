@@ -4,6 +4,8 @@
 #include <cstdlib>
 
 #include "runtime/backend.h"
+#include "runtime/comm/team.h"
+#include "runtime/crew.h"
 #include "runtime/shared_library.h"
 #include "support/integer.h"
 #include "support/thread_pool.h"
@@ -36,15 +38,36 @@ class CpuBackend final : public Backend {
   }
 
   void launch(size_t index, int64_t grid, void** arguments, Stream /*stream*/) override {
+    const Launch& launch = *sites_[index].launch;
+    comm::World* world = launch.communicates ? &comm::Team::current()->world() : nullptr;
     std::atomic<const char*> failure = nullptr;
+    const auto fail = [&](const char* message) {
+      const char* none = nullptr;
+      failure.compare_exchange_strong(none, message);
+      if (world != nullptr) world->abandon();
+    };
     const auto task = [&](int64_t first, int64_t last) {
-      char* shared = scratch(sites_[index].launch->shared_bytes);
+      char* shared = scratch(launch.shared_bytes);
       for (int64_t block = first; block < last; ++block) {
         if (const char* message = blocks_[index](arguments, static_cast<int32_t>(block), shared))
-          failure = message;
+          fail(message);
       }
     };
-    run_in_parallel(grid, std::cref(task));
+    if (!launch.cooperative) {
+      run_in_parallel(grid, std::cref(task));
+    } else if (grid > kLargestCrew) {
+      throw std::invalid_argument(
+          cat("the ", grid, " blocks of ", launch.name,
+              " wait for signals, so each needs a thread, and the limit is ", kLargestCrew));
+    } else {
+      run_together(grid, [&](int64_t block) {
+        try {
+          task(block, block + 1);
+        } catch (const std::bad_alloc&) {
+          fail("there is no memory for a block's tiles");
+        }
+      });
+    }
     if (failure) throw KernelFault(SourceLoc(), failure.load());
   }
 

@@ -3,6 +3,7 @@
 
 #include "ir/traverse.h"
 #include "runtime/backend.h"
+#include "runtime/comm/team.h"
 #include "runtime/cuda_counters.h"
 #include "runtime/cuda_driver.h"
 #include "runtime/tensor_maps.h"
@@ -61,6 +62,9 @@ class CudaBackend final : public Backend {
     const cuda::RelaxedCapture relaxed;
     void* module = nullptr;
     api_.load_module(&module, cubin.data());
+    if (std::ranges::any_of(sites,
+                            [](const LaunchSite& site) { return site.launch->uses_library; }))
+      comm::Team::current()->world().engine().adopt(module);
     for (const LaunchSite& site : sites) {
       const Launch& launch = *site.launch;
       for (const MakeTensorMap* map : site.maps) {
@@ -106,9 +110,10 @@ class CudaBackend final : public Backend {
     }
     if (site.launch->cooperative) {
       if (grid > kernel.most_blocks) {
-        throw std::invalid_argument(cat("the ", grid, " blocks of ", site.launch->name,
-                                        " wait for each other, but this GPU holds only ",
-                                        kernel.most_blocks, " of them at once"));
+        throw std::invalid_argument(
+            cat("the ", grid, " blocks of ", site.launch->name,
+                site.launch->communicates ? " wait for signals" : " wait for each other",
+                ", but this GPU holds only ", kernel.most_blocks, " of them at once"));
       }
       return api_.launch_together(kernel.function, grid, 1, 1, site.launch->threads, 1, 1,
                                   site.launch->shared_bytes, stream, arguments);

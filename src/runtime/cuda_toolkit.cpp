@@ -13,13 +13,12 @@ namespace {
 namespace fs = std::filesystem;
 
 std::mutex mutex;
-std::vector<std::string> package_folders;
+std::vector<std::string> packages;
 
 std::vector<fs::path> search_path(const Settings& settings) {
   std::vector<fs::path> folders;
   for (const char* package : {"cu13", "cuda_nvrtc", "cuda_runtime", "nvjitlink"}) {
-    const std::lock_guard lock(mutex);
-    for (const fs::path root : package_folders)
+    for (const fs::path root : package_folders())
       folders.push_back(root / "nvidia" / package / "lib");
   }
   std::vector<fs::path> toolkits(settings.cuda_toolkits.begin(), settings.cuda_toolkits.end());
@@ -41,7 +40,12 @@ std::vector<fs::path> search_path(const Settings& settings) {
 
 void set_package_folders(std::vector<std::string> folders) {
   const std::lock_guard lock(mutex);
-  package_folders = std::move(folders);
+  packages = std::move(folders);
+}
+
+std::vector<std::string> package_folders() {
+  const std::lock_guard lock(mutex);
+  return packages;
 }
 
 std::optional<std::string> find_cuda_library(std::string_view name, const Settings& settings) {

@@ -10,6 +10,7 @@ namespace tw {
 
 /// Names the folders that hold Python's packages.
 void set_package_folders(std::vector<std::string> folders);
+std::vector<std::string> package_folders();
 
 /// The path of a library of CUDA 12 or 13, such as "libnvrtc". It is looked for in NVIDIA's Python
 /// packages, the toolkits that the settings name, that of nvcc, the usual one, and LD_LIBRARY_PATH.

@@ -14,6 +14,7 @@ namespace {
 
 /// nvJitLink's numbers for its kinds of input.
 const std::map<std::filesystem::path, int> kInputs{{".cubin", 1}, {".ptx", 2}, {".fatbin", 4}};
+constexpr int kArchive = 6;
 
 /// One run of nvJitLink.
 class Link {
@@ -32,8 +33,9 @@ class Link {
   template <class... Arguments>
   void call(const std::string& name, Arguments... arguments) const {
     if (status_of(name, handle_, arguments...) == 0) return;
-    throw std::runtime_error(cat("the kernel could not be linked with TILEWRIGHT_LIBS:\n",
-                                 fetch("GetErrorLog").c_str()));
+    throw std::runtime_error(
+        cat("the kernel could not be linked with TILEWRIGHT_LIBS or NVSHMEM:\n",
+            fetch("GetErrorLog").c_str()));
   }
 
   std::string fetch(const std::string& getter) const {
@@ -60,18 +62,21 @@ bool is_device_library(const std::string& path) {
   return kInputs.contains(std::filesystem::path(path).extension());
 }
 
-std::string link_cubin(const std::string& cubin, const std::vector<std::string>& libraries,
-                       const std::string& arch, const Settings& settings) {
+std::string link_cubins(const std::vector<std::string>& cubins,
+                        const std::vector<std::string>& libraries, const std::string& arch,
+                        const Settings& settings) {
   const auto path = find_cuda_library("libnvJitLink", settings);
   if (!path) {
     throw std::runtime_error(
-        "linking with TILEWRIGHT_LIBS needs nvJitLink, which was not found; run `pip install "
-        "nvidia-nvjitlink`, or set CUDA_HOME to a CUDA toolkit");
+        "linking with TILEWRIGHT_LIBS or NVSHMEM needs nvJitLink, which was not found; run "
+        "`pip install nvidia-nvjitlink`, or set CUDA_HOME to a CUDA toolkit");
   }
   const Link link(*path, arch);
-  link.call("AddData", kInputs.at(".cubin"), cubin.data(), cubin.size(), "kernel");
+  for (const std::string& cubin : cubins)
+    link.call("AddData", kInputs.at(".cubin"), cubin.data(), cubin.size(), "kernel");
   for (const std::filesystem::path library : libraries) {
-    link.call("AddFile", kInputs.at(library.extension()), library.c_str());
+    link.call("AddFile", is_device_library(library) ? kInputs.at(library.extension()) : kArchive,
+              library.c_str());
   }
   link.call("Complete");
   return link.fetch("GetLinkedCubin");

@@ -10,8 +10,10 @@ namespace tw {
 /// Whether a library's name says that it is code for a GPU. All others are for the CPU.
 bool is_device_library(const std::string& path);
 
-/// A relocatable cubin made whole with such libraries, by nvJitLink. Throws std::runtime_error.
-std::string link_cubin(const std::string& cubin, const std::vector<std::string>& libraries,
-                       const std::string& arch, const Settings& settings);
+/// Relocatable cubins made whole with such libraries or with archives, by nvJitLink. Throws
+/// std::runtime_error.
+std::string link_cubins(const std::vector<std::string>& cubins,
+                        const std::vector<std::string>& libraries, const std::string& arch,
+                        const Settings& settings);
 
 }  // namespace tw

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/world.h"
+#include "runtime/comm/team.h"
 #include "support/integer.h"
 #include "support/small_array.h"
 
@@ -50,8 +52,30 @@ class HostProgram::Run {
     for (const Formula& value : values) frame_[word++] = value(frame_);
   }
 
+  void take_from_team(const Step& step) {
+    comm::Team& team = *comm::Team::current();
+    const void* memory = team.state();
+    int64_t words = kTeamStateWords;
+    if (!step.operands.empty()) {
+      const sim::Memory tensor = memory_at(&frame_[step.operands[0]]);
+      memory = team.routes(tensor.data, tensor.bytes);
+      words = int64_t{2} * team.size();
+    }
+    if (memory == nullptr) {
+      throw std::invalid_argument(
+          cat(step.stmt.loc(), ": '", step.stmt.as<Allocate>()->over->name,
+              "' must be symmetric: a tensor from tw.comm.zeros, or a view of one"));
+    }
+    frame_[step.word] = std::bit_cast<int64_t>(memory);
+    frame_[step.word + 1] = words * bytes(DType::I64);
+  }
+
   void with_scratch(const Step& step, std::span<const Step> rest) {
     const Buffer& buffer = step.stmt.as<Allocate>()->buffer;
+    if (buffer->role == TeamRole::Routes || buffer->role == TeamRole::State) {
+      take_from_team(step);
+      return (*this)(rest);
+    }
     if (!step.operands.empty()) {
       std::copy_n(&frame_[step.operands[0]], 2, &frame_[step.word]);
       if (frame_[step.word] % bytes(buffer->dtype) != 0) {
@@ -78,6 +102,15 @@ class HostProgram::Run {
       }
     }
     frame_[step.word + 1] = size;
+    if (buffer->role == TeamRole::Staging && backend_ != nullptr) {
+      const int64_t start = std::exchange(staged_, staged_ + round_up(size, kAlignment));
+      if (std::byte* memory = comm::Team::current()->staging(staged_)) {
+        frame_[step.word] = std::bit_cast<int64_t>(memory + start);
+        (*this)(rest);
+        staged_ = start;
+        return;
+      }
+    }
     if (arena_ != 0 || backend_ == nullptr || size == 0) {
       const int64_t start = std::exchange(used_, used_ + round_up(size, kAlignment));
       most_used_ = std::max(most_used_, used_);
@@ -111,6 +144,7 @@ class HostProgram::Run {
   int64_t arena_;
   int64_t used_ = 0;
   int64_t most_used_ = 0;
+  int64_t staged_ = 0;
 };
 
 HostProgram::HostProgram(Stmt body, FrameLayout layout)

@@ -131,7 +131,7 @@ Artifact compile_cuda(const std::string& name, const std::string& source, const 
     }
     flags.emplace_back("-rdc=true");
     Artifact artifact = Nvrtc(nvrtc).compile(source, flags);
-    artifact.image = link_cubin(artifact.image, libraries, target.arch, settings);
+    artifact.image = link_cubins({artifact.image}, libraries, target.arch, settings);
     return artifact;
   });
 }

@@ -6,6 +6,9 @@
 #include "analysis/effects.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
+#include "runtime/comm/team.h"
+#include "support/settings.h"
 
 namespace tw {
 namespace {
@@ -23,6 +26,11 @@ bool is_linear(const Expr& e, const Var& var) {
 
 bool is_just(const Expr& e, const Var& var) {
   return e.same_as(var) || (e.as<Cast>() && is_just(e.as<Cast>()->value, var));
+}
+
+bool usually_mapped() {
+  const comm::Team* team = comm::Team::current();
+  return team != nullptr ? team->world().engine().is_mapped : Settings::read().maps_peers;
 }
 
 std::string tuple(std::span<const int64_t> values) { return cat('(', join(values), ')'); }
@@ -62,6 +70,10 @@ Signature::Signature(const Function& function, const std::vector<int>& outputs)
                       effects.touches(tensor), effects.writes.contains(tensor)});
   }
   for (const int output : outputs) slots_.at(output).is_output = true;
+  if (tw::needs_team(function)) {
+    team_word_ = layout_.size();
+    for (const Var& var : world().all()) layout_.add(var);
+  }
   find_sizes(function);
   for (Slot& slot : slots_) {
     if (!slot.is_tensor) continue;
@@ -115,6 +127,7 @@ std::vector<Signature::Source> Signature::sources_of(const Var& var,
 
 void Signature::list_facts() {
   facts_.push_back({Fact::Distinct});
+  if (needs_team()) facts_.push_back({Fact::Mapped});
   for (int i = 0; i < std::ssize(slots_); ++i) {
     if (slots_[i].is_used) facts_.push_back({Fact::Aligned, i});
   }
@@ -154,7 +167,17 @@ void Signature::check_count(size_t given) const {
                               "), but got ", given));
 }
 
+void Signature::bind_team(Frame frame) const {
+  if (!needs_team()) return;
+  const comm::Team& team = comm::Team::required(name_);
+  const comm::Engine& engine = team.world().engine();
+  const std::array<int64_t, 4> values{team.rank(), team.size(), engine.is_mapped,
+                                      std::bit_cast<int64_t>(engine.link)};
+  std::ranges::copy(values, &frame[team_word_]);
+}
+
 void Signature::bind_inputs(std::span<const Argument> arguments, Frame frame) const {
+  bind_team(frame);
   for (size_t i = 0; i < slots_.size(); ++i) {
     const Slot& slot = slots_[i];
     if (!slot.is_tensor) {
@@ -269,6 +292,8 @@ Signature::Facts Signature::facts(Frame frame) const {
     const Fact& fact = facts_[i];
     if (fact.kind == Fact::Distinct) {
       result[i] = distinct(frame);
+    } else if (fact.kind == Fact::Mapped) {
+      result[i] = frame[layout_[world().is_mapped]] != 0;
     } else if (fact.kind == Fact::Aligned) {
       const int word = slots_[fact.index].word;
       result[i] = frame[word] % kVectorBytes == 0 && frame[word + 1] > 0;
@@ -289,7 +314,7 @@ Signature::Facts Signature::usual_facts() const {
         fact.kind == Fact::Aligned && std::ranges::any_of(slots_[fact.index].shape, is_zero);
     const bool one = fact.kind == Fact::Multiple && facts_[i - 1].kind == Fact::One &&
                      facts_[i - 1].index == fact.index;
-    result[i] = !empty && !one;
+    result[i] = fact.kind == Fact::Mapped ? usually_mapped() : !empty && !one;
   }
   return result;
 }
@@ -298,8 +323,11 @@ Assumptions Signature::assumptions(const Facts& facts) const {
   Assumptions result;
   for (size_t i = 0; i < facts_.size(); ++i) {
     const Fact& fact = facts_[i];
-    if (!facts[i]) continue;
-    if (fact.kind == Fact::Distinct) {
+    if (fact.kind == Fact::Mapped) {
+      result.is_mapped = facts[i];
+    } else if (!facts[i]) {
+      continue;
+    } else if (fact.kind == Fact::Distinct) {
       result.distinct = true;
     } else if (fact.kind == Fact::Aligned) {
       result.aligned.push_back(std::get<Buffer>(slots_[fact.index].parameter));

@@ -50,6 +50,7 @@ class Signature {
   const std::vector<Slot>& slots() const { return slots_; }
   const std::vector<Size>& sizes() const { return sizes_; }
   const FrameLayout& layout() const { return layout_; }
+  bool needs_team() const { return team_word_ >= 0; }
 
   /// Checks the number of arguments that a caller gave.
   void check_count(size_t given) const;
@@ -57,6 +58,9 @@ class Signature {
   /// Checks the inputs, and enters them and the dynamic sizes in `frame`. There is an argument for
   /// each parameter; those of the outputs are ignored.
   void bind_inputs(std::span<const Argument> arguments, Frame frame) const;
+
+  /// Enters what comes from the current team, which `bind_inputs` does too.
+  void bind_team(Frame frame) const;
 
   /// Checks one tensor against the sizes in `frame`, and enters it there.
   void bind_tensor(const Slot& slot, const Tensor& tensor, Frame frame) const;
@@ -74,7 +78,7 @@ class Signature {
 
  private:
   struct Fact {
-    enum Kind : uint8_t { Distinct, Aligned, Multiple, One } kind;
+    enum Kind : uint8_t { Distinct, Mapped, Aligned, Multiple, One } kind;
     int index = 0;  ///< Of the slot that is aligned, or else of the size.
     int64_t factor = 1;
   };
@@ -92,6 +96,7 @@ class Signature {
   std::vector<Size> sizes_;
   std::vector<Fact> facts_;
   bool forbids_overlap_;
+  int team_word_ = -1;  ///< The first of the world's variables.
 };
 
 }  // namespace tw

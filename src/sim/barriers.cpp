@@ -86,12 +86,18 @@ Outcome grid_sync(const Turn& turn) {
   ThreadBlock& block = turn.block();
   if (!machine.launch.cooperative)
     turn.fault("blocks wait for each other in a launch that is not cooperative");
+  History& history = turn.warp.timeline.history(lowest(turn.lanes));
   if (!std::exchange(block.waits_for_grid, true)) {
     ++block.grid_syncs;
+    if (machine.world != nullptr) {
+      fence_memory(turn);
+      machine.at_grid_barrier.add(machine.releases, history.last_fence, history.acquired_at_fence);
+    }
     // All that any block did before is ordered before all that follows.
     if (++machine.grid_arrivals % machine.blocks == 0) machine.global_shadow = Shadow();
   }
   block.waits_for_grid = machine.grid_arrivals < block.grid_syncs * machine.blocks;
+  if (!block.waits_for_grid) history.acquired.join(machine.at_grid_barrier);
   return {block.waits_for_grid ? 0 : turn.lanes};
 }
 
@@ -109,6 +115,7 @@ void exit_threads(const Turn& turn) {
   if (block.live_threads == 0) {
     check_warpgroups_finished(block);
     check_left_alone(block);
+    if (turn.machine.world != nullptr) turn.machine.at_exits.join(block.exits.publish()->releases);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <set>
 #include <tuple>
 
+#include "ir/world.h"
 #include "sim/effects.h"
 #include "sim/names.h"
 
@@ -10,7 +11,17 @@ namespace tw::sim {
 namespace {
 
 /// Those that are likelier to be the cause, rather than a consequence, come first.
-enum class Kind : uint8_t { LanesGone, Registers, Mbarrier, Spin, Grid, Lanes, Barrier, Cluster };
+enum class Kind : uint8_t {
+  LanesGone,
+  Registers,
+  Signal,
+  Mbarrier,
+  Spin,
+  Grid,
+  Lanes,
+  Barrier,
+  Cluster
+};
 
 struct Wait {
   Kind kind;
@@ -58,6 +69,14 @@ std::pair<Kind, std::string> awaited(const Turn& turn) {
       return {Kind::Barrier, cat("barrier ", barrier - block.barriers.data(), " has ",
                                  barrier->arrived, " of ", barrier->threads, " threads")};
     }
+    case Opcode::AwaitSignal: {
+      const Turn one = turn.with(only(lane));
+      return {Kind::Signal,
+              cat(name_element(turn.machine.program, *turn.step.operands[1].array,
+                               one.operand(1)[lane]),
+                  " is ", signal_seen_by(one), ", and the wait is for it to be ",
+                  static_cast<Comparison>(turn.modifiers().count), ' ', one.operand(2)[lane])};
+    }
     case Opcode::GridSync:
       return {Kind::Grid,
               cat("the grid's barrier has ", turn.machine.grid_arrivals % turn.machine.blocks,
@@ -85,6 +104,7 @@ std::set<std::string> arrivals_at(const Array* barriers, const Program& program)
 std::string remedy(const Wait& wait, const Program& program, int64_t blocks_not_started) {
   switch (wait.kind) {
     case Kind::Registers: return "ask for fewer registers, or release more";
+    case Kind::Signal: return "some rank must send that signal before it waits itself";
     case Kind::Mbarrier: {
       const auto lines = arrivals_at(program.steps[wait.step].operands[0].tile, program);
       if (lines.empty()) return "nothing arrives at that mbarrier: add T.barrier_arrive";
@@ -102,7 +122,7 @@ std::string remedy(const Wait& wait, const Program& program, int64_t blocks_not_
 
 }  // namespace
 
-void report_deadlock(Machine& machine, int64_t blocks_not_started) {
+Baton::Stall describe_deadlock(Machine& machine, int64_t blocks_not_started) {
   const std::vector<Step>& steps = machine.program.steps;
   std::map<Wait, std::vector<int>> waits;
   for (Cluster& cluster : machine.clusters) {
@@ -119,15 +139,17 @@ void report_deadlock(Machine& machine, int64_t blocks_not_started) {
   // The other clusters are most likely stuck in the same way.
   const Wait cause = waits.begin()->first;
   const int size = machine.launch.cluster;
-  std::string text = "deadlock";
+  std::string text;
   for (auto& [wait, threads] : waits) {
-    if (wait.block / size != cause.block / size) continue;
+    if (wait.block / size != cause.block / size ||
+        (cause.kind == Kind::Signal && wait.kind != cause.kind))
+      continue;
     std::ranges::sort(threads);
     text += cat("\n  ", name_threads(wait.block, threads), " at ", steps[wait.step].source.loc(),
                 ": ", wait.what);
   }
-  throw KernelFault(steps[cause.step].source.loc(), text, "\n  ",
-                    remedy(cause, machine.program, blocks_not_started), machine.suspects);
+  return {steps[cause.step].source.loc(),
+          cat(text, "\n  ", remedy(cause, machine.program, blocks_not_started), machine.suspects)};
 }
 
 }  // namespace tw::sim

@@ -42,7 +42,11 @@ void add_to_history(const Turn& turn, Opcode opcode) {
   for (const int lane : Each(turn.lanes)) {
     History& history = turn.warp.timeline.history(lane);
     switch (opcode) {
-      case Opcode::FenceProxyAsync: history.proxy_fences.add(now); [[fallthrough]];
+      case Opcode::FenceProxyAsync:
+        history.has_fenced_tensors |= pending == 1;
+        if (pending == 1) break;
+        history.proxy_fences.add(now);
+        [[fallthrough]];
       case Opcode::FenceBarrierInit: history.init_fences.add(now); break;
       case Opcode::CopyAsyncCommit: history.copies.commit(); break;
       case Opcode::CopyAsyncWait: history.copies.wait(pending, now); break;
@@ -161,6 +165,14 @@ Outcome execute(const Turn& turn) {
       warp.products.wait(turn.modifiers().count, warp.timeline.now());
       break;
 
+    case Opcode::AwaitSignal: return await_signal(turn);
+    case Opcode::RemotePut:
+    case Opcode::RemoteGet: remote_move(turn); break;
+    case Opcode::RemoteAccess: remote_access(turn); break;
+    case Opcode::RemoteFence: remote_fence(turn); break;
+    case Opcode::RemoteQuiet: return remote_quiet(turn);
+    case Opcode::Publish:
+    case Opcode::Observe: throw InternalError(opcode, " in lowered code");
     case Opcode::AwaitEarlierKernels: warp.early &= ~turn.lanes; break;
 
     case Opcode::AdmitLaterKernels:

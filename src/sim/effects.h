@@ -58,6 +58,14 @@ void tma_load(const Turn& turn);
 void tma_store(const Turn& turn);
 void store_remote(const Turn& turn);
 
+// remote.cpp
+Outcome await_signal(const Turn& turn);
+int64_t signal_seen_by(const Turn& one);
+void remote_access(const Turn& turn);
+void remote_move(const Turn& turn);
+void remote_fence(const Turn& turn);
+Outcome remote_quiet(const Turn& turn);
+
 // pairs.cpp
 void fma_pairs(const Turn& turn);
 void mask_and_set(const Turn& turn);

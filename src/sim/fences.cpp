@@ -25,8 +25,9 @@ void fence_memory(const Turn& turn) {
 
 void pass_news(const Turn& turn, int lane, const Place& place, bool writes) {
   if (!turn.machine.program.has_fences) return;
-  Releases& posted =
-      (place.owner != nullptr ? place.owner->posted : turn.machine.posted)[place.data];
+  Releases& posted = (place.owner != nullptr ? place.owner->posted
+                      : place.is_symmetric() ? turn.machine.commons.posted
+                                             : turn.machine.posted)[place.data];
   History& history = turn.warp.timeline.history(lane);
   history.heard.join(posted);
   if (writes && history.last_fence.known) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "sim/world.h"
 #include "support/integer.h"
 
 namespace tw::sim {
@@ -70,13 +71,21 @@ ThreadBlock::ThreadBlock(Cluster& cluster, int index, const SharedClock& start)
   warpgroups.resize(live_threads / cluster.machine.target.warp_size / kWarpsPerGroup);
 }
 
-Cluster::Cluster(Machine& machine, int first_block)
+int ThreadBlock::id() const { return cluster.machine.self.first + index; }
+
+const Launched& Machine::launch_of(int block) const {
+  if (block >= self.first && block < self.end()) return self;
+  return *std::prev(std::ranges::upper_bound(commons.launches, block, {}, &Launched::first));
+}
+
+Cluster::Cluster(Machine& machine, int first_index)
     : machine(machine),
-      first_block(first_block),
+      first_block(machine.self.first + first_index),
       size(machine.launch.cluster),
       live_threads(size * machine.launch.threads) {
-  const auto start = std::make_shared<const Clock>();
-  for (int rank = 0; rank < size; ++rank) blocks.emplace_back(*this, first_block + rank, start);
+  const auto start = std::make_shared<const Clock>(
+      Clock{{}, machine.world ? machine.world->knowledge() : Releases()});
+  for (int rank = 0; rank < size; ++rank) blocks.emplace_back(*this, first_index + rank, start);
 }
 
 }  // namespace tw::sim

@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "sim/commons.h"
 #include "sim/marks.h"
 #include "sim/program.h"
 #include "sim/shadow.h"
@@ -26,6 +27,7 @@ inline constexpr int kWarpsPerGroup = 4;
 struct Cluster;
 struct Machine;
 struct ThreadBlock;
+class World;
 
 /// Lanes of a warp that are at the same step.
 struct Path {
@@ -125,11 +127,23 @@ struct Warpgroup {
   std::array<size_t, kWarpsPerGroup> position{};  ///< Of each warp, within `unfinished`.
 };
 
-/// What has been released by atomic writes, by the host address of the element.
-using Postings = std::unordered_map<const std::byte*, Releases>;
+/// The messages that a block has left to the library, by their numbers.
+struct Outbox {
+  struct Entry {
+    int peer;
+    bool obeys_fences;
+  };
+
+  bool is_fenced(size_t number) const { return number < fenced && sent[number].obeys_fences; }
+
+  std::vector<Entry> sent;
+  size_t fenced = 0;  ///< How many came before the last fence.
+};
 
 struct ThreadBlock {
   ThreadBlock(Cluster& cluster, int index, const SharedClock& start);
+
+  int id() const;  ///< As an Access has it.
 
   Cluster& cluster;
   int index;  ///< In the grid.
@@ -142,6 +156,7 @@ struct ThreadBlock {
   std::optional<MemoryMarks> marks;
   Shadow shadow;
   Postings posted;
+  Outbox outbox;
   std::array<NamedBarrier, 16> barriers;
   std::map<int64_t, Mbarrier> mbarriers;  ///< By address.
   int64_t grid_syncs = 0;                 ///< How many it has come to.
@@ -158,7 +173,7 @@ struct Delivery {
 };
 
 struct Cluster {
-  Cluster(Machine& machine, int first_block);
+  Cluster(Machine& machine, int first_index);
 
   bool has(int block) const { return block >= first_block && block < first_block + size; }
   const Warp& warp_of(const Access& access) const {
@@ -166,7 +181,7 @@ struct Cluster {
   }
 
   Machine& machine;
-  int first_block;
+  int first_block;  ///< Its id.
   int size;
   std::deque<ThreadBlock> blocks;
   size_t agents = 0;
@@ -185,6 +200,11 @@ struct Machine {
   const Config& config;
   Ledger& ledger;
   Program program;
+  World* world;  ///< Null unless the launch uses symmetric memory.
+  Commons& commons;
+  const Launched& self;
+
+  const Launched& launch_of(int block) const;
 
   std::list<Cluster> clusters{};  ///< The resident ones.
   Shadow global_shadow{};         ///< By host address, so tensors that overlap share their state.
@@ -193,8 +213,9 @@ struct Machine {
 
   int64_t grid_arrivals = 0;
   Postings posted{};
-  Releases::Arena releases{};
-  uint64_t changes = 0;  ///< Counts what could end another thread's spinning.
+  Releases::Arena& releases = commons.releases;
+  uint64_t& changes = commons.changes;
+  Releases at_grid_barrier{}, at_exits{};  ///< In a world: what the blocks knew there.
 
   /// A step, the array and index that it read, and for a local array the thread.
   using OriginKey = std::tuple<const Step*, const Array*, int64_t, int>;

@@ -2,11 +2,13 @@
 
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "sim/effects.h"
 #include "sim/names.h"
 #include "sim/races.h"
 #include "sim/undefined.h"
+#include "sim/world.h"
 #include "support/integer.h"
 
 namespace tw::sim {
@@ -36,7 +38,8 @@ std::string name_at(const Turn& turn, const Array& array, int64_t offset) {
 
 /// The byte offset of `size` bytes at an index.
 int64_t offset_of(const Turn& turn, int lane, const Array& array, int64_t index, int64_t size) {
-  if (index < 0 || index > array.bytes || index * array.element_bytes + size > array.bytes) {
+  if (!array.is_window() &&
+      (index < 0 || index > array.bytes || index * array.element_bytes + size > array.bytes)) {
     out_of_bounds(turn.with(only(lane)), array, index, size);
   }
   return index * array.element_bytes;
@@ -83,10 +86,17 @@ Place global_place(const Turn& turn, const Array& array, int64_t offset, int64_t
                    int64_t alignment) {
   if ((turn.warp.early & turn.lanes) != 0)
     turn.fault("race on ", array.buffer->name, ": the kernel before this one may still be running");
+  int64_t start = std::bit_cast<int64_t>(array.data);
+  if (array.is_window()) {
+    const World& world = *turn.machine.world;
+    const int peer = world.owner_of(std::bit_cast<std::byte*>(start + offset)).value_or(0);
+    const auto theirs = std::bit_cast<int64_t>(world.copy_of(array.data, peer));
+    offset += std::exchange(start, theirs) - theirs;
+  }
   if (offset < 0 || offset > array.bytes - size) {
     out_of_bounds(turn, array, floor_div(offset, array.element_bytes), size);
   }
-  const int64_t address = std::bit_cast<int64_t>(array.data) + offset;
+  const int64_t address = start + offset;
   if (!is_aligned(address, alignment)) misaligned(turn, size, name_at(turn, array, offset));
   return {std::bit_cast<std::byte*>(address), &array, nullptr, offset};
 }
@@ -311,6 +321,14 @@ Place global_bytes(const Turn& turn, const Access& access, const Array& array, i
                    int64_t size, int64_t alignment) {
   const Place place = global_place(turn, array, offset, size, alignment);
   if (is_watched(place)) track(turn, access, place, size);
+  return place;
+}
+
+Place peer_bytes(const Turn& turn, const Access& access, const Array& array, int64_t offset,
+                 int64_t size, int64_t peer) {
+  Place place = global_place(turn, array, offset, size, 1);
+  place.data = turn.machine.world->copy_of(place.data, static_cast<int>(peer));
+  track(turn, access, place, size);
   return place;
 }
 

@@ -23,6 +23,10 @@ Place shared_bytes(const Turn& turn, const Access& access, ThreadBlock& owner, s
 Place global_bytes(const Turn& turn, const Access& access, const Array& array, int64_t offset,
                    int64_t size, int64_t alignment);
 
+/// The same in a symmetric array, in the copy that `peer` has.
+Place peer_bytes(const Turn& turn, const Access& access, const Array& array, int64_t offset,
+                 int64_t size, int64_t peer);
+
 /// The same run of 32-bit registers in every lane: the `regs` operand of an instruction.
 class Registers {
  public:

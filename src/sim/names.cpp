@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "ir/traverse.h"
+#include "sim/world.h"
 #include "support/integer.h"
 
 namespace tw::sim {
@@ -81,6 +82,7 @@ std::vector<int64_t> coordinates_in_tile(int64_t offset, const Buffer& tile) {
 std::optional<std::vector<int64_t>> coordinates_of(int64_t index, const Array& array, int thread,
                                                    const Program& program) {
   const Buffer& buffer = array.buffer;
+  if (array.is_window()) return coordinates_in_tensor(index, Buffer(*buffer->made_from), program);
   if (buffer.in(Scope::Global)) return coordinates_in_tensor(index, buffer, program);
   if (!buffer->made_from) return std::nullopt;
   const auto& layout = buffer->made_from->fragment;
@@ -146,6 +148,8 @@ std::string name_place(const Turn& turn, const Place& place) {
           ? name_shared(program, turn.step, kSharedBase + place.offset)
           : name_element(program, *array,
                          floor_div(place.offset - array->offset, array->element_bytes));
+  if (place.is_symmetric())
+    return cat(name, " of rank ", *turn.machine.world->owner_of(place.data));
   const bool is_remote = place.owner != nullptr && place.owner != &turn.block();
   return is_remote ? cat(name, " of block ", place.owner->index) : name;
 }

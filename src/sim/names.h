@@ -13,6 +13,11 @@ namespace tw::sim {
 std::string name_threads(int block, const std::vector<int>& threads);
 std::string name_threads(int block, int first_thread, Mask lanes);
 
+/// " of rank 3", or nothing outside a world.
+inline std::string name_rank(const Launched& launch) {
+  return launch.rank < 0 ? "" : cat(" of rank ", launch.rank);
+}
+
 /// The buffer as the program had it, before lowering gave it stages or made it flat.
 const BufferInfo& as_declared(const Buffer& buffer);
 

@@ -13,6 +13,8 @@ struct Place {
 
   Place operator+(int64_t bytes) const { return {data + bytes, array, owner, offset + bytes}; }
 
+  bool is_symmetric() const { return owner == nullptr && array->is_symmetric; }
+
   /// Null where every byte counts as defined.
   MemoryMarks* marks() const {
     if (owner != nullptr) return owner->marks ? &*owner->marks : nullptr;

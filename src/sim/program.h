@@ -28,6 +28,9 @@ struct Array {
 
   Ledger::Fresh* fresh = nullptr;  ///< Of a global buffer that starts out unwritten.
   MemoryMarks::Tag tag = MemoryMarks::kAnyTile;
+  bool is_symmetric = false;
+
+  bool is_window() const { return buffer->role == TeamRole::Window; }
 };
 
 struct Node {

@@ -8,7 +8,15 @@ namespace tw::sim {
 namespace {
 
 /// Why an earlier access does not happen before a later one.
-enum class Gap : uint8_t { None, OtherBlock, NotAwaited, NotFenced, NotOrdered };
+enum class Gap : uint8_t {
+  None,
+  OtherBlock,
+  OtherRank,
+  UnderWay,
+  NotAwaited,
+  NotFenced,
+  NotOrdered
+};
 
 struct Conflict {
   Gap gap = Gap::None;
@@ -79,11 +87,19 @@ struct Observer {
   /// its thread must do.
   Gap gap_to_other_cluster(const Access& earlier) const {
     const Machine& machine = cluster.machine;
-    const int rank = earlier.block % cluster.size;
-    const int first_agent = rank * machine.launch.threads + earlier.warp * machine.target.warp_size;
+    const Launched& by = machine.launch_of(earlier.block);
+    const bool is_over = by.rank == machine.self.rank
+                             ? &by != &machine.self
+                             : heard_of(Launched::past_of(by.rank), 0) > by.ordinal;
+    if (is_over) return Gap::None;
+    if (by.is_outbox(earlier.block))
+      return heard_of(earlier.block, earlier.when) > 0 ? Gap::None : Gap::UnderWay;
+    const int place = by.index_of(earlier.block) % by.cluster;
+    const int first_agent = place * by.threads + earlier.warp * machine.target.warp_size;
     const Time end = is_copy(earlier.touch) || in_async_proxy(earlier.touch) ? 1 : earlier.when;
     for (const int lane : Each(earlier.lanes)) {
-      if (heard_of(earlier.block - rank, first_agent + lane) < end) return Gap::OtherBlock;
+      if (heard_of(earlier.block - place, first_agent + lane) < end)
+        return &by == &machine.self ? Gap::OtherBlock : Gap::OtherRank;
     }
     return Gap::None;
   }
@@ -95,7 +111,7 @@ struct Observer {
     for (Access write : cell) {
       if (write.touch != Touch::UniformWrite || write.superseded || (bytes & ~write.bytes) != 0)
         continue;
-      const bool is_own = write.block == warp->block.index && write.warp == warp->index;
+      const bool is_own = write.block == warp->block.id() && write.warp == warp->index;
       if (is_own && !async_proxy) unaware &= ~write.lanes;
       for (const int lane : Each(write.lanes)) {
         write.lanes = only(lane);
@@ -134,10 +150,11 @@ struct Observer {
     const bool wrote = writes(earlier.touch) || earlier.touch == Touch::Update;
     const bool loaded = earlier.touch == Touch::Read && !global;
     if (!async_proxy || !(wrote || loaded) || in_async_proxy(earlier.touch)) return Gap::None;
-    // The fences that we have cover shared memory only.
+    if (global)
+      return warp->timeline.history(lowest(lanes)).has_fenced_tensors ? Gap::None : Gap::NotFenced;
     const Fences& fences =
         earlier.touch == Touch::BarrierInit ? history.init_fences : history.proxy_fences;
-    return !global && fences.first_from(end) <= known ? Gap::None : Gap::NotFenced;
+    return fences.first_from(end) <= known ? Gap::None : Gap::NotFenced;
   }
 };
 
@@ -157,9 +174,11 @@ std::string describe(const Access& access, Mask lanes, const Machine& machine) {
                               "a TMA store's write",
                               "an mbarrier's initialisation"};
   static_assert(kNames.size() == static_cast<size_t>(Touch::BarrierInit) + 1);
+  const Launched& by = machine.launch_of(access.block);
   return cat(kNames[static_cast<size_t>(access.touch)], " by ",
-             name_threads(access.block, access.warp * machine.target.warp_size, lanes), " at ",
-             machine.program.steps[access.step].source.loc());
+             by.is_outbox(access.block) ? "a message from " : "",
+             name_threads(by.index_of(access.block), access.warp * machine.target.warp_size, lanes),
+             name_rank(by), " at ", by.lines[access.step]);
 }
 
 std::string_view wait_for(Touch touch) {
@@ -175,6 +194,13 @@ std::string explain(Gap gap, const Access& earlier, const Access& later) {
         return "one has the scope of a block, so give both that of the device";
       return "nothing orders different blocks, so give each its own elements, or order them by "
              "T.sync_grid, a second kernel, or atomics that release and acquire";
+    case Gap::OtherRank:
+      return "nothing orders different ranks, so put T.comm.barrier between them, or a signal "
+             "and its wait";
+    case Gap::UnderWay:
+      return "nothing shows that the message has arrived. A signal tells only of its own put, and "
+             "of those to that rank before a T.comm.fence; so give each put its own signal, or "
+             "add a fence, T.comm.quiet or T.comm.barrier";
     case Gap::NotAwaited:
       return cat("no wait has shown that the earlier one is finished, so put ",
                  wait_for(earlier.touch), " between them");
@@ -257,7 +283,8 @@ void record(const Turn& turn, Shadow::Cell& cell, const Access& access, bool rep
 
 /// Whether two atomic operations are in different blocks, and one is indivisible only in its own.
 bool out_of_reach(const Machine& machine, const Access& a, const Access& b) {
-  if (!machine.program.has_block_atomics || a.block == b.block || a.touch != Touch::Update)
+  if (!machine.program.has_block_atomics || a.block == b.block || a.touch != Touch::Update ||
+      &machine.launch_of(a.block) != &machine.self)
     return false;
   const auto is_narrow = [&](const Access& access) {
     const auto* op = machine.program.steps[access.step].source.as<Update>();
@@ -269,6 +296,11 @@ bool out_of_reach(const Machine& machine, const Access& a, const Access& b) {
 /// Throws if `earlier` does not happen before `access`. `start` is the first byte of their cell.
 void check_order(const Turn& turn, const Access& access, const Access& earlier,
                  const Shadow::Cell& cell, const Place& start) {
+  const bool is_later_message =
+      access.block == earlier.block && turn.machine.self.is_outbox(access.block);
+  if (is_later_message && earlier.touch != Touch::Read &&
+      turn.block().outbox.is_fenced(earlier.when))
+    return;
   const auto bytes = static_cast<uint16_t>(earlier.bytes & access.bytes);
   const auto conflict_for = [&](const Observer& observer) {
     const Conflict found = observer.look_at(earlier);
@@ -311,7 +343,7 @@ Access access_by(const Turn& turn, Touch touch) {
 Access access_by(const Turn& turn, Touch touch, size_t when) {
   return {.lanes = turn.lanes,
           .when = static_cast<uint32_t>(when),
-          .block = turn.block().index,
+          .block = turn.block().id(),
           .step = static_cast<int32_t>(&turn.step - turn.machine.program.steps.data()),
           .bytes = 0,
           .warp = static_cast<uint8_t>(turn.warp.index),
@@ -326,7 +358,10 @@ void track(const Turn& turn, const Access& whole, const Place& place, int64_t si
   const int64_t start = address % Shadow::kCellBytes;
   Access access = whole;
   access.bytes = static_cast<uint16_t>(((1 << size) - 1) << start);
-  Shadow::Cell& cell = (is_shared ? place.owner->shadow : turn.machine.global_shadow).at(address);
+  Shadow::Cell& cell = (is_shared              ? place.owner->shadow
+                        : place.is_symmetric() ? turn.machine.commons.shadow
+                                               : turn.machine.global_shadow)
+                           .at(address);
 
   // Repeating a write changes nothing for those who came after it.
   const bool repeats =
@@ -352,7 +387,7 @@ void check_left_alone(const ThreadBlock& block) {
   const Machine& machine = block.cluster.machine;
   const SharedClock known = block.exits.publish();
   block.shadow.for_each([&](const Access& access, int64_t cell) {
-    if (access.block == block.index && !in_async_proxy(access.touch)) return;
+    if (access.block == block.id() && !in_async_proxy(access.touch)) return;
     const auto [gap, lanes] = Observer{block.cluster, *known}.look_at(access);
     if (gap == Gap::None) return;
     const Step& step = machine.program.steps[access.step];

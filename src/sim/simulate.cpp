@@ -11,6 +11,7 @@
 #include "sim/memory.h"
 #include "sim/spins.h"
 #include "sim/undefined.h"
+#include "sim/world.h"
 
 namespace tw::sim {
 namespace {
@@ -120,13 +121,18 @@ class Scheduler {
       : machine_(machine),
         blocks_(blocks),
         resident_clusters_(resident_clusters),
-        random_(machine.config.seed) {}
+        random_(machine.config.seed + (machine.world ? machine.world->next_seed() : 0)) {}
 
   void run_to_end() {
     for (admit(); !machine_.clusters.empty(); admit()) {
       bool moved = false;
       for (Cluster& cluster : machine_.clusters) moved |= advance(cluster);
-      if (!moved) report_deadlock(machine_, blocks_ - started_);
+      if (machine_.world != nullptr) {
+        machine_.world->pause(moved ? nullptr : &describe_);
+      } else if (!moved) {
+        const auto [loc, text] = describe_();
+        throw KernelFault(loc, "deadlock", text);
+      }
       machine_.clusters.remove_if([](const Cluster& cluster) { return cluster.live_threads == 0; });
     }
   }
@@ -171,6 +177,7 @@ class Scheduler {
   size_t resident_clusters_;
   std::mt19937_64 random_;
   std::vector<Warp*> order_;
+  Baton::Describe describe_ = [this] { return describe_deadlock(machine_, blocks_ - started_); };
 };
 
 void check_launch(const Launch& launch, int64_t grid, const GpuTarget& target) {
@@ -186,7 +193,30 @@ void check_launch(const Launch& launch, int64_t grid, const GpuTarget& target) {
           " has no clusters of ", launch.cluster);
   require(grid % launch.cluster == 0, "clusters of ", launch.cluster, " do not divide ", grid,
           " blocks");
-  require(grid <= std::numeric_limits<int32_t>::max(), grid, " blocks are too many");
+  if (launch.communicates && launch.cooperative) {
+    constexpr int64_t kBlocksPerSm = 32, kThreadsPerSm = 2048;
+    const int64_t most =
+        target.typical_sms *
+        std::min({kBlocksPerSm, kThreadsPerSm / launch.threads,
+                  target.shared_bytes_per_sm / std::max<int64_t>(launch.shared_bytes, 1)});
+    require(grid <= most, "its ", grid, " blocks wait, so all must run at once, but a GPU of ",
+            target.typical_sms, " multiprocessors holds no more than ", most);
+  }
+  require(grid <= std::numeric_limits<int32_t>::max() / 2, grid, " blocks are too many");
+}
+
+/// The caller's world, if the launch has to do with that.
+World* join_world(const Launch& launch, Program& program) {
+  World* world = World::seat().world;
+  bool takes_part = launch.communicates;
+  for (auto& [buffer, array] : program.arrays) {
+    array.is_symmetric =
+        world != nullptr && buffer.in(Scope::Global) && world->owner_of(array.data);
+    array.watched |= array.is_symmetric;
+    takes_part |= array.is_symmetric;
+  }
+  program.has_fences |= takes_part;
+  return takes_part ? world : nullptr;
 }
 
 }  // namespace
@@ -197,11 +227,23 @@ void simulate(const Launch& launch, int64_t grid, const std::vector<Argument>& a
   const int64_t resident = std::max(config.resident_blocks / std::max(launch.cluster, 1), 1);
   if (launch.persistent) grid = std::min(grid, resident * launch.cluster);
   check_launch(launch, grid, target);
-  Machine machine{launch, target, config, ledger,
-                  translate(launch, grid, arguments, config, ledger)};
+  Program program = translate(launch, grid, arguments, config, ledger);
+  World* world = join_world(launch, program);
+  Launched alone{0, static_cast<int>(grid), launch.cluster, launch.threads, {}};
+  for (const Step& step : program.steps) alone.lines.push_back(step.source.loc());
+  Commons own;
+  Machine machine{launch,
+                  target,
+                  config,
+                  ledger,
+                  std::move(program),
+                  world,
+                  world ? world->commons() : own,
+                  world ? world->begin(alone) : alone};
   machine.blocks = grid;
   machine.starts_early = contains(launch.body, Opcode::AwaitEarlierKernels);
   Scheduler(machine, grid, launch.cooperative ? grid : resident).run_to_end();
+  if (world != nullptr) world->end(machine.self, machine.at_exits);
 }
 
 }  // namespace tw::sim

@@ -122,6 +122,8 @@ int64_t Turn::uniform_operand(size_t index, std::string_view what) const {
   return value[lowest(lanes)];
 }
 
-std::string Turn::who() const { return name_threads(block().index, warp.first_thread, lanes); }
+std::string Turn::who() const {
+  return name_threads(block().index, warp.first_thread, lanes) + name_rank(machine.self);
+}
 
 }  // namespace tw::sim

@@ -106,6 +106,9 @@ Settings read_with(Own own) {
   s.threads = own("NUM_THREADS").number(1, 4096).value_or(s.threads);
   s.autotune_candidates = own("AUTOTUNE_CANDIDATES").number(1);
 
+  s.maps_peers = !own("COMM_FORCE_LIBRARY").on();
+  s.patience_seconds = own("COMM_TIMEOUT").number(1).value_or(s.patience_seconds);
+
   s.cache_folder = own("CACHE_DIR").text().value_or(usual_cache_folder());
   s.file_caching = !own("DISABLE_FILE_CACHING").on();
   s.cache_capacity = own("FILE_CACHING_CAPACITY").number(0).value_or(s.cache_capacity);
@@ -128,6 +131,7 @@ Settings read_with(Own own) {
   s.program_folders = split(Variable("PATH").text().value_or("/usr/bin:/bin"), ':');
   s.library_folders = split(Variable("LD_LIBRARY_PATH").text().value_or(""), ':');
   s.temporary_folder = Variable("TMPDIR").text().value_or("/tmp");
+  s.nvshmem_home = Variable("NVSHMEM_HOME").text().value_or("");
   return s;
 }
 

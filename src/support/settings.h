@@ -18,6 +18,10 @@ struct Settings {
   int threads = 0;  ///< 0 means one for each usable CPU.
   std::optional<int> autotune_candidates;
 
+  // Other ranks.
+  bool maps_peers = true;
+  int patience_seconds = 300;
+
   // The disk cache.
   std::string cache_folder;  ///< Where it is, even if it is not to be used.
   bool file_caching = true;
@@ -40,6 +44,7 @@ struct Settings {
   std::vector<std::string> program_folders;  ///< PATH.
   std::vector<std::string> library_folders;  ///< LD_LIBRARY_PATH.
   std::string temporary_folder;              ///< TMPDIR.
+  std::string nvshmem_home;                  ///< NVSHMEM_HOME.
 
   /// For a bad value, throws a std::invalid_argument whose text starts with the variable's name.
   static Settings read();

@@ -190,7 +190,9 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
               {{"result", "=r", 1}, {"value", "r", 1}, word("lane")},
               false};
 
-    case Opcode::FenceProxyAsync: return {name, "fence.proxy.async.shared::cta;", {}};
+    case Opcode::FenceProxyAsync:
+      if (count == 1) return {name + "_global", "fence.proxy.async.global;", {}};
+      return {name, "fence.proxy.async.shared::cta;", {}};
     case Opcode::FenceBarrierInit: return {name, "fence.mbarrier_init.release.cluster;", {}};
     case Opcode::MbarrierInit:
       return {name,
@@ -250,8 +252,16 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
 
     case Opcode::ReleaseRegisters: return counted("setmaxnreg.dec.sync.aligned.u32");
     case Opcode::AcquireRegisters: return counted("setmaxnreg.inc.sync.aligned.u32");
+    case Opcode::Publish:
+    case Opcode::Observe:
+    case Opcode::AwaitSignal:
+    case Opcode::RemotePut:
+    case Opcode::RemoteGet:
+    case Opcode::RemoteAccess:
+    case Opcode::RemoteFence:
+    case Opcode::RemoteQuiet: break;
   }
-  throw InternalError("an unknown opcode");
+  throw InternalError(opcode, " is not one instruction");
 }
 
 std::string_view ptx_scope(Reach reach) {

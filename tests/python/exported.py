@@ -102,3 +102,21 @@ def rotation():
             T.copy(between[b, :], X[b, :])
 
     return rotate
+
+
+def pass_on():
+    """Each block sends squares to the next rank, and prints the last that has come."""
+    rank, size = T.comm.rank(), T.comm.size()
+
+    @T.prim_func
+    def pass_on(Inbox: T.Tensor((64,), T.int32), Flags: T.Tensor((2,), T.int64)):
+        with T.Kernel(2, threads=32) as b:
+            tile = T.alloc_fragment((32,), T.int32)
+            for i in T.Parallel(32):
+                tile[i] = (32 * b + i) ** 2 + 10_000 * rank
+            T.comm.put_signal(tile, Inbox[32 * b], Flags[b], 1, (rank + 1) % size)
+            T.comm.wait(Flags[b], 1)
+            for _ in T.Parallel(1):
+                T.print(Inbox[32 * b + 31] + 100_000 * rank, msg="got")
+
+    return pass_on

@@ -1,5 +1,6 @@
 """The tile language: `import tilewright.language as T`."""
 
+from tilewright.language import comm
 from tilewright.language._asynchrony import (
     alloc_barrier,
     async_copy,
@@ -274,6 +275,7 @@ __all__ = [
     "ceildiv",
     "clamp",
     "clear",
+    "comm",
     "const",
     "copy",
     "copysign",

@@ -90,8 +90,15 @@ class Commands:
         return self._give("fuse", *_names(first, second))
 
     @entry_point
-    def distribute(self: Self, loop: str) -> Self:
-        """Gives each thing that stands directly in a loop a copy of it."""
+    def distribute(self: Self, loop: str, *more: str, over: str | None = None) -> Self:
+        """Gives each thing that stands directly in a loop a copy of it.
+
+        With `over="ranks"`, it gives each rank a run of these loops' iterations instead.
+        """
+        if over == "ranks":
+            return self._give("distribute_over_ranks", _names(loop, *more))
+        if over is not None or more:
+            raise ValueError("distribute takes one loop, or any number with over='ranks'")
         return self._give("distribute", *_names(loop))
 
     @entry_point

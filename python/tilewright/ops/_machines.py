@@ -33,13 +33,13 @@ class Machine(NamedTuple):
 def machine_for(tensor: Any) -> Machine:
     """Follows the rule by which a kernel without a target finds one."""
     ordinal = tensor.get_device() if is_torch(tensor) and tensor.is_cuda else None
-    return _machine(ordinal, _native.target_variables())
+    return _machine(ordinal, _native.comm.is_simulating(), _native.target_variables())
 
 
 @functools.cache
-def _machine(ordinal: int | None, settings: bytes) -> Machine:
+def _machine(ordinal: int | None, is_simulated: bool, settings: bytes) -> Machine:
     """`settings` only keys the cache: the compiler reads and checks the variables for itself."""
-    named = _native.default_target()
+    named = _native.default_target() or ("sim" if is_simulated else None)
     target = _native.resolve_target(named or ("cpu" if ordinal is None else "cuda"))
     kind, _, arch = target.partition(" -arch=")
     if kind == "cpu":

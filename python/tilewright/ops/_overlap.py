@@ -14,6 +14,9 @@ def _shares_memory(a: Tensor, b: Tensor) -> bool:
         return not is_torch(b) and bool(sys.modules["numpy"].may_share_memory(a, b))
 
     def end(x: Tensor) -> int:
+        if x.numel() == 0:
+            return 0
+
         last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
         return int(x.data_ptr() + (last + 1) * x.element_size())
 

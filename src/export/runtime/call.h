@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "exported_team.h"
 #include "interface.h"
 
 enum { TW_MOST_AXES = 12, TW_NO_DEVICE = -1 };
@@ -20,6 +21,8 @@ typedef struct {
   int device;  // TW_NO_DEVICE until a tensor says.
   const char* first_tensor;
   struct tw_gpu* gpu;  // Set while its context is current.
+  const tilewright_team* team;
+  int64_t staged;  // The bytes of the team's staging memory that are taken.
 } tw_call;
 
 typedef struct {

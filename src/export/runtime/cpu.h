@@ -16,6 +16,7 @@ typedef const char* tw_block(void* const* arguments, int32_t block, char* shared
 typedef struct {
   tw_block* block;
   void* const* arguments;
+  const tilewright_team* team;
   int64_t shared_bytes, count, chunk;
   _Atomic int64_t next;
   const char* _Atomic failure;
@@ -59,6 +60,13 @@ static char* tw_tiles(int64_t bytes) {
   return memory;
 }
 
+// The first is the cause: other blocks then give up their waits.
+static void tw_note_failure(tw_job* job, const char* failure) {
+  const char* none = NULL;
+  atomic_compare_exchange_strong(&job->failure, &none, failure);
+  if (job->team) job->team->abandon(job->team->self);
+}
+
 // A thread that gets no memory leaves the blocks to the others.
 static void tw_work(tw_job* job) {
   char* shared = tw_tiles(job->shared_bytes);
@@ -67,7 +75,7 @@ static void tw_work(tw_job* job) {
     if (first >= job->count) return;
     for (int64_t block = first; block < tw_min(first + job->chunk, job->count); ++block) {
       const char* failure = job->block(job->arguments, (int32_t)block, shared);
-      if (failure) job->failure = failure;
+      if (failure) tw_note_failure(job, failure);
     }
   }
 }
@@ -131,12 +139,34 @@ static void tw_share(tw_job* job) {
   pthread_mutex_unlock(&tw_pool.turn);
 }
 
-static void tw_cpu_launch(tw_call* call, tw_block* block, int64_t shared_bytes, int64_t grid,
-                          void* const* arguments) {
+static void* tw_work_alone(void* job) {
+  tw_work(job);
+  return NULL;
+}
+
+// Blocks that wait get a thread each.
+static void tw_work_together(tw_job* job) {
+  enum { MOST_THREADS = 1024 };
+  pthread_t helpers[MOST_THREADS];
+  int started = 0;
+  if (job->count > MOST_THREADS) tw_note_failure(job, "more than 1024 blocks wait for signals");
+  while (!job->failure && started + 1 < job->count) {
+    if (pthread_create(&helpers[started], NULL, tw_work_alone, job) == 0) {
+      ++started;
+    } else {
+      tw_note_failure(job, "there are no threads for the blocks that wait for signals");
+    }
+  }
+  job->failure ? (void)(job->next = job->count) : tw_work(job);
+  while (started > 0) pthread_join(helpers[--started], NULL);
+}
+
+static void tw_cpu_launch(tw_call* call, tw_block* block, int64_t shared_bytes, bool is_cooperative,
+                          int64_t grid, void* const* arguments) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, tw_set_up_threads);
-  tw_job job = {block, arguments, shared_bytes, grid, 1};
-  (grid == 1 ? tw_work : tw_share)(&job);
+  tw_job job = {block, arguments, call->team, shared_bytes, grid, 1};
+  (grid == 1 ? tw_work : is_cooperative ? tw_work_together : tw_share)(&job);
   if (job.next < grid)
     tw_fail(call, TILEWRIGHT_OUT_OF_MEMORY, "no memory for %" PRId64 " bytes of tiles",
             shared_bytes);

@@ -5,12 +5,14 @@
 #include <stdlib.h>
 
 #include "driver.h"
+#include "team.h"
 
 enum { TW_MOST_MAP_AXES = 5 };
 
 // It is never unloaded: a queued launch or a captured graph may outlive any call.
 typedef struct {
   void* loaded[TW_MOST_GPUS];
+  bool is_adopted;  // By the library of the process's one team of all ranks.
 } tw_module;
 
 typedef struct {
@@ -18,7 +20,7 @@ typedef struct {
   const char* image;
   const char* name;
   unsigned threads, shared_bytes, cluster;
-  bool is_persistent, is_cooperative, starts_early;
+  bool is_persistent, is_cooperative, starts_early, uses_library;
 } tw_kernel;
 
 typedef struct {
@@ -67,6 +69,10 @@ static void tw_load(tw_call* call, const tw_kernel* kernel, tw_loaded_kernel* lo
   void** module = &kernel->module->loaded[call->gpu->ordinal];
   tw_loaded_kernel result = {NULL, INT32_MAX};
   if (!*module) TW_TRY(call, cuModuleLoadData, module, kernel->image);
+  if (kernel->uses_library && !kernel->module->is_adopted && !call->status) {
+    tw_ask_team(call, call->team->adopt(call->team->self, *module));
+    kernel->module->is_adopted = !call->status;
+  }
   TW_TRY(call, cuModuleGetFunction, &result.function, *module, kernel->name);
   TW_TRY(call, cuFuncSetAttribute, result.function, MAX_DYNAMIC_SHARED_BYTES, kernel->shared_bytes);
   if (kernel->is_persistent || kernel->is_cooperative)

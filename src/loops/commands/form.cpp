@@ -4,6 +4,7 @@
 
 #include "loops/commands/names.h"
 #include "loops/nest/contraction.h"
+#include "loops/nest/ranks.h"
 #include "loops/sets/bounds.h"
 
 namespace tw::loops {
@@ -48,6 +49,7 @@ void check_form(const Nest& nest) {
     }
     if (std::ranges::count(s.loops, Tag::Matrix, &Loop::tag) > 0) check_band(nest, at);
   }
+  if (is_over_ranks(nest)) check_ranks(nest);
 }
 
 }  // namespace tw::loops

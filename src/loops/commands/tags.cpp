@@ -69,6 +69,34 @@ void Schedule::unroll(Name loop, int64_t size) {
   mark(size != 0 ? call("unroll", loop, size) : call("unroll", loop), {loop}, Tag::Unrolled, size);
 }
 
+void Schedule::distribute_over_ranks(Names loops) {
+  const std::string command = cat("distribute(", spelled(loops), ", over=\"ranks\")");
+  const auto for_each_statement = [&](Nest& nest, const auto& f) {
+    for (const std::string& name : loops) {
+      for (const Span body : loops_named(nest, name)) {
+        for (Statement& s : nest[body]) f(s, s.loops[body.depth - 1]);
+      }
+    }
+  };
+  // A broken dependence is the better reason to refuse, so that is looked for first.
+  Schedule trial = *this;
+  trial.apply(command, [&](Nest& nest) {
+    if (loops.empty()) refuse("name at least one loop");
+    for_each_statement(nest, [](const Statement&, Loop& loop) {
+      require_countable(loop);
+      if (!is_grid(loop.tag)) loop.tag = Tag::Parallel;
+    });
+  });
+  trial.commands_.pop_back();
+  trial.apply(command, [&](Nest& nest) {
+    for_each_statement(nest, [](Statement& s, const Loop& loop) {
+      if (s.owner) refuse("ranks share a loop around ", s.name, " already");
+      s.owner = loop.var;
+    });
+  });
+  *this = trial;
+}
+
 void Schedule::tensorize(Names loops) {
   apply(call("tensorize", loops), [&](Nest& nest) {
     if (loops.size() != 3) refuse("name three loops: of rows, of columns, and of the sum");

@@ -27,19 +27,23 @@ bool Writer::opens_kernel(Span span, size_t depth) const {
 Stmt Writer::on_host(Span span, const Site& site) {
   std::vector<Stmt> all;
   Span waiting{span.first, span.first, span.depth};
+  const auto launch = [&](Span part, bool has_grid) {
+    return block(
+        {kernel(part, site, has_grid), exchanges_.after({part.first, part.last, span.depth})});
+  };
   for (const Span child : nest_.children(span)) {
     if (!opens_kernel(child, span.depth)) {
       waiting.last = child.last;
       continue;
     }
-    all.push_back(kernel(waiting, site, false));
+    all.push_back(launch(waiting, false));
     waiting.first = waiting.last = child.last;
     if ((nest_.domain_of(child, span.depth) & site.context).is_empty()) continue;
     all.push_back(is_grid(nest_.loop_of(child).tag)
-                      ? kernel(child, site, true)
+                      ? launch(child, true)
                       : serial(child, site, LoopKind::Serial, Runner::Host));
   }
-  all.push_back(kernel(waiting, site, false));
+  all.push_back(launch(waiting, false));
   return block(all);
 }
 

@@ -34,7 +34,7 @@ Function generate(const Nest& nest, bool for_gpu) { return Writer(nest, for_gpu)
 Function Writer::function() {
   const Stmt work = body(nest_.all(), {nest_.sizes, Runner::Host});
   Function made = nest_.function;
-  made.body = block({made.body, storage_.on_host(), work});
+  made.body = block({made.body, storage_.on_host(), work, exchanges_.at_end()});
   return made;
 }
 
@@ -136,7 +136,10 @@ Bounds Writer::range_of(Span span, const Vars& beside, const Set& context, bool 
 Stmt Writer::serial(Span span, const Site& site, LoopKind kind, Runner inner_runner) {
   const Var& var = nest_.loop_of(span).var;
   const SourceLoc& loc = nest_.statements[span.first].loc;
-  const Bounds range = range_of(span, {}, site.context, false);
+  const Bounds range =
+      site.runner == Runner::Host
+          ? bounds_of(var, whole_.domain_of(span, span.depth), site.context).value()
+          : range_of(span, {}, site.context, false);
   Site inside = site;
   inside.context = site.context & range.implied;
   inside.runner = inner_runner;

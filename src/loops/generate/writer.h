@@ -1,5 +1,6 @@
 #pragma once
 
+#include "loops/generate/exchanges.h"
 #include "loops/generate/storage.h"
 
 namespace tw::loops {
@@ -8,7 +9,12 @@ namespace tw::loops {
 /// loops.cpp has what is serial, and concurrency.cpp the rest.
 class Writer {
  public:
-  Writer(const Nest& nest, bool on_gpu) : nest_(nest), on_gpu_(on_gpu), storage_(nest, on_gpu) {}
+  Writer(const Nest& whole, bool on_gpu)
+      : whole_(whole),
+        exchanges_(whole, on_gpu),
+        nest_(exchanges_.own_part()),
+        on_gpu_(on_gpu),
+        storage_(nest_, on_gpu) {}
 
   Function function();
 
@@ -52,7 +58,10 @@ class Writer {
   bool is_carried(size_t at, size_t from, size_t to) const;
   bool can_sum_apart(size_t at, Span span) const;
 
-  const Nest& nest_;
+  const Nest&
+      whole_;  ///< The host's loops are those of all ranks, since all join in each exchange.
+  const Exchanges exchanges_;
+  const Nest nest_;
   const bool on_gpu_;
   Storage storage_;
 

@@ -31,13 +31,6 @@ Expr comes_first(const Time& a, const Time& b, Order order) {
   return a.position < b.position ? either(earlier, tied) : earlier;
 }
 
-/// The present time of a statement, in the variables of its twin.
-Time time_as(const Nest& nest, size_t at, const Statement& twin) {
-  Time time = nest.time_of(at);
-  for (size_t d = 0; d < time.levels.size(); ++d) time.levels[d].value = twin.loops[d].var;
-  return time;
-}
-
 struct Clash {
   Access first, second;
 
@@ -86,6 +79,12 @@ Statement twin_of(const Statement& s) {
   }
   twin.substitute(fresh);
   return twin;
+}
+
+Time time_as(const Nest& nest, size_t at, const Statement& twin) {
+  Time time = nest.time_of(at);
+  for (size_t d = 0; d < time.levels.size(); ++d) time.levels[d].value = twin.loops[d].var;
+  return time;
 }
 
 Expr precedes(const Time& a, const Time& b) { return comes_first(a, b, Order::Serial); }

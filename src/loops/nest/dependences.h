@@ -9,6 +9,9 @@ namespace tw::loops {
 /// A copy of a statement with variables of its own, to be the other one of a pair.
 Statement twin_of(const Statement& s);
 
+/// The present time of a statement, in the variables of its twin.
+Time time_as(const Nest& nest, size_t at, const Statement& twin);
+
 /// Where an instance at time `a` comes before one at `b`, if all loops were serial.
 Expr precedes(const Time& a, const Time& b);
 

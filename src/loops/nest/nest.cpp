@@ -45,6 +45,7 @@ void Statement::substitute(const Substitution& values) {
   const auto replace = [&](const Expr& e) { return tw::substitute(e, values); };
   rewrite(replace);
   domain = domain.substitute(values);
+  if (owner) owner = replace(owner);
   for (auto& [index, e] : iteration) e = replace(e);
   for (Time::Level& level : stamp.levels) level.value = replace(level.value);
 }

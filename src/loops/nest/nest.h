@@ -59,6 +59,9 @@ struct Statement {
   /// If set, `value` is combined into the element, in any order with others that do the same.
   std::optional<BinaryOp> reduction{};
 
+  /// If set, ranks share the instances out by this value. Otherwise each rank runs them all.
+  Expr owner{};
+
   /// For reports: the indices that the user wrote.
   std::vector<std::pair<std::string, Expr>> iteration{};
 

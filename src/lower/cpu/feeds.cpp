@@ -2,6 +2,7 @@
 
 #include "analysis/effects.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
 
 namespace tw {
 
@@ -24,6 +25,7 @@ std::optional<size_t> Feeds::find(const Region& operand, const std::vector<Stmt>
   if (!operand.is_whole() || mentions_.at(operand.buffer) != 2) return std::nullopt;
   Effects since;
   for (size_t from = at; from-- > 0;) {
+    if (any_stmt(stmts[from + 1], orders_memory)) break;
     since.add(effects_of(stmts[from + 1]));
     const auto* copy = stmts[from].as<Copy>();
     if (!copy || copy->destination.buffer != operand.buffer) continue;

@@ -2,6 +2,7 @@
 
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
 #include "lower/block_order.h"
 #include "lower/cpu/feeds.h"
 #include "lower/cpu/micro_kernels.h"
@@ -41,8 +42,8 @@ Stmt keep_tiles_in_scratch(const Stmt& body) {
 bool loads_a_tile(const Copy& copy) {
   const Buffer& from = copy.source.buffer;
   const Buffer& to = copy.destination.buffer;
-  return from.in(Scope::Global) && (to.in(Scope::Shared) || to.in(Scope::Fragment)) &&
-         from->dtype == to->dtype;
+  return from.in(Scope::Global) && from->role == TeamRole::None &&
+         (to.in(Scope::Shared) || to.in(Scope::Fragment)) && from->dtype == to->dtype;
 }
 
 Stmt lower_kernel(Context& context, const CpuTarget& target, const std::string& name) {
@@ -67,7 +68,7 @@ Stmt lower_kernel(Context& context, const CpuTarget& target, const std::string& 
                     simplify(expand_micro_kernels(s, target, context), facts));
   s = context.after("specialize vector loops", specialize_vector_loops(s, context));
   BufferMap flat;
-  s = simplify(flatten(s, flat), facts);
+  s = simplify(flatten(without_marks(s), flat), facts);
 
   Launch launch{.name = name,
                 .parameters = {},
@@ -76,7 +77,8 @@ Stmt lower_kernel(Context& context, const CpuTarget& target, const std::string& 
                 .block_count = Var("blocks"),
                 .thread = context.kernel.thread,
                 .body = {},
-                .shared_bytes = placement.bytes};
+                .shared_bytes = placement.bytes,
+                .cooperative = contains(s, Opcode::AwaitSignal)};
   facts.define_index(launch.block, cast(DType::I32, order.tiles()));
   launch.body = order.at(launch.block, s);
   return make_launch(std::move(launch), context);

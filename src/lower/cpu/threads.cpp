@@ -6,6 +6,7 @@
 #include "analysis/uniformity.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
 #include "lower/code.h"
 #include "lower/elementwise.h"
 
@@ -117,9 +118,7 @@ class ThreadLoops final : public Mutator {
 Stmt drop_asynchrony(const Stmt& body, Context& context) {
   return rewrite_stmts(body, [&](const Stmt& s) {
     const auto* op = s.as<Instruction>();
-    if (!op || is_lane_exchange(s) || op->opcode == Opcode::FenceMemory ||
-        op->opcode == Opcode::Prefetch)
-      return s;
+    if (!op || is_lane_exchange(s) || orders_memory(s) || op->opcode == Opcode::Prefetch) return s;
     return op->opcode == Opcode::CopyAsync ? as_loop(*op, s.loc(), context.facts) : Stmt();
   });
 }

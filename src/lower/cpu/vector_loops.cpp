@@ -6,6 +6,7 @@
 #include "analysis/linear.h"
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
 #include "lower/code.h"
 
 namespace tw {
@@ -180,7 +181,8 @@ class Specializer final : public Mutator {
   }
 
   Stmt vector_loop(For loop, const SourceLoc& loc) {
-    if (jumps_out(loop.body) || contains<Print>(loop.body) || iterations_share_a_place(loop)) {
+    if (jumps_out(loop.body) || contains<Print>(loop.body) || any_stmt(loop.body, orders_memory) ||
+        iterations_share_a_place(loop)) {
       loop.loop_kind = LoopKind::Serial;
       return {loc, loop};
     }

@@ -57,7 +57,8 @@ Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& c
                 .cluster = streams.cluster() * context.splits,
                 .blocks_per_sm = pipeline.blocks_per_sm,
                 .persistent = streams.persistent(),
-                .cooperative = contains(roles.consumer.body, Opcode::GridSync)};
+                .cooperative = contains(roles.consumer.body, Opcode::GridSync) ||
+                               contains(roles.consumer.body, Opcode::AwaitSignal)};
   const Expr tiles = cast(DType::I32, order.tiles());
   context.facts.define_index(launch.block, tiles * context.splits);
 

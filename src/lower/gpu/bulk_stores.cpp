@@ -142,6 +142,18 @@ class BulkStores final : public Mutator {
   std::vector<Stmt> allocations_;
 };
 
+Stmt finish_before_publishing(const Stmt& body, GpuContext& context) {
+  return rewrite_stmts(body, [&](const Stmt& s) {
+    if (!is_instruction(s, Opcode::Publish)) return s;
+    Code code(s.loc(), context.facts);
+    code.when(context.leader, [&] {
+      code.run(Opcode::TmaWait, {}, {.count = 0});
+      code.run(Opcode::FenceProxyAsync, {}, {.count = 1});
+    });
+    return block({code.finish(), s});
+  });
+}
+
 }  // namespace
 
 int64_t staging_bytes(const Stmt& body, const GpuContext& context) {
@@ -159,7 +171,7 @@ Role use_bulk_stores(Role role, Placement& placement, int64_t budget, GpuContext
   BulkStores stores(role.body, placement, budget, context);
   role.body = stores.mutate(role.body);
   if (stores.allocations()) {
-    role.body = block({stores.allocations(), role.body});
+    role.body = block({stores.allocations(), finish_before_publishing(role.body, context)});
     // The block's memory must outlive the engine's reading of it.
     Code code(context.loc, context.facts);
     code.when(context.leader, [&] { code.run(Opcode::TmaWaitRead, {}, {.count = 0}); });

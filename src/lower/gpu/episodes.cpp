@@ -29,7 +29,8 @@ class Finder {
         written_(effects_of(body).writes),
         unpredictable_(body, [this, &context](const Expr& e) {
           const auto* op = e.as<Load>();
-          return op ? !is_constant(op->buffer) : e.same_as(context.kernel.thread);
+          return op ? context.communicates || !is_constant(op->buffer)
+                    : e.same_as(context.kernel.thread);
         }) {}
 
   /// Adds the episodes of `tile` within a block; false if some use of it is outside them all.
@@ -37,7 +38,12 @@ class Finder {
             std::vector<Episode>& found) const {
     bool open = false;
     for (const Stmt& s : statements(body)) {
-      if (!effects_of(s).touches(tile)) continue;
+      if (!effects_of(s).touches(tile)) {
+        // Other ranks may then overwrite the source, so the copy must be over.
+        if (open && !found.back().first_use && contains(s, Opcode::Publish))
+          found.back().first_use = found.back().last_use = s;
+        continue;
+      }
       std::vector<Episode> inner;
       if (starts_episode(s, tile, setting)) {
         open = true;
@@ -58,7 +64,8 @@ class Finder {
 
  private:
   bool is_constant(const Buffer& buffer) const {
-    return buffer.in(Scope::Global) && !facts_.may_alias(written_, buffer);
+    return buffer.in(Scope::Global) && buffer->role == TeamRole::None &&
+           !facts_.may_alias(written_, buffer);
   }
 
   bool starts_episode(const Stmt& s, const Buffer& tile, const Setting& setting) const {

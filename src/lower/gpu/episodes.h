@@ -23,7 +23,8 @@ using Episodes = std::map<Buffer, std::vector<Episode>>;
 
 /// The shared tiles that are used only within episodes whose copy is `eligible` and may be made at
 /// any earlier time: its source is not written by the kernel, and where it reads, and whether it
-/// does, follow from indices, scalar arguments and such unwritten tensors alone.
+/// does, follow from indices, scalar arguments and such unwritten tensors alone. In a kernel that
+/// communicates no tensor may decide that, and the caller must keep copies from passing an Observe.
 Episodes find_episodes(const Stmt& body, const GpuContext& context, bool within_teams,
                        const std::function<bool(const Stmt&)>& eligible);
 

@@ -8,6 +8,7 @@
 #include "lower/gpu/assemble.h"
 #include "lower/gpu/barriers.h"
 #include "lower/gpu/bulk_stores.h"
+#include "lower/gpu/communication.h"
 #include "lower/gpu/expand.h"
 #include "lower/gpu/hand_scheduling.h"
 #include "lower/gpu/hints.h"
@@ -98,6 +99,7 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
 
   // Decide who moves it, and when.
   s = context.after("settle asynchrony", settle_asynchrony(s, context));
+  s = context.after("hoist observations", hoist_observations(s, context));
   s = context.after("split sums", split_sums(s, context));
   Pipeline pipeline = fit_pipeline(s, context);
   if (context.options.explains) explain_copies(s, pipeline, context);
@@ -121,6 +123,8 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
   if (contains(consumer.body, Opcode::AcquireRegisters)) pipeline.blocks_per_sm = 1;
 
   // Say what each thread does.
+  consumer.body =
+      context.after("expand communication", expand_communication(consumer.body, context));
   consumer.body = context.after("expand to threads", expand_to_threads(consumer.body, context));
   consumer.body =
       context.after("lower teams", lower_teams(consumer.body, !streams.rings.empty(), context));

@@ -23,7 +23,7 @@ class Prefetcher final : public Mutator {
       std::set<const void*> loops;
       const auto suits = [&](const Episode& episode) {
         return episode.loop && stages_of(*episode.loop.as<For>()) > 1 &&
-               loops.insert(episode.loop.id()).second;
+               !contains(episode.loop, Opcode::Observe) && loops.insert(episode.loop.id()).second;
       };
       // An inner pipeline would take the stages that an outer one is filling.
       const auto holds_another = [&](const Episode& episode) {

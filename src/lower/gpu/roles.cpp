@@ -61,6 +61,7 @@ class Splitter {
   Splitter(const Stmt& body, const Streams& streams, GpuContext& context)
       : streams_(streams), context_(context) {
     channels_.reserve(streams.rings.size());
+    if (contains(body, Opcode::Observe)) gate_.emplace(Channel{1});
     for (const Ring& ring : streams.rings)
       open(channels_.emplace_back(Channel{ring.depth}), ring, body);
 
@@ -90,8 +91,18 @@ class Splitter {
       channel.writer.start(producer);
       channel.reader.start(consumer);
     }
+    if (gate_) {
+      roles.consumer.body = open_gate(roles.consumer.body);
+      roles.lasting.insert({setup.allocate(gate_->full), setup.allocate(gate_->empty)});
+      gate_->writer.start(consumer);
+      gate_->reader.start(producer);
+    }
     setup.when(both(eq(context_.warp, 0), context_.leader), [&] {
-      for (const Channel& channel : channels_) initialize(setup, channel);
+      // A slot is free when every warp that could read it has said so.
+      for (const Channel& channel : channels_)
+        initialize(setup, channel,
+                   context_.whole_warps() * (channel.multicast ? streams_.cluster() : 1));
+      if (gate_) initialize(setup, *gate_, 1);
       setup.run(Opcode::FenceBarrierInit);
     });
 
@@ -119,13 +130,36 @@ class Splitter {
     }
   }
 
-  /// A slot is free when every warp that could read it has said so.
-  void initialize(Code& code, const Channel& channel) const {
-    const int readers = context_.whole_warps() * (channel.multicast ? streams_.cluster() : 1);
+  static void initialize(Code& code, const Channel& channel, int readers) {
     code.unrolled("s", channel.depth, [&](const Var& slot) {
       code.run(Opcode::MbarrierInit, {address(channel.full, {slot}), i32(1)});
       code.run(Opcode::MbarrierInit, {address(channel.empty, {slot}), i32(readers)});
     });
+  }
+
+  /// The gate is a channel the other way round, with nothing in its slot. It holds the producer at
+  /// each Observe until the consumers have been there.
+  Stmt open_gate(const Stmt& body) const {
+    return rewrite_stmts(body, [&](const Stmt& s) {
+      if (!is_instruction(s, Opcode::Observe)) return s;
+      Code code(s.loc(), context_.facts);
+      code.when(both(eq(context_.warp, 0), context_.leader), [&] {
+        code.run(Opcode::MbarrierWait,
+                 {address(gate_->empty, {i32(0)}), value_of(gate_->writer.phase) ^ 1});
+        code.run(Opcode::MbarrierArrive, {address(gate_->full, {i32(0)})});
+        gate_->writer.advance(code, 1);
+      });
+      return block({s, code.finish()});
+    });
+  }
+
+  Stmt pass_gate(const SourceLoc& loc) const {
+    Code code(loc, context_.facts);
+    code.run(Opcode::MbarrierWait, {address(gate_->full, {i32(0)}), value_of(gate_->reader.phase)});
+    code.run(Opcode::MbarrierArrive, {address(gate_->empty, {i32(0)})});
+    code.run(Opcode::FenceProxyAsync, {}, {.count = 1});
+    gate_->reader.advance(code, 1);
+    return code.finish();
   }
 
   /// The slice of a block that the copies need. The simplifier drops what it keeps in excess.
@@ -143,6 +177,8 @@ class Splitter {
         const Stmt inner(
             s.loc(), If{branch->condition, produce(branch->then_body), produce(branch->else_body)});
         if (contains<Instruction>(inner)) result.push_back(inner);
+      } else if (is_instruction(s, Opcode::Observe)) {
+        result.push_back(pass_gate(s.loc()));
       } else if (s.as<Let>()) {
         result.push_back(s);
       }
@@ -300,6 +336,7 @@ class Splitter {
   const Streams& streams_;
   GpuContext& context_;
   std::vector<Channel> channels_;
+  std::optional<Channel> gate_;
 
   // By statement: the streams' copies, and the first and last uses of a slot.
   std::map<const void*, Site> sites_;

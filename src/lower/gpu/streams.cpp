@@ -74,9 +74,10 @@ int producer_threads(const GpuContext& context) {
 }
 
 bool may_have_producer(const Stmt& body, const GpuContext& context) {
-  // Foreign code may have barriers that count every thread of the block.
+  // Foreign code may have barriers that count every thread, and takes no heed of shared registers.
   const bool owns_its_block = is_scheduled_by_hand(body) || !context.options.automatic_barriers ||
-                              contains<Call>(body) || contains(body, Opcode::GridSync);
+                              contains<Call>(body) || context.uses_library ||
+                              contains(body, Opcode::GridSync);
   return !owns_its_block && context.can_use_tma() && context.options.warp_specialization &&
          context.threads() + producer_threads(context) <= context.target.max_threads &&
          !gathers_ahead(body, context);
@@ -107,7 +108,10 @@ Streams find_streams(const Stmt& body, const GpuContext& context, int most_stage
     return std::ranges::any_of(context.kernel.blocks,
                                [&](const Var& index) { return e.same_as(index); });
   });
-  if (!may_persist || !context.options.persistence || context.splits > 1) return streams;
+  // A tile that waits must not keep others from starting.
+  if (!may_persist || !context.options.persistence || context.splits > 1 ||
+      contains(body, Opcode::AwaitSignal))
+    return streams;
   if (!any_episode(streams.episodes,
                    [&](const Episode& e) { return by_block.reaches(e.control); })) {
     streams.dealing = Dealing::InTurn;

@@ -8,6 +8,7 @@
 #include "analysis/linear.h"
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
 #include "lower/code.h"
 
 namespace tw {
@@ -186,6 +187,8 @@ Expr same_in_all_lanes(const Expr& condition, const Var& lane, int64_t lanes, co
 
 Stmt vectorize(const Var& lane, int64_t lanes, const Stmt& body, Facts& facts) {
   if (!body || lanes == 1) return substitute(body, {{lane, i32(0)}});
+  if (any_stmt(body, orders_memory))
+    return {body.loc(), For{lane, i32(lanes), body, LoopKind::Unrolled}};
   const Stmt s = inline_indices(body, facts);
   if (const auto* branch = s.as<If>()) {
     const Expr condition = same_in_all_lanes(branch->condition, lane, lanes, facts);

@@ -29,7 +29,7 @@ class Fault(Exception):
     pass
 
 
-def _give(schedule, call):
+def give(schedule, call):
     eval(f"s.{call[:-1]}, verbose=False)" if "auto(" in call else f"s.{call}", {"s": schedule})
 
 
@@ -84,14 +84,14 @@ class Trial:
         name, known = call.partition("(")[0], self.schedule.commands
         self.calls.append(call)
         try:
-            _give(self.schedule, call)
+            give(self.schedule, call)
             self.counts["accepted", name] += 1
         except (tw.CompileError, ValueError) as error:
             self._count_refusal(call, name, error)
             if self.schedule.commands != known:
                 raise Fault("a refused command is listed") from error
         for command in self.schedule.commands[len(known) :]:
-            _give(self.replay, command)
+            give(self.replay, command)
             self.history.append((command, Outline(self.replay)))
         if _summary(self.schedule) != _summary(self.replay):
             raise Fault("the listed commands give another schedule")
@@ -103,7 +103,7 @@ class Trial:
             self.counts["witness", name] += 1
             forced, history = self.replay.copy(), list(self.history)
             for step in _steps(name, call, error):
-                _give(forced, step)
+                give(forced, step)
                 history.append((step, Outline(forced)))
             self.counts["witnesses", verify(self.nest, history, error)] += 1
         else:

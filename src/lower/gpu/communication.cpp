@@ -1,0 +1,35 @@
+#include "lower/gpu/communication.h"
+
+#include "analysis/effects.h"
+#include "ir/operators.h"
+#include "ir/traverse.h"
+#include "ir/world.h"
+
+namespace tw {
+
+Stmt hoist_observations(const Stmt& body, const GpuContext& context) {
+  if (!context.communicates) return body;
+  const Taint by_data(body, [](const Expr& e) { return e.as<Load>() != nullptr; });
+  return rewrite_stmts(body, [&](const Stmt& s) {
+    const auto* loop = s.as<For>();
+    const bool is_unpredictable =
+        s.as<While>() || (s.as<If>() && by_data.reaches(s.as<If>()->condition)) ||
+        (loop && (by_data.reaches(loop->extent) || jumps_out(loop->body)));
+    if (!is_unpredictable || !contains(s, Opcode::Observe)) return s;
+    const auto drop = [](const Stmt& part) {
+      return is_instruction(part, Opcode::Observe) ? Stmt() : part;
+    };
+    return block({rewrite_stmts(s, drop), {s.loc(), Instruction{Opcode::Observe}}});
+  });
+}
+
+Stmt expand_communication(const Stmt& body, const GpuContext& context) {
+  if (!context.communicates) return body;
+  const Expr is_first_warp = lt(context.kernel.thread, context.target.warp_size);
+  return rewrite_stmts(without_marks(body), [&](const Stmt& s) {
+    const bool moves = is_instruction(s, Opcode::RemotePut) || is_instruction(s, Opcode::RemoteGet);
+    return moves ? Stmt(s.loc(), If{is_first_warp, s}) : s;
+  });
+}
+
+}  // namespace tw

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "lower/gpu/gpu_context.h"
+
+namespace tw {
+
+/// Moves each Observe behind the loops and branches around it that depend on data, so that a
+/// producer, which follows only indices, can count them too.
+Stmt hoist_observations(const Stmt& body, const GpuContext& context);
+
+/// Drops the marks of communication, and gives the library's puts and gets to the first warp.
+Stmt expand_communication(const Stmt& body, const GpuContext& context);
+
+}  // namespace tw

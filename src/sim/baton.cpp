@@ -1,0 +1,66 @@
+#include "sim/baton.h"
+
+namespace tw::sim {
+
+Baton::Baton(int ranks, uint64_t seed, std::function<bool()> nudge)
+    : runners_(ranks), random_(seed), nudge_(std::move(nudge)) {
+  hand_on();
+}
+
+void Baton::take(int rank) {
+  std::unique_lock lock(mutex_);
+  runners_[rank].turn.wait(lock, [&] { return holder_ == rank; });
+}
+
+void Baton::drop(int rank, bool has_failed) {
+  const std::lock_guard lock(mutex_);
+  runners_[rank].is_done = true;
+  has_failed_ |= has_failed;
+  wake_all();
+  hand_on();
+}
+
+void Baton::pass(int rank, const Describe* stall) {
+  std::unique_lock lock(mutex_);
+  if (has_failed_) throw Abandoned();
+  if (stall == nullptr) wake_all();
+  runners_[rank].stall = stall;
+  if (!hand_on()) {
+    if (!nudge_()) report_deadlock();
+    wake_all();
+    hand_on();
+  }
+  runners_[rank].turn.wait(lock, [&] { return holder_ == rank; });
+  if (has_failed_) throw Abandoned();
+}
+
+void Baton::wake_all() {
+  for (Runner& runner : runners_) runner.stall = nullptr;
+}
+
+/// Returns whether any rank could take it.
+bool Baton::hand_on() {
+  std::vector<int> ready;
+  for (int rank = 0; rank < std::ssize(runners_); ++rank) {
+    if (!runners_[rank].is_done && runners_[rank].stall == nullptr) ready.push_back(rank);
+  }
+  if (ready.empty()) return false;
+  holder_ = ready[random_() % ready.size()];
+  runners_[holder_].turn.notify_one();
+  return true;
+}
+
+void Baton::report_deadlock() {
+  has_failed_ = true;
+  SourceLoc first;
+  std::string text = "deadlock between ranks";
+  for (size_t rank = 0; rank < runners_.size(); ++rank) {
+    const Stall stall =
+        runners_[rank].is_done ? Stall{{}, " has returned"} : (*runners_[rank].stall)();
+    if (!first.known()) first = stall.loc;
+    text += cat("\nrank ", rank, stall.text);
+  }
+  throw KernelFault(first, text);
+}
+
+}  // namespace tw::sim

@@ -1,0 +1,192 @@
+"""Real jobs: Open MPI on the CPU, and NVSHMEM on a GPU, which the ranks share."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from comm_cases import CASES
+from launchers import launch
+
+import tilewright as tw
+import tilewright.language as T
+
+HERE = Path(__file__).parent
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def check_cases(ranks, device, by_library, **how):
+    command = [sys.executable, HERE / "comm_cases.py", device]
+    job = launch(ranks, command, COMM_FORCE_LIBRARY=int(by_library), **how)
+    assert job.returncode == 0, job.stdout
+    form = "by library" if by_library else "mapped"
+    assert job.stdout.count(f"right on {ranks}, {form}") == len(CASES)
+
+
+@pytest.mark.parametrize("by_library", [False, True])
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+def test_on_cpus(ranks, by_library):
+    check_cases(ranks, "cpu", by_library)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("by_library", [False, True])
+@pytest.mark.parametrize(("ranks", "launcher"), [(2, "mpirun"), (4, "torchrun")])
+def test_on_a_gpu(ranks, launcher, by_library):
+    check_cases(ranks, "cuda", by_library, launcher=launcher)
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(text, device="cpu"):
+        start = f"""
+            import os, time
+            import numpy as np
+            import tilewright as tw
+            import tilewright.language as T
+            from comm_cases import placed
+            from tilewright import comm
+
+            comm.init({device!r})
+        """
+        path = tmp_path / "rank.py"
+        path.write_text(
+            f"import sys; sys.path.append({str(HERE)!r})"
+            + textwrap.dedent(start)
+            + textwrap.dedent(text)
+        )
+        return [sys.executable, path]
+
+    return write
+
+
+LONE_GET = """
+    @tw.jit
+    def plain_name(X, Y):
+        X: T.Tensor((8,), T.int32)
+        Y: T.Tensor((8,), T.int32)
+        with T.Kernel(1, threads=32):
+            T.comm.get(X, Y, 1 - T.comm.rank())
+
+    x, y = comm.zeros(8, "int32"), placed(np.full(8, 77, "int32"))
+    x[:] = comm.rank() + 5
+    comm.barrier()
+    plain_name(x, y)
+    print("got", *set(y.tolist()))
+"""
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_lone_get_is_linked_and_registered_from_the_disk_cache_too(script, device):
+    for _ in range(2):
+        job = launch(2, script(LONE_GET, device), COMM_FORCE_LIBRARY=1, LOG_TO_CONSOLE=1)
+        assert job.returncode == 0 and "got 5" in job.stdout and "got 6" in job.stdout, job.stdout
+    assert job.stdout.count("found in the disk cache") >= 2, job.stdout
+
+
+ABSENT = "time.sleep(600) if comm.rank() else "
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("comm.zeros(4 + comm.rank())", "the ranks disagree"),
+        (ABSENT + "comm.zeros(4)", "have not joined in the allocation of float32 (4,)"),
+        (ABSENT + "comm.all_reduce(placed(np.ones(4))).tolist()", "has not come within"),
+        ("comm.rank() and 1 / 0; comm.barrier()", "ZeroDivisionError"),
+        ("comm.rank() and os.kill(os.getpid(), 9); comm.barrier()", "signal 9"),
+        ("comm.rank() and sys.exit(); comm.barrier()", "rank 1 is in the shutdown"),
+    ],
+    ids=["disagrees", "is absent", "is absent from a kernel", "raises", "is killed", "leaves"],
+)
+def test_the_job_ends_if_a_rank(script, device, text, cause):
+    job = launch(2, script(text, device), COMM_TIMEOUT=5 if device == "cpu" else 20)
+    assert job.returncode != 0 and cause in job.stdout, job.stdout
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_grid_that_cannot_be_resident_is_refused(script, device):
+    text = """
+        @tw.jit
+        def crowd(Flag):
+            Flag: T.Tensor((1,), T.int64)
+            with T.Kernel(100_000, threads=32):
+                T.comm.wait(Flag[0], 0)
+
+        try:
+            crowd(comm.zeros(1, "int64"))
+        except ValueError as error:
+            print(error)
+    """
+    job = launch(1, script(text, device))
+    assert job.returncode == 0 and "100000 blocks of crowd_kernel wait for signals" in job.stdout, (
+        job.stdout
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_memory_is_reused_and_outlives_the_shutdown(script, device):
+    text = """
+        addresses = set()
+        for _ in range(40):
+            x = comm.zeros(1 << 20)
+            assert not x.any()
+            x[:] = 3
+            addresses.add(x.ctypes.data if isinstance(x, np.ndarray) else x.data_ptr())
+        assert len(addresses) < 10
+        comm.shutdown()
+        try:
+            comm.rank()
+        except RuntimeError as error:
+            print(error, int(x[-1]))
+    """
+    job = launch(2, script(text, device))
+    assert job.returncode == 0 and job.stdout.count("has been shut down 3") == 2, job.stdout
+
+
+@pytest.mark.gpu
+def test_collectives_can_be_captured(script):
+    text = """
+        import torch
+
+        x, graph = torch.zeros(5000, device="cuda"), torch.cuda.CUDAGraph()
+        comm.all_reduce(x)
+        with torch.cuda.graph(graph):
+            y = comm.all_reduce(x)
+        for turn in range(3):
+            x.fill_(turn + comm.rank())
+            graph.replay()
+            assert (y == 2 * turn + 1).all()
+    """
+    job = launch(2, script(text, "cuda"))
+    assert job.returncode == 0, job.stdout
+
+
+def test_one_process_needs_no_launcher(script):
+    command = script("print(comm.size(), comm.all_reduce(np.arange(3)))")
+    assert subprocess.check_output(command, text=True, timeout=100) == "1 [0 1 2]\n"
+
+
+def test_the_absence_of_nvshmem_is_a_clear_error(settings, monkeypatch, tmp_path):
+    @T.prim_func
+    def meet():
+        with T.Kernel(1):
+            T.comm.barrier()
+
+    settings(COMM_FORCE_LIBRARY=1)
+    monkeypatch.setenv("NVSHMEM_HOME", str(tmp_path))
+    with pytest.raises(RuntimeError, match="NVSHMEM 3, which was not found in NVSHMEM_HOME"):
+        tw.compile(meet, target="cuda -arch=sm_90a")
+
+
+def test_the_benchmark():
+    job = launch(2, [sys.executable, HERE / "../../benchmarks/ranks.py", "cpu", "--quick"])
+    assert job.returncode == 0 and job.stdout.count("over MPI") == 3, job.stdout
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_example(device):
+    job = launch(2, [sys.executable, HERE / "../../examples/ranks.py", "--job"], TARGET=device)
+    assert job.returncode == 0 and job.stdout.count("agrees with NumPy") == 2, job.stdout
