@@ -4,5 +4,6 @@
 #include "tilewright/comm.h"
 #include "tilewright/export.h"
 #include "tilewright/kernel.h"
+#include "tilewright/layout.h"
 #include "tilewright/loops.h"
 #include "tilewright/primitives.h"

@@ -88,7 +88,7 @@ void bind_simulation(nb::module_& module) {
   struct Simulation {
     std::shared_ptr<sim::World> world;
   };
-  nb::exception<sim::Abandoned>(module, "Abandoned", PyExc_BaseException);
+  const nb::exception<sim::Abandoned> abandoned(module, "Abandoned", PyExc_BaseException);
   nb::class_<Simulation>(module, "Simulation")
       .def("__init__",
            [](Simulation* self, int ranks, uint64_t seed) {

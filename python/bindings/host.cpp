@@ -8,6 +8,7 @@
 
 #include "kernel.h"
 #include "runtime/cuda_driver.h"
+#include "target/target.h"
 
 namespace tw::python {
 namespace {
@@ -81,6 +82,8 @@ void bind_host(nb::module_& module) {
   module.def("resolve_target", [](const std::string& target) {
     return to_string(Machine::parse(target).resolved(Device::host()));
   });
+  module.def("shared_bytes",
+             [](const std::string& arch) { return GpuTarget::named(arch).shared_bytes_per_block; });
   module.def("current_gpu", [] { return cuda::current_device().ordinal; });
   module.def("describe_gpu", describe_gpu);
 }

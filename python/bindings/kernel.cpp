@@ -161,6 +161,7 @@ void bind_kernel(nb::module_& module) {
       .def_rw("wgmma", &Options::wgmma)
       .def_rw("persistence", &Options::persistence)
       .def_rw("multicast", &Options::multicast)
+      .def("copy", [](const Options& self) { return self; })
       .def_rw("overlap", &Options::overlap)
       .def_rw("early_launch", &Options::early_launch)
       .def_rw("race_checks", &Options::race_checks)
@@ -208,6 +209,15 @@ void bind_kernel(nb::module_& module) {
                   })) {
                result.append(nb::make_tuple(note, text(loc.file()), loc.line()));
              }
+             return result;
+           })
+      .def("_tiles",
+           [](Callable& self) {
+             nb::list result;
+             for (const Stmt& tile : compiling(self.kernel, [&] {
+                    return self.kernel.with_variant([](Variant& v) { return v.tiles(); });
+                  }))
+               result.append(describe_tile(tile));
              return result;
            })
       .def("_source",

@@ -34,6 +34,7 @@ __all__ = [
     "disable_cache",
     "jit",
     "language",
+    "layout",
     "loops",
     "math",
     "next_power_of_2",
@@ -46,7 +47,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from tilewright import autotuner, comm, loops, ops, primitives, profiler, testing, utils
+    from tilewright import autotuner, comm, layout, loops, ops, primitives, profiler, testing, utils
     from tilewright.autotuner import autotune
 else:
 

@@ -28,7 +28,7 @@ std::optional<Machine> preferred(const Settings& settings) {
   if (!settings.arch) return std::nullopt;
   const std::string& arch = *settings.arch;
   return reading("TILEWRIGHT_ARCH", [&] {
-    return arch.starts_with("avx") || arch == "generic"
+    return arch.starts_with("avx") || arch == "neon" || arch == "generic"
                ? Machine{Machine::Cpu, CpuTarget::named(arch).arch}
                : Machine{Machine::Cuda, GpuTarget::named(arch).arch};
   });
@@ -73,7 +73,7 @@ Machine Machine::resolved(Device device) const {
   if (kind == Cpu) return {kind, CpuTarget::host().arch};
   if (kind == Simulator || (device.is_host() && !cuda::has_gpu())) return {kind, text(kDefaultGpu)};
   const int has = capability(device.is_host() ? cuda::current_device() : device);
-  return {kind, GpuTarget::for_capability(has / 10, has % 10).arch};
+  return {kind, GpuTarget::for_capability(has).arch};
 }
 
 void Machine::check_runs_on(Device device) const {
@@ -82,12 +82,16 @@ void Machine::check_runs_on(Device device) const {
   }
   if (kind != Cuda) return;
   const int has = capability(device);
-  const int needs = std::stoi(arch.substr(arch.find('_') + 1));
-  if (has / 10 != needs / 10 || has < needs) {
+  if (const GpuTarget target = GpuTarget::named(arch);
+      !target.cubin_runs_on(has) && !target.ptx_runs_on(has)) {
     throw std::runtime_error(cat(device, " has compute capability ", has / 10, '.', has % 10,
                                  ", and cannot run code for '", *this,
                                  "'; name no architecture, in the target or in TILEWRIGHT_ARCH"));
   }
+}
+
+bool Machine::needs_ptx(Device device) const {
+  return kind == Cuda && !GpuTarget::named(arch).cubin_runs_on(capability(device));
 }
 
 std::string to_string(const Machine& machine) {

@@ -27,6 +27,9 @@ struct Machine {
   /// Throws std::runtime_error, with the reason, unless code for this resolved machine can run.
   void check_runs_on(Device device) const;
 
+  /// Whether that GPU is of a later generation, whose driver must compile the code again.
+  bool needs_ptx(Device device) const;
+
   bool operator==(const Machine&) const = default;
 };
 

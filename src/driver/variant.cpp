@@ -122,6 +122,15 @@ const std::string& Variant::binary() {
   return binary_ = std::move(artifact.image);
 }
 
+std::string Variant::ptx() const {
+  if (uses_library(lowered())) {
+    throw std::runtime_error(
+        cat("code for '", machine_,
+            "' must be linked with NVSHMEM, and so runs only on GPUs of its own generation"));
+  }
+  return compile_ptx(lowered().name, source(), GpuTarget::named(machine_.arch), flags_).image;
+}
+
 std::vector<Remark> Variant::explanation() {
   if (machine_.kind == Machine::Cuda) binary();
   std::vector<Remark> notes = explain(lowered(), log_);
@@ -141,7 +150,7 @@ std::unique_ptr<Backend> Variant::load(Device device, const sim::Config& simulat
     static constexpr sim::Config kUnchecked{.sanitizes = false};
     return load_in_simulator(program_.sites(), stand_in_gpu(), kUnchecked);
   }
-  const std::string& image = binary();
+  const std::string image = machine_.needs_ptx(device) ? ptx() : binary();
   transcript_.start();
   auto backend = machine_.kind == Machine::Cpu ? load_on_cpu(program_.sites(), image)
                                                : load_on_gpu(program_.sites(), image, device);

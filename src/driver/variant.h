@@ -33,12 +33,14 @@ class Variant {
 
   /// What became of each line on a GPU, and the hints if the options asked for them.
   std::vector<Remark> explanation();
+  const std::vector<Stmt>& tiles() const { return lowered_.tiles; }
 
   /// The remarks that have not been taken yet.
   std::vector<Remark> take_remarks() { return std::exchange(lowered_.remarks, {}); }
 
  private:
   bool is_native_cpu() const { return machine_.kind == Machine::Cpu && !need_for_threads_; }
+  std::string ptx() const;
 
   Machine machine_;
   std::optional<Remark> need_for_threads_;  ///< If set, a CPU runs it on the simulator's engine.

@@ -198,8 +198,8 @@ class CudaPrinter final : public CLikePrinter {
       std::string body = is_float4 ? portable_conversion(from.element, to.element)
                                    : cat("  ", type_name(to), " y;\n  ",
                                          conversion_statement(from, to), "\n  return y;\n");
-      if (is_float8(from.element) || is_float8(to.element)) {
-        body = cat("#if __CUDA_ARCH__ >= 890\n", body, "#else\n",
+      if (is_float8(from.element) || is_float8(to.element) || to == DType::BF16) {
+        body = cat("#if __CUDA_ARCH__ >= ", to == DType::BF16 ? 800 : 890, '\n', body, "#else\n",
                    portable_conversion(from.element, to.element), "#endif\n");
       }
       return cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) {\n", body, '}');

@@ -10,16 +10,12 @@
 namespace tw {
 namespace {
 
-/// Hopper's own instructions are in no later chip, and some of those have only this one's shared
-/// memory.
-constexpr std::string_view kPortableGpu = "sm_89";
-
-int capability(const Machine& gpu) { return std::stoi(gpu.arch.substr(gpu.arch.find('_') + 1)); }
+int capability(const Machine& gpu) { return GpuTarget::named(gpu.arch).capability; }
 
 std::pair<int, int> merit(const Machine& machine) {
   if (machine.kind == Machine::Cuda) return {0, capability(machine)};
   const CpuTarget cpu = CpuTarget::named(machine.arch);
-  return {cpu.vector_bytes, cpu.has_bfloat16_dot};
+  return {cpu.vector_bytes * cpu.vector_registers, cpu.has_bfloat16_dot};
 }
 
 }  // namespace
@@ -54,7 +50,7 @@ std::vector<ExportTarget> export_targets(const std::vector<std::string>& names) 
   std::vector<ExportTarget> targets;
   for (const Machine& machine : machines) targets.push_back({machine});
   if (machines.back().kind == Machine::Cuda)
-    targets.push_back({{Machine::Cuda, text(kPortableGpu)}, true});
+    targets.push_back({{Machine::Cuda, GpuTarget::portable().arch}, true});
   return targets;
 }
 

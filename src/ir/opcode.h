@@ -76,7 +76,7 @@ enum class Opcode : uint8_t {
 
   /// (regs d, regs a, regs b): mma.sync, d += a b in float32. DTYPE is F16 or BF16 for m16n8k16,
   /// and F32 for m16n8k8 in TF32, which ignores the low 13 bits of its inputs. It is E4M3, E5M2 or
-  /// I8 for m16n8k32; with I8, d is int32.
+  /// I8 for m16n8k32; with I8, d is int32. If COUNT is 1, it is made of shallower instructions.
   Mma,
 
   /// (regs d, uint64 descriptor a, uint64 descriptor b, accumulate): wgmma.mma_async of 64 rows and

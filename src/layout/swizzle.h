@@ -21,6 +21,9 @@ class Swizzle {
     return offset ^ (shift_ >= 0 ? offset >> shift_ & field : (offset & field) << -shift_);
   }
 
+  int64_t bits() const { return bits_; }
+  int64_t base() const { return base_; }
+  int64_t shift() const { return shift_; }
   bool operator==(const Swizzle&) const = default;
 
   friend std::string to_string(const Swizzle& s) {

@@ -108,6 +108,7 @@ Lowered lower_kernels(const Function& function, const Assumptions& assumptions,
     Stmt launch = lower_kernel(context, symbol_for(function.name, count++));
     lowered.remarks.insert(lowered.remarks.end(), context.remarks.begin(), context.remarks.end());
     lowered.hints.insert(lowered.hints.end(), context.hints.begin(), context.hints.end());
+    lowered.tiles.insert(lowered.tiles.end(), context.tiles.begin(), context.tiles.end());
     return launch;
   });
   if (options.verify) verify(lowered.function);

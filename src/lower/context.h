@@ -15,6 +15,7 @@ struct Context {
   bool uses_library = false;  ///< As in Launch.
   std::vector<Stmt> host{};   ///< To run before the launch.
   std::vector<Remark> remarks{}, hints{};
+  std::vector<Stmt> tiles{};  ///< As in Lowered.
 
   template <class... Parts>
   void remark(const SourceLoc& at, const Parts&... parts) {

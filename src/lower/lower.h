@@ -47,6 +47,8 @@ struct Lowered {
   Function function;  ///< The same parameters, and a Launch in place of each Kernel.
   std::vector<Remark> remarks;
   std::vector<Remark> hints{};  ///< Lesser ones, for whoever asks.
+  std::vector<Stmt>
+      tiles{};  ///< For them too: an Allocate of each tile, with the layout that it was given.
 };
 
 /// Why a CPU cannot stand in for a function's threads by loops over them, if it cannot. Such a

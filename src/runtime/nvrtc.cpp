@@ -122,6 +122,10 @@ Artifact compile_cuda(const std::string& name, const std::string& source, const 
   const std::string recipe = cat(file_identity(nvrtc), '\n', join(libraries, "\n", file_identity),
                                  '\n', join(flags, " "), '\n', source);
   return DiskCache(settings).get(cat(name, ' ', target.arch), recipe, [&] {
+    if (const int major = Nvrtc(nvrtc).version().first; major >= 13 && target.capability < 75) {
+      throw std::runtime_error(cat("NVRTC ", major, " cannot compile for ", target.arch,
+                                   "; put `nvidia-cuda-nvrtc-cu12` in its place"));
+    }
     try {
       return Nvrtc(nvrtc).compile(source, flags);
     } catch (const std::runtime_error& error) {

@@ -31,6 +31,12 @@ bool exists_on(const GpuTarget& target, Opcode opcode) {
     case Opcode::WgmmaWait:
     case Opcode::ReleaseRegisters:
     case Opcode::AcquireRegisters: return target.has_wgmma;
+    case Opcode::CopyAsync:
+    case Opcode::CopyAsyncCommit:
+    case Opcode::CopyAsyncWait:
+    case Opcode::MbarrierInit: return target.has_async_copy;
+    case Opcode::Mma:
+    case Opcode::LoadMatrix: return target.has_mma;
     default: return true;
   }
 }

@@ -194,10 +194,10 @@ void check_launch(const Launch& launch, int64_t grid, const GpuTarget& target) {
   require(grid % launch.cluster == 0, "clusters of ", launch.cluster, " do not divide ", grid,
           " blocks");
   if (launch.communicates && launch.cooperative) {
-    constexpr int64_t kBlocksPerSm = 32, kThreadsPerSm = 2048;
+    constexpr int64_t kBlocksPerSm = 32;
     const int64_t most =
         target.typical_sms *
-        std::min({kBlocksPerSm, kThreadsPerSm / launch.threads,
+        std::min({kBlocksPerSm, int64_t{target.threads_per_sm} / launch.threads,
                   target.shared_bytes_per_sm / std::max<int64_t>(launch.shared_bytes, 1)});
     require(grid <= most, "its ", grid, " blocks wait, so all must run at once, but a GPU of ",
             target.typical_sms, " multiprocessors holds no more than ", most);

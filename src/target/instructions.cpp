@@ -99,6 +99,31 @@ AsmTemplate mma(DType dtype) {
           false};
 }
 
+/// Turing's instructions are half as deep, and for int8 half as tall too. Their operands are parts
+/// of the whole one's.
+AsmTemplate mma_in_pieces(DType dtype) {
+  AsmTemplate whole = mma(dtype);
+  whole.name += "_in_pieces";
+  whole.text =
+      "{ .reg .b32 a<4>, b<2>, d<4>; mov.v4.b32 {a0, a1, a2, a3}, {$a}; mov.v2.b32 {b0, b1}, {$b}; "
+      "mov.v4.b32 {d0, d1, d2, d3}, {$d}; ";
+  for (const int half : {0, 1}) {
+    const auto piece = [&](std::string_view form, const std::string& a, std::string_view d) {
+      whole.text +=
+          cat("mma.sync.aligned.", form, " {", d, "}, {", a, "}, {b", half, "}, {", d, "}; ");
+    };
+    if (dtype == DType::I8) {
+      piece("m8n8k16.row.col.s32.s8.s8.s32", cat('a', 2 * half), "d0, d1");
+      piece("m8n8k16.row.col.s32.s8.s8.s32", cat('a', 2 * half + 1), "d2, d3");
+    } else {
+      piece("m16n8k8.row.col.f32.f16.f16.f32", cat('a', 2 * half, ", a", 2 * half + 1),
+            "d0, d1, d2, d3");
+    }
+  }
+  whole.text += "mov.v4.b32 {$d}, {d0, d1, d2, d3}; }";
+  return whole;
+}
+
 AsmTemplate wgmma(const std::string& name, bool a_in_registers, const Modifiers& m) {
   const std::string type = input_type(m.dtype);
   const std::string shape = cat("m64n", m.count, 'k', kMmaDepthBytes / bytes(m.dtype));
@@ -239,7 +264,7 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
 
     case Opcode::LoadMatrix: return matrix_move(name, true, modifiers);
     case Opcode::StoreMatrix: return matrix_move(name, false, modifiers);
-    case Opcode::Mma: return mma(modifiers.dtype);
+    case Opcode::Mma: return (count == 1 ? mma_in_pieces : mma)(modifiers.dtype);
     case Opcode::Wgmma: return wgmma(name, false, modifiers);
     case Opcode::WgmmaRegisters: return wgmma(name, true, modifiers);
     case Opcode::WgmmaFence: return {name, "wgmma.fence.sync.aligned;", {}};

@@ -1,5 +1,6 @@
 #include "target/target.h"
 
+#include <algorithm>
 #include <stdexcept>
 #include <vector>
 
@@ -10,21 +11,30 @@ namespace {
 
 constexpr int64_t kKiB = 1024;
 
-GpuTarget gpu(int version, int64_t shared_kib, int sms) {
+GpuTarget gpu(int version, int64_t shared_kib, int threads, int sms) {
   const bool hopper = version == 90;
-  // The driver keeps 1 KiB of each block's share for itself.
+  const int64_t drivers_kib = version >= 80 ? 1 : 0;  // Of each block's share.
   return {.arch = cat("sm_", version, hopper ? "a" : ""),
-          .shared_bytes_per_block = (shared_kib - 1) * kKiB,
+          .capability = version,
+          .threads_per_sm = threads,
+          .shared_bytes_per_block = (shared_kib - drivers_kib) * kKiB,
           .shared_bytes_per_sm = shared_kib * kKiB,
           .typical_sms = sms,
+          .has_mma = version >= 75,
+          .has_deep_mma = version >= 80,
+          .has_async_copy = version >= 80,
           .has_float8_mma = version >= 89,
-          .has_tma = hopper,
-          .has_wgmma = hopper};
+          .has_tma = version >= 90,
+          .has_wgmma = hopper,
+          .has_multicast = hopper};
 }
 
+/// Oldest first.
 const std::vector<GpuTarget>& gpus() {
-  static const std::vector<GpuTarget> all{gpu(80, 164, 108), gpu(86, 100, 84), gpu(89, 100, 128),
-                                          gpu(90, 228, 132)};
+  static const std::vector<GpuTarget> all{gpu(70, 96, 2048, 80),    gpu(75, 64, 1024, 40),
+                                          gpu(80, 164, 2048, 108),  gpu(86, 100, 1536, 84),
+                                          gpu(89, 100, 1536, 128),  gpu(90, 228, 2048, 132),
+                                          gpu(100, 228, 2048, 148), gpu(120, 100, 1536, 170)};
   return all;
 }
 
@@ -35,6 +45,7 @@ const std::vector<CpuTarget>& cpus() {
   static const std::vector<CpuTarget> all{{"avx512bf16", 64, 32, avx512 + " -mavx512bf16", true},
                                           {"avx512", 64, 32, avx512},
                                           {"avx2", 32, 16, "-mavx2 -mfma -mf16c"},
+                                          {"neon", 16, 32, "-march=armv8-a"},
                                           {"generic", 16, 16, ""}};
   return all;
 }
@@ -64,8 +75,13 @@ GpuTarget GpuTarget::named(std::string_view arch) {
   return find(gpus(), arch == "sm_90" ? "sm_90a" : arch, "GPU");
 }
 
-GpuTarget GpuTarget::for_capability(int major, int minor) {
-  return named(cat("sm_", major, minor));
+GpuTarget GpuTarget::for_capability(int capability) {
+  const auto best = std::find_if(gpus().rbegin(), gpus().rend(),
+                                 [&](const GpuTarget& t) { return t.cubin_runs_on(capability); });
+  if (best != gpus().rend()) return *best;
+  if (portable().ptx_runs_on(capability)) return portable();
+  throw std::runtime_error(cat("this GPU has compute capability ", capability / 10, '.',
+                               capability % 10, ", but 7.0 is the least that Tilewright serves"));
 }
 
 CpuTarget CpuTarget::named(std::string_view arch) { return find(cpus(), arch, "CPU"); }
@@ -85,6 +101,8 @@ bool CpuTarget::runs_here() const {
            __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
   }
   if (arch == "avx2") return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#elif defined(__aarch64__)
+  if (arch == "neon") return true;
 #endif
   return arch == "generic";
 }

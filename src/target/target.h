@@ -8,23 +8,37 @@ namespace tw {
 
 /// What a GPU has. Passes ask this, and never look at the architecture's name.
 struct GpuTarget {
-  std::string arch;  ///< As NVRTC spells it: "sm_90a".
+  std::string arch;    ///< As NVRTC spells it: "sm_90a".
+  int capability = 0;  ///< 86 for compute capability 8.6.
   int warp_size = 32;
   int max_threads = 1024;
+  int threads_per_sm = 2048;
   int64_t shared_bytes_per_block = 0;
   int64_t shared_bytes_per_sm = 0;
   int registers_per_sm = 65536;
   int typical_sms = 0;  ///< For cost models only: the number on the card is found at launch.
 
+  bool has_mma = false;  ///< For float16 and int8. With it comes ldmatrix.
+  bool has_deep_mma =
+      false;  ///< 32 bytes deep at once. With it come TF32, bfloat16, and pairs of conversions.
+  bool has_async_copy = false;  ///< With it come mbarriers.
   bool has_float8_mma = false;
-  bool has_tma = false;    ///< With it come mbarrier byte counts, clusters and stmatrix.
-  bool has_wgmma = false;  ///< With it comes setmaxnreg.
+  bool has_tma = false;        ///< With it come mbarrier byte counts, clusters and stmatrix.
+  bool has_wgmma = false;      ///< With it comes setmaxnreg.
+  bool has_multicast = false;  ///< TMA serves several blocks at full speed.
 
   /// Throws std::invalid_argument, naming the known ones, for an architecture that is not.
   static GpuTarget named(std::string_view arch);
 
   /// The best architecture for a card of this compute capability.
-  static GpuTarget for_capability(int major, int minor);
+  static GpuTarget for_capability(int capability);
+
+  /// What every chip from this one on can run, through PTX. Hopper's own instructions are in no
+  /// later one, and some of those have only this one's shared memory.
+  static GpuTarget portable() { return named("sm_89"); }
+
+  bool cubin_runs_on(int card) const { return card / 10 == capability / 10 && card >= capability; }
+  bool ptx_runs_on(int card) const { return card >= capability && !has_wgmma; }
 };
 
 /// What a CPU has.

@@ -53,14 +53,18 @@ def mock_driver(tmp_path_factory):
     return {"LD_LIBRARY_PATH": str(folder)}
 
 
-@pytest.fixture(
-    params=[
-        "cpu",
-        pytest.param("sim -arch=sm_90a", id="sim90"),
-        pytest.param("sim -arch=sm_80", id="sim80"),
-        pytest.param("cuda", marks=pytest.mark.gpu),
-    ]
-)
-def target(request):
-    """Each target that can run here. All of them take NumPy arrays."""
-    return request.param
+def pytest_addoption(parser):
+    parser.addoption("--target", action="append", help="for the fixture `target`, not the usual")
+
+
+def pytest_generate_tests(metafunc):
+    """`target` is each that can run here. All of them take NumPy arrays."""
+    own = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    if "target" in metafunc.fixturenames and not any("target" in names for names in own):
+        usual = [
+            "cpu",
+            pytest.param("sim -arch=sm_90a", id="sim90"),
+            pytest.param("sim -arch=sm_80", id="sim80"),
+            pytest.param("cuda", marks=pytest.mark.gpu),
+        ]
+        metafunc.parametrize("target", metafunc.config.getoption("target") or usual)

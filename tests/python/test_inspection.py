@@ -85,3 +85,17 @@ def test_a_program_without_kernels_is_an_error(tmp_path, command):
     done = run_command(command, str(tmp_path / "empty.py"))
     assert done.returncode != 0
     assert "made no kernel" in done.stderr
+
+
+def test_the_page_has_notes_pictures_and_code_with_names_as_text(script, tmp_path):
+    path = script("""
+        tile = T.alloc_shared((64, 100), "float16")  # <script>
+        T.copy(X[b * 64, 0], tile)
+        for i, j in T.Parallel(64, 100):
+            Y[b * 64 + i, j] = tile[63 - i, j]
+    """)
+    done = run_command("explain", "--arch", "sm_80", "--html", str(tmp_path / "page.html"), path)
+    page = (tmp_path / "page.html").read_text()
+    assert done.returncode == 0 and "# &lt;script&gt;" in page and "<script" not in page
+    for part in "<li>128 threads", "<b>tile</b>: shared, 64 x 100 float16", "<svg", "__global__":
+        assert part in page

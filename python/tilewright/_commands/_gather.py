@@ -95,11 +95,12 @@ def target(kind: str, given: argparse.Namespace) -> str:
 
 def lower(
     subject: Subject, machine: str
-) -> tuple[list[tuple[str, str, int]], list[warnings.WarningMessage]]:
-    """What became of each line, and the warnings on the way."""
+) -> tuple[JITKernel, list[tuple[str, str, int]], list[warnings.WarningMessage]]:
+    """The kernel, what became of each line, and the warnings on the way."""
     subject.options.explains = True
     outputs = None if subject.func._outputs else subject.outputs
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        notes = JITKernel(subject.func, outputs, machine, subject.options)._explanation()
-    return notes, caught
+        kernel = JITKernel(subject.func, outputs, machine, subject.options)
+        notes = kernel._explanation()
+    return kernel, notes, caught

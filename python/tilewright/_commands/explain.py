@@ -4,14 +4,24 @@ import argparse
 import collections
 import linecache
 import os
+import pathlib
 import textwrap
 
 from tilewright import _native
-from tilewright._commands import _gather
+from tilewright._commands import _gather, _page
 from tilewright._errors import CompileError
 from tilewright._inspection import Subject
+from tilewright._kernel import JITKernel
 
-configure = _gather.configure
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--html",
+        metavar="FILE",
+        type=pathlib.Path,
+        help="also write a page, with pictures of the layouts and the generated code",
+    )
+    _gather.configure(parser)
 
 
 def _has_nvrtc() -> bool:
@@ -22,8 +32,8 @@ def _has_nvrtc() -> bool:
     return True
 
 
-def _explain(subject: Subject, machine: str) -> None:
-    notes, warned = _gather.lower(subject, machine)
+def _explain(subject: Subject, machine: str) -> tuple[JITKernel, _page.Notes]:
+    kernel, notes, warned = _gather.lower(subject, machine)
     lines = collections.defaultdict(list)
     for note, filename, line in [*notes, *((str(w.message), w.filename, w.lineno) for w in warned)]:
         lines[filename, line].append(note)
@@ -41,23 +51,28 @@ def _explain(subject: Subject, machine: str) -> None:
                     break_on_hyphens=False,
                 )
             )
+    return kernel, lines
 
 
 def execute(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
     arch = _gather.target("sim", given).partition(" ")[2]
     gathered = _gather.gather(parser, given)
     machine = f"{'cuda' if _has_nvrtc() else 'sim'} {arch}"
+    sections = []
     for subject in gathered.subjects:
-        print(f"{_gather.heading(subject)}, for {arch.partition('=')[2]}")
+        heading = f"{_gather.heading(subject)}, for {arch.partition('=')[2]}"
+        print(heading)
         try:
             findings = _native.examine(subject.func._function, subject.outputs, True)
             for name, verdict, reason, filename, line in findings:
                 if verdict == "refuted" and name in ("iterations", "barriers", "bounds"):
                     raise CompileError(reason, filename, line)
-            _explain(subject, machine)
+            sections.append((heading, *_explain(subject, machine)))
         except CompileError as error:
             gathered.errors.append(error)
         print()
     for failure in gathered.errors:
         print(f"error: {failure}")
+    if given.html:
+        given.html.write_text(_page.page(given.script, sections, gathered.errors), "utf-8")
     return int(bool(gathered.errors))

@@ -61,7 +61,8 @@ def _core(arch: str) -> _Core:
     # Two threads may share a core, so no more than half of a large cache is counted on.
     near = min(max(int(size) if size.isdigit() else 512, 256), 1024) * 1024 // 2 // 4
     panel = 1 << 19 if "AuthenticAMD" in _read("/proc/cpuinfo") else near
-    lanes, rows = (16, 12) if arch.startswith("avx512") else (8, 6) if arch == "avx2" else (4, 6)
+    lanes = 16 if arch.startswith("avx512") else 8 if arch == "avx2" else 4
+    rows = 12 if arch.startswith(("avx512", "neon")) else 6
     return _Core(lanes, rows, near, panel)
 
 

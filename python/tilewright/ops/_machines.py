@@ -7,7 +7,7 @@ from tilewright import _devices, _native
 from tilewright._arrays import is_torch
 
 _SIMULATED_MULTIPROCESSORS = 4
-_SHARED_KIB = {"sm_80": 163, "sm_90a": 227}
+_CPU_TILE_BYTES = 99 << 10
 
 
 class Machine(NamedTuple):
@@ -27,7 +27,7 @@ class Machine(NamedTuple):
 
     @property
     def shared_bytes(self) -> int:
-        return 1024 * _SHARED_KIB.get(self.arch, 99)
+        return _native.shared_bytes(self.arch) if self.is_gpu else _CPU_TILE_BYTES
 
 
 def machine_for(tensor: Any) -> Machine:

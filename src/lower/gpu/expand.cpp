@@ -67,7 +67,7 @@ Stmt unroll_for_registers(For loop, const Stmt& s) {
 Stmt expand_to_threads(const Stmt& body, GpuContext& context) {
   Stmt s = rewrite_in_teams(body, context, [&](const Stmt& part) -> Stmt {
     // A gather for a given turn may have become a plain fill.
-    if (part.as<Parallel>() && starts_filling(part) && threads_can_start(part, context.facts))
+    if (part.as<Parallel>() && starts_filling(part) && threads_can_start(part, context))
       return expand_gather(part, context);
     if (const auto* op = part.as<Parallel>()) return expand_parallel(*op, part.loc(), context);
     if (const auto* op = part.as<Copy>()) return expand_copy(*op, part.loc(), context);

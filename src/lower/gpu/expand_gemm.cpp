@@ -155,7 +155,7 @@ class Expander {
                   {address(c_, {(row * columns + column) * kRegistersC}),
                    a ? address(a, {row * (kRegistersA * packed_)}) : fragment_a(row, step),
                    address(b, {column * (kRegistersB * packed_)})},
-                  {.dtype = dtype_});
+                  {.count = !context_.target.has_deep_mma, .dtype = dtype_});
       });
     });
   }

@@ -125,9 +125,9 @@ Buffer tile_filled_by(const Stmt& s) {
   return whole ? tile : Buffer();
 }
 
-bool threads_can_start(const Stmt& s, const Facts& facts) {
+bool threads_can_start(const Stmt& s, const GpuContext& context) {
   const auto gather = as_gather(s);
-  return gather && in_runs(*gather, facts);
+  return context.target.has_async_copy && gather && in_runs(*gather, context.facts);
 }
 
 Stmt expand_gather(const Stmt& s, GpuContext& context) {

@@ -11,7 +11,7 @@ namespace tw {
 Buffer tile_filled_by(const Stmt& s);
 
 /// Whether its elements come in aligned runs that are long enough for cp.async.
-bool threads_can_start(const Stmt& s, const Facts& facts);
+bool threads_can_start(const Stmt& s, const GpuContext& context);
 
 /// The instructions that start it.
 Stmt expand_gather(const Stmt& s, GpuContext& context);

@@ -52,8 +52,7 @@ class Settler {
   Stmt start(const Stmt& s) {
     Code code(s.loc(), context_.facts);
     if (const auto* copy = s.as<Copy>(); copy && copy->asynchronous) {
-      if (copy->barrier ? engine_can_start(*copy, context_)
-                        : threads_can_start(s, context_.facts)) {
+      if (copy->barrier ? engine_can_start(*copy, context_) : threads_can_start(s, context_)) {
         if (!copy->barrier) filling_[context_.team].insert(copy->destination.buffer);
         return s;
       }
@@ -64,7 +63,8 @@ class Settler {
     }
     if (is_instruction(s, Opcode::CopyAsync)) {
       const Instruction& op = *s.as<Instruction>();
-      if (!is_aligned(op, context_.facts)) return as_loop(op, s.loc(), context_.facts);
+      if (!context_.target.has_async_copy || !is_aligned(op, context_.facts))
+        return as_loop(op, s.loc(), context_.facts);
       filling_[context_.team].insert(op.operands[0].as<Address>()->buffer);
     }
     if (const auto* gemm = s.as<Gemm>(); gemm && gemm->asynchronous) {
@@ -81,6 +81,13 @@ class Settler {
   }
 
   Stmt finish(const Stmt& s) const {
+    if (!context_.target.has_async_copy) {
+      if (is_instruction(s, Opcode::MbarrierInit))
+        throw CompileError(s.loc(), context_.target.arch,
+                           " has no mbarriers; they came with sm_80");
+      if (is_instruction(s, Opcode::CopyAsyncCommit) || is_instruction(s, Opcode::CopyAsyncWait))
+        return {};
+    }
     if (is_instruction(s, Opcode::WgmmaWait))
       return multiplies_ && context_.has_whole_warpgroups() ? s : Stmt();
     if (!is_instruction(s, Opcode::CopyAsyncWait)) return s;

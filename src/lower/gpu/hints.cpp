@@ -36,6 +36,8 @@ std::string obstacle_to_running_ahead(const Stmt& s, int stages, const Stmt& bod
   const Copy& copy = *s.as<Copy>();
   const Buffer& tensor = copy.source.buffer;
   const Buffer& tile = copy.destination.buffer;
+  if (!context.target.has_async_copy)
+    return cat(context.target.arch, " has no asynchronous copies");
   if (is_scheduled_by_hand(context.kernel.body))
     return "the kernel schedules itself; use T.tma_copy or T.async_copy";
   if (stages < 2) return "its loop has too few stages; use T.Pipelined(n, num_stages=3)";
@@ -46,13 +48,22 @@ std::string obstacle_to_running_ahead(const Stmt& s, int stages, const Stmt& bod
     return cat("it fills only a part of '", tile->name, "'; give it a tile of its own");
   if (context.facts.may_alias(effects_of(body).writes, tensor))
     return cat("the kernel also writes '", tensor->name, "'");
-  if (!threads_can_start(s, context.facts))
+  if (!threads_can_start(s, context))
     return cat("its rows are not aligned even to 4 bytes; pad those of '", tensor->name, "'");
   return cat("its place, or whether it happens, depends on what the kernel has computed, or '",
              tile->name, "' is used outside the turn that fills it");
 }
 
 }  // namespace
+
+void note_tiles(const Stmt& body, GpuContext& context) {
+  for_each_stmt(body, [&](const Stmt& s) {
+    const auto* op = s.as<Allocate>();
+    if (op && op->buffer.storage_bytes() > 0 &&
+        (op->buffer->fragment || op->buffer.in(Scope::Shared)))
+      context.tiles.push_back(s);
+  });
+}
 
 void explain_copies(const Stmt& body, const Pipeline& pipeline, GpuContext& context) {
   std::set<std::pair<std::string_view, int>> started;

@@ -8,4 +8,7 @@ namespace tw {
 /// why that is, and what would change it.
 void explain_copies(const Stmt& body, const Pipeline& pipeline, GpuContext& context);
 
+/// Keeps the tiles' layouts, to be shown.
+void note_tiles(const Stmt& body, GpuContext& context);
+
 }  // namespace tw

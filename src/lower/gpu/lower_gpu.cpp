@@ -96,6 +96,7 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
   s = context.after("infer layouts", infer_layouts(s, context));
   s = context.after("skip staging tiles", skip_staging_tiles(s, context));
   s = context.after("choose shared layouts", choose_shared_layouts(s, context));
+  if (context.options.explains) note_tiles(s, context);
 
   // Decide who moves it, and when.
   s = context.after("settle asynchrony", settle_asynchrony(s, context));
@@ -128,8 +129,11 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
   consumer.body = context.after("expand to threads", expand_to_threads(consumer.body, context));
   consumer.body =
       context.after("lower teams", lower_teams(consumer.body, !streams.rings.empty(), context));
-  consumer.body = context.after(
-      "pair conversions", pair_conversions(simplify(consumer.body, context.facts), context.facts));
+  if (context.target.has_deep_mma) {
+    consumer.body =
+        context.after("pair conversions",
+                      pair_conversions(simplify(consumer.body, context.facts), context.facts));
+  }
   BufferMap flat;
   for (Stmt* part : {&pipeline.roles.producer.body, &consumer.body}) {
     *part = flatten(guard_tensors(pipeline.placement.apply(*part), context.facts), flat);

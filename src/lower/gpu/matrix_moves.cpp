@@ -61,7 +61,7 @@ Stmt try_matrix_moves(const Parallel& loop, const Expr& first, int64_t count,
   const bool loads = store->buffer.in(Scope::Fragment) && source.as<Load>();
   const Load access = loads ? *source.as<Load>() : Load{store->buffer, store->indices};
   const int element = bytes(access.buffer->dtype);
-  if (!access.buffer.in(Scope::Shared) || element > 4 ||
+  if (!context.target.has_mma || !access.buffer.in(Scope::Shared) || element > 4 ||
       !std::ranges::all_of(access.indices, is_uniform) ||
       (!loads && (!context.target.has_tma || layout.is_replicated()))) {
     return {};

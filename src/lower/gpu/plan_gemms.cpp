@@ -95,6 +95,10 @@ class Planner {
       return cat("it multiplies ", a, " by ", b, " into ", c,
                  "; they take two tiles of one float type up to float32, or int8 into int32");
     }
+    const GpuTarget& target = context_.target;
+    if (!target.has_mma) return cat("those of ", target.arch, " are not supported");
+    if (!target.has_deep_mma && a != DType::F16 && a != DType::I8)
+      return cat("on ", target.arch, " they take only float16 and int8");
     return context_.whole_warps() == 0 ? "the block has less than a warp of threads" : "";
   }
 

@@ -17,7 +17,7 @@ class Prefetcher final : public Mutator {
   Prefetcher(const Stmt& body, GpuContext& context, int most_stages)
       : context_(context), most_stages_(most_stages) {
     const Episodes all = find_episodes(
-        body, context, true, [&](const Stmt& s) { return threads_can_start(s, context.facts); });
+        body, context, true, [&](const Stmt& s) { return threads_can_start(s, context); });
     for (const auto& [tile, episodes] : all) {
       // Each episode must have a pipelined loop to itself.
       std::set<const void*> loops;

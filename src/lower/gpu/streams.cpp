@@ -29,7 +29,7 @@ bool any_episode(const Episodes& episodes, Test test) {
 /// and several blocks to a multiprocessor hide that better than a producer does.
 bool gathers_ahead(const Stmt& body, const GpuContext& context) {
   const auto gathers = [&](const Stmt& s) {
-    return s.as<Parallel>() && threads_can_start(s, context.facts);
+    return s.as<Parallel>() && threads_can_start(s, context);
   };
   return any_episode(find_episodes(body, context, false, gathers),
                      [](const Episode& e) { return e.stages > 1; });
@@ -115,7 +115,8 @@ Streams find_streams(const Stmt& body, const GpuContext& context, int most_stage
   if (!any_episode(streams.episodes,
                    [&](const Episode& e) { return by_block.reaches(e.control); })) {
     streams.dealing = Dealing::InTurn;
-    if (context.options.multicast) pair_blocks(streams, body, context);
+    if (context.options.multicast && context.target.has_multicast)
+      pair_blocks(streams, body, context);
   } else if (context.most_tiles() > context.target.typical_sms && !contains<Team>(body)) {
     streams.dealing = Dealing::OnDemand;
   }

@@ -15,7 +15,12 @@ import tilewright as tw
 from fuzz.meaning import POISON, constants_of, meaning
 from tilewright import _arrays, _native, _options
 
-TARGETS = {"cpu": "cpu", "sim80": "sim -arch=sm_80", "sim90": "sim -arch=sm_90a", "cuda": "cuda"}
+_USUAL = {"cpu": "cpu", "sim80": "sim -arch=sm_80", "sim90": "sim -arch=sm_90a", "cuda": "cuda"}
+TARGETS = {
+    f"{kind}{n}": f"{kind} -arch=sm_{n}"
+    for kind in ("sim", "cuda")
+    for n in (70, 75, 80, 86, 89, 100, 120)
+} | _USUAL
 WRONG, CRASH, HANG, REFUSAL = FAILURES = "wrong results", "crashes", "hangs", "refusals"
 
 _FILE = "program.py"
@@ -35,7 +40,7 @@ class Outcome:
 
 
 def usable_targets():
-    return [name for name in TARGETS if name != "cuda" or _native.has_gpu()]
+    return [name for name in _USUAL if name != "cuda" or _native.has_gpu()]
 
 
 @functools.lru_cache(1)

@@ -1,0 +1,137 @@
+"""Where elements lie, who holds them, and in which banks."""
+
+import collections
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright.layout._grids import Cell, Picture
+from tilewright.layout._layouts import Layout, SwizzledLayout, as_any_layout, as_layout, integer
+
+AnyLayout = Layout | SwizzledLayout | str
+CORNER = 32, 32
+
+_BANKS, _BANK_BYTES, _LANES, _WIDEST_ACCESS = 32, 4, 32, 16
+_MOST_PLACES = 1 << 20
+
+
+def _draw(
+    title: str,
+    shape: Sequence[int],
+    corner: Sequence[int],
+    cell: Callable[[int, int], Cell],
+    *notes: str,
+) -> Picture:
+    if len(corner) != 2 or min(map(integer, corner)) < 1:
+        raise ValueError(f"corner is the most rows and columns to draw, not {corner!r}")
+    rows, columns = map(min, shape, corner)
+    if (rows, columns) != tuple(shape):
+        notes = f"This is the first {rows} x {columns} of {shape[0]} x {shape[1]}.", *notes
+    return Picture(title, [[cell(i, j) for j in range(columns)] for i in range(rows)], notes)
+
+
+def _plain(a: Layout | SwizzledLayout) -> Layout:
+    return a.layout if isinstance(a, SwizzledLayout) else a
+
+
+def _as_matrix(a: Layout | SwizzledLayout) -> tuple[tuple[int, int], Callable[[int, int], int]]:
+    """The first of several modes goes down, and all the others across."""
+    plain = _plain(a)
+    rows = plain[0].size if plain.rank > 1 else 1
+    return (rows, plain.size // rows), lambda i, j: a(i + rows * j)
+
+
+def offsets(layout: AnyLayout, *, corner: Sequence[int] = CORNER) -> Picture:
+    """The offset of each coordinate. Each run of eight offsets has a colour."""
+    a = as_any_layout(layout)
+    shape, offset = _as_matrix(a)
+    return _draw(str(a), shape, corner, lambda i, j: Cell(str(offset(i, j)), offset(i, j) // 8))
+
+
+def owners(
+    layout: Layout | str, shape: Sequence[int], *, corner: Sequence[int] = CORNER
+) -> Picture:
+    """Which thread holds each element of a matrix, and as which of its values.
+
+    The layout takes (thread, value) to an index of the matrix, in which rows go fastest.
+    """
+    a = as_layout(layout)
+    if len(shape) != 2 or min(map(integer, shape)) < 1:
+        raise ValueError(f"shape is the rows and columns of a matrix, not {shape!r}")
+    return owners_within(a, shape, corner, lambda i, j: i + shape[0] * j)
+
+
+def owners_within(
+    a: Layout, shape: Sequence[int], corner: Sequence[int], index: Callable[[int, int], int]
+) -> Picture:
+    if a.rank != 2 or a.size > _MOST_PLACES:
+        raise ValueError(f"{a} is no layout of (thread, value) with at most {_MOST_PLACES} places")
+    threads, values = (list(map(mode, range(mode.size))) for mode in (a[0], a[1]))
+    holders = collections.defaultdict(list)
+    for thread, first in enumerate(threads):
+        for value, step in enumerate(values):
+            holders[first + step].append((thread, value))
+
+    def cell(i: int, j: int) -> Cell:
+        if not (found := holders.get(index(i, j))):
+            return Cell("-", None)
+        return Cell("T{}V{}".format(*found[0]) + "+" * (len(found) > 1), found[0][0])
+
+    is_shared = any(len(found) > 1 for found in holders.values())
+    return _draw(str(a), shape, corner, cell, *["+ marks what others hold too."] * is_shared)
+
+
+def _ways(starts: Sequence[int], size: int) -> int:
+    """Shared memory serves a warp in phases of 128 bytes, and a bank gives one word at a time."""
+    words = collections.defaultdict(set)
+    for lane, start in enumerate(starts):
+        phase = lane * max(size, _BANK_BYTES) // (_BANKS * _BANK_BYTES)
+        for word in range(start // _BANK_BYTES, (start + size - 1) // _BANK_BYTES + 1):
+            words[phase, word % _BANKS].add(word)
+    return max(map(len, words.values()))
+
+
+def _require_size(name: str, size: Any) -> None:
+    if integer(size) not in (1, 2, 4, 8, 16):
+        raise ValueError(f"{name} is 1, 2, 4, 8 or 16 bytes, not {size}")
+
+
+def conflicts(layout: AnyLayout, itemsize: int, vector: int = 1) -> int:
+    """How many turns the busiest bank takes, if lane i reads `vector` elements at `layout(i)`."""
+    a = as_any_layout(layout)
+    _require_size("an element", itemsize)
+    _require_size("an access", itemsize * vector)
+    return _ways([a(i) * itemsize for i in range(min(_plain(a).size, _LANES))], itemsize * vector)
+
+
+def banks(layout: AnyLayout, itemsize: int, *, corner: Sequence[int] = CORNER) -> Picture:
+    """The bank of shared memory in which each element starts, and what that costs a warp."""
+    a = as_any_layout(layout)
+    _require_size("an element", itemsize)
+    return banks_within(str(a), *_as_matrix(a), itemsize, corner)
+
+
+def banks_within(
+    title: str,
+    shape: Sequence[int],
+    offset: Callable[[int, int], int],
+    itemsize: int,
+    corner: Sequence[int],
+) -> Picture:
+    def cell(i: int, j: int) -> Cell:
+        bank = offset(i, j) * itemsize // _BANK_BYTES % _BANKS
+        return Cell(str(bank), bank * _BANK_BYTES // _WIDEST_ACCESS)
+
+    notes, vector = [], _WIDEST_ACCESS // itemsize
+    for way, (lanes, depth), at in (
+        ("down a column", shape, offset),
+        ("along a row", shape[::-1], lambda j, i: offset(i, j)),
+    ):
+        starts = [at(lane, 0) * itemsize for lane in range(min(lanes, _LANES))]
+        is_run = depth >= vector > 1 and all(at(0, k) == at(0, 0) + k for k in range(vector))
+        sizes = [itemsize] + [_WIDEST_ACCESS] * (is_run and math.gcd(*starts) % _WIDEST_ACCESS == 0)
+        for size in sizes if lanes > 1 else ():
+            ways = _ways(starts, size)
+            verdict = f"{ways}-way conflicts" if ways > 1 else "no conflict"
+            notes.append(f"Lanes {way}, {size} bytes each: {verdict}.")
+    return _draw(title, shape, corner, cell, *notes)
