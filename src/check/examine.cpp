@@ -87,7 +87,13 @@ Findings examine(const Function& whole, const std::vector<int>& outputs, Effort 
 
   Findings findings;
   for_each<Kernel>(function.body, [&](const Kernel& kernel) {
-    const std::vector<Site> sites = sites_of(kernel);
+    std::vector<Site> sites = sites_of(kernel);
+    std::erase_if(sites, [&](const Site& site) {
+      if (site.buffer->role == TeamRole::Window)
+        findings.blocks_apart.doubt(site.loc,
+                                    "other ranks take part, so run it in tw.comm.simulate");
+      return site.buffer->role != TeamRole::None;
+    });
     for (const Site& site : sites) check_bounds(site, facts, evaluator, tries, findings.in_bounds);
     initialization.follow(sites, !has_own_barriers(kernel.body), evaluator);
     for (auto first = sites.begin(), last = first; first != sites.end(); first = last) {

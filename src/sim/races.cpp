@@ -87,6 +87,7 @@ struct Observer {
   /// its thread must do.
   Gap gap_to_other_cluster(const Access& earlier) const {
     const Machine& machine = cluster.machine;
+    if (earlier.block < machine.commons.releases.horizon) return Gap::None;
     const Launched& by = machine.launch_of(earlier.block);
     const bool is_over = by.rank == machine.self.rank
                              ? &by != &machine.self
@@ -255,7 +256,7 @@ void record(const Turn& turn, Shadow::Cell& cell, const Access& access, bool rep
   bool emptied = false;
   for (Access& old : cell) {
     if ((old.bytes & access.bytes) == 0) continue;
-    if (writes(access.touch) && !repeats) {
+    if ((writes(access.touch) && !repeats) || old.block < turn.machine.commons.releases.horizon) {
       old.bytes &= ~access.bytes;
     } else if (old.superseded) {
       continue;
@@ -334,6 +335,13 @@ void check_order(const Turn& turn, const Access& access, const Access& earlier,
   }
 }
 
+/// An update that directly follows a fence is part of that release, since whoever has seen it knows
+/// of it.
+Time time_of_signal(const Turn& turn, const Access& update) {
+  const Release& fence = turn.warp.timeline.history(lowest(update.lanes)).last_fence;
+  return fence.known && fence.time + 1 == update.when ? fence.time : update.when;
+}
+
 }  // namespace
 
 Access access_by(const Turn& turn, Touch touch) {
@@ -358,6 +366,8 @@ void track(const Turn& turn, const Access& whole, const Place& place, int64_t si
   const int64_t start = address % Shadow::kCellBytes;
   Access access = whole;
   access.bytes = static_cast<uint16_t>(((1 << size) - 1) << start);
+  if (place.is_symmetric() && turn.step.source.as<Update>())
+    access.when = time_of_signal(turn, access);
   Shadow::Cell& cell = (is_shared              ? place.owner->shadow
                         : place.is_symmetric() ? turn.machine.commons.shadow
                                                : turn.machine.global_shadow)

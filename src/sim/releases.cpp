@@ -17,18 +17,21 @@ void News::join(int cluster, const std::shared_ptr<const Times>& times) {
   if (*joined != *mine) mine = std::move(joined);
 }
 
-void News::join(const News& other) {
-  for (const auto& [cluster, times] : other.times_) join(cluster, times);
+void News::join(const News& other, int horizon) {
+  for (const auto& [cluster, times] : other.times_) {
+    if (cluster < 0 || cluster >= horizon) join(cluster, times);
+  }
 }
 
 void Releases::add(Arena& arena, const Release& release, Releases acquired) {
-  root_ = &arena.emplace_back(Node{&arena, root_, acquired.root_, release});
+  root_ = &arena.nodes.emplace_back(Node{&arena, root_, acquired.root_, arena.newest, release});
 }
 
 void Releases::join(Releases other) {
   if (root_ == nullptr) root_ = other.root_;
   if (other.root_ == nullptr || other.root_ == root_ || other.root_ == root_->right) return;
-  root_ = &root_->arena->emplace_back(Node{root_->arena, root_, other.root_});
+  Arena& arena = *root_->arena;
+  root_ = &arena.nodes.emplace_back(Node{&arena, root_, other.root_, arena.newest});
 }
 
 const News& Releases::news() const {
@@ -36,15 +39,16 @@ const News& Releases::news() const {
   if (root_ == nullptr) return kNone;
   if (root_->news) return *root_->news;
 
+  const int horizon = root_->arena->horizon;
   auto news = std::make_unique<News>();
   std::map<int, Times> found;
   std::unordered_set<const void*> seen{nullptr};
   for (std::vector pending{root_}; !pending.empty();) {
     const Node* node = pending.back();
     pending.pop_back();
-    if (!seen.insert(node).second) continue;
+    if (!seen.insert(node).second || node->born < horizon) continue;
     if (node->news) {
-      news->join(*node->news);
+      news->join(*node->news, horizon);
       continue;
     }
     pending.insert(pending.end(), {node->left, node->right});

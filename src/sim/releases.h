@@ -14,7 +14,7 @@ class News {
  public:
   Time of(int cluster, size_t agent) const;
   void join(int cluster, const std::shared_ptr<const Times>& times);
-  void join(const News& other);
+  void join(const News& other, int horizon);
 
  private:
   std::map<int, std::shared_ptr<const Times>> times_;
@@ -33,7 +33,7 @@ struct Release {
 class Releases {
  public:
   struct Node;
-  using Arena = std::deque<Node>;  ///< It must outlive the sets.
+  struct Arena;
 
   explicit operator bool() const { return root_ != nullptr; }
 
@@ -51,8 +51,17 @@ struct Releases::Node {
   Arena* arena;
   const Node* left;
   const Node* right;
+  int born;                              ///< The arena's `newest` then.
   Release release{};                     ///< Empty in a node that only joins two others.
   mutable std::unique_ptr<News> news{};  ///< Of all that is below, once someone has asked.
+};
+
+/// It must outlive the sets.
+struct Releases::Arena {
+  std::deque<Node> nodes;
+  int newest = 0;  ///< The first block of the last launch to begin.
+  int horizon =
+      0;  ///< All ranks know that the blocks below this have ended, so news of them is dropped.
 };
 
 }  // namespace tw::sim

@@ -93,6 +93,7 @@ Launched& World::begin(Launched launch) {
   launch.first = launches.empty() ? 0 : launches.back().end();
   launch.rank = seat().rank;
   launch.ordinal = ranks_[launch.rank].launches;
+  commons_->releases.newest = launch.first;
   return launches.emplace_back(std::move(launch));
 }
 
@@ -101,6 +102,17 @@ void World::end(const Launched& launch, Releases learned) {
   const Release past{std::make_shared<const Times>(), Launched::past_of(launch.rank), 0,
                      ++rank.launches};
   rank.knowledge.add(commons_->releases, past, learned);
+
+  const auto is_known_to_be_over = [&](const Launched& old) {
+    return std::ranges::all_of(ranks_, [&](const Rank& each) {
+      return each.knowledge.news().of(Launched::past_of(old.rank), 0) > old.ordinal;
+    });
+  };
+  const std::deque<Launched>& launches = commons_->launches;
+  int& horizon = commons_->releases.horizon;
+  for (auto old = std::ranges::lower_bound(launches, horizon, {}, &Launched::first);
+       old != launches.end() && is_known_to_be_over(*old); ++old)
+    horizon = old->end();
 }
 
 void World::pause(const Baton::Describe* stall) {

@@ -241,3 +241,53 @@ def test_too_many_tokens_for_an_expert_are_an_error():
 
     with pytest.raises(tw.KernelFault, match="more of this rank's tokens than room"):
         comm.simulate(work, 2)
+
+
+@pytest.mark.parametrize("kind", [comm.GatherMatmul, comm.MatmulScatter])
+def test_ranks_that_disagree_on_a_products_rows_are_stopped(kind):
+    def work():
+        x, weight = (np.ones((rows, 16), "float16") for rows in (4 + 4 * comm.rank(), 16))
+        kind(8, 16, "float16")(x, weight)
+
+    with pytest.raises(tw.KernelFault, match="the ranks disagree on the number of rows"):
+        comm.simulate(work, 2)
+
+
+def test_an_empty_collective_is_not_paired_with_a_later_one():
+    def work():
+        for n in (0, 4)[comm.rank() :]:
+            comm.all_reduce(np.ones(n, "float32"))
+
+    with pytest.raises(tw.KernelFault, match=r"_collective_programs.py:\d+: the ranks disagree"):
+        comm.simulate(work, 2)
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_a_signal_may_be_read_and_cleared_after_its_wait(mapped):
+    @tw.jit
+    def take(Flag, Y):
+        Flag: T.Tensor((1,), T.int64)
+        Y: T.Tensor((1,), T.int64)
+        with T.Kernel(1, threads=32):
+            T.comm.signal(Flag[0], 5 + RANK, NEXT)
+            T.comm.wait(Flag[0], 1)
+            Y[0] = Flag[0]
+            Flag[0] = 0
+
+    def work():
+        flag, y = comm.zeros(1, "int64"), np.full(1, 77)
+        take(flag, y)
+        return flag[0], y[0]
+
+    assert comm.simulate(work, 2, mapped=mapped) == [(0, 6), (0, 5)]
+
+
+def test_a_race_is_still_found_after_a_long_history():
+    def work():
+        x, inbox, flags = comm.zeros((2, 64)), comm.zeros((2, 64)), comm.zeros(2, "int64")
+        for _ in range(100):
+            comm.all_reduce(ONES)
+        chunks(x, inbox, flags, np.empty((2, 64), "float32"), "no barrier")
+
+    with pytest.raises(tw.KernelFault, match=r"race on .*Inbox"):
+        comm.simulate(work, 3)

@@ -52,16 +52,25 @@ def _run(pattern: Pattern, x: Tensor, y: Tensor, *, root: int = 0, as_ring: bool
     team, dtype = _teams.team(), dtype_of(x)
     boxes = team._mailboxes
     n = math.prod(x.shape) // (team.size if pattern.scatters else 1)
-    if n == 0:
-        return y
+    tag = zlib.crc32(f"{pattern} {as_ring} {dtype} {n} {root}".encode()) % TAGS
+    if n == 0:  # The ranks must still meet, or one that disagrees would be a call behind.
+        _launch(Pattern(op="max"), boxes.nothing, boxes.nothing, 1, tag, 0, False)
+    else:
+        _launch(pattern, x, y, n, tag, root, as_ring)
+    return y
+
+
+def _launch(
+    pattern: Pattern, x: Tensor, y: Tensor, n: int, tag: int, root: int, as_ring: bool
+) -> None:
+    team, dtype = _teams.team(), dtype_of(x)
+    boxes = team._mailboxes
     slot = boxes.slot_bytes // dtype.bytes
     is_short = n * 8 <= slot * boxes.blocks * (team.size if as_ring else 1)
     tiling = Tiling(str(dtype), slot, slot // 8 if is_short else slot, boxes.threads)
     program, form = (ring_kernel, pattern.op) if as_ring else (exchange_kernel, pattern)
-    tag = zlib.crc32(f"{form} {dtype} {n} {root}".encode()) % TAGS
     rows = dense(x).reshape(-1, n), y.reshape(-1, n)
     program(team._place.machine, tiling, form)(*rows, *boxes.arguments(dtype), tag, root)
-    return y
 
 
 @entry_point

@@ -27,6 +27,7 @@ class Mailboxes:
         self._slots = zeros((self.blocks, 2, ranks, self.slot_bytes), "uint8")
         self._flags = zeros((self.blocks, 2, ranks), "int64")
         self._steps = zeros(self.blocks, "int64")
+        self.nothing = zeros(1, "int32")
         self._typed: dict[str, Any] = {}
 
     def arguments(self, dtype: str) -> tuple[Any, Any, Any]:

@@ -1,7 +1,7 @@
 """Products that communicate while they multiply, as tile programs.
 
 Their blocks all run at once, and each takes tiles in turn. Each block counts the calls for itself,
-and flags are set to that count, so nothing is cleared. A rank says in `Ready` that its last call is
+and flags rise with that count, so nothing is cleared. A rank says in `Ready` that its last call is
 over.
 """
 
@@ -30,6 +30,21 @@ def _begin(b: Any, Ready: Any, Steps: Any) -> Any:
         for hop in T.Parallel(T.comm.size() - 1):
             T.comm.signal(Ready[T.comm.rank()], step, (T.comm.rank() + 1 + hop) % T.comm.size())
     return step
+
+
+def _mark(step: Any, rows: Any, most: Any) -> Any:
+    """What a flag is set to. It says how many rows the sender has."""
+    return step * (most + 1) + rows
+
+
+@T.macro
+def _await(Flags: Any, place: tuple[Any, ...], step: Any, rows: Any, most: Any) -> None:
+    for _ in T.Parallel(1):
+        T.comm.wait(Flags[place], _mark(step, 0, most))
+        T.device_assert(
+            T.atomic_load(Flags[place], "relaxed", scope="system") == _mark(step, rows, most),
+            "the ranks disagree on the number of rows",
+        )
 
 
 @T.macro
@@ -77,7 +92,7 @@ def gather_kernel(machine: Machine, tiles: ProductTiles, dtype: str, piece: tupl
                             part = X[m : m + piece[0], k : k + piece[1]]
                             T.comm.put(part, Gathered[rank, m, k], peer)
                         T.comm.fence()
-                        T.comm.signal(Flags[rank, strip], step, peer)
+                        T.comm.signal(Flags[rank, strip], _mark(step, M, most), peer)
             else:
                 for tile in T.serial(b - senders, size * down * across, blocks - senders):
                     source = (rank + tile // (down * across)) % size
@@ -86,7 +101,7 @@ def gather_kernel(machine: Machine, tiles: ProductTiles, dtype: str, piece: tupl
                     if source == rank:
                         _multiply(tiles, X, (i * tiles.m,), W, j * tiles.n, storage)
                     else:
-                        T.comm.wait(Flags[source, i], step)
+                        _await(Flags, (source, i), step, M, most)
                         _multiply(tiles, Gathered, (source, i * tiles.m), W, j * tiles.n, storage)
                     T.copy(storage[2], Y[source, i * tiles.m, j * tiles.n])
 
@@ -121,11 +136,13 @@ def scatter_kernel(machine: Machine, tiles: ProductTiles, dtype: str) -> Any:
                 _multiply(tiles, X, (owner, m), W, n, storage)
                 if owner != rank:
                     T.comm.wait(Ready[owner], step)
-                    T.comm.put_signal(c, Parts[rank, m, n], Flags[rank, i, j], step, owner)
+                    T.comm.put_signal(
+                        c, Parts[rank, m, n], Flags[rank, i, j], _mark(step, M, most), owner
+                    )
                 else:
                     for hop in T.serial(1, size):
                         source = (rank - hop) % size
-                        T.comm.wait(Flags[source, i, j], step)
+                        _await(Flags, (source, i, j), step, M, most)
                         for p, q in T.Parallel(tiles.m, tiles.n):
                             c[p, q] += Parts[source, m + p, n + q]
                     T.copy(c, Y[m, n])

@@ -23,10 +23,13 @@ if TYPE_CHECKING:
     from tilewright.language._names import Names
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_COLLECTIVES = _PACKAGE + "comm" + os.sep
 
 
 def _is_users(frame: FrameType) -> bool:
-    return not frame.f_code.co_filename.startswith((_PACKAGE, contextlib.__file__))
+    """Collectives keep their own lines: they fail at later calls than the one that traces them."""
+    name = frame.f_code.co_filename
+    return not name.startswith((_PACKAGE, contextlib.__file__)) or name.startswith(_COLLECTIVES)
 
 
 def location() -> tuple[str, int]:
