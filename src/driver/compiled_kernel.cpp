@@ -1,6 +1,7 @@
 #include "driver/compiled_kernel.h"
 
 #include "runtime/cuda_driver.h"
+#include "runtime/hip.h"
 #include "runtime/staging.h"
 #include "support/settings.h"
 
@@ -67,6 +68,7 @@ CompiledKernel::Placement CompiledKernel::place(std::span<const Argument> argume
     check_team(device);
     return {device, false, signature_.facts(frame)};
   }
+  if (machine_ && machine_->kind == Machine::Hip) return {device, true, signature_.facts(frame)};
   // Bare addresses do not say where they are.
   if (!first && !function_.pointers.empty() && usual_kind() == Machine::Cuda)
     device = cuda::current_device();
@@ -106,9 +108,11 @@ const CompiledKernel::Executable* CompiledKernel::prepare(const Placement& place
 std::vector<sim::Warning> CompiledKernel::run(const Executable& executable,
                                               const Placement& placement, Frame frame,
                                               Stream stream, std::byte* arena) const {
-  if (placement.staged) {
-    run_staged(signature_, frame, placement.device,
-               [&] { executable.program.run(frame, *executable.backend, nullptr); });
+  const auto run_copies = [&] { executable.program.run(frame, *executable.backend, nullptr); };
+  if (placement.staged && machine_->kind == Machine::Hip) {
+    run_staged(signature_, frame, hip::ferry(), run_copies);
+  } else if (placement.staged) {
+    run_staged(signature_, frame, placement.device, run_copies);
   } else if (const auto call = executable.backend->watch_call()) {
     for (const Signature::Slot& slot : signature_.slots()) {
       if (slot.is_output) call->add_output(memory_at(&frame[slot.word]));

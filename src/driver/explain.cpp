@@ -51,6 +51,8 @@ class Reader final : public Visitor {
       count(assembly(op->opcode, op->modifiers).name +
             (rows ? cost(rows->buffer, rows->indices[0], 16) : ""));
     }
+    if (is_instruction(s, Opcode::Mfma))
+      count(cat("mfma of ", s.as<Instruction>()->modifiers.dtype));
     const int64_t outer = copies_;
     if (const auto* loop = s.as<For>(); loop && loop->loop_kind == LoopKind::Unrolled)
       copies_ *= as_int(loop->extent).value_or(1);

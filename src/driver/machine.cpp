@@ -4,6 +4,7 @@
 #include <array>
 
 #include "runtime/cuda_driver.h"
+#include "runtime/hip.h"
 #include "support/settings.h"
 #include "support/text.h"
 #include "target/target.h"
@@ -11,9 +12,9 @@
 namespace tw {
 namespace {
 
-constexpr std::array<std::string_view, 3> kKinds{"cuda", "cpu", "sim"};
+constexpr std::array<std::string_view, 4> kKinds{"cuda", "cpu", "sim", "hip"};
 constexpr std::string_view kArchOption = "-arch=";
-constexpr std::string_view kDefaultGpu = "sm_90a";
+constexpr std::string_view kDefaultGpu = "sm_90a", kDefaultAmdGpu = "gfx942";
 
 /// Calls `f`, and lays a bad value at the variable that it came from.
 template <class F>
@@ -23,14 +24,18 @@ auto reading(std::string_view variable, F f) try {
   throw std::invalid_argument(cat(variable, ": ", error.what()));
 }
 
-/// The architecture of the settings, for a CPU or for CUDA as its name says.
+Machine hardware_for(const GpuTarget& gpu) {
+  return {gpu.is_amd ? Machine::Hip : Machine::Cuda, gpu.arch};
+}
+
+/// The architecture of the settings, for the kind of hardware that its name says.
 std::optional<Machine> preferred(const Settings& settings) {
   if (!settings.arch) return std::nullopt;
   const std::string& arch = *settings.arch;
   return reading("TILEWRIGHT_ARCH", [&] {
     return arch.starts_with("avx") || arch == "neon" || arch == "generic"
                ? Machine{Machine::Cpu, CpuTarget::named(arch).arch}
-               : Machine{Machine::Cuda, GpuTarget::named(arch).arch};
+               : hardware_for(GpuTarget::named(arch));
   });
 }
 
@@ -48,13 +53,18 @@ Machine Machine::parse(std::string_view text) {
   if (kind == kKinds.end() || words.size() > 2 ||
       (words.size() == 2 && !words[1].starts_with(kArchOption))) {
     throw std::invalid_argument(cat("unknown target '", text,
-                                    "'; expected 'cuda', 'cpu' or 'sim', ",
+                                    "'; expected 'cuda', 'hip', 'cpu' or 'sim', ",
                                     "perhaps with an architecture, as in 'cuda -arch=sm_80'"));
   }
   Machine machine{static_cast<Kind>(kind - kKinds.begin())};
   if (words.size() == 2) {
     const std::string arch = words[1].substr(kArchOption.size());
     machine.arch = machine.kind == Cpu ? CpuTarget::named(arch).arch : GpuTarget::named(arch).arch;
+    if (machine.kind == Cuda || machine.kind == Hip) {
+      const Machine right = hardware_for(GpuTarget::named(arch));
+      if (right != machine)
+        throw std::invalid_argument(cat("there is no target '", text, "'; write '", right, "'"));
+    }
   }
   return machine;
 }
@@ -69,7 +79,10 @@ std::optional<Machine> Machine::from_settings() {
 Machine Machine::resolved(Device device) const {
   if (!arch.empty()) return *this;
   const auto wanted = preferred(Settings::read());
-  if (wanted && (wanted->kind == Cpu) == (kind == Cpu)) return {kind, wanted->arch};
+  if (wanted && (wanted->kind == kind || (kind == Simulator && wanted->kind != Cpu)))
+    return {kind, wanted->arch};
+  if (kind == Hip)
+    return {kind, GpuTarget::named(hip::installed_arch().value_or(text(kDefaultAmdGpu))).arch};
   if (kind == Cpu) return {kind, CpuTarget::host().arch};
   if (kind == Simulator || (device.is_host() && !cuda::has_gpu())) return {kind, text(kDefaultGpu)};
   const int has = capability(device.is_host() ? cuda::current_device() : device);

@@ -10,10 +10,11 @@ namespace tw {
 
 /// What `target=` says: where a kernel runs, and perhaps for which architecture it is compiled.
 struct Machine {
-  enum Kind : uint8_t { Cuda, Cpu, Simulator } kind;
+  enum Kind : uint8_t { Cuda, Cpu, Simulator, Hip } kind;
   std::string arch{};  ///< Empty for whichever suits the hardware.
 
-  /// Reads "cuda", "cpu" or "sim", with an optional " -arch=...". Throws std::invalid_argument.
+  /// Reads "cuda", "hip", "cpu" or "sim", with an optional " -arch=...". Throws
+  /// std::invalid_argument.
   static Machine parse(std::string_view text);
 
   /// The target that the settings name, if any. Throws std::invalid_argument, naming the variable,

@@ -11,6 +11,13 @@ std::vector<std::string> c_flags(const Options& options) {
   return flags;
 }
 
+std::vector<std::string> hip_flags(const Options& options) {
+  std::vector<std::string> flags{options.contraction ? "-ffp-contract=fast" : "-ffp-contract=off"};
+  if (options.fast_math)
+    flags.insert(flags.end(), {"-fapprox-func", "-fgpu-flush-denormals-to-zero"});
+  return flags;
+}
+
 std::vector<std::string> cuda_flags(const Function& function, const Options& options) {
   std::vector<std::string> flags;
   if (contains<Call>(function.body)) flags = options.foreign_flags;

@@ -7,6 +7,7 @@
 #include "ir/traverse.h"
 #include "ir/world.h"
 #include "runtime/comm/nvshmem.h"
+#include "runtime/hip.h"
 #include "runtime/line_table.h"
 #include "runtime/toolchain.h"
 #include "support/log.h"
@@ -49,7 +50,7 @@ Lowered lower_for(const Function& function, const Machine& machine,
   for_each_stmt(machine.kind == Machine::Cuda ? Stmt() : function.body, [](const Stmt& s) {
     if (s.as<Call>())
       throw CompileError(s.loc(), "'", s.as<Call>()->function,
-                         "' is CUDA source, which only a GPU can run");
+                         "' is CUDA source, which only a GPU can run, through CUDA");
   });
   options.observer = [&, callers = options.observer](std::string_view pass, const Stmt& kernel) {
     if (callers) callers(pass, kernel);
@@ -85,16 +86,23 @@ Variant::Variant(const Function& function, const FrameLayout& layout, Machine ma
       need_for_threads_(machine_.kind == Machine::Cpu ? need_for_real_threads(function)
                                                       : std::nullopt),
       transcript_(function.name, machine_, Settings::read()),
-      flags_(machine_.kind == Machine::Cpu ? c_flags(options) : cuda_flags(function, options)),
+      flags_(machine_.kind == Machine::Cpu ? c_flags(options)
+             : is_for_amd()                ? hip_flags(options)
+                                           : cuda_flags(function, options)),
       lowered_(lower_for(function, machine_, need_for_threads_, assumptions, std::move(options),
                          transcript_)),
       program_(lowered_.function.body, layout) {
   if (!transcript_.keeps_files()) return;
-  transcript_.keep(is_native_cpu() ? "kernel.c" : "kernel.cu", source());
+  transcript_.keep(is_native_cpu() ? "kernel.c"
+                   : is_for_amd()  ? "kernel.hip"
+                                   : "kernel.cu",
+                   source());
 }
 
 std::string Variant::source() const {
-  return is_native_cpu() ? emit_c(lowered()) : emit_cuda(lowered());
+  return is_native_cpu() ? emit_c(lowered())
+         : is_for_amd()  ? emit_hip(lowered())
+                         : emit_cuda(lowered());
 }
 
 const std::string& Variant::binary() {
@@ -103,6 +111,12 @@ const std::string& Variant::binary() {
   const std::string& name = lowered().name;
   check_code_size(lowered(), on_cpu ? kLongestUnrolledInC : INT64_MAX);
   transcript_.start();
+  if (is_for_amd()) {
+    binary_ = compile_hip(name, source(), GpuTarget::named(machine_.arch), flags_).image;
+    transcript_.finish("compile");
+    transcript_.keep("kernel.hsaco", binary_);
+    return binary_;
+  }
   std::vector<SourceLoc> origins;
   const std::string text = on_cpu ? emit_c(lowered()) : emit_cuda(lowered(), &origins);
   transcript_.finish("emit");
@@ -152,8 +166,9 @@ std::unique_ptr<Backend> Variant::load(Device device, const sim::Config& simulat
   }
   const std::string image = machine_.needs_ptx(device) ? ptx() : binary();
   transcript_.start();
-  auto backend = machine_.kind == Machine::Cpu ? load_on_cpu(program_.sites(), image)
-                                               : load_on_gpu(program_.sites(), image, device);
+  auto backend = machine_.kind == Machine::Cpu   ? load_on_cpu(program_.sites(), image)
+                 : machine_.kind == Machine::Hip ? hip::load(program_.sites(), image)
+                                                 : load_on_gpu(program_.sites(), image, device);
   transcript_.finish("load");
   return backend;
 }

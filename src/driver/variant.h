@@ -21,10 +21,12 @@ class Variant {
   const Function& lowered() const { return lowered_.function; }
   const HostProgram& program() const { return program_; }
 
-  /// C for a CPU; otherwise CUDA C++, also for the simulator's engine, which has no use for it.
+  /// C for a CPU; otherwise CUDA C++ or HIP, also for the simulator's engine, which has no use for
+  /// it.
   std::string source() const;
 
-  /// What that source compiles to: a shared object or a cubin. It is made when first asked for.
+  /// What that source compiles to: a shared object, a cubin or a code object. It is made when first
+  /// asked for.
   const std::string& binary();
 
   /// Makes all that `load` needs, which takes no hardware.
@@ -41,6 +43,9 @@ class Variant {
  private:
   bool is_native_cpu() const { return machine_.kind == Machine::Cpu && !need_for_threads_; }
   std::string ptx() const;
+  bool is_for_amd() const {
+    return machine_.kind != Machine::Cpu && GpuTarget::named(machine_.arch).is_amd;
+  }
 
   Machine machine_;
   std::optional<Remark> need_for_threads_;  ///< If set, a CPU runs it on the simulator's engine.

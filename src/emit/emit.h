@@ -14,6 +14,10 @@ namespace tw {
 /// each line of the text, which does not depend on them.
 std::string emit_cuda(const Function& lowered, std::vector<SourceLoc>* origins = nullptr);
 
+/// The same in HIP, for clang and without headers. Where it calls a function `__ocml_...`, it needs
+/// ROCm's device library.
+std::string emit_hip(const Function& lowered);
+
 /// C for the launches of a lowered function. Each becomes a function that runs one block:
 ///
 ///     const char* name(void* const* arguments, int32_t block, char* shared);

@@ -40,8 +40,9 @@ std::vector<ExportTarget> export_targets(const std::vector<std::string>& names) 
     machines.push_back(named ? *named : Machine{cuda::has_gpu() ? Machine::Cuda : Machine::Cpu});
   }
   for (Machine& machine : machines) {
-    if (machine.kind == Machine::Simulator)
-      throw std::invalid_argument("a library can be built for 'cpu' and 'cuda', but not for 'sim'");
+    if (machine.kind != Machine::Cpu && machine.kind != Machine::Cuda)
+      throw std::invalid_argument(cat("a library can be built for 'cpu' and 'cuda', but not for '",
+                                      Machine{machine.kind}, "'"));
     machine = machine.resolved(Device::host());
   }
   std::ranges::sort(machines, std::greater(), merit);

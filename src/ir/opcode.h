@@ -78,6 +78,10 @@ enum class Opcode : uint8_t {
   /// and F32 for m16n8k8 in TF32, which ignores the low 13 bits of its inputs. It is E4M3, E5M2 or
   /// I8 for m16n8k32; with I8, d is int32. If COUNT is 1, it is made of shallower instructions.
   Mma,
+  /// (regs d, regs a, regs b): AMD's d += a b, for 16 x 16 sums and 32 bytes of depth. Lane i + 16
+  /// g has 8 bytes of row i of a and of column i of b, from byte 8 g; and columns 4 g to 4 g + 3 of
+  /// row i of d. DTYPE is F16, BF16, F32 or I8.
+  Mfma,
 
   /// (regs d, uint64 descriptor a, uint64 descriptor b, accumulate): wgmma.mma_async of 64 rows and
   /// COUNT columns into float32, 32 bytes deep. DTYPE is as for Mma. TRANSPOSE_A and TRANSPOSE_B

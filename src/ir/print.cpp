@@ -214,7 +214,7 @@ class Printer {
   }
 
   void write(const Gemm& op) {
-    constexpr std::array kUnits{"", "mma", "wgmma"};
+    constexpr std::array kUnits{"", "mma", "wgmma", "mfma"};
     constexpr std::array kPolicies{"", " full-row", " full-column"};
     const std::string plan =
         op.unit == GemmUnit::Undecided

@@ -65,6 +65,7 @@ std::string to_string(Opcode opcode) {
                               "load_matrix",
                               "store_matrix",
                               "mma",
+                              "mfma",
                               "wgmma",
                               "wgmma_registers",
                               "wgmma_fence",

@@ -208,7 +208,7 @@ struct Fill {
 /// A hint: how to divide a product's result among warps. The numbers are TileLang's.
 enum class WarpPolicy : uint8_t { Square = 0, FullRow = 1, FullCol = 2 };
 
-enum class GemmUnit : uint8_t { Undecided, Mma, Wgmma };
+enum class GemmUnit : uint8_t { Undecided, Mma, Wgmma, Mfma };
 
 /// c += op(a) op(b), or c = op(a) op(b) if `clear` is true. All three regions have rank 2.
 struct Gemm {

@@ -23,6 +23,10 @@ Artifact compile_cuda(const std::string& name, const std::string& source, const 
 Artifact compile_ptx(const std::string& name, const std::string& source, GpuTarget target,
                      std::vector<std::string> flags);
 
+/// A code object for an AMD GPU, from clang.
+Artifact compile_hip(const std::string& name, const std::string& source, const GpuTarget& target,
+                     const std::vector<std::string>& flags);
+
 /// The C compiler's path, and any words that go with it.
 std::vector<std::string> c_compiler();
 

@@ -37,6 +37,7 @@ bool exists_on(const GpuTarget& target, Opcode opcode) {
     case Opcode::MbarrierInit: return target.has_async_copy;
     case Opcode::Mma:
     case Opcode::LoadMatrix: return target.has_mma;
+    case Opcode::Mfma: return target.is_amd;
     default: return true;
   }
 }
@@ -80,6 +81,7 @@ bool is_collective(Opcode opcode) {
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:
     case Opcode::Mma:
+    case Opcode::Mfma:
     case Opcode::Wgmma:
     case Opcode::WgmmaRegisters:
     case Opcode::WgmmaFence:
@@ -102,6 +104,8 @@ Mask missing_lanes(const Turn& turn) {
     for (const int lane : Each(op.modifiers.count == 1 ? turn.lanes : 0))
       needed |= turn.operand(op.operands.size() - 1).bits(lane) & turn.warp.live;
   }
+  if (op.opcode == Opcode::Ballot || op.opcode == Opcode::Match)
+    needed &= first_lanes(kVoters) << lowest(turn.lanes) / kVoters * kVoters;
   return needed & ~turn.lanes;
 }
 
@@ -156,6 +160,7 @@ Outcome execute(const Turn& turn) {
     case Opcode::MaskAndSet: mask_and_set(turn); break;
     case Opcode::FmaPairs: fma_pairs(turn); break;
     case Opcode::Mma: mma(turn); break;
+    case Opcode::Mfma: mfma(turn); break;
     case Opcode::Wgmma:
     case Opcode::WgmmaRegisters: wgmma(turn); break;
     case Opcode::WgmmaFence:

@@ -74,6 +74,7 @@ void mask_and_set(const Turn& turn);
 void load_matrix(const Turn& turn);
 void store_matrix(const Turn& turn);
 void mma(const Turn& turn);
+void mfma(const Turn& turn);
 void wgmma(const Turn& turn);
 
 /// The copy engine and wgmma permute 16-byte pieces by bits of the shared address itself. A `span`

@@ -6,6 +6,7 @@
 namespace tw::sim {
 
 inline constexpr int kMaxLanes = 64;
+inline constexpr int kVoters = 32;  ///< Each half of a wider warp votes by itself.
 
 /// A set of the lanes of a warp.
 using Mask = uint64_t;

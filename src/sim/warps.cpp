@@ -46,7 +46,9 @@ void vote(const Turn& turn) {
   Origin origin = kDefined;
   for (const int voter : Each(turn.lanes)) {
     origin = first_of(origin, value.origin(voter));
-    for (const int lane : Each(turn.lanes)) votes[lane] |= uint32_t{agrees(voter, lane)} << voter;
+    for (const int lane : Each(turn.lanes))
+      votes[lane] |= uint32_t{voter / kVoters == lane / kVoters && agrees(voter, lane)}
+                     << voter % kVoters;
   }
   const Registers result(turn, 0, 1, Touch::Write);
   result.define();

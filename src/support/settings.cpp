@@ -132,6 +132,7 @@ Settings read_with(Own own) {
   s.library_folders = split(Variable("LD_LIBRARY_PATH").text().value_or(""), ':');
   s.temporary_folder = Variable("TMPDIR").text().value_or("/tmp");
   s.nvshmem_home = Variable("NVSHMEM_HOME").text().value_or("");
+  s.rocm = Variable("ROCM_PATH").text().value_or("/opt/rocm");
   return s;
 }
 

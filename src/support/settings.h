@@ -45,6 +45,7 @@ struct Settings {
   std::vector<std::string> library_folders;  ///< LD_LIBRARY_PATH.
   std::string temporary_folder;              ///< TMPDIR.
   std::string nvshmem_home;                  ///< NVSHMEM_HOME.
+  std::string rocm;                          ///< ROCM_PATH.
 
   /// For a bad value, throws a std::invalid_argument whose text starts with the variable's name.
   static Settings read();

@@ -277,6 +277,7 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
 
     case Opcode::ReleaseRegisters: return counted("setmaxnreg.dec.sync.aligned.u32");
     case Opcode::AcquireRegisters: return counted("setmaxnreg.inc.sync.aligned.u32");
+    case Opcode::Mfma:
     case Opcode::Publish:
     case Opcode::Observe:
     case Opcode::AwaitSignal:
@@ -304,9 +305,16 @@ bool wgmma_has_columns(int64_t columns, DType input) {
 
 int64_t WarpTiling::row_tiles() const { return ceil_div(m, int64_t{kMmaRows} * warps_m); }
 
-int64_t WarpTiling::warp_columns() const { return round_up(ceil_div(n, warps_n), kMmaColumns); }
+int64_t WarpTiling::warp_columns() const {
+  return round_up(ceil_div(n, warps_n), instruction_columns());
+}
 
 FragmentLayout WarpTiling::accumulator() const {
+  if (is_mfma) {
+    return {{m, n},
+            {{16, 0, 1}, {4, 1, 4}, {warps_m, 0, 16}, {warps_n, 1, warp_columns()}},
+            {{4, 1, 1}, {warp_columns() / 16, 1, 16}, {row_tiles(), 0, int64_t{16} * warps_m}}};
+  }
   return {
       {m, n},
       {{4, 1, 2}, {8, 0, 1}, {warps_m, 0, 16}, {warps_n, 1, warp_columns()}},
@@ -317,6 +325,13 @@ FragmentLayout WarpTiling::operand_a(int64_t depth, DType dtype, bool k_first) c
   const int k = k_first ? 0 : 1;
   const int row = 1 - k;
   const int64_t packed = 4 / bytes(dtype);
+  if (is_mfma) {
+    return {k_first ? std::vector{depth, m} : std::vector{m, depth},
+            {{16, row, 1}, {4, k, 2 * packed}, {warps_m, row, 16}, {warps_n}},
+            {{2 * packed, k, 1},
+             {ceil_div(depth, 8 * packed), k, 8 * packed},
+             {row_tiles(), row, int64_t{16} * warps_m}}};
+  }
   return {k_first ? std::vector{depth, m} : std::vector{m, depth},
           {{4, k, packed}, {8, row, 1}, {warps_m, row, 16}, {warps_n}},
           {{packed, k, 1},
@@ -329,6 +344,13 @@ FragmentLayout WarpTiling::operand_b(int64_t depth, DType dtype, bool k_first) c
   const int k = k_first ? 0 : 1;
   const int column = 1 - k;
   const int64_t packed = 4 / bytes(dtype);
+  if (is_mfma) {
+    return {k_first ? std::vector{depth, n} : std::vector{n, depth},
+            {{16, column, 1}, {4, k, 2 * packed}, {warps_m}, {warps_n, column, warp_columns()}},
+            {{2 * packed, k, 1},
+             {ceil_div(depth, 8 * packed), k, 8 * packed},
+             {warp_columns() / 16, column, 16}}};
+  }
   return {k_first ? std::vector{depth, n} : std::vector{n, depth},
           {{4, k, packed}, {8, column, 1}, {warps_m}, {warps_n, column, warp_columns()}},
           {{packed, k, 1},

@@ -6,8 +6,8 @@
 #include "ir/opcode.h"
 #include "layout/fragment_layout.h"
 
-/// The NVIDIA instruction table: how each instruction is written, and where the matrix
-/// instructions keep their operands.
+/// The instruction table: how each of NVIDIA's is written, and where all matrix instructions keep
+/// their operands.
 namespace tw {
 
 struct AsmOperand {
@@ -45,11 +45,14 @@ bool wgmma_has_columns(int64_t columns, DType input);
 struct WarpTiling {
   int64_t m, n;
   int warps_m, warps_n;
+  bool is_mfma = false;  ///< The instruction is AMD's, for 64 lanes and 16 columns.
+
+  int64_t instruction_columns() const { return is_mfma ? 2 * kMmaColumns : kMmaColumns; }
 
   int64_t row_tiles() const;     ///< Of one warp.
-  int64_t warp_columns() const;  ///< A multiple of 8.
+  int64_t warp_columns() const;  ///< A multiple of an instruction's.
 
-  /// Slots count through a 16 x 8 tile, then along a row of tiles, then down.
+  /// Slots count through an instruction's tile, then along a row of tiles, then down.
   FragmentLayout accumulator() const;
 
   /// For an operand `depth` deep, stored with K last or, if `k_first`, first. Slots count through

@@ -29,12 +29,23 @@ GpuTarget gpu(int version, int64_t shared_kib, int threads, int sms) {
           .has_multicast = hopper};
 }
 
+GpuTarget amd_gpu(std::string arch, int compute_units) {
+  return {.arch = std::move(arch),
+          .warp_size = 64,
+          .shared_bytes_per_block = 64 * kKiB,
+          .shared_bytes_per_sm = 64 * kKiB,
+          .registers_per_sm = 131072,
+          .typical_sms = compute_units,
+          .is_amd = true};
+}
+
 /// Oldest first.
 const std::vector<GpuTarget>& gpus() {
   static const std::vector<GpuTarget> all{gpu(70, 96, 2048, 80),    gpu(75, 64, 1024, 40),
                                           gpu(80, 164, 2048, 108),  gpu(86, 100, 1536, 84),
                                           gpu(89, 100, 1536, 128),  gpu(90, 228, 2048, 132),
-                                          gpu(100, 228, 2048, 148), gpu(120, 100, 1536, 170)};
+                                          gpu(100, 228, 2048, 148), gpu(120, 100, 1536, 170),
+                                          amd_gpu("gfx90a", 104),   amd_gpu("gfx942", 304)};
   return all;
 }
 
@@ -76,8 +87,9 @@ GpuTarget GpuTarget::named(std::string_view arch) {
 }
 
 GpuTarget GpuTarget::for_capability(int capability) {
-  const auto best = std::find_if(gpus().rbegin(), gpus().rend(),
-                                 [&](const GpuTarget& t) { return t.cubin_runs_on(capability); });
+  const auto best = std::find_if(gpus().rbegin(), gpus().rend(), [&](const GpuTarget& t) {
+    return !t.is_amd && t.cubin_runs_on(capability);
+  });
   if (best != gpus().rend()) return *best;
   if (portable().ptx_runs_on(capability)) return portable();
   throw std::runtime_error(cat("this GPU has compute capability ", capability / 10, '.',

@@ -8,8 +8,8 @@ namespace tw {
 
 /// What a GPU has. Passes ask this, and never look at the architecture's name.
 struct GpuTarget {
-  std::string arch;    ///< As NVRTC spells it: "sm_90a".
-  int capability = 0;  ///< 86 for compute capability 8.6.
+  std::string arch;    ///< As its compiler spells it: "sm_90a" or "gfx942".
+  int capability = 0;  ///< 86 for NVIDIA's compute capability 8.6.
   int warp_size = 32;
   int max_threads = 1024;
   int threads_per_sm = 2048;
@@ -18,6 +18,7 @@ struct GpuTarget {
   int registers_per_sm = 65536;
   int typical_sms = 0;  ///< For cost models only: the number on the card is found at launch.
 
+  bool is_amd = false;   ///< It has MFMA, waves of 64 lanes, and no barrier for only some waves.
   bool has_mma = false;  ///< For float16 and int8. With it comes ldmatrix.
   bool has_deep_mma =
       false;  ///< 32 bytes deep at once. With it come TF32, bfloat16, and pairs of conversions.

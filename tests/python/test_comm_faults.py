@@ -258,7 +258,7 @@ def test_an_empty_collective_is_not_paired_with_a_later_one():
         for n in (0, 4)[comm.rank() :]:
             comm.all_reduce(np.ones(n, "float32"))
 
-    with pytest.raises(tw.KernelFault, match=r"_collective_programs.py:\d+: the ranks disagree"):
+    with pytest.raises(tw.KernelFault, match=r"_programs.py:\d+: .*the ranks disagree"):
         comm.simulate(work, 2)
 
 

@@ -68,6 +68,6 @@ def page(
     ]
     for heading, kernel, notes in kernels:
         parts += [f"<h2>{escape(heading)}</h2>", *_source(kernel, notes), *_layouts(kernel)]
-        parts += ["<h3>Generated code</h3><details><summary>CUDA C++</summary>"]
+        parts += ["<h3>Generated code</h3><details><summary>The whole file</summary>"]
         parts += [f"<pre>{escape(kernel.get_kernel_source())}</pre></details>"]
     return "\n".join([*parts, "</html>\n"])

@@ -57,7 +57,7 @@ def _explain(subject: Subject, machine: str) -> tuple[JITKernel, _page.Notes]:
 def execute(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
     arch = _gather.target("sim", given).partition(" ")[2]
     gathered = _gather.gather(parser, given)
-    machine = f"{'cuda' if _has_nvrtc() else 'sim'} {arch}"
+    machine = f"{'cuda' if _has_nvrtc() and '=sm_' in arch else 'sim'} {arch}"
     sections = []
     for subject in gathered.subjects:
         heading = f"{_gather.heading(subject)}, for {arch.partition('=')[2]}"

@@ -1,5 +1,7 @@
 """CuTe's operations, under their names there. What has no right answer is a ValueError."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import Any, TypeAlias
 

@@ -19,7 +19,7 @@ class Machine(NamedTuple):
 
     @property
     def is_gpu(self) -> bool:
-        return self.arch.startswith("sm_")
+        return self.arch.startswith(("sm_", "gfx"))
 
     @property
     def has_wgmma(self) -> bool:

@@ -132,7 +132,8 @@ def scaled_tiles(machine: Machine, problem: Problem, blocks: bool) -> Tiles:
     if not machine.is_gpu:
         return Tiles(16 if problem.rows <= 16 else 128, 128, 128)
     if not machine.has_wgmma:
-        return _best(machine, problem, (tiles._replace(stages=3) for tiles in _NARROW_FEW))
+        widest = 128 if machine.shared_bytes > 64 << 10 else 64  # There are copies in float16 too.
+        return _best(machine, problem, (t._replace(stages=3) for t in _NARROW_FEW if t.n <= widest))
     return _best(machine, problem, (t for t in _NARROW_HOPPER if not blocks or 128 % t.n == 0))
 
 

@@ -11,7 +11,6 @@ namespace tw {
 namespace {
 
 /// An instruction takes this many 32-bit registers of each thread.
-constexpr int kRegistersA = 4;
 constexpr int kRegistersB = 2;
 constexpr int kRegistersC = 4;
 
@@ -111,10 +110,12 @@ class Expander {
     };
   }
 
+  int registers_a() const { return tiling_.is_mfma ? 2 : 4; }
+
   Expr fragment_a(const Expr& row, const Expr& step) {
     const int64_t steps = gemm_.k() / depth_;
     return address(context_.registers(gemm_.a.buffer),
-                   {(row * steps + step) * (kRegistersA * packed_)});
+                   {(row * steps + step) * (registers_a() * packed_)});
   }
 
   void zero(const Buffer& registers) {
@@ -148,14 +149,14 @@ class Expander {
             : fetch(gemm_.a, a_k_first, step * depth_, tiling_.operand_a(depth, dtype_, a_k_first));
     const Buffer b =
         fetch(gemm_.b, b_k_first, step * depth_, tiling_.operand_b(depth, dtype_, b_k_first));
-    const int64_t columns = tiling_.warp_columns() / kMmaColumns;
+    const int64_t columns = tiling_.warp_columns() / tiling_.instruction_columns();
     code_.unrolled("row", tiling_.row_tiles(), [&](const Var& row) {
       code_.unrolled("column", columns, [&](const Var& column) {
-        code_.run(Opcode::Mma,
+        code_.run(tiling_.is_mfma ? Opcode::Mfma : Opcode::Mma,
                   {address(c_, {(row * columns + column) * kRegistersC}),
-                   a ? address(a, {row * (kRegistersA * packed_)}) : fragment_a(row, step),
+                   a ? address(a, {row * (registers_a() * packed_)}) : fragment_a(row, step),
                    address(b, {column * (kRegistersB * packed_)})},
-                  {.count = !context_.target.has_deep_mma, .dtype = dtype_});
+                  {.count = !tiling_.is_mfma && !context_.target.has_deep_mma, .dtype = dtype_});
       });
     });
   }

@@ -83,8 +83,7 @@ class Settler {
   Stmt finish(const Stmt& s) const {
     if (!context_.target.has_async_copy) {
       if (is_instruction(s, Opcode::MbarrierInit))
-        throw CompileError(s.loc(), context_.target.arch,
-                           " has no mbarriers; they came with sm_80");
+        throw CompileError(s.loc(), context_.target.arch, " has no mbarriers");
       if (is_instruction(s, Opcode::CopyAsyncCommit) || is_instruction(s, Opcode::CopyAsyncWait))
         return {};
     }

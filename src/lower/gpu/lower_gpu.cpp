@@ -26,6 +26,7 @@
 #include "lower/gpu/swap_operands.h"
 #include "lower/gpu/teams.h"
 #include "lower/gpu/turns.h"
+#include "lower/gpu/waves.h"
 #include "support/integer.h"
 
 namespace tw {
@@ -86,6 +87,7 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
   Stmt s = context.after("input", context.kernel.body);
   widen_block(s, context);
   number_threads(s, context);
+  s = context.after("fit to waves", fit_to_waves(s, context));
 
   // Decide where every element lives.
   s = context.after("normalize", normalize(s, context));
@@ -158,6 +160,7 @@ Lowered lower(const Function& function, const GpuTarget& target, const Assumptio
                          Stmt launch = lower_kernel(context, name);
                          common.remarks = context.remarks;
                          common.hints = context.hints;
+                         common.tiles = context.tiles;
                          return launch;
                        });
 }

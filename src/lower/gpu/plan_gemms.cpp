@@ -83,7 +83,9 @@ class Planner {
 
  private:
   bool asked_for_exact(const Gemm& gemm) const {
-    return context_.options.exact_float32 && bytes(gemm.a.buffer->dtype) >= 4;
+    // MFMA is exact in float32.
+    return context_.options.exact_float32 &&
+           bytes(gemm.a.buffer->dtype) >= (context_.target.is_amd ? 8 : 4);
   }
 
   std::string obstacle_to_tensor_cores(const Gemm& gemm) const {
@@ -96,8 +98,9 @@ class Planner {
                  "; they take two tiles of one float type up to float32, or int8 into int32");
     }
     const GpuTarget& target = context_.target;
-    if (!target.has_mma) return cat("those of ", target.arch, " are not supported");
-    if (!target.has_deep_mma && a != DType::F16 && a != DType::I8)
+    if (!target.is_amd && !target.has_mma)
+      return cat("those of ", target.arch, " are not supported");
+    if (!target.is_amd && !target.has_deep_mma && a != DType::F16 && a != DType::I8)
       return cat("on ", target.arch, " they take only float16 and int8");
     return context_.whole_warps() == 0 ? "the block has less than a warp of threads" : "";
   }
@@ -165,19 +168,19 @@ class Planner {
   void plan_mma(Gemm& gemm) const {
     const bool rows = chained_ || gemm.policy == WarpPolicy::FullRow;
     const auto cost = [&](const WarpTiling& t) {
-      const int64_t columns = t.warp_columns() / kMmaColumns;
+      const int64_t columns = t.warp_columns() / t.instruction_columns();
       return std::tuple(chained_ && small_ ? t.warps_n : 0, t.row_tiles() * columns,
                         t.accumulator().overhangs(), rows ? t.warps_n : 0,
                         2 * t.row_tiles() + columns, t.warps_m * t.warps_n);
     };
-    WarpTiling best{gemm.m(), gemm.n(), 1, 1};
+    WarpTiling best{gemm.m(), gemm.n(), 1, 1, context_.target.is_amd};
     for (int m = 1; m <= context_.whole_warps(); ++m) {
       for (int n = 1; m * n <= context_.whole_warps(); ++n) {
-        const WarpTiling tiling{gemm.m(), gemm.n(), m, n};
+        const WarpTiling tiling{gemm.m(), gemm.n(), m, n, best.is_mfma};
         if (cost(tiling) < cost(best)) best = tiling;
       }
     }
-    gemm.unit = GemmUnit::Mma;
+    gemm.unit = best.is_mfma ? GemmUnit::Mfma : GemmUnit::Mma;
     gemm.warps_m = best.warps_m;
     gemm.warps_n = best.warps_n;
   }

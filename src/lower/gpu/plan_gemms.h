@@ -6,13 +6,13 @@
 namespace tw {
 
 /// Gives each product the fastest unit that can take it, and divides it among the warps: wgmma,
-/// else mma.sync, else loops of multiply-adds. Operands that are not where the unit wants them are
-/// copied there. Afterwards, c is a whole 32-bit fragment, b is shared, and a is shared or a whole
-/// fragment.
+/// else mma.sync or MFMA, else loops of multiply-adds. Operands that are not where the unit wants
+/// them are copied there. Afterwards, c is a whole 32-bit fragment, b is shared, and a is shared or
+/// a whole fragment.
 Stmt plan_gemms(const Stmt& body, GpuContext& context);
 
 inline WarpTiling tiling_of(const Gemm& gemm) {
-  return {gemm.m(), gemm.n(), gemm.warps_m, gemm.warps_n};
+  return {gemm.m(), gemm.n(), gemm.warps_m, gemm.warps_n, gemm.unit == GemmUnit::Mfma};
 }
 
 /// Whether K is the contiguous axis of the operand.

@@ -134,6 +134,11 @@ Stmt lower_teams(const Stmt& body, bool has_producer, GpuContext& context) {
     if (is_plain_barrier(s)) {
       if (context.threads() == 1) return {};
       if (context.threads() == lanes) return {s.loc(), Instruction{Opcode::WarpSync}};
+      if (context.target.is_amd && context.threads() != context.kernel.threads) {
+        throw CompileError(s.loc(), "this needs a barrier for ", context.threads(),
+                           " of the block's threads, which ", context.target.arch,
+                           " does not have");
+      }
       return {s.loc(), Instruction{Opcode::BarrierSync,
                                    {i32(numbers.of(context.team, s.loc())),
                                     i32(round_up(context.threads(), lanes))}}};

@@ -73,13 +73,14 @@ std::map<std::string, int64_t> overrides;
 }  // namespace
 
 Tuning Tuning::for_arch(const std::string& arch) {
+  const bool is_gpu = arch.starts_with("sm_") || arch.starts_with("gfx");
   Tuning tuning{};
   for (const Row& row : kTable) {
     const auto other = overrides.find(text(row.name));
-    tuning.*row.field = other != overrides.end()  ? other->second
-                        : arch == "sm_90a"        ? row.hopper
-                        : arch.starts_with("sm_") ? row.other_gpu
-                                                  : row.cpu;
+    tuning.*row.field = other != overrides.end() ? other->second
+                        : arch == "sm_90a"       ? row.hopper
+                        : is_gpu                 ? row.other_gpu
+                                                 : row.cpu;
   }
   return tuning;
 }

@@ -16,11 +16,15 @@ from fuzz.meaning import POISON, constants_of, meaning
 from tilewright import _arrays, _native, _options
 
 _USUAL = {"cpu": "cpu", "sim80": "sim -arch=sm_80", "sim90": "sim -arch=sm_90a", "cuda": "cuda"}
-TARGETS = {
-    f"{kind}{n}": f"{kind} -arch=sm_{n}"
-    for kind in ("sim", "cuda")
-    for n in (70, 75, 80, 86, 89, 100, 120)
-} | _USUAL
+TARGETS = (
+    {
+        f"{kind}{n}": f"{kind} -arch=sm_{n}"
+        for kind in ("sim", "cuda")
+        for n in (70, 75, 80, 86, 89, 100, 120)
+    }
+    | {f"gfx{n}": f"sim -arch=gfx{n}" for n in ("90a", "942")}
+    | _USUAL
+)
 WRONG, CRASH, HANG, REFUSAL = FAILURES = "wrong results", "crashes", "hangs", "refusals"
 
 _FILE = "program.py"

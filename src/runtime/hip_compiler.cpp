@@ -1,0 +1,78 @@
+#include <filesystem>
+
+#include "runtime/files.h"
+#include "runtime/toolchain.h"
+#include "support/log.h"
+#include "support/settings.h"
+
+namespace tw {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string find_clang(const Settings& settings) {
+  if (const auto own = find_program("clang", {settings.rocm + "/llvm/bin"})) return *own;
+  constexpr int kOldest = 19, kNewest = 30;
+  for (int release = kOldest; release <= kNewest; ++release) {
+    if (const auto path = find_program(cat("clang-", release), settings.program_folders))
+      return *path;
+  }
+  throw std::runtime_error(
+      "the HIP target needs ROCm's clang, or clang-19 or later with its lld, and none was found; "
+      "install clang-19 and lld-19, or set ROCM_PATH");
+}
+
+/// ROCm's mathematical functions, and the small files that set them to be exact.
+std::vector<std::string> math_libraries(const Settings& settings) {
+  for (const fs::path root :
+       {settings.rocm.c_str(), "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu"}) {
+    const fs::path folder = root / "amdgcn/bitcode";
+    if (std::error_code ignored; !fs::exists(folder / "ocml.bc", ignored)) continue;
+    std::vector<std::string> files{folder / "ocml.bc"};
+    // They ask for the architecture only to learn whether it multiplies and adds at once.
+    for (const char* choice : {"correctly_rounded_sqrt_on", "daz_opt_off", "finite_only_off",
+                               "unsafe_math_off", "isa_version_90a"})
+      files.push_back(folder / cat("oclc_", choice, ".bc"));
+    return files;
+  }
+  throw std::runtime_error(
+      "this kernel's mathematical functions need ROCm's device library, which was not found; "
+      "install rocm-device-libs, or set ROCM_PATH");
+}
+
+}  // namespace
+
+Artifact compile_hip(const std::string& name, const std::string& source, const GpuTarget& target,
+                     const std::vector<std::string>& flags) {
+  const Settings settings = Settings::read();
+  std::vector<std::string> command = split(
+      "-x hip --offload-device-only --no-gpu-bundle-output -nogpuinc -nogpulib -std=c++20 -O3 -w "
+      "-fno-strict-aliasing -fwrapv",
+      ' ');
+  command.insert(command.begin(), find_clang(settings));
+  command.push_back("--offload-arch=" + target.arch);
+  command.insert(command.end(), flags.begin(), flags.end());
+  std::string tools = file_identity(command[0]);
+  if (source.find("__ocml_") != std::string::npos) {
+    for (const std::string& library : math_libraries(settings)) {
+      command.insert(command.end(), {"-Xclang", "-mlink-builtin-bitcode", "-Xclang", library});
+      tools += file_identity(library);
+    }
+  }
+  return DiskCache(settings).get(
+      cat(name, ' ', target.arch), cat(tools, '\n', join(command, " "), '\n', source), [&] {
+        const TemporaryFolder folder;
+        const std::string input = folder.path() + "/kernel.hip",
+                          output = folder.path() + "/kernel.hsaco";
+        write_file(input, source);
+        command.insert(command.end(), {input, "-o", output});
+        log(Level::Debug, "running ", join(command, " "));
+        const Outcome outcome = run_program(command, folder);
+        if (!outcome.succeeded)
+          throw std::runtime_error(
+              cat(command[0], " could not compile the kernel:\n", outcome.output, kBlameForTools));
+        return Artifact{read_file(output), outcome.output};
+      });
+}
+
+}  // namespace tw

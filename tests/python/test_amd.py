@@ -1,0 +1,108 @@
+"""AMD's GPUs, short of running on one: code objects, the runtime's interface, and refusals."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import exported
+import numpy as np
+import pytest
+from test_docs import run_page
+
+import tilewright as tw
+import tilewright.language as T
+
+needs_clang = pytest.mark.skipif(
+    not shutil.which("ld.lld-19"), reason="`scripts/setup cross` has not been run"
+)
+
+
+def output_of(*command):
+    return subprocess.check_output(command, text=True)
+
+
+@needs_clang
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
+def test_the_gemm_and_attention_use_mfma_and_do_not_spill(arch, tmp_path, settings):
+    settings(TARGET="cpu")
+    attention = run_page("tutorial", tmp_path)["attention"].compile(S=1024, D=128)
+    for program in exported.gemm().prim_func, attention.prim_func:
+        path = tmp_path / "kernel.hsaco"
+        path.write_bytes(tw.compile(program, target=f"hip -arch={arch}")._binary())
+        assert re.search(r"v_mfma_f32_16x16x16_?f16", output_of("llvm-objdump-19", "-d", path))
+        notes = dict(
+            re.findall(r"\.(\w+): +(\d+)$", output_of("llvm-readelf-19", "--notes", path), re.M)
+        )
+        assert [
+            notes[key]
+            for key in ("private_segment_fixed_size", "vgpr_spill_count", "wavefront_size")
+        ] == ["0", "0", "64"]
+
+
+@needs_clang
+def test_a_launch_goes_through_the_runtime(tmp_path):
+    (tmp_path / "lib").mkdir()
+    mock = [Path(__file__).with_name("mock_libamdhip.cpp"), "-o", tmp_path / "lib/libamdhip64.so.7"]
+    subprocess.run(["c++", "-shared", "-fPIC", "-D__HIP_PLATFORM_AMD__", *mock], check=True)
+    (tmp_path / "run.py").write_text(
+        textwrap.dedent("""
+            import numpy as np, tilewright as tw, tilewright.language as T
+
+            @T.prim_func
+            def copy(X: T.Tensor((3, 8), T.int32), Y: T.Tensor((3, 8), T.int32)):
+                with T.Kernel(3, threads=64) as b:
+                    T.copy(X[b, :], Y[b, :])
+
+            x, y = np.zeros((3, 8), "int32"), np.full((3, 8), 40, "int32")
+            tw.compile(copy, target="hip")(x, y)
+            print(y[0, :2])
+        """)
+    )
+
+    def run(**more):
+        environment = os.environ | {"ROCM_PATH": str(tmp_path)} | more
+        return subprocess.run(
+            [sys.executable, tmp_path / "run.py"], env=environment, capture_output=True, text=True
+        )
+
+    assert run().stdout == "copy_kernel 3 1 1 64 1 1 0\n[41 40]\n"
+    assert "RuntimeError: hipInit failed: no device" in run(NO_GPU="1").stderr
+
+
+def test_a_programs_warps_have_32_lanes():
+    @T.prim_func
+    def rotate(Y: T.Tensor((128,), T.int32)):
+        with T.Kernel(1, threads=128):
+            t = T.get_thread_binding()
+            Y[t] = T.shfl_sync(t, (t + 1) % 32)
+
+    y = np.full(128, -1, "int32")
+    tw.compile(rotate, target="sim -arch=gfx942")(y)
+    np.testing.assert_array_equal(y, np.roll(np.arange(128).reshape(4, 32), -1, 1).ravel())
+
+
+@pytest.mark.parametrize(
+    ("body", "what"),
+    [
+        (T.sync_grid, "use T.sync_grid"),
+        (T.comm.barrier, "communicate"),
+        (lambda: T.print(1), "print"),
+    ],
+)
+def test_what_a_kernel_cannot_do(body, what):
+    @T.prim_func
+    def kernel():
+        with T.Kernel(1):
+            body()
+
+    with pytest.raises(tw.CompileError, match=f"a kernel for gfx90a cannot {what}"):
+        tw.compile(kernel, target="sim -arch=gfx90a")
+
+
+def test_an_architecture_must_suit_its_target():
+    with pytest.raises(ValueError, match="write 'hip -arch=gfx942'"):
+        tw.compile(exported.rotation(), target="cuda -arch=gfx942")
