@@ -73,7 +73,7 @@ LONE_GET = """
     x[:] = comm.rank() + 5
     comm.barrier()
     plain_name(x, y)
-    print("got", *set(y.tolist()))
+    print(f"got {set(y.tolist())}")
 """
 
 
@@ -81,7 +81,9 @@ LONE_GET = """
 def test_a_lone_get_is_linked_and_registered_from_the_disk_cache_too(script, device):
     for _ in range(2):
         job = launch(2, script(LONE_GET, device), COMM_FORCE_LIBRARY=1, LOG_TO_CONSOLE=1)
-        assert job.returncode == 0 and "got 5" in job.stdout and "got 6" in job.stdout, job.stdout
+        assert job.returncode == 0 and "got {5}" in job.stdout and "got {6}" in job.stdout, (
+            job.stdout
+        )
     assert job.stdout.count("found in the disk cache") >= 2, job.stdout
 
 
@@ -140,7 +142,7 @@ def test_memory_is_reused_and_outlives_the_shutdown(script, device):
         try:
             comm.rank()
         except RuntimeError as error:
-            print(error, int(x[-1]))
+            print(f"{error} {int(x[-1])}")
     """
     job = launch(2, script(text, device))
     assert job.returncode == 0 and job.stdout.count("has been shut down 3") == 2, job.stdout

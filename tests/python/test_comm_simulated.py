@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 from comm_cases import CASES
 
-from tilewright import comm
+import tilewright as tw
+from tilewright import _native, comm
+from tilewright.comm._product_programs import scatter_kernel
+from tilewright.ops._machines import Machine
+from tilewright.ops._tiles import ProductTiles
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -26,3 +30,15 @@ def test_all_ranks_get_the_same_bits(algorithm):
     sums = comm.simulate(lambda: comm.all_reduce(xs[comm.rank()], algorithm=algorithm), 5, seed=1)
     np.testing.assert_allclose(sums[0], xs.sum(0, "float64"), atol=1e-5)
     assert len({total.tobytes() for total in sums}) == 1
+
+
+@pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
+def test_an_assertion_does_not_make_the_assembler_wait_for_each_product():
+    try:
+        _native.describe_nvrtc()
+    except RuntimeError as error:
+        pytest.skip(str(error))
+    tiles = ProductTiles(128, 256, 64, 4, 256)
+    program = scatter_kernel(Machine("sm_90a", 132), tiles, "bfloat16").prim_func
+    source = tw.compile(program, target="cuda -arch=sm_90a").get_kernel_source()
+    assert "disagree on the number of rows" in source and "tma_load" in source

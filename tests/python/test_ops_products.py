@@ -88,7 +88,7 @@ def test_empty_products(everywhere, shape):
 @pytest.mark.parametrize("transposed", [False, True])
 def test_a_repeated_product_of_torch_tensors_is_the_same(everywhere, target, transposed):
     torch = pytest.importorskip("torch")
-    device = "cuda" if target == "cuda" else "cpu"
+    device = "cuda" if target.startswith("cuda") else "cpu"
     for seed in range(3):
         a, b = torch.randn(2, 48, 48, generator=torch.manual_seed(seed)).half().to(device)
         b = b.T if transposed else b

@@ -86,7 +86,8 @@ std::set<Expr, StructuralLess> monotonic_tests(const Nest& nest) {
   const auto varies = [&](const Expr& e) { return e.as<Load>() || inner.contains(e.id()); };
   const auto is_linear = [&](const auto& term) {
     return std::ranges::all_of(nest, [&](const For* loop) {
-      return term.first.same_as(loop->var) || !uses(term.first, loop->var);
+      return term.first.same_as(loop->var) || equal(term.first, cast(DType::I64, loop->var)) ||
+             !uses(term.first, loop->var);
     });
   };
 
@@ -136,8 +137,9 @@ Stmt with_fast_version(const Stmt& s, const Nest& nest, const Stmt& otherwise, c
     const Linear excess = Linear::of(test.as<Binary>()->a - test.as<Binary>()->b);
     Substitution worst;
     for (const For* loop : nest) {
-      worst[loop->var] =
-          excess.coefficient(loop->var) > 0 ? loop->extent - 1 : constant(loop->var.type(), 0);
+      const int64_t slope =
+          excess.coefficient(loop->var) + excess.coefficient(cast(DType::I64, loop->var));
+      worst[loop->var] = slope > 0 ? loop->extent - 1 : constant(loop->var.type(), 0);
     }
     throughout = both(throughout, simplify(substitute(test, worst), facts));
   }

@@ -9,6 +9,7 @@ namespace tw {
 Stmt hoist_observations(const Stmt& body, const GpuContext& context);
 
 /// Drops the marks of communication, and gives the library's puts and gets to the first warp.
+/// Assertions fail through the link: that ends the job, and needs no call, which would slow wgmma.
 Stmt expand_communication(const Stmt& body, const GpuContext& context);
 
 }  // namespace tw
