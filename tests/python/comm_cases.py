@@ -68,7 +68,7 @@ def symmetric(array):
 
 def collectives():
     rank, size = comm.rank(), comm.size()
-    long = 300 if is_simulated() else 700_001 if comm.team().device == "cpu" else 600_000
+    long = 300 if is_simulated() else 1_100_001 if comm.team().device == "cpu" else 600_000
     for seed, (n, dtype) in enumerate(
         [(3, "int32"), (long, "float32"), (0, "float32"), (64, "bfloat16")]
     ):

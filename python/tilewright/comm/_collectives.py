@@ -53,24 +53,27 @@ def _run(pattern: Pattern, x: Tensor, y: Tensor, *, root: int = 0, as_ring: bool
     boxes = team._mailboxes
     n = math.prod(x.shape) // (team.size if pattern.scatters else 1)
     tag = zlib.crc32(f"{pattern} {as_ring} {dtype} {n} {root}".encode()) % TAGS
+
+    def launch(program: Any, form: Any, tile: int, x: Tensor, y: Tensor) -> None:
+        kind = dtype_of(x)
+        tiling = Tiling(str(kind), boxes.slot_bytes // kind.bytes, tile, boxes.threads)
+        program(team._place.machine, tiling, form)(x, y, *boxes.arguments(kind), tag, root)
+
     if n == 0:  # The ranks must still meet, or one that disagrees would be a call behind.
-        _launch(Pattern(op="max"), boxes.nothing, boxes.nothing, 1, tag, 0, False)
-    else:
-        _launch(pattern, x, y, n, tag, root, as_ring)
+        launch(exchange_kernel, Pattern(op="max"), 1, boxes.nothing, boxes.nothing)
+        return y
+    source, result = dense(x).reshape(-1, n), y.reshape(-1, n)
+    slot, tile = boxes.slot_bytes // dtype.bytes, boxes.tile_bytes // dtype.bytes
+    # The largest tiles are slow where they overhang, so they take only whole rounds.
+    whole = n - n % (slot * team.size) if as_ring and slot > tile else 0
+    if whole > 0:
+        launch(ring_kernel, pattern.op, slot, source[:, :whole], result[:, :whole])
+        source, result = source[:, whole:], result[:, whole:]
+    if whole < n:
+        is_short = (n - whole) * 8 <= tile * boxes.blocks * (team.size if as_ring else 1)
+        program, form = (ring_kernel, pattern.op) if as_ring else (exchange_kernel, pattern)
+        launch(program, form, tile // 8 if is_short else tile, source, result)
     return y
-
-
-def _launch(
-    pattern: Pattern, x: Tensor, y: Tensor, n: int, tag: int, root: int, as_ring: bool
-) -> None:
-    team, dtype = _teams.team(), dtype_of(x)
-    boxes = team._mailboxes
-    slot = boxes.slot_bytes // dtype.bytes
-    is_short = n * 8 <= slot * boxes.blocks * (team.size if as_ring else 1)
-    tiling = Tiling(str(dtype), slot, slot // 8 if is_short else slot, boxes.threads)
-    program, form = (ring_kernel, pattern.op) if as_ring else (exchange_kernel, pattern)
-    rows = dense(x).reshape(-1, n), y.reshape(-1, n)
-    program(team._place.machine, tiling, form)(*rows, *boxes.arguments(dtype), tag, root)
 
 
 @entry_point
