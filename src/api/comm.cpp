@@ -2,7 +2,7 @@
 
 #include "tilewright/comm.h"
 
-#include <thread>
+#include <future>
 
 #include "api/bridge.h"
 #include "runtime/comm/team.h"
@@ -138,9 +138,9 @@ void simulate(int ranks, const std::function<void(const Team& world)>& work,
     throw Error("a simulated rank cannot start another simulation");
   const auto simulation = std::make_shared<tw::sim::World>(ranks, options.seed);
   std::exception_ptr first;
-  std::vector<std::jthread> threads;
+  std::vector<std::future<void>> threads;
   for (int rank = 0; rank < ranks; ++rank) {
-    threads.emplace_back([&, rank] {
+    threads.push_back(std::async(std::launch::async, [&, rank] {
       simulation->enter(rank);
       try {
         const Team world = guarded([&] {
@@ -152,9 +152,9 @@ void simulate(int ranks, const std::function<void(const Team& world)>& work,
         if (!first) first = std::current_exception();
       }
       simulation->leave(first != nullptr);
-    });
+    }));
   }
-  threads.clear();
+  for (std::future<void>& thread : threads) thread.get();
   if (first) std::rethrow_exception(first);
 }
 

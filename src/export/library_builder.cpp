@@ -12,6 +12,7 @@
 #include "runtime/comm/nvshmem.h"
 #include "runtime/files.h"
 #include "runtime/toolchain.h"
+#include "support/system.h"
 #include "support/warnings.h"
 
 namespace tw {
@@ -195,10 +196,10 @@ std::pair<std::string, std::string> LibraryBuilder::write(bool is_static) const 
   }
 
   const std::string file = cat("lib", name_, is_static ? ".a" : ".so");
-  // Its threads outlive any call, so it is never unloaded.
-  const Words linking{
-      "-shared",  "-Wl,-soname," + file, "-Wl,-z,nodelete", "-pthread", "-ldl", "-lm", "-o",
-      work / file};
+  // Its threads outlive any call, so it is never unloaded. Its thread-locals tell macOS so.
+  const Words naming = kIsMacOs ? Words{"-Wl,-install_name,@rpath/" + file}
+                                : Words{"-Wl,-soname," + file, "-Wl,-z,nodelete"};
+  const Words linking = naming + Words{"-shared", "-pthread", "-ldl", "-lm", "-o", work / file};
   run(is_static ? Words{archiver(), "rcs", work / file} + objects
                 : c_compiler() + objects + linking,
       draft);

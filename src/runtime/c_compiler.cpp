@@ -7,6 +7,7 @@
 #include "support/error.h"
 #include "support/log.h"
 #include "support/settings.h"
+#include "support/system.h"
 
 namespace tw {
 namespace {
@@ -33,8 +34,8 @@ std::vector<std::string> find_compiler(const Settings& settings) {
 std::vector<std::string> linking(const std::vector<std::string>& libraries) {
   std::vector<std::string> words;
   for (const std::filesystem::path library : libraries) {
-    words.insert(words.end(), {"-Wl,--no-as-needed", library});
-    words.insert(words.end(), {"-Xlinker", "-rpath", "-Xlinker", library.parent_path()});
+    if (!kIsMacOs) words.emplace_back("-Wl,--no-as-needed");
+    words.insert(words.end(), {library, "-Xlinker", "-rpath", "-Xlinker", library.parent_path()});
   }
   words.emplace_back("-lm");
   return words;

@@ -1,5 +1,3 @@
-#include <sys/mman.h>
-
 #include <atomic>
 #include <cstdlib>
 
@@ -8,6 +6,7 @@
 #include "runtime/crew.h"
 #include "runtime/shared_library.h"
 #include "support/integer.h"
+#include "support/system.h"
 #include "support/thread_pool.h"
 
 namespace tw {
@@ -23,7 +22,7 @@ char* scratch(int64_t bytes) {
     const int64_t size = round_up(bytes, kHugePage);
     void* larger = std::aligned_alloc(kHugePage, size);
     if (!larger) throw std::bad_alloc();
-    madvise(larger, size, MADV_HUGEPAGE);
+    prefer_huge_pages(larger, size);
     memory.reset(static_cast<char*>(larger));
     capacity = size;
   }

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,6 +13,7 @@
 #include <system_error>
 
 #include "support/settings.h"
+#include "support/system.h"
 #include "support/text.h"
 
 namespace tw {
@@ -55,7 +55,7 @@ File::File(int descriptor, const std::string& path) : descriptor_(descriptor) {
 File::File(const std::string& path, int flags)
     : File(open(path.c_str(), flags | O_CLOEXEC, S_IRUSR | S_IWUSR), path) {}
 
-File File::in_memory() { return {memfd_create("tilewright", MFD_CLOEXEC), "a file in memory"}; }
+File File::in_memory() { return {open_in_memory(), "a file in memory"}; }
 
 File::~File() { close(descriptor_); }
 
@@ -124,10 +124,9 @@ std::string file_identity(const std::string& path) {
 
 Outcome run_program(std::vector<std::string> command, const TemporaryFolder& scratch) {
   const std::string log = scratch.path() + "/log";
-  std::vector<std::string> environment{"TMPDIR=" + scratch.path()};
-  for (char** entry = environ; *entry; ++entry) {
-    if (!std::string_view(*entry).starts_with("TMPDIR=")) environment.emplace_back(*entry);
-  }
+  std::vector<std::string> environment = environment_variables();
+  std::erase_if(environment, [](const std::string& entry) { return entry.starts_with("TMPDIR="); });
+  environment.push_back("TMPDIR=" + scratch.path());
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);

@@ -3,8 +3,6 @@
 
 #include "runtime/line_table.h"
 
-#include <elf.h>
-
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -12,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/elf.h"
 #include "support/integer.h"
 #include "support/log.h"
 
@@ -209,57 +208,57 @@ class Translation {
 class Elf {
  public:
   explicit Elf(std::string bytes) : bytes_(std::move(bytes)) {
-    expect(bytes_.starts_with(ELFMAG) && header().e_ident[EI_CLASS] == ELFCLASS64);
+    expect(bytes_.starts_with(elf::kMagic));
   }
 
   std::string release() { return std::move(bytes_); }
 
   std::optional<size_t> find(std::string_view name) const {
-    const uint64_t names = section(header().e_shstrndx).sh_offset;
-    for (size_t i = 0; i < header().e_shnum; ++i) {
-      if (from(names + section(i).sh_name).string() == name) return i;
+    const uint64_t names = section(header().names_section).offset;
+    for (size_t i = 0; i < header().sections; ++i) {
+      if (from(names + section(i).name).string() == name) return i;
     }
     return std::nullopt;
   }
 
   std::string_view contents(size_t index) const {
-    return from(section(index).sh_offset).take(section(index).sh_size);
+    return from(section(index).offset).take(section(index).size);
   }
 
   /// Replaces a section that is not loaded. What follows it moves up, and stays aligned.
   void replace(size_t index, const std::string& replacement) {
-    const Elf64_Shdr old = section(index);
-    const uint64_t end = old.sh_offset + contents(index).size();
+    const elf::Section old = section(index);
+    const uint64_t end = old.offset + contents(index).size();
     const uint64_t growth =
-        replacement.size() > old.sh_size ? round_up(replacement.size() - old.sh_size, 1024) : 0;
-    const auto move = [&](Elf64_Off& offset) { offset += offset >= end ? growth : 0; };
+        replacement.size() > old.size ? round_up(replacement.size() - old.size, 1024) : 0;
+    const auto move = [&](uint64_t& offset) { offset += offset >= end ? growth : 0; };
 
-    const Elf64_Ehdr file = header();
-    edit<Elf64_Shdr>(file.e_shoff + index * sizeof old, 1, sizeof old,
-                     [&](auto& s) { s.sh_size = replacement.size(); });
-    edit<Elf64_Shdr>(file.e_shoff, file.e_shnum, file.e_shentsize,
-                     [&](auto& s) { move(s.sh_offset); });
-    edit<Elf64_Phdr>(file.e_phoff, file.e_phnum, file.e_phentsize, [&](auto& p) {
-      expect(p.p_offset >= end || p.p_offset + p.p_filesz <= old.sh_offset);
-      move(p.p_offset);
+    const elf::Header file = header();
+    edit<elf::Section>(file.sections_offset + index * sizeof old, 1, sizeof old,
+                       [&](auto& s) { s.size = replacement.size(); });
+    edit<elf::Section>(file.sections_offset, file.sections, file.section_size,
+                       [&](auto& s) { move(s.offset); });
+    edit<elf::Segment>(file.segments_offset, file.segments, file.segment_size, [&](auto& p) {
+      expect(p.offset >= end || p.offset + p.size_in_file <= old.offset);
+      move(p.offset);
     });
-    edit<Elf64_Ehdr>(0, 1, sizeof file, [&](auto& h) {
-      move(h.e_shoff);
-      move(h.e_phoff);
+    edit<elf::Header>(0, 1, sizeof file, [&](auto& h) {
+      move(h.sections_offset);
+      move(h.segments_offset);
     });
-    bytes_.replace(old.sh_offset, old.sh_size,
-                   replacement + std::string(old.sh_size + growth - replacement.size(), '\0'));
+    bytes_.replace(old.offset, old.size,
+                   replacement + std::string(old.size + growth - replacement.size(), '\0'));
   }
 
   /// Changes the offset at which each relocation of the section applies.
   template <class F>
   void relocate(size_t index, F moved) {
-    for (size_t i = 0; i < header().e_shnum; ++i) {
-      const Elf64_Shdr s = section(i);
-      if ((s.sh_type != SHT_REL && s.sh_type != SHT_RELA) || s.sh_info != index) continue;
-      expect(s.sh_entsize > 0);
-      edit<Elf64_Rel>(s.sh_offset, s.sh_size / s.sh_entsize, s.sh_entsize,
-                      [&](auto& r) { r.r_offset = moved(r.r_offset); });
+    for (size_t i = 0; i < header().sections; ++i) {
+      const elf::Section s = section(i);
+      if (!s.holds_relocations() || s.info != index) continue;
+      expect(s.entry_size > 0);
+      edit<elf::Relocation>(s.offset, s.size / s.entry_size, s.entry_size,
+                            [&](auto& r) { r.offset = moved(r.offset); });
     }
   }
 
@@ -270,9 +269,9 @@ class Elf {
     return reader;
   }
 
-  Elf64_Ehdr header() const { return from(0).fixed<Elf64_Ehdr>(); }
-  Elf64_Shdr section(size_t index) const {
-    return from(header().e_shoff + index * sizeof(Elf64_Shdr)).fixed<Elf64_Shdr>();
+  elf::Header header() const { return from(0).fixed<elf::Header>(); }
+  elf::Section section(size_t index) const {
+    return from(header().sections_offset + index * sizeof(elf::Section)).fixed<elf::Section>();
   }
 
   template <class Record, class F>
@@ -290,13 +289,13 @@ class Elf {
 }  // namespace
 
 std::string with_user_lines(const std::string& cubin, std::span<const SourceLoc> origins) try {
-  Elf elf(cubin);
-  if (const auto section = elf.find(".debug_line")) {
-    const Translation translation(elf.contents(*section), origins);
-    elf.relocate(*section, [&](uint64_t offset) { return translation.moved(offset); });
-    elf.replace(*section, translation.table());
+  Elf file(cubin);
+  if (const auto section = file.find(".debug_line")) {
+    const Translation translation(file.contents(*section), origins);
+    file.relocate(*section, [&](uint64_t offset) { return translation.moved(offset); });
+    file.replace(*section, translation.table());
   }
-  return elf.release();
+  return file.release();
 } catch (const UnknownForm&) {
   log(Level::Info, "a line table of unknown form is left in lines of the emitted source");
   return cubin;

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "runtime/files.h"
+#include "support/system.h"
 #include "support/text.h"
 
 namespace tw {
@@ -41,6 +42,7 @@ SharedLibrary SharedLibrary::from_image(std::string_view image) {
     write_file(path, image);
     return SharedLibrary(path);
   } catch (const std::runtime_error&) {
+    if (kIsMacOs) throw;
     const File file = File::in_memory();
     file.write(image);
     return SharedLibrary(fresh_path_to(file));

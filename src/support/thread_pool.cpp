@@ -1,7 +1,6 @@
 #include "support/thread_pool.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -14,22 +13,16 @@
 #include <vector>
 
 #include "support/settings.h"
+#include "support/system.h"
 
 namespace tw {
 namespace {
 
 using Task = std::function<void(int64_t, int64_t)>;
 
-/// Empty if the system does not say.
-cpu_set_t usable_cpus() {
-  cpu_set_t usable;
-  if (sched_getaffinity(0, sizeof usable, &usable) != 0) CPU_ZERO(&usable);
-  return usable;
-}
-
-int thread_count(const cpu_set_t& usable) {
+int thread_count(const std::vector<int>& usable) {
   if (const int wanted = Settings::read().threads) return wanted;
-  if (CPU_COUNT(&usable) > 0) return CPU_COUNT(&usable);
+  if (!usable.empty()) return static_cast<int>(usable.size());
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
@@ -92,7 +85,7 @@ class Pool {
     const std::lock_guard turn(turn_);
     if (threads_ == 0) start();
     Job job{task, count, std::max<int64_t>(1, count / (int64_t{64} * threads_))};
-    if (work_offered_.has_sleepers()) keep_helpers_off(sched_getcpu());
+    if (work_offered_.has_sleepers()) keep_helpers_off(current_cpu());
     job_ = &job;
     ++offers_;
     work_offered_.raise();
@@ -121,10 +114,10 @@ class Pool {
   /// In a virtual machine, Linux tends to wake a thread on its waker's CPU although others are
   /// idle, and takes milliseconds to move it.
   void keep_helpers_off(int cpu) {
-    if (cpu < 0 || cpu == avoided_ || CPU_COUNT(&usable_) < threads_) return;
-    cpu_set_t others = usable_;
-    CPU_CLR(cpu, &others);
-    for (const pthread_t helper : handles_) pthread_setaffinity_np(helper, sizeof others, &others);
+    if (cpu < 0 || cpu == avoided_ || std::ssize(usable_) < threads_) return;
+    std::vector<int> others = usable_;
+    std::erase(others, cpu);
+    confine(handles_, others);
     avoided_ = cpu;
   }
 
@@ -142,7 +135,7 @@ class Pool {
   std::mutex turn_;
   int threads_ = 0;
   std::vector<pthread_t> handles_;
-  cpu_set_t usable_{};
+  std::vector<int> usable_;
   int avoided_ = -1;
 
   Signal work_offered_, helper_left_;

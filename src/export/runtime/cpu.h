@@ -55,7 +55,9 @@ static char* tw_tiles(int64_t bytes) {
   free(memory);
   capacity = (bytes / HUGE_PAGE + 1) * HUGE_PAGE;
   memory = aligned_alloc(HUGE_PAGE, capacity);
+#ifdef MADV_HUGEPAGE
   if (memory) madvise(memory, capacity, MADV_HUGEPAGE);
+#endif
   pthread_setspecific(tw_tiles_key, memory);
   return memory;
 }
@@ -107,9 +109,11 @@ static void* tw_serve(void* unused) {
 static int tw_wanted_threads(void) {
   const char* setting = getenv("TILEWRIGHT_NUM_THREADS");
   if (setting && atoi(setting) > 0) return atoi(setting);
+#ifdef __linux__
   cpu_set_t usable;
-  return sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable)
-                                                           : (int)sysconf(_SC_NPROCESSORS_ONLN);
+  if (sched_getaffinity(0, sizeof usable, &usable) == 0) return CPU_COUNT(&usable);
+#endif
+  return (int)sysconf(_SC_NPROCESSORS_ONLN);
 }
 
 static void tw_start_pool(void) {

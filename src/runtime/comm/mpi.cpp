@@ -8,6 +8,7 @@
 
 #include "runtime/comm/engine.h"
 #include "runtime/comm/watchdog.h"
+#include "support/system.h"
 #include "support/text.h"
 
 namespace tw::comm {
@@ -40,7 +41,7 @@ Mpi& Mpi::get() {
 /// A program that is linked with MPI has its own copies of the globals, so all are sought by name
 /// in the whole process.
 Mpi::Handle Mpi::find(const char* name) {
-  if (dlopen("libmpi.so.40", RTLD_NOW | RTLD_GLOBAL) == nullptr) {
+  if (dlopen(kIsMacOs ? "libmpi.40.dylib" : "libmpi.so.40", RTLD_NOW | RTLD_GLOBAL) == nullptr) {
     throw std::runtime_error(
         cat("ranks on CPUs, and any under mpirun, need Open MPI 4 or later: ", dlerror(),
             "; install it (on Debian, openmpi-bin), or add its folder to LD_LIBRARY_PATH"));

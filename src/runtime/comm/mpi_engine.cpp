@@ -130,7 +130,7 @@ class MpiEngine final : public Engine {
   bool await(uint64_t* place, uint64_t value, int32_t how, bool has_sign) {
     constexpr int kEagerLooks = 256;
     const auto has_come = [&] {
-      const uint64_t seen = std::atomic_ref(*place).load(std::memory_order_acquire);
+      const uint64_t seen = __atomic_load_n(place, __ATOMIC_ACQUIRE);
       const auto comparison = static_cast<Comparison>(how);
       return has_sign ? holds<int64_t>(comparison, seen, value) : holds(comparison, seen, value);
     };

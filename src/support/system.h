@@ -1,0 +1,36 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+/// What differs between Linux and macOS.
+namespace tw {
+
+#ifdef __APPLE__
+inline constexpr bool kIsMacOs = true;
+#else
+inline constexpr bool kIsMacOs = false;
+#endif
+
+/// The numbers of the CPUs that this thread may use; none if the system does not say.
+std::vector<int> usable_cpus();
+
+/// Negative if the system does not say.
+int current_cpu();
+
+/// Does nothing where threads cannot be placed.
+void confine(std::span<const pthread_t> threads, std::span<const int> cpus);
+
+void prefer_huge_pages(void* memory, size_t bytes);
+
+/// The descriptor of a new file that is on no disk. Else it is negative, and `errno` says why.
+int open_in_memory();
+
+/// Each is "NAME=value".
+std::vector<std::string> environment_variables();
+
+}  // namespace tw
