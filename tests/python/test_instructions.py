@@ -19,7 +19,7 @@ def source(arch, shape=LARGE, tile=(128, 256, 64), **options):
     return tw.compile(program, target=f"cuda -arch={arch}").get_kernel_source()
 
 
-@pytest.mark.parametrize(("ta", "tb"), itertools.product([False, True], repeat=2))
+@pytest.mark.parametrize(("ta", "tb"), list(itertools.product([False, True], repeat=2)))
 def test_hopper_gets_everything_from_the_plain_program(ta, tb):
     text = source("sm_90a", ta=ta, tb=tb, fused=True)
     wanted = [
@@ -45,6 +45,12 @@ def test_ampere_gets_asynchronous_copies_and_matrix_loads(tb):
     text = source("sm_80", tile=(128, 128, 32), threads=128, tb=tb)
     assert [word for word in ["cp.async.cg", "ldmatrix", "mma.sync"] if word not in text] == []
     assert text.count("ptx::barrier_sync(") == 1
+
+
+def test_without_a_copy_engine_warps_store_whole_rows_unless_that_costs_a_block():
+    options = {"tile": (128, 128, 32), "threads": 128, "stages": 3}
+    assert "(uint4*)&C[" in source("sm_80", **options)
+    assert "(u32*)&C[" in source("sm_86", **options)  # Two blocks of 48 KiB just fit.
 
 
 def test_a_pitch_that_the_copy_engine_cannot_take_falls_back_by_itself():

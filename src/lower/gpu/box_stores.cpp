@@ -45,7 +45,7 @@ std::optional<Region> box_of(const Parallel& loop, const Store& store) {
 }  // namespace
 
 std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& context) {
-  if (!context.can_use_tma()) return std::nullopt;
+  if (context.target.is_amd || context.has_partial_warp()) return std::nullopt;
   const auto* guard = loop.body.as<If>();
   Expr whole = !guard             ? boolean(true)
                : guard->else_body ? Expr()
@@ -74,7 +74,10 @@ std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& con
     return std::nullopt;
   }
   for (const Expr& index : box->origin) whole = both(whole, ge(index, 0));
-  return BoxStore{*tiling, *box, names, store->value, adds, simplify(whole, facts)};
+  BoxStore result{*tiling, *box, names, store->value, adds, simplify(whole, facts)};
+  // Without the engine, that pays only where the threads would write parts of 32-byte sectors.
+  const bool warps_gain = bytes(store->buffer->dtype) <= 2 && result.chunk_width() >= 2 * piece;
+  return context.can_use_tma() || warps_gain ? std::optional(result) : std::nullopt;
 }
 
 int users_of(const Buffer& buffer, const Stmt& body, const Facts& facts) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/contiguity.h"
 #include "analysis/simplify.h"
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
@@ -10,6 +11,7 @@
 #include "lower/gpu/expand_parallel.h"
 #include "lower/gpu/shared_layouts.h"
 #include "lower/gpu/tma.h"
+#include "lower/gpu/vectorize.h"
 
 namespace tw {
 namespace {
@@ -46,7 +48,8 @@ class BulkStores final : public Mutator {
         return s;
       const Buffer staging = make_room(*store);
       if (!staging) return s;
-      const Stmt bulk = expand(*loop, *store, staging, s.loc());
+      const Stmt bulk = context_.can_use_tma() ? by_engine(*loop, *store, staging, s.loc())
+                                               : by_warps(*loop, *store, staging, s.loc());
       return is_int(store->is_whole, 1) ? bulk : Stmt(s.loc(), If{store->is_whole, bulk, clone(s)});
     }
     if (s.as<Team>()) return s;
@@ -75,7 +78,8 @@ class BulkStores final : public Mutator {
   Buffer make_room(const BoxStore& store) {
     const Buffer& tensor = store.box.buffer;
     Buffer& room = rooms_[{tensor->dtype, store.chunk_width()}];
-    for (int64_t count = std::min<int64_t>(store.chunks(), 4); count > 0 && !room; --count) {
+    const int64_t most = context_.can_use_tma() ? 4 : 1;
+    for (int64_t count = std::min(store.chunks(), most); count > 0 && !room; --count) {
       const Buffer staging =
           in_panels({tensor->name + "_staging",
                      tensor->dtype,
@@ -89,13 +93,31 @@ class BulkStores final : public Mutator {
     return room;
   }
 
-  Stmt expand(Parallel loop, const BoxStore& store, const Buffer& staging, const SourceLoc& loc) {
+  /// Has each warp lay a chunk down, in the slot `chunk % count` of its staging area.
+  void lay_down(Code& code, Parallel loop, const BoxStore& store, const Buffer& staging,
+                const Expr& chunk, const SourceLoc& loc) {
     const int64_t count = staging.static_shape()[1];
-    const int64_t width = staging.static_shape()[3];
-    const int64_t across = store.tiling.warp_columns() / width;
+    const int64_t width = store.chunk_width();
     const int64_t slots = kMmaRows * width / context_.target.warp_size;
-    const Var map = make_tensor_map(store.box, {kMmaRows, width}, staging, context_);
-    const Expr& warp = context_.warp;
+    const std::vector<Expr> place{context_.warp, chunk % count, loop.vars[0] % kMmaRows,
+                                  loop.vars[1] % width};
+    loop.body = block({block(store.names), Stmt(loc, Store{staging, place, store.value})});
+    code.run(Opcode::WarpSync);
+    code.add(expand_slots(loop, chunk * slots, slots, loc, context_));
+  }
+
+  /// The row and column of the box at which the warp's chunk begins.
+  std::vector<Expr> corner(const BoxStore& store, const Expr& chunk) const {
+    const int64_t across = store.tiling.warp_columns() / store.chunk_width();
+    const int warps_m = store.tiling.warps_m;
+    return {(chunk / across * warps_m + context_.warp % warps_m) * kMmaRows,
+            (context_.warp / warps_m * across + chunk % across) * store.chunk_width()};
+  }
+
+  Stmt by_engine(const Parallel& loop, const BoxStore& store, const Buffer& staging,
+                 const SourceLoc& loc) {
+    const int64_t count = staging.static_shape()[1];
+    const Var map = make_tensor_map(store.box, {kMmaRows, store.chunk_width()}, staging, context_);
 
     Code code(loc, context_.facts);
     const auto as_leader = [&](Opcode wait, int64_t pending) {
@@ -107,26 +129,42 @@ class BulkStores final : public Mutator {
     as_leader(overwrites ? Opcode::TmaWait : Opcode::TmaWaitRead, 0);
     if (overwrites) code.run(Opcode::BarrierSync);
 
-    code.unrolled("chunk", store.tiling.row_tiles() * across, [&](const Var& chunk) {
+    code.unrolled("chunk", store.chunks(), [&](const Var& chunk) {
       code.when(ge(chunk, count), [&] { as_leader(Opcode::TmaWaitRead, count - 1); });
-      code.run(Opcode::WarpSync);
-      std::vector<Stmt> body = store.names;
-      body.emplace_back(loc,
-                        Store{staging,
-                              {warp, chunk % count, loop.vars[0] % kMmaRows, loop.vars[1] % width},
-                              store.value});
-      loop.body = block(body);
-      code.add(expand_slots(loop, chunk * slots, slots, loc, context_));
+      lay_down(code, loop, store, staging, chunk, loc);
       code.run(Opcode::FenceProxyAsync);
       code.run(Opcode::WarpSync);
       code.when(context_.leader, [&] {
-        const int warps_m = store.tiling.warps_m;
-        const Expr row = (chunk / across * warps_m + warp % warps_m) * kMmaRows;
-        const Expr column = (warp / warps_m * across + chunk % across) * width;
-        code.add(tma_instruction(store.adds ? Opcode::TmaAdd : Opcode::TmaStore,
-                                 {address(staging, {warp, chunk % count, i32(0), i32(0)}), map},
-                                 store.box, {row, column}));
+        code.add(
+            tma_instruction(store.adds ? Opcode::TmaAdd : Opcode::TmaStore,
+                            {address(staging, {context_.warp, chunk % count, i32(0), i32(0)}), map},
+                            store.box, corner(store, chunk)));
         code.run(Opcode::TmaCommit);
+      });
+    });
+    return code.finish();
+  }
+
+  Stmt by_warps(const Parallel& loop, const BoxStore& store, const Buffer& staging,
+                const SourceLoc& loc) {
+    Facts& facts = context_.facts;
+    const int64_t piece = kVectorBytes / bytes(staging->dtype);
+    const int64_t across = store.chunk_width() / piece;
+    const int64_t rows = context_.target.warp_size / across;
+
+    Code code(loc, facts);
+    code.unrolled("chunk", store.chunks(), [&](const Var& chunk) {
+      lay_down(code, loop, store, staging, chunk, loc);
+      code.run(Opcode::WarpSync);
+      code.unrolled("turn", kMmaRows / rows, [&](const Var& turn) {
+        const Var e("e");
+        facts.define_index(e, i32(piece));
+        const Expr row = turn * rows + context_.lane / across;
+        const Expr column = context_.lane % across * piece + e;
+        const std::vector<Expr> first = corner(store, chunk);
+        const Store out{store.box.buffer, store.box.at({first[0] + row, first[1] + column}),
+                        load(staging, {context_.warp, i32(0), row, column})};
+        code.add(vectorize(e, piece, simplify(Stmt(loc, out), facts), facts));
       });
     });
     return code.finish();
@@ -170,8 +208,9 @@ int64_t staging_bytes(const Stmt& body, const GpuContext& context) {
 Role use_bulk_stores(Role role, Placement& placement, int64_t budget, GpuContext& context) {
   BulkStores stores(role.body, placement, budget, context);
   role.body = stores.mutate(role.body);
-  if (stores.allocations()) {
-    role.body = block({stores.allocations(), finish_before_publishing(role.body, context)});
+  role.body = block({stores.allocations(), role.body});
+  if (stores.allocations() && context.can_use_tma()) {
+    role.body = finish_before_publishing(role.body, context);
     // The block's memory must outlive the engine's reading of it.
     Code code(context.loc, context.facts);
     code.when(context.leader, [&] { code.run(Opcode::TmaWaitRead, {}, {.count = 0}); });

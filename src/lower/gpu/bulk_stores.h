@@ -12,7 +12,7 @@ namespace tw {
 /// leader starts a store; so no warp waits for another. The space for that is appended to
 /// `placement`, up to `budget` bytes in all; a loop for which there is no room is left as it is.
 /// Atomic additions go the same way. A store under a condition does if that holds for the whole
-/// box.
+/// box. Where there is no engine, the warp itself writes its rows out, in the widest vectors.
 Role use_bulk_stores(Role role, Placement& placement, int64_t budget, GpuContext& context);
 
 /// The shared memory with which those stores would run at full speed.

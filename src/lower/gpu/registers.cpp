@@ -48,7 +48,14 @@ int entry_registers(const Pipeline& pipeline, const GpuContext& context) {
 }
 
 int64_t shared_budget(const Pipeline& pipeline, const GpuContext& context) {
-  const int blocks = pipeline.blocks_per_sm;
+  int64_t blocks = pipeline.blocks_per_sm;
+  if (!context.can_use_tma()) {
+    // Little else hides the latency of memory there, so no block may lose its place.
+    const int64_t registers = (pipeline.fragment_registers + kSpareRegisters) * context.threads();
+    const int64_t bytes = pipeline.placement.bytes + kReservedSharedBytes;
+    blocks = std::max(blocks, std::min(context.target.registers_per_sm / registers,
+                                       context.target.shared_bytes_per_sm / bytes));
+  }
   return blocks > 1 ? context.target.shared_bytes_per_sm / blocks - kReservedSharedBytes
                     : context.target.shared_bytes_per_block;
 }

@@ -8,7 +8,7 @@ namespace {
 
 bool is_always_bulk(const Parallel& loop, const GpuContext& context) {
   const auto store = as_box_store(loop, context);
-  return store && is_int(store->is_whole, 1);
+  return context.can_use_tma() && store && is_int(store->is_whole, 1);
 }
 
 /// The loop with the copy's work folded in, if it fills the copy's source and nothing else.
