@@ -161,7 +161,7 @@ void bind_kernel(nb::module_& module) {
       .def_rw("wgmma", &Options::wgmma)
       .def_rw("persistence", &Options::persistence)
       .def_rw("multicast", &Options::multicast)
-      .def("copy", [](const Options& self) { return self; })
+      .def("__copy__", [](const Options& self) { return self; })
       .def_rw("overlap", &Options::overlap)
       .def_rw("early_launch", &Options::early_launch)
       .def_rw("race_checks", &Options::race_checks)

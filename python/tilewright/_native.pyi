@@ -206,7 +206,7 @@ def sort_warp(
 primitives: Any
 
 class Options:
-    def copy(self) -> Options: ...
+    def __copy__(self) -> Options: ...
     fast_math: bool
     exact_float32: bool
     warp_specialization: bool

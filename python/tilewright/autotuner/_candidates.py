@@ -13,6 +13,25 @@ from tilewright.language._functions import PrimFunc
 
 Config = dict[str, Any]
 
+# Stored records are keyed by these. A later option may join a key only when it is not the default.
+_OPTIONS = (
+    "automatic_barriers",
+    "early_launch",
+    "exact_float32",
+    "explains",
+    "fast_math",
+    "foreign_flags",
+    "multicast",
+    "only_inspects",
+    "overlap",
+    "persistence",
+    "race_checks",
+    "tma",
+    "verify",
+    "warp_specialization",
+    "wgmma",
+)
+
 
 def read_configs(configs: object, name: str, signature: inspect.Signature) -> list[Config]:
     """The configurations, each of which must name only the function's parameters."""
@@ -77,6 +96,6 @@ class Candidate:
         if self.kernel is None:
             return None
         options = self.kernel._options
-        chosen = [(name, getattr(options, name)) for name in dir(options) if name[0] != "_"]
+        chosen = [(name, getattr(options, name)) for name in _OPTIONS]
         text = f"{self.kernel.prim_func}\n{self.kernel.out_idx}\n{chosen}"
         return hashlib.sha256(text.encode()).hexdigest()

@@ -1,5 +1,6 @@
 """The layouts that the compiler has chosen for a kernel's tiles."""
 
+import copy
 import dataclasses
 import math
 import warnings
@@ -75,7 +76,7 @@ def inferred(kernel: JITKernel | PrimFunc, arch: str | None = None) -> list[Tile
     The compiler may have added tiles, dropped some, or split or swapped their axes.
     """
     if isinstance(kernel, JITKernel):
-        func, outputs, options = kernel.prim_func, kernel.out_idx, kernel._options.copy()
+        func, outputs, options = kernel.prim_func, kernel.out_idx, copy.copy(kernel._options)
     elif isinstance(kernel, PrimFunc):
         func, outputs, options = kernel, [], _native.Options()
     else:
