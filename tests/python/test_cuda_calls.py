@@ -64,14 +64,14 @@ def test_scratch_is_ordered_on_the_stream_and_an_empty_grid_is_skipped(on_mock):
 
 
 def test_code_for_another_gpu_is_refused_before_it_is_loaded(on_mock, settings):
-    settings(ARCH="sm_80")
+    settings(ARCH="sm_100")
     (line,) = on_mock("""
         try:
             tw.compile(scale(), out_idx=-1, target="cuda")(np.ones((2, 8), "float32"), 2)
         except RuntimeError as error:
             print(error)
     """)
-    assert "has compute capability 9.0, and cannot run code for 'cuda -arch=sm_80'" in line
+    assert "has compute capability 9.0, and cannot run code for 'cuda -arch=sm_100'" in line
 
 
 def test_a_dry_run_asks_nothing_of_the_gpu(on_mock, settings):

@@ -40,8 +40,8 @@ def _steps(name, call, error):
 
 
 def _summary(schedule):
-    """isl may spell the same bounds in several ways, so those are left to the results."""
-    return re.sub(r" in \[.*", "", str(schedule)), schedule.commands
+    """isl may spell a domain as other bounds and guards, so those are left to the results."""
+    return re.sub(r" (in \[|if \().*", "", str(schedule)), schedule.commands
 
 
 def _cases(rng):
