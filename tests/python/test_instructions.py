@@ -48,9 +48,9 @@ def test_ampere_gets_asynchronous_copies_and_matrix_loads(tb):
 
 
 def test_without_a_copy_engine_warps_store_whole_rows_unless_that_costs_a_block():
-    options = {"tile": (128, 128, 32), "threads": 128, "stages": 3}
-    assert "(uint4*)&C[" in source("sm_80", **options)
-    assert "(u32*)&C[" in source("sm_86", **options)  # Two blocks of 48 KiB just fit.
+    options = {"tile": (128, 128, 32), "threads": 128}
+    assert "(uint4*)&C[" in source("sm_80", stages=4, **options)
+    assert "(u32*)&C[" in source("sm_86", stages=3, **options)  # Two blocks of 48 KiB just fit.
 
 
 def test_a_pitch_that_the_copy_engine_cannot_take_falls_back_by_itself():
