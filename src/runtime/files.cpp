@@ -119,7 +119,7 @@ std::optional<std::string> find_program(const std::string& name,
 
 std::string file_identity(const std::string& path) {
   return cat(fs::canonical(path).string(), ' ', fs::file_size(path), ' ',
-             fs::last_write_time(path).time_since_epoch().count());
+             static_cast<int64_t>(fs::last_write_time(path).time_since_epoch().count()));
 }
 
 Outcome run_program(std::vector<std::string> command, const TemporaryFolder& scratch) {
