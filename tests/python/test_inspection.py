@@ -99,3 +99,18 @@ def test_the_page_has_notes_pictures_and_code_with_names_as_text(script, tmp_pat
     assert done.returncode == 0 and "# &lt;script&gt;" in page and "<script" not in page
     for part in "<li>128 threads", "<b>tile</b>: shared, 64 x 100 float16", "<svg", "__global__":
         assert part in page
+
+
+def test_kernels_after_a_failed_comparison_are_found(tmp_path):
+    text = (EXAMPLES.parent / "docs/tutorial.md").read_text()
+    (tmp_path / "tutorial.py").write_text("".join(re.findall(r"```python\n(.*?)```", text, re.S)))
+    done = run_command("check", tmp_path / "tutorial.py")
+    found = re.findall(r"^(\w+) \(", done.stdout, re.M)
+    assert done.returncode == 0 and found == ["add", "softmax", "matmul", "attention"]
+
+
+def test_an_assertion_before_any_kernel_ends_the_program(script):
+    path = pathlib.Path(script("T.copy(X[b, :], Y[b, :])"))
+    path.write_text("assert False, 'give a size'\n" + path.read_text())
+    done = run_command("check", path)
+    assert "AssertionError: give a size\n" in done.stderr and "made no kernel" in done.stderr

@@ -1,12 +1,17 @@
 """What `check` and `explain` share: running a program for the kernels that it makes."""
 
+import __future__
+
 import argparse
+import ast
 import contextlib
 import dataclasses
 import inspect
 import os
+import pathlib
 import runpy
 import sys
+import types
 import warnings
 from typing import Any
 
@@ -47,6 +52,51 @@ def _trace_uncalled(names: dict[str, Any], errors: list[CompileError]) -> None:
             print(f"note: '{name}' was not called, and needs arguments", file=sys.stderr)
 
 
+def _top_level(error: BaseException, path: str) -> types.TracebackType | None:
+    """Where the program's own module was when it raised."""
+    entry = error.__traceback__
+    while entry is not None and entry.tb_frame.f_code.co_filename != path:
+        entry = entry.tb_next
+    return entry
+
+
+def _rest(stop: types.TracebackType) -> types.CodeType | None:
+    """The module's statements after the one that raised, if they may define more kernels."""
+    code = stop.tb_frame.f_code
+    module = ast.parse(pathlib.Path(code.co_filename).read_bytes())
+    module.body = [statement for statement in module.body if statement.lineno > stop.tb_lineno]
+    if not any(isinstance(n, ast.FunctionDef) and n.decorator_list for n in ast.walk(module)):
+        return None
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    return compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+
+
+def _run(path: str, errors: list[CompileError]) -> dict[str, Any]:
+    """Runs a program as far as it will go, and gives its global names."""
+    names: dict[str, Any] = {}
+    rest = None
+    while True:
+        try:
+            if rest is None:
+                return runpy.run_path(path, run_name="__main__")
+            exec(rest, names)
+            return names
+        except (Exception, SystemExit) as error:
+            if stop := _top_level(error, path):
+                names = stop.tb_frame.f_globals
+            # Its own checks fail, since its kernels have computed nothing.
+            is_check = isinstance(error, AssertionError) and _inspection.subjects
+            if is_check and stop and (rest := _rest(stop)):
+                continue
+            if isinstance(error, CompileError):
+                errors.append(error)
+            elif not isinstance(error, SystemExit) or error.code:
+                cause = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+                why = " (its kernels are not run, so its checks fail)" if is_check else ""
+                print(f"note: the program stopped early, with {cause}{why}", file=sys.stderr)
+            return dict(names)
+
+
 def gather(parser: argparse.ArgumentParser, given: argparse.Namespace) -> Gathered:
     if not os.path.isfile(given.script):
         parser.error(f"there is no file '{given.script}'")
@@ -58,29 +108,11 @@ def gather(parser: argparse.ArgumentParser, given: argparse.Namespace) -> Gather
     errors: list[CompileError] = []
     subjects = _inspection.subjects = {}
     with contextlib.redirect_stdout(sys.stderr):
-        try:
-            names = runpy.run_path(path, run_name="__main__")
-        except (Exception, SystemExit) as error:
-            names = _names_at(error, path)
-            if isinstance(error, CompileError):
-                errors.append(error)
-            elif not isinstance(error, SystemExit) or error.code:
-                # Its own checks fail, since its kernels have computed nothing.
-                cause = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
-                print(f"note: the program stopped early, with {cause}", file=sys.stderr)
-        _trace_uncalled(names, errors)
+        _trace_uncalled(_run(path, errors), errors)
     _inspection.subjects = None
     if not subjects and not errors:
         raise RuntimeError(f"'{given.script}' made no kernel")
     return Gathered(list({str(func): s for func, s in subjects.items()}.values()), errors)
-
-
-def _names_at(error: BaseException, path: str) -> dict[str, Any]:
-    """The program's global names when it raised."""
-    entry = error.__traceback__
-    while entry is not None and entry.tb_frame.f_code.co_filename != path:
-        entry = entry.tb_next
-    return {} if entry is None else dict(entry.tb_frame.f_globals)
 
 
 def heading(subject: Subject) -> str:
