@@ -114,3 +114,29 @@ def test_an_assertion_before_any_kernel_ends_the_program(script):
     path.write_text("assert False, 'give a size'\n" + path.read_text())
     done = run_command("check", path)
     assert "AssertionError: give a size\n" in done.stderr and "made no kernel" in done.stderr
+
+
+@pytest.mark.parametrize("command", ["check", "explain"])
+def test_an_unknown_architecture_is_refused_before_the_program_runs(tmp_path, command):
+    (tmp_path / "loud.py").write_text("print('it ran')")
+    done = run_command(command, "--arch", "sm80", tmp_path / "loud.py")
+    assert "unknown GPU architecture 'sm80'" in done.stderr and "it ran" not in done.stderr
+
+
+def test_an_option_after_the_script_draws_a_note(script):
+    done = run_command("check", script("T.copy(X[b, :], Y[b, :])"), "--arch=sm_80", "--html")
+    assert "--arch follows the script" in done.stderr and "--html" not in done.stderr
+
+
+def test_the_page_never_replaces_a_program(script, tmp_path):
+    (other := tmp_path / "other.py").write_text("precious")
+    done = run_command("explain", "--html", other, script("T.copy(X[b, :], Y[b, :])"))
+    assert "would overwrite" in done.stderr and other.read_text() == "precious"
+
+
+def test_the_page_is_where_it_was_asked_for(script, tmp_path, monkeypatch):
+    path = pathlib.Path(script("T.copy(X[b, :], Y[b, :])"))
+    path.write_text("import os; os.mkdir('data'); os.chdir('data')\n" + path.read_text())
+    monkeypatch.chdir(tmp_path)
+    run_command("explain", "--arch", "gfx90a", "--html", "page.html", path)
+    assert (tmp_path / "page.html").exists()

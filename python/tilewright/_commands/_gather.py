@@ -100,6 +100,9 @@ def _run(path: str, errors: list[CompileError]) -> dict[str, Any]:
 def gather(parser: argparse.ArgumentParser, given: argparse.Namespace) -> Gathered:
     if not os.path.isfile(given.script):
         parser.error(f"there is no file '{given.script}'")
+    for word in given.arguments:
+        if (option := word.partition("=")[0]) in ("--arch", "--html") and option[2:] in given:
+            print(f"note: {option} follows the script, so it goes to the script", file=sys.stderr)
     compat.install()
     os.environ.update(TILEWRIGHT_DRYRUN="1", TILEWRIGHT_AUTOTUNE_CANDIDATES="1")
     sys.argv = [given.script, *given.arguments]
@@ -122,7 +125,8 @@ def heading(subject: Subject) -> str:
 
 def target(kind: str, given: argparse.Namespace) -> str:
     arch = given.arch or _native.resolve_target("cuda").partition("=")[2]
-    return f"{kind} -arch={arch}"
+    _native.resolve_target(machine := f"{kind} -arch={arch}")
+    return machine
 
 
 def lower(

@@ -56,6 +56,10 @@ def _explain(subject: Subject, machine: str) -> tuple[JITKernel, _page.Notes]:
 
 def execute(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
     arch = _gather.target("sim", given).partition(" ")[2]
+    # The program may change the working folder.
+    page = given.html and given.html.absolute()
+    if page and (page.suffix == ".py" or page.resolve() == pathlib.Path(given.script).resolve()):
+        parser.error(f"--html names the page to write, and would overwrite '{given.html}'")
     gathered = _gather.gather(parser, given)
     machine = f"{'cuda' if _has_nvrtc() and '=sm_' in arch else 'sim'} {arch}"
     sections = []
@@ -73,6 +77,6 @@ def execute(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
         print()
     for failure in gathered.errors:
         print(f"error: {failure}")
-    if given.html:
-        given.html.write_text(_page.page(given.script, sections, gathered.errors), "utf-8")
+    if page:
+        page.write_text(_page.page(given.script, sections, gathered.errors), "utf-8")
     return int(bool(gathered.errors))
