@@ -140,3 +140,32 @@ def test_the_page_is_where_it_was_asked_for(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_command("explain", "--arch", "gfx90a", "--html", "page.html", path)
     assert (tmp_path / "page.html").exists()
+
+
+def test_the_page_lists_its_kernels_and_says_where_a_macro_is(tmp_path):
+    (tmp_path / "helper.py").write_text(
+        "import tilewright.language as T\n@T.macro\ndef clear(X):\n    T.clear(X)\n"
+    )
+    (path := tmp_path / "a<b>.py").write_text(
+        "import tilewright.language as T, helper\n"
+        "for n in 128, 256:\n"
+        "    @T.prim_func\n"
+        "    def program(X: T.Tensor((n,), 'float32')):\n"
+        "        with T.Kernel(1):\n"
+        "            helper.clear(X)\n"
+    )
+    run_command("explain", "--arch", "gfx90a", "--html", tmp_path / "page.html", path)
+    page = (tmp_path / "page.html").read_text()
+    assert re.findall('href="#(.*?)"', page) == re.findall('<h2 id="(.*?)"', page) == ["k0", "k1"]
+    assert re.findall("In (.*?):</p>", page) == ["a&lt;b&gt;.py", "helper.py"] * 2
+    assert "a<b>" not in page and "Layouts" not in page and 'name="viewport"' in page
+
+
+def test_a_tile_that_is_too_large_to_draw_leaves_the_rest_of_the_page(script, tmp_path):
+    path = script("""
+        huge = T.alloc_fragment((2048, 1024), "float16")
+        T.copy(X[0, 0], huge)
+        T.copy(huge, Y[b * 2048, 0])
+    """)
+    run_command("explain", "--arch", "gfx90a", "--html", tmp_path / "page.html", path)
+    assert "too large to draw" in (tmp_path / "page.html").read_text()
