@@ -77,7 +77,14 @@ def test_layouts_are_values():
     [
         (lambda: L.Layout((2, 3), 1), "differ in form"),
         (lambda: L.Layout("(2,3"), "at column 5"),
-        (lambda: L.Layout((2, 1.5)), "cannot be interpreted as an integer"),
+        (lambda: L.Layout((2, 1.5)), "must be an integer, not 1.5"),
+        (lambda: L.Layout("Sw<1,0,1> o 0 o 4"), "use parse"),
+        (lambda: L.parse("Sw<1,0,1> o (2,2)"), "the form is 'Sw<3,3,3> o 0 o"),
+        (lambda: L.parse((2, 3)), "expected notation"),
+        (lambda: L.offsets("4", corner=4), "corner is"),
+        (lambda: L.owners("(4,2)", 8), "shape is"),
+        (lambda: L.banks("8", "float16"), "in bytes must be an integer, not 'float16'"),
+        (lambda: L.inferred(tw.jit(cells)), "what its compile"),
         (lambda: L.Layout(2**63), "does not fit int64"),
         (lambda: L.Swizzle(3, 0, 1), "overlap"),
         (lambda: L.coalesce("Sw<1,0,1> o 0 o 4"), "not defined for a swizzled layout"),
@@ -91,6 +98,12 @@ def test_layouts_are_values():
 def test_bad_input(call, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         call()
+
+
+def test_the_modes_end():
+    assert list(L.Layout((2, 3))) == [L.Layout(2), L.Layout(3, 2)]
+    with pytest.raises(IndexError, match="has no mode 2"):
+        L.Layout((2, 3))[2]
 
 
 def cells(picture):
@@ -110,6 +123,11 @@ def test_owners_mark_replicas_and_gaps():
         ["T0V0+", "T1V0+", "-"],
         ["T0V1+", "T1V1+", "-"],
     ]
+
+
+def test_owners_say_if_the_matrix_is_too_small():
+    assert "outside" in str(L.owners("(4,4)", (2, 2)))
+    assert "outside" not in str(L.owners("(4,4)", (2, 8)))
 
 
 @pytest.mark.parametrize(

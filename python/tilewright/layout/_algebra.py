@@ -56,7 +56,7 @@ def composition(a: Any, b: Tiler) -> Any:
 
 def complement(a: Layout | str, extent: int) -> Layout:
     """The rising R such that (a, R) takes each offset below `extent`, rounded up, just once."""
-    return _apply("complement", a, integer(extent))
+    return _apply("complement", a, integer(extent, "extent"))
 
 
 def right_inverse(a: Layout | str) -> Layout:

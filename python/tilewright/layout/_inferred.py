@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright import _native
+from tilewright._jit import JITImpl
 from tilewright._kernel import JITKernel
 from tilewright.language import _dtypes
 from tilewright.language._functions import PrimFunc
@@ -79,6 +80,8 @@ def inferred(kernel: JITKernel | PrimFunc, arch: str | None = None) -> list[Tile
         func, outputs, options = kernel.prim_func, kernel.out_idx, copy.copy(kernel._options)
     elif isinstance(kernel, PrimFunc):
         func, outputs, options = kernel, [], _native.Options()
+    elif isinstance(kernel, JITImpl):
+        raise TypeError("a tw.jit function has no tiles yet; give what its compile(...) returns")
     else:
         raise TypeError(f"expected a compiled kernel or a T.prim_func, not {kernel!r}")
     options.explains = True

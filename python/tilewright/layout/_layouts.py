@@ -13,8 +13,12 @@ Tree: TypeAlias = "int | tuple[Tree, ...]"
 _DEEPEST = 64
 
 
-def integer(given: Any) -> int:
-    if not -(2**63) <= (value := operator.index(given)) < 2**63:
+def integer(given: Any, name: str = "each number of a layout or a coordinate") -> int:
+    try:
+        value = operator.index(given)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {given!r}") from None
+    if not -(2**63) <= value < 2**63:
         raise ValueError(f"{value} does not fit int64")
     return value
 
@@ -30,6 +34,10 @@ def tree(given: Any, leaf: Any = integer, depth: int = 0) -> Any:
 
 def _coordinate(parts: tuple[Any, ...]) -> Any:
     return parts[0] if len(parts) == 1 else parts
+
+
+def _is_swizzled(text: str) -> bool:
+    return text.lstrip().startswith("Sw")
 
 
 class _Drawn:
@@ -56,6 +64,8 @@ class Layout(_Drawn):
 
     def __init__(self, shape: Tree | str, stride: Tree | None = None) -> None:
         if isinstance(shape, str) and stride is None:
+            if _is_swizzled(shape):
+                raise ValueError(f"{shape!r} has a swizzle, which a Layout has not; use parse()")
             parts = _native.parse(shape)
         else:
             parts = _native.make(tree(shape), None if stride is None else tree(stride))
@@ -76,7 +86,10 @@ class Layout(_Drawn):
         return len(self._modes())
 
     def __getitem__(self, number: int) -> Layout:
-        return Layout(*self._modes()[operator.index(number)])
+        modes = self._modes()
+        if not -len(modes) <= integer(number, "a mode's number") < len(modes):
+            raise IndexError(f"{self} has no mode {number}")
+        return Layout(*modes[number])
 
     def __call__(self, *coordinate: Tree) -> int:
         """The offset. One number may stand for any part of a coordinate."""
@@ -152,8 +165,14 @@ def swizzled_from(parts: Any) -> SwizzledLayout:
 
 def parse(text: str) -> Layout | SwizzledLayout:
     """Reads CuTe's notation, with a swizzle or without."""
-    is_swizzled = text.lstrip().startswith("Sw")
-    return swizzled_from(_native.parse_swizzled(text)) if is_swizzled else Layout(text)
+    if not isinstance(text, str):
+        raise TypeError(f"expected notation such as '(4,6):(6,1)', not {text!r}")
+    if not _is_swizzled(text):
+        return Layout(text)
+    try:
+        return swizzled_from(_native.parse_swizzled(text))
+    except ValueError as error:
+        raise ValueError(f"{error}; the form is 'Sw<3,3,3> o 0 o (8,64):(64,1)'") from None
 
 
 def as_any_layout(given: Any) -> Layout | SwizzledLayout:

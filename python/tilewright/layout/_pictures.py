@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 from tilewright.layout._grids import Cell, Picture
@@ -15,6 +15,12 @@ _BANKS, _BANK_BYTES, _LANES, _WIDEST_ACCESS = 32, 4, 32, 16
 _MOST_PLACES = 1 << 20
 
 
+def _require_rows_and_columns(name: str, given: Any, meaning: str) -> None:
+    is_pair = isinstance(given, Sized) and len(given) == 2
+    if not is_pair or min(integer(n, f"each side of {name}") for n in given) < 1:
+        raise ValueError(f"{name} is {meaning}, not {given!r}")
+
+
 def _draw(
     title: str,
     shape: Sequence[int],
@@ -22,8 +28,7 @@ def _draw(
     cell: Callable[[int, int], Cell],
     *notes: str,
 ) -> Picture:
-    if len(corner) != 2 or min(map(integer, corner)) < 1:
-        raise ValueError(f"corner is the most rows and columns to draw, not {corner!r}")
+    _require_rows_and_columns("corner", corner, "the most rows and columns to draw")
     rows, columns = map(min, shape, corner)
     if (rows, columns) != tuple(shape):
         notes = f"This is the first {rows} x {columns} of {shape[0]} x {shape[1]}.", *notes
@@ -56,13 +61,17 @@ def owners(
     The layout takes (thread, value) to an index of the matrix, in which rows go fastest.
     """
     a = as_layout(layout)
-    if len(shape) != 2 or min(map(integer, shape)) < 1:
-        raise ValueError(f"shape is the rows and columns of a matrix, not {shape!r}")
-    return owners_within(a, shape, corner, lambda i, j: i + shape[0] * j)
+    _require_rows_and_columns("shape", shape, "the rows and columns of a matrix")
+    notes = ["The layout also reaches outside this matrix."] * (a.cosize > math.prod(shape))
+    return owners_within(a, shape, corner, lambda i, j: i + shape[0] * j, *notes)
 
 
 def owners_within(
-    a: Layout, shape: Sequence[int], corner: Sequence[int], index: Callable[[int, int], int]
+    a: Layout,
+    shape: Sequence[int],
+    corner: Sequence[int],
+    index: Callable[[int, int], int],
+    *notes: str,
 ) -> Picture:
     if a.rank != 2 or a.size > _MOST_PLACES:
         raise ValueError(f"{a} is no layout of (thread, value) with at most {_MOST_PLACES} places")
@@ -78,7 +87,8 @@ def owners_within(
         return Cell("T{}V{}".format(*found[0]) + "+" * (len(found) > 1), found[0][0])
 
     is_shared = any(len(found) > 1 for found in holders.values())
-    return _draw(str(a), shape, corner, cell, *["+ marks what others hold too."] * is_shared)
+    marks = ["+ marks what others hold too."] * is_shared
+    return _draw(str(a), shape, corner, cell, *marks, *notes)
 
 
 def _ways(starts: Sequence[int], size: int) -> int:
@@ -92,7 +102,7 @@ def _ways(starts: Sequence[int], size: int) -> int:
 
 
 def _require_size(name: str, size: Any) -> None:
-    if integer(size) not in (1, 2, 4, 8, 16):
+    if integer(size, f"the size of {name} in bytes") not in (1, 2, 4, 8, 16):
         raise ValueError(f"{name} is 1, 2, 4, 8 or 16 bytes, not {size}")
 
 
@@ -100,7 +110,7 @@ def conflicts(layout: AnyLayout, itemsize: int, vector: int = 1) -> int:
     """How many turns the busiest bank takes, if lane i reads `vector` elements at `layout(i)`."""
     a = as_any_layout(layout)
     _require_size("an element", itemsize)
-    _require_size("an access", itemsize * vector)
+    _require_size("an access", itemsize * integer(vector, "vector"))
     return _ways([a(i) * itemsize for i in range(min(_plain(a).size, _LANES))], itemsize * vector)
 
 
