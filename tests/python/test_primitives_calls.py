@@ -163,6 +163,8 @@ WRONG_TYPES = {
     "'x.indices' must be integers, not float32": lambda: P.reduce(P.permuted(N, X)),
     "'function' must be a function, not int": lambda: P.mapped(X, 3),
     "'op' must be a function, not int": lambda: P.reduce(X, 3),
+    "NumPy's maximum cannot be traced": lambda: P.reduce(X, np.maximum),
+    "NumPy's sqrt cannot be traced": lambda: P.transform(X, np.sqrt),
     "'xor' is not defined on float32": lambda: P.reduce(X, "xor"),
     "'op' returns 2 values, but the items have 1": lambda: P.reduce(X, lambda *v: v),
     "'op' returns float32 for items of int64": lambda: P.reduce(N, lambda a, b: a * 0.5),
