@@ -68,7 +68,8 @@ def _rest(stop: types.TracebackType) -> types.CodeType | None:
     if not any(isinstance(n, ast.FunctionDef) and n.decorator_list for n in ast.walk(module)):
         return None
     flags = code.co_flags & __future__.annotations.compiler_flag
-    return compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+    rest: types.CodeType = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+    return rest
 
 
 def _run(path: str, errors: list[CompileError]) -> dict[str, Any]:
