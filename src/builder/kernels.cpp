@@ -1,0 +1,84 @@
+/// The builder's kernels: their grids, and what is settled and checked once a body is whole.
+
+#include "builder/arithmetic.h"
+#include "builder/builder.h"
+#include "builder/own_fragments.h"
+#include "builder/returns.h"
+#include "builder/teams.h"
+#include "check/check.h"
+#include "check/threads.h"
+#include "ir/traverse.h"
+
+namespace tw {
+namespace {
+
+constexpr int64_t kMostThreads = 1024;
+
+}  // namespace
+
+std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
+                                       std::vector<Expr> grid, int64_t threads, int blocks_per_sm) {
+  if (inside(FrameKind::Kernel)) refuse("a kernel cannot be launched inside another");
+  if (grid.empty() || grid.size() > 3) refuse("a grid has one to three axes, not ", grid.size());
+  if (threads < 1 || threads > kMostThreads) {
+    refuse("a block has 1 to ", kMostThreads, " threads, not ", threads);
+  }
+  for (Expr& extent : grid) {
+    extent = language::as_index(extent, "the size of a grid");
+    require_usable(extent);
+    if (as_int(extent) && extent.dtype() != DType::I32)
+      refuse("a grid of ", extent, " is too large");
+    extent = as_int(extent).value_or(0) < 0 ? i32(0) : cast(DType::I32, extent);
+  }
+
+  if (is_plain()) throw CompileError(first_plain_->loc, first_plain_->text);
+
+  open(FrameKind::Kernel, nullptr);
+  std::vector<Var> blocks = declare_indices(names);
+  kernel_ = {declare_indices({"thread"}).front(), threads, i64(0), i64(1)};
+  for (size_t axis = 0; axis < grid.size(); ++axis) {
+    kernel_.block = kernel_.block + cast(DType::I64, blocks[axis]) * kernel_.blocks;
+    kernel_.blocks = kernel_.blocks * cast(DType::I64, max(grid[axis], 0));
+  }
+  frames_.back().close = [=, this, loc = loc_](const Stmt& body) -> Stmt {
+    return finish_kernel({blocks, grid, kernel_.thread, static_cast<int>(threads), body,
+                          kernel_.sources, blocks_per_sm},
+                         loc);
+  };
+  // Whatever is computed from the indices is then wide enough too.
+  for (Var& index : blocks) {
+    if (has_long_axis_) index = Var::from(bind(index.name(), cast(DType::I64, index)));
+  }
+  return blocks;
+}
+
+Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
+  kernel.body =
+      aliases_.resolve(block({initialize_barriers(), remove_returns(kernel), kernel_.ending}));
+  if (!lenient_) check_kernel(kernel);
+  BufferMap escaping;
+  for (const Buffer& tile : kernel_.escaping) {
+    BufferInfo info = *aliases_.storage_of(tile);
+    info.escapes = true;
+    escaping.try_emplace(aliases_.storage_of(tile), info);
+  }
+  kernel.body = replace_buffers(kernel.body, escaping);
+  kernel.body = honour_layouts(kernel, kernel_.fragment_layouts, kernel_.loop_layouts);
+  kernel.body = form_teams(kernel);
+  kernel.body = settle_own_fragments(kernel, reducers_);
+  if (!lenient_) check_threads(kernel);
+  return {loc, kernel};
+}
+
+void Builder::place(const Buffer& fragment, Ownership wish) {
+  require_usable(fragment);
+  wish.loc = loc_;
+  if (fragment.in(Scope::Fragment)) kernel_.fragment_layouts[fragment] = std::move(wish);
+}
+
+void Builder::place_loop(const Var& first, Ownership wish) {
+  wish.loc = loc_;
+  kernel_.loop_layouts[first] = std::move(wish);
+}
+
+}  // namespace tw
