@@ -3,75 +3,22 @@
 
 #include "runtime/line_table.h"
 
-#include <algorithm>
-#include <cstring>
 #include <map>
-#include <optional>
 #include <utility>
 #include <vector>
 
 #include "runtime/elf.h"
-#include "support/integer.h"
 #include "support/log.h"
 
 namespace tw {
 namespace {
 
-struct UnknownForm {};
-
-void expect(bool holds) {
-  if (!holds) throw UnknownForm();
-}
-
-/// Takes values off the front of some bytes.
-class Reader {
- public:
-  explicit Reader(std::string_view bytes) : rest_(bytes) {}
-
-  std::string_view rest() const { return rest_; }
-
-  std::string_view take(size_t size) {
-    expect(size <= rest_.size());
-    return std::exchange(rest_, rest_.substr(size)).substr(0, size);
-  }
-
-  template <class T>
-  T fixed() {
-    T value;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
-    return value;
-  }
-
-  /// A LEB128 number.
-  int64_t number(bool is_signed = false) {
-    int64_t value = 0;
-    for (int shift = 0;; shift += 7) {
-      expect(shift < 56);
-      const int64_t byte = fixed<uint8_t>();
-      value |= (byte & 0x7f) << shift;
-      if (byte < 0x80) return is_signed && byte >= 0x40 ? value - (int64_t{0x80} << shift) : value;
-    }
-  }
-
-  std::string_view string() {
-    const std::string_view text = take(rest_.find('\0'));
-    take(1);
-    return text;
-  }
-
- private:
-  std::string_view rest_;
-};
+using elf::bytes_of, elf::expect, elf::Reader, elf::UnknownForm;
 
 std::string leb128(int64_t value) {
   std::string bytes;
   for (; value < -0x40 || value >= 0x40; value >>= 7) bytes += static_cast<char>(value | 0x80);
   return bytes += static_cast<char>(value & 0x7f);
-}
-
-template <class T>
-std::string bytes_of(const T& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
 enum Step : char { kExtended, kRow, kAdvance, kAdvanceLine, kSetFile, kSetColumn, kToggle };
@@ -204,92 +151,10 @@ class Translation {
   std::map<uint64_t, uint64_t> addresses_;
 };
 
-/// An ELF file that can be edited.
-class Elf {
- public:
-  explicit Elf(std::string bytes) : bytes_(std::move(bytes)) {
-    expect(bytes_.starts_with(elf::kMagic));
-  }
-
-  std::string release() { return std::move(bytes_); }
-
-  std::optional<size_t> find(std::string_view name) const {
-    const uint64_t names = section(header().names_section).offset;
-    for (size_t i = 0; i < header().sections; ++i) {
-      if (from(names + section(i).name).string() == name) return i;
-    }
-    return std::nullopt;
-  }
-
-  std::string_view contents(size_t index) const {
-    return from(section(index).offset).take(section(index).size);
-  }
-
-  /// Replaces a section that is not loaded. What follows it moves up, and stays aligned.
-  void replace(size_t index, const std::string& replacement) {
-    const elf::Section old = section(index);
-    const uint64_t end = old.offset + contents(index).size();
-    const uint64_t growth =
-        replacement.size() > old.size ? round_up(replacement.size() - old.size, 1024) : 0;
-    const auto move = [&](uint64_t& offset) { offset += offset >= end ? growth : 0; };
-
-    const elf::Header file = header();
-    edit<elf::Section>(file.sections_offset + index * sizeof old, 1, sizeof old,
-                       [&](auto& s) { s.size = replacement.size(); });
-    edit<elf::Section>(file.sections_offset, file.sections, file.section_size,
-                       [&](auto& s) { move(s.offset); });
-    edit<elf::Segment>(file.segments_offset, file.segments, file.segment_size, [&](auto& p) {
-      expect(p.offset >= end || p.offset + p.size_in_file <= old.offset);
-      move(p.offset);
-    });
-    edit<elf::Header>(0, 1, sizeof file, [&](auto& h) {
-      move(h.sections_offset);
-      move(h.segments_offset);
-    });
-    bytes_.replace(old.offset, old.size,
-                   replacement + std::string(old.size + growth - replacement.size(), '\0'));
-  }
-
-  /// Changes the offset at which each relocation of the section applies.
-  template <class F>
-  void relocate(size_t index, F moved) {
-    for (size_t i = 0; i < header().sections; ++i) {
-      const elf::Section s = section(i);
-      if (!s.holds_relocations() || s.info != index) continue;
-      expect(s.entry_size > 0);
-      edit<elf::Relocation>(s.offset, s.size / s.entry_size, s.entry_size,
-                            [&](auto& r) { r.offset = moved(r.offset); });
-    }
-  }
-
- private:
-  Reader from(uint64_t offset) const {
-    Reader reader(bytes_);
-    reader.take(offset);
-    return reader;
-  }
-
-  elf::Header header() const { return from(0).fixed<elf::Header>(); }
-  elf::Section section(size_t index) const {
-    return from(header().sections_offset + index * sizeof(elf::Section)).fixed<elf::Section>();
-  }
-
-  template <class Record, class F>
-  void edit(uint64_t offset, size_t count, size_t stride, F change) {
-    for (size_t i = 0; i < count; ++i, offset += stride) {
-      auto record = from(offset).fixed<Record>();
-      change(record);
-      bytes_.replace(offset, sizeof record, bytes_of(record));
-    }
-  }
-
-  std::string bytes_;
-};
-
 }  // namespace
 
 std::string with_user_lines(const std::string& cubin, std::span<const SourceLoc> origins) try {
-  Elf file(cubin);
+  elf::File file(cubin);
   if (const auto section = file.find(".debug_line")) {
     const Translation translation(file.contents(*section), origins);
     file.relocate(*section, [&](uint64_t offset) { return translation.moved(offset); });
