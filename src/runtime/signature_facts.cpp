@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/contiguity.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
 #include "ir/world.h"
@@ -11,8 +12,6 @@
 
 namespace tw {
 namespace {
-
-constexpr int64_t kVectorBytes = 16;
 
 bool is_just(const Expr& e, const Var& var) {
   return e.same_as(var) || (e.as<Cast>() && is_just(e.as<Cast>()->value, var));
@@ -42,7 +41,7 @@ void Signature::list_facts() {
       if (is_just(slot.strides.back().expr(), var)) {
         may_be_one = true;
       } else if (mentions(slot.shape.back()) || std::ranges::any_of(slot.strides, mentions)) {
-        factor = std::max(factor, kVectorBytes / bytes(slot.dtype));
+        factor = std::max<int64_t>(factor, kVectorBytes / bytes(slot.dtype));
       }
     }
     if (may_be_one) facts_.push_back({Fact::One, i});

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "analysis/contiguity.h"
+
 namespace tw::primitives::gpu {
 
 Tiling Tiling::of(const Types& types, int64_t threads, int64_t bytes, bool scalar) {
-  constexpr int kVectorBytes = 16;
   constexpr int kRegisterBytes = 4;
   int widest = 1;
   int held = 0;
