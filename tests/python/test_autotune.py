@@ -1,5 +1,7 @@
 import json
+import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -171,6 +173,13 @@ def test_a_stored_choice_is_used_again(timed, records):
     record = json.loads(records()[0].read_text())
     assert (record["format"], record["winner"]) == (1, 1)
     assert record["trials"][1] == {"config": "{'block': 64}", "latency": 1.0, "error": None}
+
+
+def test_a_record_of_an_earlier_release_is_used(timed, tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).parents[1] / "data/tuning_format_1", tmp_path / "tuning-v1")
+    monkeypatch.setattr(_devices, "describe", lambda _: "a processor")
+    assert lazy(target="cpu -arch=generic")(100).config == {"block": 64}
+    assert timed == []
 
 
 def test_sizes_in_python_variables_are_not_confused(timed, records):
