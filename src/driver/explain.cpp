@@ -164,7 +164,7 @@ void describe(const Launch& launch, const SourceLoc& loc, const std::string& log
   notes.push_back(
       {loc,
        !registers
-           ? "registers: unknown without NVRTC"
+           ? "registers: unknown, as only NVRTC reports them"
            : cat("registers: ", *registers, " a thread at the start; ",
                  spilled > 0 ? cat(spilled, " bytes spilled; use smaller fragments or more threads")
                  : stack > 0 ? cat("no spills, but ", stack,

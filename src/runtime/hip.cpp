@@ -54,12 +54,25 @@ void release_memory(void* memory) { status_of("hipFree", memory); }
 class HipBackend final : public Backend {
  public:
   HipBackend(std::span<const LaunchSite> sites, const std::string& code_object) : sites_(sites) {
-    call("hipInit", 0U);
+    try {
+      call("hipInit", 0U);
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(
+          cat(error.what(), "; without an AMD GPU, use a target such as 'sim -arch=gfx942'"));
+    }
+    // Modules are never unloaded, and the runtime may read their images at any time.
+    const auto& image = *new std::string(code_object);
     void* module = nullptr;
-    call("hipModuleLoadData", &module, code_object.data());
+    call("hipModuleLoadData", &module, image.data());
     for (const LaunchSite& site : sites)
       call("hipModuleGetFunction", &functions_.emplace_back(), module, site.launch->name.c_str());
+    int32_t zero = 0;
+    counter_.reset(allocate_memory(sizeof zero));
+    call("hipMemcpyHtoD", counter_.get(), static_cast<void*>(&zero), sizeof zero);
   }
+
+  /// All launches go to the default stream, so one serves.
+  void* counter(Stream /*stream*/) override { return counter_.get(); }
 
   void* allocate(int64_t bytes, Stream /*stream*/) override { return allocate_memory(bytes); }
   void release(void* memory, Stream /*stream*/) noexcept override { release_memory(memory); }
@@ -77,6 +90,7 @@ class HipBackend final : public Backend {
  private:
   std::span<const LaunchSite> sites_;
   std::vector<void*> functions_;
+  std::unique_ptr<void, void (*)(void*)> counter_{nullptr, release_memory};
 };
 
 }  // namespace

@@ -1,12 +1,16 @@
 // A stand-in for the HIP runtime. It is compiled against the real headers, so it has their
-// prototypes. It says what is launched, and each launch adds 1 to the first int32 of the second
-// parameter.
+// prototypes. It says what is launched. MOCK_POINTERS has the digits of the parameters that must
+// point at its memory, and each launch adds 1 to the first int32 of those.
 
 #include <hip/hip_runtime_api.h>
 
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+
+/// Of the allocations, by their ends.
+static auto& starts = *new std::map<void*, void*>;
 
 hipError_t hipInit(unsigned flags) {
   return flags == 0 && !std::getenv("NO_GPU") ? hipSuccess : hipErrorNoDevice;
@@ -18,6 +22,7 @@ hipError_t hipDeviceSynchronize() { return hipSuccess; }
 
 hipError_t hipMalloc(void** memory, size_t bytes) {
   *memory = std::aligned_alloc(256, (bytes + 255) / 256 * 256);
+  starts[static_cast<char*>(*memory) + bytes] = *memory;
   return hipSuccess;
 }
 
@@ -53,6 +58,11 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned gx, unsigned g
   std::printf("%s %u %u %u %u %u %u %u\n", reinterpret_cast<char*>(function), gx, gy, gz, bx, by,
               bz, shared);
   std::fflush(stdout);
-  ++**static_cast<int**>(parameters[1]);
+  for (const char* digit = std::getenv("MOCK_POINTERS"); digit && *digit; ++digit) {
+    void* pointer = *static_cast<void**>(parameters[*digit - '0']);
+    const auto end = starts.upper_bound(pointer);
+    if (end == starts.end() || pointer < end->second) return hipErrorInvalidValue;
+    ++*static_cast<int*>(pointer);
+  }
   return stream == nullptr && extra == nullptr ? hipSuccess : hipErrorInvalidValue;
 }

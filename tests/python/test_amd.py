@@ -43,34 +43,44 @@ def test_the_gemm_and_attention_use_mfma_and_do_not_spill(arch, tmp_path, settin
         ] == ["0", "0", "64"]
 
 
-@needs_clang
-def test_a_launch_goes_through_the_runtime(tmp_path):
+@pytest.fixture
+def on_mock(tmp_path):
     (tmp_path / "lib").mkdir()
     mock = [Path(__file__).with_name("mock_libamdhip.cpp"), "-o", tmp_path / "lib/libamdhip64.so.7"]
     subprocess.run(["c++", "-shared", "-fPIC", "-D__HIP_PLATFORM_AMD__", *mock], check=True)
-    (tmp_path / "run.py").write_text(
-        textwrap.dedent("""
-            import numpy as np, tilewright as tw, tilewright.language as T
 
-            @T.prim_func
-            def copy(X: T.Tensor((3, 8), T.int32), Y: T.Tensor((3, 8), T.int32)):
-                with T.Kernel(3, threads=64) as b:
-                    T.copy(X[b, :], Y[b, :])
-
-            x, y = np.zeros((3, 8), "int32"), np.full((3, 8), 40, "int32")
-            tw.compile(copy, target="hip")(x, y)
-            print(y[0, :2])
-        """)
-    )
-
-    def run(**more):
+    def run(code, **more):
+        start = "import numpy as np, tilewright as tw, tilewright.language as T\n"
+        (tmp_path / "run.py").write_text(start + textwrap.dedent(code))
         environment = os.environ | {"ROCM_PATH": str(tmp_path)} | more
         return subprocess.run(
             [sys.executable, tmp_path / "run.py"], env=environment, capture_output=True, text=True
         )
 
-    assert run().stdout == "copy_kernel 3 1 1 64 1 1 0\n[41 40]\n"
-    assert "RuntimeError: hipInit failed: no device" in run(NO_GPU="1").stderr
+    return run
+
+
+@needs_clang
+def test_a_launch_goes_through_the_runtime(on_mock):
+    code = """
+        @T.prim_func
+        def copy(X: T.Tensor((3, 8), T.int32), Y: T.Tensor((3, 8), T.int32)):
+            with T.Kernel(3, threads=64) as b:
+                T.copy(X[b, :], Y[b, :])
+
+        x, y = np.zeros((3, 8), "int32"), np.full((3, 8), 40, "int32")
+        tw.compile(copy, target="hip")(x, y)
+        print(y[0, :2])
+    """
+    assert on_mock(code, MOCK_POINTERS="01").stdout == "copy_kernel 3 1 1 64 1 1 0\n[41 40]\n"
+    assert "RuntimeError: hipInit failed: no device" in on_mock(code, NO_GPU="1").stderr
+
+
+@needs_clang
+def test_the_counter_of_a_reduction_is_on_the_gpu(on_mock):
+    code = 'tw.primitives.reduce(np.ones(1 << 20, "float32"), target="hip")'
+    job = on_mock(code, MOCK_POINTERS="2456")
+    assert job.returncode == 0, job.stderr
 
 
 def test_a_programs_warps_have_32_lanes():

@@ -23,7 +23,7 @@ std::string obstacle(const Stmt& s, const GpuContext& context) {
   if (const auto* op = s.as<Instruction>()) {
     if (op->opcode == Opcode::BarrierArrive ||
         (op->opcode == Opcode::BarrierSync && !is_plain_barrier(s)))
-      return "use numbered barriers";
+      return "use numbered barriers, or one barrier in several arms of a branch";
     if (op->opcode == Opcode::GridSync) return "use T.sync_grid";
   }
   if (const auto* op = s.as<Print>(); op && !op->fails) return "print";
