@@ -41,6 +41,7 @@ class JITKernel(_native.Callable):
         self.prim_func = func
         self.out_idx = _output_positions(func, out_idx)
         self._options = options
+        self._named_target = target
         _inspection.note(func, self.out_idx, options)
         if not options.only_inspects:
             _check(func, self.out_idx, options)

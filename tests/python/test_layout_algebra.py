@@ -167,7 +167,7 @@ def product(
 def test_the_inferred_owners_are_those_that_run(arch):
     kernel, who = tw.compile(product, target=f"sim -arch={arch}"), np.full((64, 64), -1, "int32")
     kernel(np.zeros((64, 128), "float16"), np.zeros((64, 64), "float32"), who)
-    tiles = {tile.name: tile for tile in L.inferred(kernel, arch)}
+    tiles = {tile.name: tile for tile in L.inferred(kernel)}
     drawn = [
         [int(cell[1:].partition("V")[0]) for cell in row]
         for row in cells(tiles["c"].picture(corner=(64, 64)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from tilewright import _native
@@ -114,3 +115,10 @@ def view_of(tile: Tile, role: str) -> _native.View:
     if isinstance(tile, Element):
         return _trace.builder().view(tile._buffer, tile._indices)
     raise CompileError(f"{role} must be a buffer, a slice or an element, but is {tile!r}")
+
+
+def axis(dim: int) -> int:
+    try:
+        return operator.index(dim)
+    except TypeError:
+        raise CompileError(f"dim must be a constant integer, not {dim!r}") from None

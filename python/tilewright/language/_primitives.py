@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes, _math, _trace
-from tilewright.language._buffers import Tile, view_of
+from tilewright.language._buffers import Tile, axis, view_of
 from tilewright.language._scalar_functions import Item, as_python, evaluate, parts
 from tilewright.language._values import Expr, converted, node
 
@@ -71,7 +71,7 @@ def _initial(init: Any) -> Item:
 def reduce(src: Tiles, out: Tiles, op: Operator, dim: int = -1, *, init: Any = None) -> None:
     """Combines the items along `dim`, in order, by an associative operator."""
     source, result = (_views(tiles, "an operand of T.reduce") for tiles in (src, out))
-    _native.reduce_tile(_trace.builder(), source, result, dim, _combiner(op), _initial(init))
+    _native.reduce_tile(_trace.builder(), source, result, axis(dim), _combiner(op), _initial(init))
 
 
 def scan(
@@ -91,7 +91,7 @@ def scan(
         _trace.builder(),
         source,
         result,
-        dim,
+        axis(dim),
         _combiner(op),
         _initial(init),
         bool(exclusive),
@@ -128,7 +128,7 @@ def _find_extreme(src: Tile, out: Tile, dim: int, values: Tile | None, greatest:
         view_of(src, role),
         view_of(out, role),
         _views(values, role),
-        dim,
+        axis(dim),
         greatest,
     )
 
@@ -154,14 +154,14 @@ def sort(
     """Sorts along `dim`, stably and in place. `values` move with their keys."""
     tiles = (_views(tiles, "an operand of T.sort") for tiles in (keys, values))
     _native.sort_tile(
-        _trace.builder(), next(tiles), next(tiles), dim, _comparison(less), bool(descending)
+        _trace.builder(), next(tiles), next(tiles), axis(dim), _comparison(less), bool(descending)
     )
 
 
 def top_k(src: Tile, values: Tile, indices: Tile, dim: int = -1, *, largest: bool = True) -> None:
     """The greatest along `dim`, as many as `values` holds, in order, and their indices."""
     source, best, places = (view_of(t, "an operand of T.top_k") for t in (src, values, indices))
-    _native.top_k_of_tile(_trace.builder(), source, best, places, dim, bool(largest))
+    _native.top_k_of_tile(_trace.builder(), source, best, places, axis(dim), bool(largest))
 
 
 def histogram(src: Tile, counts: Tile, clear: bool = True) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes, _trace
-from tilewright.language._buffers import Buffer, Tile, view_of
+from tilewright.language._buffers import Buffer, Tile, axis, view_of
 from tilewright.language._tiles import copy
 from tilewright.language._values import nodes
 
@@ -17,7 +17,9 @@ def reduce(
     op: str, buffer: Tile, out: Tile, dim: int, clear: bool, nan: bool, magnitudes: bool = False
 ) -> None:
     source, result = (view_of(tile, "an operand of a reduction") for tile in (buffer, out))
-    _trace.builder().reduce(source, result, dim, _OPERATORS[op], bool(clear), magnitudes, bool(nan))
+    _trace.builder().reduce(
+        source, result, axis(dim), _OPERATORS[op], bool(clear), magnitudes, bool(nan)
+    )
 
 
 def reduce_sum(

@@ -72,12 +72,14 @@ def tiles_of(kernel: JITKernel) -> list[Tile]:
 
 
 def inferred(kernel: JITKernel | PrimFunc, arch: str | None = None) -> list[Tile]:
-    """The tiles of a kernel's usual variant on a GPU: by default the one here, or else sm_90a.
+    """The tiles of a kernel's usual variant on a GPU: its own, the one here, or else sm_90a.
 
     The compiler may have added tiles, dropped some, or split or swapped their axes.
     """
     if isinstance(kernel, JITKernel):
         func, outputs, options = kernel.prim_func, kernel.out_idx, copy.copy(kernel._options)
+        if arch is None and (kernel._named_target or "").startswith(("cuda", "hip", "sim")):
+            arch = _native.resolve_target(str(kernel._named_target)).partition("=")[2]
     elif isinstance(kernel, PrimFunc):
         func, outputs, options = kernel, [], _native.Options()
     elif isinstance(kernel, JITImpl):
