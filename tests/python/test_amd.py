@@ -113,6 +113,25 @@ def test_what_a_kernel_cannot_do(body, what):
         tw.compile(kernel, target="sim -arch=gfx90a")
 
 
+def test_scans_cross_blocks():
+    x = np.random.default_rng(0).integers(-99, 99, 70_001, "int32")
+    y = tw.primitives.inclusive_scan(x, out=np.full_like(x, 7777777), target="sim -arch=gfx942")
+    np.testing.assert_array_equal(y, np.cumsum(x))
+
+
+def test_half_a_wave_cannot_exchange_values_as_a_team():
+    @T.prim_func
+    def reverse(Y: T.Tensor((32,), T.int32)):
+        with T.Kernel(1, threads=128):
+            t, shared = T.get_thread_binding(), T.alloc_shared((32,), T.int32)
+            if t < 32:
+                shared[t] = t
+                Y[t] = shared[31 - t]
+
+    with pytest.raises(tw.CompileError, match="part of a wave"):
+        tw.compile(reverse, target="sim -arch=gfx90a")
+
+
 def test_an_architecture_must_suit_its_target():
     with pytest.raises(ValueError, match="write 'hip -arch=gfx942'"):
         tw.compile(exported.rotation(), target="cuda -arch=gfx942")

@@ -22,12 +22,7 @@ def run_example(name):
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if name != "ranks"])
 def test_example(name, arch, settings, capsys):
     settings(TARGET=f"sim -arch={arch}")
-    if (name, arch) == ("moe_routing", "gfx90a"):
-        with pytest.raises(tw.CompileError, match="part of a wave"):
-            run_example(name)
-        return
     run_example(name)
-
     assert "agrees with NumPy" in capsys.readouterr().out
 
 

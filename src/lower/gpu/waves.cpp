@@ -1,5 +1,6 @@
 #include "lower/gpu/waves.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "analysis/teams.h"
@@ -12,14 +13,32 @@ namespace {
 
 constexpr int kHalf = 32;
 
-std::string obstacle(const Stmt& s, const GpuContext& context) {
+bool cuts_a_wave(const Stmt& s, const GpuContext& context) {
+  if (!s.as<Team>()) return false;
+  const ThreadRange threads = s.as<Team>()->threads;
   const int lanes = context.target.warp_size;
-  if (const auto* team = s.as<Team>(); team && team->threads.count > 1) {
-    const ThreadRange threads = team->threads;
-    if (threads.first % lanes != 0 ||
-        (threads.end() % lanes != 0 && threads.end() != context.threads()))
-      return cat("give tile operations to part of a wave of ", lanes, " threads");
-  }
+  return threads.count > 1 && (threads.first % lanes != 0 ||
+                               (threads.end() % lanes != 0 && threads.end() != context.threads()));
+}
+
+/// Whether threads share no work in this, and read nothing that another's plain store may leave.
+bool needs_no_team(const Stmt& body) {
+  const Effects effects = effects_of(body);
+  const auto is_joint = [&](const Stmt& s) {
+    const auto* store = s.as<Store>();
+    const auto* update = s.as<Update>();
+    const Buffer written = store ? store->buffer : update ? update->buffer : Buffer();
+    const bool is_exchanged = written && effects.reads.contains(written) &&
+                              (written.in(Scope::Shared) || (store && written.in(Scope::Global)));
+    return is_exchanged || is_collective(s) || is_plain_barrier(s) || s.as<Team>();
+  };
+  const auto is_fragment = [](const Buffer& buffer) { return buffer.in(Scope::Fragment); };
+  return !any_stmt(body, is_joint) && std::ranges::none_of(effects.touched(), is_fragment);
+}
+
+std::string obstacle(const Stmt& s, const GpuContext& context) {
+  if (cuts_a_wave(s, context))
+    return cat("give tile operations to part of a wave of ", context.target.warp_size, " threads");
   if (const auto* op = s.as<Instruction>()) {
     if (op->opcode == Opcode::BarrierArrive ||
         (op->opcode == Opcode::BarrierSync && !is_plain_barrier(s)))
@@ -36,6 +55,11 @@ Stmt fit_to_waves(const Stmt& body, const GpuContext& context) {
   if (!context.target.is_amd) return body;
   const Expr first = context.kernel.thread % context.target.warp_size / kHalf * kHalf;
   return rewrite_stmts(body, [&](const Stmt& s) -> Stmt {
+    if (const auto* team = s.as<Team>(); cuts_a_wave(s, context) && needs_no_team(team->body)) {
+      const Var& thread = context.kernel.thread;
+      return {s.loc(), If{both(ge(thread, team->threads.first), lt(thread, team->threads.end())),
+                          team->body}};
+    }
     if (const std::string what = obstacle(s, context); !what.empty())
       throw CompileError(s.loc(), "a kernel for ", context.target.arch, " cannot ", what);
     if (!is_instruction(s, Opcode::Shuffle) && !is_instruction(s, Opcode::WarpSync)) return s;
