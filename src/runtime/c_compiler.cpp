@@ -53,6 +53,23 @@ Tool describe_c_compiler() {
   return {path, output.substr(0, output.find('\n'))};
 }
 
+Artifact run_compiler(std::vector<std::string> command, const std::string& source,
+                      std::string_view suffix, const std::vector<std::string>& last) {
+  const TemporaryFolder folder;
+  const std::string input = cat(folder.path(), "/kernel", suffix);
+  const std::string output = folder.path() + "/kernel.so";
+  write_file(input, source);
+  command.insert(command.end(), {input, "-o", output});
+  command.insert(command.end(), last.begin(), last.end());
+  log(Level::Debug, "running ", join(command, " "));
+  const Outcome outcome = run_program(command, folder);
+  if (!outcome.succeeded) {
+    throw std::runtime_error(
+        cat(command[0], " could not compile the kernel:\n", outcome.output, kBlameForTools));
+  }
+  return Artifact{read_file(output), outcome.output};
+}
+
 Artifact compile_c(const std::string& name, const std::string& source, const CpuTarget& target,
                    const std::vector<std::string>& flags) {
   const Settings settings = Settings::read();
@@ -67,19 +84,7 @@ Artifact compile_c(const std::string& name, const std::string& source, const Cpu
       cat(file_identity(command[0]), '\n', join(libraries, "\n", file_identity), '\n',
           join(command, " "), '\n', source);
   return DiskCache(settings).get(cat(name, ' ', target.arch), recipe, [&] {
-    const TemporaryFolder folder;
-    const std::string input = folder.path() + "/kernel.c";
-    const std::string output = folder.path() + "/kernel.so";
-    write_file(input, source);
-    command.insert(command.end(), {input, "-o", output});
-    for (std::string& word : linking(libraries)) command.push_back(std::move(word));
-    log(Level::Debug, "running ", join(command, " "));
-    const Outcome outcome = run_program(command, folder);
-    if (!outcome.succeeded) {
-      throw std::runtime_error(
-          cat(command[0], " could not compile the kernel:\n", outcome.output, kBlameForTools));
-    }
-    return Artifact{read_file(output), outcome.output};
+    return run_compiler(command, source, ".c", linking(libraries));
   });
 }
 

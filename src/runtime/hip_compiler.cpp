@@ -2,8 +2,8 @@
 
 #include "runtime/files.h"
 #include "runtime/toolchain.h"
-#include "support/log.h"
 #include "support/settings.h"
+#include "support/text.h"
 
 namespace tw {
 namespace {
@@ -59,20 +59,9 @@ Artifact compile_hip(const std::string& name, const std::string& source, const G
       tools += file_identity(library);
     }
   }
-  return DiskCache(settings).get(
-      cat(name, ' ', target.arch), cat(tools, '\n', join(command, " "), '\n', source), [&] {
-        const TemporaryFolder folder;
-        const std::string input = folder.path() + "/kernel.hip",
-                          output = folder.path() + "/kernel.hsaco";
-        write_file(input, source);
-        command.insert(command.end(), {input, "-o", output});
-        log(Level::Debug, "running ", join(command, " "));
-        const Outcome outcome = run_program(command, folder);
-        if (!outcome.succeeded)
-          throw std::runtime_error(
-              cat(command[0], " could not compile the kernel:\n", outcome.output, kBlameForTools));
-        return Artifact{read_file(output), outcome.output};
-      });
+  return DiskCache(settings).get(cat(name, ' ', target.arch),
+                                 cat(tools, '\n', join(command, " "), '\n', source),
+                                 [&] { return run_compiler(command, source, ".hip"); });
 }
 
 }  // namespace tw

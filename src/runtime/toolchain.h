@@ -30,6 +30,11 @@ Artifact compile_hip(const std::string& name, const std::string& source, const G
 /// The C compiler's path, and any words that go with it.
 std::vector<std::string> c_compiler();
 
+/// Runs `command` on a file that has the source and that suffix, with `last` after the output's
+/// name.
+Artifact run_compiler(std::vector<std::string> command, const std::string& source,
+                      std::string_view suffix, const std::vector<std::string>& last = {});
+
 struct Tool {
   std::string path, version;
 };

@@ -83,6 +83,13 @@ def test_the_counter_of_a_reduction_is_on_the_gpu(on_mock):
     assert job.returncode == 0, job.stderr
 
 
+@needs_clang
+def test_the_doctor_tries_hip_where_rocm_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    report = output_of(sys.executable, "-m", "tilewright", "doctor")
+    assert re.search(r"ok +HIP +a kernel for 'hip -arch=gfx\w+' compiles", report)
+
+
 def test_a_programs_warps_have_32_lanes():
     @T.prim_func
     def rotate(Y: T.Tensor((128,), T.int32)):

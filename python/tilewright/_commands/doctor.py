@@ -105,6 +105,12 @@ def _nvrtc() -> Iterator[Finding]:
         )
 
 
+def _hip() -> Iterator[Finding]:
+    has_gpu = os.path.exists("/dev/kfd")
+    if has_gpu or os.environ.get("ROCM_PATH"):
+        yield _trial("hip", has_gpu, "install ROCm, and name its folder in ROCM_PATH")
+
+
 def _c_compiler() -> Iterator[Finding]:
     path, version = _native.describe_c_compiler()
     yield Finding("ok", f"{version}, at {path}")
@@ -158,6 +164,7 @@ _EXAMINATIONS = {
     "Driver": _driver,
     "GPU": _gpus,
     "NVRTC": _nvrtc,
+    "HIP": _hip,
     "C compiler": _c_compiler,
     "Cache": _cache,
 }

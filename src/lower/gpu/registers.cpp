@@ -9,7 +9,6 @@
 namespace tw {
 namespace {
 
-constexpr int kRegisterStep = 8;
 constexpr int kMostRegisters = 240;
 constexpr int kLeastForProducer = 24;
 constexpr int kEnoughForProducer = 40;

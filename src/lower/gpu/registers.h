@@ -5,6 +5,9 @@
 /// How the blocks on a multiprocessor, and the roles in a block, share its registers and memory.
 namespace tw {
 
+/// Registers are granted in multiples of this.
+inline constexpr int kRegisterStep = 8;
+
 /// How many blocks should share a multiprocessor: two, if a small block with a producer leaves
 /// room, so that one computes while the other stores. Zero leaves it to the hardware.
 int blocks_per_sm(const Pipeline& pipeline, const GpuContext& context);

@@ -5,13 +5,13 @@
 
 #include "analysis/teams.h"
 #include "ir/traverse.h"
+#include "lower/gpu/registers.h"
 #include "support/integer.h"
 
 namespace tw {
 namespace {
 
 constexpr int kBarriers = 16;
-constexpr int kRegisterStep = 8;
 constexpr int kLeastRegisters = 24;
 constexpr int kMostRegisters = 256;
 
