@@ -30,10 +30,9 @@ struct Section {
   }
 };
 
-/// Only the first fields.
 struct Segment {
   uint32_t type, flags;
-  uint64_t offset, address, physical_address, size_in_file;
+  uint64_t offset, address, physical_address, size_in_file, size_in_memory, alignment;
 };
 
 /// Only the first field.

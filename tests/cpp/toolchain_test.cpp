@@ -75,8 +75,9 @@ TEST_F(Toolchain, LeavesALineTableThatItCannotRead) {
   const std::string cubin = compile("__global__ void one(int* x) {\n  *x = 1;\n}");
   const std::vector<SourceLoc> origins(3, {"user.py", 7});
   EXPECT_THAT(with_user_lines(cubin, origins), HasSubstr("user.py"));
-  for (size_t size = 0; size < cubin.size(); size += 37) {
-    ASSERT_EQ(with_user_lines(cubin.substr(0, size), origins), cubin.substr(0, size));
+  for (size_t size = 0; size < cubin.size(); ++size) {
+    const std::string cut = cubin.substr(0, size);
+    ASSERT_TRUE(with_user_lines(cut, origins) == cut) << size << " of " << cubin.size() << " bytes";
   }
 }
 
