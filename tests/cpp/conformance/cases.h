@@ -36,6 +36,9 @@ Cases synchronisation_cases();
 Cases copy_cases();
 Cases matrix_cases();
 
+/// AMD's instructions, which are held to their definitions in the simulator alone.
+Cases amd_cases();
+
 /// Where byte `column` of a line is in a tile of `lines` lines that is cut into swizzled panels.
 inline int panel_offset(int line, int column, int lines, int span) {
   const int piece = column % span / 16 ^ line * span / 128 % (span / 16);

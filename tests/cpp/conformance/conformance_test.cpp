@@ -15,11 +15,17 @@ void PrintTo(const Case& c, std::ostream* out) { *out << c.name; }
 
 namespace {
 
-Cases all_cases() {
+Cases hopper_cases() {
   Cases all;
   for (const auto family : {scalar_cases, synchronisation_cases, copy_cases, matrix_cases}) {
     for (const Case& c : family()) all.push_back(c);
   }
+  return all;
+}
+
+Cases all_cases() {
+  Cases all = hopper_cases();
+  for (const Case& c : amd_cases()) all.push_back(c);
   return all;
 }
 
@@ -49,6 +55,7 @@ std::string differences(const Tensors& actual, const Tensors& expected, int ulps
 }
 
 class Conformance : public testing::TestWithParam<Case> {};
+class HopperConformance : public Conformance {};
 
 TEST_P(Conformance, SimulatorMeetsTheDefinition) {
   const Experiment e = GetParam().make();
@@ -59,12 +66,12 @@ TEST_P(Conformance, SimulatorMeetsTheDefinition) {
   EXPECT_EQ(differences(e.lowered().simulate(5), expected, e.ulps), "");
 }
 
-TEST_P(Conformance, Compiles) {
+TEST_P(HopperConformance, Compiles) {
   if (!has_nvrtc()) GTEST_SKIP() << "there is no NVRTC";
   EXPECT_TRUE(compile_for_hopper(GetParam().make().lowered()).starts_with("\177ELF"));
 }
 
-TEST_P(Conformance, ChipAgreesWithSimulator) {
+TEST_P(HopperConformance, ChipAgreesWithSimulator) {
   if (!has_hopper()) GTEST_SKIP() << "there is no sm_90 GPU";
   const Experiment e = GetParam().make().lowered();
   const Tensors simulated = e.simulate();  // First, so that no faulty program reaches the chip.
@@ -73,6 +80,8 @@ TEST_P(Conformance, ChipAgreesWithSimulator) {
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Conformance, testing::ValuesIn(all_cases()),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(All, HopperConformance, testing::ValuesIn(hopper_cases()),
                          testing::PrintToStringParamName());
 
 TEST(ConformanceCases, CoverEveryOpcode) {

@@ -123,6 +123,26 @@ Experiment mma(DType dtype) {
   return e;
 }
 
+/// Unlike TF32, MFMA keeps all the bits of a float32, so the inputs are plain integers.
+Experiment mfma(DType dtype) {
+  const int v = 8 / bytes(dtype);
+  const Problem p(dtype == F32 ? F16 : dtype, 16, 16, 4 * v, true);
+  Experiment e(64);
+  e.target = GpuTarget::named("gfx942");
+  const Expr row = e.thread % 16, group = e.thread / 16;
+  const auto share = [&](DType type, const Numbers& matrix, int each) {
+    const Buffer from = e.tensor(cat("in", e.tensors.size()), type, {16, 4L * each}, matrix);
+    Buffer held = e.local(from->name + "_held", type, each);
+    e.body.push_back(put(held, 0, get(from, (row * 4 + group) * each, each)));
+    return held;
+  };
+  const Buffer a = share(dtype, p.a, v), b = share(dtype, p.b, v);
+  const Buffer acc = share(p.sum_type(), p.c, 4);
+  e.body.push_back(op(Mfma, {at(acc), at(a), at(b)}, {0, dtype}));
+  e.body.push_back(put(e.output(p.sum_type(), p.d), (row * 4 + group) * 4, get(acc, 0, 4)));
+  return e;
+}
+
 struct Form {
   DType dtype = BF16;
   int columns = 128;
@@ -281,6 +301,14 @@ Cases matrix_cases() {
   cases.push_back({"gemm_by_mma", [] { return whole(ampere_gemm(128, 64, 128)); }});
   cases.push_back({"gemm_by_wgmma", [] { return whole(hopper_gemm(130, 136, 200, 1)); }});
   cases.push_back({"gemm_with_multicast", [] { return whole(hopper_gemm(130, 136, 200, 2)); }});
+  return cases;
+}
+
+Cases amd_cases() {
+  Cases cases;
+  for (const DType dtype : {F16, BF16, F32, I8}) {
+    cases.push_back({cat("mfma_", dtype), [=] { return mfma(dtype); }});
+  }
   return cases;
 }
 
