@@ -68,8 +68,12 @@ def test_gemm(arch, shape, tile, threads, least):
 
 
 NEEDLESS_IN_ATTENTION = {
-    # It publishes q before the loop, whose every turn starts with a barrier anyway.
-    "sm_80": {"barrier_sync 0"},
+    "sm_80": {
+        # It publishes q before the loop, whose every turn starts with a barrier anyway.
+        "barrier_sync 0",
+        # It waits for earlier readers of the output's staging tile, which is used only once here.
+        "warp_sync 0",
+    },
     "sm_90a": {
         # The producer's waits for a tile's q and first k, whose slots its other waits show free.
         "mbarrier_wait 0",
