@@ -44,9 +44,9 @@ Experiment move_matrices(Opcode opcode, int count, bool transposed) {
 }
 
 /// D = C + A Bᵀ, all row-major. In float32, the inputs carry extra bits that TF32 must drop, and
-/// that would round it up.
+/// that would round it up; or, with `full_precision`, bits below TF32's that must be kept.
 struct Problem {
-  Problem(DType dtype, int m, int n, int k, bool adds)
+  Problem(DType dtype, int m, int n, int k, bool adds, bool full_precision = false)
       : dtype(dtype),
         m(m),
         n(n),
@@ -54,12 +54,15 @@ struct Problem {
         a(small_integers(int64_t{m} * k, 1)),
         b(small_integers(int64_t{n} * k, 2)),
         c(small_integers(int64_t{m} * n, 3)) {
+    if (dtype == F32 && full_precision) {
+      for (double& x : a) x += std::ldexp(x, -12);
+    }
     d = tabulate(std::ssize(c), [&](int i) {
       double sum = adds ? c[i] : 0;
       for (int j = 0; j < k; ++j) sum += a[i / n * k + j] * b[i % n * k + j];
       return sum;
     });
-    if (dtype != F32) return;
+    if (dtype != F32 || full_precision) return;
     for (Numbers* matrix : {&a, &b}) {
       for (double& x : *matrix)
         x += x == 0 ? 0 : std::copysign(std::ldexp(0x1FFF, std::ilogb(x) - 23), x);
@@ -123,10 +126,9 @@ Experiment mma(DType dtype) {
   return e;
 }
 
-/// Unlike TF32, MFMA keeps all the bits of a float32, so the inputs are plain integers.
 Experiment mfma(DType dtype) {
   const int v = 8 / bytes(dtype);
-  const Problem p(dtype == F32 ? F16 : dtype, 16, 16, 4 * v, true);
+  const Problem p(dtype, 16, 16, 4 * v, true, true);
   Experiment e(64);
   e.target = GpuTarget::named("gfx942");
   const Expr row = e.thread % 16, group = e.thread / 16;
