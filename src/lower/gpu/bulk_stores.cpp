@@ -1,6 +1,7 @@
 #include "lower/gpu/bulk_stores.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "analysis/contiguity.h"
@@ -102,7 +103,6 @@ class BulkStores final : public Mutator {
     const std::vector<Expr> place{context_.warp, chunk % count, loop.vars[0] % kMmaRows,
                                   loop.vars[1] % width};
     loop.body = block({block(store.names), Stmt(loc, Store{staging, place, store.value})});
-    code.run(Opcode::WarpSync);
     code.add(expand_slots(loop, chunk * slots, slots, loc, context_));
   }
 
@@ -131,6 +131,7 @@ class BulkStores final : public Mutator {
 
     code.unrolled("chunk", store.chunks(), [&](const Var& chunk) {
       code.when(ge(chunk, count), [&] { as_leader(Opcode::TmaWaitRead, count - 1); });
+      code.run(Opcode::WarpSync);
       lay_down(code, loop, store, staging, chunk, loc);
       code.run(Opcode::FenceProxyAsync);
       code.run(Opcode::WarpSync);
@@ -151,9 +152,12 @@ class BulkStores final : public Mutator {
     const int64_t piece = kVectorBytes / bytes(staging->dtype);
     const int64_t across = store.chunk_width() / piece;
     const int64_t rows = context_.target.warp_size / across;
+    const bool was_used = !used_.insert(staging).second || in_loop_;
 
     Code code(loc, facts);
     code.unrolled("chunk", store.chunks(), [&](const Var& chunk) {
+      // Other lanes may still be reading the chunk before.
+      code.when(ge(chunk, was_used ? 0 : 1), [&] { code.run(Opcode::WarpSync); });
       lay_down(code, loop, store, staging, chunk, loc);
       code.run(Opcode::WarpSync);
       code.unrolled("turn", kMmaRows / rows, [&](const Var& turn) {
@@ -177,6 +181,7 @@ class BulkStores final : public Mutator {
   GpuContext& context_;
   bool in_loop_ = false;
   std::map<std::pair<DType, int64_t>, Buffer> rooms_;
+  std::set<Buffer> used_;
   std::vector<Stmt> allocations_;
 };
 
