@@ -4,31 +4,14 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
 
 #include "dlpack.h"
 #include "ir/operators.h"
+#include "memo.h"
+#include "torch_tensors.h"
 
 namespace tw::python {
 namespace {
-
-/// Remembers the answers of `ask` for a few long-lived objects, by identity. Needs the GIL.
-template <class Answer>
-class Memo {
- public:
-  template <class Ask>
-  Answer get(nb::handle key, Ask ask) {
-    for (const auto& [known, answer] : entries_) {
-      if (known == key.ptr()) return answer;
-    }
-    const Answer answer = ask();
-    if (entries_.size() < 64) entries_.emplace_back(key.inc_ref().ptr(), answer);
-    return answer;
-  }
-
- private:
-  std::vector<std::pair<PyObject*, Answer>> entries_;
-};
 
 struct Protocol {
   bool is_numpy;
@@ -174,38 +157,24 @@ void TensorReader::read(const Wish& wish, nb::handle value, Tensor& tensor) {
   } else {
     read_dlpack(wish, value, protocol.table, tensor);
   }
-  if (!first_) first_ = {value, tensor, protocol.table};
+  if (!first_) first_ = {value, tensor.device, protocol.table};
 }
 
 nb::object TensorReader::allocate(DType dtype, std::span<const int64_t> shape, bool on_gpu) const {
+  if (first_) {
+    nb::object made = try_torch_empty(first_->object.type(), first_->device, dtype, shape);
+    if (made.is_valid()) return made;
+  }
   nb::list extents;
   for (const int64_t extent : shape) extents.append(extent);
-  if (!first_) return array_helpers().attr("allocate")(on_gpu, extents, text(dtype));
-
-  static Memo<nb::handle> memo;
-  const nb::handle type = first_->object.type();
-  const nb::handle quick =
-      memo.get(type, [&] { return array_helpers().attr("quick_makers")(type).release(); });
-  if (const Tensor& like = first_->tensor; dtype == like.dtype && !quick.is_none()) {
-    if (shape.empty() && !like.device.is_host()) {
-      // torch makes a tensor in half the time if it has one to take after.
-      static std::map<std::pair<DType, int>, nb::handle> models;
-      nb::handle& model = models[{dtype, like.device.ordinal}];
-      if (!model.is_valid()) model = quick[1](first_->object, extents).release();
-      return quick[0](model);
-    }
-    const bool is_alike = std::ranges::equal(shape, std::span(like.shape).first(like.rank));
-    return is_alike && like.is_dense() ? quick[0](first_->object)
-                                       : quick[1](first_->object, extents);
-  }
-  return array_helpers().attr("allocate_like")(first_->object, extents, text(dtype));
+  return first_ ? array_helpers().attr("allocate_like")(first_->object, extents, text(dtype))
+                : array_helpers().attr("allocate")(on_gpu, extents, text(dtype));
 }
 
 std::optional<Tensor> TensorReader::borrow_bytes(int64_t count) {
-  if (!first_ || !first_->table || !first_->table->allocate || first_->tensor.device.is_host())
+  if (!first_ || !first_->table || !first_->table->allocate || first_->device.is_host())
     return std::nullopt;
-  ForeignTensor model{nullptr, kCuda, first_->tensor.device.ordinal, 1, kUInt, 8, 1, &count,
-                      nullptr, 0};
+  ForeignTensor model{nullptr, kCuda, first_->device.ordinal, 1, kUInt, 8, 1, &count, nullptr, 0};
   VersionedTensor* made = nullptr;
   if (first_->table->allocate(&model, &made, nullptr, [](void*, const char*, const char*) {}) != 0)
     return std::nullopt;
@@ -213,7 +182,7 @@ std::optional<Tensor> TensorReader::borrow_bytes(int64_t count) {
   Tensor bytes{};
   bytes.data = static_cast<std::byte*>(made->tensor.data) + made->tensor.byte_offset;
   bytes.dtype = DType::U8;
-  bytes.device = first_->tensor.device;
+  bytes.device = first_->device;
   bytes.rank = 1;
   bytes.shape[0] = count;
   bytes.strides[0] = 1;

@@ -40,7 +40,7 @@ class TensorReader {
 
   struct First {
     nb::handle object;
-    Tensor tensor;
+    Device device;
     const ExchangeTable* table;
   };
   std::optional<First> first_;

@@ -42,10 +42,21 @@ def numpy_dtype(name: str) -> Any:
     return numpy.dtype("uint8" if name == "float4_e2m1fn_x2" else name)
 
 
-def quick_makers(kind: Any) -> tuple[Any, Any] | None:
-    """Functions that make a tensor like one of this type: of its shape, and of a given one."""
+def torch_makers(kind: type) -> tuple[Any, Any, Any, Any] | None:
+    """For its tensors: torch, its makers on the CPU and on the current GPU, and which that is.
+
+    They are private to torch, so nothing may depend on their being there.
+    """
     torch = sys.modules.get("torch")
-    return (torch.empty_like, torch.Tensor.new_empty) if torch and kind is torch.Tensor else None
+    if torch is None or kind is not torch.Tensor:
+        return None
+    try:
+        makers = torch._C._dynamo.guards
+        makers._empty_strided_cpu((2, 3), (3, 1), torch.uint8)
+        current_gpu = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+        return torch, makers._empty_strided_cpu, makers._empty_strided_cuda, current_gpu
+    except (AttributeError, TypeError):
+        return None
 
 
 def allocate_like(like: Any, shape: list[int], dtype: str) -> Any:

@@ -115,6 +115,31 @@ def test_torch_tensors_give_torch_outputs():
         kernel(a.T, 2)
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("shape", [(3, 8), (1, 8), (0, 8), (3, 0)])
+def test_a_torch_output_is_as_torch_would_make_it(shape, device):
+    torch = pytest.importorskip("torch")
+    kernel, a = tw.compile(scale(), out_idx=-1), torch.randn(shape, device=device)
+    made, usual = kernel(a, 2), torch.empty(shape, device=device)
+    assert torch.equal(made, a * 2)
+    assert (made.device, made.stride()) == (usual.device, usual.stride())
+    assert made.untyped_storage().resizable() and not made.is_inference()
+    with torch.inference_mode():
+        assert kernel(a, 2).is_inference()
+
+
+@pytest.mark.parametrize("change", ["del guards._empty_strided_cuda", "guards.{} = lambda: None"])
+def test_outputs_do_without_the_private_functions_of_torch(change):
+    pytest.importorskip("torch")
+    code = f"""
+        import torch
+        guards = torch._C._dynamo.guards
+        {change.format("_empty_strided_cpu")}
+        print(tw.compile(scale(), out_idx=-1)(torch.arange(4.0).reshape(2, 2), 2).tolist())
+    """
+    assert run_python(code) == ["[[0.0, 2.0], [4.0, 6.0]]"]
+
+
 def test_threads_share_a_kernel():
     kernel = tw.compile(scale(), out_idx=-1)
     with ThreadPoolExecutor(4) as pool:

@@ -2,6 +2,7 @@
 
 import pytest
 from gemms import gemm
+from host_kernels import scale
 
 import tilewright as tw
 import tilewright.language as T
@@ -39,6 +40,25 @@ def test_a_captured_call_is_replayed(kernel):
     a.neg_()
     graph.replay()
     assert torch.equal(c, a.float() @ b.float())
+
+
+def test_an_output_comes_from_the_pool_of_its_stream_or_graph():
+    def pool_of(tensor):
+        (segment,) = (
+            s
+            for s in torch.cuda.memory_snapshot()
+            if 0 <= tensor.data_ptr() - s["address"] < s["total_size"]
+        )
+        return segment["stream"], segment["segment_pool_id"]
+
+    kernel, a = tw.compile(scale(), out_idx=-1), torch.randn(3, 8, device="cuda")
+    pools = {pool_of(kernel(a, 2))}
+    for place in (torch.cuda.stream(torch.cuda.Stream()), torch.cuda.graph(torch.cuda.CUDAGraph())):
+        with place:
+            made, usual = kernel(a, 2), torch.empty_like(a)
+        assert pool_of(made) == pool_of(usual)
+        pools.add(pool_of(made))
+    assert len(pools) == 3
 
 
 def test_a_tensor_on_the_host_is_named(kernel):
