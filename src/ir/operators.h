@@ -5,6 +5,7 @@
 
 #include "ir/buffer.h"
 #include "ir/expr.h"
+#include "ir/integers.h"
 
 /// Constructors for expressions. They check types, fold constants and drop integer identities; they
 /// promote nothing, except that a C++ integer takes the type of the other operand.
@@ -76,12 +77,6 @@ Expr in_bounds(const Buffer& buffer, const std::vector<Expr>& indices);
 
 /// `value`, after each 32 bits of it have gone through `move` as a uint32.
 Expr by_words(const Expr& value, const std::function<Expr(const Expr&)>& move);
-
-/// `value` wrapped into the range of an integer or bool type.
-int64_t wrap(DType type, int64_t value);
-
-/// What `op` gives for two integers of `type`; nothing if that is undefined.
-std::optional<int64_t> evaluate(BinaryOp op, DType type, int64_t a, int64_t b);
 
 /// A total order on structure, in which variables and buffers stand for themselves.
 int compare(const Expr& a, const Expr& b);

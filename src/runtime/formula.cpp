@@ -38,7 +38,6 @@ Formula::Formula(const Expr& e, const FrameLayout& layout) : expr_(e) {
 }
 
 int64_t Formula::compute(Frame frame) const {
-  if (expr_.kind() == ExprKind::Variable) return frame[value_];
   const DType type = operands_[0].expr_.dtype();
   const int64_t a = operands_[0](frame);
   switch (expr_.kind()) {
@@ -65,6 +64,7 @@ int64_t Formula::compute(Frame frame) const {
 }
 
 int64_t Formula::fitted(int64_t exact) const {
+  if (expr_.dtype() == DType::I64) return exact;
   const int64_t wrapped = wrap(expr_.dtype(), exact);
   if (wrapped != exact && expr_.dtype() == DType::I32) {
     throw std::invalid_argument(cat("with these arguments, ", expr_, " is ", exact,

@@ -39,7 +39,8 @@ class Formula {
 
   /// Throws std::invalid_argument if it divides by zero, or if a size overflows int32.
   int64_t operator()(Frame frame) const {
-    return expr_.kind() == ExprKind::IntImm ? value_ : compute(frame);
+    if (!operands_.empty()) return compute(frame);
+    return expr_.kind() == ExprKind::IntImm ? value_ : frame[value_];
   }
 
   const Expr& expr() const { return expr_; }

@@ -90,18 +90,17 @@ class HostProgram::Run {
       return (*this)(rest);
     }
     int64_t size = bytes(buffer->dtype);
-    if (buffer->is_counter) {
-      frame_[step.word] =
-          backend_ != nullptr ? std::bit_cast<int64_t>(backend_->counter(stream_)) : 0;
-      frame_[step.word + 1] = size;
-      return (*this)(rest);
-    }
     for (const Formula& extent : step.values) {
       if (__builtin_mul_overflow(size, std::max<int64_t>(0, extent(frame_)), &size)) {
         throw std::invalid_argument(cat("the scratch buffer '", buffer->name, "' is too large"));
       }
     }
     frame_[step.word + 1] = size;
+    if (buffer->is_counter) {
+      const bool is_needed = backend_ != nullptr && size > 0;
+      frame_[step.word] = is_needed ? std::bit_cast<int64_t>(backend_->counter(stream_)) : 0;
+      return (*this)(rest);
+    }
     if (buffer->role == TeamRole::Staging && backend_ != nullptr) {
       const int64_t start = std::exchange(staged_, staged_ + round_up(size, kAlignment));
       if (std::byte* memory = comm::Team::current()->staging(staged_)) {

@@ -66,12 +66,12 @@ size_t Job::add(const std::string& name, const Tensor& array, Use use) {
   if (array.dtype == DType::E2M1x2)
     refuse<ArgumentTypeError>("'", name, "' holds 4-bit floats; convert them first");
   if (!array.is_dense()) refuse("'", name, "' must be dense and row-major");
-  Tensor flat = array;
+  slots_.push_back({name, fixed(array.dtype), fixed(use)});
+  arguments_.push_back({true, 0, array});
+  Tensor& flat = arguments_.back().tensor;
   flat.rank = 1;
   flat.shape[0] = array.span_bytes() / tw::bytes(array.dtype);
   flat.strides[0] = 1;
-  slots_.push_back({name, fixed(array.dtype), fixed(use)});
-  arguments_.push_back({true, 0, flat});
   return slots_.size() - 1;
 }
 

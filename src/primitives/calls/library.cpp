@@ -1,6 +1,8 @@
 #include "primitives/calls/library.h"
 
 #include <cstdlib>
+#include <map>
+#include <tuple>
 
 #include "runtime/cuda_driver.h"
 
@@ -12,9 +14,13 @@ std::mutex tables;
 
 sim::Config simulation;
 
-/// By all that decides their machines. They are never destroyed, as launches may outlive `main`.
+/// All that decides a machine: the call's target and device, and the settings' target and arch.
+template <class Text>
+using Where = std::tuple<Text, std::optional<int>, Text, Text>;
+
+/// They are never destroyed, as launches may outlive `main`.
 auto& libraries() {
-  static auto& all = *new std::unordered_map<std::string, std::unique_ptr<Library>>;
+  static auto& all = *new std::map<Where<std::string>, std::unique_ptr<Library>, std::less<>>;
   return all;
 }
 
@@ -37,13 +43,14 @@ Library::Library(Machine machine)
     : machine(std::move(machine)), tuning(Tuning::for_arch(this->machine.arch)) {}
 
 Library& Library::of(const Caller& caller) {
-  const std::string key =
-      cat(caller.target, '\n', caller.device ? text(caller.device->ordinal) : "", '\n',
-          variable("TILEWRIGHT_TARGET"), '\n', variable("TILEWRIGHT_ARCH"));
+  const Where<std::string_view> where{
+      caller.target, caller.device ? std::optional(caller.device->ordinal) : std::nullopt,
+      variable("TILEWRIGHT_TARGET"), variable("TILEWRIGHT_ARCH")};
   const std::lock_guard lock(tables);
-  std::unique_ptr<Library>& library = libraries()[key];
-  if (!library) library = std::make_unique<Library>(machine_for(caller));
-  return *library;
+  auto found = libraries().find(where);
+  if (found == libraries().end())
+    found = libraries().emplace(where, std::make_unique<Library>(machine_for(caller))).first;
+  return *found->second;
 }
 
 void Library::retune(const std::map<std::string, int64_t>& values) {

@@ -48,11 +48,12 @@ void reduce(Program& p, const Fold& fold, const std::function<void(const Tuple&)
   const Expr tiles = p.builder.bind("tiles", max(ceil_div(fold.items.length, tiling.size()), 1));
   const Expr turns = p.builder.bind("turns", ceil_div(tiles, p.tuning.reduce_blocks));
   const Expr blocks = p.builder.bind("blocks", (tiles + turns - 1) / turns);
-  const Columns totals = p.scratch("totals", fold.types, select(lt(1, blocks), blocks, i64(0)));
+  const Expr partial = p.builder.bind("partial", select(lt(1, blocks), blocks, i64(0)));
+  const Columns totals = p.scratch("totals", fold.types, partial);
   const Buffer finished = p.builder.allocate({.name = "finished",
                                               .dtype = DType::I32,
                                               .scope = Scope::Global,
-                                              .shape = {i32(1)},
+                                              .shape = {min(partial, 1)},
                                               .ordered_by_hand = true,
                                               .unguarded = true,
                                               .is_counter = true});
