@@ -1,5 +1,6 @@
-/// What the profiler and the tuner ask about kernels and devices.
+/// What the profiler, the tuner and the operations ask about kernels and devices.
 
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -8,12 +9,14 @@
 
 #include "kernel.h"
 #include "runtime/cuda_driver.h"
+#include "target/product_time.h"
 #include "target/target.h"
 
 namespace tw::python {
 namespace {
 
 using Integers = std::vector<int64_t>;
+using Six = std::array<int64_t, 6>;
 
 nb::list parameters(const Callable& callable) {
   nb::list result;
@@ -84,6 +87,10 @@ void bind_host(nb::module_& module) {
   });
   module.def("shared_bytes",
              [](const std::string& arch) { return GpuTarget::named(arch).shared_bytes_per_block; });
+  module.def("product_time", [](const Six& s, const Six& t, int64_t processors) {
+    return product_time({s[0], s[1], s[2], s[3], s[4], s[5]}, {t[0], t[1], t[2], t[3], t[4], t[5]},
+                        processors);
+  });
   module.def("current_gpu", [] { return cuda::current_device().ordinal; });
   module.def("describe_gpu", describe_gpu);
 }

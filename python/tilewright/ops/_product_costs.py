@@ -1,24 +1,13 @@
-"""The cost model that picks the tiles of a product on a GPU.
-
-Its constants were fitted to the times of 50 tilings on 200 shapes on an H100, where its choice is
-on average 3% slower than the best of them. Other GPUs borrow them. Times are in microseconds.
-"""
+"""The tiles of a product on a GPU, of which the compiler's cost model picks the fastest."""
 
 import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from tilewright import _native
 from tilewright.math import cdiv, next_power_of_2
 from tilewright.ops._machines import Machine
 from tilewright.ops._tiles import ProductTiles as Tiles
-
-_MULTIPLY = 1.21e-7  # For each byte of depth of each sum, on one multiprocessor.
-_RECEIVE = 5.9e-6  # For each byte that a multiprocessor takes in,
-_STRADDLE = {128: 0.0, 32: 5.7e-6, 16: 1.24e-5}  # and asks for, by the alignment of its rows.
-_FROM_L2, _FROM_MEMORY = 4.9e-8, 3.6e-7  # For each byte, on the whole chip.
-_RAGGED, _READ_AGAIN = 1.42, 1.36  # Factors of those two.
-_TILE, _STORE, _SPLIT, _PAIR = 0.33, 5e-5, 1.5, 1.9
-_NORM = 2.4  # The limits overlap, but not wholly: they add up in this norm.
 
 # For 16-bit operands: rows, columns, depth, stages, threads, splits, and the axis of pairs.
 _FEW_ROWS = [
@@ -83,26 +72,9 @@ class Problem(NamedTuple):
 
 
 def _time(machine: Machine, problem: Problem, tiles: Tiles) -> float:
-    matrices, rows, columns, depth, element, alignment = problem
-    pair_m, pair_n = 1 + (tiles.paired == "m"), 1 + (tiles.paired == "n")
-    down, across = cdiv(rows, tiles.m * pair_m), cdiv(columns, tiles.n * pair_n)
-    blocks = matrices * down * pair_m * across * pair_n * tiles.splits
-    # Clusters of four or more do not fill all of the chip's groups of multiprocessors.
-    waves = cdiv(blocks, machine.units if tiles.splits <= 2 else machine.units * 10 // 11)
-    line = cdiv(cdiv(depth, tiles.k), tiles.splits) * tiles.k * element
-    asked = line * (tiles.m / pair_n + tiles.n / pair_m)
-    is_ragged = (rows > tiles.m and rows % tiles.m) or columns % tiles.n
-    read = rows * (_READ_AGAIN if across > 1 else 1) + columns * (_READ_AGAIN if down > 1 else 1)
-    limits = (
-        waves * line * tiles.m * tiles.n * _MULTIPLY,
-        waves * line * (tiles.m + tiles.n) * _RECEIVE,
-        waves * asked * _STRADDLE[alignment],
-        blocks * asked * _FROM_L2 * (_RAGGED if is_ragged else 1),
-        matrices * (read * depth * element + 2 * rows * columns) * _FROM_MEMORY,
-    )
-    each_wave = _TILE + tiles.m * tiles.n * _STORE + _SPLIT * (tiles.splits > 1)
-    overlapped: float = sum(limit**_NORM for limit in limits) ** (1 / _NORM)
-    return overlapped + waves * each_wave + _PAIR * bool(tiles.paired)
+    cluster = 1 + (tiles.paired == "m"), 1 + (tiles.paired == "n")
+    tiling = tiles.m, tiles.n, tiles.k, tiles.splits, *cluster
+    return _native.product_time(problem, tiling, machine.units)
 
 
 def _best(machine: Machine, problem: Problem, candidates: Iterable[Tiles]) -> Tiles:

@@ -7,6 +7,8 @@
 #include "loops/commands/names.h"
 #include "loops/nest/contraction.h"
 #include "support/integer.h"
+#include "target/product_time.h"
+#include "target/target.h"
 
 namespace tw::loops {
 namespace {
@@ -27,6 +29,21 @@ int64_t even(int64_t extent, int64_t most, int64_t unit) {
   return round_up(ceil_div(extent, ceil_div(extent, most)), unit);
 }
 
+/// The few that the model likes best, in its order.
+std::vector<Sizes> tilings_for_tensor_cores(const ProductShape& shape) {
+  constexpr size_t kOffered = 4;
+  const int64_t depth = 128 / shape.element;
+  const int64_t processors = GpuTarget::named("sm_90a").typical_sms;
+  std::vector<Sizes> all;
+  for (const int64_t columns : {32, 64, 128}) all.push_back({64, columns, depth});
+  for (const int64_t columns : {64, 96, 128, 160, 192, 256}) all.push_back({128, columns, depth});
+  std::ranges::stable_sort(all, {}, [&](const Sizes& tile) {
+    return product_time(shape, {tile[0], tile[1], tile[2]}, processors);
+  });
+  all.resize(kOffered);
+  return all;
+}
+
 std::vector<Sizes> tilings(const Axes& axes, DType operands, bool for_gpu) {
   const int64_t m = axes.row.extent, n = axes.column.extent, k = axes.sums.back().extent;
   if (!for_gpu) {
@@ -38,18 +55,11 @@ std::vector<Sizes> tilings(const Axes& axes, DType operands, bool for_gpu) {
             of(96, line, 128)};
   }
   if (bytes(operands) > 2) return {{64, 64, 16}, {128, 64, 16}, {32, 32, 32}, {128, 128, 8}};
-  constexpr int64_t kProcessors = 128;
+  constexpr int64_t kPlenty = 1 << 20;
   int64_t matrices = 1;
-  for (const Profile& loop : axes.batch) matrices *= std::min(loop.extent, kProcessors);
-  const int64_t depth = 128 / bytes(operands);
-  std::vector<Sizes> all{{128, 256, depth}, {128, 128, depth}, {64, 128, depth}, {64, 64, depth}};
-  // The largest that keeps the chip busy is the favourite.
-  const auto suits = [&](const Sizes& t) {
-    return t[0] <= m && t[1] <= n &&
-           matrices * ceil_div(m, t[0]) * ceil_div(n, t[1]) >= kProcessors * 3 / 4;
-  };
-  std::rotate(all.begin(), std::find_if(all.begin(), all.end() - 1, suits), all.end());
-  return all;
+  for (const Profile& loop : axes.batch)
+    matrices = std::min(matrices * std::min(loop.extent, kPlenty), kPlenty);
+  return tilings_for_tensor_cores({matrices, m, n, k, bytes(operands)});
 }
 
 /// Of the ways to see a statement as a product, the one with the largest matrices.
