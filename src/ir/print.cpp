@@ -208,7 +208,9 @@ class Printer {
   void write(const For& op) {
     constexpr std::array kKinds{"", "rolled ", "unrolled ", "vectorized "};
     nest(cat(kKinds[static_cast<size_t>(op.loop_kind)], "for ", ranges({op.var}, {op.extent}),
-             op.stages > 0 ? cat(" with ", op.stages, " stages") : "",
+             op.stages == For::kAnyStages ? " with any stages"
+             : op.stages > 0              ? cat(" with ", op.stages, " stages")
+                                          : "",
              op.splits > 0 ? cat(" in ", op.splits, " splits") : ""),
          op.body);
   }

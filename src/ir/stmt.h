@@ -153,6 +153,7 @@ enum class LoopKind : uint8_t {
 /// Runs `body` with `var` = 0, 1, ... below `extent`, which is evaluated once and has var's type.
 struct For {
   static constexpr StmtKind kKind = StmtKind::For;
+  static constexpr int kAnyStages = INT32_MAX;  ///< As many as pay on the target.
   Var var;
   Expr extent;
   Stmt body;

@@ -24,9 +24,6 @@ Set partial_tiles(const Nest& nest, Span span) {
   return partial;
 }
 
-/// How far the copies of tiles should run ahead of their products.
-constexpr int kStages = 4;
-
 }  // namespace
 
 Function generate(const Nest& nest, bool for_gpu) { return Writer(nest, for_gpu).function(); }
@@ -153,7 +150,8 @@ Stmt Writer::serial(Span span, const Site& site, LoopKind kind, Runner inner_run
   const Var first(var.name() + "_first", var.type()), count(var.name() + "_count", var.type());
   const Var trip(var.name(), var.type());
   const For loop{trip, as_int(range.count) ? range.count : count,
-                 block({{loc, Let{var, first + trip}}, work}), kind, feeds_products ? kStages : 0};
+                 block({{loc, Let{var, first + trip}}, work}), kind,
+                 feeds_products ? For::kAnyStages : 0};
   return when(range.needed,
               block({{loc, Let{first, range.first}}, {loc, Let{count, range.count}}, {loc, loop}}));
 }

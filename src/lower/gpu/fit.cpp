@@ -19,6 +19,9 @@ namespace {
 /// For alignment, and for what the compiler adds.
 constexpr int64_t kSharedSlack = 2048;
 
+/// Where the number is left to us. More than the most gained nothing on an H100.
+constexpr int kUsualStages = 4, kMostStages = 8;
+
 /// Beside its fragments, a thread needs about so many registers in a rotated loop.
 constexpr int kRegistersBesideFragments = 22;
 
@@ -50,23 +53,50 @@ Pipeline schedule(const Stmt& body, Streams streams, const std::set<Buffer>& las
   return pipeline;
 }
 
+bool is_pipelined(const Ring& ring, const Streams& streams) {
+  return std::ranges::any_of(streams.episodes.at(ring.tiles.front()),
+                             [](const Episode& episode) { return episode.stages > 0; });
+}
+
+int64_t slot_bytes(const Ring& ring) {
+  int64_t total = 0;
+  for (const Buffer& tile : ring.tiles) total += versioned(tile, 1).storage_bytes();
+  return total;
+}
+
+/// What is left for more slots once the results are staged, with so many blocks to a processor.
+int64_t spare_bytes(Pipeline pipeline, int blocks, const Stmt& body, const GpuContext& context) {
+  pipeline.blocks_per_sm = blocks;
+  return shared_budget(pipeline, context) - pipeline.placement.bytes -
+         staging_bytes(body, context) - kSharedSlack;
+}
+
+/// How many more stages a producer could fill without costing any block its place. A block that has
+/// a processor to itself has only those to hide the latency of memory.
+int64_t spare_stages(const Pipeline& pipeline, const Stmt& body, const GpuContext& context) {
+  int64_t each = 0;
+  for (const Ring& ring : pipeline.streams.rings) {
+    if (is_pipelined(ring, pipeline.streams)) each += slot_bytes(ring);
+  }
+  if (each == 0) return 0;
+  const bool is_alone = context.most_tiles() * context.splits <= context.target.typical_sms;
+  return spare_bytes(pipeline, is_alone ? 1 : blocks_per_sm(pipeline, context), body, context) /
+         each;
+}
+
 /// In a block that lasts, what a tile loads once gets a second slot, so that the next tile's can be
-/// there in time. That must leave room to stage the results, and for as many blocks as before.
+/// there in time. That must leave room for as many blocks as before.
 std::optional<Streams> deepened(const Pipeline& pipeline, const Stmt& body,
                                 const GpuContext& context) {
   Streams streams = pipeline.streams;
   int64_t more = 0;
   for (Ring& ring : streams.rings) {
-    const auto is_pipelined = [](const Episode& episode) { return episode.stages > 0; };
-    if (std::ranges::any_of(streams.episodes.at(ring.tiles.front()), is_pipelined)) continue;
+    if (is_pipelined(ring, streams)) continue;
     ring.depth = 2;
-    for (const Buffer& tile : ring.tiles) more += versioned(tile, 1).storage_bytes();
+    more += slot_bytes(ring);
   }
-  Pipeline shared_out = pipeline;
-  shared_out.blocks_per_sm = blocks_per_sm(pipeline, context);
-  const int64_t needed =
-      pipeline.placement.bytes + more + staging_bytes(body, context) + kSharedSlack;
-  if (!streams.persistent() || more == 0 || needed > shared_budget(shared_out, context))
+  if (!streams.persistent() || more == 0 ||
+      more > spare_bytes(pipeline, blocks_per_sm(pipeline, context), body, context))
     return std::nullopt;
   return streams;
 }
@@ -156,11 +186,18 @@ Pipeline fit_pipeline(const Stmt& body, GpuContext& context) {
     context.host.resize(host_size);
     return false;
   };
+  const bool is_free = wanted == For::kAnyStages;
+  if (is_free) {
+    const size_t host_size = context.host.size();
+    const int64_t more = fits(kUsualStages, true) ? spare_stages(pipeline, body, context) : 0;
+    wanted = static_cast<int>(std::clamp<int64_t>(kUsualStages + more, kUsualStages, kMostStages));
+    context.host.resize(host_size);
+  }
   for (int stages = wanted; stages > 0; --stages) {
     if (!fits(stages, true) && !(pipeline.streams.persistent() && fits(stages, false))) continue;
     if (const auto deeper = deepened(pipeline, body, context))
       pipeline = schedule(overlapped, *deeper, tiles_in_unknown_use(body), context, stages);
-    if (stages < wanted) {
+    if (stages < wanted && !is_free) {
       context.remark(context.loc, "the pipeline has ", stages, " of the ", wanted,
                      " stages asked for, because more do not fit in ", limit,
                      " bytes of shared memory");

@@ -18,7 +18,7 @@ struct Pipeline {
 /// Schedules the copies as far ahead as the loops ask, if that fits in shared memory. If not, gives
 /// up persistence, so that later tiles can use the rings' memory; then stages, one by one; and then
 /// keeps the tiles that the compiler itself added in global scratch memory. Throws CompileError if
-/// the user's own tiles are too large even so.
+/// the user's own tiles are too large even so. Loops with For::kAnyStages get what pays.
 Pipeline fit_pipeline(const Stmt& body, GpuContext& context);
 
 }  // namespace tw
