@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import itertools
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -92,6 +93,58 @@ def test_products_are_tensorized_with_what_uses_them(dtype, sums, target):
     check(kernel, [a, b], np.maximum(a.astype(sums) @ b.T.astype(sums), 0), start=77)
     if target != "cpu":
         assert ("mma" in kernel.get_kernel_source()) == (dtype != "float32")
+
+
+def tiles_of(schedule):
+    return re.search(r"tile\(.*, (\d+, \d+), \d+\)", "\n".join(schedule.commands))[1]
+
+
+TILINGS = {
+    "64, 32": (512, 512, 512),
+    "64, 64": (704, 704, 704),
+    "64, 128": (1024, 1024, 1024),
+    "128, 64": (65536, 64, 512),
+    "128, 96": (1152, 1152, 1152),
+    "128, 128": (1280, 1280, 1280),
+    "128, 160": (1536, 1536, 1536),
+    "128, 192": (2048, 1536, 2048),
+    "128, 256": (4096, 4096, 4096),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("dtype", "sums"), [("float16", "float32"), ("int8", "int32")])
+@pytest.mark.parametrize("tiles", TILINGS)
+def test_each_tiling_for_tensor_cores_is_chosen_and_right(tiles, dtype, sums, target):
+    """The commands for a large product go to one that is ragged, and deeper than its pipeline."""
+    large = layer(*TILINGS[tiles], "float16").auto("sim", verbose=False)
+    assert tiles_of(large) == tiles
+    s = layer(140, 272, 592, dtype, sums)
+    exec("\n".join(f"s.{command}" for command in large.commands))
+    a, b = integers(140, 592, dtype=dtype), integers(272, 592, dtype=dtype)
+    kernel = s.compile(target)
+    check(kernel, [a, b], np.maximum(a.astype(sums) @ b.T.astype(sums), 0), start=77)
+    if target == "sim -arch=sm_90a":
+        assert "tma_store" in kernel._lowered() and "C[" not in kernel.get_kernel_source()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("shape", "arch", "stages"),
+    [
+        pytest.param((1024, 1024, 1024), "sm_90a", 8, id="a processor to each block"),
+        pytest.param((65536, 64, 512), "sm_90a", 4, id="two blocks to a processor"),
+        pytest.param((1280, 1280, 1280), "sm_90a", 6, id="room for the results"),
+        pytest.param((1024, 1024, 1024), "sm_80", 4, id="no producer"),
+        pytest.param((4096, 4096, 4096), "sm_86", 2, id="little shared memory"),
+    ],
+)
+def test_the_stages_of_a_product_suit_the_target(shape, arch, stages):
+    s = layer(*shape, "float16").auto("sim", verbose=False)
+    rows = int(tiles_of(s).split(",")[0])
+    assert (
+        f"left: shared float16[{stages * rows * 64}]" in s.compile(f"sim -arch={arch}")._lowered()
+    )
 
 
 @pytest.mark.parametrize("target", ["cpu", "sim"])

@@ -229,6 +229,55 @@ def test_a_guarded_store_is_bulk_where_its_box_is_whole(target, adds):
     assert target != SIM90 or ("tma_add" if adds else "tma_store") in kernel._lowered()
 
 
+@pytest.mark.parametrize("adds", [False, True])
+@pytest.mark.parametrize(
+    ("spare_rows", "spare_columns", "divides", "is_all_bulk"),
+    [
+        (0, 0, False, True),
+        (-3, 0, False, True),
+        (1, 0, False, False),
+        (0, 1, False, False),
+        (0, 0, True, False),
+    ],
+)
+def test_a_test_that_only_restates_the_bounds_keeps_ragged_tiles_bulk(
+    target, spare_rows, spare_columns, divides, is_all_bulk, adds
+):
+    """A tighter one must stay, as must one that keeps a division from the zeros outside."""
+    M = T.dynamic("M")
+
+    @T.prim_func
+    def program(
+        A: T.Tensor((M, 32), T.float16),
+        D: T.Tensor((M,), T.int32),
+        C: T.Tensor((M, 104), T.float32),
+    ):
+        with T.Kernel(2, T.ceildiv(M, 64)) as (x, y):
+            a, b = (T.alloc_shared((64, 32), T.float16) for _ in "ab")
+            c = T.alloc_fragment((64, 64), T.float32)
+            T.copy(A[y * 64, 0], a)
+            T.copy(A[x * 64, 0], b)
+            T.gemm(a, b, c, transpose_B=True, clear_accum=True)
+            for i, j in T.Parallel(64, 64):
+                row, column = y * 64 + i, x * 64 + j
+                if row < M - spare_rows and column <= 103 - spare_columns:
+                    value = c[i, j] + (60 // D[row] if divides else D[row])
+                    if adds:
+                        T.atomic_add(C[row, column], value)
+                    else:
+                        C[row, column] = value
+
+    a, d = small_integers((150, 32), "float16"), np.arange(150, dtype=np.int32) % 7 + 1
+    memory = np.ones((200, 104), np.float32)
+    expected, kept = memory.copy(), np.s_[: min(150 - spare_rows, 150), : 104 - spare_columns]
+    expected[kept] = (a.astype(float) @ a.T + (60 // d if divides else d)[:, None] + adds)[kept]
+    kernel = tw.compile(program, target=target)
+    kernel(a, d, memory[:150])
+    np.testing.assert_array_equal(memory, expected)
+    if target == SIM90:
+        assert ("C[" not in kernel.get_kernel_source()) == is_all_bulk
+
+
 def test_a_jump_does_not_leave_a_turn_untaken(target):
     @T.prim_func
     def program(A: T.Tensor((128, 96), T.float16), C: T.Tensor((128, 128), T.float32)):

@@ -42,15 +42,58 @@ std::optional<Region> box_of(const Parallel& loop, const Store& store) {
   return box;
 }
 
+bool has_bounds(const Buffer& tensor) {
+  return !tensor->unguarded && tensor->role == TeamRole::None;
+}
+
+/// Whether a loop may work all its values out even in the iterations that its test skips.
+bool is_harmless(const Parallel& loop, const GpuContext& context) {
+  const std::vector<Expr> own(loop.vars.begin(), loop.vars.end());
+  const std::set<Buffer> written = effects_of(context.kernel.body).writes;
+  bool harmless = true;
+  for_each_expr(loop.body, [&](const Expr& e) {
+    if (const auto* op = e.as<Load>()) {
+      const Buffer& from = op->buffer;
+      harmless &= from.in(Scope::Global)
+                      ? has_bounds(from) && !context.facts.may_alias(written, from)
+                      : from.in(Scope::Fragment) && equal(op->indices, own) &&
+                            from.static_shape() == loop.layout.value().shape();
+    } else if (const auto* pair = e.as<Binary>(); pair && !is_float(e.dtype())) {
+      const bool is_partial =
+          is_division(pair->op) || pair->op == BinaryOp::Shl || pair->op == BinaryOp::Shr;
+      harmless &= !is_partial || as_int(pair->b) > 0;
+    }
+  });
+  return harmless;
+}
+
+/// `test` without the parts that hold for every element before the far ends of the store's tensor.
+Expr beyond_clipping(const Expr& test, const Store& store) {
+  const auto* op = test.as<Binary>();
+  if (op && op->op == BinaryOp::And)
+    return both(beyond_clipping(op->a, store), beyond_clipping(op->b, store));
+  if (!op || (op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type()))
+    return test;
+  for (int axis = 0; axis < store.buffer.rank(); ++axis) {
+    const Expr& index = store.indices[axis];
+    const Expr& extent = store.buffer->shape[axis];
+    if (index.type() != op->a.type() || extent.type() != op->a.type()) continue;
+    // How much more room the test leaves than `index < extent` does.
+    Linear lead = Linear::of(op->b - op->a);
+    lead.add(extent, -1);
+    lead.add(index, 1);
+    if (!lead.overflowed && as_int(lead.expr()) >= (op->op == BinaryOp::Lt ? 0 : -1))
+      return boolean(true);
+  }
+  return test;
+}
+
 }  // namespace
 
 std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& context) {
   if (context.target.is_amd || context.has_partial_warp()) return std::nullopt;
   const auto* guard = loop.body.as<If>();
-  Expr whole = !guard             ? boolean(true)
-               : guard->else_body ? Expr()
-                                  : always(guard->condition, true, loop);
-  if (!whole || reads_memory(whole)) return std::nullopt;
+  if (guard && guard->else_body) return std::nullopt;
   std::vector<Stmt> names = statements(guard ? guard->then_body : loop.body);
   const Stmt last = names.back();
   names.pop_back();
@@ -73,6 +116,11 @@ std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& con
       tiling->warp_columns() % piece != 0) {
     return std::nullopt;
   }
+  Expr test = guard ? guard->condition : boolean(true);
+  if (guard && has_bounds(store->buffer) && is_harmless(loop, context))
+    test = beyond_clipping(test, *store);
+  Expr whole = always(test, true, loop);
+  if (!whole || reads_memory(whole)) return std::nullopt;
   for (const Expr& index : box->origin) whole = both(whole, ge(index, 0));
   BoxStore result{*tiling, *box, names, store->value, adds, simplify(whole, facts)};
   // Without the engine, that pays only where the threads would write parts of 32-byte sectors.

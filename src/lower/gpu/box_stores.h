@@ -14,7 +14,7 @@ struct BoxStore {
   std::vector<Stmt> names;  ///< The Lets before the store.
   Expr value;
   bool adds;      ///< It is an atomic addition instead.
-  Expr is_whole;  ///< If not, the loop skips some of the box, or the box starts before its tensor.
+  Expr is_whole;  ///< If not, the loop skips elements of the tensor, or the box starts before it.
 
   /// A warp stores its part in chunks of 16 rows.
   int64_t chunk_width() const {
