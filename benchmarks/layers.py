@@ -48,7 +48,8 @@ def matmul_on_cpu(rounds: int) -> Rows:
 def matmul_on_gpu(rounds: int) -> Rows:
     import torch
 
-    for M, N, K in [*((n, n, n) for n in (1024, 2048, 4096, 8192)), (4000, 3000, 5000)]:
+    cubes = [(n, n, n) for n in (1000, 1024, 1536, 2048, 3000, 4096, 8192)]
+    for M, N, K in [*cubes, (4000, 3000, 5000)]:
         a, b = (torch.randn(s, device="cuda", dtype=torch.bfloat16) for s in ((M, K), (K, N)))
         ours, theirs = a.new_full((2, M, N), torch.nan)
         run = partial(matmul(M, N, K, "bfloat16", "cuda"), a, b, ours)

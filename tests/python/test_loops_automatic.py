@@ -106,9 +106,11 @@ TILINGS = {
     "128, 64": (65536, 64, 512),
     "128, 96": (1152, 1152, 1152),
     "128, 128": (1280, 1280, 1280),
-    "128, 160": (1536, 1536, 1536),
     "128, 192": (2048, 1536, 2048),
     "128, 256": (4096, 4096, 4096),
+    "192, 96": (1536, 1536, 1536),
+    "192, 128": (2112, 1536, 2048),
+    "192, 192": (3072, 3072, 3072),
 }
 
 
@@ -119,9 +121,9 @@ def test_each_tiling_for_tensor_cores_is_chosen_and_right(tiles, dtype, sums, ta
     """The commands for a large product go to one that is ragged, and deeper than its pipeline."""
     large = layer(*TILINGS[tiles], "float16").auto("sim", verbose=False)
     assert tiles_of(large) == tiles
-    s = layer(140, 272, 592, dtype, sums)
+    s = layer(204, 272, 592, dtype, sums)
     exec("\n".join(f"s.{command}" for command in large.commands))
-    a, b = integers(140, 592, dtype=dtype), integers(272, 592, dtype=dtype)
+    a, b = integers(204, 592, dtype=dtype), integers(272, 592, dtype=dtype)
     kernel = s.compile(target)
     check(kernel, [a, b], np.maximum(a.astype(sums) @ b.T.astype(sums), 0), start=77)
     if target == "sim -arch=sm_90a":

@@ -36,7 +36,8 @@ std::vector<Sizes> tilings_for_tensor_cores(const ProductShape& shape) {
   const int64_t processors = GpuTarget::named("sm_90a").typical_sms;
   std::vector<Sizes> all;
   for (const int64_t columns : {32, 64, 128}) all.push_back({64, columns, depth});
-  for (const int64_t columns : {64, 96, 128, 160, 192, 256}) all.push_back({128, columns, depth});
+  for (const int64_t columns : {64, 96, 128, 192, 256}) all.push_back({128, columns, depth});
+  for (const int64_t columns : {96, 128, 192}) all.push_back({192, columns, depth});
   std::ranges::stable_sort(all, {}, [&](const Sizes& tile) {
     return product_time(shape, {tile[0], tile[1], tile[2]}, processors);
   });

@@ -209,11 +209,12 @@ Stmt Writer::vector(Span span, const Site& site) {
 }
 
 Stmt Writer::products(Span span, const Site& site) {
-  constexpr int64_t kWarpgroup = 128, kSumsOfOne = 64 * 128;
+  constexpr int64_t kWarpgroup = 128, kRowsOfOne = 64, kSumsOfOne = kRowsOfOne * 128;
   const Statement& s = nest_.statements[span.first];
   ProductWriter writer(s, site.context, storage_);
   const bool is_large = writer.sums() > kSumsOfOne || bytes(s.value.dtype()) == 8;
-  threads_for_products_ = std::max(threads_for_products_, is_large ? 2 * kWarpgroup : kWarpgroup);
+  const int64_t of_large = writer.rows() == 3 * kRowsOfOne ? 3 : 2;
+  threads_for_products_ = std::max(threads_for_products_, (is_large ? of_large : 1) * kWarpgroup);
   return writer.write([&](const Expr& term) { return combine(span.first, term, site); }, tiles_);
 }
 

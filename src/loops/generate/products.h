@@ -17,7 +17,8 @@ class ProductWriter {
   /// The tiles that it needs go into `allocations`.
   Stmt write(const Combine& combine, std::vector<Stmt>& allocations);
 
-  int64_t sums() const { return count(contraction_.row) * count(contraction_.column); }
+  int64_t rows() const { return count(contraction_.row); }
+  int64_t sums() const { return rows() * count(contraction_.column); }
 
  private:
   struct Operand {
