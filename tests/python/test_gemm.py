@@ -68,6 +68,26 @@ def test_more_tiles_than_multiprocessors(target, grid, tb):
     check_gemm(target, shape, (64, 32, 16), out="float16", stages=2, tb=tb)
 
 
+@pytest.mark.parametrize("tb", [False, True])
+def test_one_wave_of_paired_blocks(target, tb):
+    check_gemm(target, (1000, 1000, 1000), (64, 128, 64), out="float16", tb=tb)
+
+
+@pytest.mark.parametrize(
+    ("shape", "paired"),
+    [
+        pytest.param((1000, 1000, 1000), True, id="rows straddle sectors"),
+        pytest.param((1000, 1008, 1008), False, id="rows start sectors"),
+        pytest.param((1000, 1000, 504), False, id="a short sum"),
+        pytest.param((504, 1000, 1000), False, id="half of the chip"),
+        pytest.param((960, 872, 4008), False, id="no even axis"),
+    ],
+)
+def test_one_wave_is_paired_only_where_that_pays(shape, paired):
+    kernel = tw.compile(gemm(shape, (64, 128, 64)), target="sim -arch=sm_90a")
+    assert ("multicast" in kernel.get_kernel_source()) == paired
+
+
 @pytest.mark.parametrize(
     "switch",
     [

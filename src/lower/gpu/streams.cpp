@@ -35,13 +35,26 @@ bool gathers_ahead(const Stmt& body, const GpuContext& context) {
                      [](const Episode& e) { return e.stages > 1; });
 }
 
-/// Pairs blocks along the axis that saves the most traffic. That pays only if blocks take several
-/// tiles each, and is safe only if no block is left without a partner.
-void pair_blocks(Streams& streams, const Stmt& body, const GpuContext& context) {
-  const Kernel& kernel = context.kernel;
-  if (context.most_tiles() <= context.target.typical_sms) return;
+/// How often a copy's loop is known to make it, if its rows straddle the cache's sectors; else 0.
+int64_t straddling_trips(const Episode& episode) {
+  constexpr int64_t kSectorBytes = 32;
+  const Region& source = episode.op().source;
+  if (source.rank() < 2 || !episode.loop) return 0;
+  const int64_t stride = as_int(source.buffer->strides[source.axes.front()]).value_or(0);
+  if (stride % (kSectorBytes / bytes(source.buffer->dtype)) == 0) return 0;
+  return std::min<int64_t>(as_int(episode.loop.as<For>()->extent).value_or(0), INT32_MAX);
+}
 
-  int64_t best = 0;
+/// Pairs blocks along the axis that saves the most traffic. That is safe only if no block is left
+/// without a partner. It pays if blocks take several tiles each; with one each, only if they nearly
+/// fill the chip and many of the bytes saved are of the kind that the cache is slow to give.
+void pair_blocks(Streams& streams, const Stmt& body, const GpuContext& context) {
+  constexpr int64_t kWorthAPair = 256 << 10;
+  const Kernel& kernel = context.kernel;
+  if (context.most_tiles() <= context.target.typical_sms * 3 / 4) return;
+  const bool is_one_wave = context.most_tiles() <= context.target.typical_sms;
+
+  int64_t best = is_one_wave ? kWorthAPair - 1 : 0;
   for (int axis = 0; axis < std::ssize(kernel.grid); ++axis) {
     if (!context.facts.divides(2, kernel.grid[axis])) continue;
     const Taint along(body, kernel.blocks[axis]);
@@ -54,7 +67,7 @@ void pair_blocks(Streams& streams, const Stmt& body, const GpuContext& context) 
             !box_for(copy.destination, 2))
           continue;
         shared.insert(episode.copy.id());
-        saved += tile.storage_bytes();
+        saved += tile.storage_bytes() * (is_one_wave ? straddling_trips(episode) : 1);
       }
     }
     if (saved > best) {
