@@ -18,9 +18,16 @@ sim::Config simulation;
 template <class Text>
 using Where = std::tuple<Text, std::optional<int>, Text, Text>;
 
+/// Lets a call look its library up without making strings.
+struct AsViews : std::less<> {
+  bool operator()(const Where<std::string_view>& a, const Where<std::string_view>& b) const {
+    return a < b;
+  }
+};
+
 /// They are never destroyed, as launches may outlive `main`.
 auto& libraries() {
-  static auto& all = *new std::map<Where<std::string>, std::unique_ptr<Library>, std::less<>>;
+  static auto& all = *new std::map<Where<std::string>, std::unique_ptr<Library>, AsViews>;
   return all;
 }
 
