@@ -53,6 +53,7 @@ void bind_values(nb::module_& module) {
   using Text = const std::string&;
   module.def("integer", [](Text type, int64_t n) { return constant(dtype(type), n); });
   module.def("real", [](Text type, double x) { return float_constant(dtype(type), x); });
+  module.def("literal", float_literal);
   module.def("variable", [](Text name, Text type) -> Expr { return Var(name, dtype(type)); });
   module.def("cast", [](Text type, const Expr& e) { return cast(dtype(type), e); });
   module.def("reinterpret",
@@ -204,19 +205,24 @@ void bind_builder(nb::module_& module) {
            })
       .def("print", &Builder::print)
       .def("fail", &Builder::fail)
+      .def("report", &Builder::report)
       .def("tensor_at",
            [](Builder& b, Text name, const Expr& pointer, Text type, const Exprs& shape,
               const Exprs& strides) {
              return b.tensor_at(name, pointer, dtype(type), shape, strides);
            })
-      .def("place",
-           [](Builder& b, const std::variant<Buffer, Expr>& what, const std::vector<int64_t>& shape,
-              int64_t replicas, const Exprs& indices, const Expr& thread) {
-             Ownership wish{shape, replicas, {}, cast(DType::I32, thread), {}};
-             for (const Expr& index : indices) wish.indices.push_back(Var::from(index));
-             if (const auto* fragment = std::get_if<Buffer>(&what)) return b.place(*fragment, wish);
-             b.place_loop(Var::from(std::get<Expr>(what)), wish);
-           })
+      .def(
+          "place",
+          [](Builder& b, const std::optional<std::variant<Buffer, Expr>>& what,
+             const std::vector<int64_t>& shape, int64_t replicas, const Exprs& indices,
+             const Expr& thread) {
+            Ownership wish{shape, replicas, {}, cast(DType::I32, thread), {}};
+            for (const Expr& index : indices) wish.indices.push_back(Var::from(index));
+            if (!what) return b.place_copy(wish);
+            if (const auto* fragment = std::get_if<Buffer>(&*what)) return b.place(*fragment, wish);
+            b.place_loop(Var::from(std::get<Expr>(*what)), wish);
+          },
+          "what"_a.none(), "shape"_a, "replicas"_a, "indices"_a, "thread"_a)
       .def("allocate_reducer",
            [](Builder& b, Text name, Text type, const Exprs& shape, Text op) {
              return b.allocate_reducer(name, dtype(type), shape, binary_op(op));

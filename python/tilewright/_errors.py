@@ -30,8 +30,8 @@ class CompileError(_LocatedError):
     __module__ = "tilewright"
 
 
-class KernelFault(_LocatedError):
-    """The program is wrong, and the simulator saw it at `filename` and `lineno`."""
+class KernelFault(_LocatedError, RuntimeError):
+    """The program or its data is wrong, and a run showed it at `filename` and `lineno`."""
 
     __module__ = "tilewright"
 

@@ -78,7 +78,9 @@ class JITKernel(_native.Callable):
 def _check(func: PrimFunc, outputs: list[int], options: _native.Options) -> None:
     """Refuses what is provably wrong, and warns of reads before any write."""
     for subject, verdict, reason, filename, line in _native.examine(func._function, outputs, False):
-        if verdict != "refuted" or (subject == "iterations" and not options.race_checks):
+        if verdict != "refuted" or (
+            subject in ("iterations", "blocks") and not options.race_checks
+        ):
             continue
         if subject != "initialization":
             raise _errors.CompileError(reason, filename, line)

@@ -30,10 +30,12 @@ bool is_index(DType type) { return type == DType::I32 || type == DType::I64; }
 
 Interval quotient(Interval a, Interval b, bool floors) {
   if (b.min < 0 || b.max < 1) return kAnything;
-  b.min = std::max<int64_t>(b.min, 1);  // Division by zero is undefined.
-  const auto divide = [&](int64_t x, int64_t y) { return floors ? floor_div(x, y) : x / y; };
-  return hull(
-      {divide(a.min, b.min), divide(a.min, b.max), divide(a.max, b.min), divide(a.max, b.max)});
+  const auto divide = [&](int64_t x, int64_t y) {
+    return y == 0 ? 0 : floors ? floor_div(x, y) : x / y;
+  };
+  const int64_t least = std::max<int64_t>(b.min, 1);
+  return hull({divide(a.min, b.min), divide(a.min, least), divide(a.min, b.max),
+               divide(a.max, least), divide(a.max, b.max)});
 }
 
 /// The least 2^n - 1 that is at least `x`.
@@ -215,8 +217,11 @@ Interval Facts::range(const Binary& op) const {
 }
 
 int64_t Facts::multiple_of(const Expr& e) const {
-  if (!is_index(e.dtype())) return 1;
-  if (const auto value = as_int(e)) return *value == kLowest ? 1 : std::abs(*value);
+  // Of a number that may wrap, only the low bits can be told.
+  const bool wraps = e.dtype() == DType::U32 || e.dtype() == DType::U64;
+  if (!is_index(e.dtype()) && !wraps) return 1;
+  const auto surely = [&](int64_t n) { return wraps ? std::gcd(n, int64_t{1} << 30) : n; };
+  if (const auto value = as_int(e)) return *value == kLowest ? 1 : surely(std::abs(*value));
   if (e.as<Variable>()) {
     const Known* entry = find(Var::from(e));
     return entry == nullptr ? 1 : entry->multiple_of;
@@ -224,7 +229,8 @@ int64_t Facts::multiple_of(const Expr& e) const {
   if (const auto* op = e.as<Cast>()) {
     const int64_t inner = multiple_of(op->value);
     const Interval fits = Interval::of(e.dtype());
-    return range(op->value).within(fits.min, fits.max) ? inner : std::gcd(inner, int64_t{1} << 30);
+    return range(op->value).within(fits.min, fits.max) ? surely(inner)
+                                                       : std::gcd(inner, int64_t{1} << 30);
   }
   if (const auto* op = e.as<Select>()) {
     return std::gcd(multiple_of(op->if_true), multiple_of(op->if_false));
@@ -240,9 +246,9 @@ int64_t Facts::multiple_of(const Expr& e) const {
     case BinaryOp::TruncMod:
     case BinaryOp::Min:
     case BinaryOp::Max: return std::gcd(a, b);
-    case BinaryOp::Mul: return Wide{a} * b <= kHighest ? a * b : std::max(a, b);
+    case BinaryOp::Mul: return surely(Wide{a} * b <= kHighest ? a * b : std::max(a, b));
     case BinaryOp::Div:
-    case BinaryOp::TruncDiv: return as_int(op->b) && b != 0 && a % b == 0 ? a / b : 1;
+    case BinaryOp::TruncDiv: return !wraps && as_int(op->b) && b != 0 && a % b == 0 ? a / b : 1;
     default: return 1;
   }
 }

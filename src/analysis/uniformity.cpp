@@ -105,4 +105,11 @@ bool Uniformity::jumps_unevenly(const Stmt& body) const {
                                });
 }
 
+bool tells_threads_apart(const Kernel& kernel) {
+  const Uniformity uniformity(kernel.body, {kernel.thread});
+  return any_stmt(kernel.body, [&](const Stmt& s) {
+    return s.as<Parallel>() && uniformity.observes_threads(s);
+  });
+}
+
 }  // namespace tw

@@ -33,4 +33,7 @@ class Uniformity {
   std::set<const void*> varying_;  ///< Variables and local buffers.
 };
 
+/// Whether what some Parallel loop does depends on which thread runs which iteration.
+bool tells_threads_apart(const Kernel& kernel);
+
 }  // namespace tw

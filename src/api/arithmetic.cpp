@@ -12,17 +12,9 @@ using tw::BinaryOp;
 using tw::Expr;
 using tw::UnaryOp;
 
-/// `a` as an operand beside `b`.
-Expr beside(const Value& a, const Value& b) {
-  const Expr e = internal(a);
-  const bool widens = e.as<tw::FloatImm>() && internal(b).dtype() == tw::DType::F64;
-  return widens ? internal(a, tw::DType::F64) : e;
-}
-
 template <class F>
 Value combine(const Operand& a, const Operand& b, F f) {
-  return guarded(a.at,
-                 [&] { return published(f(beside(a.value, b.value), beside(b.value, a.value))); });
+  return guarded(a.at, [&] { return published(f(internal(a.value), internal(b.value))); });
 }
 
 Value apply(BinaryOp op, const Operand& a, const Operand& b) {
@@ -82,8 +74,7 @@ Value select(const Operand& condition, const Operand& if_true, const Operand& if
                              " parts");
     std::vector<Expr> parts;
     for (int i = 0; i < a.size(); ++i) {
-      parts.push_back(
-          language::choose(internal(condition.value), beside(a[i], b[i]), beside(b[i], a[i])));
+      parts.push_back(language::choose(internal(condition.value), internal(a[i]), internal(b[i])));
     }
     return tuple_of(parts);
   });

@@ -30,13 +30,8 @@ struct Bridge {
   }
 };
 
-struct ValuePart {
-  tw::Expr expr;
-  tw::Expr exact;  ///< Of a float literal, as a float64; otherwise the same.
-};
-
 struct Value::Impl {
-  std::vector<ValuePart> parts;
+  std::vector<tw::Expr> parts;
 };
 
 struct Function::Impl {

@@ -8,13 +8,13 @@ using tw::primitives::Tuple;
 
 std::vector<tw::primitives::Number> numbers_in(const Value& value, std::string_view role) {
   std::vector<tw::primitives::Number> numbers;
-  for (const ValuePart& part : Bridge::impl(value).parts) {
-    const std::optional<int64_t> whole = tw::as_int(part.exact);
-    if (const auto* real = part.exact.as<tw::FloatImm>()) {
-      numbers.emplace_back(real->value);
+  for (const tw::Expr& part : Bridge::impl(value).parts) {
+    const std::optional<int64_t> whole = tw::as_int(part);
+    if (const auto* real = part.as<tw::FloatImm>()) {
+      numbers.emplace_back(real->literal.value_or(real->value));
     } else if (!whole) {
-      throw ArgumentError(tw::cat(role, " must be a constant, but is ", part.expr));
-    } else if (part.exact.dtype() == tw::DType::U64) {
+      throw ArgumentError(tw::cat(role, " must be a constant, but is ", part));
+    } else if (part.dtype() == tw::DType::U64) {
       numbers.emplace_back(static_cast<uint64_t>(*whole));
     } else {
       numbers.emplace_back(*whole);

@@ -8,7 +8,7 @@
 namespace tilewright {
 namespace {
 
-const ValuePart& only_part(const Value& value) {
+const tw::Expr& only_part(const Value& value) {
   if (value.size() != 1) {
     throw tw::CompileError({}, "expected a number, but got a tuple of ", value.size(),
                            "; pick a part with []");
@@ -29,11 +29,7 @@ Value Value::integer(DType dtype, int64_t number) {
   return published(tw::constant(internal(dtype), number));
 }
 
-Value Value::real(double number) {
-  const ValuePart literal{tw::float_constant(tw::DType::F32, number),
-                          tw::float_constant(tw::DType::F64, number)};
-  return Bridge::make<Value>(std::vector{literal});
-}
+Value Value::real(double number) { return published(tw::float_literal(number)); }
 
 int Value::size() const { return static_cast<int>(impl_->parts.size()); }
 
@@ -52,10 +48,11 @@ std::string to_string(const Value& value) {
   return value.size() == 1 ? parts : tw::cat('(', parts, ')');
 }
 
-tw::Expr internal(const Value& value) { return only_part(value).expr; }
+tw::Expr internal(const Value& value) { return only_part(value); }
 
 tw::Expr internal(const Value& value, tw::DType dtype) {
-  return tw::cast(dtype, only_part(value).exact);
+  const tw::Expr& e = only_part(value);
+  return tw::cast(dtype, e.as<tw::FloatImm>() ? tw::cast(tw::DType::F64, e) : e);
 }
 
 std::vector<tw::Expr> internal(const std::vector<Value>& values) {
@@ -64,18 +61,10 @@ std::vector<tw::Expr> internal(const std::vector<Value>& values) {
   return exprs;
 }
 
-std::vector<tw::Expr> parts_of(const Value& tuple) {
-  std::vector<tw::Expr> exprs;
-  for (const auto& part : Bridge::impl(tuple).parts) exprs.push_back(part.expr);
-  return exprs;
-}
+std::vector<tw::Expr> parts_of(const Value& tuple) { return Bridge::impl(tuple).parts; }
 
 Value published(const tw::Expr& e) { return tuple_of({e}); }
 
-Value tuple_of(const std::vector<tw::Expr>& parts) {
-  std::vector<ValuePart> all;
-  for (const tw::Expr& e : parts) all.push_back({e, e});
-  return Bridge::make<Value>(std::move(all));
-}
+Value tuple_of(const std::vector<tw::Expr>& parts) { return Bridge::make<Value>(parts); }
 
 }  // namespace tilewright

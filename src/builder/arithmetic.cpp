@@ -1,5 +1,7 @@
 #include "builder/arithmetic.h"
 
+#include <cmath>
+
 #include "support/error.h"
 
 namespace tw::language {
@@ -42,6 +44,64 @@ DType operand_type(BinaryOp op, DType a, DType b) {
   return type == DType::Bool && !suits_bools ? DType::I32 : type;
 }
 
+/// The type in which two values meet: `type`, unless one is an integer constant that it cannot
+/// come near.
+DType roomy(DType type, const Expr& a, const Expr& b) {
+  const auto outgrows = [&](const Expr& e) {
+    // The 16-bit floats have infinity after their largest, and the others stop at it.
+    const double largest = decode_float(type, encode_float(type, HUGE_VAL) - (bytes(type) - 1));
+    return std::abs(static_cast<double>(as_int(e).value_or(0))) > largest;
+  };
+  return is_narrow_float(type) && (outgrows(a) || outgrows(b)) ? DType::F32 : type;
+}
+
+/// An integer is not rounded to a narrow float before it is used; only the result is.
+Expr float_operation(BinaryOp op, DType type, const Expr& a, const Expr& b) {
+  const auto is_rounded = [&](const Expr& e) {
+    if (!is_integer(e.dtype())) return false;
+    const Expr narrow = cast(type, e);
+    return !narrow.as<FloatImm>() ||
+           narrow.as<FloatImm>()->value != static_cast<double>(*as_int(e));
+  };
+  if (!is_narrow_float(type) || !(is_rounded(a) || is_rounded(b)))
+    return binary(op, cast(type, a), cast(type, b));
+  const Expr wide = binary(op, cast(DType::F32, a), cast(DType::F32, b));
+  return is_comparison(op) ? wide : cast(roomy(type, a, b), wide);
+}
+
+/// `op` where the type is unsigned, and an operand may be negative. Sums, products and bits are the
+/// same either way, but order and quotients are not.
+Expr mixed_operation(BinaryOp op, DType type, const Expr& a, const Expr& b) {
+  const Expr& number = is_signed(a.dtype()) ? a : b;
+  const bool orders = is_comparison(op) || op == BinaryOp::Min || op == BinaryOp::Max;
+  if (!orders && !(is_division(op) && as_int(number))) return {};
+  if (type != DType::U64) {
+    const DType wide = bytes(type) < 4 ? DType::I32 : DType::I64;
+    const Expr result = binary(op, cast(wide, a), cast(wide, b));
+    return is_comparison(op) || as_int(number) ? result : cast(type, result);
+  }
+  if (!orders)
+    refuse("a uint64 and the negative number ", number, " have no common type; cast one");
+  const bool leads = number.same_as(a);
+  const Expr if_negative = op == BinaryOp::Min   ? cast(type, number)
+                           : op == BinaryOp::Max ? (leads ? b : a)
+                           : op >= BinaryOp::Lt  ? boolean(leads)
+                                                 : boolean(op == BinaryOp::Ne);
+  return select(lt(number, 0), if_negative, binary(op, cast(type, a), cast(type, b)));
+}
+
+/// As in NumPy, a shift by the whole width or more, or by less than nothing, leaves only the sign.
+Expr shifted(BinaryOp op, const Expr& value, const Expr& amount) {
+  const DType type = value.dtype();
+  const Expr count = as_index(amount, "a shift");
+  const Expr sign = op == BinaryOp::Shr && is_signed(type) ? binary(op, value, bits(type) - 1)
+                                                           : constant(type, 0);
+  return select(both(le(0, count), lt(count, bits(type))), binary(op, value, cast(type, amount)),
+                sign);
+}
+
+bool may_be_negative(const Expr& e) { return is_signed(e.dtype()) && as_int(e).value_or(-1) < 0; }
+
 }  // namespace
 
 DType promote(DType a, DType b) {
@@ -55,6 +115,11 @@ Expr apply(BinaryOp op, const Expr& a, const Expr& b) {
   if (is_division(op) && is_int(b, 0)) refuse("division of ", a, " by zero");
   if (const auto n = as_int(b); n && is_shift(op) && (*n < 0 || *n >= bits(type))) {
     refuse("a value of type ", type, " cannot be shifted by ", *n, " bits");
+  }
+  if (is_float(type)) return within_limit(float_operation(op, type, a, b));
+  if (is_shift(op) && !as_int(b)) return within_limit(shifted(op, cast(type, a), b));
+  if (is_unsigned(type) && (may_be_negative(a) || may_be_negative(b))) {
+    if (const Expr result = mixed_operation(op, type, a, b)) return within_limit(result);
   }
   return within_limit(binary(op, cast(type, a), cast(type, b)));
 }
@@ -82,7 +147,7 @@ Expr divide(const Expr& a, const Expr& b) {
     refuse("'/' needs a float on one side, but got ", a.dtype(), " and ", b.dtype(),
            "; use '//' to divide integers");
   }
-  return within_limit(cast(type, a) / cast(type, b));
+  return within_limit(float_operation(BinaryOp::Div, type, a, b));
 }
 
 Expr logical(BinaryOp op, const Expr& a, const Expr& b) {
@@ -118,7 +183,7 @@ Expr power(const Expr& base, const Expr& exponent) {
 }
 
 Expr choose(const Expr& condition, const Expr& if_true, const Expr& if_false) {
-  const DType type = promote(if_true.dtype(), if_false.dtype());
+  const DType type = roomy(promote(if_true.dtype(), if_false.dtype()), if_true, if_false);
   return within_limit(select(truth(condition), cast(type, if_true), cast(type, if_false)));
 }
 

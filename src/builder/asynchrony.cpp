@@ -19,7 +19,11 @@ Buffer Builder::allocate_barriers(std::string name, const std::vector<int64_t>& 
     if (count < 1 || count > kMostArrivals)
       refuse("an mbarrier counts from 1 to ", kMostArrivals, " arrivals, not ", count);
   }
-  Buffer barriers(std::move(name), DType::U64, Scope::Shared, {std::ssize(arrivals)});
+  Buffer barriers(BufferInfo{.name = std::move(name),
+                             .dtype = DType::U64,
+                             .scope = Scope::Shared,
+                             .shape = {i32(std::ssize(arrivals))},
+                             .holds_barriers = true});
   kernel_.barriers[barriers] = arrivals;
   declare(barriers.id());
   return barriers;

@@ -114,9 +114,11 @@ class Builder {
   void gemm(const View& a, const View& b, const View& c, bool transpose_a, bool transpose_b,
             WarpPolicy policy, const Expr& clear, bool asynchronous = false);
 
-  /// Says which threads hold a fragment, or run the Parallel that has just begun.
+  /// Says which threads hold a fragment, run the Parallel that has just begun, or make the copy
+  /// that has just been written.
   void place(const Buffer& fragment, Ownership wish);
   void place_loop(const Var& first, Ownership wish);
+  void place_copy(const Ownership& wish);
 
   struct Reduction {
     BinaryOp op;  ///< Add, Min or Max.
@@ -180,6 +182,9 @@ class Builder {
   /// Prints the texts with a value between each two; or ends the launch with an error.
   void print(std::vector<std::string> texts, const std::vector<Expr>& values);
   void fail(const std::string& message);
+  /// An error that need not stop the thread, nor make the host wait to hear of it. It is for
+  /// the ready operations, whose kernels serve many lines of a program, and so names none.
+  void report(const std::string& message);
 
   /// For those who make tile operations of these calls: the block's size; whether its threads share
   /// an operation; an operand of constant size; and an axis of that, counted from the front.

@@ -72,4 +72,9 @@ void Builder::fail(const std::string& message) {
   emit({loc_, Print{{message}, {}, true}});
 }
 
+void Builder::report(const std::string& message) {
+  require_kernel("a check of run-time values");
+  emit({SourceLoc(), Print{.texts = {message}, .fails = true, .goes_on = true}});
+}
+
 }  // namespace tw

@@ -81,4 +81,12 @@ void Builder::place_loop(const Var& first, Ownership wish) {
   kernel_.loop_layouts[first] = std::move(wish);
 }
 
+void Builder::place_copy(const Ownership& wish) {
+  std::vector<Stmt>& stmts = frames_.back().stmts;
+  if (stmts.empty() || !stmts.back().as<Copy>()) return;
+  Copy copy = *stmts.back().as<Copy>();
+  copy.wish = layout_for(wish, copy.source.shape, static_cast<int>(kernel_.threads));
+  stmts.back() = {stmts.back().loc(), copy};
+}
+
 }  // namespace tw

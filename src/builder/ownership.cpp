@@ -18,12 +18,7 @@ int64_t thread_at(const Ownership& wish, const std::vector<int64_t>& point) {
 
 /// Reads the digits off the steps that the thread's number takes along each axis, and then tries
 /// them on every element.
-FragmentLayout fit(const Ownership& wish, int threads) {
-  const auto refuse = [&] {
-    throw CompileError(wish.loc, "this kernel depends on which thread holds what, and its layout ",
-                       wish.thread, " cannot be kept: threads must be numbered from 0 to at most ",
-                       threads - 1, " without gaps, by the digits of the indices");
-  };
+std::optional<FragmentLayout> fit(const Ownership& wish, int threads) {
   std::vector<int64_t> extents = wish.shape;
   extents.push_back(wish.replicas);
   const int rank = static_cast<int>(wish.shape.size());
@@ -48,7 +43,7 @@ FragmentLayout fit(const Ownership& wish, int threads) {
   std::vector<Digit> thread;
   int64_t reach = 1;
   for (const auto& [weight, digit] : weighted) {
-    if (weight != reach || (reach *= digit.extent) > threads) refuse();
+    if (weight != reach || (reach *= digit.extent) > threads) return std::nullopt;
     thread.push_back(digit);
   }
   FragmentLayout layout(wish.shape, thread, slot);
@@ -56,40 +51,63 @@ FragmentLayout fit(const Ownership& wish, int threads) {
     std::vector<int64_t> point(extents.size());
     int64_t rest = number;
     for (int axis = 0; axis < rank; rest /= extents[axis++]) point[axis] = rest % extents[axis];
-    if (thread_at(wish, point) != layout.thread_of(point)) refuse();
+    if (thread_at(wish, point) != layout.thread_of(point)) return std::nullopt;
   }
   return layout;
 }
 
+FragmentLayout required(const Ownership& wish, int threads) {
+  if (const auto layout = fit(wish, threads)) return *layout;
+  throw CompileError(wish.loc, "this kernel depends on which thread holds what, and its layout ",
+                     wish.thread, " cannot be kept: threads must be numbered from 0 to at most ",
+                     threads - 1, " without gaps, by the digits of the indices");
+}
+
 }  // namespace
+
+std::optional<FragmentLayout> layout_for(const Ownership& wish, const std::vector<int64_t>& shape,
+                                         int threads) {
+  std::vector<int> source(shape.size(), -1);
+  size_t next = 0;
+  for (int axis = 0; axis < std::ssize(wish.shape); ++axis) {
+    if (wish.shape[axis] == 1) continue;
+    while (next < shape.size() && shape[next] == 1) ++next;
+    if (next == shape.size() || shape[next] != wish.shape[axis]) return std::nullopt;
+    source[next++] = axis;
+  }
+  const auto layout = product(shape) == product(wish.shape) ? fit(wish, threads) : std::nullopt;
+  return layout ? std::optional(layout->project(shape, source)) : std::nullopt;
+}
 
 Stmt honour_layouts(const Kernel& kernel, const std::map<Buffer, Ownership>& fragments,
                     const std::map<Var, Ownership>& loops) {
   if (fragments.empty() && loops.empty()) return kernel.body;
-  const Uniformity uniformity(kernel.body, {kernel.thread});
-  if (!any_stmt(kernel.body,
-                [&](const Stmt& s) { return s.as<Parallel>() && uniformity.observes_threads(s); }))
-    return kernel.body;
+  const bool can_tell = tells_threads_apart(kernel);
   BufferMap laid_out;
   for (const auto& [fragment, wish] : fragments) {
-    if (fragment.static_shape() != wish.shape) {
+    if (can_tell && fragment.static_shape() != wish.shape) {
       throw CompileError(
           wish.loc, "this kernel depends on which thread holds what, but the layout of '",
           fragment->name, "' is no function of indices up to (", join(fragment->shape), ")");
     }
     BufferInfo info = *fragment;
-    info.fragment = fit(wish, kernel.threads);
+    if (can_tell) info.fragment = required(wish, kernel.threads);
+    info.wish =
+        can_tell ? info.fragment : layout_for(wish, fragment.static_shape(), kernel.threads);
     laid_out[fragment] = Buffer(info);
   }
   return rewrite<Parallel>(
       replace_buffers(kernel.body, laid_out), [&](Parallel loop, const Stmt& s) {
-        const auto wish = loops.find(loop.vars.front());
-        if (wish == loops.end()) return s;
-        if (!equal(loop.extents, i32s(wish->second.shape))) {
+        const auto found = loops.find(loop.vars.front());
+        if (found == loops.end()) return s;
+        const Ownership& wish = found->second;
+        if (!equal(loop.extents, i32s(wish.shape))) {
+          if (!can_tell) return s;
           throw CompileError(s.loc(), "this loop has the extents (", join(loop.extents),
-                             "), but its layout has the shape (", join(wish->second.shape), ")");
+                             "), but its layout has the shape (", join(wish.shape), ")");
         }
-        loop.layout = fit(wish->second, kernel.threads);
+        if (can_tell) loop.layout = required(wish, kernel.threads);
+        loop.wish = can_tell ? loop.layout : fit(wish, kernel.threads);
         return Stmt(s.loc(), loop);
       });
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "ir/stmt.h"
 
@@ -15,8 +16,13 @@ struct Ownership {
   SourceLoc loc;
 };
 
-/// Fixes the layouts of the fragments and Parallel loops that the user has wishes for, if the
-/// kernel could tell; otherwise the compiler is left to choose. A loop goes by its first variable.
+/// The wish as the layout of a tile of `shape`, which may differ from its own by axes of length 1.
+/// Nothing if no layout says the same.
+std::optional<FragmentLayout> layout_for(const Ownership& wish, const std::vector<int64_t>& shape,
+                                         int threads);
+
+/// Notes the wishes on the fragments and Parallel loops, and makes them their layouts if the kernel
+/// could tell which thread has what. A loop goes by its first variable.
 Stmt honour_layouts(const Kernel& kernel, const std::map<Buffer, Ownership>& fragments,
                     const std::map<Var, Ownership>& loops);
 

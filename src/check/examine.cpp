@@ -12,6 +12,7 @@
 #include "check/initialization.h"
 #include "check/races.h"
 #include "check/threads.h"
+#include "ir/operators.h"
 #include "ir/traverse.h"
 #include "ir/world.h"
 
@@ -56,6 +57,42 @@ std::map<Buffer, std::vector<Site>> by_buffer(std::span<const Site> sites,
     if (wanted(site.buffer)) result[site.buffer].push_back(site);
   }
   return result;
+}
+
+/// Leaves out the reads of tensors that are not seen to reach one. A block may load its neighbour's
+/// elements with the rest of a tile, and never use them.
+std::vector<Site> without_idle_reads(std::vector<Site> sites, const Evaluator& names) {
+  std::set<Expr, StructuralLess> stored;
+  for (const Site& site : sites) {
+    if (!site.buffer.in(Scope::Global) || !site.value) continue;
+    depends_on(site.value, names, [&](const Expr& e) {
+      if (e.as<Load>()) stored.insert(e);
+      return false;
+    });
+  }
+  std::erase_if(sites, [&](const Site& site) {
+    return site.use == Site::Use::Read && !stored.contains(load(site.buffer, site.indices));
+  });
+  return sites;
+}
+
+void examine_blocks(const Kernel& kernel, const std::vector<Site>& sites, Facts& facts,
+                    Evaluator& evaluator, int64_t tries, Verdict& verdict) {
+  const bool blocks_meet = any_stmt(kernel.body, [](const Stmt& s) {
+    return is_instruction(s, Opcode::GridSync) || is_instruction(s, Opcode::FenceMemory) ||
+           is_communication(s) || s.as<Call>();
+  });
+  const Rivals blocks = blocks_of(kernel, sites, evaluator);
+  for (const auto& [buffer, uses] :
+       by_buffer(sites, [](const Buffer& b) { return b.in(Scope::Global); })) {
+    check_races(uses, blocks, facts, evaluator, blocks_meet ? 0 : tries, verdict);
+    for (const Site& site : sites) {
+      if (site.buffer != buffer && site.use != Site::Use::Read &&
+          facts.may_alias(site.buffer, buffer))
+        verdict.doubt(site.loc, "'", site.buffer->name, "' and '", buffer->name,
+                      "' may be the same memory");
+    }
+  }
 }
 
 }  // namespace
@@ -110,23 +147,11 @@ Findings examine(const Function& whole, const std::vector<int>& outputs, Effort 
                     findings.iterations_apart);
       }
     }
+    examine_blocks(kernel, thorough ? sites : without_idle_reads(sites, evaluator), facts,
+                   evaluator, tries, findings.blocks_apart);
     if (!thorough) return;
     record(check_kernel, kernel, findings.iterations_apart);
     examine_barriers(kernel, findings.barriers_open);
-    const bool blocks_meet =
-        contains(kernel.body, Opcode::GridSync) || contains(kernel.body, Opcode::FenceMemory);
-    for (const auto& [buffer, uses] :
-         by_buffer(sites, [](const Buffer& b) { return b.in(Scope::Global); })) {
-      check_races(uses, {kernel.blocks, true}, facts, evaluator, blocks_meet ? 0 : tries,
-                  findings.blocks_apart);
-      for (const Site& site : sites) {
-        if (site.buffer != buffer && site.use != Site::Use::Read &&
-            facts.may_alias(site.buffer, buffer)) {
-          findings.blocks_apart.doubt(site.loc, "'", site.buffer->name, "' and '", buffer->name,
-                                      "' may be the same memory");
-        }
-      }
-    }
   });
   findings.initialized = initialization.verdict();
   findings.blank_reads = initialization.refutations();

@@ -18,7 +18,7 @@ struct Findings {
 };
 
 enum class Effort : uint8_t {
-  Usual,  ///< Little beside compiling. It leaves blocks and barriers out.
+  Usual,  ///< Little beside compiling. It leaves barriers out, and proves nothing of blocks.
   Thorough,
 };
 

@@ -66,6 +66,7 @@ void Initialization::follow(const std::vector<Site>& sites, bool in_order, const
       return (!in_order && write->threads != site.threads) || may_come_first(*write, site, names);
     };
     if (is_first && std::ranges::none_of(all, is_earlier)) {
+      read_blank_[buffer] = site.loc;
       refutations_.emplace_back().refute(
           site.loc, "this ", site.use == Site::Use::Read ? "reads" : "updates", " '", buffer->name,
           "' before anything has been written to it; ",

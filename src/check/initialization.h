@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "check/sites.h"
@@ -18,12 +19,14 @@ class Initialization {
   void follow(const std::vector<Site>& sites, bool in_order, const Evaluator& names);
 
   const std::vector<Verdict>& refutations() const { return refutations_; }
+  const std::map<Buffer, SourceLoc>& read_blank() const { return read_blank_; }
   /// Proved if a write of the whole of each buffer is certain to come before its reads.
   const Verdict& verdict() const { return verdict_; }
 
  private:
   std::set<Buffer> blank_;
   std::set<Buffer> touched_;
+  std::map<Buffer, SourceLoc> read_blank_;
   std::vector<Verdict> refutations_;
   Verdict verdict_;
 };

@@ -12,6 +12,15 @@ namespace {
 
 using Terms = std::map<Expr, int64_t, StructuralLess>;
 
+bool is_shaped_by(const Expr& value, const Var& block, const Rivals& blocks,
+                  const Evaluator& names) {
+  return depends_on(value, names, [&](const Expr& e) {
+    const auto tile =
+        e.as<Load>() ? blocks.shaped_by.find(e.as<Load>()->buffer) : blocks.shaped_by.end();
+    return e.same_as(block) || (tile != blocks.shaped_by.end() && tile->second.contains(block));
+  });
+}
+
 class Contest {
  public:
   Contest(const std::vector<Site>& sites, const Rivals& rivals, Facts& facts, Evaluator& evaluator)
@@ -44,7 +53,11 @@ class Contest {
         if (!site.certain || site.use == Site::Use::Unknown || names_thread(site) ||
             (site.use != Site::Use::Read) != writes || verdict.refuted())
           continue;
-        search(site, counts_for(site, budget), evaluator_, [&] { return visit(site, verdict); });
+        for (const bool afar : {false, true}) {
+          if (afar && (!rivals_.are_blocks || verdict.refuted())) break;
+          search(site, counts_for(site, budget, afar), evaluator_,
+                 [&] { return visit(site, verdict); });
+        }
       }
     }
     evaluator_.guess = [](const Expr&) { return Evaluator::Number(); };
@@ -149,8 +162,10 @@ class Contest {
                              std::ranges::any_of(site.guards, uses_it));
   }
 
-  std::vector<int64_t> counts_for(const Site& site, int64_t budget) const {
-    constexpr int64_t kBlocksTried = 4;
+  /// Much of the work of a few blocks; or, from `afar`, a little of that of many.
+  std::vector<int64_t> counts_for(const Site& site, int64_t budget, bool afar) const {
+    const int64_t blocks = afar ? budget : 4;
+    const int64_t turns = afar ? 2 : budget;
     std::vector<int64_t> counts;
     for (const Site::Loop& loop : site.loops) {
       const auto uses_it = [&](const Expr& e) {
@@ -159,8 +174,8 @@ class Contest {
       const bool matters =
           inner_.contains(loop.var.id()) &&
           (std::ranges::any_of(site.indices, uses_it) || std::ranges::any_of(site.guards, uses_it));
-      const int64_t most = is_rival(loop.var) && rivals_.are_blocks ? kBlocksTried
-                           : is_rival(loop.var) || matters          ? budget
+      const int64_t most = is_rival(loop.var) && rivals_.are_blocks ? blocks
+                           : is_rival(loop.var) || matters          ? turns
                                                                     : 1;
       counts.push_back(std::clamp<int64_t>(facts_.range(loop.extent).max, 1, most));
     }
@@ -190,11 +205,25 @@ class Contest {
     if (earlier.rival == later.rival) return true;
     if (earlier.site->use != later.site->use) return false;
     if (later.site->use == Site::Use::Update) return true;
-    if (!earlier.value || !later.value) return !rivals_.are_blocks;
+    if (!earlier.value || !later.value) return true;
     const auto is_own_tile = [&](const Expr& e) {
-      return rivals_.are_blocks && e.as<Load>() && is_restless(e);
+      return rivals_.are_blocks && e.as<Load>() && !e.as<Load>()->buffer.in(Scope::Global);
     };
-    return equal(earlier.value, later.value) && !any_expr(later.value, is_own_tile);
+    if (!any_expr(earlier.value, is_own_tile) && !any_expr(later.value, is_own_tile))
+      return equal(earlier.value, later.value);
+    // Blocks may well compute the same edge of their tiles twice. It is plainly a mistake if what
+    // is stored depends on an index of the grid, and where it goes does not.
+    for (size_t i = 0; i < rivals_.vars.size(); ++i) {
+      const auto is_it = [&](const Expr& e) { return e.same_as(rivals_.vars[i]); };
+      const auto follows_it = [&](const Expr& index) {
+        return depends_on(index, evaluator_, is_it);
+      };
+      if (earlier.rival[i] != later.rival[i] &&
+          std::ranges::none_of(later.site->indices, follows_it) &&
+          is_shaped_by(later.site->value, rivals_.vars[i], rivals_, evaluator_))
+        return false;
+    }
+    return true;
   }
 
   std::string name_of(const Visit& visit) const {
@@ -246,6 +275,18 @@ class Contest {
 };
 
 }  // namespace
+
+Rivals blocks_of(const Kernel& kernel, const std::vector<Site>& sites, const Evaluator& names) {
+  Rivals blocks{kernel.blocks, true};
+  for (const Site& site : sites) {
+    if (site.buffer.in(Scope::Global) || !site.value) continue;
+    for (const Var& block : kernel.blocks) {
+      if (is_shaped_by(site.value, block, blocks, names))
+        blocks.shaped_by[site.buffer].insert(block);
+    }
+  }
+  return blocks;
+}
 
 void check_races(const std::vector<Site>& sites, const Rivals& rivals, Facts& facts,
                  Evaluator& evaluator, int64_t budget, Verdict& verdict) {

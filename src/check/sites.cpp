@@ -11,6 +11,12 @@
 namespace tw {
 namespace {
 
+/// It stands for the whole product, to tell what that is made from.
+Expr one_term_of(const Gemm& gemm) {
+  const auto corner = [](const Region& r) { return cast(DType::F32, load(r.buffer, r.origin)); };
+  return corner(gemm.a) * corner(gemm.b);
+}
+
 class Collector final : public Visitor {
  public:
   explicit Collector(const Kernel& kernel) {
@@ -62,14 +68,20 @@ class Collector final : public Visitor {
     if (const auto* op = s.as<Update>()) {
       add(op->buffer, op->indices,
           op->kind == UpdateKind::Replace || op->kind == UpdateKind::Swap ? Site::Use::Unknown
-                                                                          : Site::Use::Update);
+                                                                          : Site::Use::Update,
+          op->buffer.in(Scope::Global) ? Expr() : op->value);
       if (op->previous) add(op->previous, {i32(0)}, Site::Use::Write);
     }
     if (const auto* op = s.as<Call>(); op && op->result)
       add(op->result, {i32(0)}, Site::Use::Write);
     if (const auto* op = s.as<Fill>()) add(op->destination, Site::Use::Write, op->value);
-    if (const auto* op = s.as<Copy>())
-      add(op->source, Site::Use::Read), add(op->destination, Site::Use::Write);
+    if (const auto* op = s.as<Copy>()) {
+      over(op->source, [&](const std::vector<Expr>& point) {
+        add(op->source.buffer, op->source.at(point), Site::Use::Read);
+        add(op->destination.buffer, op->destination.at(point), Site::Use::Write,
+            load(op->source.buffer, op->source.at(point)));
+      });
+    }
     if (const auto* op = s.as<Gemm>()) {
       add(op->a, Site::Use::Read), add(op->b, Site::Use::Read);
       if (!is_int(op->clear, 1)) {
@@ -77,7 +89,7 @@ class Collector final : public Visitor {
         add(op->c, Site::Use::Read);
         if (!is_int(op->clear, 0)) here_.guards.pop_back();
       }
-      add(op->c, Site::Use::Write);
+      add(op->c, Site::Use::Write, one_term_of(*op));
     }
   }
 
@@ -115,10 +127,15 @@ class Collector final : public Visitor {
   }
 
   void add(const Region& region, Site::Use use, const Expr& value = {}) {
+    over(region,
+         [&](const std::vector<Expr>& point) { add(region.buffer, region.at(point), use, value); });
+  }
+
+  void over(const Region& region, const std::function<void(const std::vector<Expr>&)>& body) {
     std::vector<Expr> point;
     for (const int64_t extent : region.shape)
       point.push_back(here_.loops.emplace_back(Site::Loop{Var(""), i32(extent)}).var);
-    add(region.buffer, region.at(point), use, value);
+    body(point);
     here_.loops.resize(here_.loops.size() - point.size());
   }
 

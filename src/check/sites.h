@@ -17,7 +17,7 @@ struct Site {
   std::vector<Expr> indices;
   SourceLoc loc;
   enum class Use : uint8_t { Read, Write, Update, Unknown } use;
-  Expr value{};  ///< What is written, if one expression says it.
+  Expr value{};  ///< What is written; for a sum, one of its terms.
 
   /// Outermost first: the grid, the threads, the program's loops, and the axes of a tile operation.
   std::vector<Loop> loops{};

@@ -5,6 +5,7 @@
 #include "analysis/effects.h"
 #include "analysis/teams.h"
 #include "analysis/uniformity.h"
+#include "check/exchanges.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
 
@@ -32,32 +33,6 @@ void check_numbers(const Stmt& loop, const Uniformity& uniformity, const Taint& 
   for_each_expr(loop, [&](const Expr& e) {
     if (e.as<Variable>() && uniformity.varies(e) && by_number.reaches(e) && !by_data.reaches(e))
       refuse_operand(loop, e.as<Variable>()->name);
-  });
-}
-
-void check_exchanges(const Stmt& region, const Uniformity& uniformity) {
-  std::vector<std::pair<Stmt, Access>> earlier;
-  for_each_stmt(region, [&](const Stmt& s) {
-    if (s.as<Instruction>() && !is_lane_exchange(s)) earlier.clear();
-    if (!s.as<Let>() && !s.as<Store>()) return;
-    std::vector<std::pair<Stmt, Access>> own;
-    for (const Access& access : accesses_in(s)) {
-      const auto varies = [&](const Expr& index) { return uniformity.varies(index); };
-      if (!access.buffer.in(Scope::Shared) || std::ranges::none_of(access.indices, varies))
-        continue;
-      own.emplace_back(s, access);
-      for (const auto& [writer, write] : earlier) {
-        if (!write.writes || access.writes || write.buffer != access.buffer ||
-            equal(write.indices, access.indices))
-          continue;
-        throw CompileError(
-            s.loc(), "this may read what another thread wrote to '", access.buffer->name,
-            "' at line ", writer.loc().line(),
-            ", but no barrier can stand in the branch or loop at line ", region.loc().line(),
-            ", which only some threads take; end it between the two, and begin it again");
-      }
-    }
-    earlier.insert(earlier.end(), own.begin(), own.end());
   });
 }
 
@@ -117,7 +92,7 @@ void check_threads(const Kernel& kernel) {
   for (const Stmt& region : uniformity.per_thread_parts(kernel.body)) {
     if (region.as<Store>()) stores.insert(region.id());
     if (parts_by_number(region, by_number, by_data)) check_attendance(region);
-    if (!any_stmt(region, is_collective)) check_exchanges(region, uniformity);
+    if (!any_stmt(region, is_collective)) check_exchanges(kernel, region, uniformity);
   }
   for_each_with_team(kernel.body, {0, kernel.threads}, [&](const Stmt& s, ThreadRange threads) {
     if (threads.count > 1 && stores.contains(s.id())) check_sole_writer(s, uniformity);

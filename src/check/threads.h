@@ -8,7 +8,8 @@ namespace tw {
 ///
 /// - a tile operation depends on the thread, or only some threads communicate;
 /// - shared work or a barrier is under a condition on the thread's number that makes no team;
-/// - threads that have parted ways pass values through a shared tile, with no barrier between.
+/// - threads that have parted ways can be shown to pass values through a shared tile, with no
+/// barrier between.
 ///
 /// A condition on data that each thread has loaded may come out the same in all, so it passes.
 void check_threads(const Kernel& kernel);

@@ -1,8 +1,11 @@
 #include "driver/compiled_kernel.h"
 
+#include <algorithm>
+
 #include "runtime/cuda_driver.h"
 #include "runtime/hip.h"
 #include "runtime/staging.h"
+#include "support/float_mode.h"
 #include "support/settings.h"
 
 namespace tw {
@@ -61,20 +64,33 @@ CompiledKernel::Placement CompiledKernel::place(std::span<const Argument> argume
                                       first->name, "' is on ", device));
     }
   }
-  if (is_simulated && device.is_host())
-    return {Device::simulated(), false, signature_.facts(frame)};
+  if (is_simulated && device.is_host()) return placement_on(Device::simulated(), false, frame);
   if (signature_.needs_team()) {
     if (!first) device = comm::Team::current()->world().engine().device;
     check_team(device);
-    return {device, false, signature_.facts(frame)};
+    return placement_on(device, false, frame);
   }
-  if (machine_ && machine_->kind == Machine::Hip) return {device, true, signature_.facts(frame)};
+  if (machine_ && machine_->kind == Machine::Hip) return placement_on(device, true, frame);
   // Bare addresses do not say where they are.
   if (!first && !function_.pointers.empty() && usual_kind() == Machine::Cuda)
     device = cuda::current_device();
   const bool staged = needs_gpu && device.is_host();
   if (staged && cuda::has_gpu()) device = cuda::current_device();
-  return {device, staged, signature_.facts(frame)};
+  return placement_on(device, staged, frame);
+}
+
+CompiledKernel::Placement CompiledKernel::placement_on(Device device, bool staged,
+                                                       Frame frame) const {
+  Placement placement{device, staged, signature_.facts(frame)};
+  // A copy of a symmetric tensor would not be symmetric.
+  if (placement.facts[0] || signature_.needs_team()) return placement;
+  placement.snapshots = overlap_.endangered(frame);
+  placement.facts[0] = std::ranges::all_of(signature_.rivals(), [&](const auto& pair) {
+    const Signature::Slot& other = signature_.slots()[pair.second];
+    return std::ranges::count(placement.snapshots, &other) > 0 ||
+           Signature::are_apart(signature_.slots()[pair.first], other, frame);
+  });
+  return placement;
 }
 
 const CompiledKernel::Executable* CompiledKernel::find(const Placement& placement) const {
@@ -108,21 +124,34 @@ const CompiledKernel::Executable* CompiledKernel::prepare(const Placement& place
 std::vector<sim::Warning> CompiledKernel::run(const Executable& executable,
                                               const Placement& placement, Frame frame,
                                               Stream stream, std::byte* arena) const {
-  const auto run_copies = [&] { executable.program.run(frame, *executable.backend, nullptr); };
-  if (placement.staged && machine_->kind == Machine::Hip) {
-    run_staged(signature_, frame, hip::ferry(), run_copies);
-  } else if (placement.staged) {
-    run_staged(signature_, frame, placement.device, run_copies);
-  } else if (const auto call = executable.backend->watch_call()) {
-    for (const Signature::Slot& slot : signature_.slots()) {
-      if (slot.is_output) call->add_output(memory_at(&frame[slot.word]));
+  Backend& backend = *executable.backend;
+  if (placement.staged) stream = arena = nullptr;
+  const auto run_on = [&](Backend& runner) {
+    const auto run_program = [&] { executable.program.run(frame, runner, stream, arena); };
+    if (placement.snapshots.empty()) return run_program();
+    with_snapshots(placement.snapshots, frame, backend, stream, run_program);
+  };
+  backend.raise_report(true);
+  if (placement.staged) {
+    const auto run_copies = [&] { run_on(backend); };
+    if (machine_->kind == Machine::Hip) {
+      run_staged(signature_, frame, hip::ferry(), run_copies);
+    } else {
+      run_staged(signature_, frame, placement.device, run_copies);
     }
-    executable.program.run(frame, *call, stream, arena);
-    return call->warnings();
-  } else {
-    executable.program.run(frame, *executable.backend, stream, arena);
+    backend.raise_report(false);
+    return {};
   }
-  return {};
+  if (!placement.device.is_host()) return run_on(backend), std::vector<sim::Warning>();
+
+  const StandardFloats mode;
+  const auto call = backend.watch_call();
+  if (!call) return run_on(backend), std::vector<sim::Warning>();
+  for (const Signature::Slot& slot : signature_.slots()) {
+    if (slot.is_output) call->add_output(memory_at(&frame[slot.word]));
+  }
+  run_on(*call);
+  return call->warnings();
 }
 
 std::vector<Remark> CompiledKernel::take_remarks() {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 
+#include "driver/snapshots.h"
 #include "driver/variant.h"
 #include "runtime/comm/team.h"
 #include "runtime/signature.h"
@@ -24,6 +25,8 @@ class CompiledKernel {
     Device device;  ///< The host, too, for a staged call where there is no GPU.
     bool staged;    ///< The tensors are on the host, and must be copied to the device.
     Signature::Facts facts;
+    std::vector<const Signature::Slot*>
+        snapshots{};  ///< The inputs that the kernel gets copies of.
   };
 
   /// A variant loaded on a device. It lasts as long as the kernel.
@@ -82,10 +85,12 @@ class CompiledKernel {
 
   bool is_simulated_by(const comm::Team* team) const;
   void check_team(Device device) const;
+  Placement placement_on(Device device, bool staged, Frame frame) const;
   Variant& variant(const Machine& machine, const Signature::Facts& facts);
 
   Function function_;
   Signature signature_;
+  OverlapRules overlap_{function_, signature_};
   std::optional<Machine> machine_;
   Options options_;
   sim::Config simulation_;

@@ -4,7 +4,9 @@
 #include "emit/communication.h"
 #include "emit/conversions.h"
 #include "emit/emit.h"
+#include "emit/gathers.h"
 #include "emit/identifiers.h"
+#include "ir/traverse.h"
 #include "lower/cpu/intrinsics.h"
 
 namespace tw {
@@ -34,7 +36,13 @@ class CPrinter final : public CLikePrinter {
                 var ? declare(var->id(), var->name()) : declare(buffer->id(), (*buffer)->name);
             line(type, " const ", name, " = *(", type, " const*)arguments[", i, "];");
           }
-          print(launch.body);
+          const Var zero("zero");
+          const Stmt body = hide_truth_values(launch.body, zero);
+          if (uses(body, zero)) {
+            const std::string name = declare(zero.id(), zero.name());
+            line("i32 ", name, R"( = 0; __asm__("" : "+r"()", name, "));");
+          }
+          print(body);
           line("return 0;");
         });
   }

@@ -10,6 +10,7 @@
 #include "emit/identifiers.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
+#include "support/float_mode.h"
 
 namespace tw {
 namespace {
@@ -58,6 +59,7 @@ std::string atomic_name(const Update& op) {
 }  // namespace
 
 std::string CLikePrinter::print(const Function& lowered) {
+  const StandardFloats mode;
   for_each<Launch>(lowered.body, [&](const Launch& launch) {
     marks_[body_.size()] = lowered.loc;
     for (const std::string& source : launch.sources) {
@@ -178,7 +180,22 @@ CLikePrinter::Text CLikePrinter::print_cast(DType to, const Expr& value) {
     return {cat(conversion(value.type(), {to, value.type().lanes}), '(', print(value), ')')};
   }
   ensure(value.type().lanes == 1, "a cast of ", value.type(), " to ", to, " in lowered code");
+  if (is_float(value.dtype()) && is_integer(to))
+    return {cat(truncation(value.dtype(), to), '(', print(value), ')')};
   return {cat('(', type_name(to), ')', operand(value, Binding::Prefix)), Binding::Prefix};
+}
+
+/// C leaves it open what becomes of NaN, and of a number that does not fit.
+std::string CLikePrinter::truncation(DType from, DType to) {
+  const std::string name = cat("tw_", type_name(from), "_to_", type_name(to));
+  return helper(name, [&] {
+    const double end = std::ldexp(1, bits(to) - (is_signed(to) ? 1 : 0));
+    const auto number = [&](double x) { return print(float_constant(from, x)); };
+    return cat(helper_prefix(), type_name(to), ' ', name, '(', type_name(from),
+               " x) {\n  return x >= ", number(end), " ? ", print(identity_of(BinaryOp::Min, to)),
+               " : x > ", number(is_signed(to) ? -end : 0), " ? (", type_name(to), ")x : x == x ? ",
+               print(identity_of(BinaryOp::Max, to)), " : 0;\n}");
+  });
 }
 
 /// C does the arithmetic of narrow integers in int.
@@ -198,7 +215,7 @@ CLikePrinter::Text CLikePrinter::print_unary(const Unary& op) {
     const std::string type = type_name(dtype);
     const std::string name = helper("tw_abs_" + type, [&] {
       return cat(helper_prefix(), type, " tw_abs_", type, '(', type,
-                 " x) { return x > 0 ? x : -x; }");
+                 " x) { return x > 0 ? x : 0 - (", type_name(unsigned_like(dtype)), ")x; }");
     });
     return {cat(name, '(', print(op.value), ')')};
   }
@@ -284,6 +301,12 @@ CLikePrinter::Text CLikePrinter::expression(const Expr& e) {
     case ExprKind::Broadcast: return print_broadcast(e);
     case ExprKind::Load: {
       const int lanes = e.type().lanes;
+      // Copies keep the bytes of a caller's tensor, which may be any.
+      if (e.type() == DType::Bool) {
+        return {cat("*(const u8*)&",
+                    element(e.as<Load>()->buffer, e.as<Load>()->indices[0], 1, false), " != 0"),
+                Binding::Comparison};
+      }
       return {element(e.as<Load>()->buffer, e.as<Load>()->indices[0], lanes, false),
               lanes == 1 ? Binding::Atom : Binding::Prefix};
     }
@@ -316,6 +339,8 @@ void CLikePrinter::print_output(const Print& op) {
   }
   line(output_function(), '(', string_literal(format + '\n'), values, ");");
 }
+
+void CLikePrinter::print_report(const Stmt& report) { print_failure(message_of(report), {}); }
 
 void CLikePrinter::declare_shared(const Allocate& op) {
   ensure(op.offset >= 0, "the shared buffer ", op.buffer->name, " has no place");
@@ -412,8 +437,8 @@ void CLikePrinter::print(const Stmt& s) {
     print_call(*call);
   } else if (const auto* output = s.as<Print>()) {
     if (!output->fails) return print_output(*output);
-    print_failure(cat(s.loc(), ": ", output->texts.front()),
-                  output->values.empty() ? Expr() : output->values[0]);
+    if (output->goes_on) return print_report(s);
+    print_failure(message_of(s), output->values.empty() ? Expr() : output->values[0]);
   } else {
     ensure(!s, "this is not thread-level code:\n", s);
   }

@@ -51,6 +51,9 @@ class CLikePrinter {
   /// The name of the function from a narrow float to float32, or back.
   virtual std::string conversion(Type from, Type to) = 0;
 
+  /// The name of the function from float32 or float64 to an integer of 32 or 64 bits.
+  virtual std::string truncation(DType from, DType to);
+
   /// How to begin the definition of a helper function.
   virtual std::string_view helper_prefix() const = 0;
 
@@ -71,6 +74,8 @@ class CLikePrinter {
   virtual void print_call(const Call& op);
   /// `link` is null unless the failure is one of communication.
   virtual void print_failure(const std::string& message, const Expr& link) = 0;
+  /// By default, a failure like any other.
+  virtual void print_report(const Stmt& report);
   virtual void declare_shared(const Allocate& op);
 
   std::string print(const Expr& e) { return expression(e).text; }

@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <cctype>
 
 #include "analysis/effects.h"
 #include "emit/c_like.h"
+#include "emit/clamps.h"
 #include "emit/communication.h"
 #include "emit/conversions.h"
 #include "emit/cuda_atomics.h"
@@ -108,22 +110,27 @@ class CudaPrinter final : public CLikePrinter {
   void print_launch(const Launch& launch) override {
     if (launch.communicates)
       helper("tw_await", [&] { return cuda_communication(launch.uses_library); });
-    survey(launch.body);
-    seams_ = find_seams(launch.body);
-    outlines_ = costly_calls(launch.body) > kMostInlinedCalls;
-    const std::string parameters =
-        join(launch.parameters, ",\n    ", [&](const Parameter& parameter) {
-          if (const auto* var = std::get_if<Var>(&parameter)) {
-            return cat(var->dtype() == DType::TensorMap ? "const __grid_constant__ " : "",
-                       type_name(var->type()), ' ', declare(var->id(), var->name()));
-          }
-          const auto& buffer = std::get<Buffer>(parameter);
-          // Threads pass values to each other through a tensor that they write.
-          const bool read_only = !written_.contains(buffer);
-          return cat(read_only ? "const " : "", type_name(buffer->dtype), "* ",
-                     read_only && launch.distinct_buffers ? "__restrict__ " : "",
-                     declare(buffer.id(), buffer->name));
-        });
+    const Var zero("zero");
+    const Stmt body = hide_clamps(launch.body, zero);
+    survey(body);
+    seams_ = find_seams(body);
+    reports_ = reports_in(body);
+    outlines_ = costly_calls(body) > kMostInlinedCalls;
+    std::string parameters = join(launch.parameters, ",\n    ", [&](const Parameter& parameter) {
+      if (const auto* var = std::get_if<Var>(&parameter)) {
+        return cat(var->dtype() == DType::TensorMap ? "const __grid_constant__ " : "",
+                   type_name(var->type()), ' ', declare(var->id(), var->name()));
+      }
+      const auto& buffer = std::get<Buffer>(parameter);
+      // Threads pass values to each other through a tensor that they write.
+      const bool read_only = !written_.contains(buffer);
+      return cat(read_only ? "const " : "", type_name(buffer->dtype), "* ",
+                 read_only && launch.distinct_buffers ? "__restrict__ " : "",
+                 declare(buffer.id(), buffer->name));
+    });
+    if (!reports_.empty())
+      parameters +=
+          cat(parameters.empty() ? "" : ",\n    ", "volatile u32* ", declare(&reports_, "fault"));
     const std::string bounds = launch.blocks_per_sm > 0
                                    ? cat(launch.threads, ", ", launch.blocks_per_sm)
                                    : text(launch.threads);
@@ -137,7 +144,8 @@ class CudaPrinter final : public CLikePrinter {
       line("const i32 ", declare(launch.block.id(), launch.block.name()), " = blockIdx.x, ",
            declare(launch.block_count.id(), launch.block_count.name()), " = gridDim.x, ",
            declare(launch.thread.id(), launch.thread.name()), " = threadIdx.x;");
-      print(launch.body);
+      if (uses(body, zero)) line("const i32 ", declare(zero.id(), zero.name()), " = blockIdx.y;");
+      print(body);
     });
   }
 
@@ -226,6 +234,18 @@ class CudaPrinter final : public CLikePrinter {
     return cat("asm(\"cvt.rn.", result, R"(x2.f32 %0, %2, %1;" : "=r"(y) : "f"(x.x), "f"(x.y));)");
   }
 
+  /// The instructions stop at the limits, but only those between 32-bit types make 0 of NaN.
+  std::string truncation(DType from, DType to) override {
+    const std::string own = cat(from == DType::F32 ? "__float2" : "__double2",
+                                is_signed(to) ? "" : "u", bytes(to) == 4 ? "int" : "ll", "_rz");
+    if (from == DType::F32 && bytes(to) == 4) return own;
+    const std::string name = cat("tw_", type_name(from), "_to_", type_name(to));
+    return helper(name, [&] {
+      return cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) { return x == x ? ",
+                 own, "(x) : 0; }");
+    });
+  }
+
   std::string popcount(DType dtype) override {
     return dtype == DType::U64 ? "(u64)__popcll" : "(u32)__popc";
   }
@@ -238,6 +258,11 @@ class CudaPrinter final : public CLikePrinter {
                   ");");
     }
     line("__assertfail(", string_literal(message), R"(, "a Tilewright kernel", 0, "", 1);)");
+  }
+
+  void print_report(const Stmt& report) override {
+    const auto found = std::ranges::find(reports_, report.id(), &Stmt::id);
+    line('*', name_of(&reports_), " = ", found - reports_.begin() + 1, ';');
   }
 
   std::string foreign_source(const std::string& source) override {
@@ -328,6 +353,13 @@ class CudaPrinter final : public CLikePrinter {
     const AsmTemplate form = assembly(op.opcode, op.modifiers);
     ensure(form.operands.size() == op.operands.size(), op.opcode,
            " has the wrong number of operands");
+    // The block's own memory can be named since CUDA 12.8, which sm_100 needs in any case.
+    if (op.opcode == Opcode::TmaLoad) {
+      helper("TW_OWN_SHARED", [] {
+        return "#if __CUDA_ARCH__ >= 1000\n#define TW_OWN_SHARED \".shared::cta\"\n#else\n"
+               "#define TW_OWN_SHARED \".shared::cluster\"\n#endif";
+      });
+    }
     const std::string name = helper(form.name, [&] { return wrapper(form); });
     line("ptx::", name, '(',
          join(op.operands, ", ",
@@ -338,6 +370,7 @@ class CudaPrinter final : public CLikePrinter {
   }
 
   std::set<const void*> seams_;
+  std::vector<Stmt> reports_;
   bool outlines_ = false;
   std::set<Buffer> accessed_, written_;
   std::map<Buffer, Var> addressed_;

@@ -44,6 +44,7 @@ std::string CWriter::list(const std::vector<Expr>& values) const {
 std::string CWriter::value(const Expr& e) const {
   if (const auto n = as_int(e)) return *n == INT64_MIN ? "INT64_MIN" : cat("(int64_t)", *n);
   if (e.as<Variable>()) return name_of(e.id());
+  if (const auto* op = e.as<Address>()) return cat("(int64_t)", name_of(op->buffer.id()), ".data");
   if (const auto* op = e.as<Unary>()) return unary(e, *op);
   if (const auto* op = e.as<Binary>()) return binary(e, *op);
   if (const auto* op = e.as<Cast>()) return fitted(e, value(op->value));

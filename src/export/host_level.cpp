@@ -98,11 +98,16 @@ class HostPrinter {
         return out_.line("tw_cpu_launch(call, ", code_.symbol_of(launch), ", ", launch.shared_bytes,
                          ", ", launch.cooperative, ", ", grid, ", arguments);");
       }
+      const std::vector<Stmt> reports = reports_in(launch.body);
+      const auto message = [](const Stmt& s) { return string_literal(message_of(s)); };
+      if (!reports.empty())
+        out_.line("static const char* const failures[] = {", join(reports, ", ", message), "};");
       out_.line("static const tw_kernel kernel = {&", code_.symbol, "_module, ", code_.symbol,
                 "_image, ", string_literal(launch.name), ", ", launch.threads, ", ",
                 launch.shared_bytes, ", ", launch.cluster, ", ", launch.persistent, ", ",
                 launch.cooperative, ", ", contains(launch.body, Opcode::AwaitEarlierKernels), ", ",
-                launch.uses_library, "};");
+                launch.uses_library, ", ", launch.parameters.size(), ", ",
+                launch.counter().value_or(-1), ", ", reports.empty() ? "NULL" : "failures", "};");
       out_.line("static tw_loaded_kernel loaded[TW_MOST_GPUS];");
       out_.line("tw_gpu_launch(call, &kernel, loaded, ", grid, ", arguments);");
     });

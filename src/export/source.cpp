@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "driver/overlap.h"
 #include "emit/identifiers.h"
 #include "export/host_level.h"
 #include "ir/traverse.h"
@@ -46,10 +47,7 @@ class EntryPrinter {
       if (entry_.signature.needs_team()) name_team();
       for (const Signature::Size& size : entry_.signature.sizes()) solve(size);
       for (size_t i = 0; i < slots_.size(); ++i) check_layout(i);
-      if (entry_.function.forbids_overlap) {
-        for (const auto& [i, j] : rivals())
-          out_.line("tw_check_apart(call, &tensor", i, ", &tensor", j, ");");
-      }
+      for (const auto& [i, j] : entry_.signature.rivals()) check_overlap(i, j);
       out_.line("if (call->status) return call->status;");
       dispatch();
       out_.line("return call->status;");
@@ -98,15 +96,13 @@ class EntryPrinter {
     }
   }
 
-  /// Each tensor that is written, with each other one that is used.
-  std::vector<std::pair<size_t, size_t>> rivals() const {
-    std::vector<std::pair<size_t, size_t>> pairs;
-    for (size_t i = 0; i < slots_.size(); ++i) {
-      for (size_t j = 0; j < slots_.size(); ++j) {
-        if (i != j && slots_[i].is_written && slots_[j].is_used) pairs.emplace_back(i, j);
-      }
-    }
-    return pairs;
+  void check_overlap(int written, int other) {
+    const auto tensor = [&](int i) { return std::get<Buffer>(slots_[i].parameter); };
+    const std::string both = cat("(call, &tensor", written, ", &tensor", other);
+    if (entry_.function.forbids_overlap) return out_.line("tw_check_apart", both, ");");
+    const Sharing sharing = safe_sharing(entry_.function, tensor(written), tensor(other));
+    if (sharing != Sharing::Any)
+      out_.line("tw_check_sharing", both, ", ", sharing == Sharing::InPlace, ");");
   }
 
   /// Further terms of a condition.
@@ -122,7 +118,7 @@ class EntryPrinter {
                      : cat(" && ", n, " > 0 && ", n, " % ", multiple_of, " == 0");
     }
     if (!assumptions.distinct) return test;
-    for (const auto& [i, j] : rivals())
+    for (const auto& [i, j] : entry_.signature.rivals())
       test += cat(" && tw_are_apart(tensor", i, ".memory, tensor", j, ".memory)");
     return test;
   }

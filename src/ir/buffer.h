@@ -40,13 +40,15 @@ struct BufferInfo {
   std::vector<Expr> strides{};  ///< In elements; global buffers only.
   std::optional<FragmentLayout> fragment{};  ///< Set on fragments by layout inference.
   std::optional<PanelLayout> panels{};       ///< Without it, a tile is dense and row-major.
+  std::optional<FragmentLayout> wish{};      ///< The program's layout for a fragment.
   bool stands_in = false;        ///< The compiler made it, to hold a fragment's elements in memory.
   bool ordered_by_hand = false;  ///< The program has all the barriers that its uses need.
-  bool unguarded = false;        ///< The program keeps within this tensor, which needs no tests.
+  bool unguarded = false;        ///< The program keeps within it, so it needs no tests.
   bool escapes = false;          ///< Foreign code gets a pointer into it, so it must stay dense.
+  bool holds_barriers = false;   ///< Its elements are mbarriers.
   bool is_all_memory = false;    ///< It starts at address 0, and stands for what pointers point at.
   /// One global int32 that the runtime keeps from call to call. Each launch finds it zero, and must
-  /// leave it so.
+  /// leave it so. A launch that a graph records has none: its address is then 0.
   bool is_counter = false;
   TeamRole role = TeamRole::None;
 

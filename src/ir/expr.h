@@ -9,7 +9,8 @@
 
 /// Expressions: immutable, shared trees without side effects. Build them with ir/operators.h.
 ///
-/// Arithmetic in int32 and int64 is assumed not to overflow; every other integer type wraps.
+/// Arithmetic in int32 and int64 is assumed not to overflow, which lower/overflow.h sees to; every
+/// other integer type wraps.
 /// Floats follow IEEE 754, except that a product and a sum may be contracted.
 namespace tw {
 
@@ -78,6 +79,8 @@ struct IntImm {
 struct FloatImm {
   static constexpr ExprKind kKind = ExprKind::FloatImm;
   double value;
+  /// If the program gave it no type: the number as it was written.
+  std::optional<double> literal{};
 };
 
 struct Variable {
@@ -102,7 +105,8 @@ class Var : public Expr {
   }
 };
 
-/// Converts lane by lane. Floats narrow to nearest even, and become integers by truncation.
+/// Converts lane by lane. Floats narrow to nearest even. They become integers by truncation, and
+/// stop at the limits of the type, or for a narrower one of int32; NaN becomes 0.
 struct Cast {
   static constexpr ExprKind kKind = ExprKind::Cast;
   Expr value;

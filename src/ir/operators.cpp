@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "support/error.h"
+#include "support/float_mode.h"
 #include "support/integer.h"
 
 namespace tw {
@@ -14,6 +15,7 @@ double round_to(DType type, double value) { return decode_float(type, encode_flo
 
 /// Done in double, these round as they would in any narrower type.
 Expr fold_floats(BinaryOp op, Type type, double a, double b) {
+  const StandardFloats mode;
   switch (op) {
     case BinaryOp::Add: return float_constant(type, a + b);
     case BinaryOp::Sub: return float_constant(type, a - b);
@@ -88,6 +90,10 @@ Expr float_constant(Type type, double value) {
   return broadcast(Expr(type.element, FloatImm{round_to(type.element, value)}), type.lanes);
 }
 
+Expr float_literal(double value) {
+  return {DType::F32, FloatImm{round_to(DType::F32, value), value}};
+}
+
 std::vector<Expr> i32s(const std::vector<int64_t>& values) {
   std::vector<Expr> result;
   result.reserve(values.size());
@@ -104,7 +110,7 @@ Expr cast(DType to, const Expr& value) {
     if (!is_float(to) || exact) return constant(to, *n);
   }
   if (const auto* x = value.as<FloatImm>()) {
-    if (is_float(to)) return float_constant(to, x->value);
+    if (is_float(to)) return float_constant(to, x->literal.value_or(x->value));
     if (to == DType::Bool) return boolean(x->value != 0);
     if (std::abs(x->value) < 0x1p62) {
       const auto whole = static_cast<int64_t>(x->value);
@@ -132,7 +138,7 @@ Expr unary(UnaryOp op, const Expr& value) {
     return negate ? 0 - value : value;
   }
   if (const auto* x = value.as<FloatImm>(); x && op == UnaryOp::Neg) {
-    return float_constant(type, -x->value);
+    return x->literal ? float_literal(-*x->literal) : float_constant(type, -x->value);
   }
   return {value.type(), Unary{op, value}, value.height() + 1};
 }
@@ -166,6 +172,8 @@ Expr index_binary(BinaryOp op, const Expr& a, const Expr& b) {
   const DType type = a.dtype() == DType::I32 && b.dtype() == DType::I32 ? DType::I32 : DType::I64;
   return binary(op, cast(type, a), cast(type, b));
 }
+
+Expr is_present(const Buffer& counter) { return ne(address(counter, {i32(0)}), 0); }
 
 Expr in_bounds(const Buffer& buffer, const std::vector<Expr>& indices) {
   Expr inside = boolean(true);

@@ -14,6 +14,8 @@ namespace tw {
 /// `value` as a constant of any type, wrapped or rounded to fit.
 Expr constant(Type type, int64_t value);
 Expr float_constant(Type type, double value);
+/// A float32 that remembers all its digits, in case that it becomes a float64.
+Expr float_literal(double value);
 inline Expr i32(int64_t value) { return constant(DType::I32, value); }
 inline Expr i64(int64_t value) { return constant(DType::I64, value); }
 inline Expr boolean(bool value) { return constant(DType::Bool, value ? 1 : 0); }
@@ -72,6 +74,9 @@ Expr identity_of(BinaryOp op, DType type);
 
 /// `op` on two indices, in the wider of their types.
 Expr index_binary(BinaryOp op, const Expr& a, const Expr& b);
+
+/// For the host level: whether the runtime has a counter to give.
+Expr is_present(const Buffer& counter);
 
 Expr in_bounds(const Buffer& buffer, const std::vector<Expr>& indices);
 

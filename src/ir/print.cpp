@@ -188,7 +188,10 @@ class Printer {
       }
       case StmtKind::Print: {
         const Print& op = *s.as<Print>();
-        return line(op.fails ? "fail '" : "print '", join(op.texts, "{}"), "' ", list(op.values));
+        return line(op.goes_on ? "report '"
+                    : op.fails ? "fail '"
+                               : "print '",
+                    join(op.texts, "{}"), "' ", list(op.values));
       }
       case StmtKind::Kernel: {
         const Kernel& op = *s.as<Kernel>();

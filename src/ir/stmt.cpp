@@ -1,5 +1,7 @@
 #include "ir/stmt.h"
 
+#include "ir/traverse.h"
+
 #include <array>
 
 namespace tw {
@@ -89,6 +91,26 @@ std::string to_string(Opcode opcode) {
 
 std::string to_string(Reach reach) {
   return std::array{"block", "device", "system"}[static_cast<size_t>(reach)];
+}
+
+std::optional<int> Launch::counter() const {
+  for (int i = 0; i < std::ssize(parameters); ++i) {
+    const auto* buffer = std::get_if<Buffer>(&parameters[i]);
+    if (buffer && (*buffer)->is_counter) return i;
+  }
+  return std::nullopt;
+}
+
+std::vector<Stmt> reports_in(const Stmt& s) {
+  std::vector<Stmt> reports;
+  for_each_stmt(s, [&](const Stmt& part) {
+    if (part.as<Print>() && part.as<Print>()->goes_on) reports.push_back(part);
+  });
+  return reports;
+}
+
+std::string message_of(const Stmt& failure) {
+  return KernelFault(failure.loc(), failure.as<Print>()->texts.front()).what();
 }
 
 }  // namespace tw

@@ -182,10 +182,11 @@ struct Parallel {
   std::vector<Var> vars;
   std::vector<Expr> extents;
   Stmt body;
-  std::optional<FragmentLayout> layout{};  ///< Set by layout inference, or by the user.
+  std::optional<FragmentLayout> layout{};  ///< Set by layout inference, or from the wish.
   /// Set by lowering: the loop gathers a tile, and is only started, like an asynchronous Copy.
   bool asynchronous = false;
-  bool is_tile_operation = false;  ///< It spells one out, and must not depend on the thread.
+  bool is_tile_operation = false;        ///< It spells one out, and must not depend on the thread.
+  std::optional<FragmentLayout> wish{};  ///< The program's layout, kept if it could tell.
 };
 
 /// Copies between two regions of equal shape, casting if their dtypes differ. Global elements out
@@ -198,6 +199,7 @@ struct Copy {
   /// phase waits for the copy; otherwise the copy is part of the threads' next group.
   bool asynchronous = false;
   Expr barrier{};
+  std::optional<FragmentLayout> wish{};  ///< As for a Parallel.
 };
 
 struct Fill {
@@ -282,9 +284,12 @@ struct Print {
   static constexpr StmtKind kKind = StmtKind::Print;
   std::vector<std::string> texts;
   std::vector<Expr> values{};
-  /// The line is the error with which the launch ends. Its only value, if any, is the world's link,
+  /// The line is the error with which the call ends. Its only value, if any, is the world's link,
   /// through which a GPU then reports it.
   bool fails = false;
+  /// The thread could go on without harm. On a GPU it does, and leaves word for the host. Any
+  /// further texts, with the values between them, say the same in more detail for the simulator.
+  bool goes_on = false;
 };
 
 /// Runs a tile-level body once for each point of a grid, in any order. An empty grid runs nothing.
@@ -339,6 +344,9 @@ struct Launch {
   std::vector<std::string> sources{};  ///< As in Kernel.
   bool communicates = false;
   bool uses_library = false;  ///< It communicates with ranks whose memory is not mapped.
+
+  /// Which parameter is a counter, if any.
+  std::optional<int> counter() const;
 };
 
 /// The statements in order, with nested blocks spliced in and empty statements dropped.
@@ -369,6 +377,13 @@ inline bool starts_filling(const Stmt& s) {
 inline bool is_plain_barrier(const Stmt& s) {
   return is_instruction(s, Opcode::BarrierSync) && s.as<Instruction>()->operands.empty();
 }
+
+/// The failures after which a GPU goes on, in order. If a launch has any, it takes one more
+/// parameter: the address of a uint32, in which a thread stores the number of one, counted from 1.
+std::vector<Stmt> reports_in(const Stmt& s);
+
+/// What a Print that fails says, after its line if it has one.
+std::string message_of(const Stmt& failure);
 
 std::string to_string(const Stmt& s);
 

@@ -1,8 +1,11 @@
 #include "ir/type.h"
 
 #include <array>
+#include <bit>
+#include <cmath>
 
 #include "support/float8.h"
+#include "support/float_mode.h"
 #include "support/half.h"
 #include "support/text.h"
 
@@ -36,6 +39,14 @@ constexpr auto kTypes = std::to_array<Entry>({
 });
 static_assert(kTypes.size() == static_cast<size_t>(DType::TensorMap) + 1);
 
+/// Rounding this once more, to a narrower type, is as good as rounding `value` itself.
+float rounded_to_odd(double value) {
+  const auto near = static_cast<float>(value);
+  if (near == value) return near;
+  const uint32_t toward_zero = std::bit_cast<uint32_t>(near) - (std::abs(near) > std::abs(value));
+  return std::bit_cast<float>(toward_zero | 1);
+}
+
 }  // namespace
 
 int bytes(DType t) { return kTypes[static_cast<size_t>(t)].bytes; }
@@ -46,7 +57,8 @@ DType unsigned_like(DType t) {
 }
 
 uint64_t encode_float(DType t, double value) {
-  const auto single = static_cast<float>(value);
+  const StandardFloats mode;
+  const float single = t == DType::F32 ? static_cast<float>(value) : rounded_to_odd(value);
   switch (t) {
     case DType::E2M1: return kE2M1.narrow(single);
     case DType::E4M3: return kE4M3.narrow(single);
@@ -59,6 +71,7 @@ uint64_t encode_float(DType t, double value) {
 }
 
 double decode_float(DType t, uint64_t bits) {
+  const StandardFloats mode;
   switch (t) {
     case DType::E2M1: return kE2M1.widen(static_cast<uint8_t>(bits));
     case DType::E4M3: return kE4M3.widen(static_cast<uint8_t>(bits));

@@ -8,7 +8,7 @@
 namespace tw {
 
 enum class DType : uint8_t {
-  Bool,  ///< Stored as a byte holding 0 or 1.
+  Bool,  ///< Stored as a byte; any but 0 reads as true.
   I8,
   I16,
   I32,

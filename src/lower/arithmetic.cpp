@@ -11,21 +11,36 @@ namespace {
 
 Expr widen(const Expr& e) { return is_narrow_float(e.dtype()) ? cast(DType::F32, e) : e; }
 
-Expr convert(DType to, const Expr& e) {
-  return cast(to, is_narrow_float(to) ? cast(DType::F32, e) : widen(e));
+/// A float64 as a float32 whose last bit says whether any were lost. Rounding that once more, to a
+/// narrower type, is as good as rounding the float64.
+Expr rounded_to_odd(const Expr& value) {
+  const Expr near = cast(DType::F32, value);
+  const Expr back = cast(DType::F64, near);
+  const Expr overshoots = lt(unary(UnaryOp::Abs, value), unary(UnaryOp::Abs, back));
+  const Expr toward_zero = bitcast(DType::U32, near) - cast(DType::U32, overshoots);
+  return bitcast(DType::F32, either(toward_zero, cast(DType::U32, ne(back, value))));
 }
 
-/// The padding of a ragged tile is zero, and a processor must not trap over a result that nobody
-/// wants.
+Expr convert(DType to, const Expr& e) {
+  if (is_narrow_float(to))
+    return cast(to, e.dtype() == DType::F64 ? rounded_to_odd(e) : cast(DType::F32, e));
+  if (is_float(e.dtype()) && is_integer(to) && bytes(to) < 4)
+    return cast(to, cast(DType::I32, widen(e)));
+  return cast(to, widen(e));
+}
+
+bool may_be_zero(const Expr& e, const Facts& facts) {
+  return as_int(e) ? is_int(e, 0) : facts.range(e).min <= 0 && facts.range(e).max >= 0;
+}
+
+/// A processor may trap over the one quotient that overflows.
 Expr safe_divisor(const Binary& op, const Facts& facts) {
   const Interval divisor = facts.range(op.b);
   const int64_t lowest = Interval::of(op.a.dtype()).min;
-  Expr traps = divisor.min <= 0 && divisor.max >= 0 && !as_int(op.b) ? eq(op.b, 0) : boolean(false);
-  if (is_signed(op.a.dtype()) && divisor.min < 0 && divisor.max >= -1 &&
-      facts.range(op.a).min == lowest) {
-    traps = either(traps, both(eq(op.b, -1), eq(op.a, lowest)));
-  }
-  return select(traps, constant(op.b.type(), 1), op.b);
+  if (!is_signed(op.a.dtype()) || divisor.min >= 0 || divisor.max < -1 ||
+      facts.range(op.a).min > lowest)
+    return op.b;
+  return select(both(eq(op.b, -1), eq(op.a, lowest)), constant(op.b.type(), 1), op.b);
 }
 
 Expr floor_division(const Binary& op, const Facts& facts) {
@@ -63,7 +78,8 @@ Stmt lower_arithmetic(const Stmt& body, const Facts& facts) {
     if (is_float(dtype) || !is_division(op->op)) return e;
     const Binary safe{op->op, op->a, safe_divisor(*op, facts)};
     const bool floors = op->op == BinaryOp::Div || op->op == BinaryOp::Mod;
-    return floors ? floor_division(safe, facts) : binary(safe.op, safe.a, safe.b);
+    const Expr result = floors ? floor_division(safe, facts) : binary(safe.op, safe.a, safe.b);
+    return may_be_zero(op->b, facts) ? select(eq(op->b, 0), constant(e.type(), 0), result) : result;
   });
 }
 

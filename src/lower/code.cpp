@@ -117,7 +117,11 @@ Stmt drop_allocations(const Stmt& root, const std::function<bool(const Buffer&)>
 }
 
 Buffer sibling(const Buffer& model, Scope scope, const std::vector<int64_t>& shape) {
-  return {model->name, model->dtype, scope, shape};
+  return Buffer(BufferInfo{.name = model->name,
+                           .dtype = model->dtype,
+                           .scope = scope,
+                           .shape = i32s(shape),
+                           .unguarded = model->unguarded});
 }
 
 Buffer storage_for(const Buffer& tile, Scope scope, int first_thread) {

@@ -9,6 +9,9 @@
 #include "ir/traverse.h"
 #include "ir/world.h"
 #include "lower/arithmetic.h"
+#include "lower/blanks.h"
+#include "lower/literals.h"
+#include "lower/overflow.h"
 
 namespace tw {
 namespace {
@@ -93,8 +96,11 @@ Lowered lower_kernels(const Function& function, const Assumptions& assumptions,
                       const Options& options,
                       const std::function<Stmt(Context&, const std::string&)>& lower_kernel) {
   if (options.verify) verify(function);
-  Facts facts(function, assumptions);
-  const Stmt body = simplify(with_peers(function, assumptions.is_mapped).body, facts);
+  Function settled = with_peers(function, assumptions.is_mapped);
+  settled.body = rule_out_overflow(settled, Facts(settled, assumptions));
+  settled.body = widen_literals(settled.body);
+  Facts facts(settled, assumptions);
+  const Stmt body = simplify(clear_blank_fragments(settled.body, facts), facts);
   facts.learn(body);
 
   Lowered lowered{function, {}};

@@ -50,7 +50,10 @@ Stmt as_loop(const Copy& copy, const SourceLoc& loc, Facts& facts) {
   for_each_element(code, to.shape, is_private, [&](const std::vector<Expr>& i) {
     code.store(to.buffer, to.at(i), load(from.buffer, from.at(i)));
   });
-  return code.finish();
+  return rewrite<Parallel>(code.finish(), [&](Parallel loop, const Stmt& s) {
+    loop.wish = copy.wish;
+    return Stmt(s.loc(), loop);
+  });
 }
 
 Stmt as_store(const Update& update, const SourceLoc& loc) {

@@ -10,8 +10,10 @@ namespace tw {
 namespace {
 
 /// A swizzle is a function of the address, and repeats every eight lines. The copy engine wants
-/// 128.
+/// 128, but moves no less than 16 bytes.
 int64_t alignment_of(const Buffer& buffer) {
+  if (buffer->holds_barriers) return 8;
+  if (buffer.storage_bytes() < 16) return 16;
   const bool swizzled = buffer->panels && buffer->panels->swizzled;
   return swizzled ? 8 * buffer->panels->width * bytes(buffer->dtype) : 128;
 }

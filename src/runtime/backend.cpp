@@ -1,5 +1,6 @@
 #include "runtime/backend.h"
 
+#include <cstring>
 #include <new>
 
 namespace tw {
@@ -15,6 +16,10 @@ void* Backend::allocate(int64_t bytes, Stream /*stream*/) {
 
 void Backend::release(void* memory, Stream /*stream*/) noexcept {
   operator delete(memory, kAlignment);
+}
+
+void Backend::copy(void* to, const void* from, int64_t bytes, Stream /*stream*/) {
+  std::memcpy(to, from, bytes);
 }
 
 void* Backend::counter(Stream /*stream*/) {

@@ -55,12 +55,18 @@ class Backend {
   virtual void* allocate(int64_t bytes, Stream stream);
   virtual void release(void* memory, Stream stream) noexcept;
 
-  /// An int32 that is zero between the launches of a stream, and that no other stream uses.
+  virtual void copy(void* to, const void* from, int64_t bytes, Stream stream);
+
+  /// An int32 that is zero between the launches of a stream, and that no other stream uses. There
+  /// is none for a graph, whose instances may run at once.
   virtual void* counter(Stream stream);
 
   /// Runs the launch of that index. `arguments[i]` points at the words of parameter i in the frame;
-  /// the array itself may be overwritten.
+  /// the array itself may be overwritten, and has room for one more.
   virtual void launch(size_t site, int64_t grid, void** arguments, Stream stream) = 0;
+
+  /// Throws KernelFault, once, if a launch that was not waited for has reported a failure.
+  virtual void raise_report(bool /*is_from_earlier_call*/) {}
 
   /// If the back end looks for undefined values, each call must run on one of these instead.
   virtual std::unique_ptr<WatchedCall> watch_call() const;

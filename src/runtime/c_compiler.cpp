@@ -62,7 +62,12 @@ Artifact run_compiler(std::vector<std::string> command, const std::string& sourc
   command.insert(command.end(), {input, "-o", output});
   command.insert(command.end(), last.begin(), last.end());
   log(Level::Debug, "running ", join(command, " "));
-  const Outcome outcome = run_program(command, folder);
+  Outcome outcome = run_program(command, folder);
+  // GCC 12's vectoriser breaks down over some choices between integers of mixed widths.
+  if (!outcome.succeeded && outcome.output.find("internal compiler error") != std::string::npos) {
+    command.insert(command.end(), {"-fno-openmp-simd", "-fno-tree-vectorize"});
+    outcome = run_program(command, folder);
+  }
   if (!outcome.succeeded) {
     throw std::runtime_error(
         cat(command[0], " could not compile the kernel:\n", outcome.output, kBlameForTools));

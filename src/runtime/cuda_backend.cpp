@@ -6,6 +6,7 @@
 #include "runtime/comm/team.h"
 #include "runtime/cuda_counters.h"
 #include "runtime/cuda_driver.h"
+#include "runtime/cuda_reports.h"
 #include "runtime/tensor_maps.h"
 
 namespace tw {
@@ -57,7 +58,7 @@ class EncodedMap {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(std::span<const LaunchSite> sites, const std::string& cubin, Device device)
-      : sites_(sites), context_(cuda::primary_context(device)) {
+      : sites_(sites), device_(device), context_(cuda::primary_context(device)) {
     const cuda::InContext in_context(context_);
     const cuda::RelaxedCapture relaxed;
     void* module = nullptr;
@@ -79,14 +80,17 @@ class CudaBackend final : public Backend {
            launch.persistent || launch.cooperative ? resident(launch, function, device) : INT32_MAX,
            std::vector<EncodedMap>(site.maps.size()),
            contains(launch.body, Opcode::AwaitEarlierKernels) &&
-               cuda::driver_version() >= kGraphsStartEarlySince});
+               cuda::driver_version() >= kGraphsStartEarlySince,
+           launch.counter()});
+      if (auto failures = reports_in(launch.body); !failures.empty())
+        kernels_.back().reports = std::make_unique<cuda::Reports>(std::move(failures));
     }
   }
 
   void* allocate(int64_t bytes, Stream stream) override {
     const cuda::InContext in_context(context_);
     void* memory = nullptr;
-    api_.allocate_in_stream(&memory, bytes, stream);
+    api_.allocate_in_stream(&memory, bytes, cuda::scratch_pool(device_), stream);
     return memory;
   }
 
@@ -95,6 +99,21 @@ class CudaBackend final : public Backend {
     if (api_.push_context.status_of(context_) != 0) return;
     api_.release_in_stream.status_of(memory, stream);
     api_.pop_context.status_of(&popped);
+  }
+
+  void copy(void* to, const void* from, int64_t bytes, Stream stream) override {
+    const cuda::InContext in_context(context_);
+    api_.copy_in_stream(to, from, bytes, stream);
+  }
+
+  void raise_report(bool is_from_earlier_call) override {
+    for (const LoadedKernel& kernel : kernels_) {
+      if (const Stmt failure = kernel.reports ? kernel.reports->take() : Stmt()) {
+        throw KernelFault(
+            failure.loc(), failure.as<Print>()->texts.front(),
+            is_from_earlier_call ? " (in an earlier call; this one has not run)" : "");
+      }
+    }
   }
 
   void* counter(Stream stream) override { return cuda::counter_for(context_, stream); }
@@ -108,6 +127,7 @@ class CudaBackend final : public Backend {
     for (size_t i = 0; i < site.maps.size(); ++i) {
       if (site.maps[i]) arguments[i] = kernel.maps[i].of(*site.maps[i], arguments[i]);
     }
+    if (kernel.reports) arguments[site.maps.size()] = kernel.reports->argument();
     if (site.launch->cooperative) {
       if (grid > kernel.most_blocks) {
         throw std::invalid_argument(
@@ -118,9 +138,12 @@ class CudaBackend final : public Backend {
       return api_.launch_together(kernel.function, grid, 1, 1, site.launch->threads, 1, 1,
                                   site.launch->shared_bytes, stream, arguments);
     }
+    // Blocks that cannot take tickets get a tile each, and the hardware deals them out.
+    const bool lacks_counter =
+        kernel.counter && memory_at(arguments[*kernel.counter]).data == nullptr;
     cuda::LaunchAttribute early{.id = cuda::LaunchAttribute::kMayStartEarly, .value = {1}};
     const cuda::LaunchConfig config{
-        {static_cast<unsigned>(std::min(grid, kernel.most_blocks)), 1, 1},
+        {static_cast<unsigned>(lacks_counter ? grid : std::min(grid, kernel.most_blocks)), 1, 1},
         {static_cast<unsigned>(site.launch->threads), 1, 1},
         static_cast<unsigned>(site.launch->shared_bytes),
         stream,
@@ -135,6 +158,8 @@ class CudaBackend final : public Backend {
     int64_t most_blocks;
     std::vector<EncodedMap> maps;  ///< By parameter.
     bool starts_early;
+    std::optional<int> counter;
+    std::unique_ptr<cuda::Reports> reports{};
   };
 
   /// How many blocks the device holds at once: a whole number of clusters, and at least one.
@@ -159,6 +184,7 @@ class CudaBackend final : public Backend {
 
   const cuda::Driver& api_ = driver();
   std::span<const LaunchSite> sites_;
+  Device device_;
   void* context_;
   std::vector<LoadedKernel> kernels_;
   std::mutex maps_mutex_;

@@ -14,7 +14,7 @@ class Counters {
   void* of(void* stream) {
     int capturing = 0;
     driver().capture_status(stream, &capturing);
-    if (capturing != 0) return fresh();
+    if (capturing != 0) return nullptr;
     uint64_t id = 0;
     driver().stream_id(stream, &id);
     void*& counter = by_stream_[id];

@@ -91,6 +91,21 @@ void* primary_context(Device device) {
   return context;
 }
 
+void* scratch_pool(Device device) {
+  static std::mutex mutex;
+  static std::map<int, void*> pools;
+  const std::lock_guard lock(mutex);
+  void*& pool = pools[device.ordinal];
+  if (pool) return pool;
+  constexpr int kReleaseThreshold = 4;
+  const RelaxedCapture relaxed;
+  const PoolProperties properties{.ordinal = device.ordinal};
+  uint64_t kept = UINT64_MAX;
+  driver().create_pool(&pool, &properties);
+  driver().set_pool_attribute(pool, kReleaseThreshold, &kept);
+  return pool;
+}
+
 InContext::InContext(void* context) {
   void* current = nullptr;
   driver().current_context(&current);

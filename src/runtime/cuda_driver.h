@@ -36,6 +36,12 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
+/// Memory of one device, not to be shared with other processes.
+struct alignas(8) PoolProperties {
+  int is_pinned = 1, handle_types = 0, is_on_device = 1, ordinal;
+  std::array<char, 72> rest{};
+};
+
 [[noreturn]] void fail(const char* function, int status);
 
 /// A function of the driver. Calling it throws std::runtime_error if it fails.
@@ -80,9 +86,14 @@ struct Driver {
 
   Entry<void**, size_t> allocate{library, "cuMemAlloc_v2"};
   Entry<void*> release{library, "cuMemFree_v2"};
-  Entry<void**, size_t, void*> allocate_in_stream{library, "cuMemAllocAsync"};
+  Entry<void**, const PoolProperties*> create_pool{library, "cuMemPoolCreate"};
+  Entry<void*, int, void*> set_pool_attribute{library, "cuMemPoolSetAttribute"};
+  Entry<void**, size_t, void*, void*> allocate_in_stream{library, "cuMemAllocFromPoolAsync"};
   Entry<void*, void*> release_in_stream{library, "cuMemFreeAsync"};
   Entry<void*, unsigned char, size_t, void*> fill_in_stream{library, "cuMemsetD8Async"};
+  Entry<void*, const void*, size_t, void*> copy_in_stream{library, "cuMemcpyDtoDAsync_v2"};
+  Entry<void*, size_t, unsigned> register_host_memory{library, "cuMemHostRegister_v2"};
+  Entry<void**, void*, unsigned> device_address{library, "cuMemHostGetDevicePointer_v2"};
   Entry<void*, const void*, size_t> upload{library, "cuMemcpyHtoD_v2"};
   Entry<void*, const void*, size_t> download{library, "cuMemcpyDtoH_v2"};
 
@@ -115,6 +126,10 @@ int driver_version();
 
 /// The context that other libraries in the process use for the device too.
 void* primary_context(Device device);
+
+/// Where scratch memory comes from. The device's own pool would give its memory back at every
+/// synchronisation; this one does when another allocation of the process needs it.
+void* scratch_pool(Device device);
 
 /// Makes a context current for as long as it lives.
 class InContext {

@@ -23,6 +23,8 @@ Formula::Formula(const Expr& e, const FrameLayout& layout) : expr_(e) {
     value_ = *n;
   } else if (e.as<Variable>()) {
     value_ = layout[Var::from(e)];
+  } else if (const auto* op = e.as<Address>()) {
+    value_ = layout[op->buffer];
   } else if (const auto* op = e.as<Binary>()) {
     operands_ = formulas({op->a, op->b}, layout);
   } else if (const auto* op = e.as<Select>()) {

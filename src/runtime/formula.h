@@ -50,7 +50,7 @@ class Formula {
   int64_t fitted(int64_t exact) const;
 
   Expr expr_;
-  int64_t value_ = 0;  ///< A constant, or a variable's word.
+  int64_t value_ = 0;  ///< A constant, or the word of a variable or of a buffer's start.
   std::vector<Formula> operands_;
 };
 

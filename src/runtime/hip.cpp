@@ -77,6 +77,10 @@ class HipBackend final : public Backend {
   void* allocate(int64_t bytes, Stream /*stream*/) override { return allocate_memory(bytes); }
   void release(void* memory, Stream /*stream*/) noexcept override { release_memory(memory); }
 
+  void copy(void* to, const void* from, int64_t bytes, Stream /*stream*/) override {
+    call("hipMemcpyDtoD", to, const_cast<void*>(from), static_cast<size_t>(bytes));
+  }
+
   void launch(size_t index, int64_t grid, void** arguments, Stream stream) override {
     const Launch& launch = *sites_[index].launch;
     if (grid * launch.threads > UINT32_MAX)

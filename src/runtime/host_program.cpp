@@ -132,8 +132,8 @@ class HostProgram::Run {
       throw std::invalid_argument(cat(step.stmt.loc(), ": a grid of ", grid,
                                       " blocks is too large; the limit is ", INT32_MAX));
     }
-    SmallArray<void*, 64> arguments(step.operands.size());
-    for (size_t i = 0; i < arguments.size(); ++i) arguments[i] = &frame_[step.operands[i]];
+    SmallArray<void*, 64> arguments(step.operands.size() + 1);
+    for (size_t i = 0; i < step.operands.size(); ++i) arguments[i] = &frame_[step.operands[i]];
     backend_->launch(step.word, grid, arguments.data(), stream_);
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bitset>
 #include <span>
 #include <string>
@@ -65,7 +66,14 @@ class Signature {
   /// Checks one tensor against the sizes in `frame`, and enters it there.
   void bind_tensor(const Slot& slot, const Tensor& tensor, Frame frame) const;
 
-  /// For a frame in which all is bound.
+  /// Each slot that is written, with each other one that is used.
+  const std::vector<std::pair<int, int>>& rivals() const { return rivals_; }
+  static bool are_apart(const Slot& a, const Slot& b, Frame frame) {
+    const int64_t start = std::max(frame[a.word], frame[b.word]);
+    return start >= frame[a.word] + frame[a.word + 1] || start >= frame[b.word] + frame[b.word + 1];
+  }
+
+  /// For a frame in which all is bound. The first says that all rivals are apart.
   Facts facts(Frame frame) const;
 
   /// The facts of the usual call: separate, aligned tensors of round sizes.
@@ -95,6 +103,7 @@ class Signature {
   std::vector<Slot> slots_;
   std::vector<Size> sizes_;
   std::vector<Fact> facts_;
+  std::vector<std::pair<int, int>> rivals_;
   bool forbids_overlap_;
   int team_word_ = -1;  ///< The first of the world's variables.
 };

@@ -25,6 +25,11 @@ bool usually_mapped() {
 }  // namespace
 
 void Signature::list_facts() {
+  for (int i = 0; i < std::ssize(slots_); ++i) {
+    for (int j = 0; j < std::ssize(slots_); ++j) {
+      if (i != j && slots_[i].is_written && slots_[j].is_used) rivals_.emplace_back(i, j);
+    }
+  }
   facts_.push_back({Fact::Distinct});
   if (needs_team()) facts_.push_back({Fact::Mapped});
   for (int i = 0; i < std::ssize(slots_); ++i) {
@@ -51,17 +56,11 @@ void Signature::list_facts() {
 }
 
 bool Signature::distinct(Frame frame) const {
-  for (const Slot& a : slots_) {
-    if (!a.is_written) continue;
-    for (const Slot& b : slots_) {
-      if (&a == &b || !b.is_used) continue;
-      const int64_t start = std::max(frame[a.word], frame[b.word]);
-      if (start >= frame[a.word] + frame[a.word + 1] || start >= frame[b.word] + frame[b.word + 1])
-        continue;
-      if (!forbids_overlap_) return false;
-      throw std::invalid_argument(
-          cat(about(a), "is written, so it must not overlap '", b.name, "'"));
-    }
+  for (const auto& [written, other] : rivals_) {
+    if (are_apart(slots_[written], slots_[other], frame)) continue;
+    if (!forbids_overlap_) return false;
+    throw std::invalid_argument(cat(about(slots_[written]), "is written, so it must not overlap '",
+                                    slots_[other].name, "'"));
   }
   return true;
 }

@@ -31,6 +31,7 @@ class SimulatorBackend final : public Backend {
   }
 
   std::unique_ptr<WatchedCall> watch_call() const override;
+  uint64_t seed() const { return config_.seed; }
 
   void run(size_t index, int64_t grid, void** arguments, sim::Ledger& ledger) const {
     const LaunchSite& site = sites_[index];
@@ -63,6 +64,11 @@ class SimulatedCall final : public WatchedCall {
   void release(void* memory, Stream stream) noexcept override {
     ledger_.remove(memory);
     Backend::release(memory, stream);
+  }
+
+  /// Every other interleaving stands for a graph's.
+  void* counter(Stream stream) override {
+    return simulator_.seed() % 2 == sim::Config().seed % 2 ? Backend::counter(stream) : nullptr;
   }
 
   void launch(size_t index, int64_t grid, void** arguments, Stream /*stream*/) override {

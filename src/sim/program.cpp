@@ -177,7 +177,9 @@ class Translator {
         return compute(e,
                        {.kind = Node::Kind::Load,
                         .a = from.value,
-                        .operation = is_signed(e.dtype()) ? reinterpretation(e.dtype()) : nullptr,
+                        .operation = e.dtype() == DType::Bool ? conversion(DType::U8, DType::Bool)
+                                     : is_signed(e.dtype())   ? reinterpretation(e.dtype())
+                                                              : nullptr,
                         .array = from.array});
       }
       case ExprKind::Address: return address_node(e, *e.as<Address>());

@@ -35,15 +35,16 @@ void print(const Turn& turn) {
   const Print& op = *turn.step.source.as<Print>();
   for (const int lane : Each(turn.lanes)) {
     const Turn one = turn.with(only(lane));
-    if (op.fails) one.fault(op.texts.front());
+    if (op.fails && op.texts.size() == 1) one.fault(op.texts.front());
     std::ostringstream line;
     for (size_t i = 0; i < op.values.size(); ++i) {
       const uint64_t bits = one.operand(i).bits(lane);
-      line << op.texts[i];
+      line << op.texts[op.fails ? i + 1 : i];
       if (op.values[i].dtype() == DType::F64) line << std::bit_cast<double>(bits);
       if (op.values[i].dtype() == DType::I64) line << static_cast<int64_t>(bits);
       if (op.values[i].dtype() == DType::U64) line << bits;
     }
+    if (op.fails) one.fault(line.str(), op.texts.back());
     std::cout << line.str() + op.texts.back() + '\n' << std::flush;
   }
 }

@@ -43,7 +43,7 @@ struct CompileError : LocatedError {
   using LocatedError::LocatedError;
 };
 
-/// The program is wrong, and the simulator saw it.
+/// The program or its data is wrong, and a run showed it.
 struct KernelFault : LocatedError {
   using LocatedError::LocatedError;
 };

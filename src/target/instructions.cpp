@@ -53,12 +53,14 @@ AsmTemplate tensor_load(const std::string& name, bool multicast, const Modifiers
   std::vector operands{word("smem"), pointer("map"), word("bar")};
   if (multicast) operands.push_back({"blocks", "h"});
   if (m.cache_hint) operands.push_back(wide("policy"));
-  return tensor_copy(name + (m.cache_hint ? "_hinted" : ""), m.count,
-                     cat(".shared::cluster.global.mbarrier::complete_tx::bytes",
-                         multicast ? ".multicast::cluster" : "",
-                         m.cache_hint ? ".L2::cache_hint" : "", " [$smem], $box, [$bar]",
-                         multicast ? ", $blocks" : "", m.cache_hint ? ", $policy;" : ";"),
-                     operands);
+  // On sm_120, a load into the cluster's memory is a system call.
+  return tensor_copy(
+      name + (m.cache_hint ? "_hinted" : ""), m.count,
+      cat(multicast ? ".shared::cluster" : R"(" TW_OWN_SHARED ")",
+          ".global.mbarrier::complete_tx::bytes", multicast ? ".multicast::cluster" : "",
+          m.cache_hint ? ".L2::cache_hint" : "", " [$smem], $box, [$bar]",
+          multicast ? ", $blocks" : "", m.cache_hint ? ", $policy;" : ";"),
+      operands);
 }
 
 AsmTemplate matrix_move(const std::string& name, bool loads, const Modifiers& m) {

@@ -36,6 +36,9 @@ hipError_t hipMemcpyHtoD(hipDeviceptr_t to, void* from, size_t bytes) {
   return hipSuccess;
 }
 
+hipError_t hipMemcpyDtoD(hipDeviceptr_t to, hipDeviceptr_t from, size_t bytes) {
+  return hipMemcpyHtoD(to, from, bytes);
+}
 hipError_t hipMemcpyDtoH(void* to, hipDeviceptr_t from, size_t bytes) {
   return hipMemcpyHtoD(to, from, bytes);
 }

@@ -1,7 +1,8 @@
 // A stand-in for the CUDA driver that runs nothing, and prints what it is asked to do. It has one
 // sm_90 device with 6 multiprocessors, whose memory is the host's. MOCK_MAJOR gives it another
 // generation. With MOCK_ARGUMENTS, it tells all about maps and launches, and so many of their
-// arguments.
+// arguments. MOCK_CAPTURING makes every stream a graph's, and with MOCK_REPORTS a launch stores 1
+// through its argument of that number.
 
 #include <stdint.h>
 #include <stdio.h>
@@ -44,7 +45,9 @@ int cuStreamSynchronize(void* stream) { return SAY("synchronize"), 0; }
 int cuStreamCreate(void** stream, unsigned flags) { return *stream = &primary, 0; }
 int cuStreamDestroy_v2(void* stream) { return 0; }
 int cuStreamGetId(void* stream, uint64_t* id) { return *id = (uint64_t)stream, 0; }
-int cuStreamIsCapturing(void* stream, int* status) { return *status = 0, 0; }
+int cuStreamIsCapturing(void* stream, int* status) {
+  return *status = setting("MOCK_CAPTURING", 0), 0;
+}
 
 int cuMemsetD8Async(void* memory, unsigned char byte, size_t size, void* stream) {
   return memset(memory, byte, size), 0;
@@ -54,7 +57,21 @@ int cuMemAlloc_v2(void** memory, size_t size) {
   return posix_memalign(memory, 256, size);
 }
 int cuMemFree_v2(void* memory) { return free(memory), SAY("free"), 0; }
-int cuMemAllocAsync(void** memory, size_t size, void* stream) {
+int cuMemPoolCreate(uint64_t** pool, const int* properties) {
+  return *pool = calloc(1, sizeof **pool), properties[0] != 1 || properties[2] != 1;
+}
+int cuMemPoolSetAttribute(uint64_t* pool, int which, uint64_t* value) {
+  return *pool = *value, which != 4;
+}
+int cuMemHostRegister_v2(void* memory, size_t size, unsigned flags) { return !(flags & 2); }
+int cuMemHostGetDevicePointer_v2(void** mapped, void* memory, unsigned flags) {
+  return *mapped = memory, 0;
+}
+int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t size, void* stream) {
+  return memcpy(to, from, size), SAY("copy %zu", size), 0;
+}
+int cuMemAllocFromPoolAsync(void** memory, size_t size, const uint64_t* pool, void* stream) {
+  if (*pool < size) return INVALID_VALUE;  // It would give the memory back at the next wait.
   SAY("scratch %zu stream %zu", size, (size_t)stream);
   return cuMemAlloc_v2(memory, size);
 }
@@ -112,6 +129,7 @@ int cuLaunchKernelEx(const Config* c, int* function, void** arguments, void** ex
   if (c->attribute_count) DETAIL("attribute %u is %u", c->attributes[0], c->attributes[2]);
   for (int i = 0; i < setting("MOCK_ARGUMENTS", 0); ++i)
     SAY("argument %u", *(unsigned*)arguments[i]);
+  if (getenv("MOCK_REPORTS")) **(unsigned**)arguments[setting("MOCK_REPORTS", 0)] = 1;
   return SAY("launch %u stream %zu", c->grid[0], (size_t)c->stream), 0;
 }
 

@@ -50,7 +50,8 @@ def test_numpy_arrays_are_staged_and_keep_their_overlap(on_mock):
         x = np.zeros((3, 8), "float32")
         kernel(x[:2], 2, x[1:])
     """)
-    assert lines == ["load", "upload 96", "launch 2 stream 0", "synchronize", "download 64", "free"]
+    on_a_copy = ["scratch 320 stream 0", "copy 64", "launch 2 stream 0", "free"]
+    assert lines == ["load", "upload 96", *on_a_copy, "synchronize", "download 64", "free"]
 
 
 def test_scratch_is_ordered_on_the_stream_and_an_empty_grid_is_skipped(on_mock):

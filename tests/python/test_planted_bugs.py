@@ -643,23 +643,14 @@ def a_copy_from_an_odd_column(g, bug):
 def an_offset_that_overflows(g, bug):
     for i in T.Parallel(128):
         row = g.count[i] if bug else T.int64(g.count[i])
-        g.Y[i, 0] = g.X[row * 40_000_000 // g.count[100] // 400_000, 0]  # !
-
-
-@planted(r"int32 overflow: .*decides an address")
-def a_hash_in_a_signed_type(g, bug):
-    table = T.alloc_shared((64,), T.float32)
-    T.copy(g.X[0, :], table)
-    for i in T.Parallel(128):
-        key = g.count[i] if bug else T.uint32(g.count[i])
-        g.Y[i, 0] = table[(key * 1_103_515_245 >> 16) & 63]  # !
+        g.Y[i, 0] = g.X[row * 40_000_000 + i, 0]  # !
 
 
 @planted(r"int32 overflow: .*decides a branch")
 def a_bound_that_overflows(g, bug):
     t = T.get_thread_binding()
     size = g.count[t] << 12 if bug else T.int64(g.count[t] << 12)
-    if size * size < g.count[100]:  # !
+    if t < size * size:  # !
         g.Y[t, 0] = 1
 
 

@@ -214,8 +214,9 @@ def test_the_simulator_reports_a_plain_read_beside_another_blocks_update():
                 T.atomic_add(X[i], 1)
                 Y[b, i] = X[i]
 
+    kernel = tw.compile(program, target="sim", pass_configs={"tl.disable_data_race_check": True})
     with pytest.raises(tw.KernelFault, match=r"race on X\[.*an atomic update"):
-        tw.compile(program, target="sim")(np.zeros(64, np.int32), np.zeros((2, 64), np.int32))
+        kernel(np.zeros(64, np.int32), np.zeros((2, 64), np.int32))
 
 
 @T.macro

@@ -11,6 +11,7 @@ from tilewright._errors import CompileError
 from tilewright.language import _tiles, _trace
 from tilewright.language._buffers import Buffer, Element, Tile, view_of
 from tilewright.language._foreign import Pointer
+from tilewright.language._layouts import Fragment
 from tilewright.language._tiles import GemmWarpPolicy
 from tilewright.language._values import Scalar, node
 
@@ -83,6 +84,8 @@ def async_copy(
     """Starts a copy from a tensor to a shared tile, as a group of its own."""
     source, destination = (view_of(tile, "an operand of T.async_copy") for tile in (src, dst))
     _trace.builder().start_copy(source, destination, None)
+    if isinstance(loop_layout, Fragment):
+        loop_layout._impose(None)
     ptx_commit_group()
 
 

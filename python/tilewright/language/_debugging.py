@@ -47,3 +47,10 @@ def device_assert(condition: Scalar, msg: str = "", no_stack_info: bool = False)
     """Ends the launch with an error if the condition is false in any thread."""
     with If(~Expr(_native.truth(node(condition)))), Then():
         _trace.builder().fail(f"assertion failed: {msg or condition}")
+
+
+def report_unless(condition: Scalar, message: str) -> None:
+    """Makes the call an error if the condition is false in any thread. On a GPU, the thread goes on,
+    and a call that does not wait leaves the error to the kernel's next."""
+    with If(~Expr(_native.truth(node(condition)))), Then():
+        _trace.builder().report(message)

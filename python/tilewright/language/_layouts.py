@@ -36,7 +36,8 @@ class Fragment:
     replicate: int = 1
     forward_index_fn: Mapper | None = None
 
-    def _impose(self, on: _native.Buffer | _native.Expr) -> None:
+    def _impose(self, on: _native.Buffer | _native.Expr | None) -> None:
+        """On a fragment, on the loop of an index, or on the copy that has just been written."""
         shape = [*self.shape] if isinstance(self.shape, Sequence) else [self.shape]
         indices = [_native.variable(f"i{axis}", "int32") for axis in range(len(shape) + 1)]
         arguments = map(Expr, indices if self.replicate > 1 else indices[:-1])

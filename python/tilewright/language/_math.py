@@ -9,7 +9,7 @@ from typing import Any
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes
-from tilewright.language._values import Combine, Expr, Scalar, binary, node, operands
+from tilewright.language._values import Combine, Expr, Scalar, binary, node
 
 _LARGEST = {
     "float4_e2m1fn": 6.0,
@@ -81,7 +81,7 @@ Or = _binary("Or", functools.partial(_native.logical, "|"))
 
 def if_then_else(cond: Scalar, t: Scalar, f: Scalar, dtype: object = None) -> Expr:
     """`t` if `cond` holds, else `f`. Only the chosen one is evaluated."""
-    return Expr(_native.choose(node(cond), *operands(t, f)))
+    return Expr(_native.choose(node(cond), node(t), node(f)))
 
 
 def Select(condition: Scalar, true_value: Scalar, false_value: Scalar) -> Expr:

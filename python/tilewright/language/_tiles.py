@@ -5,6 +5,7 @@ import enum
 from tilewright._errors import CompileError
 from tilewright.language import _trace
 from tilewright.language._buffers import Tile, view_of
+from tilewright.language._layouts import Fragment
 from tilewright.language._values import Scalar, converted, node
 
 
@@ -29,10 +30,13 @@ def copy(
 ) -> None:
     """Copies a tile, casting if need be. An element stands for the tile that starts there.
 
-    Elements outside a tensor read as zero, and are not written. The keywords are hints.
+    Elements outside a tensor read as zero, and are not written. `loop_layout` says which
+    thread copies what; the other keywords are hints.
     """
     source = view_of(src, "the source of T.copy")
     _trace.builder().copy(source, view_of(dst, "the destination of T.copy"))
+    if isinstance(loop_layout, Fragment):
+        loop_layout._impose(None)
 
 
 def fill(buffer: Tile, value: Scalar) -> None:

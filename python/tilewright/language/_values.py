@@ -31,7 +31,7 @@ def node(value: Any) -> _native.Expr:
             return _native.integer("uint64", n - 2**64)
         return _native.integer("int32" if -(2**31) <= n < 2**31 else "int64", n)
     if isinstance(value, numbers.Real):
-        return _native.real("float32", float(value))
+        return _native.literal(float(value))
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         return node(value.item())
     raise CompileError(f"expected a number or a scalar expression, but got {value!r}")
@@ -43,17 +43,9 @@ def nodes(values: Any) -> list[_native.Expr]:
 
 
 def converted(value: Any, kind: str) -> _native.Expr:
-    """A value cast to a type. A Python float is not rounded to float32 on its way."""
+    """A value cast to a type. A Python float is then no longer a literal."""
     exact = _native.real("float64", value) if isinstance(value, float) else node(value)
     return _native.cast(kind, exact)
-
-
-def operands(a: Any, b: Any) -> tuple[_native.Expr, _native.Expr]:
-    """Two values as expressions. Beside a float64, a Python float keeps all its digits."""
-    x, y = node(a), node(b)
-    if "float64" in (x.dtype, y.dtype):
-        return converted(a, "float64"), converted(b, "float64")
-    return x, y
 
 
 def plain(e: _native.Expr) -> Any:
@@ -62,7 +54,7 @@ def plain(e: _native.Expr) -> Any:
 
 
 def binary(op: str | Combine, a: Any, b: Any) -> Expr:
-    x, y = operands(a, b)
+    x, y = node(a), node(b)
     return Expr(_native.binary(op, x, y) if isinstance(op, str) else op(x, y))
 
 

@@ -11,6 +11,7 @@
 
 #include "exported_team.h"
 #include "interface.h"
+#include "strides.h"
 
 enum { TW_MOST_AXES = 12, TW_NO_DEVICE = -1 };
 
@@ -207,6 +208,19 @@ static bool tw_are_apart(tw_memory a, tw_memory b) {
 static void tw_check_apart(tw_call* call, const tw_tensor* written, const tw_tensor* other) {
   if (!tw_are_apart(written->memory, other->memory))
     TW_REFUSE(call, written, "is written, so it must not overlap '%s'", other->name);
+}
+
+static struct tw_strided tw_view_of(const tw_tensor* t) {
+  return (struct tw_strided){(int64_t)t->memory.data, tw_dtypes[t->given->dtype].bytes,
+                             t->given->rank, t->given->shape, t->strides};
+}
+
+static void tw_check_sharing(tw_call* call, const tw_tensor* written, const tw_tensor* other,
+                             bool may_coincide) {
+  if (tw_are_apart(written->memory, other->memory)) return;
+  const struct tw_strided a = tw_view_of(written), b = tw_view_of(other);
+  if (!tw_interleave(&a, &b) && !(may_coincide && tw_coincide(&a, &b)))
+    TW_REFUSE(call, written, "overlaps '%s', and threads would race on the two", other->name);
 }
 
 static void tw_lack_target(tw_call* call, const char* targets) {

@@ -39,7 +39,11 @@ typedef struct {
   X(cuStreamGetId, void*, uint64_t*)                                                               \
   X(cuStreamIsCapturing, void*, int*)                                                              \
   X(cuMemAlloc_v2, void**, size_t)                                                                 \
-  X(cuMemAllocAsync, void**, size_t, void*)                                                        \
+  X(cuMemPoolCreate, void**, const void*)                                                          \
+  X(cuMemPoolSetAttribute, void*, int, void*)                                                      \
+  X(cuMemAllocFromPoolAsync, void**, size_t, void*, void*)                                         \
+  X(cuMemHostRegister_v2, void*, size_t, unsigned)                                                 \
+  X(cuMemHostGetDevicePointer_v2, void**, void*, unsigned)                                         \
   X(cuMemFreeAsync, void*, void*)                                                                  \
   X(cuMemsetD8Async, void*, unsigned char, size_t, void*)                                          \
   X(cuModuleLoadData, void**, const void*)                                                         \
@@ -64,7 +68,7 @@ static struct {
 typedef struct tw_gpu {
   int ordinal, processors;
   int capability;  // 86 for 8.6.
-  void* context;
+  void *context, *scratch_pool;
   struct tw_counter* counters;
   int32_t *spare_counters, *spare_end;
 } tw_gpu;

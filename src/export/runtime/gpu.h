@@ -21,11 +21,15 @@ typedef struct {
   const char* name;
   unsigned threads, shared_bytes, cluster;
   bool is_persistent, is_cooperative, starts_early, uses_library;
+  int parameters, counter;      // How many it has, and which is a counter, if not -1.
+  const char* const* failures;  // Those that it may report; or null.
 } tw_kernel;
 
 typedef struct {
   void* function;
   int64_t most_blocks;
+  uint32_t* report;  // In the host's memory: the number of a failure, or 0.
+  void* report_on_gpu;
 } tw_loaded_kernel;
 
 typedef struct {
@@ -63,6 +67,16 @@ static int64_t tw_resident_blocks(tw_call* call, const tw_kernel* kernel, void* 
   return tw_max(count, 1) * kernel->cluster;
 }
 
+static void tw_map_report(tw_call* call, tw_loaded_kernel* loaded) {
+  enum { PAGE = 4096, MAPPED_IN_ALL_CONTEXTS = 3 };
+  loaded->report = aligned_alloc(PAGE, PAGE);
+  if (!loaded->report) return tw_fail(call, TILEWRIGHT_OUT_OF_MEMORY, "there is no memory left");
+  *loaded->report = 0;
+  TW_TRY(call, cuMemHostRegister_v2, loaded->report, PAGE, MAPPED_IN_ALL_CONTEXTS);
+  if (call->status) return free(loaded->report);
+  TW_TRY(call, cuMemHostGetDevicePointer_v2, &loaded->report_on_gpu, loaded->report, 0);
+}
+
 static void tw_load(tw_call* call, const tw_kernel* kernel, tw_loaded_kernel* loaded) {
   enum { MAX_DYNAMIC_SHARED_BYTES = 8 };
   const int mode = tw_relax_capture();
@@ -77,11 +91,12 @@ static void tw_load(tw_call* call, const tw_kernel* kernel, tw_loaded_kernel* lo
   TW_TRY(call, cuFuncSetAttribute, result.function, MAX_DYNAMIC_SHARED_BYTES, kernel->shared_bytes);
   if (kernel->is_persistent || kernel->is_cooperative)
     result.most_blocks = tw_resident_blocks(call, kernel, result.function);
+  if (kernel->failures) tw_map_report(call, &result);
   if (!call->status) *loaded = result;
   tw_restore_capture(mode);
 }
 
-// `on_each_gpu` starts as zeros, and belongs to the kernel.
+// `on_each_gpu` starts as zeros, and belongs to the kernel. `arguments` has room for one more.
 static void tw_gpu_launch(tw_call* call, const tw_kernel* kernel, tw_loaded_kernel* on_each_gpu,
                           int64_t grid, void** arguments) {
   enum { MAY_START_EARLY = 6, GRAPHS_START_EARLY_SINCE = 12030 };
@@ -90,6 +105,14 @@ static void tw_gpu_launch(tw_call* call, const tw_kernel* kernel, tw_loaded_kern
   if (!loaded->function) tw_load(call, kernel, loaded);
   pthread_mutex_unlock(&tw_gpu_lock);
   if (call->status) return;
+  if (kernel->failures) {
+    const uint32_t number = __atomic_exchange_n(loaded->report, 0, __ATOMIC_RELAXED);
+    if (number) {
+      return tw_fail(call, TILEWRIGHT_KERNEL_FAULT, "%s (in an earlier call)",
+                     kernel->failures[number - 1]);
+    }
+    arguments[kernel->parameters] = &loaded->report_on_gpu;
+  }
   if (kernel->is_cooperative) {
     if (grid > loaded->most_blocks) {
       tw_fail(call, TILEWRIGHT_BAD_ARGUMENT,
@@ -100,9 +123,10 @@ static void tw_gpu_launch(tw_call* call, const tw_kernel* kernel, tw_loaded_kern
     return TW_TRY(call, cuLaunchCooperativeKernel, loaded->function, grid, 1, 1, kernel->threads, 1,
                   1, kernel->shared_bytes, call->stream, arguments);
   }
+  const bool lacks_counter = kernel->counter >= 0 && !*(void**)arguments[kernel->counter];
   tw_launch_attribute early = {.id = MAY_START_EARLY, .value = {1}};
   const tw_launch_config config = {
-      {tw_min(grid, loaded->most_blocks), 1, 1},
+      {lacks_counter ? grid : tw_min(grid, loaded->most_blocks), 1, 1},
       {kernel->threads, 1, 1},
       kernel->shared_bytes,
       call->stream,
@@ -123,9 +147,27 @@ static void* tw_encode(tw_call* call, tw_map* map) {
   return map->encoded;
 }
 
+// Unlike the device's own pool, it keeps its memory across a synchronisation.
+static void* tw_scratch_pool(tw_call* call) {
+  enum { PINNED = 1, ON_DEVICE = 1, RELEASE_THRESHOLD = 4 };
+  void** pool = &call->gpu->scratch_pool;
+  pthread_mutex_lock(&tw_gpu_lock);
+  if (!*pool) {
+    const _Alignas(8) int properties[22] = {PINNED, 0, ON_DEVICE, call->gpu->ordinal};
+    uint64_t kept = UINT64_MAX;
+    const int mode = tw_relax_capture();
+    TW_TRY(call, cuMemPoolCreate, pool, properties);
+    TW_TRY(call, cuMemPoolSetAttribute, *pool, RELEASE_THRESHOLD, &kept);
+    tw_restore_capture(mode);
+  }
+  pthread_mutex_unlock(&tw_gpu_lock);
+  return *pool;
+}
+
 static tw_memory tw_gpu_allocate(tw_call* call, int64_t bytes) {
   void* data = NULL;
-  if (bytes > 0) TW_TRY(call, cuMemAllocAsync, &data, bytes, call->stream);
+  void* pool = bytes > 0 ? tw_scratch_pool(call) : NULL;
+  if (pool) TW_TRY(call, cuMemAllocFromPoolAsync, &data, bytes, pool, call->stream);
   return (tw_memory){call->status ? NULL : data, bytes};
 }
 
@@ -169,12 +211,12 @@ static int32_t* tw_counter_of_stream(tw_call* call) {
   return count;
 }
 
-// An int32 that is zero between launches, and that no other stream or graph uses.
+// An int32 that is zero between launches, and that no other stream uses. A graph has none.
 static tw_memory tw_gpu_counter(tw_call* call) {
   int is_capturing = 0;
   TW_TRY(call, cuStreamIsCapturing, call->stream, &is_capturing);
   pthread_mutex_lock(&tw_gpu_lock);
-  int32_t* count = is_capturing ? tw_fresh_counter(call) : tw_counter_of_stream(call);
+  int32_t* count = is_capturing ? NULL : tw_counter_of_stream(call);
   pthread_mutex_unlock(&tw_gpu_lock);
   return (tw_memory){(char*)count, sizeof *count};
 }

@@ -16,6 +16,7 @@
 #include "lower/elementwise.h"
 #include "lower/flatten.h"
 #include "lower/place.h"
+#include "lower/tile_guards.h"
 
 namespace tw {
 namespace {
@@ -64,6 +65,7 @@ Stmt lower_kernel(Context& context, const CpuTarget& target, const std::string& 
   const Placement placement = place_shared(s, {});
   s = context.after("expand to vector loops", expand_to_vector_loops(placement.apply(s), context));
   s = context.after("guard tensors", guard_tensors(s, facts));
+  s = context.after("guard tiles", guard_tiles(s, facts));
   s = context.after("expand micro-kernels",
                     simplify(expand_micro_kernels(s, target, context), facts));
   s = context.after("specialize vector loops", specialize_vector_loops(s, context));

@@ -183,7 +183,7 @@ class Specializer final : public Mutator {
   }
 
   Stmt vector_loop(For loop, const SourceLoc& loc) {
-    if (jumps_out(loop.body) || contains<Print>(loop.body) || any_stmt(loop.body, orders_memory) ||
+    if (jumps_out(loop.body) || any_stmt(loop.body, orders_memory) ||
         iterations_share_a_place(loop)) {
       loop.loop_kind = LoopKind::Serial;
       return {loc, loop};
@@ -191,7 +191,13 @@ class Specializer final : public Mutator {
     Code code(loc, facts_);
     const Stmt s(loc, hoist_loads(std::move(loop), code, facts_));
     code.add(with_fast_version(s, {s.as<For>()}, s, facts_));
-    return code.finish();
+    if (!contains<Print>(s)) return code.finish();
+    // The fast version may be rid of its reports.
+    return rewrite<For>(simplify(code.finish(), facts_), [](For version, const Stmt& part) {
+      if (version.loop_kind == LoopKind::Vectorized && contains<Print>(version.body))
+        version.loop_kind = LoopKind::Serial;
+      return Stmt(part.loc(), version);
+    });
   }
 
   Facts& facts_;

@@ -1,6 +1,7 @@
 #include "lower/gpu/barriers.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "analysis/teams.h"
@@ -22,22 +23,56 @@ Stmt without_instructions(const Stmt& body) {
   });
 }
 
-/// The effects that other threads could see.
-Effects in_public(Effects effects) {
-  const auto is_private = [](const Buffer& buffer) { return buffer->scope > Scope::Shared; };
-  std::erase_if(effects.reads, is_private);
-  std::erase_if(effects.writes, is_private);
-  return effects;
+/// A use of memory that other threads could see.
+struct Touch {
+  Buffer buffer;
+  bool writes;
+  bool is_dealt;  ///< The compiler chose which thread makes it, so the program cannot order it.
+
+  bool operator<(const Touch& other) const {
+    return std::tie(buffer, writes, is_dealt) <
+           std::tie(other.buffer, other.writes, other.is_dealt);
+  }
+};
+
+using Touches = std::set<Touch>;
+
+void add(Touches& touches, const Touches& more) { touches.insert(more.begin(), more.end()); }
+
+Touches touches_of(const Effects& effects, bool are_dealt) {
+  Touches touches;
+  for (const bool writes : {false, true}) {
+    for (const Buffer& buffer : writes ? effects.writes : effects.reads) {
+      if (buffer->scope <= Scope::Shared) touches.insert({buffer, writes, are_dealt});
+    }
+  }
+  return touches;
 }
 
-Effects finished_by(const Stmt& s) { return in_public(effects_of(without_instructions(s))); }
+bool is_dealt(const Stmt& s) {
+  if (const auto* loop = s.as<Parallel>())
+    return !loop->wish || !loop->layout || !loop->wish->same_owners(*loop->layout);
+  if (const auto* copy = s.as<Copy>()) return !copy->wish && !copy->barrier;
+  return s.as<Gemm>() && !s.as<Gemm>()->asynchronous;
+}
 
-Effects begun_by(const Stmt& s) {
-  Effects effects = finished_by(s);
-  for_each_stmt(s, [&](const Stmt& part) {
-    if (is_instruction(part, Opcode::CopyAsync)) effects.add(in_public(effects_of(part)));
+Touches finished_by(const Stmt& s) {
+  Touches touches;
+  const Stmt rest = rewrite_stmts(without_instructions(s), [&](const Stmt& part) {
+    if (!is_dealt(part)) return part;
+    add(touches, touches_of(effects_of(part), true));
+    return Stmt();
   });
-  return effects;
+  add(touches, touches_of(effects_of(rest), false));
+  return touches;
+}
+
+Touches begun_by(const Stmt& s) {
+  Touches touches = finished_by(s);
+  for_each_stmt(s, [&](const Stmt& part) {
+    if (is_instruction(part, Opcode::CopyAsync)) add(touches, touches_of(effects_of(part), false));
+  });
+  return touches;
 }
 
 bool is_signal(const Stmt& s) {
@@ -49,19 +84,16 @@ bool is_signal(const Stmt& s) {
 
 /// What the threads of a team may have done that others do not know of yet.
 struct Backlog {
-  Effects within;  ///< Since the team's last barrier.
-  Effects beyond;  ///< Since the last barrier of a larger team.
+  Touches within;  ///< Since the team's last barrier.
+  Touches beyond;  ///< Since the last barrier of a larger team.
   bool unfenced = false;
 
   void add(const Backlog& other) {
-    within.add(other.within);
-    beyond.add(other.beyond);
+    tw::add(within, other.within);
+    tw::add(beyond, other.beyond);
     unfenced |= other.unfenced;
   }
-  size_t size() const {
-    return within.reads.size() + within.writes.size() + beyond.reads.size() + beyond.writes.size() +
-           (unfenced ? 1 : 0);
-  }
+  size_t size() const { return within.size() + beyond.size() + (unfenced ? 1 : 0); }
 };
 
 using Backlogs = std::map<ThreadRange, Backlog>;
@@ -100,7 +132,8 @@ class Inserter {
       if (handled.contains(copy.destination.buffer)) refilled_.insert(copy.destination.buffer);
     });
     for_each_with_team(body, context.team, [&](const Stmt& s, ThreadRange team) {
-      if (s.as<Gemm>() && s.as<Gemm>()->asynchronous) running_[team].add(finished_by(s));
+      if (s.as<Gemm>() && s.as<Gemm>()->asynchronous) add(running_[team], finished_by(s));
+      if (starts_filling(s) && is_dealt(s)) dealt_fills_.merge(effects_of(s).writes);
     });
   }
 
@@ -108,17 +141,22 @@ class Inserter {
   /// for which that matters.
   Stmt repeated(const Stmt& body, bool (*carries)(const Buffer&)) {
     if (jumps_out(body)) {
-      for (const auto& [team, effects] : effects_by_team(without_instructions(body), context_.team))
-        note(team, in_public(effects));
+      const Touches all = finished_by(body);
+      for (const auto& [team, effects] :
+           effects_by_team(without_instructions(body), context_.team)) {
+        Touches own = touches_of(effects, false);
+        for (const Touch& touch : touches_of(effects, true)) {
+          if (all.contains(touch)) own.insert(touch);
+        }
+        note(team, own);
+      }
     }
     Backlogs entry = pending_;
     while (true) {
       Stmt result = run(body);
       for (auto& [team, backlog] : pending_) {
-        for (auto* buffers : {&backlog.within.reads, &backlog.within.writes, &backlog.beyond.reads,
-                              &backlog.beyond.writes}) {
-          std::erase_if(*buffers, std::not_fn(carries));
-        }
+        for (Touches* touches : {&backlog.within, &backlog.beyond})
+          std::erase_if(*touches, [&](const Touch& touch) { return !carries(touch.buffer); });
       }
       const bool grew = merge(entry, pending_);
       pending_ = entry;
@@ -188,7 +226,8 @@ class Inserter {
     if (is_signal(s)) fence(code);
     code.add(s);
     if (op.opcode == Opcode::FenceProxyAsync) pending_[context_.team].unfenced = false;
-    note(context_.team, {{}, {op.completes.begin(), op.completes.end()}});
+    for (const Buffer& tile : op.completes)
+      note(context_.team, {{tile, true, dealt_fills_.contains(tile)}});
     // Other warps' products may be running still, whatever barriers have come since they began.
     if (op.opcode == Opcode::WgmmaWait) note(context_.team, running_[context_.team]);
   }
@@ -197,10 +236,10 @@ class Inserter {
   void per_thread(Code& code, const Stmt& s) {
     order_before(code, begun_by(s));
     if (any_stmt(s, is_signal)) fence(code);
-    const Effects effects = finished_by(s);
-    note(context_.team, effects);
+    const Touches touches = finished_by(s);
+    note(context_.team, touches);
     const Stmt own_fence(s.loc(), Instruction{Opcode::FenceProxyAsync});
-    code.add(!feeds_engines(effects) ? s : rewrite_stmts(s, [&](const Stmt& part) {
+    code.add(!feeds_engines(touches) ? s : rewrite_stmts(s, [&](const Stmt& part) {
       return is_signal(part) ? block({own_fence, part}) : part;
     }));
   }
@@ -210,28 +249,26 @@ class Inserter {
     note(context_.team, finished_by(s));
   }
 
-  bool feeds_engines(const Effects& effects) const {
-    return std::ranges::any_of(effects.writes,
-                               [&](const Buffer& b) { return seen_by_engines_.contains(b); }) ||
-           std::ranges::any_of(effects.reads,
-                               [&](const Buffer& b) { return refilled_.contains(b); });
+  bool feeds_engines(const Touches& touches) const {
+    return std::ranges::any_of(touches, [&](const Touch& touch) {
+      return (touch.writes ? seen_by_engines_ : refilled_).contains(touch.buffer);
+    });
   }
 
-  void note(ThreadRange team, const Effects& effects) {
-    pending_[team].add({effects, team.count == context_.kernel.threads ? Effects() : effects,
-                        feeds_engines(effects)});
+  void note(ThreadRange team, const Touches& touches) {
+    pending_[team].add({touches, team.count == context_.kernel.threads ? Touches() : touches,
+                        feeds_engines(touches)});
   }
 
   /// Adds a barrier of the current team if one is needed before it, or a team in it, does `next`.
-  void order_before(Code& code, const Effects& next, const Team* inner = nullptr) {
+  void order_before(Code& code, const Touches& next, const Team* inner = nullptr) {
     const auto stands_in_the_way = [&](const auto& entry) {
       const auto& [team, backlog] = entry;
       if (!context_.team.holds(team)) return false;
       if (inner &&
           (inner->threads.holds(team) || (teams_order_themselves_ && !inner->threads.meets(team))))
         return false;
-      const Effects& done = team == context_.team ? backlog.within : backlog.beyond;
-      return meet(done.writes, next.touched()) || meet(done.reads, next.writes);
+      return conflict(team == context_.team ? backlog.within : backlog.beyond, next);
     };
     if (std::ranges::any_of(pending_, stands_in_the_way)) barrier(code);
   }
@@ -251,18 +288,18 @@ class Inserter {
     code.run(Opcode::BarrierSync);
     Backlog rest;
     std::erase_if(pending_, [&](const auto& entry) {
-      if (context_.team.holds(entry.first)) rest.beyond.add(entry.second.beyond);
+      if (context_.team.holds(entry.first)) add(rest.beyond, entry.second.beyond);
       return context_.team.holds(entry.first);
     });
     if (context_.threads() < context_.kernel.threads) pending_[context_.team] = rest;
   }
 
-  bool meet(const std::set<Buffer>& these, const std::set<Buffer>& those) const {
-    for (const Buffer& a : these) {
-      for (const Buffer& b : those) {
-        const bool is_argument = a.in(Scope::Global) && !a->stands_in;
-        if ((a == b && a->ordered_by_hand) || (is_argument && !context_.options.automatic_barriers))
-          continue;
+  bool conflict(const Touches& these, const Touches& those) const {
+    for (const Touch& x : these) {
+      for (const Touch& y : those) {
+        const Buffer& a = x.buffer;
+        const Buffer& b = y.buffer;
+        if (!(x.writes || y.writes) || are_left_to_program(x, y)) continue;
         if (a.in(Scope::Shared) && b.in(Scope::Shared) ? placement_.overlap(a, b)
                                                        : context_.facts.may_alias(a, b))
           return true;
@@ -271,13 +308,23 @@ class Inserter {
     return false;
   }
 
+  bool are_left_to_program(const Touch& x, const Touch& y) const {
+    const Buffer& buffer = x.buffer;
+    const bool is_by_hand = buffer == y.buffer && buffer->ordered_by_hand;
+    if (context_.options.automatic_barriers) return is_by_hand;
+    const bool is_argument = buffer.in(Scope::Global) && !buffer->stands_in;
+    return (is_by_hand || is_argument) && !x.is_dealt && !y.is_dealt;
+  }
+
   const Placement& placement_;
   GpuContext& context_;
   Uniformity uniformity_;
   bool teams_order_themselves_;
   std::set<Buffer> seen_by_engines_;
-  std::set<Buffer> refilled_;               ///< The tiles that TMA fills and threads touch.
-  std::map<ThreadRange, Effects> running_;  ///< What asynchronous products read.
+  std::set<Buffer> refilled_;  ///< The tiles that TMA fills and threads touch.
+  std::set<Buffer>
+      dealt_fills_;  ///< The tiles that threads of the compiler's choice start to fill.
+  std::map<ThreadRange, Touches> running_;  ///< What asynchronous products read.
   Backlogs pending_;
 };
 

@@ -9,6 +9,9 @@ namespace tw {
 /// one of them writing. It runs after placement, because tiles that share memory conflict too. If
 /// the body `repeats` for another tile of the grid, its end is also ordered before its beginning.
 ///
+/// Without automatic barriers, the program orders the uses whose threads it has chosen: those of
+/// per-thread code, of loops and copies with layouts, and of the engines that it starts.
+///
 /// A barrier is that of the smallest team around both statements. Teams that are apart get none
 /// between them if the program has barriers of its own. A proxy fence comes before any barrier or
 /// arrival that may pass what the threads wrote on to wgmma or the copy engine.

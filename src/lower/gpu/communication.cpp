@@ -27,7 +27,7 @@ Stmt expand_communication(const Stmt& body, const GpuContext& context) {
   if (!context.communicates) return body;
   const Expr is_first_warp = lt(context.kernel.thread, context.target.warp_size);
   return rewrite_stmts(without_marks(body), [&](const Stmt& s) {
-    if (const auto* op = s.as<Print>(); op && op->fails)
+    if (const auto* op = s.as<Print>(); op && op->fails && !op->goes_on)
       return Stmt(s.loc(), Print{op->texts, {world().link}, true});
     const bool moves = is_instruction(s, Opcode::RemotePut) || is_instruction(s, Opcode::RemoteGet);
     return moves ? Stmt(s.loc(), If{is_first_warp, s}) : s;

@@ -39,6 +39,7 @@ Dealer::Dealer(Dealing dealing, const Launch& launch, Expr tiles, Buffer mailbox
                                .shape = {i32(1)},
                                .is_counter = true});
   context.host.emplace_back(context.loc, Allocate{counter_});
+  context.host.emplace_back(context.loc, Let{has_counter_, is_present(counter_)});
 }
 
 void Dealer::deal(Code& code, bool to_producer, const Play& play) const {
@@ -53,16 +54,19 @@ void Dealer::deal(Code& code, bool to_producer, const Play& play) const {
 }
 
 /// A block's first tile has its own number. After each tile it takes a ticket for another, so there
-/// are as many tickets as tiles, and whoever takes the last can set the counter back.
+/// are as many tickets as tiles, and whoever takes the last can set the counter back. Without a
+/// counter, a block's last tile is its ticket.
 void Dealer::on_demand(Code& code, bool to_producer, const Play& play) const {
   const Buffer next = code.local("next_tile", DType::I32);
   const Buffer phase = code.local("mail_phase", DType::I32);
   const Expr full = address(mailbox_, {i32(kFull)});
   const Expr empty = address(mailbox_, {i32(kEmpty)});
   const auto post = [&] {
-    code.add(Update{counter_, {i32(0)}, i32(1), BinaryOp::Add, next});
-    code.when(eq(value_of(next), tiles_ - 1), [&] {
-      code.add(Update{counter_, {i32(0)}, i32(0), BinaryOp::Add, {}, UpdateKind::Replace});
+    code.when(has_counter_, [&] {
+      code.add(Update{counter_, {i32(0)}, i32(1), BinaryOp::Add, next});
+      code.when(eq(value_of(next), tiles_ - 1), [&] {
+        code.add(Update{counter_, {i32(0)}, i32(0), BinaryOp::Add, {}, UpdateKind::Replace});
+      });
     });
     code.store(next, {i32(0)}, min(value_of(next), tiles_ - blocks_) + blocks_);
     code.run(Opcode::MbarrierWait, {empty, value_of(phase) ^ 1});

@@ -24,6 +24,7 @@ class Dealer {
   Var block_, blocks_;
   Expr tiles_;
   Buffer mailbox_, counter_;
+  Var has_counter_{"has_counter", DType::Bool};
   GpuContext& context_;
 };
 

@@ -27,7 +27,7 @@ Stmt expand_copy(const Copy& copy, const SourceLoc& loc, GpuContext& context) {
   if (copy.asynchronous) return expand_gather({loc, copy}, context);
   if (copy.source.buffer.in(Scope::Fragment)) return expand_shuffles(copy, loc, context);
   Parallel loop = *simplify(as_loop(copy, loc, context.facts), context.facts).as<Parallel>();
-  loop.layout = layout_for_memory(loop, context);
+  loop.layout = copy.wish ? *copy.wish : layout_for_memory(loop, context);
   return expand_parallel(loop, loc, context);
 }
 

@@ -23,7 +23,26 @@ struct Gather {
   Load to, from;
   Expr wanted = boolean(true);
   int64_t width = 1;  ///< Each point stands for this many elements along the last axes.
+  std::optional<FragmentLayout> layout{};  ///< If the program says which thread fetches what.
 };
+
+/// The layout of the runs of `width` elements along the last axis, if no two threads share one.
+std::optional<FragmentLayout> of_runs(const FragmentLayout& layout, int64_t width) {
+  const int last = layout.rank() - 1;
+  std::vector<int64_t> shape = layout.shape();
+  std::vector<Digit> thread = layout.thread_digits();
+  std::vector<Digit> slot = layout.slot_digits();
+  shape.back() /= width;
+  for (std::vector<Digit>* digits : {&thread, &slot}) {
+    for (Digit& digit : *digits) {
+      if (digit.axis != last) continue;
+      int64_t& divided = digit.stride == 1 && digits == &slot ? digit.extent : digit.stride;
+      if (divided % width != 0) return std::nullopt;
+      divided /= width;
+    }
+  }
+  return FragmentLayout(shape, thread, slot);
+}
 
 bool is_zero(const Expr& e) {
   return is_int(e, 0) ||
@@ -56,6 +75,7 @@ std::optional<Gather> as_gather(const Stmt& s) {
     const std::vector<Expr> point(gather.point.begin(), gather.point.end());
     gather.to = {copy->destination.buffer, copy->destination.at(point)};
     gather.from = {copy->source.buffer, copy->source.at(point)};
+    gather.layout = copy->wish;
   } else {
     const auto* loop = s.as<Parallel>();
     const auto store = loop ? as_one_store(loop->body) : std::nullopt;
@@ -73,6 +93,7 @@ std::optional<Gather> as_gather(const Stmt& s) {
               {store->buffer, store->indices},
               *value.as<Load>(),
               gather.wanted};
+    gather.layout = loop->wish;
   }
   const bool suits = gather.to.buffer.in(Scope::Shared) && gather.from.buffer.in(Scope::Global) &&
                      gather.to.buffer->dtype == gather.from.buffer->dtype;
@@ -90,6 +111,7 @@ std::optional<Gather> in_runs(const Gather& gather, const Facts& outer) {
     if (gather.shape.back() % width != 0 || !facts.divides(width, gather.from.buffer->shape.back()))
       continue;
     Gather runs = gather;
+    if (gather.layout && !(runs.layout = of_runs(*gather.layout, width))) continue;
     const Var lane("lane");
     runs.width = width;
     runs.point.back() = Var("run");
@@ -133,8 +155,8 @@ bool threads_can_start(const Stmt& s, const GpuContext& context) {
 Stmt expand_gather(const Stmt& s, GpuContext& context) {
   const Gather runs = in_runs(as_gather(s).value(), context.facts).value();
   const int size = static_cast<int>(runs.width) * bytes(runs.to.buffer->dtype);
-  const auto layout = FragmentLayout::coalesced(runs.shape, context.threads(),
-                                                static_cast<int>(runs.shape.size()) - 1, 1);
+  const FragmentLayout layout = runs.layout.value_or(FragmentLayout::coalesced(
+      runs.shape, context.threads(), static_cast<int>(runs.shape.size()) - 1, 1));
   const Expr present = both(runs.wanted, in_bounds(runs.from.buffer, runs.from.indices));
   const Stmt start(s.loc(), Instruction{Opcode::CopyAsync,
                                         {address(runs.to.buffer, runs.to.indices),

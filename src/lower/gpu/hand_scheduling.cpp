@@ -56,7 +56,7 @@ class Settler {
         if (!copy->barrier) filling_[context_.team].insert(copy->destination.buffer);
         return s;
       }
-      code.copy(copy->source, copy->destination);
+      code.add(Copy{.source = copy->source, .destination = copy->destination, .wish = copy->wish});
       // Any of the threads may be the one to say that it is done.
       if (copy->barrier) code.run(Opcode::BarrierSync);
       return code.finish();

@@ -27,6 +27,7 @@
 #include "lower/gpu/teams.h"
 #include "lower/gpu/turns.h"
 #include "lower/gpu/waves.h"
+#include "lower/tile_guards.h"
 #include "support/integer.h"
 
 namespace tw {
@@ -138,7 +139,8 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
   }
   BufferMap flat;
   for (Stmt* part : {&pipeline.roles.producer.body, &consumer.body}) {
-    *part = flatten(guard_tensors(pipeline.placement.apply(*part), context.facts), flat);
+    *part = guard_tensors(pipeline.placement.apply(*part), context.facts);
+    *part = flatten(guard_tiles(*part, context.facts), flat);
     *part = spell_out_nan_tests(simplify(*part, context.facts));
   }
   pipeline.roles.setup = flatten(pipeline.placement.apply(pipeline.roles.setup), flat);

@@ -141,9 +141,30 @@ Stmt leave_ordering_to_program(const Stmt& body) {
   for_each<Allocate>(body, [&](const Allocate& op) {
     BufferInfo info = *op.buffer;
     info.ordered_by_hand = true;
-    if (op.buffer.in(Scope::Shared)) marked[op.buffer] = Buffer(info);
+    if (op.buffer.in(Scope::Shared) && !info.stands_in) marked[op.buffer] = Buffer(info);
   });
   return replace_buffers(body, marked);
+}
+
+Stmt grant_wishes(const Stmt& body) {
+  BufferMap laid_out;
+  for_each<Allocate>(body, [&](const Allocate& op) {
+    BufferInfo info = *op.buffer;
+    info.fragment = info.wish;
+    if (info.wish) laid_out[op.buffer] = Buffer(info);
+  });
+  return rewrite<Parallel>(replace_buffers(body, laid_out), [](Parallel loop, const Stmt& s) {
+    if (loop.wish) loop.layout = loop.wish;
+    return Stmt(s.loc(), loop);
+  });
+}
+
+Stmt forget_wishes(const Stmt& body) {
+  const auto forget = [](auto op, const Stmt& s) {
+    op.wish.reset();
+    return Stmt(s.loc(), op);
+  };
+  return rewrite<Copy>(rewrite<Parallel>(body, forget), forget);
 }
 
 }  // namespace
@@ -170,7 +191,9 @@ std::set<Buffer> fragments_indexed_serially(const Stmt& body) {
 
 Stmt normalize(const Stmt& body, GpuContext& context) {
   Stmt s = lower_elementwise(body, context.facts, joins_global_and_shared);
-  if (!context.options.automatic_barriers) s = leave_ordering_to_program(s);
+  const bool by_hand = !context.options.automatic_barriers;
+  if (by_hand) s = leave_ordering_to_program(s);
+  s = by_hand || tells_threads_apart(context.kernel) ? grant_wishes(s) : forget_wishes(s);
   s = rewrite_in_teams(s, context, [&](const Stmt& part) {
     return part.as<Parallel>() ? with_constant_extents(*part.as<Parallel>(), part, context) : part;
   });

@@ -33,12 +33,19 @@ struct Cursor {
   }
 };
 
+Buffer barriers(std::string name, int count) {
+  return Buffer(BufferInfo{.name = std::move(name),
+                           .dtype = DType::U64,
+                           .scope = Scope::Shared,
+                           .shape = {i32(count)},
+                           .unguarded = true});
+}
+
 /// A ring with its storage.
 struct Channel {
   int depth;
   BufferMap slots{};
-  Buffer full{"full", DType::U64, Scope::Shared, {depth}};
-  Buffer empty{"empty", DType::U64, Scope::Shared, {depth}};
+  Buffer full = barriers("full", depth), empty = barriers("empty", depth);
   Cursor writer{}, reader{};
   bool multicast = false;  ///< The cluster's blocks write each other's slots.
   bool handled = false;    ///< Threads touch the tiles, and must fence before they let go of them.

@@ -39,7 +39,8 @@ void in_one_thread(Program& p, const Script::Body& body) {
 
 }  // namespace
 
-/// Each block reduces one range, and the last to finish reduces the blocks' totals.
+/// Each block reduces one range, and the last to finish reduces the blocks' totals. Without a
+/// counter to tell which that is, a second kernel does.
 void reduce(Program& p, const Fold& fold, const std::function<void(const Tuple&)>& finish) {
   const auto tiling_for = [&](const Types& types) {
     return Tiling::of(types, p.tuning.reduce_threads, p.tuning.reduce_bytes);
@@ -57,6 +58,15 @@ void reduce(Program& p, const Fold& fold, const std::function<void(const Tuple&)
                                               .ordered_by_hand = true,
                                               .unguarded = true,
                                               .is_counter = true});
+  const Expr has_counter = p.builder.bind("has_counter", is_present(finished));
+  const auto reduce_totals = [&] {
+    Fold of_totals = fold;
+    of_totals.items = items_in(totals, blocks);
+    of_totals.term = [](const Expr&, const Tuple& item) { return item; };
+    const Tuple whole =
+        p.let("whole", reduce_range(p, tiling_for(fold.types), of_totals, i64(0), blocks));
+    in_one_thread(p, [&] { finish(whole); });
+  };
 
   p.kernel(blocks, tiling.threads, [&](const Expr& block) {
     const Expr size = turns * tiling.size();
@@ -67,27 +77,24 @@ void reduce(Program& p, const Fold& fold, const std::function<void(const Tuple&)
     p.when(
         eq(blocks, 1), [&] { in_one_thread(p, [&] { finish(total); }); },
         [&] {
-          const Columns ticket = p.shared_by_hand("ticket", {DType::I32}, 1);
-          in_one_thread(p, [&] {
-            p.store(totals, block, total);
-            p.builder.fence(Reach::Device, false);
-            p.store(ticket, i32(0), {p.fetch_add(finished, i32(0), i32(1))});
-            p.builder.fence(Reach::Device, false);
-          });
-          p.builder.barrier();
-          p.when(eq(wide(ticket.at(i32(0))) + 1, blocks), [&] {
-            Fold of_totals = fold;
-            of_totals.items = items_in(totals, blocks);
-            of_totals.term = [](const Expr&, const Tuple& item) { return item; };
-            const Tuple whole =
-                p.let("whole", reduce_range(p, tiling_for(fold.types), of_totals, i64(0), blocks));
+          in_one_thread(p, [&] { p.store(totals, block, total); });
+          p.when(has_counter, [&] {
+            const Columns ticket = p.shared_by_hand("ticket", {DType::I32}, 1);
             in_one_thread(p, [&] {
-              finish(whole);
-              p.atomic_store(finished, i32(0), i32(0));
+              p.builder.fence(Reach::Device, false);
+              p.store(ticket, i32(0), {p.fetch_add(finished, i32(0), i32(1))});
+              p.builder.fence(Reach::Device, false);
+            });
+            p.builder.barrier();
+            p.when(eq(wide(ticket.at(i32(0))) + 1, blocks), [&] {
+              reduce_totals();
+              in_one_thread(p, [&] { p.atomic_store(finished, i32(0), i32(0)); });
             });
           });
         });
   });
+  p.when(both(lt(1, blocks), negation(has_counter)),
+         [&] { p.kernel(i32(1), tiling.threads, [&](const Expr&) { reduce_totals(); }); });
 }
 
 /// A thread, a warp or a block takes each segment.

@@ -25,6 +25,7 @@ Columns Script::allocate(const BufferInfo& pattern, const Types& types) {
   for (const DType type : types) {
     BufferInfo info = pattern;
     info.dtype = type;
+    info.unguarded = true;
     columns.buffers.push_back(builder.allocate(info));
   }
   return columns;
@@ -61,8 +62,7 @@ Columns Script::scratch(const std::string& name, const Types& types, const Expr&
                    .dtype = {},
                    .scope = Scope::Global,
                    .shape = {wide(size)},
-                   .ordered_by_hand = true,
-                   .unguarded = true},
+                   .ordered_by_hand = true},
                   types);
 }
 
