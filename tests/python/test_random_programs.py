@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from fuzz import compare as comparison
+from fuzz import threads
 from fuzz.compare import TARGETS, WRONG, compare
 from fuzz.generate import generate
 from fuzz.meaning import first_contents, meaning
@@ -24,6 +25,23 @@ def test_a_random_program_keeps_its_meaning(seed, target):
     source = generate(seed).source
     outcome = compare(source, NAMES[target], seed)
     assert outcome.failure is None, f"{outcome.detail}\n{source}"
+
+
+@pytest.mark.parametrize("batch", range(3))
+def test_random_programs_of_threads_keep_their_meaning(batch, target):
+    seeds = range(batch * threads.BATCH, batch * threads.BATCH + 32)
+    outcome = compare(threads.generate(seeds), NAMES[target], batch)
+    assert outcome.failure is None, outcome.detail
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"), [("T.min", "T.max"), (" >> ", " << "), ("T.sync_threads()", "pass")]
+)
+def test_a_fault_planted_among_threads_is_found(monkeypatch, right, wrong):
+    trace = comparison._trace
+    monkeypatch.setattr(comparison, "_trace", lambda s: trace(s.replace(right, wrong)))
+    sources = (threads.generate(range(n, n + 32)) for n in range(0, 640, threads.BATCH))
+    assert any(compare(source, "sim90", 0).failure == WRONG for source in sources)
 
 
 def program(body):
@@ -104,10 +122,10 @@ def test_the_command_counts_programs_and_prints_ones_that_run(tmp_path):
         environment = {**os.environ, "PYTHONPATH": path}
         return subprocess.check_output([sys.executable, *arguments], env=environment, text=True)
 
-    report = python("-m", "fuzz", "0:4", "--targets", "sim80,sim90/2", "--processes", "1")
+    report = python("-m", "fuzz", "60:68", "--targets", "sim80,sim90/2", "--processes", "1")
     assert [line.split()[:6] for line in report.splitlines()[-2:]] == [
-        ["sim80", "4", "0", "0", "0", "0"],
-        ["sim90", "2", "0", "0", "0", "0"],
+        ["sim80", "8", "0", "0", "0", "0"],
+        ["sim90", "4", "0", "0", "0", "0"],
     ]
     (tmp_path / "saved.py").write_text(python("-m", "fuzz", "3", "--print"))
     assert python(tmp_path / "saved.py", "sim90") == "sim90: right\n"

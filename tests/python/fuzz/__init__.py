@@ -1,1 +1,1 @@
-"""A differential fuzzer: random tile programs on each target, against their meaning in NumPy."""
+"""A differential fuzzer: random programs on each target, against their meaning in NumPy."""

@@ -1,4 +1,4 @@
-"""Runs random tile programs, and compares their results with their meaning in NumPy."""
+"""Runs random programs, and compares their results with their meaning in NumPy."""
 
 import argparse
 import os
@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from fuzz import threads
 from fuzz.campaign import Campaign
 from fuzz.compare import TARGETS, usable_targets
 from fuzz.generate import generate
@@ -38,7 +39,13 @@ def main():
     add(
         "--targets",
         type=targets,
-        help=f"some of {','.join(TARGETS)}; cuda/10 is for every tenth seed (default: all here)",
+        help=f"some of {','.join(TARGETS)}; cuda/10 is for every tenth batch (default: all here)",
+    )
+    add(
+        "--tiles-every",
+        type=int,
+        default=threads.BATCH,
+        help="every so many seeds give a program of tiles, and the others small ones of threads",
     )
     add("--processes", type=int, default=len(os.sched_getaffinity(0)))
     add("--seconds", type=float, default=float("inf"), help="start no program after this long")
@@ -51,14 +58,15 @@ def main():
     options = parser.parse_args()
     if options.print:
         for seed in options.seeds:
-            print(generate(seed).source)
+            number, rest = divmod(seed, options.tiles_every)
+            print(threads.generate([seed]) if rest else generate(seed, number).source)
         return 0
 
     # The processes fill the cores between them, and no binary is needed twice.
     os.environ.update(OPENBLAS_NUM_THREADS="1", TILEWRIGHT_DISABLE_FILE_CACHING="1")
     os.environ.setdefault("TILEWRIGHT_NUM_THREADS", "2")
     chosen = options.targets or dict.fromkeys(usable_targets(), 1)
-    campaign = Campaign(chosen, options.processes, options.timeout)
+    campaign = Campaign(chosen, options.processes, options.timeout, options.tiles_every)
     with tempfile.TemporaryDirectory() as folder:
         if options.cc_flags:
             os.environ["CC"] = overriding_compiler(options.cc_flags, folder)

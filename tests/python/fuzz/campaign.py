@@ -1,5 +1,6 @@
 """Many programs on many processes, and the report of what they found."""
 
+import itertools
 import re
 import threading
 import time
@@ -7,6 +8,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from fuzz import threads
 from fuzz.compare import CRASH, FAILURES, HANG, Outcome, compare
 from fuzz.generate import generate
 from fuzz.shrink import shrink
@@ -40,12 +42,12 @@ class Tally:
         self.programs = self.seconds = self.fragments = 0
         self.failures, self.fallbacks = Counter(), defaultdict(list)
 
-    def add(self, seed, program, outcome, seconds):
-        self.programs += 1
+    def add(self, programs, failures, seconds):
+        self.programs += programs
         self.seconds += seconds
-        if outcome.failure:
-            self.failures[outcome.failure] += 1
-            return
+        self.failures.update(failure.outcome.failure for failure in failures)
+
+    def add_fragments(self, seed, program, outcome):
         fragments = re.findall(r"(\w+) = T\.alloc_(?:fragment|reducer)", program.source)
         self.fragments += len(fragments)
         # A fragment counts once, under the first of its causes.
@@ -60,9 +62,10 @@ class Tally:
 
 
 class Campaign:
-    def __init__(self, targets, processes, timeout):
-        """`targets` says for each on every how many seeds it runs."""
+    def __init__(self, targets, processes, timeout, tiles_every=1):
+        """`targets` says for each on every how many batches it runs."""
         self.targets, self.processes, self.timeout = targets, processes, timeout
+        self.tiles_every = tiles_every
         self.tallies = {target: Tally() for target in targets}
         self.failures, self.programs, self.seconds = [], 0, 0
         self.lock = threading.Lock()
@@ -90,22 +93,60 @@ class Campaign:
             finally:
                 ended.set()
 
-    def try_seed(self, worker, seed):
-        program = worker.call(generate, seed)
-        for target in (target for target, every in self.targets.items() if seed % every == 0):
+    def targets_for(self, number):
+        return (target for target, every in self.targets.items() if number % every == 0)
+
+    def note(self, target, programs, failures, start):
+        with self.lock:
+            self.tallies[target].add(programs, failures, time.monotonic() - start)
+            self.failures += failures
+            for failure in failures:
+                print(
+                    f"seed {failure.seed}, {target}: {failure.outcome.detail.splitlines()[0]}",
+                    flush=True,
+                )
+
+    def try_tiles(self, worker, seed, number):
+        program = worker.call(generate, seed, number)
+        for target in self.targets_for(number):
             start = time.monotonic()
             outcome = compare_in(worker, program.source, target, seed)
+            self.note(
+                target,
+                1,
+                [Failure(seed, target, program.source, outcome)] * bool(outcome.failure),
+                start,
+            )
             with self.lock:
-                self.tallies[target].add(seed, program, outcome, time.monotonic() - start)
-                if outcome.failure:
-                    self.failures.append(Failure(seed, target, program.source, outcome))
-                    print(f"seed {seed}, {target}: {outcome.detail.splitlines()[0]}", flush=True)
+                if not outcome.failure:
+                    self.tallies[target].add_fragments(seed, program, outcome)
+
+    def failures_among(self, worker, seeds, target):
+        """Halves a batch that fails, down to the programs that do so alone."""
+        source = worker.call(threads.generate, seeds)
+        outcome = compare_in(worker, source, target, seeds[0])
+        if not outcome.failure:
+            return []
+        halves = (seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :]) * (len(seeds) > 1)
+        found = [
+            failure for half in halves for failure in self.failures_among(worker, half, target)
+        ]
+        return found or [Failure(seeds[0], target, source, outcome)]
+
+    def try_batch(self, worker, seeds):
+        small = [seed for seed in seeds if seed % self.tiles_every]
+        for seed in sorted({*seeds} - {*small}):
+            self.try_tiles(worker, seed, seed // self.tiles_every)
+        for target in self.targets_for(seeds[0] // threads.BATCH) if small else ():
+            start = time.monotonic()
+            self.note(target, len(small), self.failures_among(worker, small, target), start)
         with self.lock:
-            self.programs += 1
+            self.programs += len(seeds)
 
     def run(self, seeds, seconds):
-        start = time.monotonic()
-        self.share_out(self.try_seed, seeds, seconds)
+        start, size = time.monotonic(), threads.BATCH if self.tiles_every > 1 else 1
+        batches = (list(batch) for _, batch in itertools.groupby(seeds, lambda seed: seed // size))
+        self.share_out(self.try_batch, batches, seconds)
         self.seconds = time.monotonic() - start
 
     def examples(self, most):

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import tilewright as tw
+from fuzz import lockstep
 from fuzz.meaning import POISON, constants_of, meaning
 from tilewright import _arrays, _native, _options
 
@@ -87,28 +88,48 @@ def _fallbacks(caught):
     return tuple((match[1], line, match[2]) for match, line in found if match)
 
 
+def _tile_case(source):
+    """The arguments, and what is wrong with each, to be asked after the call."""
+    tensors = meaning(source)
+    laid_out = [_lay_out(tensor, tensor.before) for tensor in tensors]
+    pairs = zip(tensors, laid_out, strict=True)
+    return [array for _, array in laid_out], (_difference(tensor, *own) for tensor, own in pairs)
+
+
+def _thread_case(source, data):
+    tensors = lockstep.meaning(source, data)
+    arrays = [before.copy() for _, before, _ in tensors]
+
+    def differences():
+        for (name, _, after), got in zip(tensors, arrays, strict=True):
+            if len(wrong := np.argwhere((got != after) & ((got == got) | (after == after)))):
+                at = tuple(map(int, wrong[0]))
+                yield f"values differ\n{len(wrong)} in {name}; the one at {at} is {got[at]}, not {after[at]}"
+
+    return arrays, differences()
+
+
 def compare(source, target, seed):
     """`seed` picks the simulator's interleaving. Raises `Invalid` if there is no one meaning."""
+    constants = constants_of(ast.parse(source.partition("@T.prim_func")[0]))
+    configs, data = constants.get("PASS_CONFIGS"), constants.get("DATA")
+    arrays, differences = _tile_case(source) if data is None else _thread_case(source, data)
     _options.verify = True
-    tensors = meaning(source)
-    arguments = [_lay_out(tensor, tensor.before) for tensor in tensors]
-    configs = constants_of(ast.parse(source)).get("PASS_CONFIGS")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             kernel = tw.compile(_trace(source), target=TARGETS[target], pass_configs=configs)
             if target.startswith("sim"):
                 kernel._configure_simulator(seed=seed, resident_blocks=(2, 4, 8)[seed % 3])
-            kernel(*(array for _, array in arguments))
+            kernel(*arrays)
         except tw.CompileError as error:
             return Outcome(REFUSAL, str(error))
         except tw.KernelFault as error:
             return Outcome(HANG if "deadlock" in str(error) else WRONG, str(error))
         except Exception as error:
             return Outcome(CRASH, f"{type(error).__name__}: {error}")
-    for tensor, argument in zip(tensors, arguments, strict=True):
-        if difference := _difference(tensor, *argument):
-            return Outcome(WRONG, difference)
+    if difference := next(filter(None, differences), None):
+        return Outcome(WRONG, difference)
     return Outcome(fallbacks=_fallbacks(caught))
 
 

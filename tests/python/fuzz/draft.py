@@ -11,7 +11,7 @@ from dataclasses import dataclass
 _NEED_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 _HAS_ML_DTYPES = importlib.util.find_spec("ml_dtypes") is not None
 
-_ENDING = """
+ENDING = """
 
 if __name__ == "__main__":
     from fuzz.compare import replay
@@ -142,5 +142,5 @@ class Draft:
         head += [f"    {parameter}," for parameter in self.parameters]
         head += ["):", f"    with {launch}:"]
         body = self.allocations + self.lines
-        source = "\n".join(head + [" " * 8 + line for line, _ in body]) + "\n" + _ENDING
+        source = "\n".join(head + [" " * 8 + line for line, _ in body]) + "\n" + ENDING
         return Program(source, {n: idiom for n, (_, idiom) in enumerate(body, len(head) + 1)})

@@ -5,7 +5,14 @@ import time
 
 from fuzz.meaning import constants_of
 
-_PROMISED = ("threads", "dim", "init", "op", "barrier")  # Keywords that calls cannot do without.
+_PROMISED = (
+    "threads",
+    "dim",
+    "init",
+    "op",
+    "barrier",
+    "forward_thread_fn",
+)  # Keywords that calls cannot do without.
 
 
 def _kernel(module):
@@ -24,7 +31,7 @@ def _bodies(module):
 
 def _is_declaration(statement):
     return isinstance(statement, ast.Assign) and ast.unparse(statement.value).startswith(
-        ("T.alloc_", "T.reshape")
+        ("T.alloc_", "T.reshape", "T.view")
     )
 
 
@@ -98,6 +105,12 @@ def _simpler_values(node):
             return [a, b]
         case ast.Call(ast.Attribute(attr="max" | "min" | "abs" | "if_then_else"), arguments):
             return arguments[-2:]
+        case ast.Call(
+            ast.Attribute(attr="clamp" | "truncdiv" | "truncmod" | "popcount"), arguments
+        ):
+            return arguments[:1]
+        case ast.UnaryOp(_, operand):
+            return [operand]
         case ast.Call(ast.Attribute(attr="cast")):
             return [ast.Constant(1)]
     return []
