@@ -18,6 +18,7 @@ void bind_loops(nb::module_& module);
 void bind_comm(nb::module_& module);
 void bind_layout(nb::module_& module);
 void bind_kernel(nb::module_& module);
+void bind_record(nb::module_& module);
 void bind_dispatcher(nb::module_& module);
 void bind_host(nb::module_& module);
 void bind_environment(nb::module_& module);

@@ -4,34 +4,17 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <bit>
 #include <map>
 #include <memory>
+#include <utility>
 
 #include "kernel.h"
+#include "record.h"
 
 namespace tw::python {
 namespace {
 
 using Values = std::span<PyObject* const>;
-
-/// Equality that tells 1 from 1.0 and True, and 0.0 from -0.0. `known` is immutable.
-bool same_constant(nb::handle known, nb::handle given) {
-  if (known.is(given)) return true;
-  if (!known.type().is(given.type())) return false;
-  if (PyFloat_Check(known.ptr())) {
-    return std::bit_cast<uint64_t>(PyFloat_AsDouble(known.ptr())) ==
-           std::bit_cast<uint64_t>(PyFloat_AsDouble(given.ptr()));
-  }
-  if (!PyTuple_Check(known.ptr())) return known.equal(given);
-  const auto a = nb::borrow<nb::tuple>(known);
-  const auto b = nb::borrow<nb::tuple>(given);
-  if (a.size() != b.size()) return false;
-  for (size_t i = 0; i < a.size(); ++i) {
-    if (!same_constant(a[i], b[i])) return false;
-  }
-  return true;
-}
 
 /// An extent or stride on which kernels are specialised: (parameter, axis, is it a stride).
 using Pin = std::tuple<int, int, bool>;
@@ -49,6 +32,7 @@ struct Form {
   size_t count;
   std::vector<nb::object> keywords;
   std::vector<std::tuple<int, nb::object>> constants;
+  nb::object record;  ///< Of all else that the kernels' traces depended on.
   std::vector<nb::object> defaults{};
   std::vector<int> inputs{};  ///< Which value each of the kernel's inputs is.
   std::vector<Pin> pins{};
@@ -56,15 +40,17 @@ struct Form {
   nb::object result{};  ///< If set, the call returns this and launches nothing.
 
   bool matches(Values values, Values names) const {
-    const auto same = [](nb::handle a, nb::handle b) { return same_constant(a, b); };
-    return values.size() == count && std::ranges::equal(keywords, names, same) &&
+    return values.size() == count && std::ranges::equal(keywords, names, alike) &&
            std::ranges::all_of(constants, [&](const auto& constant) {
-             return same(std::get<1>(constant), values[std::get<0>(constant)]);
+             return alike(std::get<1>(constant), values[std::get<0>(constant)]);
            });
   }
 
+  bool is_current() const { return nb::inst_ptr<Record>(record)->holds(); }
+
   /// Gives nothing if no kernel suits.
   nb::object call(Values values) const {
+    if (!is_current()) return {};
     if (result.is_valid()) return result;
     SmallArray<PyObject*, 32> chosen(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -105,17 +91,39 @@ class Dispatcher {
     return self.h.attr("_call_slowly")(positional, named);
   }
 
-  /// The form of these calls, made if there is none.
-  Form& form(size_t count, std::vector<nb::object> keywords,
-             std::vector<std::tuple<int, nb::object>> constants) {
-    std::vector<PyObject*> values(count, Py_None);
+  /// Puts a form in the place of that of the same calls, whose kernels it takes if they still
+  /// serve.
+  void learn(Form form) {
+    std::vector<PyObject*> values(form.count, Py_None);
     std::vector<PyObject*> names;
-    for (const auto& [at, value] : constants) values[at] = value.ptr();
-    for (const nb::object& name : keywords) names.push_back(name.ptr());
-    if (const auto known = find(values, names)) return *known;
-    if (forms_.size() == kMostForms) forms_.pop_back();
-    return **forms_.insert(forms_.begin(), std::make_shared<Form>(Form{count, std::move(keywords),
-                                                                       std::move(constants)}));
+    for (const auto& [at, value] : form.constants) values[at] = value.ptr();
+    for (const nb::object& name : form.keywords) names.push_back(name.ptr());
+    // What is dropped goes last, since letting go of an object may run any Python.
+    std::shared_ptr<Form> dropped = find(values, names);
+    if (dropped && dropped->is_current()) {
+      form.kernels.insert(dropped->kernels.begin(), dropped->kernels.end());
+    }
+    if (!dropped && forms_.size() >= kMostForms) dropped = forms_.back();
+    std::erase(forms_, dropped);
+    forms_.insert(forms_.begin(), std::make_shared<Form>(std::move(form)));
+  }
+
+  static int traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (!nb::inst_ready(self)) return 0;
+    for (const auto& form : nb::inst_ptr<Dispatcher>(self)->forms_) {
+      for (const auto& [at, value] : form->constants) Py_VISIT(value.ptr());
+      for (const nb::object& value : form->defaults) Py_VISIT(value.ptr());
+      for (const auto& [sizes, kernel] : form->kernels) Py_VISIT(kernel.ptr());
+      Py_VISIT(form->record.ptr());
+      Py_VISIT(form->result.ptr());
+    }
+    return 0;
+  }
+
+  static int clear(PyObject* self) {
+    if (nb::inst_ready(self)) std::exchange(nb::inst_ptr<Dispatcher>(self)->forms_, {});
+    return 0;
   }
 
  private:
@@ -138,25 +146,32 @@ class Dispatcher {
 void bind_dispatcher(nb::module_& module) {
   using Objects = std::vector<nb::object>;
   using Constants = std::vector<std::tuple<int, nb::object>>;
-  nb::class_<Dispatcher>(module, "Dispatcher")
+  static const PyType_Slot slots[] = {
+      {Py_tp_traverse, reinterpret_cast<void*>(Dispatcher::traverse)},
+      {Py_tp_clear, reinterpret_cast<void*>(Dispatcher::clear)},
+      {0, nullptr}};
+  nb::class_<Dispatcher>(module, "Dispatcher", nb::type_slots(slots))
       .def(nb::init<>())
       .def("__call__", Dispatcher::call)
       .def("_learn_result",
            [](Dispatcher& self, size_t count, Objects keywords, Constants constants,
-              nb::object result) {
-             self.form(count, std::move(keywords), std::move(constants)).result = std::move(result);
+              nb::handle_t<Record> record, nb::object result) {
+             Form form{count, std::move(keywords), std::move(constants), nb::borrow(record)};
+             form.result = std::move(result);
+             self.learn(std::move(form));
            })
       .def("_learn_launch",
            [](Dispatcher& self, size_t count, Objects keywords, Constants constants,
-              Objects defaults, std::vector<int> inputs, std::vector<Pin> pins,
-              std::vector<int64_t> sizes, nb::handle_t<Callable> kernel) {
-             Form& form = self.form(count, std::move(keywords), std::move(constants));
-             if (form.kernels.empty()) {
-               form.defaults = std::move(defaults);
-               form.inputs = std::move(inputs);
-               form.pins = std::move(pins);
-             }
-             form.kernels.try_emplace(std::move(sizes), nb::borrow(kernel));
+              nb::handle_t<Record> record, Objects defaults, std::vector<int> inputs,
+              std::vector<Pin> pins, std::vector<int64_t> sizes, nb::handle_t<Callable> kernel) {
+             self.learn({count,
+                         std::move(keywords),
+                         std::move(constants),
+                         nb::borrow(record),
+                         std::move(defaults),
+                         std::move(inputs),
+                         std::move(pins),
+                         {{std::move(sizes), nb::borrow(kernel)}}});
            });
 }
 

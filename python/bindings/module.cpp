@@ -56,6 +56,7 @@ NB_MODULE(_native, module) {
   bind_loops(module);
   bind_comm(module);
   bind_layout(module);
+  bind_record(module);
   bind_dispatcher(module);
   bind_host(module);
   bind_environment(module);

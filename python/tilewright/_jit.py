@@ -1,50 +1,50 @@
 """`tw.jit`: functions that compile a kernel for each set of compile-time arguments."""
 
-import enum
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+import pkgutil
+import types
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tilewright import _native
 from tilewright._kernel import JITKernel, OutIdx, compile
 from tilewright._options import Flags, make_options
 from tilewright._tracebacks import entry_point
+from tilewright._traces import Traced, Traces, is_constant, is_itself
 from tilewright.language._eager import EagerFunction, Interface, is_eager
 from tilewright.language._functions import PrimFunc
 from tilewright.language._source import Source
-from tilewright.language._values import Expr
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 
-def _key(name: str, value: Any) -> Hashable:
-    """A key that is equal only for values that trace alike: 1, 1.0 and True all differ."""
-    if isinstance(value, list | tuple):
-        return type(value), tuple(_key(name, item) for item in value)
-    if isinstance(value, set | frozenset):
-        return type(value), frozenset(_key(name, item) for item in value)
-    if isinstance(value, dict):
-        return dict, tuple((_key(name, k), _key(name, v)) for k, v in value.items())
-    if isinstance(value, float):
-        return "float", value.hex()
-    if isinstance(value, Expr):
-        return Expr, value._node
-    if hasattr(value, "__dlpack__") or not isinstance(value, Hashable):
-        raise TypeError(
-            f"argument '{name}' has no tensor or dtype annotation, so it is a compile-time value, "
-            f"which a {type(value).__name__} cannot be"
-        )
-    return type(value), value
-
-
-def _is_immutable(value: object) -> bool:
+def _is_learnable(value: object) -> bool:
+    """Whether later calls are likely to pass this again, and the dispatcher can tell if they do."""
     if type(value) is tuple:
-        return all(map(_is_immutable, value))
-    if type(value).__name__ == "dtype" or inspect.isfunction(value):
-        return True
-    return value is None or isinstance(value, int | float | str | enum.Enum | type)
+        return all(map(_is_learnable, value))
+    return isinstance(value, float) or is_constant(value) or is_itself(value)
+
+
+class Method:
+    """A jit or autotuned function that is bound to an object."""
+
+    def __init__(self, function: Any, instance: object) -> None:
+        self.__func__, self.__self__ = function, instance
+        self.__wrapped__ = types.MethodType(function, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(self.__self__, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.__func__, name)
+        takes_arguments = name in ("compile", "get_kernel_source", "get_tir")
+        return types.MethodType(found, self.__self__) if takes_arguments else found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Method, (self.__func__, self.__self__)
 
 
 class JITImpl(_native.Dispatcher):
@@ -60,9 +60,19 @@ class JITImpl(_native.Dispatcher):
         self._func = func
         self._source = Source(func)
         self._settings = settings
-        self._interfaces: dict[Hashable, Interface] = {}
-        self._kernels: dict[Hashable, JITKernel] = {}
+        self._traces = Traces(self._source)
         self._was_traced = False
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else Method(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name = self._func.__qualname__
+        with contextlib.suppress(AttributeError, ValueError):
+            outer = pkgutil.resolve_name(f"{self._func.__module__}:{name}")
+            if outer._function is self:  # Its name is that of an autotuned function.
+                return getattr, (outer, "_function")
+        return name
 
     @functools.cached_property
     def _eager(self) -> EagerFunction | None:
@@ -72,7 +82,7 @@ class JITImpl(_native.Dispatcher):
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """The kernel for these arguments, not launched. Keywords may stand in for tensors."""
         if self._eager is None:
-            return self._lazy_kernel(args, kwargs)
+            return self._lazy_kernel(args, kwargs)[0]
         kernel = self._eager_kernel(self._eager, *self._eager.bind(args, kwargs))[0]
         kernel._precompile()
         return kernel
@@ -90,69 +100,74 @@ class JITImpl(_native.Dispatcher):
             values, given_sizes = self._eager.bind(args, kwargs)
             constants = {k: v for k, v in values.items() if k not in self._eager.inputs}
             sizes = self._eager.discover(constants).sizes(values, given_sizes)
-            return self._eager.trace(constants, sizes)
+            return self._trace(constants, sizes)
         program = self._func(*args, **kwargs)
         if not isinstance(program, PrimFunc):
             raise TypeError(
                 f"{self._func.__name__} must return a T.prim_func or launch a T.Kernel, "
                 f"but it returned {type(program).__name__}"
             )
+        program._remake = functools.partial(JITImpl.get_tir, self, *args, **kwargs)
         return program
 
-    def _lazy_kernel(self, args: Args, kwargs: Kwargs) -> JITKernel:
+    def _trace(self, constants: Kwargs, sizes: dict[str, int]) -> PrimFunc:
+        assert self._eager is not None
+        program = self._eager.trace(constants, sizes)
+        program._remake = functools.partial(JITImpl._trace, self, constants, sizes)
+        return program
+
+    def _lazy_kernel(self, args: Args, kwargs: Kwargs) -> tuple[JITKernel, Traced]:
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        key = tuple(_key(name, value) for name, value in bound.arguments.items())
-        if key not in self._kernels:
-            self._kernels.setdefault(key, compile(self.get_tir(*args, **kwargs), **self._settings))
-        return self._kernels[key]
+        traced = self._traces.under(bound.arguments)
+        kernel = traced.get((), lambda: compile(self.get_tir(*args, **kwargs), **self._settings))
+        return kernel, traced
 
     def _eager_kernel(
         self, eager: EagerFunction, values: Kwargs, given_sizes: Kwargs
-    ) -> tuple[JITKernel, Interface, dict[str, int]]:
+    ) -> tuple[JITKernel, Interface, dict[str, int], Traced]:
         constants = {name: value for name, value in values.items() if name not in eager.inputs}
-        key = tuple(_key(name, value) for name, value in constants.items())
+        traced, settings = self._traces.under(constants), self._settings
         self._was_traced = True
-        if key not in self._interfaces:
-            self._interfaces[key] = eager.discover(constants)
-        interface = self._interfaces[key]
+        interface = traced.get(Interface, lambda: eager.discover(constants))
         sizes = interface.sizes(values, given_sizes)
-        specialised = key, tuple(sizes.values())
-        if specialised not in self._kernels:
-            settings = self._settings
+
+        def make() -> JITKernel:
             if settings["out_idx"] is not None:
                 raise ValueError("out_idx is for functions that return a T.prim_func; use T.empty")
             options = make_options(settings["pass_configs"], settings["compile_flags"])
-            kernel = JITKernel(eager.trace(constants, sizes), None, settings["target"], options)
-            self._kernels.setdefault(specialised, kernel)
-        return self._kernels[specialised], interface, sizes
+            return JITKernel(self._trace(constants, sizes), None, settings["target"], options)
+
+        return traced.get(tuple(sizes.values()), make), interface, sizes, traced
 
     @entry_point
     def _call_slowly(self, args: Args, kwargs: Kwargs) -> Any:
         given = [*args, *kwargs.values()]
         eager = self._eager
         if eager is None:
-            kernel = self._lazy_kernel(args, kwargs)
-            if all(map(_is_immutable, given)):
-                self._learn_result(len(given), list(kwargs), list(enumerate(given)), kernel)
+            kernel, traced = self._lazy_kernel(args, kwargs)
+            if all(map(_is_learnable, given)):
+                constants = list(enumerate(given))
+                self._learn_result(len(given), list(kwargs), constants, traced.record, kernel)
             return kernel
 
         values, given_sizes = eager.bind(args, kwargs)
         for name in eager.inputs:
             if name not in values:
                 raise TypeError(f"{self._func.__name__}: argument '{name}' is missing")
-        kernel, interface, sizes = self._eager_kernel(eager, values, given_sizes)
+        kernel, interface, sizes, traced = self._eager_kernel(eager, values, given_sizes)
         result = kernel(*(values[name] for name in eager.inputs))
 
         names = [*list(self.signature.parameters)[: len(args)], *kwargs]
         constants = [(at, given[at]) for at, name in enumerate(names) if name not in eager.inputs]
-        if all(_is_immutable(value) for _, value in constants):
+        if all(_is_learnable(value) for _, value in constants):
             defaulted = [name for name in eager.inputs if name not in names]
             measured = [name for name in sizes if name not in given_sizes]
             self._learn_launch(
                 len(given),
                 list(kwargs),
                 constants,
+                traced.record,
                 [values[name] for name in defaulted],
                 [(names + defaulted).index(name) for name in eager.inputs],
                 [interface.pins[name][:3] for name in measured],

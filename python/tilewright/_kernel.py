@@ -70,6 +70,14 @@ class JITKernel(_native.Callable):
         """All parameters, the outputs among them."""
         return _params.describe(self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tilewright._pickling import reduce_kernel
+
+        return reduce_kernel(self)
+
+    def __deepcopy__(self, memo: object) -> "JITKernel":
+        return self
+
     @property
     def _inputs(self) -> list[_params.KernelParam]:
         return [param for at, param in enumerate(self.params) if at not in self.out_idx]

@@ -23,7 +23,7 @@ ERRORS = {
     "s = 0\nfor i in range(4):\n!  s += A[0, i]": "'s' is rebound in a run-time loop that has read",
     "i = 0\nwhile i < n:\n!  i += 1": "'i' is rebound in a run-time loop",
     "for i in range(4):\n  pass\n!A[0, i] = 0": "'i' was bound on line 7, and ended with",
-    "v = []\nfor i in range(4):\n  v.append(i)\n!A[0, v[0]] = 0": "'i' has no value here",
+    "v = []\nfor i in range(4):\n  v.append(i)\n!A[0, v[0]] = 0": "a list (by 'v') is read here",
     "if n:\n  L = T.alloc_local(2, 'int32')\n!L[0] = 0": "'L' is used outside the loop, branch",
     "x = 0\n@T.macro\ndef f():\n  nonlocal x\n  x = 1\nif n:\n  f()\n!A[0, 0] = x": "on line 11",
     "if n:\n!  return": "'return' ends tracing",

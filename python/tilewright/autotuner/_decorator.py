@@ -3,18 +3,21 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, TypeVar
 
 from tilewright import _devices, _tensors
-from tilewright._jit import Args, JITImpl, Kwargs, _key
+from tilewright._jit import Args, JITImpl, Kwargs, Method
 from tilewright._kernel import JITKernel
 from tilewright._tracebacks import entry_point
+from tilewright._traces import Traces
 from tilewright.autotuner import _inputs
 from tilewright.autotuner._candidates import Config, Family, candidate_limit, read_configs
-from tilewright.autotuner._search import Choice, choose
+from tilewright.autotuner._search import choose
 from tilewright.autotuner._trials import Rules
 from tilewright.language._functions import PrimFunc
+
+Made = TypeVar("Made")
 
 
 class Autotuned:
@@ -33,9 +36,15 @@ class Autotuned:
         parameters = self.signature.parameters.values()
         self._positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        self._choices: dict[Hashable, Choice] = {}
-        self._kernels: dict[Hashable, JITKernel] = {}
+        self._choices = Traces(function._source, self._configs)
+        self._kernels = Traces(function._source, self._configs)
         self._locks: dict[int, threading.RLock] = {}  # By process: a fork may find one held.
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else Method(self, instance)
+
+    def __reduce__(self) -> str:
+        return self._function._func.__qualname__
 
     @entry_point
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -51,14 +60,7 @@ class Autotuned:
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """The fastest kernel for these arguments, not launched."""
         named = self._by_name(args, kwargs)
-        key = self._key(named, _inputs.offered.get())
-        if key not in self._kernels:
-            with self._locks.setdefault(os.getpid(), threading.RLock()):
-                if key not in self._kernels:
-                    # It also serves later calls that offer no inputs.
-                    kernel = self._make_kernel(args, kwargs, named)
-                    self._kernels[key] = self._kernels[self._key(named, None)] = kernel
-        return self._kernels[key]
+        return self._kept(self._kernels, named, lambda: self._make_kernel(args, kwargs, named))
 
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
         return self.compile(*args, **kwargs).get_kernel_source()
@@ -81,15 +83,26 @@ class Autotuned:
         further = args[len(named) :]
         return {**named, **kwargs, **({"*": further} if further else {})}
 
-    def _key(self, named: Kwargs, offered: list[Any] | None) -> Hashable:
-        def parts() -> Iterator[Hashable]:
-            for name, value in sorted(named.items()):
-                is_input = name in self._run_time
-                yield name, _tensors.outline(value) if is_input else _key(name, value)
+    def _kept(self, traces: Traces, named: Kwargs, make: Callable[[], Made]) -> Made:
+        """What `make` gave for such arguments and inputs, or else what it gives now."""
+        inputs = {name: named[name] for name in self._run_time if name in named}
+        values = {**self._defaults, **named}
+        constants = {name: values[name] for name in sorted(values) if name not in self._run_time}
+        outlines = tuple((name, _tensors.outline(value)) for name, value in inputs.items())
 
-        tensors = [*(offered or ()), *named.values()]
-        device = _tensors.device_of(tensors) or _devices.device_for(None)
-        return *parts(), tuple(map(_tensors.outline, offered or ())), device, candidate_limit()
+        def key(offered: list[Any]) -> Hashable:
+            device = _tensors.device_of([*offered, *inputs.values()]) or _devices.device_for(None)
+            given = frozenset(named)  # A tunable argument that is given is not tuned.
+            return given, outlines, *map(_tensors.outline, offered), device, candidate_limit()
+
+        offered = _inputs.offered.get() or []
+        wanted, traced = key(offered), traces.under(constants)
+        if wanted not in traced.made:
+            with self._locks.setdefault(os.getpid(), threading.RLock()):
+                traced = traces.under(constants)
+                # It also serves later calls that offer no inputs.
+                traced.made[key([])] = traced.get(wanted, make)
+        return traced.get(wanted, make)
 
     def _make_kernel(self, args: Args, kwargs: Kwargs, named: Kwargs) -> JITKernel:
         configs = self._configs
@@ -109,11 +122,12 @@ class Autotuned:
             return self._function.get_tir(*leading, *args[len(given) :], **keywords)
 
         family = Family(self._name, trace, self._function._settings)
-        key = self._key(specialised, _inputs.offered.get())
-        if key not in self._choices:
-            choice = choose(family, configs, self._rules, self._arguments(named))
-            self._choices[key] = self._choices[self._key(specialised, None)] = choice
-        return self._choices[key].kernel(family)
+        choice = self._kept(
+            self._choices,
+            specialised,
+            lambda: choose(family, configs, self._rules, self._arguments(named)),
+        )
+        return choice.kernel(family)
 
     def _arguments(self, named: Kwargs) -> list[Any] | None:
         """What the call would launch the kernel with, if it says."""

@@ -48,6 +48,11 @@ class Buffer:
     def _refuse_arithmetic(self, *_: object) -> Any:
         raise CompileError(f"{self} is not a scalar; work on its elements in a T.Parallel loop")
 
+    def __eq__(self, other: object) -> bool:
+        return self._refuse_arithmetic() if isinstance(other, Expr | int | float) else self is other
+
+    __hash__ = object.__hash__
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse_arithmetic
     __add__ = __sub__ = __mul__ = __truediv__ = __neg__ = _refuse_arithmetic
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse_arithmetic
     __iter__ = None  # Or Python would index it for ever.

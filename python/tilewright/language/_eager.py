@@ -19,7 +19,7 @@ from tilewright.language._buffers import Buffer
 from tilewright.language._functions import PrimFunc
 from tilewright.language._parameters import Tensor, declare, is_run_time, split_names
 from tilewright.language._rewrite import rewrite
-from tilewright.language._source import Source
+from tilewright.language._source import Source, parse
 from tilewright.language._statements import Statements
 from tilewright.language._values import Expr
 
@@ -32,7 +32,7 @@ def _declared_in_body(source: Source) -> set[str]:
     """The parameters that the body annotates as anything but one of Python's own types."""
     return {
         statement.target.id
-        for statement in (source.tree.body if source.tree else [])
+        for statement in parse(source.text, source.code).body
         if isinstance(statement, ast.AnnAssign)
         and statement.value is None
         and isinstance(statement.target, ast.Name)
@@ -52,9 +52,10 @@ def _declared_in_signature(source: Source) -> set[str]:
 
 
 def is_eager(source: Source) -> bool:
-    if source.tree is None:
-        return False
-    mentioned = {_last_name(node) for s in source.tree.body for node in ast.walk(s)}
+    if source.tree is None:  # Its bytecode lacks only the annotations.
+        mentioned: set[str | None] = set(source.code.co_names)
+    else:
+        mentioned = {_last_name(node) for s in source.tree.body for node in ast.walk(s)}
     if "prim_func" in mentioned:
         return False
     tensors = (isinstance(a, Tensor) for a in source.func.__annotations__.values())
@@ -205,13 +206,13 @@ class EagerFunction:
     def discover(self, constants: Mapping[str, Any]) -> Interface:
         state = EagerPass(self.inputs, None)
         if self.inputs:
-            with contextlib.suppress(_AllDeclared), _trace.tracing(self._source.code) as trace:
+            with contextlib.suppress(_AllDeclared), _trace.tracing(self._source) as trace:
                 self._run(trace, state, constants)
         return Interface(self._source.code.co_name, self.inputs, state.pins())
 
     def trace(self, constants: Mapping[str, Any], sizes: Mapping[str, int]) -> PrimFunc:
         state = EagerPass(self.inputs, sizes)
-        with _trace.tracing(self._source.code) as trace:
+        with _trace.tracing(self._source) as trace:
             result = self._run(trace, state, constants)
             state.require_declared()
             several = isinstance(result, tuple | list)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ from tilewright.language._values import Expr
 
 class PrimFunc:
     """A traced program. It prints as its IR."""
+
+    _remake: Callable[[], "PrimFunc"] | None = None  # For a pickle.
 
     def __init__(self, parameters: Sequence[Buffer | Expr], outputs: Sequence[int] = ()) -> None:
         natives = [p._buffer if isinstance(p, Buffer) else p._node for p in parameters]
@@ -38,6 +41,11 @@ class PrimFunc:
         made._is_tensor, made._outputs = list(is_tensor), outputs
         return made
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tilewright._pickling import reduce_program
+
+        return reduce_program(self)
+
     def __str__(self) -> str:
         return str(self._function)
 
@@ -47,12 +55,16 @@ def prim_func(func: Callable[..., Any]) -> PrimFunc:
     """Traces a function whose parameters are all annotated as tensors or scalars."""
     source = Source(func)
     signature = inspect.signature(func)
-    with _trace.tracing(source.code) as trace:
+    with _trace.tracing(source) as trace:
         parameters = {name: declare(name, source.annotation(name)) for name in signature.parameters}
         arguments = inspect.BoundArguments(signature, parameters)
         if Statements(trace).run(rewrite(source), arguments) is not None:
             raise CompileError("a T.prim_func returns nothing; name its outputs with out_idx")
-        return PrimFunc(list(parameters.values()))
+        program = PrimFunc(list(parameters.values()))
+    if "<locals>" not in func.__qualname__:
+        name = f"{func.__module__}:{func.__qualname__}"
+        program._remake = functools.partial(pkgutil.resolve_name, name)
+    return program
 
 
 def macro(func: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,9 +12,10 @@ from typing import Any
 from tilewright._errors import CompileError
 from tilewright.language import _trace
 from tilewright.language._buffers import Buffer, Slice, Variable
+from tilewright.language._reach import is_inert
+from tilewright.language._state import ADVICE, Access
+from tilewright.language._uses import Step
 from tilewright.language._values import Expr, plain
-
-_ADVICE = "for a value that changes at run time, use T.alloc_var"
 
 
 @dataclasses.dataclass
@@ -39,24 +40,44 @@ class Names:
         self._trace = trace
         self._bindings: dict[str, _Binding] = {}
 
-    def read(self, name: str, value: Any) -> Any:
-        """Checks that `value`, which Python found under `name`, is what the name means here."""
+    def read(
+        self, name: str, value: Any, path: tuple[Step, ...] = (), is_target: bool = False
+    ) -> Any:
+        """Checks that `value`, which Python found under `name`, is what the name means here.
+
+        `path` has the attributes and keys that are taken of it at once. What they lead to is read,
+        unless it is a container that is assigned into.
+        """
+        self._check_binding(name, value)
+        state = self._trace.state
+        if not state.is_idle:
+            state.read_variable(name, value, lambda: Access(name, *_trace.location()))
+            if not is_inert(value):
+                access = Access(name, *_trace.location())
+                for reading in state.read(access, value, path, is_target, self.birth):
+                    self._check_binding(str(reading.variable), reading.value)
+        return value
+
+    def birth(self, name: str, value: Any) -> int | None:
+        binding = self._find(name, value)
+        return binding and binding.time
+
+    def _check_binding(self, name: str, value: Any) -> None:
         binding = self._find(name, value)
         if binding is None:
-            return value
+            return
         if binding.shadows and not binding.control.is_open:
             raise CompileError(
                 f"'{name}' is read here, but was rebound on line {binding.line} inside a "
-                f"run-time {binding.control.kind} that has ended; {_ADVICE}"
+                f"run-time {binding.control.kind} that has ended; {ADVICE}"
             )
         if not binding.scope.is_open and isinstance(value, Expr) and value._node.constant is None:
             raise CompileError(
                 f"'{name}' was bound on line {binding.line}, and ended with the run-time "
-                f"{binding.scope.kind} around it; {_ADVICE}"
+                f"{binding.scope.kind} around it; {ADVICE}"
             )
         loops = (s for s in self._trace.scopes if s.kind == "loop")
         binding.read_in.update(loop for loop in loops if loop.began > binding.time)
-        return value
 
     def assign(self, name: str, value: Any) -> Any:
         """Does `name = value`, and returns what Python is to keep under the name."""
@@ -92,7 +113,7 @@ class Names:
         if old is not None and any(loop.is_open for loop in old.read_in):
             raise CompileError(
                 f"'{name}' is rebound in a run-time loop that has read it, but the next turn "
-                f"would not see the new value; {_ADVICE}"
+                f"would not see the new value; {ADVICE}"
             )
         control = next(scope for scope in reversed(scopes) if scope.kind != "kernel")
         shadows = old is not None and (

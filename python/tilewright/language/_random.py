@@ -9,7 +9,6 @@ from tilewright.language._dtypes import float32, float64, uint32, uint64
 from tilewright.language._functions import macro
 from tilewright.language._loops import unroll
 from tilewright.language._storage import alloc_local
-from tilewright.language._threads import get_block_binding, get_thread_binding
 from tilewright.language._values import Expr, Scalar
 
 _GENERATORS = ("curandStatePhilox4_32_10_t", "curandStateMRG32k3a_t", "curandStateXORWOW_t")
@@ -52,8 +51,10 @@ def rng_init(
     if generator not in _GENERATORS:
         raise CompileError(f"unknown generator {generator!r}; the known ones are {_GENERATORS}")
     trace = _trace.current()
-    thread = get_thread_binding()
-    own = uint64(get_block_binding()) * trace.thread_counts[0] + thread
+    thread, block = Expr(trace.builder.thread()), uint64(0)
+    for index, count in zip(trace.block_indices[::-1], trace.block_counts[::-1], strict=True):
+        block = block * uint64(Expr(count)) + uint64(Expr(index))
+    own = block * math.prod(trace.thread_counts) + thread
     trace.target_name = "random"
     state, words = trace.random = alloc_local(3, uint64), alloc_local(4, uint32)
     state[_SEED], state[_SEQUENCE], state[_DRAWN] = seed, own if seq is None else seq, off

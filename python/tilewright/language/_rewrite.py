@@ -10,7 +10,7 @@ import itertools
 import sys
 from collections.abc import Callable
 from types import CodeType, FunctionType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from tilewright import _native
 from tilewright._errors import CompileError
@@ -42,6 +42,41 @@ def _names_in(target: ast.expr | None) -> tuple[str, ...]:
     return (target.id,) if isinstance(target, ast.Name) else ()
 
 
+def _step(node: ast.AST) -> str | tuple[object] | None:
+    """The attribute that an expression takes, or the constant key in a tuple."""
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+        return (node.slice.value,)
+    return node.attr if isinstance(node, ast.Attribute) else None
+
+
+def _rebinding(names: list[str]) -> ast.expr:
+    call = _call("rebind")
+    call.keywords = [ast.keyword(name, _load(name)) for name in dict.fromkeys(names)]
+    return call
+
+
+def _captures(pattern: ast.pattern) -> list[str]:
+    names = (
+        getattr(node, "name", None) or getattr(node, "rest", None) for node in ast.walk(pattern)
+    )
+    return list(filter(None, names))
+
+
+def _comparison(a: ast.expr, op: ast.cmpop, b: ast.expr) -> ast.expr:
+    if not isinstance(op, ast.In | ast.NotIn | ast.Is | ast.IsNot):
+        return ast.Compare(a, [op], [b])
+    test = _call("contains" if isinstance(op, ast.In | ast.NotIn) else "identical", a, b)
+    return _call("negation", test) if isinstance(op, ast.NotIn | ast.IsNot) else test
+
+
+class _Truths(ast.NodeTransformer):
+    def visit_MatchSingleton(self, node: ast.MatchSingleton) -> ast.pattern:
+        if node.value is None:
+            return node
+        kind = ast.Attribute(_load(_SELF), str(node.value).lower(), ast.Load())
+        return ast.copy_location(ast.MatchClass(kind, [], [], []), node)
+
+
 def _place(node: Any, origin: Any) -> None:
     """Lays the new nodes in a tree at the start of the node that they came from."""
     if "lineno" in node._attributes:
@@ -57,7 +92,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, code: CodeType) -> None:
         self._filename = code.co_filename
         self._parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        self._tracked = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+        self._untracked: set[str] = set()  # The names of a lambda or a comprehension.
         self._temporaries = (f"{_SELF}{n}" for n in itertools.count())
 
     def visit(self, node: ast.AST) -> Any:
@@ -75,24 +110,49 @@ class _Rewriter(ast.NodeTransformer):
     def _refuse(self, node: ast.stmt | ast.expr, what: str) -> NoReturn:
         raise CompileError(f"{what} cannot be used in a kernel", self._filename, node.lineno)
 
-    def _keep(self, node: ast.AST) -> ast.AST:
-        return node
+    def _define(
+        self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+    ) -> list[ast.stmt]:
+        return [node, ast.Expr(_rebinding([node.name]))]
 
-    visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = _keep
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = _define
+
+    def _import(self, node: ast.Import | ast.ImportFrom) -> list[ast.stmt]:
+        names = [each.asname or each.name.partition(".")[0] for each in node.names]
+        return [node, ast.Expr(_rebinding(names))]
+
+    visit_Import = visit_ImportFrom = _import
 
     # Expressions.
 
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        is_read = isinstance(node.ctx, ast.Load) and node.id in self._tracked
-        return _call("read", node.id, node) if is_read else node
+    def _visit_path(self, node: ast.expr, is_target: bool = False) -> ast.expr:
+        """A name, with the attributes and constant keys that are taken of it."""
+        holder, root, path = None, node, []
+        while (step := _step(root)) is not None:
+            holder, root, path = root, root.value, [step, *path]  # type: ignore[attr-defined]
+        if not isinstance(root, ast.Name):
+            is_step = isinstance(node, ast.Attribute | ast.Subscript)
+            return cast(ast.expr, self.generic_visit(node) if is_step else self.visit(node))
+        if not isinstance(root.ctx, ast.Load) or root.id in self._untracked:
+            return node
+        read = _call(
+            "read", root.id, root, *([tuple(path), is_target] if path or is_target else [])
+        )
+        _place(read, root)
+        if holder is None:
+            return read
+        holder.value = read  # type: ignore[attr-defined]
+        return node
+
+    visit_Name = visit_Attribute = visit_Subscript = _visit_path
 
     def _visit_inner_scope(self, node: ast.AST) -> ast.AST:
         own = {n.arg for n in ast.walk(node) if isinstance(n, ast.arg)}
         loops = (n for n in ast.walk(node) if isinstance(n, ast.comprehension))
         own.update(name for loop in loops for name in _names_in(loop.target))
-        tracked, self._tracked = self._tracked, self._tracked - own
+        outer, self._untracked = self._untracked, self._untracked | own
         self.generic_visit(node)
-        self._tracked = tracked
+        self._untracked = outer
         return node
 
     visit_Lambda = visit_GeneratorExp = _visit_inner_scope
@@ -121,12 +181,15 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
+        last = node.comparators[-1]
+        if isinstance(node.ops[-1], ast.In | ast.NotIn) and isinstance(last, ast.Set):
+            node.comparators[-1] = _call("members", *last.elts)
         if len(node.ops) == 1:
-            return node
+            return _comparison(node.left, node.ops[0], node.comparators[0])
         names = ast.arguments([], [ast.arg("a"), ast.arg("b")], None, [], [], None, [])
         links = [
             ast.Tuple(
-                [ast.Lambda(names, ast.Compare(_load("a"), [op], [_load("b")])), _delayed(right)],
+                [ast.Lambda(names, _comparison(_load("a"), op, _load("b"))), _delayed(right)],
                 ast.Load(),
             )
             for op, right in zip(node.ops, node.comparators, strict=True)
@@ -139,9 +202,8 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(target, ast.Name):
             return [_set(target.id, _call(how, target.id, value))]
         if isinstance(target, ast.Subscript):
-            place = ast.Subscript(
-                _call("container", self.visit(target.value)), self.visit(target.slice), ast.Store()
-            )
+            container = _call("container", self._visit_path(target.value, is_target=True))
+            place = ast.Subscript(container, self.visit(target.slice), ast.Store())
             return [ast.Assign([place], value, lineno=0)]
         if not isinstance(target, ast.Tuple | ast.List):
             self._refuse(target, "an attribute or a starred name as the target of an assignment")
@@ -170,8 +232,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
         if isinstance(node.target, ast.Subscript):
-            node.target.value = _call("container", self.visit(node.target.value))
-            node.target.slice = self.visit(node.target.slice)
+            self._visit_path(node.target)
+            node.target.value = _call("container", node.target.value)
             node.value = self.visit(node.value)
             return [node]
         if not isinstance(node.target, ast.Name):
@@ -265,12 +327,16 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Match(self, node: ast.Match) -> ast.AST:
         node.subject = self.visit(node.subject)
         for case in node.cases:
+            guards = [_rebinding(_captures(case.pattern))]
+            guards += [self.visit(case.guard)] if case.guard else []
+            case.guard = ast.BoolOp(ast.And(), guards) if case.guard else guards[0]
+            case.pattern = _Truths().visit(case.pattern)
             case.body = self.body(case.body)
         return node
 
 
-def _rewritten_tree(code: CodeType) -> ast.FunctionDef:
-    function = parse(code)
+def _rewritten_tree(text: str, code: CodeType) -> ast.FunctionDef:
+    function = parse(text, code)
     function.body = _Rewriter(code).body(function.body)
     function.decorator_list, function.returns = [], None
     signature = function.args
@@ -283,17 +349,20 @@ def _rewritten_tree(code: CodeType) -> ast.FunctionDef:
 
 
 @functools.lru_cache(maxsize=256)
-def _print_once(filename: str, code: CodeType) -> None:
+def _print_once(filename: str, text: str, code: CodeType) -> None:
     heading = f"== {code.co_name}, rewritten from {filename}:{code.co_firstlineno} =="
-    text = ast.unparse(ast.fix_missing_locations(_rewritten_tree(code)))
-    print(heading, text, "", sep="\n", file=sys.stderr)
+    rewritten = ast.unparse(ast.fix_missing_locations(_rewritten_tree(text, code)))
+    print(heading, rewritten, "", sep="\n", file=sys.stderr)
 
 
 @functools.lru_cache(maxsize=256)
-def _rewritten_code(filename: str, code: CodeType, captured: tuple[str, ...]) -> CodeType:
+def _rewritten_code(
+    filename: str, text: str, code: CodeType, captured: tuple[str, ...]
+) -> CodeType:
     # Only inside another function does it get free variables. It is never bound to its own name.
-    function = _rewritten_tree(code)
+    function = _rewritten_tree(text, code)
     function.name = _SELF + "function"
+    vars(function).update(type_params=[])
     module: Any = ast.parse(f"def outer({', '.join(captured)}): pass")
     module.body[0].body = [function]
     result = compile(ast.fix_missing_locations(module), filename, "exec", dont_inherit=True)
@@ -305,7 +374,8 @@ def _rewritten_code(filename: str, code: CodeType, captured: tuple[str, ...]) ->
 def rewrite(source: Source) -> Callable[..., Any]:
     """The function in its traceable form. It has no defaults, so every argument must be given."""
     if _native.settings().print_after_preprocessor:
-        _print_once(source.code.co_filename, source.code)
-    code = _rewritten_code(source.code.co_filename, source.code, tuple(source.cells))
+        _print_once(source.code.co_filename, source.text, source.code)
+    source.note_annotations()
+    code = _rewritten_code(source.code.co_filename, source.text, source.code, tuple(source.cells))
     closure = tuple(source.cells[name] for name in code.co_freevars)
     return FunctionType(code, source.func.__globals__, closure=closure)

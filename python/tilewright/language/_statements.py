@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Callable
+import numbers
+from collections.abc import Callable, Mapping, Set, ValuesView
 from typing import Any
 
 from tilewright import _native
@@ -11,10 +13,12 @@ from tilewright._errors import CompileError
 from tilewright.language import _trace
 from tilewright.language._buffers import Variable
 from tilewright.language._debugging import device_assert
+from tilewright.language._dtypes import is_float
 from tilewright.language._launch import Kernel
 from tilewright.language._loops import Loop, serial
 from tilewright.language._math import if_then_else
 from tilewright.language._names import Names
+from tilewright.language._state import Access
 from tilewright.language._values import Expr, node
 
 Delayed = Callable[[], Any]
@@ -49,12 +53,28 @@ class _Branch:
             self._trace.end()
 
 
+class _Truth(type):
+    """The pattern `True` or `False`, which Python would match by identity."""
+
+    value: bool
+
+    def __instancecheck__(cls, subject: object) -> bool:
+        if isinstance(subject, Expr) and subject.dtype == "bool":
+            return bool(subject) == cls.value
+        return subject is cls.value
+
+
 class _Container:
     """A Python list or dict as the target of an assignment, which stores to a variable in it."""
 
     def __init__(self, items: list[Any] | dict[Any, Any], names: Names) -> None:
         self._items = items
         self._names = names
+
+    def _note_change(self, key: Any) -> None:
+        state = _trace.current().state
+        if not state.is_idle:
+            state.assign(Access("", *_trace.location()), self._items, key)
 
     def __getitem__(self, key: Any) -> Any:
         return self._items[key]
@@ -64,11 +84,14 @@ class _Container:
         if isinstance(old, Variable) and not self._names.is_new_variable(value):
             old._store(value)
         else:
+            self._note_change(key)
             self._items[key] = value
 
 
 class Statements(Names):
     """One call of a rewritten function."""
+
+    true, false = (_Truth(str(value), (), {"value": value}) for value in (True, False))
 
     def __init__(self, trace: _trace.Trace) -> None:
         super().__init__(trace)
@@ -105,6 +128,12 @@ class Statements(Names):
             return Expr(self._trace.builder.snapshot(names[0] if names else "value", value._node))
         return value
 
+    def rebind(self, /, **values: Any) -> bool:
+        """Notes names that a `def`, an `import`, a `case` or the like has just bound."""
+        for name, value in values.items():
+            self.bind(name, value)
+        return True
+
     def container(self, value: Any) -> Any:
         return _Container(value, self) if isinstance(value, list | dict) else value
 
@@ -119,7 +148,9 @@ class Statements(Names):
 
     def _pure(self, delayed: Delayed) -> Any:
         before = self._trace.builder.statements_emitted
+        self._trace.open("branch")
         value = delayed()
+        self._trace.close()
         if self._trace.builder.statements_emitted != before:
             raise CompileError(
                 "a macro or tile operation cannot be in an operand that is evaluated only under a "
@@ -150,6 +181,35 @@ class Statements(Names):
         right = delayed()
         result = compare(left, right)
         return self.both(result, lambda: self.chain(right, *rest)) if rest else result
+
+    # Comparisons that Python would make by hash or by identity.
+
+    def contains(self, item: Any, container: Any) -> Any:
+        is_listed = isinstance(container, tuple | list | Set | Mapping | range | ValuesView)
+        if not is_listed or (isinstance(container, range) and not isinstance(item, Expr)):
+            return item in container
+        if isinstance(container, range) and not is_float(item.dtype) and container:
+            low, high = sorted((container[0], container[-1]))
+            return (low <= item) & (item <= high) & ((item - low) % abs(container.step) == 0)
+        if not isinstance(item, Expr | numbers.Real):
+            return item in container
+        if not isinstance(item, Expr) and not any(isinstance(each, Expr) for each in container):
+            return item in container
+        tests = [item == each for each in container if isinstance(each, Expr | numbers.Real)]
+        return functools.reduce(lambda a, b: self.either(a, lambda: b), tests, False)
+
+    def identical(self, a: Any, b: Any) -> Any:
+        for value, other in ((a, b), (b, a)):
+            if isinstance(value, Expr) and value.dtype == "bool":
+                if isinstance(other, bool) or (isinstance(other, Expr) and other.dtype == "bool"):
+                    return value is other or value == other
+            if _is_run_time(value) and isinstance(other, numbers.Real) and type(other) is not bool:
+                raise CompileError(f"{value} is known only at run time; compare it with '=='")
+        return a is b
+
+    def members(self, *items: Any) -> Any:
+        """A set that is written after `in`, where it may have run-time values."""
+        return items if any(isinstance(item, Expr) for item in items) else set(items)
 
     # Control flow.
 

@@ -11,16 +11,18 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from types import CodeType, FrameType
+from types import FrameType
 from typing import TYPE_CHECKING
 
 from tilewright import _errors, _inspection, _native
 from tilewright._errors import CompileError
+from tilewright.language._state import State, Watch
 
 if TYPE_CHECKING:
     from tilewright.language._buffers import Buffer
     from tilewright.language._eager import EagerPass
     from tilewright.language._names import Names
+    from tilewright.language._source import Source
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _COLLECTIVES = _PACKAGE + "comm" + os.sep
@@ -61,22 +63,26 @@ class Scope:
     began: int
     is_open: bool = True
     has_else: bool = False
+    watch: Watch = dataclasses.field(default_factory=Watch)
 
 
 class Trace:
-    def __init__(self, code: CodeType) -> None:
+    def __init__(self, source: Source) -> None:
+        code = source.code
         self._builder = _native.Builder(code.co_name, code.co_filename, code.co_firstlineno)
         if _inspection.subjects is not None:
             self._builder.be_lenient()
         self.scopes = [Scope("function", 0)]
         self.tick = itertools.count(1).__next__  # Orders scopes and bindings.
         self.calls: list[Names] = []
+        self.state = State(self.scopes, source.package)
         self.eager: EagerPass | None = None
 
         # While the right side of an assignment is evaluated: its target, and the variables made.
         self.target_name: str | None = None
         self.new_variables: list[object] = []
         self.block_indices: list[_native.Expr] = []
+        self.block_counts: list[_native.Expr] = []
         self.thread_counts: tuple[int, ...] = ()
         self.random: tuple[Buffer, Buffer] | None = None
 
@@ -88,9 +94,12 @@ class Trace:
 
     def open(self, kind: str) -> None:
         self.scopes.append(Scope(kind, self.tick()))
+        self.state.is_idle &= kind == "kernel"
 
     def close(self) -> None:
-        self.scopes.pop().is_open = False
+        scope = self.scopes.pop()
+        scope.is_open = False
+        self.state.close(scope, self.calls[-1].birth)
 
     def end(self) -> None:
         """Closes the innermost scope, and the builder's frame that goes with it."""
@@ -119,9 +128,9 @@ def builder() -> _native.Builder:
 
 
 @contextlib.contextmanager
-def tracing(code: CodeType) -> Iterator[Trace]:
+def tracing(source: Source) -> Iterator[Trace]:
     """Traces a function."""
-    trace, began = Trace(code), time.perf_counter()
+    code, trace, began = source.code, Trace(source), time.perf_counter()
     token = _current.set(trace)
     try:
         yield trace

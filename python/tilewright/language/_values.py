@@ -16,6 +16,9 @@ Combine: TypeAlias = Callable[[_native.Expr, _native.Expr], _native.Expr]
 decide: contextvars.ContextVar[Callable[[Expr], bool]] = contextvars.ContextVar("decide")
 """While a function of scalars is traced: says which way Python goes at a run-time condition."""
 
+is_tracing: contextvars.ContextVar[bool] = contextvars.ContextVar("is_tracing", default=False)
+"""Whether the body of a kernel is being traced."""
+
 
 def node(value: Any) -> _native.Expr:
     """A value as an expression. A Python number is an int32 if it can be, or a float32."""
@@ -140,7 +143,13 @@ class Expr:
             NotImplemented if other is None or isinstance(other, str) else binary("!=", self, other)
         )
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        if self._node.constant is not None:
+            return hash(self._node.constant)
+        if is_tracing.get() or decide.get(None):
+            self._constant("so it cannot be looked up in a set or a dict; compare it with '=='")
+        return object.__hash__(self)
+
     __pow__, __rpow__ = _operator(_native.power), _reflected(_native.power)
     __lt__, __gt__ = _operator("<"), _reflected("<")
     __le__, __ge__ = _operator("<="), _reflected("<=")
