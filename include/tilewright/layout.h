@@ -73,7 +73,7 @@ class Tiler {
   template <std::integral Integer>
   Tiler(Integer extent) : Tiler(Layout(extent, 1)) {}
   Tiler(std::initializer_list<Tiler> members);
-  /// As in "<2:1,<3,4>>".
+  /// As in "<2:1,<3,_>>", where `_` keeps a mode as it is.
   static Tiler parse(std::string_view text);
 
  private:

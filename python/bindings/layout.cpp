@@ -73,9 +73,15 @@ void bind_operations(nb::module_& m) {
                                 {"zipped_product", &zipped_product},
                                 {"tiled_product", &tiled_product},
                                 {"flat_product", &flat_product}}) {
-    m.def(name, [f = f](nb::handle a, nb::handle b) {
-      return object_of(f(layout_of(a), tree_of<Layout>(b, layout_of)));
-    });
+    m.def(
+        name,
+        [f = f](nb::handle a, nb::handle b) {
+          const auto leaf = [](nb::handle tile) {
+            return tile.is_none() ? std::nullopt : std::optional(layout_of(tile));
+          };
+          return object_of(f(layout_of(a), tree_of<std::optional<Layout>>(b, leaf)));
+        },
+        nb::arg(), nb::arg().none());
   }
   m.def("coalesce_by", [](nb::handle a, nb::handle profile) {
     return object_of(coalesce(layout_of(a), integers(profile)));
@@ -113,7 +119,9 @@ void bind_layout(nb::module_& module) {
   m.def("parse_swizzled",
         [](const std::string& text) { return object_of(parse_swizzled_layout(text)); });
   m.def("parse_tiler", [](const std::string& text) {
-    return object_of(parse_tiler(text), [](const Layout& a) { return nb::cast(to_string(a)); });
+    return object_of(parse_tiler(text), [](const std::optional<Layout>& a) {
+      return a ? nb::cast(to_string(*a)) : nb::none();
+    });
   });
   m.def("show", [](nb::handle a) { return to_string(layout_of(a)); });
   m.def("size", [](nb::handle a) { return size(layout_of(a)); });

@@ -32,6 +32,13 @@ Layout by_mode(const Layout& a, const Tree<Leaf>& guide, F f) {
   return Layout::tuple(std::move(modes));
 }
 
+template <class F>
+Layout tiled(const Layout& a, const Tiler& tiler, F f) {
+  return by_mode(a, tiler, [&](const Layout& mode, const std::optional<Layout>& tile) {
+    return tile ? f(mode, *tile) : mode;
+  });
+}
+
 /// A mode of a layout, and the step in the layout's domain that advances it.
 struct Placed {
   Mode mode;
@@ -113,6 +120,8 @@ class Composer {
 
 /// Regroups the pairs that stand at the leaves of `tiler` into one pair.
 Layout zip(const Layout& pairs, const Tiler& tiler) {
+  if (tiler.leaf() != nullptr && !*tiler.leaf())
+    refuse("the mode ", pairs, " is kept whole, so it has no two halves to regroup");
   if (tiler.leaf() != nullptr) return pairs;
   const std::vector<Tiler> parts = tiler.modes();
   std::vector<Layout> firsts;
@@ -170,7 +179,7 @@ Layout filter(const Layout& a) {
 }
 
 Layout composition(const Layout& a, const Tiler& b) {
-  return by_mode(a, b, [](const Layout& outer, const Layout& inner) {
+  return tiled(a, b, [](const Layout& outer, const Layout& inner) {
     return inner.map(Composer(outer, inner));
   });
 }
@@ -193,7 +202,7 @@ Layout complement(const Layout& a, int64_t extent) {
 }
 
 Layout logical_divide(const Layout& a, const Tiler& tile) {
-  return by_mode(a, tile, [](const Layout& whole, const Layout& part) {
+  return tiled(a, tile, [](const Layout& whole, const Layout& part) {
     return composition(whole, pair(part, complement(part, size(whole))));
   });
 }
@@ -209,7 +218,7 @@ Layout flat_divide(const Layout& a, const Tiler& tile) {
 }
 
 Layout logical_product(const Layout& a, const Tiler& b) {
-  return by_mode(a, b, [](const Layout& one, const Layout& copies) {
+  return tiled(a, b, [](const Layout& one, const Layout& copies) {
     const Layout places = complement(one, checked_product(size(one), cosize(copies)));
     return pair(one, composition(places, copies));
   });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <stdexcept>
 
 #include "layout/tree.h"
@@ -27,7 +28,8 @@ using IntTree = Tree<int64_t>;
 using Layout = Tree<Mode>;
 
 /// A layout that applies to the whole of another, or a tuple of tilers that apply mode by mode.
-using Tiler = Tree<Layout>;
+/// Where there is none, `_` in the notation, a mode stays as it is.
+using Tiler = Tree<std::optional<Layout>>;
 
 /// A coordinate that may stay open: `_` in the notation.
 using Coordinate = Tree<std::optional<int64_t>>;

@@ -22,10 +22,8 @@ class Parser {
   }
 
   Coordinate coordinate() {
-    return tree<std::optional<int64_t>>("(", ")", [&] {
-      const bool open = accept("_") && rest_.find_first_of("-0123456789") != 0;
-      return open ? std::nullopt : std::optional(integer());
-    });
+    return tree<std::optional<int64_t>>(
+        "(", ")", [&] { return is_open() ? std::nullopt : std::optional(integer()); });
   }
 
   Layout layout() {
@@ -34,7 +32,8 @@ class Parser {
   }
 
   Tiler tiler() {
-    return tree<Layout>("<", ">", [&] { return layout(); });
+    return tree<std::optional<Layout>>(
+        "<", ">", [&] { return is_open() ? std::nullopt : std::optional(layout()); });
   }
 
   Swizzle swizzle() {
@@ -66,6 +65,9 @@ class Parser {
     }
     return Tree<Leaf>::tuple(std::move(members));
   }
+
+  /// CuTe also puts an underscore before a static integer.
+  bool is_open() { return accept("_") && rest_.find_first_of("-0123456789") != 0; }
 
   int64_t integer() {
     accept("_");
@@ -130,7 +132,9 @@ std::string to_string(const Mode& mode) { return cat(mode.extent(), ':', mode.st
 std::string to_string(const Layout& layout) { return cat(shape(layout), ':', stride(layout)); }
 
 std::string to_string(const Tiler& tiler) {
-  return tiler.leaf() != nullptr ? cat(*tiler.leaf()) : cat('<', join(tiler.modes(), ","), '>');
+  const auto* leaf = tiler.leaf();
+  if (leaf == nullptr) return cat('<', join(tiler.modes(), ","), '>');
+  return leaf->has_value() ? cat(**leaf) : "_";
 }
 
 std::string to_string(const SwizzledLayout& swizzled) {

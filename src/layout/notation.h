@@ -11,7 +11,7 @@
 ///     integer tree      (2,(3,4))
 ///     coordinate        (1,(_,2))
 ///     layout            (2,(3,4)):(12,(4,1)), or a shape alone for its default strides
-///     tiler             a layout, or <2:1,<3,4>>
+///     tiler             a layout, or <2:1,<3,_>>
 ///     swizzle           Sw<3,4,3>
 ///     swizzled layout   Sw<3,3,3> o 0 o (8,64):(64,1)
 namespace tw::algebra {

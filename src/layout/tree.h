@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -11,6 +12,10 @@ template <class Leaf>
 class Tree {
  public:
   Tree(Leaf leaf) : leaf_(std::move(leaf)) {}  // NOLINT(google-explicit-constructor)
+  /// Where leaves are optional, from one that is there.
+  template <class Value>
+  requires std::same_as<Leaf, std::optional<Value>> Tree(Value value)
+      : leaf_(Leaf(std::move(value))) {}  // NOLINT(google-explicit-constructor)
   static Tree tuple(std::vector<Tree> members) { return Tree(std::nullopt, std::move(members)); }
 
   /// Null for a tuple.

@@ -177,3 +177,13 @@ def test_the_inferred_owners_are_those_that_run(arch):
     shared = tiles["a"]
     assert sorted(itertools.starmap(shared.layout, np.ndindex(64, 128))) == list(range(8192))
     assert "down a column, 16 bytes each: no conflict" in str(shared.picture())
+
+
+def test_a_tiler_may_leave_a_mode_as_it_is():
+    a = L.Layout((6, (2, 4)), (8, (4, 1)))
+    assert str(L.logical_divide(a, (3, None))) == "((3,2),(2,4)):((8,24),(4,1))"
+    assert str(L.composition(a, "<_,<_,_2>>")) == "(6,(2,2)):(8,(4,1))"
+    assert str(L.logical_product("(2,3):(1,2)", (None, 2))) == "(2,(3,2)):(1,(2,1))"
+    assert L.composition(a, None) == a
+    with pytest.raises(ValueError, match=r"the mode \(2,4\):\(4,1\) is kept whole"):
+        L.zipped_divide(a, (3, None))

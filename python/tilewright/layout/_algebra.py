@@ -16,14 +16,14 @@ from tilewright.layout._layouts import (
     tree,
 )
 
-Tiler: TypeAlias = "Layout | str | int | tuple[Tiler, ...]"
+Tiler: TypeAlias = "Layout | str | int | tuple[Tiler, ...] | None"
 
 
 def _tiler(given: Tiler) -> Any:
     def leaf(part: Any) -> Any:
         if isinstance(part, str):
-            return tree(_native.parse_tiler(part), Layout)
-        return part if isinstance(part, Layout) else Layout(part, 1)
+            return tree(_native.parse_tiler(part), lambda text: text and Layout(text))
+        return part if part is None or isinstance(part, Layout) else Layout(part, 1)
 
     return tree(given, leaf)
 
