@@ -7,6 +7,7 @@
 #include "ir/traverse.h"
 #include "ir/world.h"
 #include "runtime/comm/nvshmem.h"
+#include "runtime/cuda_toolkit.h"
 #include "runtime/hip.h"
 #include "runtime/line_table.h"
 #include "runtime/toolchain.h"
@@ -164,6 +165,7 @@ std::unique_ptr<Backend> Variant::load(Device device, const sim::Config& simulat
     static constexpr sim::Config kUnchecked{.sanitizes = false};
     return load_in_simulator(program_.sites(), stand_in_gpu(), kUnchecked);
   }
+  if (machine_.kind == Machine::Cuda) require_tools_for_driver();
   const std::string image = machine_.needs_ptx(device) ? ptx() : binary();
   transcript_.start();
   auto backend = machine_.kind == Machine::Cpu   ? load_on_cpu(program_.sites(), image)

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <filesystem>
 #include <mutex>
+#include <stdexcept>
 
 #include "runtime/files.h"
+#include "runtime/shared_library.h"
 #include "support/text.h"
 
 namespace tw {
@@ -36,6 +38,21 @@ std::vector<fs::path> search_path(const Settings& settings) {
   return folders;
 }
 
+/// The newest generation of CUDA whose code the driver runs; any if there is none. Asking does not
+/// start the driver, so the process may still fork.
+int newest_for_driver() {
+  static const int newest = [] {
+    int version = 0;
+    try {
+      SharedLibrary::for_good("libcuda.so.1").find<int(int*)>("cuDriverGetVersion")(&version);
+    } catch (const std::runtime_error&) {
+      // There is no driver.
+    }
+    return version != 0 ? version / 1000 : kNewestCuda;
+  }();
+  return newest;
+}
+
 }  // namespace
 
 void set_package_folders(std::vector<std::string> folders) {
@@ -48,20 +65,34 @@ std::vector<std::string> package_folders() {
   return packages;
 }
 
-std::optional<std::string> find_cuda_library(std::string_view name, const Settings& settings) {
+std::optional<CudaLibrary> find_cuda_library(std::string_view name, const Settings& settings,
+                                             int newest) {
+  std::optional<CudaLibrary> too_new;
   for (const fs::path& folder : search_path(settings)) {
-    for (const int version : {13, 12}) {
-      const fs::path path = folder / cat(name, ".so.", version);
-      if (std::error_code ignored; fs::exists(path, ignored)) return path;
+    for (const int major : {kNewestCuda, 12}) {
+      const fs::path path = folder / cat(name, ".so.", major);
+      if (std::error_code ignored; !fs::exists(path, ignored)) continue;
+      if (major <= std::min(newest, newest_for_driver())) return CudaLibrary{path, major};
+      if (!too_new) too_new = {path, major};
     }
   }
-  return std::nullopt;
+  return too_new;
 }
 
-std::vector<std::string> cuda_header_folders(const Settings& settings) {
+void require_tools_for_driver() {
+  const auto nvrtc = find_cuda_library("libnvrtc", Settings::read());
+  if (!nvrtc || nvrtc->major <= newest_for_driver()) return;
+  throw std::runtime_error(cat("the driver is for CUDA ", newest_for_driver(),
+                               ", and cannot run the code of NVRTC ", nvrtc->major, ", at ",
+                               nvrtc->path,
+                               "; run `pip install nvidia-cuda-nvrtc-cu12`, or update the driver"));
+}
+
+std::vector<std::string> cuda_header_folders(const Settings& settings, int major) {
   std::vector<std::string> found;
   for (const fs::path& libraries : search_path(settings)) {
     const fs::path headers = libraries.parent_path() / "include";
+    if (major < 13 && libraries.parent_path().filename() == "cu13") continue;
     if (std::error_code ignored; !fs::exists(headers / "cuda_fp16.h", ignored) ||
                                  std::ranges::count(found, headers.string()) > 0)
       continue;

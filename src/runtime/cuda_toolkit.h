@@ -12,11 +12,23 @@ namespace tw {
 void set_package_folders(std::vector<std::string> folders);
 std::vector<std::string> package_folders();
 
-/// The path of a library of CUDA 12 or 13, such as "libnvrtc". It is looked for in NVIDIA's Python
-/// packages, the toolkits that the settings name, that of nvcc, the usual one, and LD_LIBRARY_PATH.
-std::optional<std::string> find_cuda_library(std::string_view name, const Settings& settings);
+inline constexpr int kNewestCuda = 13;
 
-/// The folders, in the same order, that hold CUDA's headers.
-std::vector<std::string> cuda_header_folders(const Settings& settings);
+struct CudaLibrary {
+  std::string path;
+  int major;
+};
+
+/// A library of CUDA 12 or 13, such as "libnvrtc". It is looked for in NVIDIA's Python packages,
+/// the toolkits that the settings name, that of nvcc, the usual one, and LD_LIBRARY_PATH. One that
+/// is newer than `newest` or than the driver is taken only if there is no other.
+std::optional<CudaLibrary> find_cuda_library(std::string_view name, const Settings& settings,
+                                             int newest = kNewestCuda);
+
+/// Throws std::runtime_error, with the remedy, if the driver cannot run what NVRTC makes.
+void require_tools_for_driver();
+
+/// The folders, in the same order, that hold headers for that generation of CUDA.
+std::vector<std::string> cuda_header_folders(const Settings& settings, int major);
 
 }  // namespace tw

@@ -19,11 +19,12 @@ constexpr int kArchive = 6;
 /// One run of nvJitLink.
 class Link {
  public:
-  Link(const std::string& path, const std::string& arch) : library_(SharedLibrary::for_good(path)) {
+  Link(const CudaLibrary& library, const std::string& arch)
+      : library_(SharedLibrary::for_good(library.path)), major_(library.major) {
     const std::string flag = "-arch=" + arch;
     const char* flags = flag.c_str();
     if (status_of("Create", &handle_, uint32_t{1}, &flags) != 0) {
-      throw std::runtime_error(cat(path, " cannot link for ", arch));
+      throw std::runtime_error(cat(library.path, " cannot link for ", arch));
     }
   }
   Link(const Link&) = delete;
@@ -49,10 +50,13 @@ class Link {
  private:
   template <class... Arguments>
   int status_of(const std::string& name, Arguments... arguments) const {
-    return library_.find<int(Arguments...)>("nvJitLink" + name)(arguments...);
+    // Every release has these names. The plain ones begin in 12.3.
+    return library_.find<int(Arguments...)>(cat("__nvJitLink", name, '_', major_, "_0"))(
+        arguments...);
   }
 
   const SharedLibrary& library_;
+  int major_;
   void* handle_ = nullptr;
 };
 
@@ -65,13 +69,13 @@ bool is_device_library(const std::string& path) {
 std::string link_cubins(const std::vector<std::string>& cubins,
                         const std::vector<std::string>& libraries, const std::string& arch,
                         const Settings& settings) {
-  const auto path = find_cuda_library("libnvJitLink", settings);
-  if (!path) {
+  const auto found = find_cuda_library("libnvJitLink", settings);
+  if (!found) {
     throw std::runtime_error(
         "linking with TILEWRIGHT_LIBS or NVSHMEM needs nvJitLink, which was not found; run "
         "`pip install nvidia-nvjitlink`, or set CUDA_HOME to a CUDA toolkit");
   }
-  const Link link(*path, arch);
+  const Link link(*found, arch);
   for (const std::string& cubin : cubins)
     link.call("AddData", kInputs.at(".cubin"), cubin.data(), cubin.size(), "kernel");
   for (const std::filesystem::path library : libraries) {

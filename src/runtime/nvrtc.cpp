@@ -16,8 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string find_nvrtc(const Settings& settings) {
-  if (auto path = find_cuda_library("libnvrtc", settings)) return *path;
+CudaLibrary find_nvrtc(const Settings& settings, int newest = kNewestCuda) {
+  if (auto found = find_cuda_library("libnvrtc", settings, newest)) return *found;
   throw std::runtime_error(
       "the CUDA target needs NVRTC, which was not found; run `pip install 'tilewright[cuda]'`, or "
       "set CUDA_HOME to a CUDA toolkit");
@@ -94,7 +94,7 @@ class Nvrtc {
 }  // namespace
 
 Tool describe_nvrtc() {
-  const std::string path = find_nvrtc(Settings::read());
+  const std::string path = find_nvrtc(Settings::read()).path;
   const auto [major, minor] = Nvrtc(path).version();
   return {path, cat(major, '.', minor)};
 }
@@ -102,7 +102,8 @@ Tool describe_nvrtc() {
 Artifact compile_cuda(const std::string& name, const std::string& source, const GpuTarget& target,
                       std::vector<std::string> flags) {
   Settings settings = Settings::read();
-  const std::string nvrtc = find_nvrtc(settings);
+  const CudaLibrary library = find_nvrtc(settings, target.capability < 75 ? 12 : kNewestCuda);
+  const std::string& nvrtc = library.path;
   // The cache cannot see a change in the user's own headers.
   const bool has_own_headers = std::ranges::any_of(flags,
                                                    [](const std::string& flag) {
@@ -112,7 +113,8 @@ Artifact compile_cuda(const std::string& name, const std::string& source, const 
                                source.find("#include \"") != std::string::npos;
   if (has_own_headers) settings.file_caching = false;
   if (has_own_headers || source.find("#include") != std::string::npos) {
-    for (const std::string& folder : cuda_header_folders(settings)) flags.push_back("-I" + folder);
+    for (const std::string& folder : cuda_header_folders(settings, library.major))
+      flags.push_back("-I" + folder);
   }
   flags.insert(flags.end(), {"-arch=" + target.arch, "-std=c++20", "-default-device"});
   if (settings.source_locations) flags.emplace_back("-lineinfo");
@@ -122,9 +124,9 @@ Artifact compile_cuda(const std::string& name, const std::string& source, const 
   const std::string recipe = cat(file_identity(nvrtc), '\n', join(libraries, "\n", file_identity),
                                  '\n', join(flags, " "), '\n', source);
   return DiskCache(settings).get(cat(name, ' ', target.arch), recipe, [&] {
-    if (const int major = Nvrtc(nvrtc).version().first; major >= 13 && target.capability < 75) {
-      throw std::runtime_error(cat("NVRTC ", major, " cannot compile for ", target.arch,
-                                   "; put `nvidia-cuda-nvrtc-cu12` in its place"));
+    if (library.major >= 13 && target.capability < 75) {
+      throw std::runtime_error(cat("NVRTC ", library.major, " cannot compile for ", target.arch,
+                                   "; run `pip install nvidia-cuda-nvrtc-cu12`"));
     }
     try {
       return Nvrtc(nvrtc).compile(source, flags);

@@ -1,7 +1,7 @@
 // A stand-in for the CUDA driver that runs nothing, and prints what it is asked to do. It has one
 // sm_90 device with 6 multiprocessors, whose memory is the host's. MOCK_MAJOR gives it another
-// generation. With MOCK_ARGUMENTS, it tells all about maps and launches, and so many of their
-// arguments.
+// generation, and MOCK_VERSION another release. With MOCK_ARGUMENTS, it tells all about maps and
+// launches, and so many of their arguments.
 
 #include <stdint.h>
 #include <stdio.h>
@@ -23,7 +23,7 @@ static int setting(const char* name, int otherwise) {
 }
 
 int cuInit(unsigned flags) { return flags; }
-int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
+int cuDriverGetVersion(int* version) { return *version = setting("MOCK_VERSION", 13000), 0; }
 int cuGetErrorName(int status, const char** name) { return *name = "MOCK_ERROR", 0; }
 int cuGetErrorString(int status, const char** text) { return *text = "refused", 0; }
 int cuDeviceGetCount(int* count) { return *count = 1, 0; }

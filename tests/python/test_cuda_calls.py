@@ -4,6 +4,7 @@ import pytest
 from host_kernels import matmul, run_python, scale
 
 import tilewright as tw
+from tilewright import _native, _settings
 
 
 @pytest.fixture
@@ -78,3 +79,26 @@ def test_a_dry_run_asks_nothing_of_the_gpu(on_mock, settings):
     settings(DRYRUN=1)
     code = 'print(tw.compile(scale(), out_idx=-1, target="cuda")(np.ones((2, 8), "f"), 2).shape)'
     assert on_mock(code) == ["(2, 8)"]
+
+
+def test_nvrtc_is_chosen_to_suit_the_driver(mock_driver, tmp_path):
+    _settings.share_package_folders()
+    if not _native.describe_nvrtc()[1].startswith("13"):
+        pytest.skip("needs NVRTC 13")
+    older = tmp_path / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
+    code = f"""
+        import pathlib, shutil, sys
+        x = np.ones((4, 4), "float32")
+        try:
+            tw.compile(scale(), target="cuda")(x, 2, x.copy())
+        except RuntimeError as error:
+            print(error)
+        (older := pathlib.Path({str(older)!r})).parent.mkdir(parents=True)
+        older.symlink_to(tw._native.describe_nvrtc()[0])
+        sys.path.append({str(tmp_path)!r})
+        tw._settings.share_package_folders()
+        print(tw._native.describe_nvrtc()[0])
+    """
+    error, chosen = run_python(code, **mock_driver, MOCK_VERSION="12040", MOCK_QUIET="1")
+    assert "the driver is for CUDA 12" in error and "nvidia-cuda-nvrtc-cu12" in error
+    assert chosen == str(older)

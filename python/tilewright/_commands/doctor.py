@@ -97,7 +97,7 @@ def _nvrtc() -> Iterator[Finding]:
         yield Finding(
             "FAULT",
             "it is of a later major version than the driver, which cannot run its code",
-            "update the driver, or put `nvidia-cuda-nvrtc-cu12` in this one's place",
+            "update the driver, or run `pip install nvidia-cuda-nvrtc-cu12`",
         )
     else:
         yield _trial(
