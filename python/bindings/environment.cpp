@@ -13,6 +13,7 @@
 #include "runtime/cuda_toolkit.h"
 #include "runtime/toolchain.h"
 #include "support/fork_gate.h"
+#include "support/system.h"
 #include "support/warnings.h"
 
 namespace tw::python {
@@ -41,6 +42,8 @@ void bind_settings(nb::module_& module) {
     return nb::bytes(both.data(), both.size());
   });
   module.def("cpu_threads", [] { return Settings::read().threads; });
+  module.def("cpu_share", cpu_share);
+  module.def("cpu_quota", cpu_quota);
   module.def("cache_folder", [] {
     const Settings settings = Settings::read();
     return settings.file_caching ? settings.cache_folder : "";

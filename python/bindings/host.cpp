@@ -7,6 +7,10 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
+#include "analysis/effects.h"
+#include "ir/traverse.h"
 #include "kernel.h"
 #include "runtime/cuda_driver.h"
 #include "target/product_time.h"
@@ -63,6 +67,18 @@ std::optional<std::string> named_target(const Callable& callable) {
   return machine ? std::optional(to_string(*machine)) : std::nullopt;
 }
 
+/// What lies beyond the arguments: whether it uses bare addresses, whether it may write there, and
+/// whether it needs other ranks.
+std::tuple<bool, bool, bool> reach_of(const Callable& callable) {
+  const Function& function = callable.kernel.function();
+  const Effects effects = effects_of(function.body);
+  const auto is_bare = [](const Buffer& buffer) { return buffer->is_all_memory; };
+  const bool passes_pointers = !function.pointers.empty() && contains<tw::Call>(function.body);
+  const bool writes = passes_pointers || std::ranges::any_of(effects.writes, is_bare);
+  return {writes || std::ranges::any_of(effects.reads, is_bare), writes,
+          callable.kernel.signature().needs_team()};
+}
+
 nb::tuple describe_gpu(int ordinal) {
   const cuda::Driver& driver = cuda::driver();
   int handle = 0;
@@ -81,6 +97,7 @@ void bind_host(nb::module_& module) {
   module.def("parameters", parameters);
   module.def("dynamic_sizes", dynamic_sizes);
   module.def("extents", extents);
+  module.def("reach_of", reach_of);
   module.def("named_target", named_target);
   module.def("resolve_target", [](const std::string& target) {
     return to_string(Machine::parse(target).resolved(Device::host()));

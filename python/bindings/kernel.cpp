@@ -8,7 +8,9 @@
 
 #include "check/examine.h"
 #include "export/library_builder.h"
+#include "interrupts.h"
 #include "support/fork_gate.h"
+#include "support/interruption.h"
 #include "support/log.h"
 
 namespace tw::python {
@@ -83,9 +85,14 @@ const CompiledKernel::Executable* prepare(CompiledKernel& kernel,
 
 void await(const std::function<std::vector<sim::Warning>()>& run) {
   std::vector<sim::Warning> warnings;
-  {
+  try {
+    std::optional<interruption::Scope> interruptible;
+    if (is_interruptible()) interruptible.emplace();
     const nb::gil_scoped_release unlocked;
     warnings = run();
+  } catch (const std::exception&) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    throw;
   }
   for (const auto& [loc, message] : warnings) {
     nb::module_::import_("tilewright._errors").attr("warn")(message, text(loc.file()), loc.line());

@@ -1,7 +1,6 @@
 """The hardware. A device is named as in torch: "cpu", or "cuda:0"."""
 
 import contextlib
-import os
 import platform
 import sys
 from typing import NamedTuple
@@ -39,9 +38,7 @@ def device_for(target: str | None) -> str:
 
 
 def usable_cpus() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return _native.cpu_share()
 
 
 def cpu_threads() -> int:

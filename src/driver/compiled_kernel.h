@@ -42,6 +42,7 @@ class CompiledKernel {
 
   const Options& options() const { return options_; }
   const Signature& signature() const { return signature_; }
+  const Function& function() const { return function_; }
   const std::optional<Machine>& machine() const { return machine_; }
 
   /// Where a call without tensors would run.

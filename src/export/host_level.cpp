@@ -2,6 +2,7 @@
 
 #include "emit/identifiers.h"
 #include "ir/traverse.h"
+#include "runtime/crew.h"
 #include "runtime/tensor_maps.h"
 
 namespace tw {
@@ -96,7 +97,10 @@ class HostPrinter {
       out_.line("void* arguments[] = {", join(launch.parameters, "", item), "NULL};");
       if (!on_gpu_) {
         return out_.line("tw_cpu_launch(call, ", code_.symbol_of(launch), ", ", launch.shared_bytes,
-                         ", ", launch.cooperative, ", ", grid, ", arguments);");
+                         launch.cooperative     ? ", TW_WAITING, "
+                         : polls_memory(launch) ? ", TW_POLLING, "
+                                                : ", TW_APART, ",
+                         grid, ", arguments);");
       }
       out_.line("static const tw_kernel kernel = {&", code_.symbol, "_module, ", code_.symbol,
                 "_image, ", string_literal(launch.name), ", ", launch.threads, ", ",

@@ -1,11 +1,14 @@
 #include <atomic>
 #include <cstdlib>
+#include <functional>
+#include <optional>
 
 #include "runtime/backend.h"
 #include "runtime/comm/team.h"
 #include "runtime/crew.h"
 #include "runtime/shared_library.h"
 #include "support/integer.h"
+#include "support/interruption.h"
 #include "support/system.h"
 #include "support/thread_pool.h"
 
@@ -13,8 +16,8 @@ namespace tw {
 namespace {
 
 /// The calling thread's stand-in for shared memory. It lasts, and lies on huge pages if the system
-/// will give them, since packed tiles are read over and over.
-char* scratch(int64_t bytes) {
+/// will give them, since packed tiles are read over and over. A crew has too many threads for that.
+char* scratch(int64_t bytes, bool is_one_of_many) {
   constexpr int64_t kHugePage = int64_t{2} << 20;
   thread_local std::unique_ptr<char, decltype(&std::free)> memory(nullptr, std::free);
   thread_local int64_t capacity = 0;
@@ -22,7 +25,7 @@ char* scratch(int64_t bytes) {
     const int64_t size = round_up(bytes, kHugePage);
     void* larger = std::aligned_alloc(kHugePage, size);
     if (!larger) throw std::bad_alloc();
-    prefer_huge_pages(larger, size);
+    if (!is_one_of_many) prefer_huge_pages(larger, size);
     memory.reset(static_cast<char*>(larger));
     capacity = size;
   }
@@ -33,7 +36,10 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend(std::span<const LaunchSite> sites, const std::string& shared_object)
       : sites_(sites), library_(SharedLibrary::from_image(shared_object)) {
-    for (const LaunchSite& site : sites) blocks_.push_back(library_.find<Block>(site.launch->name));
+    for (const LaunchSite& site : sites) {
+      blocks_.push_back(library_.find<Block>(site.launch->name));
+      polls_.push_back(polls_memory(*site.launch));
+    }
   }
 
   void launch(size_t index, int64_t grid, void** arguments, Stream /*stream*/) override {
@@ -45,27 +51,36 @@ class CpuBackend final : public Backend {
       failure.compare_exchange_strong(none, message);
       if (world != nullptr) world->abandon();
     };
+    // A block that communicates may hold the library's locks, so only its waits are interrupted.
+    const bool may_jump = interruption::applies() && world == nullptr;
     const auto task = [&](int64_t first, int64_t last) {
-      char* shared = scratch(launch.shared_bytes);
-      for (int64_t block = first; block < last; ++block) {
-        if (const char* message = blocks_[index](arguments, static_cast<int32_t>(block), shared))
-          fail(message);
+      char* shared = scratch(launch.shared_bytes, polls_[index]);
+      const auto run_blocks = [&] {
+        for (int64_t block = first; block < last; ++block) {
+          if (const char* message = blocks_[index](arguments, static_cast<int32_t>(block), shared))
+            fail(message);
+        }
+      };
+      may_jump ? interruption::run(std::cref(run_blocks)) : run_blocks();
+    };
+    const auto lone_task = [&](int64_t block) {
+      try {
+        task(block, block + 1);
+      } catch (const std::bad_alloc&) {
+        fail("there is no memory for a block's tiles");
       }
     };
-    if (!launch.cooperative) {
-      run_in_parallel(grid, std::cref(task));
-    } else if (grid > kLargestCrew) {
+    if (launch.cooperative && grid > kMostWaiting) {
       throw std::invalid_argument(
           cat("the ", grid, " blocks of ", launch.name,
-              " wait for signals, so each needs a thread, and the limit is ", kLargestCrew));
+              " wait for signals, so each needs a thread, and the limit is ", kMostWaiting));
+    }
+    std::optional<comm::Attendance> attendance;
+    if (world != nullptr) attendance.emplace(world->engine());
+    if (launch.cooperative || polls_[index]) {
+      run_together(grid, launch.cooperative ? grid : pool_size(), std::cref(lone_task));
     } else {
-      run_together(grid, [&](int64_t block) {
-        try {
-          task(block, block + 1);
-        } catch (const std::bad_alloc&) {
-          fail("there is no memory for a block's tiles");
-        }
-      });
+      run_in_parallel(grid, std::cref(task));
     }
     if (failure) throw KernelFault(SourceLoc(), failure.load());
   }
@@ -76,6 +91,7 @@ class CpuBackend final : public Backend {
   std::span<const LaunchSite> sites_;
   SharedLibrary library_;
   std::vector<Block*> blocks_;
+  std::vector<bool> polls_;
 };
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "sim/spins.h"
 #include "sim/undefined.h"
 #include "sim/world.h"
+#include "support/interruption.h"
 
 namespace tw::sim {
 namespace {
@@ -99,6 +100,7 @@ bool take_step(Machine& machine, Warp& warp, const Path& path) {
 
 /// Runs a warp for at most `steps`, and returns whether it moved.
 bool run(Machine& machine, Warp& warp, int64_t steps) {
+  interruption::check();
   for (Path& path : warp.paths) {
     if (path.state == Path::State::Stalled) path.state = Path::State::Ready;
   }

@@ -16,8 +16,16 @@ inline constexpr bool kIsMacOs = true;
 inline constexpr bool kIsMacOs = false;
 #endif
 
-/// The numbers of the CPUs that this thread may use; none if the system does not say.
+/// The numbers of the CPUs that the process was given, even if OpenMP has since bound this thread
+/// to one of them; none if the system does not say.
 std::vector<int> usable_cpus();
+
+/// The time that the process's control groups allow it, in CPUs and rounded up; 0 if there is no
+/// limit. `root` stands before the paths of /proc and /sys.
+int cpu_quota(const std::string& root = "");
+
+/// How many threads can be busy at once: the lesser of those two.
+int cpu_share();
 
 /// Negative if the system does not say.
 int current_cpu();

@@ -20,12 +20,6 @@ namespace {
 
 using Task = std::function<void(int64_t, int64_t)>;
 
-int thread_count(const std::vector<int>& usable) {
-  if (const int wanted = Settings::read().threads) return wanted;
-  if (!usable.empty()) return static_cast<int>(usable.size());
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
-
 /// Lets threads wait for a condition on atomic variables. Waking a thread costs more than a small
 /// kernel, so a wait begins by watching, for as long as a program may take between two kernels.
 class Signal {
@@ -81,10 +75,14 @@ struct Job {
 
 class Pool {
  public:
+  int size() {
+    std::call_once(started_, [this] { start(); });
+    return threads_;
+  }
+
   void run(int64_t count, const Task& task) {
     const std::lock_guard turn(turn_);
-    if (threads_ == 0) start();
-    Job job{task, count, std::max<int64_t>(1, count / (int64_t{64} * threads_))};
+    Job job{task, count, std::max<int64_t>(1, count / (int64_t{64} * size()))};
     if (work_offered_.has_sleepers()) keep_helpers_off(current_cpu());
     job_ = &job;
     ++offers_;
@@ -99,7 +97,7 @@ class Pool {
  private:
   void start() {
     usable_ = usable_cpus();
-    const int wanted = thread_count(usable_);
+    const int wanted = wanted_threads();
     try {
       for (threads_ = 1; threads_ < wanted; ++threads_) {
         std::thread helper([this] { serve(); });
@@ -109,6 +107,7 @@ class Pool {
     } catch (const std::system_error&) {
       // The threads that did start will do.
     }
+    confine(handles_, usable_);
   }
 
   /// In a virtual machine, Linux tends to wake a thread on its waker's CPU although others are
@@ -133,6 +132,7 @@ class Pool {
   }
 
   std::mutex turn_;
+  std::once_flag started_;
   int threads_ = 0;
   std::vector<pthread_t> handles_;
   std::vector<int> usable_;
@@ -151,6 +151,13 @@ Pool* pool = [] {
 }();
 
 }  // namespace
+
+int wanted_threads() {
+  const int wanted = Settings::read().threads;
+  return wanted != 0 ? wanted : cpu_share();
+}
+
+int pool_size() { return pool->size(); }
 
 void run_in_parallel(int64_t count, const Task& task) {
   if (count == 1) task(0, 1);

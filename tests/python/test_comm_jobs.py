@@ -1,5 +1,6 @@
 """Real jobs: Open MPI on the CPU, and NVSHMEM on a GPU, which the ranks share."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -192,3 +193,53 @@ def test_the_benchmark():
 def test_the_example(device):
     job = launch(2, [sys.executable, HERE / "../../examples/ranks.py", "--job"], TARGET=device)
     assert job.returncode == 0 and job.stdout.count("agrees with NumPy") == 2, job.stdout
+
+
+def alone(command, **variables):
+    """A process that no launcher of ours has started."""
+    isolated = {"OMPI_MCA_ess_singleton_isolated": "1", "OMPI_MCA_btl": "self"}
+    environment = os.environ | isolated | variables
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+
+
+@pytest.mark.parametrize(
+    ("variables", "is_refused"),
+    [
+        ({"PMI_RANK": "1", "PMI_SIZE": "2"}, True),
+        ({"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_NTASKS": "2"}, True),
+        ({"SLURM_JOB_ID": "7", "SLURM_NTASKS": "2"}, False),
+    ],
+    ids=["hydra", "srun", "batch script"],
+)
+def test_a_rank_of_another_launcher_does_not_take_itself_for_all(script, variables, is_refused):
+    job = alone(script("print(comm.size())"), **variables)
+    assert ("has 2 ranks, but this launcher cannot be joined" in job.stderr) == is_refused
+    assert job.stdout == ("" if is_refused else "1\n")
+
+
+def test_a_forked_child_is_no_rank(script):
+    text = """
+        x = np.ones(4, "float32")
+        comm.all_reduce(x)
+        if os.fork() == 0:
+            try:
+                comm.all_reduce(x)
+            except RuntimeError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+        print(comm.all_reduce(x))
+    """
+    refusal, result = alone(script(text)).stdout.splitlines()
+    assert "a forked process is not a rank" in refusal and result == "[1. 1. 1. 1.]"
+
+
+@pytest.mark.parametrize("by_library", [False, True])
+def test_mpi_that_was_started_for_one_thread_is_called_from_no_other(script, by_library):
+    command = script("print('sum', comm.all_reduce(np.ones(1, 'int32')))")
+    start = (
+        "import ctypes\nmpi = ctypes.CDLL('libmpi.so.40', ctypes.RTLD_GLOBAL)\nmpi.MPI_Init(0, 0)\n"
+    )
+    command[1].write_text(start + command[1].read_text())
+    job = alone(command, TILEWRIGHT_COMM_FORCE_LIBRARY=str(int(by_library)))
+    assert "MPI_THREAD_SERIALIZED" in job.stderr if by_library else job.stdout == "sum [1]\n"

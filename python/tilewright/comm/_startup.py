@@ -19,7 +19,9 @@ def _number(*names: str) -> int | None:
 
 
 def _under_mpirun() -> bool:
-    return _number("OMPI_COMM_WORLD_SIZE", "PMIX_RANK") is not None
+    """Not if that, or srun, has only started torchrun."""
+    is_set = _number("OMPI_COMM_WORLD_SIZE", "PMIX_RANK") is not None
+    return is_set and "TORCHELASTIC_RUN_ID" not in os.environ
 
 
 def _gathering_through_torch(rank: int, size: int) -> Callable[[bytes], list[bytes]]:
@@ -70,7 +72,7 @@ def _own_device(device: object) -> str:
         advice = "; tw.comm.simulate runs ranks in the simulator" if kind == "sim" else ""
         raise ValueError(f"the device is 'cpu', 'cuda' or 'cuda:N', not {name!r}{advice}")
     _native.current_gpu()  # Without a GPU, this says why.
-    local = _number("OMPI_COMM_WORLD_LOCAL_RANK", "LOCAL_RANK", "SLURM_LOCALID") or 0
+    local = _number("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID") or 0
     return name if has_ordinal else f"cuda:{local % _native.gpu_count()}"
 
 

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "call.h"
+#include "cpus.h"
 
 typedef const char* tw_block(void* const* arguments, int32_t block, char* shared);
 
@@ -18,7 +19,8 @@ typedef struct {
   void* const* arguments;
   const tilewright_team* team;
   int64_t shared_bytes, count, chunk;
-  _Atomic int64_t next;
+  bool has_many_threads;
+  _Atomic int64_t next, starved;  // The latter counts the threads that got no memory.
   const char* _Atomic failure;
 } tw_job;
 
@@ -41,13 +43,14 @@ static pthread_key_t tw_tiles_key;
 static void tw_forget_pool(void) { tw_pool = (tw_pool_state)TW_EMPTY_POOL; }
 
 static void tw_set_up_threads(void) {
+  tw_find_cpus();
   pthread_key_create(&tw_tiles_key, free);
   pthread_atfork(NULL, NULL, tw_forget_pool);
 }
 
 // The calling thread's stand-in for shared memory, or null. It lasts, and lies on huge pages if the
 // system will give them.
-static char* tw_tiles(int64_t bytes) {
+static char* tw_tiles(int64_t bytes, bool is_one_of_many) {
   enum { HUGE_PAGE = 2 << 20 };
   static __thread int64_t capacity;
   char* memory = pthread_getspecific(tw_tiles_key);
@@ -56,7 +59,7 @@ static char* tw_tiles(int64_t bytes) {
   capacity = (bytes / HUGE_PAGE + 1) * HUGE_PAGE;
   memory = aligned_alloc(HUGE_PAGE, capacity);
 #ifdef MADV_HUGEPAGE
-  if (memory) madvise(memory, capacity, MADV_HUGEPAGE);
+  if (memory && !is_one_of_many) madvise(memory, capacity, MADV_HUGEPAGE);
 #endif
   pthread_setspecific(tw_tiles_key, memory);
   return memory;
@@ -71,7 +74,8 @@ static void tw_note_failure(tw_job* job, const char* failure) {
 
 // A thread that gets no memory leaves the blocks to the others.
 static void tw_work(tw_job* job) {
-  char* shared = tw_tiles(job->shared_bytes);
+  char* shared = tw_tiles(job->shared_bytes, job->has_many_threads);
+  if (!shared) ++job->starved;
   while (shared) {
     const int64_t first = atomic_fetch_add(&job->next, job->chunk);
     if (first >= job->count) return;
@@ -106,21 +110,15 @@ static void* tw_serve(void* unused) {
   return unused;
 }
 
-static int tw_wanted_threads(void) {
-  const char* setting = getenv("TILEWRIGHT_NUM_THREADS");
-  if (setting && atoi(setting) > 0) return atoi(setting);
-#ifdef __linux__
-  cpu_set_t usable;
-  if (sched_getaffinity(0, sizeof usable, &usable) == 0) return CPU_COUNT(&usable);
-#endif
-  return (int)sysconf(_SC_NPROCESSORS_ONLN);
+static void* tw_work_alone(void* job) {
+  tw_work(job);
+  return NULL;
 }
 
 static void tw_start_pool(void) {
-  const int wanted = tw_wanted_threads();
   pthread_t helper;
-  for (tw_pool.threads = 1; tw_pool.threads < wanted; ++tw_pool.threads) {
-    if (pthread_create(&helper, NULL, tw_serve, NULL) != 0) return;
+  for (tw_pool.threads = 1; tw_pool.threads < tw_cpus.threads; ++tw_pool.threads) {
+    if (!tw_start_thread(&helper, tw_serve, NULL)) return;
     pthread_detach(helper);
   }
 }
@@ -143,11 +141,6 @@ static void tw_share(tw_job* job) {
   pthread_mutex_unlock(&tw_pool.turn);
 }
 
-static void* tw_work_alone(void* job) {
-  tw_work(job);
-  return NULL;
-}
-
 // Blocks that wait get a thread each.
 static void tw_work_together(tw_job* job) {
   enum { MOST_THREADS = 1024 };
@@ -155,7 +148,7 @@ static void tw_work_together(tw_job* job) {
   int started = 0;
   if (job->count > MOST_THREADS) tw_note_failure(job, "more than 1024 blocks wait for signals");
   while (!job->failure && started + 1 < job->count) {
-    if (pthread_create(&helpers[started], NULL, tw_work_alone, job) == 0) {
+    if (tw_start_thread(&helpers[started], tw_work_alone, job)) {
       ++started;
     } else {
       tw_note_failure(job, "there are no threads for the blocks that wait for signals");
@@ -165,12 +158,41 @@ static void tw_work_together(tw_job* job) {
   while (started > 0) pthread_join(helpers[--started], NULL);
 }
 
-static void tw_cpu_launch(tw_call* call, tw_block* block, int64_t shared_bytes, bool is_cooperative,
+// Blocks that poll memory may be waiting for later ones. So whenever none has begun for a while,
+// more threads join in, up to more blocks than any GPU holds.
+static void tw_work_patiently(tw_job* job) {
+  enum { MOST_THREADS = 8192, PATIENCE = 10000 };
+  const int64_t most = tw_min(job->count, MOST_THREADS);
+  pthread_t* helpers = malloc(most * sizeof *helpers);
+  int64_t started = 0, wanted = tw_cpus.threads, seen = 0, since = 0;
+  job->has_many_threads = true;
+  while (helpers && job->next < job->count) {
+    while (started < tw_min(wanted, most) && tw_start_thread(&helpers[started], tw_work_alone, job))
+      ++started;
+    if (started == 0) break;
+    usleep(50);
+    const int64_t next = job->next, now = tw_microseconds();
+    if (since == 0 || next != seen) {
+      seen = next, since = now;
+    } else if (now - since > PATIENCE) {
+      if (next == 0 && job->starved == started) break;
+      wanted = 4 * started, since = now;
+    }
+  }
+  while (started > 0) pthread_join(helpers[--started], NULL);
+  free(helpers);
+}
+
+// Whether the blocks of a launch may wait for each other, by polling memory or for signals.
+typedef enum { TW_APART, TW_POLLING, TW_WAITING } tw_blocks;
+
+static void tw_cpu_launch(tw_call* call, tw_block* block, int64_t shared_bytes, tw_blocks blocks,
                           int64_t grid, void* const* arguments) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, tw_set_up_threads);
   tw_job job = {block, arguments, call->team, shared_bytes, grid, 1};
-  (grid == 1 ? tw_work : is_cooperative ? tw_work_together : tw_share)(&job);
+  void (*const ways[])(tw_job*) = {tw_share, tw_work_patiently, tw_work_together};
+  (grid == 1 ? tw_work : ways[blocks])(&job);
   if (job.next < grid)
     tw_fail(call, TILEWRIGHT_OUT_OF_MEMORY, "no memory for %" PRId64 " bytes of tiles",
             shared_bytes);

@@ -133,6 +133,14 @@ bool may_take_a_lock(const Stmt& s) {
   return op && op->previous && (op->kind == UpdateKind::Swap || op->kind == UpdateKind::Replace);
 }
 
+bool polls_shared_memory(const Stmt& s) {
+  return s.as<While>() && any_stmt(s, [](const Stmt& inner) {
+           const auto* op = inner.as<Update>();
+           return op && op->previous && op->buffer.in(Scope::Shared) &&
+                  op->kind != UpdateKind::Combine;
+         });
+}
+
 std::optional<Remark> need_for_real_threads(const Kernel& kernel) {
   std::optional<Remark> need;
   const auto because = [&](const Stmt& s, const char* reason) {
@@ -144,6 +152,8 @@ std::optional<Remark> need_for_real_threads(const Kernel& kernel) {
     if (is_instruction(s, Opcode::Match)) because(s, "lanes compare their values");
     if (is_instruction(s, Opcode::GridSync)) because(s, "blocks wait for each other");
     if (threads != whole && waits_for_others(s)) because(s, "parts of a block wait for each other");
+    if (kernel.threads > 1 && polls_shared_memory(s))
+      because(s, "threads may wait here for each other");
     if (s.as<Parallel>() && uniformity.observes_threads(s))
       because(s, "this loop depends on which thread runs which iteration");
   });

@@ -59,6 +59,22 @@ class Engine {
 
   /// Makes the waits of running kernels give up.
   virtual void abandon() {}
+
+  /// Counts the kernels that are running on the host, while which the program leaves the library
+  /// alone.
+  virtual void attend(int /*change*/) {}
+};
+
+/// Lasts while such a kernel runs.
+class Attendance {
+ public:
+  explicit Attendance(Engine& engine) : engine_(engine) { engine_.attend(1); }
+  Attendance(const Attendance&) = delete;
+  Attendance& operator=(const Attendance&) = delete;
+  ~Attendance() { engine_.attend(-1); }
+
+ private:
+  Engine& engine_;
 };
 
 /// These throw std::runtime_error, with the remedy, if the library is missing or refuses.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <string_view>
 
 #include "runtime/comm/engine.h"
 #include "runtime/comm/watchdog.h"
@@ -14,10 +15,9 @@
 namespace tw::comm {
 namespace {
 
-constexpr int kSerialized = 2, kMultiple = 3;
-
 std::vector<std::string> gather(const std::string& text) {
   Mpi& mpi = Mpi::get();
+  mpi.require_own_thread();
   const std::lock_guard lock(mpi.mutex);
   const auto length = static_cast<int>(text.size());
   std::vector<int> lengths(mpi.size);
@@ -52,7 +52,7 @@ Mpi::Handle Mpi::find(const char* name) {
 
 Mpi::Mpi() {
   const Deadline deadline("the start of MPI");
-  int is_started = 0, level = 0;
+  int is_started = 0;
   Entry<int*>("MPI_Initialized")(&is_started);
   if (is_started == 0) {
     // In release 4, "rdma" crashes on a compare-and-swap between neighbours, and Debian turns off
@@ -62,17 +62,31 @@ Mpi::Mpi() {
     Entry<char*, int*>("MPI_Get_library_version")(version.data(), &length);
     if (std::string_view(version.data()).starts_with("Open MPI v4."))
       setenv("OMPI_MCA_osc", "sm,pt2pt", 0);
-    Entry<int*, char***, int, int*>("MPI_Init_thread")(nullptr, nullptr, kSerialized, &level);
+    // "pt2pt" makes no windows if threads may call at once.
+    const char* components = std::getenv("OMPI_MCA_osc");
+    const std::string_view chosen = components != nullptr ? components : "^";
+    const bool takes_turns = !chosen.starts_with('^') && chosen.find("pt2pt") != chosen.npos;
+    Entry<int*, char***, int, int*>("MPI_Init_thread")(
+        nullptr, nullptr, takes_turns ? kSerialized : kMultiple, &level);
     is_ours_ = true;
   } else {
     Entry<int*>("MPI_Query_thread")(&level);
-    may_call_unasked = level == kMultiple;
   }
+  require_own_thread();
   Entry<Handle, Handle*>("MPI_Comm_dup")(find("ompi_mpi_comm_world"), &ranks);
   Entry<Handle, Handle>("MPI_Comm_set_errhandler")(ranks, find("ompi_mpi_errors_return"));
   Entry<Handle, int*>("MPI_Comm_rank")(ranks, &rank);
   size_of(ranks, &size);
   set_own_rank(rank);
+}
+
+void Mpi::require_own_thread() const {
+  int may_call = level >= kSerialized;
+  if (may_call == 0) Entry<int*>("MPI_Is_thread_main")(&may_call);
+  if (may_call != 0) return;
+  throw std::runtime_error(
+      "MPI was started for its main thread alone; communicate from that one, or start it with "
+      "MPI_Init_thread and MPI_THREAD_SERIALIZED");
 }
 
 bool Mpi::is_finished() const {

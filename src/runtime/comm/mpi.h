@@ -40,7 +40,12 @@ class Mpi {
 
   /// MPI is called by one thread at a time, since its one-sided part for TCP needs that.
   std::mutex mutex;
-  bool may_call_unasked = true;  ///< No call of the program's own can be in the way.
+
+  enum Level : int { kSingle, kFunneled, kSerialized, kMultiple };
+  int level = kSingle;  ///< What MPI has granted to threads.
+
+  /// Throws std::runtime_error unless this thread may call MPI.
+  void require_own_thread() const;
 
   Handle ranks = nullptr;  ///< Tilewright's own copy of the world's communicator.
   int rank = 0, size = 1;

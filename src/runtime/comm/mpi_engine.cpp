@@ -12,6 +12,7 @@
 #include "runtime/comm/mpi.h"
 #include "runtime/comm/watchdog.h"
 #include "support/integer.h"
+#include "support/interruption.h"
 #include "support/settings.h"
 
 namespace tw::comm {
@@ -36,8 +37,15 @@ class MpiEngine final : public Engine {
     mpi_.size_of(neighbours, &count);
     mpi_.free_communicator(&neighbours);
     is_mapped = count == ranks.size && std::ranges::count(wishes, text(false)) == 0;
+    if (is_mapped) return;
+    if (mpi_.level < Mpi::kSerialized) {
+      throw std::runtime_error(
+          "the blocks of a kernel call MPI from several threads, which the program has not asked "
+          "for; start it with MPI_Init_thread and MPI_THREAD_SERIALIZED, or leave that to "
+          "Tilewright");
+    }
     // Over TCP, nothing arrives while its receiver is outside MPI.
-    if (!is_mapped && mpi_.may_call_unasked) set_chore([this] { make_progress(); }, 1ms);
+    set_chore([this] { make_progress(); }, 1ms);
   }
 
   ~MpiEngine() override { set_chore({}); }
@@ -85,6 +93,11 @@ class MpiEngine final : public Engine {
 
   void abandon() override { is_abandoned_ = true; }
 
+  void attend(int change) override {
+    const std::lock_guard lock(mpi_.mutex);
+    running_kernels_ += change;
+  }
+
  private:
   struct Window {
     Mpi::Handle handle = nullptr;
@@ -123,7 +136,9 @@ class MpiEngine final : public Engine {
   void make_progress() {
     const std::unique_lock lock(mpi_.mutex, std::try_to_lock);
     int has_message = 0;
-    if (lock && !mpi_.is_finished()) mpi_.probe(kAny, kAny, mpi_.ranks, &has_message, nullptr);
+    // Between kernels the program may be in a call of its own.
+    if (!lock || (running_kernels_ == 0 && mpi_.level < Mpi::kMultiple)) return;
+    if (!mpi_.is_finished()) mpi_.probe(kAny, kAny, mpi_.ranks, &has_message, nullptr);
   }
 
   /// There may be more threads than processors, so a long wait gives way to others.
@@ -139,7 +154,7 @@ class MpiEngine final : public Engine {
     }
     for (const auto start = std::chrono::steady_clock::now(); !has_come();) {
       const auto waited = std::chrono::steady_clock::now() - start;
-      if (waited > patience() || is_abandoned_) return false;
+      if (waited > patience() || is_abandoned_ || interruption::is_requested()) return false;
       if (!is_mapped) make_progress();
       waited < 10ms ? std::this_thread::yield() : std::this_thread::sleep_for(100us);
     }
@@ -214,6 +229,7 @@ class MpiEngine final : public Engine {
   std::atomic<bool> is_abandoned_ = false;
 
   // These are under MPI's mutex.
+  int running_kernels_ = 0;
   std::map<const std::byte*, Window> windows_;
   std::set<std::pair<int, Mpi::Handle>> unfinished_;
 };

@@ -17,7 +17,7 @@ class World : public std::enable_shared_from_this<World> {
   /// Collective. Returns the team of all ranks.
   static std::shared_ptr<Team> start(std::unique_ptr<Engine> engine);
 
-  explicit World(std::unique_ptr<Engine> engine) : engine_(std::move(engine)) {}
+  explicit World(std::unique_ptr<Engine> engine);
 
   Engine& engine() const { return *engine_; }
 
@@ -56,6 +56,7 @@ class World : public std::enable_shared_from_this<World> {
   std::unique_ptr<Engine> engine_;
   std::atomic<State> state_ = State::Open;
   int64_t allocations_ = 0;
+  int generation_;  ///< How many forks there had been when it was made.
 
   mutable std::mutex mutex_;
   std::map<const std::byte*, std::pair<int64_t, Segment>> segments_;

@@ -1,4 +1,7 @@
+#include <pthread.h>
+
 #include <algorithm>
+#include <cstdlib>
 
 #include "runtime/comm/team.h"
 #include "runtime/comm/watchdog.h"
@@ -6,8 +9,35 @@
 #include "support/text.h"
 
 namespace tw::comm {
+namespace {
+
+int forks = [] {
+  pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  return 0;
+}();
+
+/// A process that cannot hear its launcher would take itself for the whole job.
+void require_no_other_ranks() {
+  // A batch script of Slurm's is one process, whatever number of tasks it may start.
+  const bool is_script = std::getenv("SLURM_JOB_ID") && !std::getenv("SLURM_STEP_ID");
+  // One launcher may run within another, so the innermost come first.
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE",
+                           "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}) {
+    const char* size = std::getenv(name);
+    if (size == nullptr || *size == '\0') continue;
+    if (std::atoi(size) <= 1 || (is_script && std::string_view(name).starts_with("SLURM"))) return;
+    throw std::runtime_error(cat(name, " says that the job has ", size,
+                                 " ranks, but this launcher cannot be joined; ",
+                                 "use Open MPI's mpirun, `srun --mpi=pmix`, or for GPUs torchrun"));
+  }
+}
+
+}  // namespace
+
+World::World(std::unique_ptr<Engine> engine) : engine_(std::move(engine)), generation_(forks) {}
 
 std::shared_ptr<Team> World::start(std::unique_ptr<Engine> engine) {
+  if (engine->ranks.size == 1 && engine->device != Device::simulated()) require_no_other_ranks();
   const auto world = std::make_shared<World>(std::move(engine));
   const std::vector<std::string> maps = world->agree("the start", text(world->engine_->is_mapped));
   world->engine_->is_mapped = std::ranges::count(maps, text(false)) == 0;
@@ -107,7 +137,7 @@ const int64_t* World::intern(const std::vector<int64_t>& words) {
 }
 
 void World::shut_down() {
-  if (state_ != State::Open) return;
+  if (state_ != State::Open || generation_ != forks) return;
   engine_->synchronize();
   agree("the shutdown");
   state_ = State::ShutDown;
@@ -129,6 +159,10 @@ void World::abandon() {
 }
 
 void World::require_open() const {
+  if (generation_ != forks && engine_->device != Device::simulated()) {
+    throw std::runtime_error(
+        "a forked process is not a rank, so it cannot communicate; only its parent can");
+  }
   if (state_ == State::Open) return;
   throw std::runtime_error(state_ == State::Abandoned
                                ? "communication has failed earlier, so the job must end"
