@@ -1,6 +1,9 @@
 """From TileLang's `pass_configs` and `compile_flags` to the compiler's options."""
 
 import enum
+import os
+import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -53,18 +56,35 @@ _SWITCHES = {
 Flags = str | Sequence[str] | None
 
 
+_SPELLINGS = {
+    "-include": "--pre-include",
+    "-isystem": "--include-path",
+    "-I": "--include-path",
+    "-D": "--define-macro",
+    "-U": "--undefine-macro",
+}
+_SPELLINGS |= {spelling: spelling for spelling in _SPELLINGS.values()}
+
+
 def _words(flags: Flags) -> list[str]:
-    return (flags if isinstance(flags, str) else " ".join(flags or ())).split()
+    """A string is cut as a shell would. An item of a list is cut only before a further flag."""
+    if isinstance(flags, str):
+        return shlex.split(flags)
+    words: list[str] = []
+    for item in map(os.fspath, flags or ()):
+        is_value = bool(words) and words[-1] in _SPELLINGS
+        words += [item] if is_value else re.split(r"\s+(?=--?[A-Za-z])", item.strip())
+    return words
 
 
 def _for_foreign_code(words: list[str]) -> list[str]:
     """The flags that define macros or name headers, as NVRTC spells them."""
-    spellings = {"-include": "--pre-include=", "-I": "--include-path=", "-D": "--define-macro="}
     found = []
     for word, following in zip(words, [*words[1:], ""], strict=False):
-        for flag, spelling in spellings.items():
+        for flag, spelling in _SPELLINGS.items():
             if word.startswith(flag):
-                found.append(spelling + (word.removeprefix(flag).removeprefix("=") or following))
+                value = word.removeprefix(flag).removeprefix("=").strip() or following
+                found.append(f"{spelling}={value}")
     return found
 
 

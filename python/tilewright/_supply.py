@@ -141,6 +141,8 @@ def make_arguments(
     with_outputs: bool = False,
 ) -> list[Any]:
     """Arguments for a call. Dynamic sizes and scalars are taken by name from `given`."""
+    if _native.reach_of(kernel)[0]:
+        raise ValueError(f"inputs cannot be made up for a kernel that follows addresses; {advice}")
     scalars = [param._name for param in kernel.params if param.is_scalar()]
     needed = [*_native.dynamic_sizes(kernel), *scalars]
     if missing := [name for name in needed if name not in given]:

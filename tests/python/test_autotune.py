@@ -318,3 +318,59 @@ def test_an_error_in_the_reference_is_not_blamed_on_the_candidates():
 def test_mistakes_are_named(mistake, kind, message):
     with pytest.raises(kind, match=message):
         mistake()
+
+
+def careless(**options):
+    """The second candidate, which `timed` favours, leaves its last elements out or spoils them."""
+
+    @tw.autotune(configs=[{"short": 0}, {"short": 3}], **QUICK, **options)
+    @tw.jit(target="sim")
+    def double(x: T.Tensor(1000, "float32"), short, spoils=False):
+        y = T.empty(1000, "float32")
+        with T.Kernel(1):
+            for i in T.Parallel(1000):
+                if i < 1000 - short:
+                    y[i] = x[i] * 2
+                elif spoils:
+                    y[i] = x[i]
+        return y
+
+    return double
+
+
+@pytest.mark.parametrize(
+    ("options", "spoils", "reason"),
+    [
+        ({}, False, "3 elements of its result 0 are never written, but 0 by another"),
+        ({"ref_prog": lambda x: x * 2}, False, "never written, the first at [997]"),
+        ({"ref_prog": lambda x: x * 2}, True, "3 of 1000 elements differ by more than rounding"),
+    ],
+)
+def test_a_few_unwritten_or_wrong_elements_rule_a_candidate_out(caplog, options, spoils, reason):
+    x = np.random.default_rng(0).uniform(1, 2, 1000).astype("float32")
+    assert careless(**options).compile(x, spoils=spoils).config == {"short": 0}
+    assert reason in caplog.text
+
+
+def test_a_ratio_that_is_given_forgives_wrong_elements():
+    function = careless(ref_prog=lambda x: x * 2, max_mismatched_ratio=0.01)
+    assert function.compile(ones(1000), spoils=True).config == {"short": 3}
+
+
+def test_memory_behind_addresses_is_not_tuned_on_unasked():
+    @tw.autotune(configs=BLOCKS, **QUICK)
+    @tw.jit(target="cpu")
+    def bump(table: T.Tensor(1, "int64"), block):
+        with T.Kernel(1, threads=block):
+            data = T.make_tensor(table[0], 4, "float32")
+            for i in T.Parallel(4):
+                data[i] += 1
+
+    data, spare = ones(4), ones(4)
+    with pytest.raises(ValueError, match="bump writes through addresses"):
+        bump(np.array([data.ctypes.data]))
+    with pytest.raises(ValueError, match="cannot be made up for a kernel that follows addresses"):
+        bump.compile()
+    with set_autotune_inputs(np.array([spare.ctypes.data])):
+        bump(np.array([data.ctypes.data]))
+    assert data.tolist() == [2] * 4

@@ -169,3 +169,43 @@ def test_a_tile_that_is_too_large_to_draw_leaves_the_rest_of_the_page(script, tm
     """)
     run_command("explain", "--arch", "gfx90a", "--html", tmp_path / "page.html", path)
     assert "too large to draw" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "writing",
+    [
+        "import numpy; numpy.save('old.npy', 1); numpy.save('new.npy', 1)",
+        "import pathlib; pathlib.Path('old.npy').write_text('lost')",
+        "print('more', file=open('old.npy', 'a')); assert 'more' in open('old.npy').read()",
+        "import os; open('new.npy', 'w').close(); os.replace('new.npy', 'old.npy')",
+        "import os; os.open('old.npy', os.O_WRONLY | os.O_TRUNC)",
+        "import os; os.remove('old.npy')",
+        "import torch; torch.save(1, 'old.npy')",
+    ],
+)
+def test_a_programs_files_stay_as_they_were(script, tmp_path, monkeypatch, writing):
+    if "torch" in writing:
+        pytest.importorskip("torch")
+    path = pathlib.Path(script("T.copy(X[b, :], Y[b, :])"))
+    path.write_text(f"{path.read_text()}\n{writing}")
+    (tmp_path / "old.npy").write_text("precious")
+    monkeypatch.chdir(tmp_path)
+    done = run_command("check", path)
+    assert done.returncode == 0 and "AssertionError" not in done.stderr, done.stderr
+    assert [each.read_text() for each in tmp_path.glob("*.npy")] == ["precious"]
+
+
+@pytest.mark.parametrize("command", ["check", "explain"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "open('/no/such/file')",
+        "raise SystemExit(3)",
+        "import tilelang\nlater = tilelang.jit(lambda n: program)\nassert False\nlater(1)",
+    ],
+)
+def test_a_program_that_stops_early_is_no_success(script, command, ending):
+    path = pathlib.Path(script("T.copy(X[b, :], Y[b, :])"))
+    path.write_text(f"{path.read_text()}\n{ending}")
+    done = run_command(command, path)
+    assert done.returncode == 2 and "kernels that were not looked at" in done.stdout

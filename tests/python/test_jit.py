@@ -111,3 +111,18 @@ def test_pass_configs_reach_the_compiler():
     assert "wgmma" in lowered({tw.PassConfigKey.TL_DISABLE_WGMMA: False})
     assert "wgmma" not in lowered({tw.PassConfigKey.TL_DISABLE_WGMMA: True})
     assert "tma_load" not in lowered({"tl.disable_tma_lower": True})
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["-I", "my -dir", "-D", "N=1 + 2"],
+        ["-Imy dir", "-O3 -DN=1 + 2"],
+        "-I 'my dir' -O3 --define-macro='N=1 + 2'",
+    ],
+)
+def test_flags_may_have_spaces(flags):
+    kernel = tw.compile(make_affine().get_tir(X), compile_flags=flags)
+    folder, macro = kernel._options.foreign_flags
+    assert folder in ("--include-path=my dir", "--include-path=my -dir")
+    assert macro == "--define-macro=N=1 + 2"

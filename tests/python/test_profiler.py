@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import subprocess
 import sys
@@ -234,3 +235,34 @@ def test_gpu_backends(backend):
     assert profiler.run_once().is_cuda
     profiler.assert_allclose(lambda x: x * 2)
     assert profiler.do_bench(backend=backend, n_warmup=1, n_repeat=3) > 0
+
+
+@pytest.mark.parametrize("dtype", ["float16", "uint8", "int64", "bool"])
+def test_unwritten_elements_are_found_whatever_their_memory_held(library, dtype):
+    def filling(count):
+        @T.prim_func
+        def main(y: T.Tensor(500, dtype)):
+            with T.Kernel(1):
+                for i in T.Parallel(count):
+                    y[i] = 127  # As a byte, it is one of the poisons.
+
+        return tw.compile(main, -1).get_profiler()
+
+    filling(500).assert_allclose(lambda: np.full(500, 127).astype(dtype))
+    with pytest.raises(AssertionError, match=r"1 of 500 .* never written, the first at \[499\]"):
+        filling(499).assert_allclose(lambda: np.full(500, 127).astype(dtype))
+
+
+@pytest.mark.parametrize(("error", "passes"), [(0.06, True), (0.5, False), (np.nan, False)])
+def test_a_few_elements_may_be_only_slightly_wrong(library, error, passes):
+    x = library.asarray(np.random.default_rng(0).uniform(0.9, 1, 1000).astype("float32"))
+    errors = library.asarray(np.where(np.arange(1000) == 7, error, 0).astype("float32"))
+    with contextlib.nullcontext() if passes else pytest.raises(AssertionError, match=r"at \[7\]"):
+        doubling(1000).get_profiler().assert_allclose(lambda x: 2 * x + errors, [x])
+
+
+def test_timing_leaves_the_given_tensors_as_they_were():
+    x = np.ones((2, 8), "float32")
+    profiler = scale_rows.compile().get_profiler()
+    profiler.do_bench(input_tensors=[x[:, :4], 2.0], warmup=0, rep=0, cache_size=0)
+    assert (x == 1).all()

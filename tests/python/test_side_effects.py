@@ -178,3 +178,15 @@ def test_a_functions_name_cannot_be_code():
         def program():
             with T.Kernel(1):
                 T.call_extern("handle", "f(); g")
+
+
+def test_each_thread_of_a_launch_with_many_axes_has_its_own_sequence(target):
+    @T.prim_func
+    def program(Y: T.Tensor((2, 3, 2, 2, 4), T.uint32)):
+        with T.Kernel(2, 3, 2, threads=(4, 2)) as (x, y, z):
+            T.rng_init(9)
+            Y[z, y, x, T.get_thread_binding(1), T.get_thread_binding(0)] = T.rng_rand()
+
+    y = poisoned((2, 3, 2, 2, 4), "uint32")
+    tw.compile(program, target=target)(y)
+    assert y.ravel().tolist() == [philox([9, 0], [0, 0, t, 0])[0] for t in range(96)]

@@ -16,10 +16,12 @@ import warnings
 from typing import Any
 
 from tilewright import _inspection, _native, compat
+from tilewright._commands._files import Withheld, untouched
 from tilewright._errors import CompileError
 from tilewright._inspection import Subject
 from tilewright._jit import JITImpl
 from tilewright._kernel import JITKernel
+from tilewright.autotuner._decorator import Autotuned
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,23 +34,32 @@ def configure(parser: argparse.ArgumentParser) -> None:
 class Gathered:
     subjects: list[Subject]
     errors: list[CompileError]
+    is_cut_short: bool = False  # The program did not come to its end.
+    is_incomplete: bool = False  # So there may be kernels that were not made.
+
+    def status(self, has_failed: bool) -> int:
+        """The command's exit status."""
+        if self.is_incomplete:
+            print("The program stopped early, so it may have kernels that were not looked at.")
+        return 1 if has_failed else 2 * self.is_incomplete
 
 
-def _trace_uncalled(names: dict[str, Any], errors: list[CompileError]) -> None:
+def _trace_uncalled(names: dict[str, Any], found: Gathered) -> None:
     """Traces the jit functions that the program never called, if their defaults are enough."""
     for name, value in names.items():
-        function = (
-            inspect.unwrap(value, stop=lambda f: isinstance(f, JITImpl))
-            if callable(value)
-            else None
-        )
+        function = None
+        if isinstance(value, Autotuned):
+            function = value._function
+        elif callable(value):
+            function = inspect.unwrap(value, stop=lambda f: isinstance(f, JITImpl))
         if not isinstance(function, JITImpl) or function._was_traced:
             continue
         try:
-            function.compile()
+            (value if isinstance(value, Autotuned) else function).compile()
         except CompileError as error:
-            errors.append(error)
+            found.errors.append(error)
         except TypeError:
+            found.is_incomplete |= found.is_cut_short
             print(f"note: '{name}' was not called, and needs arguments", file=sys.stderr)
 
 
@@ -72,7 +83,7 @@ def _rest(stop: types.TracebackType) -> types.CodeType | None:
     return rest
 
 
-def _run(path: str, errors: list[CompileError]) -> dict[str, Any]:
+def _run(path: str, found: Gathered) -> dict[str, Any]:
     """Runs a program as far as it will go, and gives its global names."""
     names: dict[str, Any] = {}
     rest = None
@@ -86,12 +97,13 @@ def _run(path: str, errors: list[CompileError]) -> dict[str, Any]:
             if stop := _top_level(error, path):
                 names = stop.tb_frame.f_globals
             # Its own checks fail, since its kernels have computed nothing.
-            is_check = isinstance(error, AssertionError) and _inspection.subjects
+            is_check = isinstance(error, AssertionError | Withheld) and _inspection.subjects
             if is_check and stop and (rest := _rest(stop)):
                 continue
             if isinstance(error, CompileError):
-                errors.append(error)
+                found.errors.append(error)
             elif not isinstance(error, SystemExit) or error.code:
+                found.is_cut_short, found.is_incomplete = True, not is_check
                 cause = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
                 why = " (its kernels are not run, so its checks fail)" if is_check else ""
                 print(f"note: the program stopped early, with {cause}{why}", file=sys.stderr)
@@ -109,14 +121,15 @@ def gather(parser: argparse.ArgumentParser, given: argparse.Namespace) -> Gather
     sys.argv = [given.script, *given.arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(given.script)))
     path = os.path.abspath(given.script)
-    errors: list[CompileError] = []
+    found = Gathered([], [])
     subjects = _inspection.subjects = {}
-    with contextlib.redirect_stdout(sys.stderr):
-        _trace_uncalled(_run(path, errors), errors)
+    with contextlib.redirect_stdout(sys.stderr), untouched():
+        _trace_uncalled(_run(path, found), found)
     _inspection.subjects = None
-    if not subjects and not errors:
+    if not subjects and not found.errors:
         raise RuntimeError(f"'{given.script}' made no kernel")
-    return Gathered(list({str(func): s for func, s in subjects.items()}.values()), errors)
+    found.subjects = list({str(func): s for func, s in subjects.items()}.values())
+    return found
 
 
 def heading(subject: Subject) -> str:

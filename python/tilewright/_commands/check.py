@@ -58,4 +58,4 @@ def execute(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
     )
     if "unknown" in verdicts:
         print("The simulator checks the unknown ones on real data: run with TILEWRIGHT_TARGET=sim.")
-    return int("refuted" in verdicts)
+    return gathered.status("refuted" in verdicts)

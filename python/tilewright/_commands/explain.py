@@ -79,4 +79,4 @@ def execute(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
         print(f"error: {failure}")
     if page:
         page.write_text(_page.page(given.script, sections, gathered.errors), "utf-8")
-    return int(bool(gathered.errors))
+    return gathered.status(bool(gathered.errors))

@@ -68,6 +68,7 @@ class _Search:
         if stored is not None and self._is_still_right(stored):
             return stored
         self._compile()
+        self._check()
         verdict = self._time()
         _records.store(key, verdict, self._candidates)
         return verdict
@@ -124,16 +125,30 @@ class _Search:
         finally:
             pool.shutdown(cancel_futures=True)
 
+    def _check(self) -> None:
+        """Even without a reference, what one candidate writes all must."""
+        trials, running, gaps = self._trials, self._running(), []
+        for candidate, kernel in self._progress("Checking", running, len(running)):
+            trials.prepare(kernel)
+            with self._blaming(candidate):
+                gaps += [(candidate, *each) for each in trials.check(kernel).items()]
+            trials.wait(kernel)  # A fault that spoils the device must end the search.
+        fewest = {output: count for _, output, count in sorted(gaps, key=lambda gap: -gap[2])}
+        for candidate, output, count in gaps:
+            if count > fewest[output] and not self._rules.skip_check:
+                reason = f"{count} elements of its result {output[0]} are never written"
+                candidate.fail(
+                    AssertionError(f"{reason}, but {fewest[output]} by another candidate")
+                )
+
     def _time(self) -> Verdict:
         trials, running = self._trials, self._running()
         best: float | None = None
         for candidate, kernel in self._progress("Timing", running, len(running)):
-            trials.prepare(kernel)
             with self._blaming(candidate):
-                trials.check(kernel)
                 candidate.latency = trials.time(kernel, kernel, best)
                 best = candidate.latency if best is None else min(best, candidate.latency)
-            trials.wait(kernel)  # A fault that spoils the device must end the search.
+            trials.wait(kernel)
 
         running = self._running()
         if failed := len(self._candidates) - len(running):

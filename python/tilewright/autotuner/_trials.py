@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilewright import _compare, _supply, _tensors
+from tilewright import _compare, _native, _supply, _tensors
 from tilewright._kernel import JITKernel
 from tilewright._supply import TensorSupplyType
 from tilewright.autotuner import _inputs
 from tilewright.profiler import _bench, _clocks
+
+Output = tuple[int, tuple[int, ...]]  # Its place among the results, and its shape.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Rules:
     supply_prog: Callable[..., Any] | None = None
     rtol: float = 1e-2
     atol: float = 1e-2
-    max_mismatched_ratio: float = 0.01
+    max_mismatched_ratio: float | None = None
     skip_check: bool = False
     manual_check_prog: Callable[..., Any] | None = None
     cache_input_tensors: bool = False
@@ -50,6 +52,7 @@ class Trials:
     def __init__(self, rules: Rules, arguments: Sequence[Any] | None) -> None:
         self._rules = rules
         self._given: Sequence[Any] | None = _inputs.offered.get()
+        self._are_real = self._given is None and rules.supply_prog is None and bool(arguments)
         if self._given is None and rules.supply_prog is None:
             self._given = arguments
         self.given_device = _tensors.device_of(self._given or arguments or ())
@@ -75,25 +78,35 @@ class Trials:
 
     def prepare(self, kernel: JITKernel) -> None:
         """Does the work whose errors are no fault of the candidate."""
+        if self._are_real and _native.reach_of(kernel)[1]:
+            raise ValueError(
+                f"{kernel.prim_func._function.name} writes through addresses, and what those point "
+                "at cannot be copied, so tuning on the call's own arguments would change it; offer "
+                "other inputs with set_autotune_inputs or supply_prog"
+            )
         inputs = self.inputs(kernel)
         if self._rules.ref_prog is not None and self._rules.checks and self._expected is None:
             self._expected = _compare.results_of(self._rules.ref_prog, kernel, inputs)
 
-    def check(self, kernel: JITKernel) -> None:
-        """Runs a prepared kernel once. It must agree with the reference, and end in time."""
-        rules = self._rules
+    def check(self, kernel: JITKernel) -> dict[Output, int]:
+        """Tries a prepared kernel. It must agree with the reference, and end in time.
+
+        It gives the number of unwritten elements in each output.
+        """
+        rules, inputs = self._rules, self.inputs(kernel)
         start = time.perf_counter()
-        results = _compare.results_of(kernel, kernel, self.inputs(kernel))
+        results = _compare.results_of(kernel, kernel, inputs)
         self.wait(kernel)
         if rules.timeout and time.perf_counter() - start > rules.timeout:
             raise TimeoutError(f"one call took more than {rules.timeout} seconds")
-        if self._expected is None:
-            return
-        if rules.manual_check_prog is not None:
-            rules.manual_check_prog(results, _tensors.copies(self._expected))
-        else:
+        outcome = _compare.outcome_of(kernel, inputs, results)
+        if self._expected is not None and rules.manual_check_prog is not None:
+            rules.manual_check_prog(outcome.results, _tensors.copies(self._expected))
+        elif self._expected is not None:
             tolerances = rules.rtol, rules.atol, rules.max_mismatched_ratio
-            _compare.assert_results_close(results, self._expected, *tolerances)
+            _compare.assert_outcome_close(outcome, self._expected, *tolerances)
+        counts = {number: int(flags.sum()) for number, flags in outcome.unwritten.items()}
+        return {(n, tuple(each.shape)): counts.get(n, 0) for n, each in enumerate(results)}
 
     def wait(self, kernel: JITKernel) -> None:
         _clocks.wait_for(_tensors.device_of(self.inputs(kernel)))

@@ -2,6 +2,7 @@
 
 import __future__
 
+import dis
 import functools
 import importlib.machinery
 import inspect
@@ -11,11 +12,12 @@ import sys
 import time
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
 from tilewright._errors import CompileError
+from tilewright.language._uses import FILLERS
 
 _STARTED = time.time()
 _IMPORTS_TAKE = 120  # At most so many seconds pass between reading a module and importing ours.
@@ -41,14 +43,33 @@ def enclosing_frames(code: CodeType) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def _gist(code: CodeType) -> tuple[object, ...]:
+    """What it does, without the details that depend on what it was compiled together with."""
+
+    def operand(instruction: dis.Instruction) -> object:
+        if isinstance(instruction.argval, CodeType):
+            return _gist(instruction.argval)
+        return None if instruction.opcode in dis.hasjrel else repr(instruction.argval)
+
+    listed = (each for each in dis.get_instructions(code) if each.opname not in FILLERS)
+    return tuple(
+        (each.opname.replace("LOAD_METHOD", "LOAD_ATTR"), operand(each)) for each in listed
+    )
+
+
 @functools.lru_cache(maxsize=8)
-def _compiled(text: str, filename: str, flags: int) -> frozenset[CodeType]:
+def _compiled(text: str, filename: str, flags: int) -> list[CodeType]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            return frozenset(_within(compile(text, filename, "exec", flags, dont_inherit=True)))
+            return list(_within(compile(text, filename, "exec", flags, dont_inherit=True)))
         except (SyntaxError, ValueError):
-            return frozenset()
+            return []
+
+
+def _is_among(code: CodeType, others: list[CodeType]) -> bool:
+    here = (each for each in others if each.co_firstlineno == code.co_firstlineno)
+    return any(each == code or _gist(each) == _gist(code) for each in here)
 
 
 def _may_be_edited(filename: str, scope: dict[str, Any]) -> bool:
@@ -73,8 +94,18 @@ def _read(code: CodeType, scope: dict[str, Any]) -> None:
     if _may_be_edited(filename, scope):
         flags = code.co_flags & __future__.annotations.compiler_flag
         present = _compiled("".join(lines), filename, flags)
-        relatives = [each for each in relatives if each in present]
-    for each in relatives:
+        relatives = [each for each in relatives if _is_among(each, present)]
+    _keep(relatives, lines)
+
+
+def note_rewritten(new: CodeType, old: CodeType) -> None:
+    """The functions within a rewritten one are compiled anew, from the same lines."""
+    if id(new) not in _lines:
+        _keep(_within(new), _lines[id(old)])
+
+
+def _keep(codes: Iterable[CodeType], lines: list[str]) -> None:
+    for each in codes:
         _lines[id(each)] = lines
         weakref.finalize(each, _lines.pop, id(each), None).atexit = False
 

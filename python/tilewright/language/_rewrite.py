@@ -14,6 +14,7 @@ from typing import Any, NoReturn, cast
 
 from tilewright import _native
 from tilewright._errors import CompileError
+from tilewright.language._files import note_rewritten
 from tilewright.language._source import Source, parse
 
 _SELF = "_tw_"
@@ -377,5 +378,6 @@ def rewrite(source: Source) -> Callable[..., Any]:
         _print_once(source.code.co_filename, source.text, source.code)
     source.note_annotations()
     code = _rewritten_code(source.code.co_filename, source.text, source.code, tuple(source.cells))
+    note_rewritten(code, source.code)
     closure = tuple(source.cells[name] for name in code.co_freevars)
     return FunctionType(code, source.func.__globals__, closure=closure)

@@ -105,9 +105,9 @@ class State:
 
     def read_variable(self, name: str, value: object, where: Callable[[], Access]) -> None:
         """A plain function may have assigned to it, as a `nonlocal` or a `global`."""
-        if (slot := self._spoilt_variables.get(name)) and (spoilt := self._spoilt.get(slot)):
-            if spoilt.reading.value is value:
-                self._refuse_if_spoilt(spoilt.reading, name)
+        slot = self._spoilt_variables.get(name)
+        if slot and (spoilt := self._spoilt.get(slot)):
+            self._refuse_if_spoilt(spoilt.reading._replace(value=value), name)
         for scope in self._watching:
             if scope.kind == "loop" and name not in scope.watch.carried:
                 scope.watch.carried[name] = where()

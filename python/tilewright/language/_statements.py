@@ -28,6 +28,10 @@ def _is_run_time(value: object) -> bool:
     return isinstance(value, Expr) and value._node.constant is None
 
 
+def _is_condition(value: object) -> bool:
+    return isinstance(value, Expr) and value.dtype == "bool"
+
+
 class _Branch:
     """An `if`. With a compile-time condition, only one arm is traced and no scope opens."""
 
@@ -59,7 +63,7 @@ class _Truth(type):
     value: bool
 
     def __instancecheck__(cls, subject: object) -> bool:
-        if isinstance(subject, Expr) and subject.dtype == "bool":
+        if _is_condition(subject):
             return bool(subject) == cls.value
         return subject is cls.value
 
@@ -200,9 +204,8 @@ class Statements(Names):
 
     def identical(self, a: Any, b: Any) -> Any:
         for value, other in ((a, b), (b, a)):
-            if isinstance(value, Expr) and value.dtype == "bool":
-                if isinstance(other, bool) or (isinstance(other, Expr) and other.dtype == "bool"):
-                    return value is other or value == other
+            if _is_condition(value) and (isinstance(other, bool) or _is_condition(other)):
+                return value is other or value == other
             if _is_run_time(value) and isinstance(other, numbers.Real) and type(other) is not bool:
                 raise CompileError(f"{value} is known only at run time; compare it with '=='")
         return a is b

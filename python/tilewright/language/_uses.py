@@ -33,7 +33,7 @@ _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
 _CALLS = {"CALL", "PRECALL", "CALL_METHOD", "CALL_FUNCTION"}
 _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT"}
-_FILLERS = {"EXTENDED_ARG", "NOP", "PUSH_NULL"}
+FILLERS = {"EXTENDED_ARG", "NOP", "PUSH_NULL"}
 
 # These reach attributes and variables without naming them.
 REFLECTION = {
@@ -106,7 +106,7 @@ def _next_step(name: Step, following: Sequence[dis.Instruction]) -> Step:
 
 def _scan(code: CodeType, found: Mentions) -> None:
     uses = found.uses
-    listed = [each for each in dis.get_instructions(code) if each.opname not in _FILLERS]
+    listed = [each for each in dis.get_instructions(code) if each.opname not in FILLERS]
     for at, instruction in enumerate(listed):
         op, name = instruction.opname, instruction.argval
         following = listed[at + 1 : at + 6]

@@ -4,17 +4,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilewright import _arrays
+from tilewright import _tensors
 
 Choices = tuple[int, ...]
 Build = Callable[[Choices], tuple[list[int], Sequence[str], Callable[[], Any]]]
 """From choices to: how many options each decision had, the commands, and a maker of the kernel."""
-
-
-def _copied(argument: Any) -> Any:
-    if _arrays.is_torch(argument):
-        return argument.clone()
-    return argument.copy() if _arrays.is_numpy(type(argument)) else argument
 
 
 def best_choices(build: Build, arguments: Sequence[Any], beam: int, device: str) -> Choices:
@@ -29,7 +23,7 @@ def best_choices(build: Build, arguments: Sequence[Any], beam: int, device: str)
     def time_of(choices: Choices) -> float:
         _, commands, make = build(choices)
         if commands not in times:
-            run = functools.partial(make(), *map(_copied, arguments))
+            run = functools.partial(make(), *_tensors.copies(arguments))
             times[commands] = do_bench(run, 0, 20, return_mode="min", device=device)
         return times[commands]
 

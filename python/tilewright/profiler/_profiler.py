@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tilewright import _compare, _supply, _tensors
+from tilewright import _compare, _native, _supply, _tensors
 from tilewright._supply import TensorSupplyType
 from tilewright.profiler._bench import do_bench
 
@@ -29,6 +29,15 @@ class Profiler:
             self.func, self._supply_type, sizes or {}, advice, with_output
         )
 
+    def _expendable(self, inputs: Sequence[Any]) -> list[Any]:
+        """The arguments, with copies of those that the kernel writes."""
+        if _native.reach_of(self.func)[2]:  # It needs other ranks, and copies are not symmetric.
+            return list(inputs)
+        params = self.func._inputs if len(inputs) < len(self.func.params) else self.func.params
+        written = [each for each, p in zip(inputs, params, strict=False) if p._is_written]
+        copies = dict(zip(map(id, written), _tensors.copies(written), strict=True))
+        return [copies.get(id(each), each) for each in inputs]
+
     def run_once(self, func: Callable[..., Any] | None = None) -> Any:
         """What the kernel, or `func`, returns for made-up inputs."""
         return (self.func if func is None else func)(*self._get_inputs())
@@ -39,13 +48,14 @@ class Profiler:
         input_tensors: Sequence[Any] | None = None,
         atol: float = 1e-2,
         rtol: float = 1e-2,
-        max_mismatched_ratio: float = 0.01,
+        max_mismatched_ratio: float | None = None,
     ) -> None:
         """Compares the kernel's results with the reference's. Each gets copies of the inputs."""
         inputs = self._get_inputs() if input_tensors is None else input_tensors
         expected = _compare.results_of(reference_program, self.func, inputs)
         results = _compare.results_of(self.func, self.func, inputs)
-        _compare.assert_results_close(results, expected, rtol, atol, max_mismatched_ratio)
+        outcome = _compare.outcome_of(self.func, inputs, results)
+        _compare.assert_outcome_close(outcome, expected, rtol, atol, max_mismatched_ratio)
 
     def do_bench(
         self,
@@ -66,9 +76,10 @@ class Profiler:
         The constraints give dynamic sizes and scalar parameters their values, by name.
         """
         program = self.func if func is None else func
-        inputs = input_tensors
-        if inputs is None:
+        if input_tensors is None:
             inputs = self._get_inputs(sizes=dynamic_symbolic_constraints)
+        else:
+            inputs = self._expendable(input_tensors)
         options.setdefault("device", _tensors.device_of(inputs))
         return do_bench(
             lambda: program(*inputs),
