@@ -27,7 +27,8 @@ class Value {
 
   // There are no moves, so that none is ever empty.
   Value(const Value&) = default;
-  Value& operator=(const Value&) & = default;
+  /// What is assigned within a run-time branch or loop may not be used after it.
+  Value& operator=(const Value& other) &;
 
   /// The parts of a tuple. A number has one.
   int size() const;

@@ -1,6 +1,7 @@
 #include "builder/builder.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
@@ -149,6 +150,8 @@ void bind_builder(nb::module_& module) {
       .def("end", &Builder::end)
       .def("jump", &Builder::jump)
       .def("snapshot", nb::overload_cast<Text, const Expr&>(&Builder::snapshot))
+      .def("now", &Builder::now)
+      .def("as_it_was", &Builder::as_it_was)
       .def("snapshot_view", nb::overload_cast<Text, View>(&Builder::snapshot))
       .def("allocate",
            [](Builder& b, Text name, Text type, Text scope, const Exprs& shape) {

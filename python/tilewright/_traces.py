@@ -1,8 +1,10 @@
 """What was traced of a function, kept for as long as all that it depended on stays the same."""
 
 import collections
+import contextlib
 import enum
 import numbers
+import pathlib
 import types
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
@@ -10,7 +12,7 @@ from typing import Any, TypeVar
 from tilewright import _log
 from tilewright._native import Look
 from tilewright.language import _source
-from tilewright.language._reach import Reach, Reading, Slot, record_of
+from tilewright.language._reach import Reach, Reading, Slot, is_container, own_attributes, record_of
 from tilewright.language._source import Source
 from tilewright.language._uses import WHOLE, Uses
 from tilewright.language._values import Expr
@@ -19,6 +21,10 @@ Made = TypeVar("Made")
 
 _MOST_STATES = 8  # Of the globals and the like, for one set of arguments.
 _MOST_OBJECTS = 128  # Sets of arguments that keep functions or other objects alive.
+
+# The built-in types that hide nothing from `_parts`.
+_OPEN = {object, tuple, list, dict, set, frozenset, bytearray, slice, types.SimpleNamespace}
+_OPEN |= {collections.deque, collections.defaultdict, collections.OrderedDict, types.MethodType}
 
 
 class _Identity:
@@ -34,13 +40,21 @@ class _Identity:
         return isinstance(other, _Identity) and other._value is self._value
 
 
-def _fields(value: object) -> dict[str, Any]:
+def _parts(value: Any) -> list[Any]:
+    """What an object is made of, as far as Python can see."""
+    if type(value) in (tuple, list):
+        return list(value)
     members = (each for kind in type(value).__mro__ for each in vars(kind).items())
     slots = [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
-    return {
-        **{name: getattr(value, name, None) for name in slots},
-        **getattr(value, "__dict__", {}),
-    }
+    fields = {name: getattr(value, name, None) for name in slots if name != "__dict__"}
+    items = value.items() if isinstance(value, dict) else value if is_container(value) else ()
+    return [*items, *fields.items(), *own_attributes(value).items()]
+
+
+def _is_pythons(kind: type) -> bool:
+    """Whether a `class` statement made it, so that it adds no fields but attributes."""
+    in_c = types.WrapperDescriptorType, types.MethodDescriptorType, types.BuiltinFunctionType
+    return not any(isinstance(member, in_c) for member in vars(kind).values())
 
 
 def is_constant(value: object) -> bool:
@@ -61,12 +75,15 @@ class _Key:
         self.parts = tuple((name, self._of(name, value, ())) for name, value in arguments.items())
 
     def _of(self, name: str, value: Any, within: tuple[object, ...]) -> Hashable:
-        kind = type(value)
+        kind: Any = type(value)
         if is_constant(value):
             return kind, value
         if isinstance(value, float):
             return kind, value.hex()
+        if isinstance(value, pathlib.PurePath):  # Its parts are filled in as they are asked for.
+            return kind, str(value)
         if isinstance(value, Expr):
+            self.has_objects = True
             return Expr, value._node
         is_array = hasattr(kind, "__dlpack__") and not isinstance(value, numbers.Number)
         if is_array and all(isinstance(outer, list | tuple | dict) for outer in within):
@@ -75,24 +92,21 @@ class _Key:
                 f"value, which a {kind.__name__} cannot be"
             )
         if not (is_array or is_itself(value) or any(value is outer for outer in within)):
-            if (parts := self._parts(value)) is not None:
-                return kind, *(self._of(name, part, (*within, value)) for part in parts)
-            if kind.__hash__ is not None:
-                return kind, value, repr(value) if isinstance(value, numbers.Number) else None
+            # Its own `==` may overlook some of its parts, or know of some that C hides.
+            parts = tuple(self._of(name, part, (*within, value)) for part in _parts(value))
+            if all(base in _OPEN or _is_pythons(base) for base in kind.__mro__):
+                return kind, parts
+            with contextlib.suppress(TypeError):
+                hash(value)
+                self.has_objects |= callable(value)
+                return (
+                    kind,
+                    parts,
+                    repr(value) if isinstance(value, numbers.Number) else None,
+                    value,
+                )
         self.has_objects = True
         return _Identity(value)
-
-    @staticmethod
-    def _parts(value: Any) -> list[Any] | None:
-        """All that an object is made of, since its own `==` may overlook some."""
-        if type(value) in (tuple, list):
-            return list(value)
-        if isinstance(value, types.MethodType):
-            return [value.__self__, value.__func__]
-        fields = _fields(value)
-        if isinstance(value, list | tuple | set | frozenset | dict | collections.deque):
-            return [*(value.items() if isinstance(value, dict) else value), *fields.items()]
-        return list(fields.items()) or None
 
 
 class Traced:

@@ -37,6 +37,19 @@ struct ValuePart {
 
 struct Value::Impl {
   std::vector<ValuePart> parts;
+  std::shared_ptr<const bool> has_ended{};  ///< Of the branch or loop in which it was assigned.
+};
+
+/// Lasts while the body of a run-time branch or loop is traced.
+class ControlScope {
+ public:
+  ControlScope();
+  ControlScope(const ControlScope&) = delete;
+  ControlScope& operator=(const ControlScope&) = delete;
+  ~ControlScope();
+
+ private:
+  std::shared_ptr<bool> outer_;
 };
 
 struct Function::Impl {

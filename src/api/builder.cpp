@@ -23,8 +23,8 @@ Buffer allocate(const std::shared_ptr<Trace>& trace, tw::Scope scope, const std:
 void trace_loop(Trace& trace, const Value& start, const Value& stop, const Value& step,
                 tw::LoopKind kind, int stages, const Body& body, const Location& at) {
   trace.step(at, [&](tw::Builder& b) {
-    trace.run(body,
-              {b.begin_for("k", internal(start), internal(stop), internal(step), kind, stages)});
+    trace.run_sometimes(
+        body, {b.begin_for("k", internal(start), internal(stop), internal(step), kind, stages)});
     b.end();
   });
 }
@@ -107,7 +107,7 @@ void Builder::kernel(const Shape& grid, int threads, const Body& body, Location 
 void Builder::parallel(const Shape& extents, const Body& body, Location at) {
   trace_->step(at, [&](tw::Builder& b) {
     const auto indices = b.begin_parallel(names("", "ijpq", extents.size()), internal(extents));
-    trace_->run(body, {indices.begin(), indices.end()});
+    trace_->run_sometimes(body, {indices.begin(), indices.end()});
     b.end();
   });
 }
@@ -124,7 +124,8 @@ void Builder::serial(const Value& start, const Value& stop, const Value& step, c
 void Builder::loop(const std::string& name, const Value& start, const Value& stop, const Body& body,
                    Location at) {
   trace_->step(at, [&](tw::Builder& b) {
-    trace_->run(body, {b.begin_for(name, internal(start), internal(stop), internal(Value(1)))});
+    trace_->run_sometimes(body,
+                          {b.begin_for(name, internal(start), internal(stop), internal(Value(1)))});
     b.end();
   });
 }
@@ -146,9 +147,9 @@ void Builder::when_else(const Value& condition, const Body& then, const Body& ot
                         Location at) {
   trace_->step(at, [&](tw::Builder& b) {
     b.begin_if(internal(condition));
-    trace_->run(then, {});
+    trace_->run_sometimes(then, {});
     b.begin_else();
-    trace_->run(otherwise, {});
+    trace_->run_sometimes(otherwise, {});
     b.end();
   });
 }

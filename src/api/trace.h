@@ -31,6 +31,10 @@ class Trace {
   /// These are for use within a step.
   void add(tw::Parameter parameter) { parameters_.push_back(std::move(parameter)); }
   void run(const Body& body, const std::vector<tw::Expr>& indices);
+  void run_sometimes(const Body& body, const std::vector<tw::Expr>& indices) {
+    const ControlScope scope;
+    run(body, indices);
+  }
   tw::Expr read(const tw::View& element);
   Function finish();
 

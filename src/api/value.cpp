@@ -2,27 +2,55 @@
 
 #include "tilewright/value.h"
 
+#include <memory>
+#include <utility>
+
 #include "api/bridge.h"
 #include "ir/operators.h"
 
 namespace tilewright {
 namespace {
 
+thread_local std::shared_ptr<bool> innermost_scope;
+
+const std::vector<ValuePart>& all_parts(const Value& value) {
+  const auto& [parts, has_ended] = Bridge::impl(value);
+  if (has_ended && *has_ended) {
+    throw tw::CompileError({},
+                           "this Value was assigned to inside a run-time branch or loop that has ",
+                           "ended; for a value that changes at run time, use Builder::variable");
+  }
+  return parts;
+}
+
 const ValuePart& only_part(const Value& value) {
   if (value.size() != 1) {
     throw tw::CompileError({}, "expected a number, but got a tuple of ", value.size(),
                            "; pick a part with []");
   }
-  return Bridge::impl(value).parts.front();
+  return all_parts(value).front();
 }
 
 }  // namespace
 
+ControlScope::ControlScope() : outer_(std::exchange(innermost_scope, std::make_shared<bool>())) {}
+ControlScope::~ControlScope() { *std::exchange(innermost_scope, outer_) = true; }
+
 Value::Value(std::initializer_list<Value> parts) {
   Impl all;
-  for (const Value& part : parts)
-    all.parts.insert(all.parts.end(), part.impl_->parts.begin(), part.impl_->parts.end());
+  for (const Value& part : parts) {
+    const std::vector<ValuePart> more = guarded([&] { return all_parts(part); });
+    all.parts.insert(all.parts.end(), more.begin(), more.end());
+  }
   impl_ = std::make_shared<const Impl>(std::move(all));
+}
+
+Value& Value::operator=(const Value& other) & {
+  const bool is_spoilt = other.impl_->has_ended && *other.impl_->has_ended;
+  impl_ = is_spoilt || !innermost_scope
+              ? other.impl_
+              : std::make_shared<const Impl>(Impl{other.impl_->parts, innermost_scope});
+  return *this;
 }
 
 Value Value::integer(DType dtype, int64_t number) {
@@ -40,7 +68,7 @@ int Value::size() const { return static_cast<int>(impl_->parts.size()); }
 Value Value::operator[](int part) const {
   if (part < 0 || part >= size())
     throw ArgumentError(tw::cat("there is no part ", part, " in a tuple of ", size()));
-  return Bridge::make<Value>(std::vector{impl_->parts[part]});
+  return Bridge::make<Value>(std::vector{impl_->parts[part]}, impl_->has_ended);
 }
 
 DType Value::dtype() const {
@@ -66,7 +94,7 @@ std::vector<tw::Expr> internal(const std::vector<Value>& values) {
 
 std::vector<tw::Expr> parts_of(const Value& tuple) {
   std::vector<tw::Expr> exprs;
-  for (const auto& part : Bridge::impl(tuple).parts) exprs.push_back(part.expr);
+  for (const auto& part : all_parts(tuple)) exprs.push_back(part.expr);
   return exprs;
 }
 

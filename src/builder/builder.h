@@ -91,7 +91,15 @@ class Builder {
   /// What `value` is at this point, whatever is stored later.
   Expr snapshot(const std::string& name, const Expr& value);
 
-  /// The same, but always a variable. Outside kernels, the host then computes it for them.
+  /// A place in the program so far: a frame's depth, and a count of its statements.
+  using Moment = std::pair<size_t, size_t>;
+  Moment now() const;
+
+  /// What `value` was at an earlier place in an open frame. Only if it may have changed since is a
+  /// snapshot put there.
+  Expr as_it_was(const Moment& then, const Expr& value);
+
+  /// A snapshot that is always a variable. Outside kernels, the host then computes it for them.
   Expr bind(const std::string& name, const Expr& value);
 
   Buffer allocate(std::string name, DType dtype, Scope scope, std::vector<Expr> shape);

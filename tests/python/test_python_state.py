@@ -25,11 +25,15 @@ def squared(n):
     return TABLE[n]
 class Ring:
     def __init__(self):
-        self.stage, self.size, self.items = 0, 4, []
+        self.stage, self.size, self.items, self.kept = 0, 4, [], None
     def advance(self):
         self.stage += 1
     def put(self, value):
         self.last = value
+    def lazy(self, value):
+        if self.kept is None:
+            self.kept = value
+        return self.kept
     def doubled(self):
         return self.size * 2
     @functools.cached_property
@@ -57,6 +61,9 @@ REBOUND = "was rebound on line"
 KEY = "cannot be looked up in a set or a dict"
 
 REFUSED = {
+    "def f():\n  TABLE['a'] = 1\nif x < 0:\n  f()\n!y[0] = 'a' in TABLE": ENDED,
+    "def f():\n  global LAZY\n  LAZY = 1\nif x < 0:\n  f()\n!y[0] = LAZY or 0": ENDED,
+    "r = Ring()\nfor i in range(4):\n!  y[i] = r.lazy(x + i)": CARRIED,
     "d = {'a': 1}\nif x < 0:\n  d['a'] = 2\n!y[0] = d['a']": ENDED,
     "d = {}\nif x < 0:\n  d['a'] = 2\n!y[0] = d.get('a', 0)": ENDED,
     "d = {}\nif x < 0:\n  d.update(a=2)\n!y[0] = d['a']": ENDED,
@@ -115,6 +122,14 @@ REFUSED = {
 }
 
 RIGHT = [
+    "r = Ring()\nfor i in range(4):\n  y[i] = r.lazy(3)\ny[0] += r.lazy(3)",
+    "z = 0.0\nz = -0.0\ny[0] = bool(np.signbit(z))",
+    "import logging\nfor i in range(4):\n  logging.getLogger().info('%s', i)\n  y[i] = abs(-x)",
+    "y[0], y[1] = x, 7\npair = y[0], y[1]\ny[0] = pair[1]\ny[1] = pair[0]",
+    "y[0] = x\nd = {'old': y[0] + 1}\nif x < 0:\n  y[0] = 9\n  y[1] = d['old']\ny[2] = -d['old']",
+    "y[0] = x\nv = [y[0]]\nfor i in range(3):\n  y[i + 1] = v[0]\n  y[0] += 1",
+    "def swap(a):\n  t = a[0]\n  a[0] = a[1]\n  a[1] = t\ny[0] = x\nswap(y)",
+    "def bump():\n  y[0] += 1\n  return 5\ny[0] = x\ny[1] = y[0] * bump()\ny[0] += bump()",
     "y[0], y[1] = x in {1, 3}, x not in (0, 2.0, None)\ny[2], y[3] = x in {4: 0}, 3 in [x, 9]",
     "y[0], y[1], y[2] = x in range(-1, 5, 2), x in range(4, 0, -3), x in range(0)",
     "y[0], y[1], y[2] = 0 < x in {x, 3}, x in frozenset([2]), x in {'a': 5}.values()",

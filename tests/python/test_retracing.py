@@ -125,6 +125,18 @@ CHANGES = [
         "dataclasses.astuple(G)[0]",
         "G.n = 3",
     ),
+    ("given = operator.floordiv", "given(5, 2)", "given = operator.sub"),
+    ("given = Box().get", "given()", "given = Box(3).get"),
+    ("given = {'a': 2}.get", "given('a')", "given.__self__['a'] = 3"),
+    ("given = range(2)", "len(given)", "given = range(3)"),
+    ("given = {'a': [2]}", "given['a'][0]", "given['a'][0] = 3"),
+    ("import decimal\ngiven = decimal.Decimal(2)", "int(given)", "given += 1"),
+    (
+        "import pathlib\ngiven = pathlib.Path('2')",
+        "int(given.name)",
+        "given = given.with_name('3')",
+    ),
+    ("import tqdm\ntqdm.n_ = 2", "tqdm.n_", "tqdm.n_ = 3"),
     ("given = np.float32(0)", "2 + bool(np.signbit(given))", "given = -given"),
 ]
 

@@ -83,6 +83,11 @@ class Slice:
     def __getitem__(self, key: object) -> Any:
         raise CompileError(f"{self} cannot be indexed; index the buffer itself")
 
+    def __eq__(self, other: object) -> bool:
+        return self._of == other if isinstance(other, Expr | int | float) else self is other
+
+    __hash__ = object.__hash__
+
 
 class Element(Expr):
     """An element of a buffer: a value to read, a place to store, or the corner of a copy."""
@@ -98,6 +103,10 @@ class Element(Expr):
 
 class Variable(Element):
     """An element that a name stands for, so that assigning to the name stores to it."""
+
+    def __init__(self, buffer: _native.Buffer, indices: list[_native.Expr]) -> None:
+        super().__init__(buffer, indices)
+        self._made = None  # It is read anew at each use.
 
     def __getitem__(self, key: Any) -> Any:
         return Buffer(self._buffer)[key]

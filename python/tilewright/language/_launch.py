@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright._errors import CompileError
 from tilewright.language import _trace
-from tilewright.language._values import Expr, Scalar, is_tracing, nodes
+from tilewright.language._values import Expr, Scalar, nodes
 
 
 class Kernel:
@@ -48,13 +48,11 @@ class Kernel:
         trace.block_indices, trace.thread_counts = indices, self._threads
         trace.block_counts, trace.random = self._grid, None
         trace.open("kernel")
-        self._token = is_tracing.set(True)
         if self._prelude:
             trace.builder.include(self._prelude)
         lone = len(indices) == 1 and not self._unpacked
         return Expr(indices[0]) if lone else tuple(map(Expr, indices))
 
     def __exit__(self, failure: type | None, *_: object) -> None:
-        is_tracing.reset(self._token)
         if failure is None:
             _trace.current().end()

@@ -10,12 +10,13 @@ import dataclasses
 from typing import Any
 
 from tilewright._errors import CompileError
+from tilewright._native import alike
 from tilewright.language import _trace
 from tilewright.language._buffers import Buffer, Slice, Variable
 from tilewright.language._reach import is_inert
 from tilewright.language._state import ADVICE, Access
 from tilewright.language._uses import Step
-from tilewright.language._values import Expr, plain
+from tilewright.language._values import Expr, node, plain
 
 
 @dataclasses.dataclass
@@ -27,10 +28,6 @@ class _Binding:
     time: int
     shadows: bool  # The name had another value before `control` began.
     read_in: set[_trace.Scope] = dataclasses.field(default_factory=set)  # Loops begun since.
-
-
-def _same(a: object, b: object) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
 
 
 class Names:
@@ -60,7 +57,7 @@ class Names:
 
     def birth(self, name: str, value: Any) -> int | None:
         binding = self._find(name, value)
-        return binding and binding.time
+        return None if binding is None else binding.time
 
     def _check_binding(self, name: str, value: Any) -> None:
         binding = self._find(name, value)
@@ -99,7 +96,7 @@ class Names:
     def snapshot(self, name: str, value: Any) -> Any:
         """What `value` is at this point, whatever is stored later."""
         if isinstance(value, Expr):
-            return plain(self._trace.builder.snapshot(name, value._node))
+            return plain(self._trace.builder.snapshot(name, node(value)))
         if isinstance(value, Slice):
             return Slice(value._of, self._trace.builder.snapshot_view(name, value._view))
         return value
@@ -108,7 +105,7 @@ class Names:
         """Makes `name` stand for `value` itself."""
         scopes = self._trace.scopes
         old = self._bindings.get(name)
-        if old is not None and old.scope.is_open and _same(old.value, value):
+        if old is not None and old.scope.is_open and alike(old.value, value):
             return old.value
         if old is not None and any(loop.is_open for loop in old.read_in):
             raise CompileError(
@@ -117,7 +114,7 @@ class Names:
             )
         control = next(scope for scope in reversed(scopes) if scope.kind != "kernel")
         shadows = old is not None and (
-            old.shadows or (old.control is not control and not _same(old.value, value))
+            old.shadows or (old.control is not control and not alike(old.value, value))
         )
         line = _trace.location()[1]
         binding = _Binding(value, scopes[-1], control, line, self._trace.tick(), shadows)

@@ -79,7 +79,7 @@ def _package(module: object) -> str:
 def is_inert(value: object) -> bool:
     """Whether nothing in or behind a value can change, as far as a program is concerned."""
     kind = type(value)
-    if kind in _PLAIN:
+    if kind in _PLAIN or issubclass(kind, io.IOBase) or _package(kind.__module__) == "logging":
         return True
     if issubclass(kind, types.ModuleType):
         return _package(vars(value).get("__name__")) in _OURS
@@ -98,6 +98,10 @@ def own_attributes(value: object) -> Mapping[str, Any]:
     except AttributeError:
         return {}
     return found
+
+
+def _is_built_in(kind: type) -> bool:
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE)
 
 
 def _inherited(kind: type, name: str) -> Any:
@@ -150,13 +154,18 @@ class Reach:
         self.readings: dict[Slot, Reading] = {}
         self.unread: set[Slot] = set()  # Those that the code only writes.
         self.origins: dict[int, Origin] = {}  # By identity, each after its parent.
-        self.private: set[int] = set()  # What only functions lead to, and the named path does not.
+        self._reads: set[str] = set()
+        self._writes: set[str] = set()
         self.iterators: list[object] = []
         self._pending: list[tuple[Any, Step]] = []
         self._done: dict[tuple[int, Step], object] = {}
-        self._called: set[int] = set()  # The objects whose methods are followed.
         self._has_learnt = False
         self._at: object = None
+
+    @property
+    def updates(self) -> set[str]:
+        """The names of what the code that was found both reads and writes."""
+        return self._reads & self._writes
 
     def explore(self, start: Callable[[Reach], None]) -> Reach:
         """Walks from what `start` visits, until no function is found that uses anything more."""
@@ -196,7 +205,7 @@ class Reach:
         self, code: types.CodeType, scope: dict[str, Any], cells: Mapping[str, types.CellType]
     ) -> None:
         found = mentions(code)
-        self._has_learnt |= self._uses.add(found.uses)
+        self._learn(found)
         for name in self._names_of_globals(found, scope):
             self._note(Look.ENTRY, scope, name, scope.get(name, ABSENT), self._after(name), name)
         for name in found.stored_globals:
@@ -215,6 +224,11 @@ class Reach:
         if found.globals & {"globals", "eval", "exec"}:
             return [name for name in scope if not _is_dunder(name)]
         return found.globals
+
+    def _learn(self, found: Mentions) -> None:
+        self._has_learnt |= self._uses.add(found.uses)
+        self._reads |= found.reads
+        self._writes |= found.writes
 
     def _after(self, name: Step) -> Iterable[Step]:
         steps = self._uses.after(name)
@@ -241,13 +255,7 @@ class Reach:
         return reading
 
     def _meet(self, value: object, way: Reading | None) -> None:
-        if id(value) not in self.origins:
-            self.origins[id(value)] = Origin(value, self._at, way)
-            is_behind_code = (
-                isinstance(self._at, types.FunctionType) or id(self._at) in self._called
-            )
-            if is_behind_code or id(self._at) in self.private:
-                self.private.add(id(value))
+        self.origins.setdefault(id(value), Origin(value, self._at, way))
 
     def _take(self, value: Any, step: Step) -> None:
         if (id(value), step) not in self._done:
@@ -287,7 +295,7 @@ class Reach:
             self.visit(value, [WHOLE])
         elif _is_array(value):
             self._array(value, name not in _OUTLINE)
-        elif name in _ADDING and _is_container(value):
+        elif name in _ADDING and is_container(value):
             self._container(value, is_read=False)
         else:
             return self._attribute(value, name, None if name is not step else self._after(name))
@@ -307,17 +315,16 @@ class Reach:
             return self._note(Look.ENTRY, value, key, value.get(key, ABSENT), self._after(step))
         if type(value) is list and type(key) is int and 0 <= key < len(value):
             return self._note(Look.ITEM, value, key, value[key], self._after(step))
-        self.visit(value, [WHOLE] if _is_container(value) else [WHOLE, "get"])
+        self.visit(value, [WHOLE] if is_container(value) else [WHOLE, "get"])
         return None
 
     def _attribute(self, value: Any, name: str, steps: Iterable[Step] | None) -> Reading | None:
         kind, own = type(value), own_attributes(value)
-        if issubclass(kind, types.ModuleType) and isinstance(own, dict):
-            if name not in own and self._is_followed(own):
-                self.visit(own.get("__getattr__"), [WHOLE])
-            if self._is_followed(own) or (value is os and name in ("environ", "getenv")):
+        if kind is types.ModuleType and isinstance(own, dict):
+            if name in own or "__getattr__" not in own:
                 return self._note(Look.ENTRY, own, name, own.get(name, ABSENT), steps, name)
-            return None
+            self.visit(own["__getattr__"], [WHOLE])
+            return self._computed(value, name, steps)
         stored = _stored(value, name)
         is_own = own.get(name, ABSENT) is stored and not issubclass(kind, type)
         if isinstance(stored, _DESCRIPTORS) and not issubclass(kind, type):
@@ -344,7 +351,8 @@ class Reach:
     def _method(self, value: Any, name: str, stored: Any) -> None:
         """A method, a property or the like: its code decides what is read of the object."""
         kind = value if isinstance(value, type) else type(value)
-        self._called.add(id(value))
+        if isinstance(stored, functools.cached_property):
+            self._learn(Mentions(reads={name}, writes={name}))
         if isinstance(own := own_attributes(value), dict) and not isinstance(stored, property):
             self._note(Look.ENTRY, own, name, ABSENT)
         function = _function_of(stored)
@@ -370,10 +378,9 @@ class Reach:
 
     def _enter(self, method: types.FunctionType) -> Uses:
         """Whoever wrote it, it reads its object."""
-        uses = mentions(method.__code__).uses
-        self._has_learnt |= self._uses.add(uses)
+        self._learn(found := mentions(method.__code__))
         self.visit(method, [WHOLE])
-        return uses
+        return found.uses
 
     # All of a value.
 
@@ -400,12 +407,12 @@ class Reach:
             self._array(value, True)
         elif _package(kind.__module__) in (*_OURS, "functools"):
             self.visit(tuple(_functions_in(value)), [WHOLE])
-        elif not issubclass(kind, io.IOBase) and _package(kind.__module__) != "logging":
+        else:
             if issubclass(kind, Iterator):
                 self.iterators.append(value)
-            if _is_container(value):
+            if is_container(value):
                 self._container(value)
-            if kind.__dictoffset__ or not kind.__flags__ & _IMMUTABLE_TYPE:
+            if kind.__dictoffset__ or not _is_built_in(kind):
                 self._object(value)
 
     def _function(self, function: types.FunctionType) -> None:
@@ -413,6 +420,8 @@ class Reach:
         if self._enters_macros or not is_ours:
             self.visit(vars(function).get("__wrapped__"), [WHOLE])
         if not self._is_followed(function.__globals__):
+            for held in map(_held, () if is_ours else function.__closure__ or ()):
+                self.visit(held, [WHOLE] * isinstance(held, types.FunctionType))  # It may wrap one.
             return
         code = function.__code__
         self._note(Look.ATTRIBUTE, function, "__code__", code)
@@ -446,7 +455,7 @@ class Reach:
         """Any code may meet it: so all attributes that any mentions, and Python's own hooks."""
         is_class, own = isinstance(value, type), own_attributes(value)
         kinds = (value if is_class else type(value)).__mro__
-        kinds = [kind for kind in kinds if not kind.__flags__ & _IMMUTABLE_TYPE]
+        kinds = [kind for kind in kinds if not _is_built_in(kind)]
         if is_class and not any(map(self._is_users, kinds)):
             return
         names = {*own, *(name for kind in kinds for name in vars(kind))}
@@ -494,7 +503,7 @@ def _is_array(value: object) -> bool:
     return hasattr(kind, "__dlpack__") or is_buffer
 
 
-def _is_container(value: object) -> bool:
+def is_container(value: object) -> bool:
     return issubclass(
         type(value), list | tuple | dict | set | frozenset | collections.deque | bytearray
     )

@@ -128,7 +128,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def _visit_path(self, node: ast.expr, is_target: bool = False) -> ast.expr:
         """A name, with the attributes and constant keys that are taken of it."""
-        holder, root, path = None, node, []
+        path: list[object] = []
+        holder, root = None, node
         while (step := _step(root)) is not None:
             holder, root, path = root, root.value, [step, *path]  # type: ignore[attr-defined]
         if not isinstance(root, ast.Name):

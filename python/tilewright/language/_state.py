@@ -17,7 +17,7 @@ from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright._native import Look
 from tilewright.language._reach import ABSENT, Reach, Reading, Slot, own_attributes, record_of
-from tilewright.language._uses import REFLECTION, Step, Uses
+from tilewright.language._uses import ITEMS, REFLECTION, Step, Uses
 
 if TYPE_CHECKING:
     from tilewright.language._trace import Scope
@@ -42,7 +42,7 @@ class Watch:
     carried: dict[Slot | str, Access] = dataclasses.field(default_factory=dict)  # Old values read.
     assigned: set[Slot] = dataclasses.field(default_factory=set)
     respoilt: set[Slot] = dataclasses.field(default_factory=set)
-    memos: set[Slot] = dataclasses.field(default_factory=set)
+    memos: set[Slot] = dataclasses.field(default_factory=set)  # One call reads and writes each.
     met: dict[Reach, int] = dataclasses.field(default_factory=dict)
 
 
@@ -52,21 +52,22 @@ class _Spoilt(NamedTuple):
     line: int
 
 
+_LOOKS: dict[Look, Callable[[Any, Any], object]] = {
+    Look.ATTRIBUTE: getattr,
+    Look.CELL: lambda cell, _: cell.cell_contents,
+    Look.ENTRY: lambda owner, key: dict.get(owner, key, ABSENT),
+    Look.ITEM: list.__getitem__,
+    Look.LENGTH: lambda owner, _: len(owner),
+    Look.MEMBERS: lambda owner, _: tuple(owner),
+    Look.PROBE: lambda owner, probe: probe(owner),
+}
+
+
 def _now(reading: Reading) -> Reading:
-    look, owner, key, *_ = reading
     try:
-        value = {
-            Look.ATTRIBUTE: lambda: getattr(owner, key),
-            Look.CELL: lambda: owner.cell_contents,
-            Look.ENTRY: lambda: dict.get(owner, key, ABSENT),
-            Look.ITEM: lambda: owner[key],
-            Look.LENGTH: lambda: len(owner),
-            Look.MEMBERS: lambda: tuple(owner),
-            Look.PROBE: lambda: key(owner),
-        }[look]()
+        return reading._replace(value=_LOOKS[reading.look](reading.owner, reading.key))
     except (AttributeError, IndexError, ValueError):
-        value = ABSENT
-    return reading._replace(value=value)
+        return reading._replace(value=ABSENT)
 
 
 def _is_cumulative(reading: Reading) -> bool:
@@ -76,6 +77,25 @@ def _is_cumulative(reading: Reading) -> bool:
 
 def _is_entry(reading: Reading) -> bool:
     return reading.look not in (Look.LENGTH, Look.MEMBERS, Look.PROBE)
+
+
+def _names(reading: Reading) -> set[object]:
+    """What code may call the place. An object's attributes are also the entries of a dict."""
+    if reading.variable or reading.look is Look.ATTRIBUTE:
+        return {reading.variable or reading.key}
+    return {ITEMS, reading.key}
+
+
+def _is_run_time(value: object) -> bool:
+    return isinstance(own_attributes(value).get("_node"), _native.Expr)
+
+
+def _is_filled(old: Reading, new: Reading) -> bool:
+    """Whether the change is one that a function makes to remember a compile-time result."""
+    if old.look is Look.MEMBERS and isinstance(old.owner, dict):
+        added = new.value[len(old.value) :]
+        return bool(added) and not any(_is_run_time(old.owner[key]) for key in added)
+    return (old.value is ABSENT or old.value is None) and not _is_run_time(new.value)
 
 
 def _what(name: str, reading: Reading) -> str:
@@ -134,11 +154,12 @@ class State:
         read = [each for slot, each in reach.readings.items() if slot not in reach.unread]
         for reading in read if self._spoilt else ():
             self._refuse_if_spoilt(reading, access.name)
+        updates = reach.updates
         for scope in self._watching:
             for reading in reach.readings.values():
                 if births[id(reading.owner)] < scope.began:
                     self._watch(scope.watch, reading, access, reading.slot not in reach.unread)
-                    if id(reading.owner) in reach.private:
+                    if not _names(reading).isdisjoint(updates):
                         scope.watch.memos.add(reading.slot)
         if path[-1:] == ("clear",):
             for slot in reach.unread:
@@ -173,10 +194,8 @@ class State:
             new, access = _now(old), watch.before[old.slot][1]
             if old.look is Look.CELL and birth(str(old.variable), new.value) is not None:
                 continue  # Traced code has rebound it, and `Names` sees to that.
-            if old.slot in watch.memos and (old.value is ABSENT or old.look is Look.MEMBERS):
+            if old.slot in watch.memos and _is_filled(old, new):
                 continue
-            if old.look is Look.ENTRY and old.variable and old.value is None:
-                continue  # A global that is worked out when it is first needed.
             length = watch.before.get((id(old.owner), Look.LENGTH, None))
             if old.look is Look.ITEM and length and old.key >= length[0].value:
                 continue  # It was appended, and the length tells whether it is still there.

@@ -23,6 +23,8 @@ from tilewright.language._values import Expr, node
 
 Delayed = Callable[[], Any]
 
+_NO_NUMBERS = type(None), str, bytes, tuple
+
 
 def _is_run_time(value: object) -> bool:
     return isinstance(value, Expr) and value._node.constant is None
@@ -129,7 +131,7 @@ class Statements(Names):
         if self.is_new_variable(value):
             return value
         if isinstance(value, Expr):
-            return Expr(self._trace.builder.snapshot(names[0] if names else "value", value._node))
+            return Expr(self._trace.builder.snapshot(names[0] if names else "value", node(value)))
         return value
 
     def rebind(self, /, **values: Any) -> bool:
@@ -199,14 +201,14 @@ class Statements(Names):
             return item in container
         if not isinstance(item, Expr) and not any(isinstance(each, Expr) for each in container):
             return item in container
-        tests = [item == each for each in container if isinstance(each, Expr | numbers.Real)]
+        tests = [item == each for each in container if not isinstance(each, _NO_NUMBERS)]
         return functools.reduce(lambda a, b: self.either(a, lambda: b), tests, False)
 
     def identical(self, a: Any, b: Any) -> Any:
         for value, other in ((a, b), (b, a)):
             if _is_condition(value) and (isinstance(other, bool) or _is_condition(other)):
                 return value is other or value == other
-            if _is_run_time(value) and isinstance(other, numbers.Real) and type(other) is not bool:
+            if _is_run_time(value) and type(other) in (int, float):
                 raise CompileError(f"{value} is known only at run time; compare it with '=='")
         return a is b
 

@@ -61,6 +61,7 @@ class Scope:
 
     kind: str
     began: int
+    is_in_kernel: bool = False
     is_open: bool = True
     has_else: bool = False
     watch: Watch = dataclasses.field(default_factory=Watch)
@@ -93,7 +94,9 @@ class Trace:
         return self._builder
 
     def open(self, kind: str) -> None:
-        self.scopes.append(Scope(kind, self.tick()))
+        self.scopes.append(
+            Scope(kind, self.tick(), kind == "kernel" or self.scopes[-1].is_in_kernel)
+        )
         self.state.is_idle &= kind == "kernel"
 
     def close(self) -> None:
@@ -106,6 +109,8 @@ class Trace:
         self.close()
         self._builder.end()
 
+
+Moment = tuple[Trace, Scope, tuple[int, int]]
 
 _current: contextvars.ContextVar[Trace] = contextvars.ContextVar("trace")
 
@@ -121,6 +126,21 @@ def current() -> Trace:
 def statements_emitted() -> int:
     trace = _current.get(None)
     return 0 if trace is None else trace._builder.statements_emitted
+
+
+def now() -> Moment | None:
+    """The place that tracing has come to, if that is within a kernel."""
+    trace = _current.get(None)
+    if trace is None or not trace.scopes[-1].is_in_kernel:
+        return None
+    return trace, trace.scopes[-1], trace._builder.now()
+
+
+def as_it_was(then: Moment, value: _native.Expr) -> _native.Expr:
+    trace, scope, place = then
+    if not scope.is_open or place == trace._builder.now() or trace is not _current.get(None):
+        return value
+    return trace.builder.as_it_was(place, value)
 
 
 def builder() -> _native.Builder:

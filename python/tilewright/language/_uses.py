@@ -27,6 +27,9 @@ class Store:
 WHOLE = "*"
 """The value is passed on, computed with or iterated over, so any of it may be read."""
 
+ITEMS = "[]"
+"""Stands for the items of any container."""
+
 Step: TypeAlias = str | Key | Store
 
 _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
@@ -75,6 +78,8 @@ class Mentions:
     globals: set[str] = dataclasses.field(default_factory=set)
     stored_globals: set[str] = dataclasses.field(default_factory=set)
     imports: set[str] = dataclasses.field(default_factory=set)  # With leading dots if relative.
+    reads: set[str] = dataclasses.field(default_factory=set)  # Names of any kind, or ITEMS.
+    writes: set[str] = dataclasses.field(default_factory=set)
 
 
 def _constant_key(following: Sequence[dis.Instruction], then: set[str]) -> Key | None:
@@ -102,6 +107,17 @@ def _next_step(name: Step, following: Sequence[dis.Instruction]) -> Step:
     if name == "getenv":
         return _key_of_get(following) or WHOLE
     return _constant_key(following, {"BINARY_SUBSCR"}) or WHOLE
+
+
+def _note_accesses(listed: Sequence[dis.Instruction], found: Mentions) -> None:
+    def names(*operations: str) -> set[str]:
+        chosen = (each for each in listed if each.opname in operations)
+        return {each.argval if isinstance(each.argval, str) else ITEMS for each in chosen}
+
+    read = names(*_GLOBALS, *_ATTRIBUTES, "LOAD_DEREF", "BINARY_SUBSCR", "CONTAINS_OP")
+    written = names("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF", "STORE_SUBSCR")
+    found.reads |= read | ({ITEMS} if read & {"get", "setdefault"} else set())
+    found.writes |= written | ({ITEMS} if "setdefault" in read else set())
 
 
 def _scan(code: CodeType, found: Mentions) -> None:
@@ -133,6 +149,7 @@ def _scan(code: CodeType, found: Mentions) -> None:
         uses.steps.setdefault(name, set()).add(step)
         if isinstance(step, tuple) and following[0].opname not in _CONSTANTS:
             uses.steps.setdefault(step, set()).add(WHOLE)
+    _note_accesses(listed, found)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             _scan(constant, found)

@@ -9,20 +9,19 @@ from typing import Any, TypeAlias
 
 from tilewright import _native
 from tilewright._errors import CompileError
-from tilewright.language import _dtypes
+from tilewright.language import _dtypes, _trace
 
 Combine: TypeAlias = Callable[[_native.Expr, _native.Expr], _native.Expr]
 
 decide: contextvars.ContextVar[Callable[[Expr], bool]] = contextvars.ContextVar("decide")
 """While a function of scalars is traced: says which way Python goes at a run-time condition."""
 
-is_tracing: contextvars.ContextVar[bool] = contextvars.ContextVar("is_tracing", default=False)
-"""Whether the body of a kernel is being traced."""
-
 
 def node(value: Any) -> _native.Expr:
     """A value as an expression. A Python number is an int32 if it can be, or a float32."""
     if isinstance(value, Expr):
+        if value._made is not None:
+            value._node = _trace.as_it_was(value._made, value._node)
         return value._node
     if isinstance(value, bool):
         return _native.integer("bool", int(value))
@@ -84,6 +83,7 @@ class Expr:
 
     def __init__(self, expression: _native.Expr) -> None:
         self._node = expression
+        self._made = _trace.now()  # Memory is read then, however much later the value is used.
 
     @property
     def dtype(self) -> _dtypes.dtype:
@@ -122,16 +122,16 @@ class Expr:
         return float(self._constant("so Python's maths cannot take it; use the functions of T"))
 
     def __neg__(self) -> Expr:
-        return Expr(_native.unary("neg", self._node))
+        return Expr(_native.unary("neg", node(self)))
 
     def __pos__(self) -> Expr:
-        return Expr(self._node)
+        return Expr(node(self))
 
     def __abs__(self) -> Expr:
-        return Expr(_native.unary("abs", self._node))
+        return Expr(_native.unary("abs", node(self)))
 
     def __invert__(self) -> Expr:
-        return Expr(_native.unary("not", self._node))
+        return Expr(_native.unary("not", node(self)))
 
     def __eq__(self, other: object) -> Any:
         return (
@@ -146,7 +146,7 @@ class Expr:
     def __hash__(self) -> int:
         if self._node.constant is not None:
             return hash(self._node.constant)
-        if is_tracing.get() or decide.get(None):
+        if _trace.now() or decide.get(None):
             self._constant("so it cannot be looked up in a set or a dict; compare it with '=='")
         return object.__hash__(self)
 
