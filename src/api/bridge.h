@@ -32,6 +32,19 @@ struct Bridge {
 
 struct Value::Impl {
   std::vector<tw::Expr> parts;
+  std::shared_ptr<const bool> has_ended{};  ///< Of the branch or loop in which it was assigned.
+};
+
+/// Lasts while the body of a run-time branch or loop is traced.
+class ControlScope {
+ public:
+  ControlScope();
+  ControlScope(const ControlScope&) = delete;
+  ControlScope& operator=(const ControlScope&) = delete;
+  ~ControlScope();
+
+ private:
+  std::shared_ptr<bool> outer_;
 };
 
 struct Function::Impl {

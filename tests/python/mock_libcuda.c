@@ -1,8 +1,8 @@
 // A stand-in for the CUDA driver that runs nothing, and prints what it is asked to do. It has one
 // sm_90 device with 6 multiprocessors, whose memory is the host's. MOCK_MAJOR gives it another
-// generation. With MOCK_ARGUMENTS, it tells all about maps and launches, and so many of their
-// arguments. MOCK_CAPTURING makes every stream a graph's, and with MOCK_REPORTS a launch stores 1
-// through its argument of that number.
+// generation, and MOCK_VERSION another release. With MOCK_ARGUMENTS, it tells all about maps and
+// launches, and so many of their arguments. MOCK_CAPTURING makes every stream a graph's, and with
+// MOCK_REPORTS a launch stores 1 through its argument of that number.
 
 #include <stdint.h>
 #include <stdio.h>
@@ -24,7 +24,7 @@ static int setting(const char* name, int otherwise) {
 }
 
 int cuInit(unsigned flags) { return flags; }
-int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
+int cuDriverGetVersion(int* version) { return *version = setting("MOCK_VERSION", 13000), 0; }
 int cuGetErrorName(int status, const char** name) { return *name = "MOCK_ERROR", 0; }
 int cuGetErrorString(int status, const char** text) { return *text = "refused", 0; }
 int cuDeviceGetCount(int* count) { return *count = 1, 0; }

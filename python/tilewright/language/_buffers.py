@@ -48,6 +48,11 @@ class Buffer:
     def _refuse_arithmetic(self, *_: object) -> Any:
         raise CompileError(f"{self} is not a scalar; work on its elements in a T.Parallel loop")
 
+    def __eq__(self, other: object) -> bool:
+        return self._refuse_arithmetic() if isinstance(other, Expr | int | float) else self is other
+
+    __hash__ = object.__hash__
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse_arithmetic
     __add__ = __sub__ = __mul__ = __truediv__ = __neg__ = _refuse_arithmetic
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse_arithmetic
     __iter__ = None  # Or Python would index it for ever.
@@ -78,6 +83,11 @@ class Slice:
     def __getitem__(self, key: object) -> Any:
         raise CompileError(f"{self} cannot be indexed; index the buffer itself")
 
+    def __eq__(self, other: object) -> bool:
+        return self._of == other if isinstance(other, Expr | int | float) else self is other
+
+    __hash__ = object.__hash__
+
 
 class Element(Expr):
     """An element of a buffer: a value to read, a place to store, or the corner of a copy."""
@@ -93,6 +103,10 @@ class Element(Expr):
 
 class Variable(Element):
     """An element that a name stands for, so that assigning to the name stores to it."""
+
+    def __init__(self, buffer: _native.Buffer, indices: list[_native.Expr]) -> None:
+        super().__init__(buffer, indices)
+        self._made = None  # It is read anew at each use.
 
     def __getitem__(self, key: Any) -> Any:
         return Buffer(self._buffer)[key]

@@ -50,7 +50,9 @@ def device_assert(condition: Scalar, msg: str = "", no_stack_info: bool = False)
 
 
 def report_unless(condition: Scalar, message: str) -> None:
-    """Makes the call an error if the condition is false in any thread. On a GPU, the thread goes on,
-    and a call that does not wait leaves the error to the kernel's next."""
+    """Makes the call an error if the condition is false in any thread.
+
+    On a GPU the thread goes on, and a call that does not wait leaves the error to the next.
+    """
     with If(~Expr(_native.truth(node(condition)))), Then():
         _trace.builder().report(message)

@@ -46,7 +46,7 @@ class Kernel:
             trace.eager.require_declared()
         indices = trace.builder.begin_kernel(self._names, self._grid, math.prod(self._threads))
         trace.block_indices, trace.thread_counts = indices, self._threads
-        trace.random = None
+        trace.block_counts, trace.random = self._grid, None
         trace.open("kernel")
         if self._prelude:
             trace.builder.include(self._prelude)

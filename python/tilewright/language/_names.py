@@ -10,11 +10,13 @@ import dataclasses
 from typing import Any
 
 from tilewright._errors import CompileError
+from tilewright._native import alike
 from tilewright.language import _trace
 from tilewright.language._buffers import Buffer, Slice, Variable
-from tilewright.language._values import Expr, plain
-
-_ADVICE = "for a value that changes at run time, use T.alloc_var"
+from tilewright.language._reach import is_inert
+from tilewright.language._state import ADVICE, Access
+from tilewright.language._uses import Step
+from tilewright.language._values import Expr, node, plain
 
 
 @dataclasses.dataclass
@@ -28,10 +30,6 @@ class _Binding:
     read_in: set[_trace.Scope] = dataclasses.field(default_factory=set)  # Loops begun since.
 
 
-def _same(a: object, b: object) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
-
-
 class Names:
     """The names of one call of a traced function or macro."""
 
@@ -39,24 +37,44 @@ class Names:
         self._trace = trace
         self._bindings: dict[str, _Binding] = {}
 
-    def read(self, name: str, value: Any) -> Any:
-        """Checks that `value`, which Python found under `name`, is what the name means here."""
+    def read(
+        self, name: str, value: Any, path: tuple[Step, ...] = (), is_target: bool = False
+    ) -> Any:
+        """Checks that `value`, which Python found under `name`, is what the name means here.
+
+        `path` has the attributes and keys that are taken of it at once. What they lead to is read,
+        unless it is a container that is assigned into.
+        """
+        self._check_binding(name, value)
+        state = self._trace.state
+        if not state.is_idle:
+            state.read_variable(name, value, lambda: Access(name, *_trace.location()))
+            if not is_inert(value):
+                access = Access(name, *_trace.location())
+                for reading in state.read(access, value, path, is_target, self.birth):
+                    self._check_binding(str(reading.variable), reading.value)
+        return value
+
+    def birth(self, name: str, value: Any) -> int | None:
+        binding = self._find(name, value)
+        return None if binding is None else binding.time
+
+    def _check_binding(self, name: str, value: Any) -> None:
         binding = self._find(name, value)
         if binding is None:
-            return value
+            return
         if binding.shadows and not binding.control.is_open:
             raise CompileError(
                 f"'{name}' is read here, but was rebound on line {binding.line} inside a "
-                f"run-time {binding.control.kind} that has ended; {_ADVICE}"
+                f"run-time {binding.control.kind} that has ended; {ADVICE}"
             )
         if not binding.scope.is_open and isinstance(value, Expr) and value._node.constant is None:
             raise CompileError(
                 f"'{name}' was bound on line {binding.line}, and ended with the run-time "
-                f"{binding.scope.kind} around it; {_ADVICE}"
+                f"{binding.scope.kind} around it; {ADVICE}"
             )
         loops = (s for s in self._trace.scopes if s.kind == "loop")
         binding.read_in.update(loop for loop in loops if loop.began > binding.time)
-        return value
 
     def assign(self, name: str, value: Any) -> Any:
         """Does `name = value`, and returns what Python is to keep under the name."""
@@ -78,7 +96,7 @@ class Names:
     def snapshot(self, name: str, value: Any) -> Any:
         """What `value` is at this point, whatever is stored later."""
         if isinstance(value, Expr):
-            return plain(self._trace.builder.snapshot(name, value._node))
+            return plain(self._trace.builder.snapshot(name, node(value)))
         if isinstance(value, Slice):
             return Slice(value._of, self._trace.builder.snapshot_view(name, value._view))
         return value
@@ -87,16 +105,16 @@ class Names:
         """Makes `name` stand for `value` itself."""
         scopes = self._trace.scopes
         old = self._bindings.get(name)
-        if old is not None and old.scope.is_open and _same(old.value, value):
+        if old is not None and old.scope.is_open and alike(old.value, value):
             return old.value
         if old is not None and any(loop.is_open for loop in old.read_in):
             raise CompileError(
                 f"'{name}' is rebound in a run-time loop that has read it, but the next turn "
-                f"would not see the new value; {_ADVICE}"
+                f"would not see the new value; {ADVICE}"
             )
         control = next(scope for scope in reversed(scopes) if scope.kind != "kernel")
         shadows = old is not None and (
-            old.shadows or (old.control is not control and not _same(old.value, value))
+            old.shadows or (old.control is not control and not alike(old.value, value))
         )
         line = _trace.location()[1]
         binding = _Binding(value, scopes[-1], control, line, self._trace.tick(), shadows)

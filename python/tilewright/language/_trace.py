@@ -11,16 +11,18 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from types import CodeType, FrameType
+from types import FrameType
 from typing import TYPE_CHECKING
 
 from tilewright import _errors, _inspection, _native
 from tilewright._errors import CompileError
+from tilewright.language._state import State, Watch
 
 if TYPE_CHECKING:
     from tilewright.language._buffers import Buffer
     from tilewright.language._eager import EagerPass
     from tilewright.language._names import Names
+    from tilewright.language._source import Source
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _COLLECTIVES = _PACKAGE + "comm" + os.sep
@@ -59,24 +61,29 @@ class Scope:
 
     kind: str
     began: int
+    is_in_kernel: bool = False
     is_open: bool = True
     has_else: bool = False
+    watch: Watch = dataclasses.field(default_factory=Watch)
 
 
 class Trace:
-    def __init__(self, code: CodeType) -> None:
+    def __init__(self, source: Source) -> None:
+        code = source.code
         self._builder = _native.Builder(code.co_name, code.co_filename, code.co_firstlineno)
         if _inspection.subjects is not None:
             self._builder.be_lenient()
         self.scopes = [Scope("function", 0)]
         self.tick = itertools.count(1).__next__  # Orders scopes and bindings.
         self.calls: list[Names] = []
+        self.state = State(self.scopes, source.package)
         self.eager: EagerPass | None = None
 
         # While the right side of an assignment is evaluated: its target, and the variables made.
         self.target_name: str | None = None
         self.new_variables: list[object] = []
         self.block_indices: list[_native.Expr] = []
+        self.block_counts: list[_native.Expr] = []
         self.thread_counts: tuple[int, ...] = ()
         self.random: tuple[Buffer, Buffer] | None = None
 
@@ -87,16 +94,23 @@ class Trace:
         return self._builder
 
     def open(self, kind: str) -> None:
-        self.scopes.append(Scope(kind, self.tick()))
+        self.scopes.append(
+            Scope(kind, self.tick(), kind == "kernel" or self.scopes[-1].is_in_kernel)
+        )
+        self.state.is_idle &= kind == "kernel"
 
     def close(self) -> None:
-        self.scopes.pop().is_open = False
+        scope = self.scopes.pop()
+        scope.is_open = False
+        self.state.close(scope, self.calls[-1].birth)
 
     def end(self) -> None:
         """Closes the innermost scope, and the builder's frame that goes with it."""
         self.close()
         self._builder.end()
 
+
+Moment = tuple[Trace, Scope, tuple[int, int]]
 
 _current: contextvars.ContextVar[Trace] = contextvars.ContextVar("trace")
 
@@ -114,14 +128,29 @@ def statements_emitted() -> int:
     return 0 if trace is None else trace._builder.statements_emitted
 
 
+def now() -> Moment | None:
+    """The place that tracing has come to, if that is within a kernel."""
+    trace = _current.get(None)
+    if trace is None or not trace.scopes[-1].is_in_kernel:
+        return None
+    return trace, trace.scopes[-1], trace._builder.now()
+
+
+def as_it_was(then: Moment, value: _native.Expr) -> _native.Expr:
+    trace, scope, place = then
+    if not scope.is_open or place == trace._builder.now() or trace is not _current.get(None):
+        return value
+    return trace.builder.as_it_was(place, value)
+
+
 def builder() -> _native.Builder:
     return current().builder
 
 
 @contextlib.contextmanager
-def tracing(code: CodeType) -> Iterator[Trace]:
+def tracing(source: Source) -> Iterator[Trace]:
     """Traces a function."""
-    trace, began = Trace(code), time.perf_counter()
+    code, trace, began = source.code, Trace(source), time.perf_counter()
     token = _current.set(trace)
     try:
         yield trace

@@ -104,7 +104,7 @@ def _thread_case(source, data):
         for (name, _, after), got in zip(tensors, arrays, strict=True):
             if len(wrong := np.argwhere((got != after) & ((got == got) | (after == after)))):
                 at = tuple(map(int, wrong[0]))
-                yield f"values differ\n{len(wrong)} in {name}; the one at {at} is {got[at]}, not {after[at]}"
+                yield f"values differ\n{name}{list(at)} is {got[at]}, not {after[at]}"
 
     return arrays, differences()
 

@@ -39,8 +39,10 @@ NOTABLE = (0, 1, 2, 3, 7, 8, 15, 16, 31, 32, 33, 63, 64, 65, 127, 128, 255, 256,
 
 
 def first_contents(name, shape, dtype, seed):
-    """An output is poisoned. An input has numbers at and beside those that programs name, small ones, its
-    type's extremes, and any bits."""
+    """An output is poisoned.
+
+    An input has numbers near those that programs name, small ones, extremes, and any bits.
+    """
     if name.startswith("Y"):
         return np.full(shape, POISON).astype(dtype)
     random = np.random.default_rng([seed, zlib.crc32(name.encode())])

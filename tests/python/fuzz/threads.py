@@ -1,5 +1,8 @@
-"""Small random programs as production kernels write them: code of single threads, local arrays, vector
-loops, views and layouts, with automatic barriers or without. Many are compiled as one function."""
+"""Small random programs as production kernels write them, many to a function.
+
+They have code of single threads, local arrays, vector loops, views and layouts, with automatic
+barriers or without.
+"""
 
 import contextlib
 import random
@@ -75,9 +78,8 @@ class _Writer(Formulas):
     def show(self, count=1):
         for _ in range(count):
             dtype = self.pick(*list(self.values.values())[-2:])
-            self.say(
-                f"{self.output(dtype).format(self.place)} = {self.formula(dtype, self.pick(0, 1, 2))}"
-            )
+            element = self.output(dtype).format(self.place)
+            self.say(f"{element} = {self.formula(dtype, self.pick(0, 1, 2))}")
 
     def barrier(self):
         if self.is_by_hand or self.chance(0.3):
@@ -247,10 +249,8 @@ class _Writer(Formulas):
         if how == "async_copy":
             self.say("T.ptx_wait_group(0)")
         for _ in range(2):
-            self.let(
-                dtype,
-                f"{tile}[{self.random.randrange(rows)}, {column.format(self.random.randrange(run))}]",
-            )
+            row, own = self.random.randrange(rows), column.format(self.random.randrange(run))
+            self.let(dtype, f"{tile}[{row}, {own}]")
 
     def shuffle(self):
         dtype = self.dtype(INTEGERS)
