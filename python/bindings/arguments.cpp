@@ -1,6 +1,8 @@
 #include "arguments.h"
 
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <bit>
@@ -8,27 +10,32 @@
 #include "dlpack.h"
 #include "ir/operators.h"
 #include "memo.h"
+#include "runtime/cuda_driver.h"
 #include "torch_tensors.h"
 
 namespace tw::python {
 namespace {
 
+const ExchangeTable* exchange_table_of(nb::handle type) {
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  constexpr const char* kName = "dlpack_exchange_api";
+  if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return nullptr;
+  const auto* table = static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  while (table && table->major != 1) table = table->older;
+  return table && table->borrow ? table : nullptr;
+}
+
+/// What `_arrays.describe` says of a type.
 struct Protocol {
-  bool is_numpy;
+  bool is_numpy, is_torch, is_immutable, is_doubtful;
   const ExchangeTable* table;
 };
 
 Protocol protocol_of(nb::handle type) {
   static Memo<Protocol> memo;
   return memo.get(type, [&]() -> Protocol {
-    if (nb::cast<bool>(array_helpers().attr("is_numpy")(type))) return {true, nullptr};
-    const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
-    constexpr const char* kName = "dlpack_exchange_api";
-    if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return {false, nullptr};
-    const auto* table =
-        static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), kName));
-    while (table && table->major != 1) table = table->older;
-    return {false, table && table->borrow ? table : nullptr};
+    const auto is = nb::cast<std::array<bool, 4>>(array_helpers().attr("describe")(type));
+    return {is[0], is[1], is[2], is[3], exchange_table_of(type)};
   });
 }
 
@@ -115,7 +122,8 @@ void ArgumentReader::read(const Signature::Slot& slot, nb::handle value, Argumen
     return;
   }
   if (!argument.present) return;
-  TensorReader::read({[&] { return signature_.about(slot); }, slot.dtype}, value, argument.tensor);
+  TensorReader::read({[&] { return signature_.about(slot); }, slot.dtype, slot.is_output}, value,
+                     argument.tensor);
   if (slot.is_pointer) {
     argument.scalar = std::bit_cast<int64_t>(argument.tensor.data);
     argument.tensor.may_be_staged = false;
@@ -152,16 +160,39 @@ int64_t ArgumentReader::read_scalar(const Signature::Slot& slot, nb::handle valu
 
 void TensorReader::read(const Wish& wish, nb::handle value, Tensor& tensor) {
   const Protocol protocol = protocol_of(value.type());
+  if (protocol.is_torch && !is_unwatched_) is_unwatched_ = is_surely_unwatched();
+  if (protocol.is_doubtful || (protocol.is_torch && !(is_unwatched_ && is_surely_plain(value))))
+    admit(wish, value);
   if (protocol.is_numpy) {
     read_numpy(wish, value, tensor);
   } else {
     read_dlpack(wish, value, protocol.table, tensor);
   }
-  if (!first_) first_ = {value, tensor.device, protocol.table};
+  if (protocol.is_immutable) tensor.read_only = !wish.is_new;
+  if (!first_) first_ = {value, tensor.device, protocol.table, protocol.is_torch};
+}
+
+nb::handle TensorReader::resolved(nb::handle value) {
+  if (!protocol_of(value.type()).is_torch || is_surely_plain(value)) return value;
+  return kept_.emplace_back(value.attr("resolve_neg")());
+}
+
+void TensorReader::admit(const Wish& wish, nb::handle value) {
+  const std::string about = wish.about();
+  if (!nb::cast<bool>(array_helpers().attr("admit")(value, about))) return;
+  if (differentiated_.empty()) about_differentiated_ = about;
+  differentiated_.push_back(nb::borrow(value));
+}
+
+void TensorReader::note_write(nb::handle value) const {
+  if (!protocol_of(value.type()).is_torch) return;
+  note_torch_write(value);
+  if (!differentiated_.empty())
+    torch_helpers().attr("record")(about_differentiated_, differentiated_, value);
 }
 
 nb::object TensorReader::allocate(DType dtype, std::span<const int64_t> shape, bool on_gpu) const {
-  if (first_) {
+  if (first_ && first_->is_torch && is_unwatched_) {
     nb::object made = try_torch_empty(first_->object.type(), first_->device, dtype, shape);
     if (made.is_valid()) return made;
   }
@@ -192,28 +223,28 @@ std::optional<Tensor> TensorReader::borrow_bytes(int64_t count) {
 void TensorReader::read_dlpack(const Wish& wish, nb::handle value, const ExchangeTable* table,
                                Tensor& tensor) {
   ForeignTensor foreign;
+  nb::object stream;
   tensor.read_only = false;
   if (table) {
     if (table->borrow(value.ptr(), &foreign) != 0) {
       const nb::python_error cause;
       throw std::invalid_argument(cat(wish.about(), "cannot be read: ", show(cause.value())));
     }
-    table_ = table;
   } else {
     if (!nb::hasattr(value, "__dlpack__")) {
       throw ArgumentTypeError(cat(wish.about(), "must be a tensor, not ", type_of(value)));
     }
     const nb::object exported = array_helpers().attr("export")(value);
-    PyObject* capsule = capsules_.emplace_back(exported[0]).ptr();
-    if (const auto stream = nb::cast<uintptr_t>(exported[1]))
-      stream_ = std::bit_cast<Stream>(stream);
+    PyObject* capsule = kept_.emplace_back(exported[0]).ptr();
+    stream = exported[1];
     const char* name = PyCapsule_GetName(capsule);
     const void* contents = name ? PyCapsule_GetPointer(capsule, name) : nullptr;
     if (!contents) throw ArgumentTypeError(wish.about() + "gave no DLPack capsule");
     if (std::string_view(name) == "dltensor_versioned") {
       const auto& versioned = *static_cast<const VersionedTensor*>(contents);
       foreign = versioned.tensor;
-      tensor.read_only = (versioned.flags & VersionedTensor::kReadOnly) != 0;
+      tensor.read_only =
+          (versioned.flags & (VersionedTensor::kReadOnly | VersionedTensor::kIsCopy)) != 0;
     } else {
       foreign = *static_cast<const ForeignTensor*>(contents);
     }
@@ -238,14 +269,40 @@ void TensorReader::read_dlpack(const Wish& wish, nb::handle value, const Exchang
     tensor.shape[axis] = foreign.shape[axis];
     tensor.strides[axis] = foreign.strides ? foreign.strides[axis] : dense;
   }
+
+  if (!on_gpu || (table && table == asked_table_)) return;
+  Stream current = nullptr;
+  if (table) {
+    if (table->current_stream(kCuda, foreign.device_id, &current) != 0) throw nb::python_error();
+    asked_table_ = table;
+  } else if (stream.is_none()) {
+    has_unknown_queue_ = true;
+  } else {
+    current = std::bit_cast<Stream>(nb::cast<uintptr_t>(stream));
+  }
+  work_on(tensor.device, current);
 }
 
-Stream TensorReader::stream(Device device) const {
-  Stream current = stream_;
-  if (table_ && table_->current_stream(kCuda, device.ordinal, &current) != 0) {
-    throw nb::python_error();
-  }
-  return current;
+void TensorReader::work_on(Device device, Stream stream) {
+  const Queue queue{device, stream};
+  if (!queue_) queue_ = queue;
+  if (queue != queue_ && std::ranges::count(other_queues_, queue) == 0)
+    other_queues_.push_back(queue);
+}
+
+void TensorReader::Queue::drain() const {
+  const nb::gil_scoped_release unlocked;
+  const cuda::InContext in_context(cuda::primary_context(device));
+  cuda::driver().synchronize(stream);
+}
+
+Stream TensorReader::stream() const {
+  for (const Queue& other : other_queues_) other.drain();
+  return queue_ ? queue_->stream : nullptr;
+}
+
+void TensorReader::finish() const {
+  if (queue_ && (has_unknown_queue_ || !other_queues_.empty())) queue_->drain();
 }
 
 }  // namespace tw::python

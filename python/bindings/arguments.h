@@ -1,7 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "bindings.h"
@@ -13,16 +16,21 @@ namespace tw::python {
 struct ExchangeTable;
 struct VersionedTensor;
 
-/// Reads the tensors of one call, and keeps what they lend alive until it is destroyed.
+/// The one way in for other libraries' tensors. It reads those of one call, refuses any whose bytes
+/// are not all there is to it, and keeps what they lend alive until it is destroyed.
 class TensorReader {
  public:
   /// For errors: how to begin one, and the dtype if only one will do.
   struct Wish {
     std::function<std::string()> about;
     std::optional<DType> dtype{};
+    bool is_new = false;  ///< It is from `allocate`, so nobody relies on its being immutable yet.
   };
 
   void read(const Wish& wish, nb::handle value, Tensor& tensor);
+
+  /// For an input that may be copied: the tensor, or one whose bytes hold its values.
+  nb::handle resolved(nb::handle value);
 
   bool has_read_any() const { return first_.has_value(); }
 
@@ -32,22 +40,42 @@ class TensorReader {
   /// Bytes from the allocator of that tensor's framework, if it will lend them without an object.
   std::optional<Tensor> borrow_bytes(int64_t count);
 
-  /// The stream on which the tensors' framework is now working.
-  Stream stream(Device device) const;
+  /// Tells a tensor's library that the call writes it. All inputs have been read.
+  void note_write(nb::handle value) const;
+
+  /// The stream to launch on, once all is read: that on which the tensors' library is now working.
+  Stream stream() const;
+
+  /// Waits for what was launched, unless the libraries' later work is sure to come after it.
+  void finish() const;
 
  private:
+  void admit(const Wish& wish, nb::handle value);
   void read_dlpack(const Wish& wish, nb::handle value, const ExchangeTable* table, Tensor& tensor);
+  void work_on(Device device, Stream stream);
 
+  struct Queue {
+    Device device;
+    Stream stream;
+    bool operator==(const Queue&) const = default;
+    void drain() const;
+  };
   struct First {
     nb::handle object;
     Device device;
     const ExchangeTable* table;
+    bool is_torch;
   };
   std::optional<First> first_;
   std::unique_ptr<VersionedTensor, void (*)(VersionedTensor*)> borrowed_{nullptr, nullptr};
-  const ExchangeTable* table_ = nullptr;
-  Stream stream_ = nullptr;  ///< For frameworks without a table.
-  std::vector<nb::object> capsules_;
+  const ExchangeTable* asked_table_ = nullptr;  ///< Its stream is among the queues.
+  std::optional<Queue> queue_;
+  std::vector<Queue> other_queues_;
+  bool has_unknown_queue_ = false;
+  bool is_unwatched_ = false;
+  std::vector<nb::object> differentiated_;  ///< The tensors that need a gradient.
+  std::string about_differentiated_;
+  std::vector<nb::object> kept_;
 };
 
 /// Reads the values of one call for the parameters of a signature.

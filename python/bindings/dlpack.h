@@ -31,7 +31,7 @@ struct ForeignTensor {
 };
 
 struct VersionedTensor {
-  static constexpr uint64_t kReadOnly = 1;
+  static constexpr uint64_t kReadOnly = 1, kIsCopy = 2;
 
   uint32_t major, minor;
   void* manager;

@@ -7,6 +7,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
+#include "ir/operators.h"
 #include "kernel.h"
 #include "runtime/cuda_driver.h"
 #include "target/product_time.h"
@@ -27,6 +30,19 @@ nb::list parameters(const Callable& callable) {
         nb::make_tuple(slot.name, text(slot.dtype), shape, slot.is_tensor, slot.is_written));
   }
   return result;
+}
+
+/// Nothing for a dense tensor; for another, those of its strides that are constant.
+std::optional<std::vector<std::optional<int64_t>>> declared_strides(const Callable& callable,
+                                                                    size_t parameter) {
+  const auto& tensor =
+      std::get<Buffer>(callable.kernel.signature().slots().at(parameter).parameter);
+  const Buffer dense({tensor->name, tensor->dtype, Scope::Global, tensor->shape});
+  const auto same = [](const Expr& a, const Expr& b) { return equal(a, b); };
+  if (std::ranges::equal(tensor->strides, dense->strides, same)) return std::nullopt;
+  std::vector<std::optional<int64_t>> strides;
+  for (const Expr& stride : tensor->strides) strides.push_back(as_int(stride));
+  return strides;
 }
 
 std::vector<std::string> dynamic_sizes(const Callable& callable) {
@@ -82,9 +98,13 @@ void bind_host(nb::module_& module) {
   module.def("dynamic_sizes", dynamic_sizes);
   module.def("extents", extents);
   module.def("named_target", named_target);
-  module.def("resolve_target", [](const std::string& target) {
-    return to_string(Machine::parse(target).resolved(Device::host()));
-  });
+  module.def(
+      "resolve_target",
+      [](const std::string& target, std::optional<int> gpu) {
+        return to_string(Machine::parse(target).resolved(gpu ? Device{*gpu} : Device::host()));
+      },
+      nb::arg(), nb::arg("gpu") = nb::none());
+  module.def("declared_strides", declared_strides);
   module.def("shared_bytes",
              [](const std::string& arch) { return GpuTarget::named(arch).shared_bytes_per_block; });
   module.def("product_time", [](const Six& s, const Six& t, int64_t processors) {

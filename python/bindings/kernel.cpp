@@ -6,8 +6,12 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <set>
+
+#include "analysis/effects.h"
 #include "check/examine.h"
 #include "export/library_builder.h"
+#include "ir/traverse.h"
 #include "support/fork_gate.h"
 #include "support/log.h"
 
@@ -74,7 +78,44 @@ nb::object call(Callable& self, const nb::args& values) {
   return Call(self.kernel.signature(), inputs.span()).run(self);
 }
 
+/// The variables of which the addresses that a program writes at are made.
+class AddressParts : Visitor {
+ public:
+  explicit AddressParts(const Stmt& body) {
+    for_each<Let>(body, [&](const Let& op) { definitions_.emplace(op.var, op.value); });
+    for (const Access& access : accesses_in(body)) {
+      if (access.writes && access.buffer->is_all_memory) visit(access.indices[0]);
+    }
+  }
+
+  bool contains(const Var& var) const { return found_.contains(var); }
+
+ private:
+  using Visitor::visit;
+  void visit(const Expr& e) override {
+    if (e.as<Load>()) return;
+    if (!e.as<Variable>()) return visit_children(e);
+    const Var var = Var::from(e);
+    if (found_.insert(var).second && definitions_.contains(var)) visit(definitions_.at(var));
+  }
+
+  Substitution definitions_;
+  std::set<Var> found_;
+};
+
 }  // namespace
+
+Callable::Callable(const Function& function, std::vector<int> positions,
+                   std::optional<Machine> machine, const Options& options)
+    : kernel(function, positions, std::move(machine), options), outputs(std::move(positions)) {
+  const AddressParts addresses(function.body);
+  int at = 0;
+  for (const Signature::Slot& slot : kernel.signature().slots()) {
+    if (slot.is_pointer ? addresses.contains(std::get<Var>(slot.parameter)) : slot.is_written)
+      written.push_back(at);
+    ++at;
+  }
+}
 
 const CompiledKernel::Executable* prepare(CompiledKernel& kernel,
                                           const CompiledKernel::Placement& placement) {
@@ -93,13 +134,13 @@ void await(const std::function<std::vector<sim::Warning>()>& run) {
 }
 
 Call::Call(const Signature& signature, std::span<PyObject* const> inputs)
-    : reader_(signature), arguments_(signature.slots().size()) {
+    : reader_(signature), arguments_(signature.slots().size()), objects_(arguments_.size()) {
   signature.check_count(inputs.size());
   auto input = inputs.begin();
   for (size_t i = 0; i < arguments_.size(); ++i) {
     arguments_[i].present = false;
     const Signature::Slot& slot = signature.slots()[i];
-    if (!slot.is_output) reader_.read(slot, *input++, arguments_[i]);
+    if (!slot.is_output) reader_.read(slot, objects_[i] = *input++, arguments_[i]);
   }
 }
 
@@ -123,12 +164,26 @@ nb::object Call::run(Callable& callable) {
   const CompiledKernel::Executable* executable = kernel.find(placement);
   if (!executable) executable = prepare(kernel, placement);
   if (!executable) return result;
+  note_writes(callable);
   if (placement.device.is_host() || placement.staged) {
     await([&] { return kernel.run(*executable, placement, frame, nullptr); });
   } else {
-    kernel.run(*executable, placement, frame, reader_.stream(placement.device));
+    kernel.run(*executable, placement, frame, reader_.stream());
+    reader_.finish();
   }
   return result;
+}
+
+void Call::note_writes(const Callable& callable) const {
+  const Signature& signature = callable.kernel.signature();
+  for (const int at : callable.written) {
+    if (!arguments_[at].present) continue;
+    if (arguments_[at].tensor.read_only) {
+      throw std::invalid_argument(signature.about(signature.slots()[at]) +
+                                  "is read-only, but the kernel writes to it");
+    }
+    reader_.note_write(objects_[at]);
+  }
 }
 
 nb::object Call::allocate(Callable& callable, int output, Frame frame) {
@@ -144,7 +199,7 @@ nb::object Call::allocate(Callable& callable, int output, Frame frame) {
   }
   nb::object tensor = reader_.allocate(
       slot.dtype, shape, !reader_.has_read_any() && callable.kernel.usual_kind() == Machine::Cuda);
-  reader_.read(slot, tensor, arguments_[output]);
+  reader_.read(slot, objects_[output] = tensor.ptr(), arguments_[output]);
   signature.bind_tensor(slot, arguments_[output].tensor, frame);
   return tensor;
 }

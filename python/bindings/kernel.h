@@ -11,11 +11,11 @@ namespace tw::python {
 /// The base of Python's JITKernel.
 struct Callable {
   Callable(const Function& function, std::vector<int> positions, std::optional<Machine> machine,
-           const Options& options)
-      : kernel(function, positions, std::move(machine), options), outputs(std::move(positions)) {}
+           const Options& options);
 
   CompiledKernel kernel;
   std::vector<int> outputs;  ///< In the order in which they are returned.
+  std::vector<int> written;  ///< The tensors that it writes, also through their addresses.
 };
 
 /// Compiles and loads without the GIL, and then passes on the compiler's log and remarks.
@@ -38,9 +38,11 @@ class Call {
 
  private:
   nb::object allocate(Callable& callable, int output, Frame frame);
+  void note_writes(const Callable& callable) const;
 
   ArgumentReader reader_;
   SmallArray<Argument, 16> arguments_;
+  SmallArray<PyObject*, 16> objects_;
 };
 
 }  // namespace tw::python

@@ -51,15 +51,21 @@ PrimitiveCall::PrimitiveCall(std::string_view name, nb::handle results,
   size_t result = 0;
   for (const nb::handle given : nb::borrow<nb::tuple>(results)) {
     const std::string_view role = result + 1 == nb::len(results) ? last_result : "out";
-    for_each_part(given,
-                  [&](nb::handle part) { this->results.at(result).push_back(array(role, part)); });
+    for_each_part(given, [&](nb::handle part) {
+      this->results.at(result).push_back(writable(role, part, false));
+    });
     ++result;
   }
 }
 
-Tensor PrimitiveCall::array(std::string_view name, nb::handle value) {
+Tensor PrimitiveCall::writable(std::string_view name, nb::handle value, bool is_new) {
+  return array(name, written_.emplace_back(value), is_new);
+}
+
+Tensor PrimitiveCall::array(std::string_view name, nb::handle value, bool is_new) {
   Tensor tensor;
-  reader_.read({[this, &name] { return cat(name_, ": '", name, "' "); }}, value, tensor);
+  reader_.read({[this, &name] { return cat(name_, ": '", name, "' "); }, std::nullopt, is_new},
+               value, tensor);
   // An input says where the call runs, so that a result elsewhere is the one to be blamed.
   if ((name != "out" && name != "count" && !std::exchange(has_input_, true)) || !device)
     device = tensor.device;
@@ -69,11 +75,17 @@ Tensor PrimitiveCall::array(std::string_view name, nb::handle value) {
 Sequence PrimitiveCall::sequence(std::string_view name, nb::handle value) {
   if (nb::isinstance<nb::tuple>(value)) {
     Sequence zip{Sequence::Zip};
+    const bool had_float64 = has_float64_;
     for (const nb::handle part : value) zip.parts.push_back(sequence(name, part));
+    // Python floats may have come before the array that decides their dtype.
+    for (size_t i = 0; has_float64_ && !had_float64 && i < zip.parts.size(); ++i) {
+      if (zip.parts[i].kind != Sequence::Array) zip.parts[i] = sequence(name, value[i]);
+    }
     return zip;
   }
   if (!is_recipe(value)) {
-    const Tensor tensor = array(name, value);
+    const Tensor tensor = array(name, reader_.resolved(value));
+    has_float64_ |= tensor.dtype == DType::F64;
     return {Sequence::Array,
             tensor.is_dense()
                 ? tensor
@@ -84,6 +96,7 @@ Sequence PrimitiveCall::sequence(std::string_view name, nb::handle value) {
                 .dtype = parse_dtype(nb::cast<std::string>(value.attr("_dtype"))).value(),
                 .length = nb::cast<std::optional<int64_t>>(value.attr("_length")),
                 .function = callback("function", value.attr("_function"))};
+  if (has_float64_ && nb::cast<bool>(value.attr("_is_weak"))) made.dtype = DType::F64;
   for (const nb::handle part : value.attr("_parts")) made.parts.push_back(sequence(name, part));
   return made;
 }
@@ -140,7 +153,7 @@ nb::object PrimitiveCall::make_array(DType dtype, const primitives::Shape& shape
 
 Tensor PrimitiveCall::allocate(size_t result, DType dtype, const primitives::Shape& shape,
                                bool on_gpu) {
-  return array("out", made_.emplace_back(result, make_array(dtype, shape, on_gpu)).second);
+  return writable("out", made_.emplace_back(result, make_array(dtype, shape, on_gpu)).second, true);
 }
 
 /// The arrays' own library is the pool: torch's allocator is ordered by the stream, and NumPy's
@@ -148,11 +161,11 @@ Tensor PrimitiveCall::allocate(size_t result, DType dtype, const primitives::Sha
 std::optional<Tensor> PrimitiveCall::scratch(int64_t bytes, bool is_simulated) {
   if (has_scratch) {
     const nb::handle memory = kept_.emplace_back(support().attr("take_scratch")(scratch_, bytes));
-    return memory.is_none() ? std::nullopt : std::optional(array("scratch", memory));
+    return memory.is_none() ? std::nullopt : std::optional(writable("scratch", memory, false));
   }
   if (bytes == 0 || is_simulated) return std::nullopt;
   if (const auto borrowed = reader_.borrow_bytes(bytes)) return borrowed;
-  return array("scratch", make_array(DType::U8, {bytes}, false));
+  return array("scratch", make_array(DType::U8, {bytes}, false), true);
 }
 
 Options PrimitiveCall::options() { return nb::cast<Options>(support().attr("options")()); }
@@ -167,6 +180,8 @@ void PrimitiveCall::await(const std::function<std::vector<sim::Warning>()>& run)
 }
 
 nb::object PrimitiveCall::finish() const {
+  for (const nb::handle value : written_) reader_.note_write(value);
+  reader_.finish();
   const auto given = nb::borrow<nb::tuple>(given_);
   if (given.size() == 1 && made_.size() == 1) return nb::borrow(made_[0].second);
   nb::list all;

@@ -28,14 +28,15 @@ class PrimitiveCall final : public primitives::Caller {
 
   Tensor allocate(size_t result, DType dtype, const primitives::Shape& shape, bool on_gpu) override;
   std::optional<Tensor> scratch(int64_t bytes, bool is_simulated) override;
-  Stream stream(Device on) override { return reader_.stream(on); }
+  Stream stream(Device /*on*/) override { return reader_.stream(); }
   Options options() override;
   const CompiledKernel::Executable* prepare(CompiledKernel& kernel,
                                             const CompiledKernel::Placement& placement) override;
   void await(const std::function<std::vector<sim::Warning>()>& run) override;
 
  private:
-  Tensor array(std::string_view name, nb::handle value);
+  Tensor array(std::string_view name, nb::handle value, bool is_new = false);
+  Tensor writable(std::string_view name, nb::handle value, bool is_new);
   nb::object make_array(DType dtype, const primitives::Shape& shape, bool on_gpu);
   std::vector<primitives::Number> numbers(std::string_view name, nb::handle values) const;
 
@@ -43,8 +44,10 @@ class PrimitiveCall final : public primitives::Caller {
   nb::handle given_, scratch_;
   TensorReader reader_;
   bool has_input_ = false;
+  bool has_float64_ = false;
   std::list<primitives::Sequence> optionals_;
   std::vector<nb::object> kept_;
+  std::vector<nb::handle> written_;
   std::vector<std::pair<size_t, nb::handle>> made_;  ///< With the numbers of their results.
 };
 

@@ -79,8 +79,9 @@ void unique(PrimitiveCall& call, const Arguments& a) {
 
 template <bool kAfterEquals>
 void search(PrimitiveCall& call, const Arguments& a) {
-  primitives::search(call, call.sequence("sorted", a[0]), call.sequence("x", a[1]),
-                     call.callback("less", a[2]), kAfterEquals);
+  const primitives::Sequence sorted = call.sequence("sorted", a[0]);
+  primitives::search(call, sorted, call.sequence("x", a[1]), call.callback("less", a[2]),
+                     kAfterEquals);
 }
 
 }  // namespace

@@ -7,6 +7,17 @@
 
 namespace tw::python {
 
+/// The module `tilewright._torch_tensors`, which imports torch.
+nb::handle torch_helpers();
+
+/// Quick tests, which ask torch's C++ since its Python takes as long as a launch. Where they say
+/// no, or this torch cannot be asked, `_arrays.admit` decides.
+bool is_surely_unwatched();
+bool is_surely_plain(nb::handle tensor);
+
+/// Advances a tensor's version, by which autograd notices that what it saved has changed.
+void note_torch_write(nb::handle tensor);
+
 /// An uninitialised dense tensor, made as torch's own compiled code makes them: past its parser of
 /// arguments and its dispatcher, which take as long as a launch. The object is invalid if `type` is
 /// not torch's tensor, if the GPU is not torch's current one, or if this torch has no such way.

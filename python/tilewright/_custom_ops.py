@@ -96,6 +96,14 @@ def _output_shapes(kernel: JITKernel, inputs: Sequence[Any]) -> list[Sequence[An
     return shapes
 
 
+def _fits(tensor: Any, strides: Sequence[int | None] | None) -> bool:
+    """Whether a kernel takes a tensor's layout, by what `_native.declared_strides` says."""
+    if strides is None or tensor.is_contiguous():
+        return bool(tensor.is_contiguous())
+    axes = zip(strides, tensor.stride(), tensor.shape, strict=False)
+    return all(wanted in (None, given) or size == 1 for wanted, given, size in axes)
+
+
 def _returned(outputs: Any) -> Any:
     if not isinstance(outputs, list):
         return outputs
@@ -108,7 +116,7 @@ def custom_op(name: str, kernel: JITKernel | JITImpl, /, **constants: Any) -> An
     For a `tw.jit` function, `constants` are its compile-time arguments. The operator takes the
     run-time ones. Which of them it writes, and its outputs' shapes, are read from the program.
     """
-    import torch
+    from tilewright._torch_tensors import define_operator
 
     if isinstance(kernel, JITImpl):
         family = _family_of(kernel, constants)
@@ -124,19 +132,38 @@ def custom_op(name: str, kernel: JITKernel | JITImpl, /, **constants: Any) -> An
     if not any(param._is_tensor for param in family.example._inputs):
         raise TypeError("the kernel must take a tensor, by which torch can tell its device")
 
-    def run(*inputs: Any) -> Any:
-        return _returned(family.run(*inputs))
+    example = family.example
+    positions = [at for at in range(len(example.params)) if at not in example.out_idx]
+    layouts = {
+        at: _native.declared_strides(example, position)
+        for at, position in enumerate(positions)
+        if example.params[position]._is_tensor
+    }
 
-    def fake(*inputs: Any) -> Any:
+    def laid_out(inputs: Sequence[Any]) -> list[Any]:
+        """torch chooses the strides of gradients and in compiled code, so any must do."""
+        return [
+            x if x is None or at not in layouts or _fits(x, layouts[at]) else x.contiguous()
+            for at, x in enumerate(inputs)
+        ]
+
+    def run(*given: Any) -> Any:
+        inputs = laid_out(given)
+        outputs = family.run(*inputs)
+        for param, original, used in zip(example._inputs, given, inputs, strict=True):
+            if param._is_written and used is not original:
+                original.copy_(used)
+        return _returned(outputs)
+
+    def fake(*given: Any) -> Any:
+        inputs = laid_out(given)
         chosen = family.kernel_for(inputs)
         like = next(filter(_arrays.is_torch, inputs))
         dtypes = (chosen.params[at].torch_dtype() for at in chosen.out_idx)
         shapes = zip(_output_shapes(chosen, inputs), dtypes, strict=True)
         return _returned([like.new_empty(shape, dtype=dtype) for shape, dtype in shapes])
 
-    written = [param._name for param in family.example._inputs if param._is_written]
-    operator = torch.library.custom_op(
-        name, run, mutates_args=written, schema=_schema(family.example)
-    )
+    written = [param._name for param in example._inputs if param._is_written]
+    operator = define_operator(name, run, written, _schema(example))
     operator.register_fake(fake)
     return operator

@@ -30,7 +30,7 @@ def test_maps_are_encoded_again_only_when_a_tensor_moves(on_mock):
     assert first[0] == "load"
     assert map_of_a in first
     assert "map type 6 extents 256 512 pitch 512" in first
-    assert len(second) == 1
+    assert second[1:] == ["synchronize"]
     assert third == [map_of_a, *second]
 
 
@@ -41,7 +41,7 @@ def test_a_persistent_grid_is_what_the_device_holds(on_mock, monkeypatch):
         a, c = Foreign(np.zeros((4096, 256), "float16"), True), np.empty((4096, 4096), "float16")
         matmul(a, a, Foreign(c, True))
     """)
-    assert lines[-1] == "launch 6 stream 0"
+    assert lines[-2] == "launch 6 stream 0"
 
 
 def test_numpy_arrays_are_staged_and_keep_their_overlap(on_mock):
@@ -61,7 +61,16 @@ def test_scratch_is_ordered_on_the_stream_and_an_empty_grid_is_skipped(on_mock):
         tw.compile(scale())(empty, 1, empty)
     """)
     launch = "launch 1 stream 0"
-    assert lines == ["load", "scratch 32 stream 0", launch, launch, "free", "load"]
+    assert lines == [
+        "load",
+        "scratch 32 stream 0",
+        launch,
+        launch,
+        "free",
+        "synchronize",
+        "load",
+        "synchronize",
+    ]
 
 
 def test_code_for_another_gpu_is_refused_before_it_is_loaded(on_mock, settings):

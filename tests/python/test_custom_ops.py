@@ -4,6 +4,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as T
+from tilewright import ops
 
 torch = pytest.importorskip("torch")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -71,6 +72,29 @@ def test_outputs_whose_sizes_are_computed(kernel):
     for n in (5, 8):
         x = torch.arange(n, dtype=torch.int32, device=DEVICE)
         assert torch.equal(joined(x), torch.cat([x[::2] + 10, x[1::2]]))
+
+
+def test_an_operator_takes_any_strides(scale):
+    x, counts = torch.randn(1, 24, device=DEVICE), torch.zeros(5, 2, device=DEVICE).int()
+    for call in (scale, compiled(lambda *arguments: scale(*arguments))):
+        assert torch.equal(call(x.expand(5, 24), 2.0, counts[:, 1]), (2 * x).half().expand(5, 24))
+    assert counts.tolist() == [[0, 2]] * 5
+
+
+def test_a_compiled_gradient_may_call_operations():
+    @tw.jit
+    def negate(x: T.Tensor((4, 8), T.float32)):
+        y = T.empty((4, 8), T.float32)
+        with T.Kernel(1):
+            for i, j in T.Parallel(4, 8):
+                y[i, j] = -x[i, j]
+        return y
+
+    operator = tw.custom_op("test::negate", negate)
+    operator.register_autograd(lambda _, grad: ops.matmul(grad, -torch.eye(8, device=DEVICE)))
+    x, grad = torch.randn(2, 4, 8, device=DEVICE)
+    compiled(lambda x: operator(x))(x.requires_grad_()).backward(grad)
+    assert torch.equal(x.grad, -grad)
 
 
 def test_what_is_no_kernel_is_refused():

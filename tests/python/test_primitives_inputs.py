@@ -147,3 +147,10 @@ def count_down(v):
 def test_a_mistake_in_a_function_is_laid_there(function, message):
     with pytest.raises(tw.CompileError, match=r"test_primitives_inputs.py:\d+: .*" + message):
         P.transform(np.arange(3), function, target="sim")
+
+
+def test_a_python_float_keeps_its_digits_beside_float64():
+    calls, x = Calls(), np.array([0.1, 0.2, 0.30000000000000004])
+    assert_same(calls.transform((P.constant(0.1), x), lambda v: v[0] * v[1]), 0.1 * x)
+    assert_same(calls.lower_bound(x, P.counting(0.1, 0.1, length=3)), np.arange(3))
+    assert calls.transform((x.astype("f"), P.constant(0.1)), lambda v: v[1]).dtype == np.float32

@@ -31,6 +31,7 @@ class Sequence:
     _numbers: tuple[Any, ...] = ()
     _dtype: str = "int64"
     _length: int | None = None
+    _is_weak: bool = False  # It is of Python floats, and so a float64 beside float64 items.
 
     def __repr__(self) -> str:
         return f"<a {self._kind.name.lower()} sequence>"
@@ -52,16 +53,17 @@ def _say(value: Any) -> tuple[bool, bool]:
 
 def _generated(kind: _Kind, length: int | None, dtype: Any, **values: Any) -> Sequence:
     plain = tuple(number(value, f"'{name}'") for name, value in values.items())
-    if dtype is None:
-        dtype = _natural_dtype(max(values.values(), key=_say))
+    leader = max(values.values(), key=_say)
+    is_weak = dtype is None and _say(leader) == (True, False)
+    dtype = _natural_dtype(leader) if dtype is None else dtype
     count = None if length is None else integer(length, "length")
-    return Sequence(kind, _numbers=plain, _dtype=dtype_name(dtype), _length=count)
+    return Sequence(kind, _numbers=plain, _dtype=dtype_name(dtype), _length=count, _is_weak=is_weak)
 
 
 def counting(
     start: float = 0, step: float = 1, *, length: int | None = None, dtype: Any = None
 ) -> Sequence:
-    """`start`, `start + step`, and so on: in int64, or in float32 if either is a float."""
+    """`start`, `start + step`, and so on: in int64, or in a float if either is one."""
     return _generated(_Kind.COUNTING, length, dtype, start=start, step=step)
 
 
