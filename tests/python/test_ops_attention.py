@@ -4,9 +4,9 @@ import warnings
 
 import numpy as np
 import pytest
-from operands import nothing_compiles
+from operands import BFLOAT16, assert_close, exact, normal, nothing_compiles, poisoned, softmax
 
-from tilewright import PerformanceWarning, ops
+from tilewright import KernelFault, PerformanceWarning, ops
 from tilewright.ops import _attention_costs
 from tilewright.ops._attention_program import Form, forward_kernel
 from tilewright.ops._machines import Machine
@@ -80,12 +80,56 @@ def test_large_scores_pick_their_key(everywhere):
     np.testing.assert_allclose(out[0, 0], v[0, 0, (q @ k.swapaxes(2, 3))[0, 0].argmax(1)], 1e-6)
 
 
+@pytest.mark.parametrize(("dtype", "most"), [(np.float16, 15), (BFLOAT16, 60)])
+def test_scores_of_any_size_give_their_softmax(everywhere, dtype, most):
+    """Small integers times powers of two, whose scores are exact, and often tie."""
+    random = np.random.default_rng(0)
+    q, k = random.integers(-1, 2, (2, 1, 1, 300, 16)).astype(np.float64)
+    q[..., :50, 0], k[..., 0] = -16, 1 / 2  # Nearly all scores of these rows are far below 0.
+    q, k = q * 2.0 ** random.integers(0, most - 3, (300, 1)), k * 2.0**most
+    v = normal(q.shape, dtype)
+    out, lse = ops.attention(q.astype(dtype), k.astype(dtype), v, scale=0.3, return_lse=True)
+    scores = q @ k.swapaxes(2, 3) * 0.3
+    assert_close(out, softmax(scores) @ exact(v))
+    assert_close(lse, np.logaddexp.reduce(scores, -1))
+
+
+def test_scores_too_large_for_their_gradient_are_reported(everywhere):
+    q, k, v = operands(1, 1, 1, 40, 90, 32, np.float32)
+    tensors = 1e3 * q, 1e3 * k, v
+    with pytest.raises(KernelFault, match="no gradient for scores beyond 131072"):
+        ops.attention_backward(q, *tensors, *ops.attention(*tensors, return_lse=True))
+
+
+@pytest.mark.parametrize("scale", [0.0, -0.4])
+def test_a_scale_need_not_be_positive(everywhere, scale):
+    q, k, v = operands(1, 1, 1, 70, 90, 16)
+    out, lse = ops.attention(q, k, v, causal=True, scale=scale, return_lse=True)
+    expected, expected_lse = reference(exact(q) * scale * 4, k, v, causal=True)
+    assert_close(out, expected)
+    np.testing.assert_allclose(lse, expected_lse, atol=1e-4)
+
+
+@pytest.mark.parametrize(("size", "value_size"), [(192, 128), (24, 72)])
+def test_values_may_have_a_size_of_their_own(everywhere, size, value_size):
+    warnings.simplefilter("ignore", PerformanceWarning)
+    q, k, _ = operands(1, 2, 1, 70, 150, size)
+    grad, _, v = operands(1, 2, 1, 70, 150, value_size)
+    out, lse = ops.attention(q, k, v, return_lse=True, out=np.full_like(grad, np.nan))
+    assert_close(out, reference(q, k, v)[0])
+    gradients = ops.attention_backward(grad, q, k, v, out, lse)
+    for found, expected in zip(gradients, reference_gradients(grad, q, k, v), strict=True):
+        np.testing.assert_allclose(found, expected, atol=8e-3)
+
+
 @pytest.mark.parametrize("causal", [False, True])
 def test_every_tiling_for_hopper_leaves_the_registers_to_rotate_its_loop(causal):
     machine = Machine("sm_90a", 132, "sim -arch=sm_90a")
     for size, tilings in _attention_costs._HOPPER.items():
         for tiles in tilings:
-            kernel = forward_kernel(machine, Form("bfloat16", size, causal, False), tiles, True)
+            kernel = forward_kernel(
+                machine, Form("bfloat16", size, size, causal, False), tiles, True
+            )
             assert kernel._lowered().count("wgmma_commit") == 4, (size, tiles)
 
 
@@ -121,8 +165,8 @@ def reference_gradients(grad, q, k, v, **mask):
     dp = grad @ v.swapaxes(2, 3)
     ds = p * (dp - (p * dp).sum(-1, keepdims=True)) / np.sqrt(q.shape[-1])
     dk, dv = ds.swapaxes(2, 3) @ q, p.swapaxes(2, 3) @ grad
-    groups = len(q), kv_heads, q.shape[1] // kv_heads, *dk.shape[2:]
-    return ds @ k, dk.reshape(groups).sum(2), dv.reshape(groups).sum(2)
+    groups = len(q), kv_heads, q.shape[1] // kv_heads, k.shape[2]
+    return ds @ k, *(x.reshape(*groups, x.shape[3]).sum(2) for x in (dk, dv))
 
 
 @pytest.mark.parametrize(("sizes", "mask"), CASES)
@@ -151,13 +195,40 @@ def test_backward_for_sequences_of_several_lengths(everywhere):
             np.testing.assert_allclose(ours[place], packed(right), atol=8e-3)
 
 
+@pytest.mark.parametrize("bound", [1, 200])
+def test_a_sequence_is_untouched_by_its_neighbours_by_padding_and_by_the_bound(everywhere, bound):
+    starts = np.int32([5, 25, 40, 240, 243, 380])
+    _, q, k, v = tensors = poisoned((4, 400, 2, 64), np.float16)
+    clean = [slice(*starts[i : i + 2]) for i in (0, 2, 4)]
+    for rows in clean:
+        tensors[:, rows] = normal(tensors[:, rows].shape, np.float16, rows.start)
+    given = {"causal": True, "return_lse": True, "out": poisoned(q.shape, q.dtype)}
+    out, lse = ops.varlen_attention(q, k, v, starts, starts, bound, **given)
+    found = ops.varlen_attention_backward(*tensors, out, lse, starts, starts, bound, causal=True)
+    for rows in clean:
+        own = tensors[:, None, rows].swapaxes(2, 3)
+        expected = reference(*own[1:], causal=True)[0], *reference_gradients(*own, causal=True)
+        for ours, right in zip((out, *found), expected, strict=True):
+            np.testing.assert_allclose(ours[rows], packed(right), atol=8e-3)
+    assert not np.array([out, *found])[:, np.r_[:5, 380:400]].any()
+
+
+@pytest.mark.parametrize("starts", [[0, 9, 5], [-1, 5, 9], [0, 5, 10]])
+def test_wrong_starts_are_reported(everywhere, starts):
+    x, right = normal((9, 1, 64), np.float16), np.int32([0, 5, 9])
+    with pytest.raises(KernelFault, match="'q_starts' falls, or leaves the tokens"):
+        ops.varlen_attention(x, x, x, np.int32(starts), right, 9)
+    with pytest.raises(KernelFault, match="'k_starts' falls, or leaves the tokens"):
+        ops.varlen_attention(x, x, x, right, np.int32(starts), 9)
+
+
 def test_bad_operands_are_named():
     q, k, v = operands(1, 3, 2, 8, 8, 16)
     with pytest.raises(ValueError, match="3 heads, which the 2 of 'k' must divide"):
         ops.attention(q, k, v)
     with pytest.raises(ValueError, match="'window' must be at least 1"):
         ops.attention(k, k, v, window=0)
-    with pytest.raises(ValueError, match="'scale' must be from 1e-20"):
-        ops.attention(k, k, v, scale=-1.0)
+    with pytest.raises(ValueError, match="'scale' must be finite"):
+        ops.attention(k, k, v, scale=np.inf)
     with pytest.raises(ValueError, match="'v' has shape"):
         ops.attention(k, k, v[:, :, :4])

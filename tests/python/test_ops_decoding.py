@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from operands import BFLOAT16, assert_close, exact, normal, nothing_compiles, poisoned, softmax
 
-from tilewright import ops
+from tilewright import KernelFault, ops
 
 pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
 
@@ -73,11 +73,11 @@ def test_new_batches_and_lengths_compile_nothing(first, second, caplog):
         check_attention(second, 4, 1, 128, 16, BFLOAT16)
 
 
-def test_appending_skips_what_has_no_place():
+def test_appending_skips_negative_positions():
     lengths, page_size = [11, 4], 4
     k, v = normal((2, 2, 3, 11, 24), np.float16)
     table = shuffled_table(lengths, page_size)
-    positions = np.array([range(11), [0, 1, 2, 3, -1, -5, 12, 2**40, -1, -1, -1]])
+    positions = np.array([range(11), [0, 1, 2, 3, -1, -5, -12, -(2**40), -1, -1, -1]])
     k_cache, v_cache = poisoned((2, table.size, page_size, 3, 24), np.float16).swapaxes(2, 3)
     ops.append_to_cache(k, v, k_cache, v_cache, table, positions)
     np.testing.assert_array_equal(k_cache, paged(k, table, lengths, page_size))
@@ -99,3 +99,28 @@ def test_mla_decode(lengths, heads, sizes, page_size, dtype):
     )
     ops.mla_decode(q, cache, table, np.int32(lengths), scale=0.07, value_size=value_size, out=out)
     assert_close(out, attended(q, k, k[..., :value_size], lengths, 0.07), floor=0.5)
+
+
+@pytest.mark.parametrize(
+    ("page", "length", "text"),
+    [
+        (2, 17, "'block_table' names a page that the cache lacks"),
+        (-1, 32, "'block_table' names a page that the cache lacks"),
+        (1, 33, "beyond 'block_table'"),
+    ],
+)
+def test_a_token_without_a_place_is_reported(page, length, text):
+    q, cache = normal((1, 5, 96), BFLOAT16), normal((2, 1, 16, 96), BFLOAT16)
+    table, lengths, new = np.int32([[0, page]]), np.int32([length]), q[:, :1, None]
+    with pytest.raises(KernelFault, match=text):
+        ops.paged_attention(q, cache, cache, table, lengths)
+    with pytest.raises(KernelFault, match=text):
+        ops.mla_decode(q, cache[:, 0], table, lengths, scale=0.1, value_size=64)
+    with pytest.raises(KernelFault, match=text):
+        ops.append_to_cache(new, new, cache, cache.copy(), table, lengths[None] - 1)
+
+
+def test_the_table_may_hold_anything_after_a_sequence():
+    q, k = normal((1, 1, 64), BFLOAT16), normal((1, 1, 16, 64), BFLOAT16)
+    out = ops.paged_attention(q, k, k, np.int32([[0, -7]]), np.int32([16]))
+    assert_close(out, attended(q, k, k, [16], 0.125))

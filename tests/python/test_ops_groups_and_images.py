@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from operands import BFLOAT16, assert_close, exact, normal, nothing_compiles, poisoned
 
-from tilewright import ops
+from tilewright import KernelFault, ops
 
 pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
 
@@ -34,6 +34,13 @@ def check_groups(counts, spare, N, K, dtype):
 )
 def test_grouped_matmul(case):
     check_groups(*case)
+
+
+@pytest.mark.parametrize("offsets", [[5, 3], [-1, 9], [4, 10]])
+def test_wrong_offsets_are_reported(offsets):
+    x, weight = normal((9, 64), np.float16), normal((2, 64, 64), np.float16)
+    with pytest.raises(KernelFault, match="'offsets' falls, or leaves the rows of 'x'"):
+        ops.grouped_matmul(x, weight, np.array(offsets))
 
 
 def test_new_groups_compile_nothing(caplog):

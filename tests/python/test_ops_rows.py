@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from operands import BFLOAT16, assert_close, exact, normal, nothing_compiles, poisoned, softmax
 
-from tilewright import ops
+from tilewright import KernelFault, ops
+from tilewright.ops import _machines, _norms, _row_costs
 
 pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
 
@@ -47,6 +48,26 @@ def test_norms(shape, dtype):
     assert_close(result, normalised(x, 1e-5, True) * exact(weight) + bias)
 
 
+@pytest.mark.parametrize("width", [1000, 20001])
+def test_constant_rows_are_centred_exactly(width):
+    x = np.float32([0.1, -1234.567, 3.3e7, 1e30, 3e38])[:, None].repeat(width, 1)
+    assert not ops.layer_norm(x, out=poisoned(x.shape, x.dtype)).any()
+
+
+@pytest.mark.parametrize("target", ["sim -arch=sm_90a"])
+@pytest.mark.parametrize("room", [1, 3])
+def test_a_long_row_needs_no_room_for_all_its_blocks(target, room):
+    x = normal((2, 50000), np.float32)
+    machine = _machines.machine_for(x)
+    tiling = _row_costs.tiling_for(machine, *x.shape, x.itemsize)
+    kernel = _norms._norm(machine, tiling, x.shape[1], True, "float32", None, None)
+    kernel._configure_simulator(resident_blocks=8)
+    usual = ops.layer_norm(x)
+    assert_close(usual, normalised(x, 1e-5, True))
+    kernel._configure_simulator(resident_blocks=room)
+    np.testing.assert_array_equal(ops.layer_norm(x, out=x), usual)
+
+
 def test_a_view_is_normalised_in_place():
     whole = normal((9, 3, 72), np.float32)
     expected = exact(whole)
@@ -64,8 +85,9 @@ def test_cross_entropy(shape, dtype):
     assert_close(ops.cross_entropy(logits, target, reduction="none"), expected)
     assert_close(ops.cross_entropy(logits, target, reduction="sum"), expected.sum())
     assert_close(ops.cross_entropy(logits, target), expected.sum() / (shape[0] - 1))
-    target[0], target[2], expected[[0, 2]] = 2**32, -1, np.nan
-    assert_close(ops.cross_entropy(logits, target, reduction="none"), expected)
+    for target[2] in (2**32, -1, shape[1]):
+        with pytest.raises(KernelFault, match="'target' names no class"):
+            ops.cross_entropy(logits, target)
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((3, 5, 14), np.float32), ((2, 4400), BFLOAT16)])
@@ -92,6 +114,13 @@ def test_rotary_embedding_in_place_at_given_positions():
     expected = turned(x, angles[positions][:, None], False)
     ops.rotary_embedding(x, np.cos(angles), np.sin(angles), positions, out=x)
     assert_close(x, expected)
+
+
+@pytest.mark.parametrize("position", [-1, 9, 2**32])
+def test_a_position_outside_the_tables_is_reported(position):
+    table, x = normal((9, 4), np.float32), normal((1, 2, 2, 8), np.float32)
+    with pytest.raises(KernelFault, match="'positions' has one that 'cos' and 'sin' have no row"):
+        ops.rotary_embedding(x, table, table, np.array([[8, position]]))
 
 
 def test_rotary_embedding_of_some_neighbours():

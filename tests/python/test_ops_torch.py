@@ -5,6 +5,8 @@ import pytest
 from tilewright import ops
 
 torch = pytest.importorskip("torch")
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+
 F = torch.nn.functional
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -42,6 +44,13 @@ DIFFERENTIABLE = {
         lambda a, b: F.relu(a @ b),
         [(2, 9, 12), (12, 20)],
     ),
+    "matmul of a vector and a batch": (ops.matmul, torch.matmul, [(12,), (2, 12, 20)]),
+    "matmul of a batch and a vector": (ops.matmul, torch.matmul, [(2, 9, 12), (12,)]),
+    "matmul of two vectors": (
+        lambda a, b: ops.matmul(a, b, activation="silu"),
+        lambda a, b: F.silu(a @ b),
+        [(12,), (12,)],
+    ),
     "linear": (
         lambda x, w, b, r: ops.linear(x, w, b, residual=r),
         lambda x, w, b, r: F.linear(x, w, b) + r,
@@ -55,7 +64,7 @@ DIFFERENTIABLE = {
     "attention": (
         lambda q, k, v: ops.attention(q, k, v, causal=True, scale=0.3),
         attended,
-        [(2, 4, 70, 16), (2, 2, 70, 16), (2, 2, 70, 16)],
+        [(2, 4, 70, 16), (2, 2, 70, 16), (2, 2, 70, 8)],
     ),
     "varlen_attention": (
         lambda q, k, v: ops.varlen_attention(q, k, v, STARTS, STARTS, 70, causal=True, scale=0.3),
@@ -107,6 +116,42 @@ def test_gradients(name, wrap):
     found = result_and_gradients(wrap(ours), shapes, torch.float32)
     expected = result_and_gradients(theirs, shapes, torch.float64)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["matmul", "linear of a vector"])
+def test_a_graph_that_was_traced_without_gradients_has_them(name):
+    ours, theirs, shapes = DIFFERENTIABLE[name]
+    graph = make_fx(ours)(*(normal(*shape) for shape in shapes))
+    found = result_and_gradients(graph, shapes, torch.float32)
+    expected = result_and_gradients(theirs, shapes, torch.float64)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
+def test_autocast_narrows_products_as_it_does_those_of_torch(wrap):
+    def layers(linear):
+        def run(x, w, b):
+            with torch.autocast(DEVICE, torch.bfloat16):
+                y = linear(x, w, b, x)
+                return linear(y, w, b, y.bfloat16())
+
+        return run
+
+    ours = wrap(layers(lambda x, w, b, r: ops.linear(x, w, b, residual=r)))
+    theirs, shapes = layers(lambda x, w, b, r: F.linear(x, w, b) + r), [(9, 8), (8, 8), (8,)]
+    assert ours(*(normal(*shape) for shape in shapes)).dtype == torch.bfloat16
+    found, expected = (result_and_gradients(f, shapes, torch.float32) for f in (ours, theirs))
+    torch.testing.assert_close(found, expected, rtol=0.02, atol=0.2)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_an_ignored_row_has_no_gradient_whatever_it_holds(reduction):
+    ours, theirs = (normal(5, 45).requires_grad_() for _ in range(2))
+    F.cross_entropy(theirs, TARGET, reduction=reduction).sum().backward()
+    for filling in (-torch.inf, torch.nan):
+        ours.data[1], ours.grad = filling, None
+        ops.cross_entropy(ours, TARGET, reduction=reduction).sum().backward()
+        torch.testing.assert_close(ours.grad, theirs.grad)
 
 
 def test_no_gradient_is_dropped_in_silence():

@@ -25,7 +25,8 @@ _TILE = 2048
 
 def _gelu_tanh_slope(x: Any) -> Any:
     bent = T.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))
-    return 0.5 * (1 + bent + x * (1 - bent * bent) * 0.7978845608028654 * (1 + 0.134145 * x * x))
+    flat = x * (1 - bent * bent) * 0.7978845608028654  # It is 0 where `x * x` would overflow.
+    return 0.5 * (1 + bent + flat + flat * x * x * 0.134145)
 
 
 _SLOPES: dict[str, Callable[[Any], Any]] = {
@@ -61,6 +62,8 @@ def _gated(
 
 def _apply(function: Callable[[Any], Any], x: Tensor, factor: Tensor, out: Tensor) -> Tensor:
     """`function(x) * factor`. Either of the last two may be None."""
+    if x.ndim == 0:
+        return _apply(function, x[None], factor if factor is None else factor[None], None)[0]
     out = result(x, x.shape, dtype_of(x), out)
     results = writable_matrix("out", out)
     count, width = results.shape

@@ -4,27 +4,37 @@ A block holds a tile of keys and the sums of their gradients, and goes through t
 them. It adds to the gradients of those queries atomically.
 """
 
+import math
 from typing import Any
 
 import tilewright.language as T
 from tilewright.ops._attention_masks import Band
-from tilewright.ops._attention_program import Form
+from tilewright.ops._attention_program import Form, clear_from
 from tilewright.ops._machines import Machine
-from tilewright.ops._programs import EXACT_FLOAT32, FAST_MATH, LOG2_E, kernels, strided
+from tilewright.ops._programs import (
+    EXACT_FLOAT32,
+    FAST_MATH,
+    LOG2_E,
+    kernels,
+    report_unless,
+    strided,
+)
+from tilewright.ops._sequences import Place, plan_type
 from tilewright.ops._tiles import AttentionTiles
 
 _ROWS = 64
+_LARGEST_LSE = 2.0**17  # From here on, its rounding alone changes a row's weights by 1% and more.
 
 
 @kernels()
-def begin_kernel(machine: Machine, dtype: str, size: int) -> Any:
+def begin_kernel(machine: Machine, dtype: str, size: int, value_size: int) -> Any:
     """Gives each row its logarithm to base 2 and its `grad . out`, and clears its sums."""
     batch, heads, rows, padded = T.dynamic("batch, heads, rows, padded")
 
     @T.prim_func
     def begin(
-        Grad: strided((batch, heads, rows, size), dtype),
-        Out: strided((batch, heads, rows, size), dtype),
+        Grad: strided((batch, heads, rows, value_size), dtype),
+        Out: strided((batch, heads, rows, value_size), dtype),
         Lse: T.Tensor((batch, heads, rows), T.float32),
         Rows: T.Tensor((2, batch, heads, padded), T.float32),
         Sums: T.Tensor((batch, heads, rows, size), T.float32),
@@ -33,10 +43,13 @@ def begin_kernel(machine: Machine, dtype: str, size: int) -> Any:
             first = block * _ROWS
             delta = T.alloc_reducer((_ROWS,), T.float32)
             T.clear(delta)
-            for i, j in T.Parallel(_ROWS, size):
+            for i, j in T.Parallel(_ROWS, value_size):
                 delta[i] += T.float32(Grad[b, h, first + i, j]) * Out[b, h, first + i, j]
             for i in T.Parallel(_ROWS):
-                Rows[0, b, h, first + i] = Lse[b, h, first + i] * LOG2_E
+                lse = Lse[b, h, first + i]
+                is_coarse = T.isfinite(lse) and T.abs(lse) >= _LARGEST_LSE
+                report_unless(not is_coarse, "attention has no gradient for scores beyond 131072")
+                Rows[0, b, h, first + i] = math.nan if is_coarse else lse * LOG2_E
                 Rows[1, b, h, first + i] = delta[i]
             for i, j in T.Parallel(_ROWS, size):
                 Sums[b, h, first + i, j] = 0
@@ -46,45 +59,47 @@ def begin_kernel(machine: Machine, dtype: str, size: int) -> Any:
 
 @kernels(FAST_MATH, EXACT_FLOAT32)
 def backward_kernel(machine: Machine, form: Form, tiles: AttentionTiles) -> Any:
-    batch, heads, kv_heads, q_rows, k_rows, count = T.dynamic("batch, heads, kv_heads, m, n, count")
-    dtype, size, M, N = form.dtype, form.padded_size, tiles.queries, tiles.keys
+    batch, heads, kv_heads, q_rows, k_rows = T.dynamic("batch, heads, kv_heads, m, n")
+    dtype, (size, value_size), M, N = form.dtype, form.padded_sizes, tiles.queries, tiles.keys
 
     @T.prim_func
     def attention_backward(
-        Grad: strided((batch, heads, q_rows, form.size), dtype),
+        Grad: strided((batch, heads, q_rows, form.value_size), dtype),
         Q: strided((batch, heads, q_rows, form.size), dtype),
         K: strided((batch, kv_heads, k_rows, form.size), dtype),
-        V: strided((batch, kv_heads, k_rows, form.size), dtype),
+        V: strided((batch, kv_heads, k_rows, form.value_size), dtype),
         Rows: T.Tensor((2, batch, heads, T.dynamic("padded")), T.float32),
         Sums: T.Tensor((batch, heads, q_rows, form.size), T.float32),
         dK: strided((batch, kv_heads, k_rows, form.size), dtype),
-        dV: strided((batch, kv_heads, k_rows, form.size), dtype),
-        QStarts: T.Tensor((count + 1 if form.packed else 1,), T.int32),
-        KStarts: T.Tensor((count + 1 if form.packed else 1,), T.int32),
-        longest: T.int32,
+        dV: strided((batch, kv_heads, k_rows, form.value_size), dtype),
+        Plan: plan_type(),
         window: T.int32,
         scale: T.float32,
     ) -> None:
-        grid = T.ceildiv(longest, N), kv_heads, count if form.packed else batch
-        with T.Kernel(*grid, threads=tiles.threads) as (block, g, sequence):
-            q, grad, k, v = (T.alloc_shared((rows, size), dtype) for rows in (M, M, N, N))
+        with T.Kernel(form.blocks(Plan, N, k_rows), kv_heads, batch, threads=tiles.threads) as at:
+            q, grad = T.alloc_shared((M, size), dtype), T.alloc_shared((M, value_size), dtype)
+            k, v = T.alloc_shared((N, size), dtype), T.alloc_shared((N, value_size), dtype)
             lse, delta = T.alloc_shared((M,), T.float32), T.alloc_shared((M,), T.float32)
             p, dp = T.alloc_fragment((N, M), T.float32), T.alloc_fragment((N, M), T.float32)
             weights, ds = T.alloc_fragment((N, M), dtype), T.alloc_fragment((N, M), dtype)
             ds_of_all = T.alloc_shared((N, M), dtype)
-            dq, dk, dv = (T.alloc_fragment((rows, size), T.float32) for rows in (M, N, N))
+            dq, dk = T.alloc_fragment((M, size), T.float32), T.alloc_fragment((N, size), T.float32)
+            dv = T.alloc_fragment((N, value_size), T.float32)
 
-            b, q0, queries = form.sequence(QStarts, sequence, q_rows)
-            b, k0, keys = form.sequence(KStarts, sequence, k_rows)
-            first, group, gain = block * N, heads // kv_heads, scale * LOG2_E
+            block, g, b = at
+            first, k0, keys, q0, queries = form.place(Plan, block, N, k_rows, q_rows)
+            group, gain = heads // kv_heads, scale * LOG2_E
             band = Band.of(form.causal, window if form.has_window else None, queries, keys)
             begin, end = band.transposed().tiles(first, N, queries, M)
             steps = T.if_then_else(first < keys, end - begin, 0) if form.packed else end - begin
 
             T.copy(K[b, g, k0 + first, 0], k)
             T.copy(V[b, g, k0 + first, 0], v)
-            T.clear(dk)
-            T.clear(dv)
+            if form.packed:
+                clear_from(keys - first, k, v)
+            nothing = T.if_then_else(queries < 0, math.nan, 0) if form.packed else 0
+            T.fill(dk, nothing)
+            T.fill(dv, nothing)
             for h in T.serial(g * group, (g + 1) * group):
                 for step in T.Pipelined(steps, num_stages=tiles.stages):
                     query = (begin + step) * M
@@ -92,6 +107,8 @@ def backward_kernel(machine: Machine, form: Form, tiles: AttentionTiles) -> Any:
                     T.copy(Rows[0, b, h, q0 + query], lse)
                     T.copy(Grad[b, h, q0 + query, 0], grad)
                     T.copy(Rows[1, b, h, q0 + query], delta)
+                    if form.packed:
+                        clear_from(queries - query, q, grad, delta)
                     T.gemm(k, q, p, transpose_B=True, clear_accum=True)
                     T.gemm(v, grad, dp, transpose_B=True, clear_accum=True)
                     for j, i in T.Parallel(N, M):
@@ -110,13 +127,17 @@ def backward_kernel(machine: Machine, form: Form, tiles: AttentionTiles) -> Any:
                     T.copy(ds, ds_of_all)
                     T.gemm(ds_of_all, k, dq, transpose_A=True, clear_accum=True)
                     T.gemm(ds, q, dk)
+                    if form.packed and query + M > queries:
+                        for i, d in T.Parallel(M, size):
+                            if query + i >= queries:
+                                dq[i, d] = 0
                     for i, d in T.Parallel(M, size):
                         T.atomic_add(Sums[b, h, q0 + query + i, d], dq[i, d])
 
             for j, d in T.Parallel(N, size):
                 if not form.packed or first + j < keys:
                     dK[b, g, k0 + first + j, d] = dk[j, d] * scale
-            for j, d in T.Parallel(N, size):
+            for j, d in T.Parallel(N, value_size):
                 if not form.packed or first + j < keys:
                     dV[b, g, k0 + first + j, d] = dv[j, d]
 
@@ -124,17 +145,19 @@ def backward_kernel(machine: Machine, form: Form, tiles: AttentionTiles) -> Any:
 
 
 @kernels()
-def end_kernel(machine: Machine, dtype: str, size: int) -> Any:
+def end_kernel(machine: Machine, dtype: str, size: int, packed: bool) -> Any:
     batch, heads, rows = T.dynamic("batch, heads, rows")
 
     @T.prim_func
     def end(
         Sums: T.Tensor((batch, heads, rows, size), T.float32),
         dQ: strided((batch, heads, rows, size), dtype),
+        Plan: plan_type(),
         scale: T.float32,
     ) -> None:
         with T.Kernel(T.ceildiv(rows, _ROWS), heads, batch, threads=256) as (block, h, b):
+            factor = math.nan if packed and Place.planned(Plan, 0).other_length < 0 else scale
             for i, j in T.Parallel(_ROWS, size):
-                dQ[b, h, block * _ROWS + i, j] = Sums[b, h, block * _ROWS + i, j] * scale
+                dQ[b, h, block * _ROWS + i, j] = Sums[b, h, block * _ROWS + i, j] * factor
 
     return end

@@ -1,15 +1,15 @@
 """Attention in one pass over the keys, as a tile program."""
 
+import math
 from typing import Any, NamedTuple
 
 import tilewright.language as T
+from tilewright.math import cdiv
 from tilewright.ops._attention_masks import Band
 from tilewright.ops._machines import Machine
 from tilewright.ops._programs import EXACT_FLOAT32, FAST_MATH, LOG2_E, kernels, strided
+from tilewright.ops._sequences import Place, plan_type
 from tilewright.ops._tiles import AttentionTiles
-
-# Below every score, but finite, so that a row that has seen no key yet makes no NaN.
-_LOWEST = -1e30
 
 
 class Form(NamedTuple):
@@ -17,101 +17,192 @@ class Form(NamedTuple):
 
     dtype: str
     size: int
+    value_size: int
     causal: bool
     has_window: bool
     packed: bool = False
-    """The sequences lie end to end in a batch of one, and tables say where each starts."""
+    """The sequences lie end to end in a batch of one, and a plan says where each tile is."""
+    scales_first: bool = False
+    """The scale is such that scores must have it before their greatest is found."""
 
     @property
-    def padded_size(self) -> int:
-        return (self.size + 15) // 16 * 16
+    def padded_sizes(self) -> tuple[int, int]:
+        return cdiv(self.size, 16) * 16, cdiv(self.value_size, 16) * 16
 
-    def sequence(self, starts: Any, number: Any, length: Any) -> tuple[Any, Any, Any]:
-        """A sequence's place in the batch, its first row, and its length."""
-        if not self.packed:
-            return number, 0, length
-        return 0, starts[number], starts[number + 1] - starts[number]
+    def place(self, Plan: Any, block: Any, tile: int, rows: Any, other_rows: Any) -> Place:
+        if self.packed:
+            return Place.planned(Plan, block)
+        return Place(block * tile, 0, rows, 0, other_rows)
+
+    def blocks(self, Plan: Any, tile: int, rows: Any) -> Any:
+        return Plan.shape[0] if self.packed else T.ceildiv(rows, tile)
+
+
+@T.macro
+def clear_from(rows: Any, *tiles: Any) -> None:
+    """Clears a neighbour's rows: they may be NaN, which no weight of zero would hide."""
+    if rows < tiles[0].shape[0]:
+        _clear_each(rows, tiles)
+
+
+@T.macro
+def _clear(rows: Any, tile: Any) -> None:
+    for at in T.Parallel(*tile.shape):
+        if (at[0] if len(tile.shape) > 1 else at) >= rows:
+            tile[at] = 0
+
+
+def _clear_each(rows: Any, tiles: tuple[Any, ...]) -> None:
+    for tile in tiles:
+        _clear(rows, tile)
+
+
+class _Exact:
+    """Finds the exponent of a score's weight, to base 2, from its distance to its row's top."""
+
+    def __init__(self, scale: Any) -> None:
+        self._scale, self._gain = scale, scale * LOG2_E
+
+    def top(self, score: Any) -> Any:
+        """What a row keeps of its greatest score. It rises with that."""
+        return score
+
+    def exponent(self, score: Any, top: Any) -> Any:
+        return (score - top) * self._gain
+
+    def fall(self, top: Any, higher: Any) -> Any:
+        """How exponents change when the top rises."""
+        return (top - higher) * self._gain
+
+    def scaled(self, top: Any) -> Any:
+        return top * self._scale
+
+
+class _Fused:
+    """The same by one FMA, which is all that there is time for beside tensor cores.
+
+    A top is `score * gain`, whose rounding is common to a row and so cancels. Once that rounding
+    could overflow a weight, only the row's greatest scores count anyway. The gain is then raised
+    to a power of two, whose products are exact.
+    """
+
+    _STEEP = 2.0**27
+
+    def __init__(self, scale: Any) -> None:
+        self._scale, self._gain = scale, scale * LOG2_E
+        raised = (T.reinterpret(self._gain, T.int32) + 0x007FFFFF) & 0x7F800000
+        self._raised = T.reinterpret(raised, T.float32)
+
+    def _gain_at(self, top: Any) -> Any:
+        return T.if_then_else(T.abs(top) < self._STEEP, self._gain, self._raised)
+
+    def top(self, score: Any) -> Any:
+        return score * self._gain_at(score * self._gain)
+
+    def exponent(self, score: Any, top: Any) -> Any:
+        return score * self._gain_at(top) - top
+
+    def fall(self, top: Any, higher: Any) -> Any:
+        return top - higher
+
+    def scaled(self, top: Any) -> Any:
+        exact = top / self._raised * self._scale
+        return T.if_then_else(T.abs(top) < self._STEEP, top * math.log(2), exact)
 
 
 @kernels(FAST_MATH, EXACT_FLOAT32)
 def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: bool) -> Any:
     """If it `saves`, it also gives the logarithm of each row's sum of exponentials."""
-    batch, heads, kv_heads, q_rows, k_rows, count = T.dynamic("batch, heads, kv_heads, m, n, count")
-    dtype, size, M, N = form.dtype, form.padded_size, tiles.queries, tiles.keys
-
-    def below(x: Any, top: Any, gain: Any) -> Any:
-        """Beside tensor cores one FMA must do, though it leaves the rounding of `top * gain`."""
-        if machine.is_gpu and dtype != T.float32:
-            return x * gain - top * gain
-        return (x - top) * gain
+    batch, heads, kv_heads, q_rows, k_rows = T.dynamic("batch, heads, kv_heads, m, n")
+    dtype, (size, value_size), M, N = form.dtype, form.padded_sizes, tiles.queries, tiles.keys
+    Exponents = _Fused if machine.is_gpu and dtype != T.float32 else _Exact
 
     @T.prim_func
     def attention(
         Q: strided((batch, heads, q_rows, form.size), dtype),
         K: strided((batch, kv_heads, k_rows, form.size), dtype),
-        V: strided((batch, kv_heads, k_rows, form.size), dtype),
-        Out: strided((batch, heads, q_rows, form.size), dtype),
+        V: strided((batch, kv_heads, k_rows, form.value_size), dtype),
+        Out: strided((batch, heads, q_rows, form.value_size), dtype),
         Lse: T.Tensor((batch, heads, q_rows), T.float32),
-        QStarts: T.Tensor((count + 1 if form.packed else 1,), T.int32),
-        KStarts: T.Tensor((count + 1 if form.packed else 1,), T.int32),
-        longest: T.int32,
+        Plan: plan_type(),
         window: T.int32,
         scale: T.float32,
     ) -> None:
-        grid = T.ceildiv(longest, M), heads, count if form.packed else batch
-        with T.Kernel(*grid, threads=tiles.threads) as (block, h, sequence):
-            q, k, v = (T.alloc_shared((rows, size), dtype) for rows in (M, N, N))
+        with T.Kernel(form.blocks(Plan, M, q_rows), heads, batch, threads=tiles.threads) as at:
+            q, k = T.alloc_shared((M, size), dtype), T.alloc_shared((N, size), dtype)
+            v = T.alloc_shared((N, value_size), dtype)
             scores, weights = T.alloc_fragment((M, N), T.float32), T.alloc_fragment((M, N), dtype)
-            out = T.alloc_fragment((M, size), T.float32)
+            out = T.alloc_fragment((M, value_size), T.float32)
             top, shrink, total = (T.alloc_fragment((M,), T.float32) for _ in range(3))
             # Without tensor cores, other threads hold a row of `out` than hold that of `scores`.
             factor = T.alloc_shared((M,), T.float32) if dtype == T.float32 else shrink
 
-            b, q0, queries = form.sequence(QStarts, sequence, q_rows)
-            b, k0, keys = form.sequence(KStarts, sequence, k_rows)
-            first, g, gain = block * M, h // (heads // kv_heads), scale * LOG2_E
+            block, h, b = at
+            first, q0, queries, k0, keys = form.place(Plan, block, M, q_rows, k_rows)
+            g, exponents = (
+                h // (heads // kv_heads),
+                Exponents(T.float32(1) if form.scales_first else scale),
+            )
             band = Band.of(form.causal, window if form.has_window else None, queries, keys)
             begin, end = band.tiles(first, M, keys, N)
             steps = T.if_then_else(first < queries, end - begin, 0) if form.packed else end - begin
 
-            T.copy(Q[b, h, q0 + first, 0], q)
-            T.clear(out)
-            T.clear(total)
-            T.fill(top, _LOWEST)
-            for step in T.Pipelined(steps, num_stages=tiles.stages):
-                key = (end - 1 - step) * N  # The last keys first, as their tile is the ragged one.
+            @T.macro
+            def meet(key: Any, ragged: Any, is_stray: Any, trims: bool = False) -> None:
+                """Takes in the tile of keys from `key` on. A `ragged` one has some to leave out."""
                 T.copy(K[b, g, k0 + key, 0], k)
                 T.gemm(q, k, scores, transpose_B=True, clear_accum=True)
-                ragged = step == 0 and key + N > keys
+                if form.scales_first:
+                    for i, j in T.Parallel(M, N):
+                        scores[i, j] *= scale
                 if ragged or band.hides(key - first - (M - 1), key + (N - 1) - first):
                     for i, j in T.Parallel(M, N):
                         distance = key + j - first - i
-                        if (step == 0 and key + j >= keys) or band.hides(distance, distance):
+                        if is_stray(key + j) or band.hides(distance, distance):
                             scores[i, j] = -T.infinity(T.float32)
 
-                T.copy(top, shrink)
-                T.reduce_max(scores, top, clear=False)
+                T.reduce_max(scores, shrink)
                 for i in T.Parallel(M):
-                    shrink[i] = T.exp2((shrink[i] - top[i]) * gain)
+                    higher = T.max(top[i], exponents.top(shrink[i]))
+                    shrink[i] = T.exp2(exponents.fall(top[i], higher))
+                    top[i] = higher
                     total[i] *= shrink[i]
                 for i, j in T.Parallel(M, N):
-                    scores[i, j] = T.exp2(below(scores[i, j], top[i], gain))
+                    scores[i, j] = T.exp2(exponents.exponent(scores[i, j], top[i]))
                 T.reduce_sum(scores, total, clear=False)
                 if factor is not shrink:
                     T.copy(shrink, factor)
-                for i, j in T.Parallel(M, size):
+                for i, j in T.Parallel(M, value_size):
                     out[i, j] *= factor[i]
                 T.copy(scores, weights)
                 T.copy(V[b, g, k0 + key, 0], v)
+                if trims:
+                    clear_from(keys, v)
                 T.gemm(weights, v, out)
+
+            T.copy(Q[b, h, q0 + first, 0], q)
+            T.clear(out)
+            T.fill(total, T.if_then_else(keys < 0, math.nan, 0) if form.packed else 0)
+            T.fill(top, T.min_value(T.float32))  # Unlike infinity, it can be taken from itself.
+            if form.packed:  # A ragged tile moves back, so as to hold none of a neighbour's keys.
+                if steps > 0 and keys < N:
+                    meet(0, True, lambda key: key >= keys, trims=True)
+                for step in T.Pipelined(0 if keys < N else steps, num_stages=tiles.stages):
+                    own = (end - 1 - step) * N
+                    meet(T.min(own, keys - N), own + N > keys, lambda key, own=own: key < own)
+            else:
+                for step in T.Pipelined(steps, num_stages=tiles.stages):
+                    own, is_last = (end - 1 - step) * N, step == 0  # The ragged tile goes first.
+                    ragged = is_last and own + N > keys
+                    meet(own, ragged, lambda key, is_last=is_last: T.And(is_last, key >= keys))
 
             for i in T.Parallel(M):
                 shrink[i] = T.if_then_else(total[i] == 0, 0, 1 / total[i])
                 if saves and first + i < queries:
-                    Lse[b, h, q0 + first + i] = top[i] * scale + T.log(total[i])
+                    Lse[b, h, q0 + first + i] = exponents.scaled(top[i]) + T.log(total[i])
             if factor is not shrink:
                 T.copy(shrink, factor)
-            for i, j in T.Parallel(M, size):
+            for i, j in T.Parallel(M, value_size):
                 if not form.packed or first + i < queries:
                     Out[b, h, q0 + first + i, j] = out[i, j] * factor[i]
 

@@ -5,6 +5,7 @@ and total weight after them, and a second kernel merges the parts in a fixed ord
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,13 +20,13 @@ from tilewright.ops._operands import (
     require_writable,
     result,
 )
-from tilewright.ops._programs import LOG2_E
+from tilewright.ops._programs import LOG2_E, report_unless
 
 MARGIN = 4
 """Room after a part's sums for its two statistics. It keeps the rows aligned."""
 
 _MOST_SPLITS = 64
-_LOWEST = -1e30  # The greatest of no scores. Unlike infinity, it can be subtracted from itself.
+_LOWEST = -3.4028234663852886e38  # The top of no scores. Unlike -inf, it can be taken from itself.
 _START_IN_STEPS = 2  # A block takes about so many steps' time to start and to finish.
 
 
@@ -82,7 +83,8 @@ class Pages:
     ) -> None:
         self._table, self._sequence, self._page_size, self._keys = Table, b, page_size, keys
         self._listed, self._is_in_one_page = listed, page_size % keys == 0
-        self._length, self._first, self.steps = self._divide(Lengths[b, 0], split, splits)
+        self._given = Lengths[b, 0]
+        self._length, self._first, self.steps = self._divide(self._given, split, splits)
 
     @T.macro
     def _divide(self, length: Any, split: Any, splits: Any) -> tuple[Any, Any, Any]:
@@ -111,6 +113,25 @@ class Pages:
                 tile[i, j] = T.if_then_else(
                     i < self.left(step), element(*self._place(step, i), j), tile.dtype(0)
                 )
+
+    @T.macro
+    def check(self, pages: Any, threads: int) -> Any:
+        """Whether the length, and this share of the table, are right. Loads are guarded anyway."""
+        start = self._first * self._keys
+        end = T.min(start + self.steps * self._keys, self._length)
+        first, last = start // self._page_size, T.ceildiv(end, self._page_size)
+        strays = T.alloc_reducer((1,), T.int32)
+        T.clear(strays)
+        for turn in T.serial(T.ceildiv(last - first, threads)):
+            for i in T.Parallel(threads):
+                entry = first + turn * threads + i
+                if entry < last:
+                    page = self._table[self._sequence * self._listed + entry, 0]
+                    strays[0] += T.int32(page < 0 or page >= pages)
+        fits = self._given == self._length
+        report_unless(fits, "'lengths' has one that is negative, or beyond 'block_table'")
+        report_unless(strays[0] == 0, "'block_table' names a page that the cache lacks")
+        return fits and strays[0] == 0
 
     @T.macro
     def trim(self, step: Any, values: Any) -> None:
@@ -162,7 +183,9 @@ class RunningSoftmax:
             self.sums[i, j] *= factors[i]
 
     @T.macro
-    def store(self, Out: Any, b: Any, first: Any, end: Any, split: Any, spare: Any) -> None:
+    def store(
+        self, Out: Any, b: Any, first: Any, end: Any, split: Any, is_valid: Any, spare: Any
+    ) -> None:
         """Stores heads `first` up to `end`: in the result, or in the parts if given those.
 
         The result passes through `spare`, a shared tile of its shape, so that stores are wide.
@@ -170,6 +193,8 @@ class RunningSoftmax:
         sums, top, total = self.sums, self._top, T.alloc_fragment(self._top.shape, T.float32)
         rows, size = sums.shape
         T.reduce_sum(self._totals, total)
+        for i in T.Parallel(rows):
+            total[i] = total[i] if is_valid else math.nan
         if len(Out.shape) == 3:
             for i in T.Parallel(rows):
                 total[i] = _reciprocal(total[i])

@@ -1,4 +1,4 @@
-"""The way into an operation: straight, or through torch if that is recording the call."""
+"""The way into an operation: straight, or through torch if that has a part in the call."""
 
 import functools
 import inspect
@@ -9,29 +9,57 @@ from typing import Any, ParamSpec, TypeVar, cast
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_AUTOCAST = "matmul", "linear", "grouped_matmul", "conv2d", "attention", "varlen_attention"
 
-def _needs_gradient(torch: Any, values: tuple[Any, ...]) -> bool:
-    return torch.is_grad_enabled() and any(getattr(v, "requires_grad", False) for v in values)
+
+@functools.cache
+def _needs_dispatcher() -> Callable[[list[Any]], bool]:
+    from tilewright._torch_tensors import needs_dispatcher
+
+    return needs_dispatcher
+
+
+def _autocast(torch: Any, value: Any) -> Any:
+    if not isinstance(value, torch.Tensor) or value.dtype == torch.float64:
+        return value
+    device = value.device.type
+    if value.is_floating_point() and device != "meta" and torch.is_autocast_enabled(device):
+        return value.to(torch.get_autocast_dtype(device))
+    return value
 
 
 def operation(direct: Callable[P, R]) -> Callable[P, R]:
-    """Makes an operation known to autograd and to torch.compile, if torch is in use."""
+    """Makes an operation known to autograd, autocast and torch's tracers, if torch is in use."""
     name, last = direct.__name__, inspect.signature(direct).parameters.get("out")
-    writes_out = last is not None and last.kind is last.KEYWORD_ONLY
+    writes_out, autocasts = last is not None and last.kind is last.KEYWORD_ONLY, name in _AUTOCAST
+
+    def dispatch(torch: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        tensors = [value for value in (*args, *named.values()) if isinstance(value, torch.Tensor)]
+        if torch.compiler.is_compiling() or (tensors and _needs_dispatcher()(tensors)):
+            from tilewright.ops._torch import call_operator
+
+            out = named.pop("out", None) if writes_out else None
+            return call_operator(name, tensors, args, named, out)
+        return direct(*args, **named)
+
+    def dispatch_cast(torch: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """As in torch, a sum keeps the wider dtype, so a residual is never narrowed."""
+        args = tuple(_autocast(torch, value) for value in args)
+        residual = named.pop("residual", None)
+        named = {key: _autocast(torch, value) for key, value in named.items()}
+        if residual is None:
+            return dispatch(torch, args, named)
+        if _autocast(torch, residual) is residual:
+            return dispatch(torch, args, {**named, "residual": residual})
+        return dispatch(torch, args, named) + residual
 
     @functools.wraps(direct)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         torch = sys.modules.get("torch")
-        if torch is not None:
-            needs_gradient = _needs_gradient(torch, (*args, *kwargs.values()))
-            if needs_gradient or torch.compiler.is_compiling():
-                from tilewright.ops._torch import call_operator
-
-                out = kwargs.pop("out", None) if writes_out else None
-                return cast(R, call_operator(name, needs_gradient, args, kwargs, out))
-            if writes_out and isinstance(kwargs.get("out"), torch.Tensor):
-                # Autograd may have saved the tensor, and must notice that it has changed.
-                torch.autograd.graph.increment_version(kwargs["out"])
-        return direct(*args, **kwargs)
+        if torch is None:
+            return direct(*args, **kwargs)
+        if autocasts and torch._C._is_any_autocast_enabled() and kwargs.get("out") is None:
+            return cast(R, dispatch_cast(torch, args, kwargs))
+        return cast(R, dispatch(torch, args, kwargs))
 
     return call

@@ -1,5 +1,6 @@
 """The gradients of the operations along rows. Their operands were checked on the way forward."""
 
+import math
 from typing import Any
 
 import tilewright.language as T
@@ -161,6 +162,7 @@ def _cross_entropy_backward(machine: Machine, tiling: Tiling, dtype: str, index:
         Grad: T.Tensor((count, 1), T.float32),
         X: strided((count, width), dtype),
         Target: T.Tensor((count, 1), index),
+        ignored: T.int64,
         DX: T.Tensor((count, width), dtype),
         Board: _rows.board(),
     ) -> None:
@@ -169,21 +171,25 @@ def _cross_entropy_backward(machine: Machine, tiling: Tiling, dtype: str, index:
             scale = _rows.by_row(total, lambda total: 1 / total)
 
             def gradient(i: Any, j: Any, x: Any) -> Any:
-                is_target = T.if_then_else(j == Target[rows.first + i, 0], 1.0, 0.0)
-                return (T.exp(x - top[i]) * scale[i] - is_target) * Grad[rows.first + i, 0]
+                target = Target[rows.first + i, 0]
+                slope = T.exp(x - top[i]) * scale[i] - T.if_then_else(j == target, 1.0, 0.0)
+                is_known = T.And(target >= 0, target < width)
+                grad = T.if_then_else(is_known, Grad[rows.first + i, 0], math.nan)
+                return T.if_then_else(target == ignored, 0.0, slope * grad)
 
             rows.write(DX, gradient)
 
     return cross_entropy_backward
 
 
-def cross_entropy_backward(grad: Tensor, logits: Tensor, target: Tensor) -> Tensor:
-    """`grad` has a float32 for each target, which is 0 for those that are ignored."""
+def cross_entropy_backward(grad: Tensor, logits: Tensor, target: Tensor, ignored: int) -> Tensor:
+    """`grad` has a float32 for each target."""
     dtype, machine, rows = dtype_of(logits), machine_for(logits), as_matrix(logits)
     (count, width), dx = rows.shape, result(logits, logits.shape, dtype)
     if count and width:
         tiling = tiling_for(machine, count, width, dtype.bytes)
         kernel = _cross_entropy_backward(machine, tiling, dtype, dtype_of(target))
         grads, targets = dense(grad).reshape(count, 1), dense(target).reshape(count, 1)
-        kernel(grads, rows, targets, as_matrix(dx), _rows.board_for(machine, tiling, rows))
+        board = _rows.board_for(machine, tiling, rows)
+        kernel(grads, rows, targets, ignored, as_matrix(dx), board)
     return dx

@@ -1,6 +1,7 @@
 """The products of a mixture of experts: each run of rows meets its own weights."""
 
 import functools
+import math
 from typing import Any
 
 import tilewright.language as T
@@ -17,7 +18,7 @@ from tilewright.ops._operands import (
     with_dense_rows,
 )
 from tilewright.ops._overlap import separate_result
-from tilewright.ops._programs import EXACT_FLOAT32, kernels, strided
+from tilewright.ops._programs import EXACT_FLOAT32, kernels, report_unless, strided
 from tilewright.ops._tiles import ProductTiles
 
 _BAND = 8
@@ -44,7 +45,7 @@ def _plan(Ends: Any, Plan: Any, M: Any, rows: int) -> None:
     """The kernel that gives each tile its expert, its first row, and its expert's end.
 
     Rows after the last expert's are a group as well. Spare tiles come last, so that those which
-    share operands run side by side.
+    share operands run side by side. If the ends are wrong, every tile has the expert `experts + 1`.
     """
     experts = Ends.shape[0]
     with T.Kernel(T.ceildiv(Plan.shape[0], 128)) as block:
@@ -52,13 +53,18 @@ def _plan(Ends: Any, Plan: Any, M: Any, rows: int) -> None:
             tile = block * 128 + i
             left: Any = T.alloc_var(T.int32, tile)
             start: Any = T.alloc_var(T.int32, 0)
+            is_valid: Any = T.alloc_var(T.bool, True)
             Plan[tile, 0], Plan[tile, 1], Plan[tile, 2] = experts, 0, 0
             for group in T.serial(experts + 1):
                 end = T.int32(T.if_then_else(group < experts, T.clamp(Ends[group], start, M), M))
                 count = T.ceildiv(end - start, rows)
                 if 0 <= left < count:
                     Plan[tile, 0], Plan[tile, 1], Plan[tile, 2] = group, start + left * rows, end
+                is_valid = is_valid and (group == experts or Ends[group] == end)
                 left, start = left - count, end
+            report_unless(is_valid, "'offsets' falls, or leaves the rows of 'x'")
+            if not is_valid:
+                Plan[tile, 0] = experts + 1
 
 
 @kernels(EXACT_FLOAT32)
@@ -90,7 +96,7 @@ def _grouped_matmul(
             tile = bz * _BAND + by
             group, m, end, n = Plan[tile, 0], Plan[tile, 1], Plan[tile, 2], bx * columns
             steps = T.if_then_else(group < experts, cdiv(K, depth), 0)
-            T.clear(y)
+            T.fill(y, T.if_then_else(group > experts, math.nan, 0))
             for k in T.Pipelined(steps, num_stages=tiles.stages):
                 T.copy(X[m : m + rows, k * depth : (k + 1) * depth], x)
                 T.copy(W[group, n : n + columns, k * depth : (k + 1) * depth], w)

@@ -40,7 +40,7 @@ def machine_for(tensor: Any) -> Machine:
 def _machine(ordinal: int | None, is_simulated: bool, settings: bytes) -> Machine:
     """`settings` only keys the cache: the compiler reads and checks the variables for itself."""
     named = _native.default_target() or ("sim" if is_simulated else None)
-    target = _native.resolve_target(named or ("cpu" if ordinal is None else "cuda"))
+    target = _native.resolve_target(named or ("cpu" if ordinal is None else "cuda"), gpu=ordinal)
     kind, _, arch = target.partition(" -arch=")
     if kind == "cpu":
         return Machine(arch, _devices.cpu_threads(), named)

@@ -79,7 +79,7 @@ def _multiply(
 
 def _batch_of(a: Tensor, b: Tensor) -> tuple[int, ...]:
     rank = max(a.ndim, b.ndim)
-    left, right = ((1,) * (rank - x.ndim) + tuple(x.shape[:-2]) for x in (a, b))
+    left, right = ((1,) * (rank - max(x.ndim, 2)) + tuple(x.shape[:-2]) for x in (a, b))
     if any(1 not in pair and pair[0] != pair[1] for pair in zip(left, right, strict=True)):
         raise ValueError(
             f"the batches of 'a' {tuple(a.shape)} and 'b' {tuple(b.shape)} do not broadcast"
@@ -106,16 +106,21 @@ def matmul(
     activation: str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`activation(a @ b + bias)` for matrices, or for batches of them that broadcast."""
-    require("a", a, None, FLOATS)
-    require("b", b, None, (dtype_of(a),))
-    if a.ndim < 2 or b.ndim < 2 or a.shape[-1] != b.shape[-2]:
+    """`activation(a @ b + bias)` for vectors, matrices, or batches of those that broadcast."""
+    require_rows("a", a, FLOATS)
+    require_rows("b", b, (dtype_of(a),))
+    if a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(
             f"'a' has shape {tuple(a.shape)} and 'b' {tuple(b.shape)}, "
             "but they must end in (M, K) and (K, N)"
         )
-    batch = _batch_of(a, b) if a.ndim + b.ndim > 4 else ()
-    c = made = result(a, (*batch, a.shape[-2], b.shape[-1]), dtype_of(a), out)
+    batch = _batch_of(a, b) if a.ndim > 2 or b.ndim > 2 else ()
+    shape = *batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())
+    c = made = result(a, shape, dtype_of(a), out)
+    if b.ndim == 1:
+        b, c = b[:, None], c[..., None]
+    if a.ndim == 1:
+        a, c = a[None], c[..., None, :]
     require_apart(out, a=a, b=b)
     require_writable("out", c)
     if batch:

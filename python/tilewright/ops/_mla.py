@@ -77,7 +77,8 @@ def _mla_decode(
                 softmax.weigh(scores, cache.left(step), weights)
                 cache.trim(step, v)
                 T.gemm(weights, v, softmax.sums)
-            softmax.store(Parts if is_split else Out, b, bx * rows, heads, split, spare=q)
+            is_valid = cache.check(pages, threads)
+            softmax.store(Parts if is_split else Out, b, bx * rows, heads, split, is_valid, spare=q)
 
         if is_split:
             _decoding.merge(Parts, Out)

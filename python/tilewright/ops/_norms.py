@@ -1,5 +1,6 @@
 """RMS normalisation and layer normalisation, which is the same about each row's mean."""
 
+import math
 from typing import Any
 
 import tilewright.language as T
@@ -32,7 +33,12 @@ def moments(rows: _rows.Rows, width: int, eps: Any, centres: bool) -> tuple[_row
     def distance(i: Any, x: Any) -> Any:
         return x - mean[i] if centres else x
 
-    return distance, _rows.by_row(squares, lambda total: T.rsqrt(total * (1 / width) + eps))
+    def scale(total: Any) -> Any:
+        """As in torch, a variance that overflows gives NaN."""
+        found = T.rsqrt(total * (1 / width) + eps)
+        return T.if_then_else(T.isinf(total), math.nan, found) if centres else found
+
+    return distance, _rows.by_row(squares, scale)
 
 
 @kernels(FAST_MATH)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy
 
-from tilewright._arrays import allocate_like, is_torch, measure, numpy_dtype
+from tilewright._arrays import admit, allocate_like, is_torch, measure, numpy_dtype
 from tilewright._arrays import dense as dense
 from tilewright.language import _dtypes
 
@@ -45,10 +45,12 @@ def require(
     name: str, tensor: Tensor, shape: Sequence[int | None] | None, dtypes: Collection[str]
 ) -> None:
     """Refuses anything but a tensor of this shape, in which None is any size, and these dtypes."""
-    if not isinstance(tensor, numpy.ndarray) and not is_torch(tensor):
-        raise TypeError(
-            f"'{name}' must be a NumPy array or a torch tensor, not a {type(tensor).__name__}"
-        )
+    if type(tensor) is not numpy.ndarray and not is_torch(tensor):
+        if not isinstance(tensor, numpy.ndarray):
+            raise TypeError(
+                f"'{name}' must be a NumPy array or a torch tensor, not a {type(tensor).__name__}"
+            )
+        admit(tensor, f"'{name}' ")  # A view or a copy may not keep what a subclass adds.
     if _name_if_known(tensor.dtype) not in dtypes:
         raise TypeError(f"'{name}' has dtype {tensor.dtype}, but must be {' or '.join(dtypes)}")
     if shape is not None and not _matches(shape, tensor.shape):

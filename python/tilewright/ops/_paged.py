@@ -18,7 +18,7 @@ from tilewright.ops._operands import (
     with_dense_rows,
 )
 from tilewright.ops._overlap import separate_result
-from tilewright.ops._programs import EXACT_FLOAT32, FAST_MATH, kernels, strided
+from tilewright.ops._programs import EXACT_FLOAT32, FAST_MATH, kernels, report_unless, strided
 
 
 @functools.cache
@@ -88,7 +88,8 @@ def _paged_attention(
                 softmax.weigh(scores, cache.left(step), weights)
                 cache.trim(step, v)
                 T.gemm(weights, v, softmax.sums)
-            softmax.store(Parts if is_split else Out, b, first, (head + 1) * group, split, spare=q)
+            is_valid, end = cache.check(pages, threads), (head + 1) * group
+            softmax.store(Parts if is_split else Out, b, first, end, split, is_valid, spare=q)
 
         if is_split:
             _decoding.merge(Parts, Out)
@@ -159,8 +160,11 @@ def _append(
             T.copy(K[b, :, t, :], k)
             T.copy(V[b, :, t, :], v)
             position = Positions[b * length + t, 0]
-            if position >= 0 and position // page_size < listed:
+            is_listed = position // page_size < listed
+            report_unless(is_listed, "'positions' has one that is beyond 'block_table'")
+            if position >= 0 and is_listed:
                 page = Table[b * listed + position // page_size, 0]
+                report_unless(0 <= page < pages, "'block_table' names a page that the cache lacks")
                 T.copy(k, KCache[page, :, position % page_size, :])
                 T.copy(v, VCache[page, :, position % page_size, :])
 
@@ -172,8 +176,8 @@ def append_to_cache(
 ) -> None:
     """Writes keys and values, (batch, kv_heads, length, size), into the caches' pages.
 
-    `positions`, (batch, length), says where in its sequence each token goes. One that is negative,
-    or beyond the table, is skipped.
+    `positions`, (batch, length), says where in its sequence each token goes. A negative one is
+    skipped.
     """
     require("k", k, [None] * 4, FLOATS)
     (batch, heads, length, size), dtype = k.shape, dtype_of(k)

@@ -1,5 +1,6 @@
 """Rotary position embedding."""
 
+import math
 from typing import Any
 
 import tilewright.language as T
@@ -18,7 +19,7 @@ from tilewright.ops._operands import (
     with_dense_rows,
 )
 from tilewright.ops._overlap import require_in_place_or_apart
-from tilewright.ops._programs import kernels, strided
+from tilewright.ops._programs import kernels, report_unless, strided
 
 
 @kernels()
@@ -50,13 +51,17 @@ def _rotary(
             cos = T.alloc_fragment((rows, pairs), T.float32)
             sin = T.alloc_fragment((rows, pairs), T.float32)
             position = Positions[b * length + t, 0] if index else t
+            is_known = 0 <= position < known if index else True
+            if index:
+                report_unless(is_known, "'positions' has one that 'cos' and 'sin' have no row for")
 
             def place(i: Any, j: Any, half: int) -> tuple[Any, ...]:
                 return b, bx * rows + i, t, 2 * j + half if interleaved else j + half * pairs
 
             for i, j in T.Parallel(rows, pairs):
                 x[i, j], y[i, j] = X[place(i, j, 0)], X[place(i, j, 1)]
-                cos[i, j], sin[i, j] = Cos[position, j], Sin[position, j]
+                cos[i, j] = Cos[position, j] if is_known else math.nan
+                sin[i, j] = Sin[position, j]
             for i, j in T.Parallel(rows, pairs):
                 Y[place(i, j, 0)] = x[i, j] * cos[i, j] - y[i, j] * sin[i, j]
             for i, j in T.Parallel(rows, pairs):

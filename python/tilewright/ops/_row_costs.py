@@ -9,7 +9,7 @@ from tilewright.ops._machines import Machine
 _VECTOR_BYTES = 16
 _STEP_BYTES = 16384
 _MOST_HELD = 16384  # Elements in the registers of a block, such that two blocks still fit.
-MOST_PARTS = 16  # They wait for each other, so all must be able to run at once.
+MOST_PARTS = 16
 
 
 class Tiling(NamedTuple):

@@ -6,6 +6,7 @@ with a multiprocessor to itself computes. Whatever still does not fit is read ag
 """
 
 import contextlib
+import copy
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -21,10 +22,14 @@ Visitor = Callable[..., Any]
 
 _MOST_POSTS = 4
 _BLANK = -1  # The bits of a NaN, but not of the one that is posted.
+_PATIENCE = 256  # Polls, after which a part that nobody has begun is not waited for.
 
 
 def board() -> Any:
-    """Annotates where blocks post their totals: by row, part and turn. Row 0 counts blocks."""
+    """Annotates where blocks post their totals: by row, part and turn.
+
+    After a row's last part comes the count of those that are taken.
+    """
     return strided((*T.dynamic("board_rows, parts"), _MOST_POSTS), T.int32)
 
 
@@ -32,7 +37,7 @@ def board_for(machine: Machine, tiling: Tiling, matrix: Tensor) -> Tensor | None
     if not tiling.is_split:
         return None
     count, width = matrix.shape
-    return result(matrix, (count + 1, parts_for(machine, tiling, width), _MOST_POSTS), "int32")
+    return result(matrix, (count, parts_for(machine, tiling, width) + 1, _MOST_POSTS), "int32")
 
 
 @T.macro
@@ -69,18 +74,28 @@ class Spread(NamedTuple):
     """From a part's sum, its length, and its centre's distance from another: the sum about that."""
 
 
-def _spread(reduce: Callable[[str, Visitor], Any], spread: Spread, length: Any) -> tuple[Any, Any]:
-    centre = reduce("max" if spread.centre == "max" else "sum", lambda i, j, x, *_: x)
-    if spread.centre == "mean":
-        centre = by_row(centre, lambda total: total / T.max(length, 1))
-    return centre, reduce("sum", lambda i, j, x, *_: spread.term(x - centre[i]))
+@T.macro
+def _mean(rows: Any, sample: Callable[[Any], Any], count: int, length: Any) -> Any:
+    """It is summed about a sample of the row, so that a constant row has exactly its own value."""
+    mean = T.alloc_fragment((count,), T.float32)
+    for i in T.Parallel(count):
+        mean[i] = sample(i)
+    total = rows.reduce("sum", lambda i, j, x, *_: x - mean[i])
+    for i in T.Parallel(count):
+        mean[i] += total[i] / T.max(length, 1)
+    return mean
+
+
+def _spread(rows: Any, spread: Spread) -> tuple[Any, Any]:
+    centre = rows.reduce("max", lambda i, j, x, *_: x) if spread.centre == "max" else rows.mean()
+    return centre, rows.reduce("sum", lambda i, j, x, *_: spread.term(x - centre[i]))
 
 
 class Held:
     """Several rows in registers."""
 
     def __init__(self, tiling: Tiling, first: Any, matrices: tuple[Any, ...]) -> None:
-        self.first, self._width = first, matrices[0].shape[1]
+        self.first, self._matrix, self._width = first, matrices[0], matrices[0].shape[1]
         self._shape = tiling.rows, tiling.columns
         self._tiles = [T.alloc_fragment(self._shape, T.float32) for _ in matrices]
         for source, tile in zip(matrices, self._tiles, strict=True):
@@ -95,9 +110,12 @@ class Held:
                 _combine(op, total, i, term(i, j, *(tile[i, j] for tile in self._tiles)))
         return total
 
+    def mean(self) -> Any:
+        return _mean(self, lambda i: self._matrix[self.first + i, 0], self._shape[0], self._width)
+
     def spread(self, spread: Spread) -> tuple[Any, Any]:
         """Each row's centre in the first matrix, and the sum about it."""
-        return _spread(self.reduce, spread, self._width)
+        return _spread(self, spread)
 
     @T.macro
     def write(self, Y: Any, value: Visitor) -> None:
@@ -123,9 +141,17 @@ class Streamed:
         self._stores = [T.alloc_shared((tiling.kept, self._step), m.dtype) for m in matrices]
         self._fill()
 
-    def _fetch(self, copy: Callable[..., None], step: Any, slot: Any) -> None:
+    def moved(self, start: Any, length: Any) -> "Streamed":
+        """Other columns, which take the place of these in shared memory."""
+        other = copy.copy(self)
+        other._start, other._length = start, length
+        T.sync_threads()
+        other._fill()
+        return other
+
+    def _fetch(self, move: Callable[..., None], step: Any, slot: Any) -> None:
         for source, store in zip(self._matrices, self._stores, strict=True):
-            copy(source[self.first, self._start + step * self._step], store[slot, :])
+            move(source[self.first, self._start + step * self._step], store[slot, :])
 
     def _is_passing(self, step: Any) -> Any:
         """If the steps do not all fit, the later ones take turns in the last slot."""
@@ -175,8 +201,11 @@ class Streamed:
         (T.reduce_sum if op == "sum" else T.reduce_max)(lanes, total, clear=False)
         return total
 
+    def mean(self) -> Any:
+        return _mean(self, lambda _: self._matrices[0][self.first, self._start], 1, self._length)
+
     def spread(self, spread: Spread) -> tuple[Any, Any]:
-        return _spread(self.reduce, spread, self._length)
+        return _spread(self, spread)
 
     def write(self, Y: Any, value: Visitor) -> None:
         def store(counts: Any, lane: Any, j: Any, element: Any) -> None:
@@ -189,23 +218,31 @@ class Streamed:
 
 
 class Split:
-    """One block's part of a row. Its totals are those of the whole row. Used like `Held`."""
+    """One block's part of a row. Its totals are those of the whole row. Used like `Held`.
 
-    def __init__(self, tiling: Tiling, Board: Any, matrices: tuple[Any, ...]) -> None:
-        self._board, self._width, self._threads = Board, matrices[0].shape[1], tiling.threads
+    A row's parts go to its blocks as those start, and a block waits only for parts that are taken.
+    If some stay free for long, as when the GPU has no room for more blocks, it takes them too.
+    """
+
+    def __init__(self, tiling: Tiling, Board: Any, block: Any, matrices: tuple[Any, ...]) -> None:
+        self._board, self._threads = Board, tiling.threads
+        self._width, self._parts = matrices[0].shape[1], T.max(Board.shape[1] - 1, 1)
         self._step, self._posts = tiling.pieces * tiling.columns, 0
-        self.first, self._part, self._steps = self._take_turn()
+        self._taken: Any = T.alloc_shared((2,), T.int32)  # Its own part, and its first other.
+        self.first, self._part, self._steps = self._begin(block)
         self._own = Streamed(tiling, self.first, matrices, *self._bounds(self._part))
-        self.write = self._own.write
+
+    def _take(self, row: Any, count: Any) -> Any:
+        before: Any = T.atomic_add(self._board[row, self._parts, 0], count, return_prev=True)
+        return T.clamp(before - _BLANK, 0, self._parts)
 
     @T.macro
-    def _take_turn(self) -> tuple[Any, Any, Any]:
-        """Parts go to blocks as those start, so none waits for one that cannot."""
-        turn: Any = T.alloc_shared((1,), T.int32)
-        for i in T.Parallel(1):
-            turn[i] = T.atomic_add(self._board[0, 0, 0], 1, return_prev=True)
-        number, parts = T.max(turn[0] - _BLANK, 0), T.max(self._board.shape[1], 1)
-        return number // parts, number % parts, T.ceildiv(T.ceildiv(self._width, self._step), parts)
+    def _begin(self, block: Any) -> tuple[Any, Any, Any]:
+        row = block // self._parts
+        for _ in T.Parallel(1):
+            self._taken[0], self._taken[1] = self._take(row, 1), self._parts
+        part = T.clamp(self._taken[0], 0, self._parts)
+        return row, part, T.ceildiv(T.ceildiv(self._width, self._step), self._parts)
 
     @T.macro
     def _bounds(self, part: Any) -> tuple[Any, Any]:
@@ -214,46 +251,80 @@ class Split:
         return start, T.clamp(self._width - start, 0, self._steps * self._step)
 
     @T.macro
-    def _post(self, slot: int, own: Any) -> None:
-        for part in T.Parallel(self._threads):
-            if part == self._part:
-                bits = T.reinterpret(T.if_then_else(T.isnan(own[0]), math.nan, own[0]), T.int32)
-                T.atomic_store(self._board[self.first + 1, part, slot], bits, "relaxed")
+    def _for_others(self, action: Callable[[Any, Streamed], None]) -> None:
+        """Does something for each part that the block has taken besides its own."""
+        for part in T.serial(T.max(self._taken[1], 0), self._parts):
+            action(part, self._own.moved(*self._bounds(part)))
 
     @T.macro
-    def _await(self, first: int, count: int) -> Any:
-        posts = T.alloc_shared((MOST_PARTS, count), T.float32)
-        for part, slot in T.Parallel(MOST_PARTS, count):
-            if part < self._board.shape[1]:
-                bits: Any = T.alloc_var(T.int32, _BLANK)
-                while bits == _BLANK:
-                    bits = T.atomic_load(self._board[self.first + 1, part, first + slot], "relaxed")
-                posts[part, slot] = T.reinterpret(bits, T.float32)
-        return posts
+    def _come_back(self) -> None:
+        if self._taken[1] < self._parts:
+            self._own.moved(*self._bounds(self._part))
 
-    def _exchange(self, *totals: Any) -> Any:
-        """Every part's totals, in a row for each."""
-        first, self._posts = self._posts, self._posts + len(totals)
+    @T.macro
+    def _post(self, part: Any, slot: int, own: Any) -> None:
+        for thread in T.Parallel(self._threads):
+            if thread == part and part < self._parts:
+                bits = T.reinterpret(T.if_then_else(T.isnan(own[0]), math.nan, own[0]), T.int32)
+                T.atomic_store(self._board[self.first, thread, slot], bits, "relaxed")
+
+    @T.macro
+    def _poll(self, posts: Any, first: int) -> None:
+        """Fetches the posts that come in time. If one does not, takes the parts that are free."""
+        for part, slot in T.Parallel(*posts.shape):
+            if part < self._parts:
+                bits: Any = T.alloc_var(T.int32, _BLANK)
+                polls: Any = T.alloc_var(T.int32, 0)
+                while bits == _BLANK and polls < _PATIENCE:
+                    bits = T.atomic_load(self._board[self.first, part, first + slot], "relaxed")
+                    polls += 1
+                posts[part, slot] = T.reinterpret(bits, T.float32)
+                if bits == _BLANK:
+                    T.atomic_min(self._taken[1], self._take(self.first, self._parts))
+
+    @T.macro
+    def _await(self, posts: Any, first: int, is_polled: bool) -> None:
+        for part, slot in T.Parallel(*posts.shape):
+            if part < self._parts:
+                known = T.reinterpret(posts[part, slot], T.int32) if is_polled else _BLANK
+                bits: Any = T.alloc_var(T.int32, known)
+                while bits == _BLANK:
+                    bits = T.atomic_load(self._board[self.first, part, first + slot], "relaxed")
+                posts[part, slot] = T.reinterpret(bits, T.float32)
+
+    def _exchange(self, measure: Callable[[Streamed], tuple[Any, ...]], count: int) -> Any:
+        """Every part's `count` totals, in a row for each."""
+        first, self._posts = self._posts, self._posts + count
         assert self._posts <= _MOST_POSTS
-        for slot, own in enumerate(totals, first):
-            self._post(slot, own)
-        return self._await(first, len(totals))
+        posts = T.alloc_shared((MOST_PARTS, count), T.float32)
+
+        def post(part: Any, columns: Streamed) -> None:
+            for slot, total in enumerate(measure(columns), first):
+                self._post(part, slot, total)
+
+        post(self._part, self._own)
+        if first == 0:
+            self._poll(posts, first)
+        self._for_others(post)
+        self._come_back()
+        self._await(posts, first, is_polled=first == 0)
+        return posts
 
     @T.macro
     def _over_parts(self, op: str, term: Callable[[Any], Any]) -> Any:
         total = _total((1,), op)
         for part in T.Parallel(self._threads):
-            if part < T.min(self._board.shape[1], MOST_PARTS):
+            if part < T.min(self._parts, MOST_PARTS):
                 _combine(op, total, 0, term(part))
         return total
 
     def reduce(self, op: str, term: Visitor) -> Any:
-        posts = self._exchange(self._own.reduce(op, term))
+        posts = self._exchange(lambda columns: (columns.reduce(op, term),), 1)
         return self._over_parts(op, lambda part: posts[part, 0])
 
     def spread(self, spread: Spread) -> tuple[Any, Any]:
         """Each part sums about a centre of its own, so that one exchange is enough."""
-        posts = self._exchange(*self._own.spread(spread))
+        posts = self._exchange(lambda columns: columns.spread(spread), 2)
 
         def length(part: Any) -> Any:
             return T.float32(self._bounds(part)[1])
@@ -261,13 +332,18 @@ class Split:
         if spread.centre == "max":
             centre = self._over_parts("max", lambda part: posts[part, 0])
         else:
-            centre = self._over_parts(
-                "sum", lambda part: posts[part, 0] * length(part) / self._width
+            total = self._over_parts(
+                "sum", lambda part: (posts[part, 0] - posts[0, 0]) * length(part)
             )
+            centre = by_row(total, lambda total: posts[0, 0] + total / self._width)
         return centre, self._over_parts(
             "sum",
             lambda part: spread.moved(posts[part, 1], length(part), posts[part, 0] - centre[0]),
         )
+
+    def write(self, Y: Any, value: Visitor) -> None:
+        self._own.write(Y, value)
+        self._for_others(lambda _, columns: columns.write(Y, value))
 
     @T.macro
     def once(self, action: Callable[[Any], None]) -> None:
@@ -290,8 +366,8 @@ def kernel(tiling: Tiling, Board: Any, *matrices: Any) -> Iterator[Rows]:
     count, width = matrices[0].shape
     if tiling.is_split:
         _wipe(Board)
-        with T.Kernel(count * Board.shape[1], threads=tiling.threads):
-            yield Split(tiling, Board, matrices)
+        with T.Kernel(count * (Board.shape[1] - 1), threads=tiling.threads) as block:
+            yield Split(tiling, Board, block, matrices)
     elif tiling.pieces:
         with T.Kernel(count, threads=tiling.threads) as row:
             yield Streamed(tiling, row, matrices, 0, width)

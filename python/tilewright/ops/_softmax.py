@@ -20,7 +20,7 @@ from tilewright.ops._operands import (
     writable_matrix,
 )
 from tilewright.ops._overlap import require_in_place_or_apart
-from tilewright.ops._programs import FAST_MATH, kernels, strided
+from tilewright.ops._programs import FAST_MATH, kernels, report_unless, strided
 from tilewright.ops._row_costs import Tiling, tiling_for
 
 _PARTS = 64
@@ -130,6 +130,8 @@ def _cross_entropy(machine: Machine, tiling: Tiling, dtype: str, index: str) -> 
             def store(i: Any) -> None:
                 target = Target[rows.first + i, 0]
                 loss = top[i] - X[rows.first + i, T.int32(target)] + T.log(total[i])
+                is_bad = target != ignored and not 0 <= target < width
+                report_unless(not is_bad or rows.first + i >= count, "'target' names no class")
                 known = T.if_then_else(0 <= target < width, loss, math.nan)
                 Loss[rows.first + i, 0] = T.if_then_else(target == ignored, 0.0, known)
 
@@ -144,7 +146,7 @@ def cross_entropy(
     """`-log(softmax(logits)[target])` along the last axis, in float32.
 
     `reduction` is "mean", "sum" or "none". A target of `ignore_index` has no loss and is not
-    counted; any other that names no class gives NaN.
+    counted; any other that names no class is an error.
     """
     require_rows("logits", logits, FLOATS)
     require("target", target, logits.shape[:-1], INDICES)

@@ -1,6 +1,6 @@
 """The operations as torch operators, with their results' shapes and their gradients.
 
-This is imported at the first call that autograd or torch.compile records. Other calls go round it,
+This is imported at the first call in which torch has a part. Other calls go round it,
 since an operator costs more than a small kernel does.
 """
 
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from tilewright import ops
+from tilewright._torch_tensors import refuse_tangent
 from tilewright.ops import _activations, _convolution, _gradients, _quantized_linear, _scaled
 from tilewright.ops._operands import Tensor
 from tilewright.ops._torch_library import define
@@ -19,8 +20,11 @@ Gradients = dict[str, Tensor]
 
 
 def call_operator(
-    name: str, needs_gradient: bool, args: tuple[Any, ...], named: dict[str, Any], out: Tensor
+    name: str, tensors: list[Tensor], args: tuple[Any, ...], named: dict[str, Any], out: Tensor
 ) -> Any:
+    needs_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    for tensor in tensors:
+        refuse_tangent(tensor, f"{name}: an argument ")
     if needs_gradient and (out is not None or name == "append_to_cache"):
         raise RuntimeError(
             f"{name} cannot write in place while a tensor requires a gradient, which would be "
@@ -97,35 +101,49 @@ def _only_needed(call: Any, **makers: Callable[[], Tensor]) -> Gradients:
 
 
 def _matmul_fake(call: Any) -> Tensor:
-    batch = torch.broadcast_shapes(call.a.shape[:-2], call.b.shape[:-2])
-    return call.a.new_empty((*batch, call.a.shape[-2], call.b.shape[-1]))
+    a, b = call.a, call.b
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return a.new_empty((*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
+
+
+def _before_activation(call: Any, grad: Tensor, product: Callable[[], Tensor]) -> Tensor:
+    """A call stays fused if it was traced without gradients. Its product is then made again."""
+    if call.activation is None:
+        return grad
+    return operators.activate_backward(grad, product(), call.activation)
 
 
 def _matmul_backward(call: Any, grad: Tensor) -> Gradients:
     a, b = call.a, call.b
+    grad = _before_activation(call, grad, lambda: operators.matmul(a, b, call.bias))
+    if b.ndim == 1:
+        b, grad = b[:, None], grad[..., None]
+    if a.ndim == 1:
+        a, grad = a[None], grad[..., None, :]
     left, right = (_rows(a), _rows(grad)) if b.ndim == 2 else (a, grad)
     return _only_needed(
         call,
-        a=lambda: operators.matmul(grad, b.mT).sum_to_size(a.shape),
-        b=lambda: operators.matmul(left.mT, right).sum_to_size(b.shape),
+        a=lambda: operators.matmul(grad, b.mT).sum_to_size(a.shape).reshape(call.a.shape),
+        b=lambda: operators.matmul(left.mT, right).sum_to_size(b.shape).reshape(call.b.shape),
         bias=lambda: _rows(grad).sum(0),
     )
 
 
-def _linear_backward(call: Any, grad: Tensor) -> Gradients:
+def _linear_backward(call: Any, outer: Tensor) -> Gradients:
+    grad = _before_activation(call, outer, lambda: operators.linear(call.x, call.weight, call.bias))
     return _only_needed(
         call,
         x=lambda: operators.linear(grad, call.weight.T),
         weight=lambda: operators.matmul(_rows(grad).T, _rows(call.x)),
         bias=lambda: _rows(grad).sum(0),
-        residual=lambda: grad,
+        residual=lambda: outer,
     )
 
 
 def _attention_fake(call: Any) -> tuple[Tensor, Tensor]:
     q = call.q
     lse = q.shape[:3] if q.ndim == 4 else (q.shape[1], q.shape[0])
-    return q.new_empty(q.shape), q.new_empty(lse, dtype=torch.float32)
+    return q.new_empty((*q.shape[:-1], call.v.shape[-1])), q.new_empty(lse, dtype=torch.float32)
 
 
 def _attention_backward(call: Any, grad: Tensor, lse_grad: Tensor | None) -> Gradients:
@@ -136,11 +154,7 @@ def _attention_backward(call: Any, grad: Tensor, lse_grad: Tensor | None) -> Gra
     if call.q.ndim == 4:
         found = operators.attention_backward(*tensors, *options)
     else:
-        # No sequence is longer than all the keys; in self-attention the queries' bound is better.
-        longest = (
-            call.max_q_length if call.ids["q_starts"] == call.ids["k_starts"] else call.k.shape[0]
-        )
-        starts = call.q_starts, call.k_starts
+        starts, longest = (call.q_starts, call.k_starts), call.k.shape[0]
         found = operators.varlen_attention_backward(*tensors, *starts, longest, *options)
     return dict(zip("qkv", found, strict=True))
 
@@ -180,9 +194,12 @@ def _cross_entropy_fake(call: Any) -> Tensor:
 
 
 def _cross_entropy_backward(call: Any, grad: Tensor) -> Gradients:
-    counts = call.target != call.ignore_index
-    each = torch.where(counts, grad / counts.sum() if call.reduction == "mean" else grad, 0)
-    return {"logits": operators.cross_entropy_backward(each, call.logits, call.target)}
+    target, ignored = call.target, call.ignore_index
+    each = grad / (target != ignored).sum() if call.reduction == "mean" else grad
+    found = operators.cross_entropy_backward(
+        each.expand(target.shape), call.logits, target, ignored
+    )
+    return {"logits": found}
 
 
 def _conv2d_fake(call: Any) -> Tensor:

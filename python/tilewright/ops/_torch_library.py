@@ -37,8 +37,8 @@ def define(
     """Registers a function under its name, with its parameters but for `out` and those `fixed`.
 
     `fake(call)` makes empty results, and `backward(call, *grads)` gives gradients by name. `call`
-    has the arguments as attributes, and for `backward` the `needed` gradients and the tensors'
-    `ids`. `keeps` says which tensors it has then: "arguments", "results", or "both".
+    has the arguments as attributes, and for `backward` the `needed` gradients.
+    `keeps` says which tensors it has then: "arguments", "results", or "both".
     """
     function, fixed = inspect.unwrap(function), fixed or {}
     parameters = {
@@ -59,7 +59,6 @@ def define(
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         tensors = {name: value for name, value in named(inputs).items() if torch.is_tensor(value)}
         ctx.others = {name: value for name, value in named(inputs).items() if name not in tensors}
-        ctx.others["ids"] = {name: id(tensor) for name, tensor in tensors.items()}
         ctx.names = [] if keeps == "results" else list(tensors)
         kept = () if keeps == "arguments" else output if results > 1 else (output,)
         ctx.save_for_backward(*(tensors[name] for name in ctx.names), *kept)
