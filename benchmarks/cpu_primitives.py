@@ -20,8 +20,11 @@ def beside_numpy(rounds: int) -> Iterator[tuple[str, Comparison]]:
     integers = random.integers(-(2**31), 2**31, ITEMS, dtype=np.int32)
     for x in (integers, random.standard_normal(ITEMS, dtype=np.float32)):
         cases = {
-            "reduce": (primitives.reduce, partial(np.sum, dtype=x.dtype)),
-            "scan": (primitives.inclusive_scan, partial(np.cumsum, dtype=x.dtype)),
+            "reduce": (partial(primitives.reduce, dtype=x.dtype), partial(np.sum, dtype=x.dtype)),
+            "scan": (
+                partial(primitives.inclusive_scan, dtype=x.dtype),
+                partial(np.cumsum, dtype=x.dtype),
+            ),
             "select": (partial(primitives.select, predicate=lambda v: v > 0), positives),
             "stable sort": (primitives.sort, partial(np.sort, kind="stable")),
         }

@@ -14,7 +14,7 @@ def x(target):
 
 
 def test_a_reduction_and_a_scan(target, x):
-    Calls(target).check("reduce", x.sum(dtype=np.int32), x)
+    Calls(target).check("reduce", x.sum(dtype=np.int64), x)
     Calls(target).check("inclusive_scan", x.cumsum(dtype=np.int32), x)
 
 

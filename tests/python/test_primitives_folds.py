@@ -76,7 +76,7 @@ def operands(random, n, op, dtype):
 
 def running(op, x):
     if x.dtype.name not in FLOATS:
-        dtype = np.int64 if x.dtype == bool and op in ("sum", "prod") else x.dtype
+        dtype = np.int64 if x.itemsize < 8 and op in ("sum", "prod") else x.dtype
         return UFUNCS[op].accumulate(x, dtype=dtype)
     with np.errstate(invalid="ignore"):
         totals = UFUNCS[op].accumulate(comparable(x))
@@ -99,6 +99,16 @@ def test_named_operators(target, case):
         totals = running(op, x)
         calls.check("inclusive_scan", totals, x, op, bits=False)
         calls.check("reduce", totals[-1], x, op, bits=False)
+
+
+@across("dtype", ["uint8", "int32"], cpu=["int8"])
+def test_narrow_integers_are_summed_in_int64_unless_a_dtype_is_given(target, dtype):
+    calls, x = Calls(target), any_bits(np.random.default_rng(0), 1000, dtype) | 64
+    totals = x.cumsum(dtype=np.int64)
+    assert_same(calls.reduce(x), totals[-1])
+    assert_same(calls.segmented_reduce(x, np.array([0, 1000])), totals[-1:])
+    assert_same(calls.reduce_by_key(0 * x, x)[1], totals[-1:])
+    assert_same(calls.inclusive_scan(x, dtype=dtype), totals.astype(dtype))
 
 
 IDENTITIES = {
@@ -151,8 +161,8 @@ def test_a_function_needs_no_init_if_there_are_items():
 
 def test_init_counts_once():
     calls, x = Calls(), np.arange(1031, dtype=np.int32)
-    calls.check("reduce", np.int32(x.sum() + 7), x, init=7)
-    calls.check("reduce", np.int32(-9), x[:0], init=-9)
+    calls.check("reduce", np.int64(x.sum() + 7), x, init=7)
+    calls.check("reduce", np.int64(-9), x[:0], init=-9)
     calls.check("inclusive_scan", x.cumsum(dtype=np.int32) + 7, x, init=np.int8(7))
     calls.check("exclusive_scan", np.maximum(x - 1, 500), x, "max", init=500)
 

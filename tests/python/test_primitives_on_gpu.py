@@ -41,16 +41,16 @@ def padded(x, *results):
 
 # Each is a call, and what torch makes of the same items.
 CALLS = {
-    "reduce": (P.reduce, lambda x: x.sum().int()),
+    "reduce": (P.reduce, lambda x: x.sum()),
     "argmax": (P.argmax, torch.argmax),
-    "scan": (P.inclusive_scan, lambda x: x.cumsum(0).int()),
+    "scan": (P.inclusive_scan, lambda x: x.cumsum(0)),
     "segmented scan": (
         lambda x, **k: P.exclusive_scan(x, offsets=row_starts(), **k),
-        lambda x: rows(x).cumsum(1).int().ravel() - x,
+        lambda x: rows(x).cumsum(1).ravel() - x,
     ),
     "segmented_reduce": (
         lambda x, **k: P.segmented_reduce(x, row_starts(), **k),
-        lambda x: rows(x).sum(1).int(),
+        lambda x: rows(x).sum(1),
     ),
     "radix sort": (
         lambda x, **k: P.sort_pairs(x, P.counting(), **k),
@@ -216,7 +216,8 @@ def test_totals_of_more_than_two_to_the_32_items(ramps):
 def test_a_scan_of_more_than_two_to_the_32_items(ramps):
     within = (ramps[:PERIOD].cumsum(0) % 256).byte()
     before = (torch.arange(PERIODS, device="cuda") * sum(range(PERIOD)) % 256).byte()
-    assert torch.equal(P.inclusive_scan(ramps).view(PERIODS, PERIOD), before[:, None] + within)
+    totals = P.inclusive_scan(ramps, dtype="uint8")
+    assert torch.equal(totals.view(PERIODS, PERIOD), before[:, None] + within)
 
 
 def test_selections_of_more_than_two_to_the_32_items(ramps):

@@ -12,6 +12,7 @@ from items import (
     across,
     along,
     any_bits,
+    assert_same,
     awkward,
     bits_of,
     offsets_into,
@@ -145,15 +146,24 @@ NO_ORDERS = {
 }
 
 
-@across("name", list(NO_ORDERS), gpu=["a hash"])
-def test_a_comparison_that_is_no_order_stays_within_the_arrays(target, name):
+@across("name", list(NO_ORDERS), gpu=["a hash"], cpu=["less, with NaNs"])
+def test_a_comparison_that_is_no_order_keeps_every_item(target, name):
     calls, random = Calls(target), np.random.default_rng(10)
     for n in (37, 64, 65, 333, 1031):
         x = awkward(random, n, "float32")
         out = np.full(n + 2, 12345, np.float32)
         calls.sort(x, less=NO_ORDERS[name], out=out[1:-1])
         assert out[0] == out[-1] == 12345
-        assert np.isin(bits_of(out[1:-1]), bits_of(x)).all()
+        assert_same(np.sort(bits_of(out[1:-1])), np.sort(bits_of(x)))
+
+
+@across("length", [50, 300])
+def test_a_row_that_has_no_order_leaves_the_others_sorted(target, length):
+    x = np.random.default_rng(11).standard_normal((3, length))
+    x[1, ::5] = np.nan
+    found = Calls(target).sort(x, less=operator.lt)
+    assert_same(found[::2], np.sort(x[::2]))
+    assert_same(np.sort(found[1]), np.sort(x[1]))
 
 
 def check_top_k(calls, x, k, largest):

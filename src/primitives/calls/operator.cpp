@@ -45,7 +45,8 @@ Operator::Operator(Job& job, const Operation& operation, const Types& items, siz
                  join(kNamed, ", ", [](const auto& entry) { return entry.first; }));
     }
     op_ = job.fixed(named->second);
-    if (is_arithmetic(op_)) std::ranges::replace(natural, DType::Bool, DType::I64);
+    const auto is_narrow = [](DType type) { return !is_float(type) && tw::bytes(type) < 8; };
+    if (is_arithmetic(op_)) std::ranges::replace_if(natural, is_narrow, DType::I64);
   }
   results_ = job.fixed(job.result_types(result, operation.types, natural));
   working_ = widened(results_);

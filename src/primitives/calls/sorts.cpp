@@ -155,6 +155,7 @@ void sort(Caller& caller, const Sequence& keys, const SortRequest& request) {
       const Rows rows = matrix.of(given(p));
       how->less = order(p);
       how->keep = rows.length;
+      how->is_wary = function.has_value();
       sort_short_rows(p, rows, *how, [&](const Expr& row, const Expr& i, const Tuple& item) {
         p.store(out(), row * rows.length + i, request.gives_indices ? Tuple{item.back()} : item);
       });

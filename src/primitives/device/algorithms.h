@@ -120,6 +120,7 @@ struct ShortSort {
   int64_t capacity;
   int64_t rows_per_block;
   bool numbered;
+  bool is_wary = false;  ///< `less` may be no order.
 };
 void sort_short_rows(Program& p, const Rows& rows, const ShortSort& how, const RowWriter& write);
 

@@ -23,6 +23,14 @@ struct Pair {
         left_length(p.let("left_length", min(length - start, run))),
         right_length(p.let("right_length", min(length - start - left_length, run))) {}
 
+  Share share(const Expr& tile, int64_t size, const Columns& items, const Less& less) const {
+    return {{items, start, left_length, start + run, right_length, less},
+            offset,
+            min(left_length + right_length - offset, size),
+            tile,
+            start / size};
+  }
+
   Expr run, start, offset, left_length, right_length;
 };
 
@@ -35,7 +43,7 @@ void sort_tiles(Program& p, const Items& items, const Less& less, int64_t size,
     p.parallel("i", size, [&](const Expr& i) {
       sorter.put(i32(0), i, items.at(first + wide(min(i, count - 1))));
     });
-    sorter.sort(less, count, count);
+    sorter.sort_warily(less, count);
     shuttle.with_result_of(i32(0), [&](const Columns& to) {
       p.parallel("i", size, [&](const Expr& i) {
         p.when(lt(i, count), [&] { p.store(to, first + wide(i), sorter.at(i32(0), i)); });
@@ -57,50 +65,46 @@ void merge_sort(Program& p, const Items& items, const Less& less, const Expr& pa
   const int64_t grain = p.on_gpu ? LineSorter::grain(size, p.tuning.merge_threads) : size;
   const Expr tiles = ceil_div(items.length, size);
   const Shuttle shuttle(p, sorted, items.length, passes);
-  const Columns splits = p.scratch("splits", {DType::I64}, select(lt(1, tiles), tiles, i64(0)));
+  const Expr cut_tiles = select(lt(1, tiles), tiles, i64(0));
+  const Cuts tile_cuts(p, p.scratch("taken", {DType::I64}, cut_tiles),
+                       p.scratch("clashes", {DType::I32}, cut_tiles));
   sort_tiles(p, items, less, size, shuttle);
 
   p.loop("pass", passes - 1, [&](const Expr& pass) {
+    const auto share_of = [&](const Expr& tile, const Columns& from) {
+      return Pair(p, tile, pass, size, items.length).share(tile, size, from, less);
+    };
     p.visit(tiles, [&](const Expr& tile) {
-      const Pair pair(p, tile, pass, size, items.length);
-      shuttle.with_result_of(pass, [&](const Columns& from) {
-        const Runs runs{
-            from, pair.start, pair.left_length, pair.start + pair.run, pair.right_length, less};
-        p.store(splits, tile, {runs.split(p, pair.offset)});
-      });
+      shuttle.with_result_of(pass,
+                             [&](const Columns& from) { tile_cuts.propose(share_of(tile, from)); });
     });
+    p.visit(tiles, [&](const Expr& tile) { tile_cuts.compare(share_of(tile, {})); });
     p.kernel(tiles, p.tuning.merge_threads, [&](const Expr& block) {
-      const Expr tile = wide(block);
-      const Pair pair(p, tile, pass, size, items.length);
       Expr first, count;
       std::tie(first, count) = p.share(block, size, items.length);
-      const Expr left = p.let("left", splits.at(tile));
-      const Expr right = p.let("right", pair.offset - left);
-      const Expr ends_pair = eq(pair.offset + wide(count), pair.left_length + pair.right_length);
-      const Expr wanted = select(ends_pair, pair.left_length, splits.at(tile + 1)) - left;
-      // A comparison that is no order may give splits that do not agree.
-      const Expr fewest = max(wide(count) - (pair.right_length - right), 0);
-      const Expr from_left = p.let(
-          "from_left", narrow(min(max(wanted, fewest), min(wide(count), pair.left_length - left))));
+      const Runs own = tile_cuts.parts(share_of(wide(block), {}));
+      const Expr from_left = p.let("from_left", narrow(own.left_length));
 
       const Columns parts = p.shared("parts", items.types, size);
       const Columns merged = p.shared("merged", items.types, size);
       shuttle.with_result_of(pass, [&](const Columns& from) {
         p.parallel("i", size, [&](const Expr& slot) {
           const Expr i = p.let("i", min(slot, count - 1));
-          p.store(parts, slot,
-                  from[p.let("place", pair.start + wide(i) +
-                                          select(lt(i, from_left), left,
-                                                 pair.run + right - wide(from_left)))]);
+          const Expr start = select(lt(i, from_left), own.left, own.right - wide(from_left));
+          p.store(parts, slot, from[p.let("place", start + wide(i))]);
         });
       });
-      p.parallel("worker", ceil_div(size, grain), [&](const Expr& worker) {
-        const Expr own = p.let("own", min(count - worker * grain, grain));
-        p.when(lt(0, own), [&] {
-          Runs{parts, i32(0), from_left, from_left, count - from_left, less}.merge(
-              p, worker * grain, own, p.into(merged));
+      const int64_t workers = ceil_div(size, grain);
+      const Runs runs{parts, i32(0), from_left, from_left, count - from_left, less};
+      const Round all = [&](const Work& work) {
+        p.parallel("worker", workers, [&](const Expr& worker) {
+          const Expr left_over = p.let("own", min(count - worker * grain, grain));
+          p.when(lt(0, left_over), [&] {
+            work({runs, worker * grain, left_over, worker, i32(0)}, p.into(merged));
+          });
         });
-      });
+      };
+      merge_warily(p, workers, all);
       shuttle.with_result_of(pass + 1, [&](const Columns& to) {
         p.parallel("i", size, [&](const Expr& i) {
           p.when(lt(i, count), [&] { p.store(to, first + wide(i), merged[i]); });
@@ -129,7 +133,11 @@ void sort_short_rows(Program& p, const Rows& rows, const ShortSort& how, const R
       sorter.put(line, i,
                  joined(rows.items.at(p.let("place", place)), Tuple(how.numbered ? 1 : 0, i)));
     });
-    sorter.sort(how.less, length, keep);
+    if (how.is_wary) {
+      sorter.sort_warily(how.less, length);
+    } else {
+      sorter.sort(how.less, length, keep);
+    }
     p.parallel(lines, how.capacity, [&](const Expr& line, const Expr& i) {
       p.when(both(lt(i, keep), lt(row_of(line), rows.count)),
              [&] { write(row_of(line), wide(i), sorter.at(line, i)); });

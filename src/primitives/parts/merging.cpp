@@ -61,6 +61,53 @@ void Runs::merge(Script& s, const Expr& first, const Expr& count, const Writer& 
       LoopKind::Rolled);
 }
 
+void Cuts::propose(const Share& share) const {
+  s_.store(taken_, share.worker, {share.runs.split(s_, share.first)});
+  s_.store(clashes_, share.worker, {i32(0)});
+}
+
+Expr Cuts::end_of(const Share& share) const {
+  const Runs& runs = share.runs;
+  const Expr is_last = eq(share.first + share.count, runs.left_length + runs.right_length);
+  const Expr next = s_.let("next", taken_.at(select(is_last, share.worker, share.worker + 1)));
+  return s_.let("end", select(is_last, runs.left_length, next));
+}
+
+void Cuts::compare(const Share& share) const {
+  const Expr own = s_.let("own", end_of(share) - taken_.at(share.worker));
+  s_.when(either(lt(own, 0), lt(share.count, own)), [&] {
+    if (s_.is_alone()) return s_.store(clashes_, share.leader, {i32(1)});
+    s_.atomic_store(clashes_.buffers[0], share.leader, i32(1));
+  });
+}
+
+Runs Cuts::parts(const Share& share) const {
+  const Runs& runs = share.runs;
+  const Expr clash = s_.let("clash", ne(clashes_.at(share.leader), 0));
+  const Expr begin =
+      s_.let("begin", select(clash, min(share.first, runs.left_length), taken_.at(share.worker)));
+  const Expr end = select(clash, min(share.first + share.count, runs.left_length), end_of(share));
+  const Expr from_left = s_.let("from_left", end - begin);
+  return {runs.items,
+          s_.let("left", runs.left + begin),
+          from_left,
+          s_.let("right", runs.right + share.first - begin),
+          share.count - from_left,
+          runs.less};
+}
+
+void merge_warily(Script& s, int64_t workers, const Round& all) {
+  const Cuts cuts(s, s.shared("taken", {DType::I32}, workers),
+                  s.shared("clashes", {DType::I32}, workers));
+  all([&](const Share& share, const Writer&) { cuts.propose(share); });
+  all([&](const Share& share, const Writer&) { cuts.compare(share); });
+  all([&](const Share& share, const Writer& write) {
+    cuts.parts(share).merge(s, i32(0), share.count, [&](const Expr& i, const Tuple& item) {
+      write(share.first + i, item);
+    });
+  });
+}
+
 /// An odd number keeps the workers of a warp in different banks.
 int64_t LineSorter::grain(int64_t items, int64_t threads) {
   constexpr int64_t kLargest = 9;
@@ -117,6 +164,20 @@ void LineSorter::sort_grains(const Less& less, const Expr& length) {
 }
 
 void LineSorter::sort(const Less& less, const Expr& length, const Expr& keep) {
+  in_rounds(less, length, keep, [&](const Round& all) {
+    all([&](const Share& share, const Writer& write) {
+      share.runs.merge(s_, share.first, share.count, write);
+    });
+  });
+}
+
+void LineSorter::sort_warily(const Less& less, const Expr& length) {
+  in_rounds(less, length, length,
+            [&](const Round& all) { merge_warily(s_, lines_ * workers_, all); });
+}
+
+void LineSorter::in_rounds(const Less& less, const Expr& length, const Expr& keep,
+                           const std::function<void(const Round&)>& merge) {
   sort_grains(less, length);
   Expr rounds = i32(0);
   for (int64_t run = grain_; run < capacity_; run *= 2) rounds = rounds + narrow(lt(run, length));
@@ -129,21 +190,26 @@ void LineSorter::sort(const Less& less, const Expr& length, const Expr& keep) {
       [&](const Expr& round) {
         const Expr run = s_.let("run", i32(grain_) << round);
         const Expr kept = s_.let("kept", min(run, keep));
-        s_.parallel(lines_, workers_, [&](const Expr& line, const Expr& worker) {
-          const Expr first = s_.let("first", (worker & ((i32(2) << round) - 1)) * grain_);
-          const Expr pair = s_.let("pair", worker * grain_ - first);
-          const Expr left = s_.let("left", start(round % 2, line) + pair);
-          const Runs runs{halves_,
-                          left,
-                          s_.let("left_length", min(length - pair, kept)),
-                          left + run,
-                          s_.let("right_length", max(min(length - pair - run, kept), 0)),
-                          less};
-          const Expr count =
-              s_.let("count", min(min(runs.left_length + runs.right_length, keep) - first, grain_));
-          s_.when(lt(0, count), [&] {
-            runs.merge(s_, first, count, [&](const Expr& i, const Tuple& item) {
-              s_.store(halves_, start(1 - round % 2, line) + pair + i, item);
+        merge([&](const Work& work) {
+          s_.parallel(lines_, workers_, [&](const Expr& line, const Expr& worker) {
+            const Expr rank = s_.let("rank", worker & ((i32(2) << round) - 1));
+            const Expr first = s_.let("first", rank * grain_);
+            const Expr pair = s_.let("pair", worker * grain_ - first);
+            const Expr left = s_.let("left", start(round % 2, line) + pair);
+            const Runs runs{halves_,
+                            left,
+                            s_.let("left_length", min(length - pair, kept)),
+                            left + run,
+                            s_.let("right_length", max(min(length - pair - run, kept), 0)),
+                            less};
+            const Expr count = s_.let(
+                "count", min(min(runs.left_length + runs.right_length, keep) - first, grain_));
+            const Expr number = line * workers_ + worker;
+            s_.when(lt(0, count), [&] {
+              work({runs, first, count, number, number - rank},
+                   [&](const Expr& i, const Tuple& item) {
+                     s_.store(halves_, start(1 - round % 2, line) + pair + i, item);
+                   });
             });
           });
         });

@@ -15,7 +15,12 @@ void sort(Builder& builder, const Views& keys, const Views& values, int axis, co
   tile.read();
   s.parallel(tile.count(), tile.length(),
              [&](const Expr& line, const Expr& i) { sorter.put(line, i, tile.at(line, i)); });
-  sorter.sort(order_by(keys.size(), less, descending), i32(tile.length()), i32(tile.length()));
+  const Less order = order_by(keys.size(), less, descending);
+  if (less) {
+    sorter.sort_warily(order, i32(tile.length()));
+  } else {
+    sorter.sort(order, i32(tile.length()), i32(tile.length()));
+  }
   s.parallel(tile.count(), tile.length(),
              [&](const Expr& line, const Expr& i) { tile.put(line, i, sorter.at(line, i)); });
   tile.commit();
