@@ -77,6 +77,19 @@ std::string type_of(nb::handle value) { return show(value.type().attr("__name__"
       cat(wish.about(), "has ", given, " axes, and the limit is ", Tensor::kMostAxes));
 }
 
+[[noreturn]] void refuse_export(const TensorReader::Wish& wish, const nb::python_error& cause) {
+  const std::string reason = show(cause.value());
+  throw std::invalid_argument(
+      cat(wish.about(), "cannot be read: ", reason.substr(0, reason.find('\n'))));
+}
+
+nb::object export_from(const TensorReader::Wish& wish, nb::handle value) try {
+  return array_helpers().attr("export")(value);
+} catch (const nb::python_error& error) {
+  if (!error.matches(PyExc_Exception)) throw;
+  refuse_export(wish, error);
+}
+
 void read_numpy(const TensorReader::Wish& wish, nb::handle array, Tensor& tensor) {
   static Memo<std::optional<DType>> dtypes;
   const nb::object numpy_dtype = array.attr("dtype");
@@ -226,15 +239,12 @@ void TensorReader::read_dlpack(const Wish& wish, nb::handle value, const Exchang
   nb::object stream;
   tensor.read_only = false;
   if (table) {
-    if (table->borrow(value.ptr(), &foreign) != 0) {
-      const nb::python_error cause;
-      throw std::invalid_argument(cat(wish.about(), "cannot be read: ", show(cause.value())));
-    }
+    if (table->borrow(value.ptr(), &foreign) != 0) refuse_export(wish, nb::python_error());
   } else {
     if (!nb::hasattr(value, "__dlpack__")) {
       throw ArgumentTypeError(cat(wish.about(), "must be a tensor, not ", type_of(value)));
     }
-    const nb::object exported = array_helpers().attr("export")(value);
+    const nb::object exported = export_from(wish, value);
     PyObject* capsule = kept_.emplace_back(exported[0]).ptr();
     stream = exported[1];
     const char* name = PyCapsule_GetName(capsule);

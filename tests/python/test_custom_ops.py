@@ -58,9 +58,9 @@ def test_torch_accepts_the_shapes_and_the_writes(scale):
 
 def test_a_dynamic_size_stays_dynamic(scale):
     twice = compiled(lambda x, count: scale(scale(x, 2.0, count).float(), 4.0, count) + 1)
-    for rows, stance in [(5, "default"), (9, "fail_on_recompile")]:
+    for rows in (5, 9):
         x, count = torch.randn(rows, 24, device=DEVICE), torch.zeros(rows, device=DEVICE).int()
-        with torch.compiler.set_stance(stance):
+        with torch._dynamo.config.patch(error_on_recompile=rows == 9):
             assert torch.equal(twice(x, count), (8 * x).half() + 1)
         assert count.tolist() == [2] * rows
 
