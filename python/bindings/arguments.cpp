@@ -130,6 +130,8 @@ void ArgumentReader::read(const Signature::Slot& slot, nb::handle value, Argumen
   argument.present = !value.is_none();
   argument.scalar = 0;
   if (!slot.is_tensor && (!slot.is_pointer || PyLong_Check(value.ptr()) != 0)) {
+    if (PyFloat_Check(value.ptr()) == 0 && PyLong_Check(value.ptr()) == 0)
+      admit({[&] { return signature_.about(slot); }}, value);
     argument.scalar = read_scalar(slot, value);
     argument.present = !slot.is_pointer;
     return;
@@ -173,9 +175,7 @@ int64_t ArgumentReader::read_scalar(const Signature::Slot& slot, nb::handle valu
 
 void TensorReader::read(const Wish& wish, nb::handle value, Tensor& tensor) {
   const Protocol protocol = protocol_of(value.type());
-  if (protocol.is_torch && !is_unwatched_) is_unwatched_ = is_surely_unwatched();
-  if (protocol.is_doubtful || (protocol.is_torch && !(is_unwatched_ && is_surely_plain(value))))
-    admit(wish, value);
+  admit(wish, value);
   if (protocol.is_numpy) {
     read_numpy(wish, value, tensor);
   } else {
@@ -191,6 +191,10 @@ nb::handle TensorReader::resolved(nb::handle value) {
 }
 
 void TensorReader::admit(const Wish& wish, nb::handle value) {
+  const Protocol protocol = protocol_of(value.type());
+  if (protocol.is_torch && !is_unwatched_) is_unwatched_ = is_surely_unwatched();
+  if (!protocol.is_doubtful && (!protocol.is_torch || (is_unwatched_ && is_surely_plain(value))))
+    return;
   const std::string about = wish.about();
   if (!nb::cast<bool>(array_helpers().attr("admit")(value, about))) return;
   if (differentiated_.empty()) about_differentiated_ = about;

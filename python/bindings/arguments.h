@@ -49,8 +49,10 @@ class TensorReader {
   /// Waits for what was launched, unless the libraries' later work is sure to come after it.
   void finish() const;
 
- private:
+ protected:
   void admit(const Wish& wish, nb::handle value);
+
+ private:
   void read_dlpack(const Wish& wish, nb::handle value, const ExchangeTable* table, Tensor& tensor);
   void work_on(Device device, Stream stream);
 

@@ -113,6 +113,11 @@ def allocate(on_gpu: bool, shape: list[int], dtype: str) -> Any:
     return numpy.empty(shape, numpy_dtype(dtype))
 
 
+def detached(tensor: Any) -> Any:
+    """The same memory, without a past in autograd, and taking none from what writes it."""
+    return tensor.detach() if is_torch(tensor) else tensor
+
+
 def dense(tensor: Any) -> Any:
     """The tensor if it is row-major without gaps, or else such a copy."""
     if is_torch(tensor):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._C import _functorch
 from torch._library.custom_ops import CustomOpDef
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
@@ -56,8 +57,21 @@ def _is_traced() -> bool:
     return torch._C._is_tracing() and not is_in_function
 
 
+def _has_tangent(tensor: torch.Tensor) -> bool:
+    """Only the innermost transform of torch.func tells, so a wrapper of an outer jvp counts."""
+    outer = (_functorch.get_interpreter_stack() or [])[:-1]
+    levels = [layer.level() for layer in outer if layer.key() == _functorch.TransformType.Jvp]
+    inner = tensor
+    while _functorch.is_functorch_wrapped_tensor(inner):
+        if _functorch.maybe_get_level(inner) in levels:
+            return True
+        inner = _functorch.get_unwrapped(inner)
+    is_batched = _functorch.is_batchedtensor(tensor)
+    return forward_ad.unpack_dual(inner if is_batched else tensor).tangent is not None
+
+
 def refuse_tangent(tensor: torch.Tensor, about: str) -> None:
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+    if forward_ad._current_level >= 0 and _has_tangent(tensor):
         raise NotImplementedError(
             f"{about}has a tangent, which a kernel cannot carry forward; make the call in an "
             "autograd.Function that has a jvp, or detach the tensor"
@@ -88,7 +102,7 @@ def admit(tensor: torch.Tensor, about: str) -> bool:
             + _USE_AN_OPERATOR
         )
     refuse_tangent(tensor, about)
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+    if _functorch.is_functorch_wrapped_tensor(tensor):
         raise TypeError(f"{about}is wrapped by a transform of torch.func; {_USE_AN_OPERATOR}")
     if _is_traced():
         raise RuntimeError(

@@ -162,6 +162,8 @@ def test_no_gradient_is_dropped_in_silence():
         ops.rotary_embedding(x, ANGLES.cos().requires_grad_(), ANGLES.sin()).sum().backward()
     with pytest.raises(NotImplementedError, match="no gradient through its log-sum-exp"):
         ops.attention(x, x, x, return_lse=True)[1].sum().backward()
+    with pytest.raises(NotImplementedError, match="attention has no gradient for 'scale'"):
+        ops.attention(x, x, x, scale=x.sum())
     with pytest.raises(RuntimeError, match="softmax cannot write in place"):
         ops.softmax(x, out=torch.empty_like(x))
     with torch.no_grad():

@@ -23,6 +23,7 @@ def test_masked_elements_are_refused(triple):
     for name, call in [
         ("A", lambda: triple(x[0])),
         ("x", lambda: P.reduce(x[0, :, 1])),
+        ("init", lambda: P.reduce(x.data[0, 0], init=x[0, 1, 1])),
         ("a", lambda: ops.matmul(x[:, None], x.data)),
         ("out", lambda: ops.softmax(x.data.copy(), out=x)),
     ]:

@@ -93,6 +93,29 @@ def test_so_it_does_at_what_a_kernel_has_written(write):
         (cache + x).sum().backward()
 
 
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
+def test_so_it_does_if_a_scalar_is_a_tensor():
+    @tw.jit
+    def fill(x: T.Tensor((8,), T.float32), value: T.float32):
+        with T.Kernel(1):
+            T.fill(x, value)
+
+    x, value = normal(8), normal().requires_grad_()
+    fill(x, value)
+    with pytest.raises(RuntimeError, match="'value' requires a gradient"):
+        (x * value).sum().backward()
+
+
+def test_a_collective_keeps_nothing_of_an_earlier_gradient():
+    def rank():
+        x = normal(64).cpu().requires_grad_()
+        with pytest.raises(RuntimeError, match="requires a gradient, but that call has none"):
+            (tw.comm.all_reduce(x) + x).sum().backward()
+        return tw.comm.all_reduce(x.detach()).requires_grad
+
+    assert tw.comm.simulate(rank, 2) == [False, False]
+
+
 def test_a_kernel_may_update_a_parameter():
     weight = torch.nn.Parameter(normal(4, 8))
     scaling()(weight, 2, weight)
@@ -168,11 +191,29 @@ def carry_by_duals(function, x):
         function(forward_ad.make_dual(x, x))
 
 
-@each("carry", {"duals": carry_by_duals, "jvp": lambda f, x: torch.func.jvp(f, (x,), (x,))})
+def carry_by_jvp(function, x):
+    return torch.func.jvp(function, (x,), (x,))[1]
+
+
+CARRIERS = {
+    "duals": carry_by_duals,
+    "jvp": carry_by_jvp,
+    "outer jvp": lambda f, x: carry_by_jvp(lambda a: carry_by_jvp(lambda b: b * f(a), x), x),
+    "around vmap": lambda f, x: carry_by_jvp(torch.vmap(f), x[None]),
+}
+
+
+@each("carry", CARRIERS)
 @each("call", BARE | {name: pair[0] for name, pair in RECORDED.items()})
 def test_a_tangent_is_never_dropped(carry, call):
     with pytest.raises(NotImplementedError, match="has a tangent"):
         carry(call, normal(4, 8))
+
+
+def test_nor_is_one_that_a_gradient_has():
+    x = normal(4, 8).requires_grad_()
+    with pytest.raises(NotImplementedError, match="softmax_backward: an argument has a tangent"):
+        carry_by_duals(lambda grad: torch.autograd.grad(ops.softmax(x), x, grad), normal(4, 8))
 
 
 def test_a_lazily_negated_view_keeps_its_sign():

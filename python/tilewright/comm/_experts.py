@@ -3,7 +3,7 @@
 from typing import Any
 
 import tilewright.language as T
-from tilewright._arrays import allocate_like
+from tilewright._arrays import allocate_like, detached
 from tilewright._tracebacks import entry_point
 from tilewright.comm._plans import Plan
 from tilewright.ops._machines import Machine
@@ -129,9 +129,10 @@ class Experts(Plan):
         choices = self._input("choices", choices, (x.shape[0], None), "int32")
         self._rows = allocate_like(choices, list(choices.shape), "int32")
         kernel = _dispatch_kernel(self._place.machine, self._width, self._dtype)
+        received = detached(self._received)
         with self._team:
-            kernel(x, choices, self._rows, self._received, self._counts)
-        return self._received, self._counts
+            kernel(x, choices, self._rows, received, self._counts)
+        return received, self._counts
 
     @entry_point
     def combine(self, y: Tensor, weights: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -143,5 +144,5 @@ class Experts(Plan):
         total = self._result((weights.shape[0], self._width), out, y=y, weights=weights)
         kernel = _combine_kernel(self._place.machine, self._width, self._dtype)
         with self._team:
-            kernel(y, weights, self._rows, self._counts, self._returned, total)
+            kernel(y, weights, self._rows, self._counts, detached(self._returned), total)
         return total

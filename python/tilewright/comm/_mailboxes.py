@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from tilewright._arrays import detached
 from tilewright.comm._memory import Place, retyped
 from tilewright.math import next_power_of_2
 
@@ -38,4 +39,4 @@ class Mailboxes:
     def arguments(self, dtype: str) -> tuple[Any, Any, Any]:
         if dtype not in self._typed:
             self._typed[dtype] = retyped(self._slots, dtype)
-        return self._typed[dtype], self._flags, self._steps
+        return detached(self._typed[dtype]), self._flags, self._steps

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tilewright._arrays import detached
 from tilewright._tracebacks import entry_point
 from tilewright.comm._plans import Plan
 from tilewright.comm._product_programs import gather_kernel, scatter_kernel
@@ -55,7 +56,7 @@ class GatherMatmul(_Product):
         units = self._place.machine.units
         self._depth = depth
         self._senders = cdiv(units, _UNITS_TO_A_SENDER) if self._team.size > 1 else 0
-        self._memory = self._allocate(depth, (), max(units, 2))
+        self._slots, *self._flags = self._allocate(depth, (), max(units, 2))
 
     @entry_point
     def __call__(self, x: Tensor, weight: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -68,7 +69,8 @@ class GatherMatmul(_Product):
         width = self._tiles.threads * _BYTES_IN_A_THREAD // self._dtype.bytes // _PIECE_ROWS
         kernel = gather_kernel(self._place.machine, self._tiles, self._dtype, (_PIECE_ROWS, width))
         with self._team:
-            kernel(x, weight, y.reshape(size, rows, columns), *self._memory, self._senders)
+            memory = detached(self._slots), *self._flags
+            kernel(x, weight, y.reshape(size, rows, columns), *memory, self._senders)
         return y
 
 
@@ -81,7 +83,7 @@ class MatmulScatter(_Product):
         super().__init__(rows, dtype, columns=columns)
         self._columns = columns
         flags = (cdiv(columns, self._tiles.n),)
-        self._memory = self._allocate(columns, flags, self._place.machine.units)
+        self._slots, *self._flags = self._allocate(columns, flags, self._place.machine.units)
 
     @entry_point
     def __call__(self, x: Tensor, weight: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -95,5 +97,6 @@ class MatmulScatter(_Product):
         y = self._result((rows, self._columns), out, x=x, weight=weight)
         kernel = scatter_kernel(self._place.machine, self._tiles, self._dtype)
         with self._team:
-            kernel(x.reshape(size, rows, x.shape[1]), weight, y, *self._memory)
+            memory = detached(self._slots), *self._flags
+            kernel(x.reshape(size, rows, x.shape[1]), weight, y, *memory)
         return y

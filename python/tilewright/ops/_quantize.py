@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import tilewright.language as T
-from tilewright._arrays import is_torch
+from tilewright._arrays import detached
 from tilewright.math import cdiv
 from tilewright.ops._machines import Machine, machine_for
 from tilewright.ops._operands import FLOATS, Tensor, dtype_of, require, result, with_dense_rows
@@ -106,7 +106,7 @@ def quantize(weight: Tensor, format: str = "int4", group: int = 128) -> Quantize
     check_format(format)
     if group not in GROUPS:
         raise ValueError(f"'group' is {group}, but must be 32, 64 or 128")
-    weight = weight.detach() if is_torch(weight) else weight
+    weight = detached(weight)
     (rows, depth), dtype = weight.shape, dtype_of(weight)
     codes = result(weight, (rows, cdiv(depth, RUN) * 16), "int32")
     scales = result(weight, (cdiv(depth, RUN) * RUN // group, rows), dtype)

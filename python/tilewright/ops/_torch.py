@@ -25,6 +25,9 @@ def call_operator(
     needs_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     for tensor in tensors:
         refuse_tangent(tensor, f"{name}: an argument ")
+    for number in ("scale", "eps"):
+        if needs_gradient and torch.is_tensor(named.get(number)) and named[number].requires_grad:
+            raise NotImplementedError(f"{name} has no gradient for '{number}'")
     if needs_gradient and (out is not None or name == "append_to_cache"):
         raise RuntimeError(
             f"{name} cannot write in place while a tensor requires a gradient, which would be "

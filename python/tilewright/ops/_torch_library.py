@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tilewright._torch_tensors import refuse_tangent
 from tilewright.ops._convolution import Pair
 from tilewright.ops._operands import Tensor
 
@@ -56,6 +57,11 @@ def define(
     def named(args: tuple[Any, ...]) -> dict[str, Any]:
         return defaults | dict(zip(parameters, args, strict=False))
 
+    def run(*args: Any) -> Any:
+        for tensor in filter(torch.is_tensor, args):  # Graphs and gradients come straight here.
+            refuse_tangent(tensor, f"{function.__name__}: an argument ")
+        return function(**named(args), **fixed)
+
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         tensors = {name: value for name, value in named(inputs).items() if torch.is_tensor(value)}
         ctx.others = {name: value for name, value in named(inputs).items() if name not in tensors}
@@ -79,7 +85,7 @@ def define(
 
     operator = torch.library.custom_op(
         f"tilewright::{function.__name__}",
-        lambda *args: function(**named(args), **fixed),
+        run,
         mutates_args=writes,
         schema=f"({', '.join(map(declared, parameters))}) -> ({', '.join(['Tensor'] * results)})",
     )

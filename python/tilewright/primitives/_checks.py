@@ -4,6 +4,7 @@ import numbers
 import operator
 from typing import Any
 
+from tilewright._arrays import admit
 from tilewright.language import _dtypes
 
 
@@ -20,6 +21,7 @@ def integer(value: Any, name: str) -> int:
 def number(value: Any, about: str) -> int | float:
     """A Python number, from one or from a scalar of NumPy's."""
     if getattr(value, "shape", None) == () and not hasattr(value, "data_ptr"):
+        admit(value, f"{about} ")
         value = value.item()
     if isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**64:
         return int(value)
