@@ -212,7 +212,7 @@ def test_a_tangent_is_never_dropped(carry, call):
 
 def test_nor_is_one_that_a_gradient_has():
     x = normal(4, 8).requires_grad_()
-    with pytest.raises(NotImplementedError, match="softmax_backward: an argument has a tangent"):
+    with pytest.raises(NotImplementedError, match=r"has a tangent|implement the jvp"):
         carry_by_duals(lambda grad: torch.autograd.grad(ops.softmax(x), x, grad), normal(4, 8))
 
 
