@@ -5,7 +5,7 @@ import pytest
 from operands import BFLOAT16, assert_close, exact, normal, nothing_compiles, poisoned, softmax
 
 from tilewright import KernelFault, ops
-from tilewright.ops import _machines, _norms, _row_costs
+from tilewright.ops import _gradients, _machines, _norms, _row_costs, _rows
 
 pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
 
@@ -66,6 +66,17 @@ def test_a_long_row_needs_no_room_for_all_its_blocks(target, room):
     assert_close(usual, normalised(x, 1e-5, True))
     kernel._configure_simulator(resident_blocks=room)
     np.testing.assert_array_equal(ops.layer_norm(x, out=x), usual)
+
+
+@pytest.mark.parametrize("target", ["sim -arch=sm_80", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_blocks_without_patience_take_over_parts_of_rows(target, monkeypatch):
+    monkeypatch.setattr(_rows, "_PATIENCE", 0)
+    x, grad = normal((2, 300 if target == "cuda" else 2, 30004), np.float32)
+    y = normalised(x, 1e-5, True)
+    slopes = grad - grad.mean(1, keepdims=True) - y * (grad * y).mean(1, keepdims=True)
+    assert_close(ops.layer_norm(x), y)
+    found, _ = _gradients.norm_backward(grad, x, None, 1e-5, True, False)
+    assert_close(found, slopes / x.std(1, keepdims=True))
 
 
 def test_a_view_is_normalised_in_place():
