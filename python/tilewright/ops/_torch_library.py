@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tilewright._torch_tensors import refuse_tangent
 from tilewright.ops._convolution import Pair
 from tilewright.ops._operands import Tensor
 
@@ -37,8 +38,8 @@ def define(
     """Registers a function under its name, with its parameters but for `out` and those `fixed`.
 
     `fake(call)` makes empty results, and `backward(call, *grads)` gives gradients by name. `call`
-    has the arguments as attributes, and for `backward` the `needed` gradients and the tensors'
-    `ids`. `keeps` says which tensors it has then: "arguments", "results", or "both".
+    has the arguments as attributes, and for `backward` the `needed` gradients.
+    `keeps` says which tensors it has then: "arguments", "results", or "both".
     """
     function, fixed = inspect.unwrap(function), fixed or {}
     parameters = {
@@ -56,10 +57,14 @@ def define(
     def named(args: tuple[Any, ...]) -> dict[str, Any]:
         return defaults | dict(zip(parameters, args, strict=False))
 
+    def run(*args: Any) -> Any:
+        for tensor in filter(torch.is_tensor, args):  # Graphs and gradients come straight here.
+            refuse_tangent(tensor, f"{function.__name__}: an argument ")
+        return function(**named(args), **fixed)
+
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         tensors = {name: value for name, value in named(inputs).items() if torch.is_tensor(value)}
         ctx.others = {name: value for name, value in named(inputs).items() if name not in tensors}
-        ctx.others["ids"] = {name: id(tensor) for name, tensor in tensors.items()}
         ctx.names = [] if keeps == "results" else list(tensors)
         kept = () if keeps == "arguments" else output if results > 1 else (output,)
         ctx.save_for_backward(*(tensors[name] for name in ctx.names), *kept)
@@ -80,7 +85,7 @@ def define(
 
     operator = torch.library.custom_op(
         f"tilewright::{function.__name__}",
-        lambda *args: function(**named(args), **fixed),
+        run,
         mutates_args=writes,
         schema=f"({', '.join(map(declared, parameters))}) -> ({', '.join(['Tensor'] * results)})",
     )
