@@ -111,7 +111,7 @@ class HostPrinter {
                 launch.shared_bytes, ", ", launch.cluster, ", ", launch.persistent, ", ",
                 launch.cooperative, ", ", contains(launch.body, Opcode::AwaitEarlierKernels), ", ",
                 launch.uses_library, ", ", launch.parameters.size(), ", ",
-                launch.counter().value_or(-1), ", ", reports.empty() ? "NULL" : "failures", "};");
+                reports.empty() ? "NULL" : "failures", "};");
       out_.line("static tw_loaded_kernel loaded[TW_MOST_GPUS];");
       out_.line("tw_gpu_launch(call, &kernel, loaded, ", grid, ", arguments);");
     });

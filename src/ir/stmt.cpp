@@ -93,14 +93,6 @@ std::string to_string(Reach reach) {
   return std::array{"block", "device", "system"}[static_cast<size_t>(reach)];
 }
 
-std::optional<int> Launch::counter() const {
-  for (int i = 0; i < std::ssize(parameters); ++i) {
-    const auto* buffer = std::get_if<Buffer>(&parameters[i]);
-    if (buffer && (*buffer)->is_counter) return i;
-  }
-  return std::nullopt;
-}
-
 std::vector<Stmt> reports_in(const Stmt& s) {
   std::vector<Stmt> reports;
   for_each_stmt(s, [&](const Stmt& part) {

@@ -344,9 +344,6 @@ struct Launch {
   std::vector<std::string> sources{};  ///< As in Kernel.
   bool communicates = false;
   bool uses_library = false;  ///< It communicates with ranks whose memory is not mapped.
-
-  /// Which parameter is a counter, if any.
-  std::optional<int> counter() const;
 };
 
 /// The statements in order, with nested blocks spliced in and empty statements dropped.

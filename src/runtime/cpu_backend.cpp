@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 
+#include "ir/traverse.h"
 #include "runtime/backend.h"
 #include "runtime/comm/team.h"
 #include "runtime/crew.h"
@@ -30,6 +31,16 @@ char* scratch(int64_t bytes, bool is_one_of_many) {
     capacity = size;
   }
   return memory.get();
+}
+
+/// The error of the statement that has that message, laid at its line.
+KernelFault fault_in(const Launch& launch, const std::string& message) {
+  KernelFault fault(SourceLoc(), message);
+  for_each_stmt(launch.body, [&](const Stmt& s) {
+    if (s.as<Print>() && s.as<Print>()->fails && message_of(s) == message)
+      fault = KernelFault(s.loc(), s.as<Print>()->texts.front());
+  });
+  return fault;
 }
 
 class CpuBackend final : public Backend {
@@ -82,7 +93,7 @@ class CpuBackend final : public Backend {
     } else {
       run_in_parallel(grid, std::cref(task));
     }
-    if (failure) throw KernelFault(SourceLoc(), failure.load());
+    if (failure) throw fault_in(launch, failure.load());
   }
 
  private:

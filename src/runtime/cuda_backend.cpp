@@ -80,8 +80,7 @@ class CudaBackend final : public Backend {
            launch.persistent || launch.cooperative ? resident(launch, function, device) : INT32_MAX,
            std::vector<EncodedMap>(site.maps.size()),
            contains(launch.body, Opcode::AwaitEarlierKernels) &&
-               cuda::driver_version() >= kGraphsStartEarlySince,
-           launch.counter()});
+               cuda::driver_version() >= kGraphsStartEarlySince});
       if (auto failures = reports_in(launch.body); !failures.empty())
         kernels_.back().reports = std::make_unique<cuda::Reports>(std::move(failures));
     }
@@ -138,12 +137,9 @@ class CudaBackend final : public Backend {
       return api_.launch_together(kernel.function, grid, 1, 1, site.launch->threads, 1, 1,
                                   site.launch->shared_bytes, stream, arguments);
     }
-    // Blocks that cannot take tickets get a tile each, and the hardware deals them out.
-    const bool lacks_counter =
-        kernel.counter && memory_at(arguments[*kernel.counter]).data == nullptr;
     cuda::LaunchAttribute early{.id = cuda::LaunchAttribute::kMayStartEarly, .value = {1}};
     const cuda::LaunchConfig config{
-        {static_cast<unsigned>(lacks_counter ? grid : std::min(grid, kernel.most_blocks)), 1, 1},
+        {static_cast<unsigned>(std::min(grid, kernel.most_blocks)), 1, 1},
         {static_cast<unsigned>(site.launch->threads), 1, 1},
         static_cast<unsigned>(site.launch->shared_bytes),
         stream,
@@ -158,7 +154,6 @@ class CudaBackend final : public Backend {
     int64_t most_blocks;
     std::vector<EncodedMap> maps;  ///< By parameter.
     bool starts_early;
-    std::optional<int> counter;
     std::unique_ptr<cuda::Reports> reports{};
   };
 

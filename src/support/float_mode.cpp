@@ -6,7 +6,7 @@ namespace tw {
 
 bool StandardFloats::is_standard() {
   static const volatile float tiny = std::numeric_limits<float>::denorm_min();
-  return tiny + tiny != 0 && std::fegetround() == FE_TONEAREST;
+  return tiny + tiny != 0 && 1 + tiny == 1 && 1 - tiny == 1;
 }
 
 void StandardFloats::enter() {

@@ -297,3 +297,28 @@ def test_mistakes(message):
         def program(N: T.Tensor((4,), T.int32), X: T.Tensor((4,), T.float32)):
             with T.Kernel(1):
                 MISTAKES[message](N, X)
+
+
+@pytest.mark.filterwarnings("ignore::tilewright.PerformanceWarning")
+@pytest.mark.parametrize("in_tile", [False, True])
+def test_a_thread_waits_for_one_that_comes_later_in_the_text(target, in_tile):
+    @T.prim_func
+    def program(
+        X: T.Tensor((1,), T.int32), Flag: T.Tensor((1,), T.int32), Y: T.Tensor(64, "int32")
+    ):
+        with T.Kernel(1, threads=64):
+            t, passed = T.get_thread_binding(), T.alloc_shared((2,), T.int32)
+            flag = T.alloc_shared((1,), T.int32) if in_tile else Flag
+            flag[0] = 0
+            if t == 0:
+                while T.atomic_load(flag[0]) == 0:
+                    pass
+                passed[1] = passed[0] + 1
+            elif t == 63:
+                passed[0] = X[0]
+                T.atomic_store(flag[0], 1)
+            Y[t] = passed[1]
+
+    y = np.zeros(64, "int32")
+    tw.compile(program, target=target)(np.array([41], "int32"), np.ones(1, "int32"), y)
+    assert (y == 42).all()

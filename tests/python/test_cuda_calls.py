@@ -112,3 +112,17 @@ def test_nvrtc_is_chosen_to_suit_the_driver(mock_driver, tmp_path):
     error, chosen = run_python(code, **mock_driver, MOCK_VERSION="12040", MOCK_QUIET="1")
     assert "the driver is for CUDA 12" in error and "nvidia-cuda-nvrtc-cu12" in error
     assert chosen == str(older)
+
+
+def test_a_captured_launch_has_no_counter(on_mock):
+    lines = on_mock("""
+        from test_overlap import chain
+        kernel = tw.compile(chain(), target="cuda")
+        parameters = kernel.get_kernel_source().partition("_kernel(")[2].partition("tiles_taken")[0]
+        os.environ["MOCK_ARGUMENTS"] = str(parameters.count(",") + 1)
+        q, k = np.zeros((9, 128, 32), "float16"), np.zeros((320, 32), "float16")
+        for os.environ["MOCK_CAPTURING"] in "01":
+            kernel(q, k, k, np.zeros(9, "int32"), q.astype("f"))
+    """)
+    plain, captured = (lines[i - 1] for i, line in enumerate(lines) if "launch" in line)
+    assert plain != captured == "argument 0"

@@ -209,3 +209,19 @@ def test_a_program_that_stops_early_is_no_success(script, command, ending):
     path.write_text(f"{path.read_text()}\n{ending}")
     done = run_command(command, path)
     assert done.returncode == 2 and "kernels that were not looked at" in done.stdout
+
+
+def test_a_race_between_distant_blocks_is_refuted(tmp_path):
+    (tmp_path / "fold.py").write_text(
+        "import tilelang.language as T\n"
+        "@T.prim_func\n"
+        "def fold(X: T.Tensor((5000,), 'int32'), Y: T.Tensor((1999,), 'int32')):\n"
+        "    with T.Kernel(5000) as b:\n"
+        "        Y[b % 1999] = X[b]\n"
+    )
+    done = run_command("check", tmp_path / "fold.py")
+    assert done.returncode == 1
+    later, earlier = re.search(
+        r"b = (\d+) writes Y.*, which b = (\d+) writes", done.stdout
+    ).groups()
+    assert int(later) - int(earlier) in (1999, 3998)

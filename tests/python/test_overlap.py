@@ -59,7 +59,8 @@ def test_chained_products_for_any_count(target, threads, leak):
             p = (q[b].astype(float) @ keys.T + leak * p) % 3
             expected[b] += p @ values
     kernel = tw.compile(chain(threads, leak=leak), target=target)
-    for _ in range(2):  # The counter by which tiles are dealt must be back at zero.
+    for seed in (0, 2, 1):  # The counter must be back at zero; one of the simulator's has none.
+        kernel._configure_simulator(seed=seed)
         out = poisoned(q.shape, "float32")
         kernel(q, k, v, counts, out)
         np.testing.assert_array_equal(out, expected)

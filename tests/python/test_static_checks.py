@@ -234,3 +234,82 @@ def test_the_limit_on_a_tile():
 
     with pytest.raises(tw.CompileError, match="elements"):
         build(body)
+
+
+def by_blocks(body, **options):
+    traced = T.macro(body)
+
+    @T.prim_func
+    def program(X: T.Tensor((64, 32), T.int32), Y: T.Tensor((64, 32), T.int32)):
+        with T.Kernel(64, threads=32) as b:
+            traced(X, Y, b)
+
+    return tw.compile(program, target="cpu", **options)
+
+
+def neighbours_share_an_element(X, Y, b):
+    Y[b // 2, 0] = X[b, 0]  # here
+
+
+def distant_blocks_share_a_row(X, Y, b):
+    T.copy(X[b, :], Y[b % 16, :])  # here
+
+
+def all_add_to_one_element(X, Y, b):
+    Y[0, 0] += X[b, 0]  # here
+
+
+def the_offset_is_forgotten(X, Y, b):
+    row = T.alloc_fragment((32,), T.int32)
+    T.copy(X[b, :], row)
+    T.copy(row, Y[0, :])  # here
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        neighbours_share_an_element,
+        distant_blocks_share_a_row,
+        all_add_to_one_element,
+        the_offset_is_forgotten,
+    ],
+)
+def test_blocks_that_race_are_refused(body):
+    with pytest.raises(tw.CompileError, match=r"two blocks race: b = \d+.*\n.*# here"):
+        by_blocks(body)
+    by_blocks(body, pass_configs={tw.PassConfigKey.TL_DISABLE_DATA_RACE_CHECK: True})
+
+
+def test_blocks_may_store_the_same_values_and_load_what_they_do_not_use():
+    def twice_over(X, Y, b):
+        rows = T.alloc_shared((2, 32), T.int32)
+        T.copy(X[b, 0], rows)
+        T.copy(rows, Y[b, 0])
+
+    def in_place(X, Y, b):
+        rows = T.alloc_shared((2, 32), T.int32)
+        T.copy(Y[b, 0], rows)
+        for j in T.Parallel(32):
+            Y[b, j] = rows[0, j] + X[b, j]
+
+    x, y = np.random.default_rng(0).integers(0, 99, (2, 64, 32), "int32")
+    by_blocks(twice_over)(x, y)
+    by_blocks(in_place)(x, y)
+    np.testing.assert_array_equal(y, 2 * x)
+
+
+def test_a_fragment_that_is_never_cleared_starts_at_zero(target):
+    @T.prim_func
+    def program(X: T.Tensor((4, 256), T.float32), Y: T.Tensor((256,), T.float32)):
+        with T.Kernel(1, threads=64):
+            sums = T.alloc_fragment((256,), T.float32)
+            for k in range(4):
+                for i in T.Parallel(256):
+                    sums[i] += X[k, i]
+            T.copy(sums, Y)
+
+    x = np.random.default_rng(0).integers(1, 99, (4, 256)).astype("float32")
+    with pytest.warns(UserWarning, match="sums"):
+        kernel = tw.compile(program, target=target, out_idx=-1)
+        results = [kernel(x), kernel(x)]
+    np.testing.assert_array_equal(results, [x.sum(0)] * 2)

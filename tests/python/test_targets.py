@@ -5,6 +5,7 @@ import runpy
 import ml_dtypes
 import numpy as np
 import pytest
+from gemms import gemm
 from test_examples import EXAMPLES, ROOT
 
 import tilewright as tw
@@ -99,3 +100,9 @@ def test_volta_compiles_or_says_which_nvrtc_it_needs():
             RuntimeError, match="cannot compile for sm_70; put `nvidia-cuda-nvrtc-cu12`"
         ):
             tw.compile(product(*DTYPES[0]), target="cuda -arch=sm_70")
+
+
+def test_a_tensor_load_on_sm_120_makes_no_system_call():
+    kernel = tw.compile(gemm((512, 512, 512), (128, 128, 32)), target="cuda -arch=sm_120")
+    assert "tma_load" in kernel.get_kernel_source()
+    assert b"__cuda_syscall" not in kernel._binary()

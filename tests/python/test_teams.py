@@ -349,3 +349,25 @@ def test_teams_keep_their_order_beside_an_mbarrier_of_the_whole_block(target):
     x, y = small_integers((16, 16), "float32"), poisoned((16, 16), "float32")
     tw.compile(program, target=target)(x, y)
     np.testing.assert_array_equal(y, x)
+
+
+def test_mbarriers_of_their_own_take_eight_bytes_each():
+    count, n = 16, (227 * 1024 - 16 * 8) // 4
+
+    def meet_at_each():
+        for barrier in [T.alloc_barrier(256) for _ in range(count)]:
+            T.barrier_arrive(barrier)
+            T.barrier_wait(barrier, 0)
+
+    @T.prim_func
+    def program(X: T.Tensor((n,), T.int32), Y: T.Tensor((n,), T.int32)):
+        with T.Kernel(1, threads=256):
+            tile = T.alloc_shared((n,), T.int32)
+            T.copy(X, tile)
+            meet_at_each()
+            for i in T.Parallel(n):
+                Y[n - 1 - i] = tile[i]
+
+    x, y = small_integers((n,), "int32"), poisoned((n,), "int32")
+    tw.compile(program, target="sim -arch=sm_90a")(x, y)
+    np.testing.assert_array_equal(y, x[::-1])

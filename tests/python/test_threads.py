@@ -276,3 +276,21 @@ def test_barriers_do_not_wait_for_threads_that_have_returned(target, count):
     x, y = small_integers((64,), "int32"), np.full(64, -99, np.int32)
     tw.compile(program, target=target)(x, y, count)
     np.testing.assert_array_equal(y, [*(x[:count][::-1] + 3), *[-99] * (64 - count)])
+
+
+def test_a_thread_in_a_branch_reads_back_its_own_column(target):
+    rows, columns = 5, 24
+
+    @T.prim_func
+    def program(X: T.Tensor((rows, columns), T.int32), Y: T.Tensor((columns,), T.int32)):
+        with T.Kernel(1, threads=64):
+            t, sums = T.get_thread_binding(), T.alloc_shared(((rows + 1) * columns,), T.int32)
+            if t < columns:
+                sums[t] = 0
+                for row in range(rows):
+                    sums[(row + 1) * columns + t] = sums[row * columns + t] + X[row, t]
+                Y[t] = sums[rows * columns + t]
+
+    x, y = small_integers((rows, columns), "int32"), poisoned((columns,), "int32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, x.sum(0))

@@ -1,11 +1,14 @@
 """Calls with torch's CUDA tensors: streams, graphs, and tensors too large for 32-bit offsets."""
 
+import ctypes
+
 import pytest
 from gemms import gemm
 from host_kernels import scale
 
 import tilewright as tw
 import tilewright.language as T
+from tilewright import ops, primitives
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu
@@ -82,3 +85,53 @@ def test_an_offset_of_two_to_the_31(static):
     tw.compile(program)(x, count - 1)
     assert x[-1].tolist() == [1, 2, 3, 4]
     assert not x[:-1].any()
+
+
+def test_two_instances_of_a_graph_run_at_once():
+    """Causal attention deals its tiles out by a counter, and a sum counts its blocks."""
+    q = torch.randn(8, 16, 2048, 64, device="cuda", dtype=torch.bfloat16)
+    x = torch.randint(100, (2**26,), device="cuda")
+    results = torch.empty_like(q), x.new_empty(())
+
+    def work():
+        results[0].copy_(ops.attention(q, q, q, causal=True))
+        primitives.reduce(x, out=results[1])
+
+    work()
+    expected = results[0].clone(), x.sum()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(keep_graph=True)):
+        work()
+    driver, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p
+    instances = [(handle(), torch.cuda.Stream()) for _ in range(2)]
+    for instance, _ in instances:
+        recorded = handle(graph.raw_cuda_graph())
+        assert not driver.cuGraphInstantiateWithFlags(ctypes.byref(instance), recorded, handle())
+    for _ in range(10):
+        q.neg_()
+        x += 1
+        expected = -expected[0], expected[1] + len(x)
+        torch.cuda.synchronize()
+        for instance, stream in instances:
+            assert not driver.cuGraphLaunch(instance, handle(stream.cuda_stream))
+        torch.cuda.synchronize()
+        assert all(map(torch.equal, results, expected))
+
+
+def test_scratch_memory_serves_calls_and_graphs():
+    @T.prim_func
+    def program(X: T.Tensor((2**26,), T.int32)):
+        scratch = T.alloc_global((2**26,), T.int32)
+        with T.Kernel(1):
+            scratch[0] = X[0]
+        with T.Kernel(1):
+            X[1] = scratch[0]
+
+    kernel, x = tw.compile(program), torch.randint(100, (2**26,), device="cuda").int()
+    kernel(x)
+    torch.cuda.synchronize()
+    assert x[1] == x[0]
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        kernel(x)
+    x[0] = 777
+    graph.replay()
+    assert x[1] == 777

@@ -21,7 +21,7 @@ typedef struct {
   const char* name;
   unsigned threads, shared_bytes, cluster;
   bool is_persistent, is_cooperative, starts_early, uses_library;
-  int parameters, counter;      // How many it has, and which is a counter, if not -1.
+  int parameters;
   const char* const* failures;  // Those that it may report; or null.
 } tw_kernel;
 
@@ -123,10 +123,9 @@ static void tw_gpu_launch(tw_call* call, const tw_kernel* kernel, tw_loaded_kern
     return TW_TRY(call, cuLaunchCooperativeKernel, loaded->function, grid, 1, 1, kernel->threads, 1,
                   1, kernel->shared_bytes, call->stream, arguments);
   }
-  const bool lacks_counter = kernel->counter >= 0 && !*(void**)arguments[kernel->counter];
   tw_launch_attribute early = {.id = MAY_START_EARLY, .value = {1}};
   const tw_launch_config config = {
-      {lacks_counter ? grid : tw_min(grid, loaded->most_blocks), 1, 1},
+      {tw_min(grid, loaded->most_blocks), 1, 1},
       {kernel->threads, 1, 1},
       kernel->shared_bytes,
       call->stream,

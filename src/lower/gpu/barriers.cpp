@@ -4,6 +4,7 @@
 #include <tuple>
 #include <utility>
 
+#include "analysis/handshakes.h"
 #include "analysis/teams.h"
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
@@ -111,8 +112,10 @@ bool merge(Backlogs& into, const Backlogs& from) {
 
 /// Barriers that the whole block comes to together say nothing of the order of its teams.
 bool parts_have_barriers(const Stmt& body) {
-  return any_stmt(
-      body, [](const Stmt& s) { return (s.as<Team>() || s.as<If>()) && has_own_barriers(s); });
+  return any_stmt(body, [](const Stmt& s) {
+    return ((s.as<Team>() || s.as<If>()) && has_own_barriers(s)) ||
+           (s.as<Team>() && !polled_by(s).empty());
+  });
 }
 
 class Inserter {
@@ -175,7 +178,12 @@ class Inserter {
           order_before(code, begun_by(stmts[next]), stmts[next].as<Team>());
         }
       }
-      step(code, stmts[i]);
+      if (const size_t length = handshake_length(std::span(stmts).subspan(i), context_.kernel)) {
+        per_thread(code, block(std::vector(&stmts[i], &stmts[i] + length)));
+        i += length - 1;
+      } else {
+        step(code, stmts[i]);
+      }
       result.push_back(code.finish());
     }
     return block(result);

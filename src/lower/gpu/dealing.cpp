@@ -55,20 +55,25 @@ void Dealer::deal(Code& code, bool to_producer, const Play& play) const {
 
 /// A block's first tile has its own number. After each tile it takes a ticket for another, so there
 /// are as many tickets as tiles, and whoever takes the last can set the counter back. Without a
-/// counter, a block's last tile is its ticket.
+/// counter, the rounds go to and fro, which evens out tiles that get steadily shorter.
 void Dealer::on_demand(Code& code, bool to_producer, const Play& play) const {
   const Buffer next = code.local("next_tile", DType::I32);
   const Buffer phase = code.local("mail_phase", DType::I32);
   const Expr full = address(mailbox_, {i32(kFull)});
   const Expr empty = address(mailbox_, {i32(kEmpty)});
-  const auto post = [&] {
-    code.when(has_counter_, [&] {
-      code.add(Update{counter_, {i32(0)}, i32(1), BinaryOp::Add, next});
-      code.when(eq(value_of(next), tiles_ - 1), [&] {
-        code.add(Update{counter_, {i32(0)}, i32(0), BinaryOp::Add, {}, UpdateKind::Replace});
-      });
+  const auto take_ticket = [&] {
+    code.add(Update{counter_, {i32(0)}, i32(1), BinaryOp::Add, next});
+    code.when(eq(value_of(next), tiles_ - 1), [&] {
+      code.add(Update{counter_, {i32(0)}, i32(0), BinaryOp::Add, {}, UpdateKind::Replace});
     });
     code.store(next, {i32(0)}, min(value_of(next), tiles_ - blocks_) + blocks_);
+  };
+  const auto post = [&] {
+    code.when(has_counter_, take_ticket, [&] {
+      const Expr place = value_of(next) % blocks_;
+      code.store(next, {i32(0)},
+                 value_of(next) + min((blocks_ - place) * 2 - 1, tiles_ - value_of(next)));
+    });
     code.run(Opcode::MbarrierWait, {empty, value_of(phase) ^ 1});
     code.store(mailbox_, {i32(kTile)}, value_of(next));
     code.run(Opcode::MbarrierArrive, {full});
