@@ -1,5 +1,5 @@
-/// A cubin is an ELF file, whose section .debug_line is a DWARF 2 line table: a header that lists
-/// files, then a program whose every step gives a row of (address, file, line).
+/// A cubin is an ELF file, whose section .debug_line is a DWARF 2 or 3 line table: a header that
+/// lists files, then a program whose every step gives a row of (address, file, line).
 
 #include "runtime/line_table.h"
 
@@ -22,6 +22,7 @@ std::string leb128(int64_t value) {
 }
 
 enum Step : char { kExtended, kRow, kAdvance, kAdvanceLine, kSetFile, kSetColumn, kToggle };
+enum Mark : char { kPrologueEnd = 10, kEpilogueBegin };
 enum ExtendedStep : uint8_t { kEndSequence = 1, kSetAddress = 2, kInlinedAt = 0x90 };
 
 /// Reads a table and writes its translation, a row at a time.
@@ -29,10 +30,12 @@ class Translation {
  public:
   Translation(std::string_view table, std::span<const SourceLoc> origins) : origins_(origins) {
     Reader in(table);
-    expect(in.fixed<uint32_t>() == table.size() - 4 && in.fixed<uint16_t>() == 2);
+    expect(in.fixed<uint32_t>() == table.size() - 4);
+    const auto version = in.fixed<uint16_t>();
+    expect(version == 2 || version == 3);
     const std::string header = translate_header(Reader(in.take(in.fixed<uint32_t>())));
-    table_ = cat(bytes_of(uint32_t{0}), bytes_of(uint16_t{2}), bytes_of<uint32_t>(header.size()),
-                 header);
+    table_ =
+        cat(bytes_of(uint32_t{0}), bytes_of(version), bytes_of<uint32_t>(header.size()), header);
     while (!in.rest().empty()) step(in, table.size() - in.rest().size());
     table_.replace(0, 4, bytes_of<uint32_t>(table_.size() - 4));
   }
@@ -89,7 +92,9 @@ class Translation {
       case kAdvanceLine: from_.line += in.number(true); return;
       case kSetFile: from_.file = in.number(); return;
       case kSetColumn: in.number(); return;
-      case kToggle: return;
+      case kToggle:
+      case kPrologueEnd:
+      case kEpilogueBegin: return;
       default: throw UnknownForm();
     }
   }

@@ -126,7 +126,7 @@ Artifact compile_cuda(const std::string& name, const std::string& source, const 
   return DiskCache(settings).get(cat(name, ' ', target.arch), recipe, [&] {
     if (library.major >= 13 && target.capability < 75) {
       throw std::runtime_error(cat("NVRTC ", library.major, " cannot compile for ", target.arch,
-                                   "; run `pip install nvidia-cuda-nvrtc-cu12`"));
+                                   "; put `nvidia-cuda-nvrtc-cu12` beside it"));
     }
     try {
       return Nvrtc(nvrtc).compile(source, flags);

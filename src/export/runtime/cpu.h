@@ -1,6 +1,7 @@
 // Launches on the CPU, for an exported library: each block is a task on a lasting pool of threads.
 #pragma once
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -43,6 +44,9 @@ static pthread_key_t tw_tiles_key;
 static void tw_forget_pool(void) { tw_pool = (tw_pool_state)TW_EMPTY_POOL; }
 
 static void tw_set_up_threads(void) {
+  // The threads outlive any `dlclose`, even of a library into which this was linked statically.
+  Dl_info self;
+  if (dladdr(&tw_pool, &self)) dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
   tw_find_cpus();
   pthread_key_create(&tw_tiles_key, free);
   pthread_atfork(NULL, NULL, tw_forget_pool);

@@ -227,11 +227,8 @@ TEST(ProgramErrors, AreAtTheUsersLine) {
   expect_error<CompileError>(arity, "the body takes 1 index, but is given 2");
   const auto tuple = [](Builder&, const Buffer& x) { x(0) = Value{1, 2}; };
   expect_error<CompileError>(tuple, "got a tuple of 2");
-  const auto rebound = [](Builder& b, const Buffer& x) {
-    Value sign = 1;
-    b.when(x(0) < 0, [&] { sign = -1; });
-    x(1) = sign;
-  };
+  Value v = 1;
+  const auto rebound = [&](Builder& b, auto x) { b.when(x(0) < 0, [&] { v = 2; }), x(1) = v; };
   expect_error<CompileError>(rebound, "assigned to inside a run-time branch or loop");
   const auto early = [](Builder& b, const Buffer&) { b.finish(); };
   expect_error<CompileError>(early, "cannot finish inside a body");
