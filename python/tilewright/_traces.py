@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
-from tilewright import _log
+from tilewright import _errors, _log, _native
 from tilewright._native import Look
 from tilewright.language import _source
 from tilewright.language._reach import Reach, Reading, Slot, is_container, own_attributes, record_of
@@ -20,6 +20,7 @@ from tilewright.language._values import Expr
 Made = TypeVar("Made")
 
 _MOST_STATES = 8  # Of the globals and the like, for one set of arguments.
+_MANY_RETRACES = 50
 _MOST_OBJECTS = 128  # Sets of arguments that keep functions or other objects alive.
 
 # The built-in types that hide nothing from `_parts`.
@@ -154,6 +155,7 @@ class Traces:
         self.source, self.helper = source, helper
         self.outputs: dict[Slot, Reading] = {}
         self._changed_once: dict[Slot, Reading] = {}
+        self._retraces = 0
         self._of_values: dict[Hashable, list[Traced]] = {}
         self._of_objects: dict[Hashable, list[Traced]] = {}  # The most recently used last.
 
@@ -165,7 +167,7 @@ class Traces:
         traced = next((each for each in states if each.record.holds()), None)
         if traced is None:
             traced = Traced(self, arguments)
-            self._log_changes(states)
+            self._tell_of_changes(states)
             known[key.parts] = [traced, *states][:_MOST_STATES]
         if key.has_objects:
             known[key.parts] = known.pop(key.parts, [traced])
@@ -180,8 +182,13 @@ class Traces:
             is_output |= reading.slot in self._changed_once
             (self.outputs if is_output else self._changed_once)[reading.slot] = reading
 
-    def _log_changes(self, states: list[Traced]) -> None:
+    def _tell_of_changes(self, states: list[Traced]) -> None:
         for reading in states[0].record.changes()[:1] if states else ():
-            name = reading.variable or reading.key
+            code, name = self.source.code, reading.variable or reading.key
             what = repr(name) if isinstance(name, str) else f"a {type(reading.owner).__name__}"
-            _log.log(_log.INFO, f"{self.source.code.co_name}: {what} has changed; tracing again")
+            _log.log(_log.INFO, f"{code.co_name}: {what} has changed; tracing again")
+            self._retraces += 1
+            place = code.co_filename, code.co_firstlineno
+            remark = f"'{code.co_name}' keeps being traced again, last since {what} had changed"
+            if self._retraces == _MANY_RETRACES and _native.admit_warning(remark, *place):
+                _errors.remark(remark, *place)

@@ -180,6 +180,7 @@ def test_a_tile_that_is_too_large_to_draw_leaves_the_rest_of_the_page(script, tm
         "import os; open('new.npy', 'w').close(); os.replace('new.npy', 'old.npy')",
         "import os; os.open('old.npy', os.O_WRONLY | os.O_TRUNC)",
         "import os; os.remove('old.npy')",
+        "import os, shutil; shutil.rmtree(os.getcwd())",
         "import torch; torch.save(1, 'old.npy')",
     ],
 )

@@ -61,6 +61,7 @@ REBOUND = "was rebound on line"
 KEY = "cannot be looked up in a set or a dict"
 
 REFUSED = {
+    "try:\n  if x < 0:\n    raise KeyError\n!except KeyError:\n  y[0] = 1": "and caught outside it",
     "def f():\n  TABLE['a'] = 1\nif x < 0:\n  f()\n!y[0] = 'a' in TABLE": ENDED,
     "def f():\n  global LAZY\n  LAZY = 1\nif x < 0:\n  f()\n!y[0] = LAZY or 0": ENDED,
     "r = Ring()\nfor i in range(4):\n!  y[i] = r.lazy(x + i)": CARRIED,
@@ -122,6 +123,7 @@ REFUSED = {
 }
 
 RIGHT = [
+    "try:\n  y[0] = {}[1]\nexcept KeyError:\n  n = x\n  y[0] = n\nfinally:\n  y[1] = 2",
     "r = Ring()\nfor i in range(4):\n  y[i] = r.lazy(3)\ny[0] += r.lazy(3)",
     "z = 0.0\nz = -0.0\ny[0] = bool(np.signbit(z))",
     "import logging\nfor i in range(4):\n  logging.getLogger().info('%s', i)\n  y[i] = abs(-x)",

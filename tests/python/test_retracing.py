@@ -86,6 +86,9 @@ CHANGES = [
     ("G = Box()", "getattr(G, 'n')", "G.n = 3"),
     ("G = Box()", "getattr(G, 'm', 2)", "G.m = 3"),
     ("G, f = Box(), operator.attrgetter('n')", "f(G)", "G.n = 3"),
+    ("G = Box()\nf = lambda name: getattr(G, name)", "f('n')", "G.n = 3"),
+    ("G = Box()\nf = lambda o, name: getattr(o, name)", "f(G, 'n')", "G.n = 3"),
+    ("import copy\nG = Box()", "copy.copy(G).n", "G.n = 3"),
     ("G = 2", "globals()['G']", "G = 3"),
     ("G = types.ModuleType('g')\nG.n = 2", "G.n", "G.n = 3"),
     ("G = 2\ndef f():\n  return G\ndef g():\n  return f()", "g()", "G = 3"),
@@ -212,6 +215,36 @@ def test_torch_modules_and_tensors_are_followed(imported):
     assert_gain(module, 6)
 
 
+def test_a_torch_module_that_is_passed_on_may_go_on_learning(imported):
+    pytest.importorskip("torch")
+    setup = "import torch\ngiven = torch.nn.Linear(1, 2)\nf = lambda m: m.weight.shape[0]"
+    module = imported(HEAD + setup + EAGER.format(gain="f(given) + getattr(given, 'more', 0)"))
+    assert_gain(module, 2)
+    module.given.weight.data += 1
+    module.given.step = 1
+    assert_gain(module, 2, traces=0)
+    module.given.weight = module.torch.nn.Parameter(module.torch.ones(3, 1))
+    assert_gain(module, 3)
+    module.given.more = 1
+    assert_gain(module, 4)
+
+
+def test_a_torch_module_that_is_called_is_followed(imported):
+    pytest.importorskip("torch")
+    setup = "import torch\nclass M(torch.nn.Module):\n  n = 2\n  def forward(s):\n    return s.n\n"
+    module = imported(HEAD + setup + "given = M()" + EAGER.format(gain="given()"))
+    assert_gain(module, 2)
+    module.given.n = 3
+    assert_gain(module, 3)
+
+
+def test_tracing_again_and_again_draws_a_warning(imported):
+    module = imported(HEAD + EAGER.format(gain="G"))
+    with pytest.warns(tw.PerformanceWarning, match="traced again, last since 'G' had changed"):
+        for module.G in range(60):
+            module.scale.compile(X, None)
+
+
 @pytest.mark.parametrize("future", ["", "from __future__ import annotations"])
 def test_annotations_are_followed(imported, future):
     module = imported(f"""
@@ -239,13 +272,17 @@ def test_annotations_are_followed(imported, future):
 
 def test_methods_bind_and_their_objects_are_freed():
     def make():
-        class Amplifier:
-            gain = 3
+        class Device:
+            def scaled(self, n):
+                return n * self.gain
+
+        class Amplifier(Device):
+            gain = __gain = 3
 
             @tw.jit(target="sim")
             def apply(self, x: T.Tensor(8, "int32")):
                 with T.Kernel(8) as b:
-                    x[b] *= self.gain * Amplifier.gain
+                    x[b] *= super().scaled(Amplifier.__gain)
 
         return Amplifier()
 

@@ -159,3 +159,18 @@ def test_parallel_loops_merge_or_become_serial(target):
     tw.compile(nests, target=target)(a)
     np.testing.assert_array_equal(a[0], np.outer(range(6), [1, 1, 0, 1, 1, 1]))
     np.testing.assert_array_equal(a[1], np.tri(6, k=-1))
+
+
+def test_a_variable_is_read_before_a_later_call_stores_to_it(target):
+    @T.macro
+    def halve(value: T.Ref):
+        value //= 2
+        return value
+
+    def order(x):
+        v = T.alloc_var("int32", x)
+        total = v - halve(v)
+        v += halve(v)
+        return total * 100 + v
+
+    check(target, order, lambda x: (x - x // 2) * 100 + x // 2 + x // 4)

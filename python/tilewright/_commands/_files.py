@@ -30,6 +30,7 @@ class Withheld(PermissionError):
 class _Guard:
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        self._began = os.stat(folder).st_ctime
         self._copies: dict[str, str] = {}
         self._new: set[str] = set()
         self.doubtful: set[str] = set()  # New files that may hold what no kernel has computed.
@@ -38,6 +39,11 @@ class _Guard:
 
     def _is_old(self, path: str) -> bool:
         return os.path.isfile(path) and path not in self._new and not path.startswith(self._folder)
+
+    def _has_old_files(self, folder: str) -> bool:
+        """By their times, since other programs may have filled a temporary folder meanwhile."""
+        paths = (os.path.join(at, name) for at, _, names in os.walk(folder) for name in names)
+        return any(os.lstat(path).st_ctime < self._began for path in paths)
 
     def divert(self, given: Any, mode: str = "w") -> Any:
         """What to open in place of a file: a copy, if it was there before and is written."""
@@ -75,6 +81,8 @@ class _Guard:
             if real := vars(sys.modules[module]).get(name):
                 del self._unwrapped[module]
                 setattr(sys.modules[module], name, self._writer(real, at))
+        if event == "shutil.rmtree" and self.is_on and self._has_old_files(os.fsdecode(args[0])):
+            raise Withheld(f"'{args[0]}' is left as it is, since no kernel is run")
         writes = event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)
         for given in (args[at] for at in ([0] if writes else _CHANGES.get(event, ()))):
             if self.is_on and isinstance(given, str | bytes | os.PathLike):

@@ -67,7 +67,12 @@ _OUTLINE = {
 }
 _HOUSEKEEPING = {
     *("__class_getitem__", "__deepcopy__", "__del__", "__delattr__", "__dir__", "__getstate__"),
-    *("__init_subclass__", "__reduce__", "__reduce_ex__", "__setattr__", "__setstate__"),
+    *("__init_subclass__", "__reduce__", "__reduce_ex__", "__repr__", "__setattr__"),
+    "__setstate__",
+}
+_PROTOCOLS = {
+    *("__bool__", "__contains__", "__eq__", "__float__", "__getitem__", "__index__", "__int__"),
+    *("__iter__", "__len__", "__missing__"),
 }
 _CONSTRUCTION = {"__init__", "__new__", "__post_init__"}
 
@@ -458,20 +463,28 @@ class Reach:
         kinds = [kind for kind in kinds if not _is_built_in(kind)]
         if is_class and not any(map(self._is_users, kinds)):
             return
-        names = {*own, *(name for kind in kinds for name in vars(kind))}
+        names = {*own, *(name for kind in kinds for name in vars(kind)), *self._uses.probed}
+        if "__getattr__" in names and not is_class:
+            names.update(dir(value))
         is_open = self._uses.is_reflective or isinstance(value, types.SimpleNamespace)
         if isinstance(value, types.ModuleType):
             is_open &= self._is_followed(own)
-        skipped = _HOUSEKEEPING if is_class else _HOUSEKEEPING | _CONSTRUCTION
-        steps: list[Step] = []
-        for name in names:
-            if not _is_dunder(name):
-                is_data = name in own or not callable(_stored(value, name))
-                steps += [name] * (name in self._uses.attributes or (is_open and is_data))
-            elif name not in skipped and not isinstance(value, enum.Enum):
-                hook = _stored(value, name)
-                steps += [name] * isinstance(hook, types.FunctionType)
-        self.visit(value, steps)
+
+        def is_wanted(name: str) -> bool:
+            if name in self._uses.attributes:
+                return name != "__dict__"
+            stored = _stored(value, name)
+            if (
+                not _is_dunder(name) and name != "forward"
+            ):  # That is `__call__` for torch's modules.
+                return is_open and (name in own or not callable(stored))
+            if not isinstance(stored, types.FunctionType) or isinstance(value, enum.Enum):
+                return False
+            if name in _HOUSEKEEPING or (name in _CONSTRUCTION and not is_class):
+                return False
+            return name in _PROTOCOLS or self._is_followed(stored.__globals__)
+
+        self.visit(value, [name for name in names if is_wanted(name)])
         if isinstance(own, dict) and not isinstance(value, types.ModuleType):
             self.visit(value, map(Store, own))
             self._note(Look.MEMBERS, own, None, tuple(own), () if is_open else None)

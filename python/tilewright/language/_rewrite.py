@@ -16,6 +16,7 @@ from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language._files import note_rewritten
 from tilewright.language._source import Source, parse
+from tilewright.language._uses import mentions
 
 _SELF = "_tw_"
 
@@ -48,6 +49,18 @@ def _step(node: ast.AST) -> str | tuple[object] | None:
     if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
         return (node.slice.value,)
     return node.attr if isinstance(node, ast.Attribute) else None
+
+
+def _has_call(node: ast.AST) -> bool:
+    return any(isinstance(each, ast.Call) for each in ast.walk(node))
+
+
+def _mangle(function: ast.FunctionDef, code: CodeType) -> None:
+    """Gives private attributes the names that they have within their class."""
+    names = mentions(code).uses.attributes
+    for node in ast.walk(function):
+        if isinstance(node, ast.Attribute) and node.attr[:2] == "__" and node.attr not in names:
+            node.attr = next((name for name in names if name.endswith(node.attr)), node.attr)
 
 
 def _rebinding(names: list[str]) -> ast.expr:
@@ -93,6 +106,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, code: CodeType) -> None:
         self._filename = code.co_filename
         self._parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        self._is_method = "__class__" in code.co_freevars and code.co_argcount > 0
         self._untracked: set[str] = set()  # The names of a lambda or a comprehension.
         self._temporaries = (f"{_SELF}{n}" for n in itertools.count())
 
@@ -177,6 +191,19 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         return _call("negation", node.operand) if isinstance(node.op, ast.Not) else node
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        may_store = _has_call(node.right)
+        self.generic_visit(node)
+        node.left = _call("operand", node.left) if may_store else node.left
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if getattr(node.func, "id", None) == "super" and not node.args and self._is_method:
+            node.args = [_load("__class__"), _load(self._parameters[0])]
+            for argument in node.args:
+                _place(argument, node)
+        return self.generic_visit(node)
+
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         self.generic_visit(node)
         return _call("choose", node.test, _delayed(node.body), _delayed(node.orelse))
@@ -241,8 +268,9 @@ class _Rewriter(ast.NodeTransformer):
         if not isinstance(node.target, ast.Name):
             self._refuse(node, "an attribute as the target of an assignment")
         name, result = node.target.id, next(self._temporaries)
+        old = _call("read", name, _load(name))
         return [
-            _set(result, _call("read", name, _load(name))),
+            _set(result, _call("operand", old) if _has_call(node.value) else old),
             ast.AugAssign(ast.Name(result, ast.Store()), node.op, self.visit(node.value)),
             *self._store(node.target, _load(result)),
         ]
@@ -318,6 +346,14 @@ class _Rewriter(ast.NodeTransformer):
                 bindings += self._store(target, _load(result), "bind")
         return ast.With(items, bindings + self.body(node.body), lineno=0)
 
+    def visit_Try(self, node: ast.Try) -> list[ast.stmt]:
+        depth = next(self._temporaries)
+        self.generic_visit(node)
+        for handler in node.handlers:
+            handler.body.insert(0, ast.Expr(_call("require_depth", _load(depth))))
+            _place(handler.body[0], handler)
+        return [_set(depth, _call("depth")), node]
+
     def visit_Return(self, node: ast.Return) -> ast.stmt:
         return ast.Return(_call("leave", node.value and self.visit(node.value)))
 
@@ -339,6 +375,7 @@ class _Rewriter(ast.NodeTransformer):
 
 def _rewritten_tree(text: str, code: CodeType) -> ast.FunctionDef:
     function = parse(text, code)
+    _mangle(function, code)
     function.body = _Rewriter(code).body(function.body)
     function.decorator_list, function.returns = [], None
     signature = function.args

@@ -108,7 +108,9 @@ class Statements(Names):
             self.bind(name, value)
         self._trace.calls.append(self)
         try:
-            return function(self, *arguments.args, **arguments.kwargs)
+            result = function(self, *arguments.args, **arguments.kwargs)
+            self.require_depth(self._depth)
+            return result
         finally:
             self._trace.calls.pop()
 
@@ -163,6 +165,10 @@ class Statements(Names):
                 "run-time condition; use an 'if' statement"
             )
         return value
+
+    def operand(self, value: Any) -> Any:
+        """A variable on the left is read before a call on the right can store to it."""
+        return Expr(value._node) if isinstance(value, Variable) else value
 
     def both(self, left: Any, right: Delayed) -> Any:
         if not _is_run_time(left):
@@ -253,6 +259,16 @@ class Statements(Names):
         if isinstance(value, Kernel):
             value._expect(names, unpacked)
         return value
+
+    def depth(self) -> int:
+        return len(self._trace.scopes)
+
+    def require_depth(self, depth: int) -> None:
+        if self.depth() != depth:
+            raise CompileError(
+                "an exception was raised inside a run-time branch or loop and caught outside it, "
+                "which a kernel cannot do; use a T.alloc_var or 'break'"
+            )
 
     def leave(self, value: Any) -> Any:
         for scope in self._trace.scopes[self._depth :]:

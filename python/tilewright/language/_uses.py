@@ -40,9 +40,8 @@ FILLERS = {"EXTENDED_ARG", "NOP", "PUSH_NULL"}
 
 # These reach attributes and variables without naming them.
 REFLECTION = {
-    *("__dict__", "__getattribute__", "asdict", "astuple", "attrgetter", "copy", "deepcopy"),
-    *("dumps", "format", "format_map", "getattr", "getmembers", "hasattr", "locals"),
-    *("methodcaller", "replace", "setattr", "vars"),
+    *("__dict__", "__getattribute__", "asdict", "astuple", "attrgetter", "getattr", "getmembers"),
+    *("hasattr", "locals", "methodcaller", "setattr", "vars"),
 }
 
 
@@ -52,13 +51,16 @@ class Uses:
 
     steps: dict[Step, set[Step]] = dataclasses.field(default_factory=dict)  # After each name.
     attributes: set[str] = dataclasses.field(default_factory=set)
+    probed: set[str] = dataclasses.field(default_factory=set)  # Those that may well be absent.
     is_reflective: bool = False
 
     def add(self, other: Uses) -> bool:
         """Says whether anything was new."""
         new = other.is_reflective > self.is_reflective or not other.attributes <= self.attributes
         self.is_reflective |= other.is_reflective
+        new |= not other.probed <= self.probed
         self.attributes |= other.attributes
+        self.probed |= other.probed
         for name, steps in other.steps.items():
             known = self.steps.setdefault(name, set())
             new |= not steps <= known
@@ -109,6 +111,21 @@ def _next_step(name: Step, following: Sequence[dis.Instruction]) -> Step:
     return _constant_key(following, {"BINARY_SUBSCR"}) or WHOLE
 
 
+def _note_getattr(arguments: Sequence[dis.Instruction], uses: Uses) -> None:
+    """Most such calls say which attribute they want, or of which global."""
+    owner, name, after = [*arguments, *[arguments[-1]] * 2][:3]
+    is_simple = owner.opname.startswith("LOAD") and isinstance(owner.argval, str)
+    ends = after.opname in _CALLS or (after.opname in _CONSTANTS and arguments[3].opname in _CALLS)
+    if is_simple and name.opname in _CONSTANTS and isinstance(name.argval, str) and ends:
+        uses.attributes.add(name.argval)
+        uses.steps.setdefault(name.argval, set()).add(WHOLE)
+        uses.probed.add(name.argval)
+    elif owner.opname in _GLOBALS and name.opname in ("LOAD_FAST", "LOAD_DEREF") and ends:
+        uses.steps.setdefault(owner.argval, set()).add("__dict__")
+    else:
+        uses.is_reflective = True
+
+
 def _note_accesses(listed: Sequence[dis.Instruction], found: Mentions) -> None:
     def names(*operations: str) -> set[str]:
         chosen = (each for each in listed if each.opname in operations)
@@ -144,7 +161,10 @@ def _scan(code: CodeType, found: Mentions) -> None:
             elif op == "MATCH_CLASS":
                 uses.is_reflective = True
             continue
-        uses.is_reflective |= name in REFLECTION
+        if name in ("getattr", "hasattr") and op in _GLOBALS:
+            _note_getattr(following, uses)
+        else:
+            uses.is_reflective |= name in REFLECTION
         step = _next_step(name, following)
         uses.steps.setdefault(name, set()).add(step)
         if isinstance(step, tuple) and following[0].opname not in _CONSTANTS:
