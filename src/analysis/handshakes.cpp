@@ -44,4 +44,14 @@ size_t handshake_length(std::span<const Stmt> stmts, const Kernel& kernel) {
   return length;
 }
 
+Stmt first_handshake(const Kernel& kernel) {
+  Stmt waiter;
+  for_each<Block>(kernel.body, [&](const Block& op) {
+    for (size_t i = 0; i < op.stmts.size() && !waiter; ++i) {
+      if (handshake_length(std::span(op.stmts).subspan(i), kernel) > 0) waiter = op.stmts[i];
+    }
+  });
+  return waiter;
+}
+
 }  // namespace tw

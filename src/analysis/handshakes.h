@@ -14,4 +14,7 @@ std::vector<Buffer> polled_by(const Stmt& s);
 /// They must run side by side, and not in order.
 size_t handshake_length(std::span<const Stmt> stmts, const Kernel& kernel);
 
+/// The waiting branch of a kernel's first such run, if it has any.
+Stmt first_handshake(const Kernel& kernel);
+
 }  // namespace tw

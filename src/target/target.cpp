@@ -61,15 +61,6 @@ const std::vector<CpuTarget>& cpus() {
   return all;
 }
 
-/// Intel's processors multiply bfloat16 sooner by widening it than with their instruction for it.
-bool dots_slowly() {
-#ifdef __x86_64__
-  return __builtin_cpu_is("intel");
-#else
-  return false;
-#endif
-}
-
 template <class Target>
 Target find(const std::vector<Target>& all, std::string_view arch, std::string_view what) {
   for (const Target& target : all) {
@@ -98,9 +89,10 @@ GpuTarget GpuTarget::for_capability(int capability) {
 
 CpuTarget CpuTarget::named(std::string_view arch) { return find(cpus(), arch, "CPU"); }
 
+/// The instruction for bfloat16 takes subnormals as zero, so it must be asked for.
 CpuTarget CpuTarget::host() {
   for (const CpuTarget& target : cpus()) {
-    if (target.runs_here() && !(target.has_bfloat16_dot && dots_slowly())) return target;
+    if (target.runs_here() && !target.has_bfloat16_dot) return target;
   }
   return cpus().back();
 }

@@ -142,3 +142,22 @@ def test_half_a_wave_cannot_exchange_values_as_a_team():
 def test_an_architecture_must_suit_its_target():
     with pytest.raises(ValueError, match="write 'hip -arch=gfx942'"):
         tw.compile(exported.rotation(), target="cuda -arch=gfx942")
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_only_a_lone_thread_may_spin_on_a_lock(alone):
+    @T.prim_func
+    def program(Lock: T.Tensor((2,), T.int32)):
+        with T.Kernel(3, threads=64):
+            if (T.get_thread_binding() == 0) if alone else True:
+                while T.atomic_cas(Lock[0], 0, 1) != 0:
+                    pass
+                T.atomic_add(Lock[1], 1)
+                T.atomic_store(Lock[0], 0)
+
+    if not alone:
+        with pytest.raises(tw.CompileError, match="cannot have the threads of a block wait"):
+            tw.compile(program, target="sim -arch=gfx90a")
+        return
+    tw.compile(program, target="sim -arch=gfx90a")(lock := np.zeros(2, "int32"))
+    assert lock.tolist() == [0, 3]

@@ -93,7 +93,8 @@ def test_a_call_that_does_not_wait_leaves_the_report_to_the_next(mock_driver, tm
         from exported import *
         from test_bad_indices import *
         arrays, target = (TABLE, np.zeros(2, "int32"), TABLE[0].copy()), "cuda -arch=sm_90a"
-        files = tw.build_library({str(tmp_path / "k")!r}, {{"read": looking_up(read)}}, targets=target)
+        kernels = {{"read": looking_up(read)}}
+        files = tw.build_library({str(tmp_path / "k")!r}, kernels, targets=target)
         os.environ["MOCK_REPORTS"] = "3"
         for _ in range(3):
             try:

@@ -147,14 +147,11 @@ std::optional<Remark> need_for_real_threads(const Kernel& kernel) {
   const auto because = [&](const Stmt& s, const char* reason) {
     if (!need) need = {s.loc(), reason};
   };
+  if (const Stmt waiter = first_handshake(kernel))
+    because(waiter, "threads may wait here for each other");
   const ThreadRange whole{0, kernel.threads};
   const Uniformity uniformity(kernel.body, {kernel.thread});
   for_each_with_team(kernel.body, whole, [&](const Stmt& s, ThreadRange threads) {
-    const std::vector<Stmt> stmts = s.as<Block>() ? statements(s) : std::vector<Stmt>();
-    for (size_t i = 0; i < stmts.size(); ++i) {
-      if (handshake_length(std::span(stmts).subspan(i), kernel) > 0)
-        because(stmts[i], "threads may wait here for each other");
-    }
     if (is_instruction(s, Opcode::Match)) because(s, "lanes compare their values");
     if (is_instruction(s, Opcode::GridSync)) because(s, "blocks wait for each other");
     if (threads != whole && waits_for_others(s)) because(s, "parts of a block wait for each other");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/handshakes.h"
 #include "analysis/teams.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
@@ -49,10 +50,38 @@ std::string obstacle(const Stmt& s, const GpuContext& context) {
   return is_communication(s) ? "communicate" : "";
 }
 
+bool takes_a_lock(const Stmt& s) {
+  const auto* op = s.as<Update>();
+  return op && op->previous &&
+         (op->kind == UpdateKind::Replace ||
+          (op->kind == UpdateKind::Swap && as_int(op->expected)));
+}
+
+/// A wave's threads move in step, so one that waits for another of them does so for ever.
+void refuse_waits_within_waves(const Stmt& body, const GpuContext& context) {
+  const Taint by_thread(body, context.kernel.thread);
+  const auto picks_one = [&](const Expr& e) {
+    return e.as<Binary>() && e.as<Binary>()->op == BinaryOp::Eq && by_thread.reaches(e);
+  };
+  const auto refuse = [&](const Stmt& s) {
+    throw CompileError(s.loc(), "a kernel for ", context.target.arch,
+                       " cannot have the threads of a block wait for each other in a loop");
+  };
+  if (const Stmt waiter = first_handshake(context.kernel)) refuse(waiter);
+  const Stmt of_many = rewrite_stmts(body, [&](const Stmt& s) {
+    if (const auto* op = s.as<If>(); op && any_expr(op->condition, picks_one)) return op->else_body;
+    return s.as<Team>() && s.as<Team>()->threads.count == 1 ? Stmt() : s;
+  });
+  for_each_stmt(of_many, [&](const Stmt& s) {
+    if (s.as<While>() && context.threads() > 1 && any_stmt(s, takes_a_lock)) refuse(s);
+  });
+}
+
 }  // namespace
 
 Stmt fit_to_waves(const Stmt& body, const GpuContext& context) {
   if (!context.target.is_amd) return body;
+  refuse_waits_within_waves(body, context);
   const Expr first = context.kernel.thread % context.target.warp_size / kHalf * kHalf;
   return rewrite_stmts(body, [&](const Stmt& s) -> Stmt {
     if (const auto* team = s.as<Team>(); cuts_a_wave(s, context) && needs_no_team(team->body)) {
