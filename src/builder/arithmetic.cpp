@@ -1,5 +1,7 @@
 #include "builder/arithmetic.h"
 
+#include <array>
+#include <bit>
 #include <cmath>
 
 #include "support/error.h"
@@ -31,6 +33,8 @@ bool is_bitwise(BinaryOp op) { return op >= BinaryOp::And && op <= BinaryOp::Xor
 bool is_shift(BinaryOp op) { return op == BinaryOp::Shl || op == BinaryOp::Shr; }
 
 Expr as_float(const Expr& value) {
+  if (const auto n = as_int(value); n && is_signed(value.dtype()))
+    return float_literal(static_cast<double>(*n));
   return is_float(value.dtype()) ? value : cast(DType::F32, value);
 }
 
@@ -69,25 +73,37 @@ Expr float_operation(BinaryOp op, DType type, const Expr& a, const Expr& b) {
   return is_comparison(op) ? wide : cast(roomy(type, a, b), wide);
 }
 
+DType signed_like(DType type) {
+  return std::array{DType::I8, DType::I16, DType::I32,
+                    DType::I64}[std::countr_zero(static_cast<unsigned>(bytes(type)))];
+}
+
 /// `op` where the type is unsigned, and an operand may be negative. Sums, products and bits are the
 /// same either way, but order and quotients are not.
 Expr mixed_operation(BinaryOp op, DType type, const Expr& a, const Expr& b) {
   const Expr& number = is_signed(a.dtype()) ? a : b;
   const bool orders = is_comparison(op) || op == BinaryOp::Min || op == BinaryOp::Max;
-  if (!orders && !(is_division(op) && as_int(number))) return {};
-  if (type != DType::U64) {
-    const DType wide = bytes(type) < 4 ? DType::I32 : DType::I64;
-    const Expr result = binary(op, cast(wide, a), cast(wide, b));
-    return is_comparison(op) || as_int(number) ? result : cast(type, result);
-  }
-  if (!orders)
-    refuse("a uint64 and the negative number ", number, " have no common type; cast one");
+  if (!orders && !is_division(op)) return {};
   const bool leads = number.same_as(a);
-  const Expr if_negative = op == BinaryOp::Min   ? cast(type, number)
-                           : op == BinaryOp::Max ? (leads ? b : a)
-                           : op >= BinaryOp::Lt  ? boolean(leads)
-                                                 : boolean(op == BinaryOp::Ne);
-  return select(lt(number, 0), if_negative, binary(op, cast(type, a), cast(type, b)));
+  // A result that lies between the signed operand and zero is signed too.
+  const bool is_small = op == BinaryOp::Min || (leads && is_division(op) && op != BinaryOp::Mod);
+  const DType wide = bytes(type) < 4 ? DType::I32 : DType::I64;
+  const Expr usual = binary(op, cast(type, a), cast(type, b));
+  const auto or_if_negative = [&](const Expr& other) {
+    const DType result = is_small ? signed_like(type) : usual.dtype();
+    return select(lt(number, 0), cast(result, other), cast(result, usual));
+  };
+  if (type != DType::U64) {
+    const Expr result = binary(op, cast(wide, a), cast(wide, b));
+    return is_comparison(op) || as_int(number) ? result : or_if_negative(result);
+  }
+  if (!orders && as_int(number))
+    refuse("a uint64 and the negative number ", number, " have no common type; cast one");
+  if (!orders) return {};
+  return or_if_negative(op == BinaryOp::Min   ? number
+                        : op == BinaryOp::Max ? (leads ? b : a)
+                        : op >= BinaryOp::Lt  ? boolean(leads)
+                                              : boolean(op == BinaryOp::Ne));
 }
 
 /// As in NumPy, a shift by the whole width or more, or by less than nothing, leaves only the sign.
@@ -117,6 +133,8 @@ Expr apply(BinaryOp op, const Expr& a, const Expr& b) {
     refuse("a value of type ", type, " cannot be shifted by ", *n, " bits");
   }
   if (is_float(type)) return within_limit(float_operation(op, type, a, b));
+  if (op == BinaryOp::Shr && is_unsigned(type) && may_be_negative(a))
+    return within_limit(shifted(op, cast(signed_like(type), a), b));
   if (is_shift(op) && !as_int(b)) return within_limit(shifted(op, cast(type, a), b));
   if (is_unsigned(type) && (may_be_negative(a) || may_be_negative(b))) {
     if (const Expr result = mixed_operation(op, type, a, b)) return within_limit(result);
@@ -163,9 +181,10 @@ Expr ceiling_divide(const Expr& a, const Expr& b) {
   const Expr x = cast(type, a);
   const Expr y = cast(type, b);
   if (is_int(y, 0)) refuse("division of ", a, " by zero");
-  if (as_int(y) > 0 && bytes(type) >= 4) return (x + (y - 1)) / y;
-  // The usual form is wrong for a negative divisor, and would wrap in a narrow type.
-  return x / y + cast(type, ne(x % y, 0));
+  if (as_int(y) > 0 && is_signed(type) && bytes(type) >= 4) return (x + (y - 1)) / y;
+  // The usual form is wrong for a negative divisor, and would wrap in another type.
+  const Expr quotient = apply(BinaryOp::Div, a, b);
+  return quotient + cast(quotient.dtype(), ne(apply(BinaryOp::Mod, a, b), 0));
 }
 
 Expr power(const Expr& base, const Expr& exponent) {

@@ -24,10 +24,12 @@ struct Makeup {
   bool is_scaled = false;  ///< It has a product.
   bool may_wrap = false;   ///< The ranges do not rule out that its last sums and products overflow.
   Risk risk = Risk::None;
+  bool is_clipped = false;  ///< As an index it stops at int32's limits, and so loses its low bits.
 
   Makeup with(const Makeup& other) const {
-    return {has_data || other.has_data,   has_index || other.has_index, is_open || other.is_open,
-            is_scaled || other.is_scaled, may_wrap || other.may_wrap,   std::max(risk, other.risk)};
+    return {has_data || other.has_data,    has_index || other.has_index, is_open || other.is_open,
+            is_scaled || other.is_scaled,  may_wrap || other.may_wrap,   std::max(risk, other.risk),
+            is_clipped || other.is_clipped};
   }
 };
 
@@ -42,16 +44,18 @@ bool keeps_magnitude(BinaryOp op) {
          op == BinaryOp::Max;
 }
 
-/// Negation and shifts to the left, as the sums and products that they are.
+/// Negation, inversion and shifts to the left, as the sums and products that they are.
 std::optional<Binary> as_binary(const Expr& e) {
-  if (const auto* op = e.as<Unary>(); op && op->op == UnaryOp::Neg && is_index_type(e.type()))
-    return Binary{BinaryOp::Sub, constant(e.type(), 0), op->value};
+  if (const auto* op = e.as<Unary>(); op && op->op <= UnaryOp::Neg && is_index_type(e.type()))
+    return Binary{BinaryOp::Sub, constant(e.type(), op->op == UnaryOp::Not ? -1 : 0), op->value};
   const auto* op = e.as<Binary>();
   if (!op || !is_index_type(op->a.type())) return std::nullopt;
   if (op->op == BinaryOp::Shl && as_int(op->b).value_or(31) < 31)
     return Binary{BinaryOp::Mul, op->a, constant(e.type(), int64_t{1} << *as_int(op->b))};
   return *op;
 }
+
+bool is_inversion(const Expr& e) { return e.as<Unary>() && e.as<Unary>()->op == UnaryOp::Not; }
 
 Expr as_unsigned(const Expr& e) {
   const DType type = unsigned_like(e.dtype());
@@ -106,6 +110,7 @@ class Rewriter final : public Mutator {
 
   Stmt let(const Let& op, const SourceLoc& loc) {
     const Expr plain = index(op.value);
+    if (!plain.same_as(op.value)) facts_.define(op.var, plain);
     std::vector<Stmt> lets{{loc, Let{op.var, plain}}};
     const auto twin = [&](const Expr& form) {
       const Var var(op.var.name(), form.type());
@@ -135,7 +140,9 @@ class Rewriter final : public Mutator {
   std::vector<Expr> subscripts(const Buffer& buffer, std::vector<Expr> indices) {
     for (size_t axis = 0; axis < indices.size(); ++axis) {
       const bool is_long = buffer->shape[axis].dtype() == DType::I64;
-      const bool widens = is_long && makeup(indices[axis]).risk != Risk::None;
+      const Makeup m = makeup(indices[axis]);
+      // Where the ranges are known, the index does get that large, and must not wrap into the axis.
+      const bool widens = m.risk != Risk::None && (is_long || !m.is_open);
       indices[axis] = widens ? exact(indices[axis]) : index(indices[axis]);
     }
     return indices;
@@ -148,18 +155,20 @@ class Rewriter final : public Mutator {
     if (const auto* op = e.as<Bitcast>()) return bitcast(e.dtype(), value(op->value));
     if (const auto* op = e.as<Cast>(); op && is_index_type(op->value.type())) {
       const Makeup m = makeup(op->value);
-      const bool widens =
-          e.dtype() == DType::I64 ? m.risk != Risk::None : m.risk == Risk::Real && !m.has_data;
+      const bool is_count = is_float(e.dtype()) && !m.has_data && !m.has_index;
+      const bool widens = e.dtype() == DType::I64 || is_count ? m.risk != Risk::None : is_exact(m);
       return cast(e.dtype(), widens                    ? exact(op->value)
                              : is_index_type(e.type()) ? index(op->value)
                                                        : value(op->value));
     }
     const auto op = as_binary(e);
+    if (op ? may_cancel(*op) : e.as<Unary>() && is_exact(makeup(e)))
+      return cast(e.dtype(), saturated(exact(e)));
     if (!op || is_modular(op->op)) return mutate_children(e);
     const Makeup m = makeup(op->a).with(makeup(op->b));
     if (needs_high_bits(*op, m)) {
       const Expr result = binary(op->op, exact(op->a), exact(op->b));
-      return cast(e.dtype(), keeps_magnitude(op->op) ? saturated(result) : result);
+      return cast(e.dtype(), makeup(e).risk != Risk::None ? saturated(result) : result);
     }
     // The bits of a large product of data are a hash, wherever they go.
     const bool is_place = m.has_index && (m.risk != Risk::Real || is_comparison(op->op));
@@ -172,6 +181,14 @@ class Rewriter final : public Mutator {
     const Interval range = facts_.range(wide);
     if (range.min < INT32_MIN) wide = max(wide, INT32_MIN);
     return range.max > INT32_MAX ? min(wide, INT32_MAX) : wide;
+  }
+
+  /// Two numbers that are far outside an axis may have a difference that is inside.
+  bool may_cancel(const Binary& op) {
+    if (op.op != BinaryOp::Sub) return false;
+    const Makeup a = makeup(op.a);
+    const Makeup b = makeup(op.b);
+    return is_exact(a) && is_exact(b) && a.with(b).is_clipped;
   }
 
   static bool needs_high_bits(const Binary& op, const Makeup& operands) {
@@ -192,7 +209,7 @@ class Rewriter final : public Mutator {
     if (const auto* op = e.as<Select>())
       return select(index(op->condition), value(op->if_true), value(op->if_false));
     if (const auto* op = e.as<Cast>()) return cast(e.dtype(), value(op->value));
-    if (const auto op = as_binary(e)) {
+    if (const auto op = as_binary(e); op && !is_inversion(e)) {
       const Expr a = value(op->a);
       const Expr b = value(op->b);
       if (is_modular(op->op) && m.may_wrap)
@@ -211,8 +228,9 @@ class Rewriter final : public Mutator {
     if (const auto* op = e.as<Cast>()) return exact(op->value);
     if (const auto* op = e.as<Select>())
       return select(index(op->condition), exact(op->if_true), exact(op->if_false));
-    const Binary op = as_binary(e).value();
-    return binary(op.op, exact(op.a), exact(op.b));
+    const auto op = as_binary(e);
+    return op ? binary(op->op, exact(op->a), exact(op->b))
+              : unary(UnaryOp::Abs, exact(e.as<Unary>()->value));
   }
 
   Makeup makeup(const Expr& e) {
@@ -236,21 +254,29 @@ class Rewriter final : public Mutator {
     if (const auto* op = e.as<Cast>())
       return e.dtype() == DType::I64 ? makeup(op->value) : settled(makeup(op->value));
     const auto op = as_binary(e);
-    if (!op) return settled(makeup(e.as<Unary>()->value));
+    if (!op) {
+      const Makeup m = makeup(e.as<Unary>()->value);
+      return is_exact(m) && e.dtype() == DType::I32 ? m.with({.is_clipped = true}) : settled(m);
+    }
     Makeup result = makeup(op->a).with(makeup(op->b));
     if (result.has_data && (op->op == BinaryOp::Xor || op->op == BinaryOp::Or)) return kData;
-    if (!keeps_magnitude(op->op)) return settled(result);
+    // After an exclusive or, the bits are a hash.
+    const bool carries = is_exact(result) && op->op != BinaryOp::Xor && op->op != BinaryOp::Shl;
+    if (!keeps_magnitude(op->op) && !carries) return settled(result);
     if (!is_modular(op->op)) {
       const bool fits =
           !result.has_data && result.risk != Risk::None &&
           facts_.range(binary(op->op, exact(op->a), exact(op->b))).within(INT32_MIN, INT32_MAX);
       result.may_wrap = false;
+      result.is_clipped = is_exact(result);
       return fits ? settled(result) : result;
     }
     if (!outgrows(*op)) return result.with({.is_scaled = op->op == BinaryOp::Mul});
     result.risk = std::max(result.risk, risk_of(*op, result));
     return result.with({.is_scaled = op->op == BinaryOp::Mul, .may_wrap = true});
   }
+
+  static bool is_exact(const Makeup& m) { return m.risk == Risk::Real && !m.has_data; }
 
   static Makeup settled(const Makeup& m) {
     return {m.has_data, m.has_index, m.is_open, m.is_scaled};
@@ -267,9 +293,10 @@ class Rewriter final : public Mutator {
     return makes_origin ? Risk::Remote : Risk::Real;
   }
 
-  bool outgrows(const Binary& op) const {
-    const Interval a = facts_.range(op.a);
-    const Interval b = facts_.range(op.b);
+  bool outgrows(const Binary& op) {
+    // As written, a quotient seems no larger than it could be if its dividend had fitted.
+    const Interval a = facts_.range(index(op.a));
+    const Interval b = facts_.range(index(op.b));
     const long double limit = std::ldexp(1.0L, bits(op.a.dtype()) - 1);
     for (const long double x : {a.min, a.max}) {
       for (const long double y : {b.min, b.max}) {

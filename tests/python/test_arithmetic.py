@@ -48,6 +48,12 @@ def any_integers(dtype, count=200):
         lambda i, n: i * 60_001 >> 16,
         lambda i, n: T.min(i * i, n - 1),
         lambda i, n: T.if_then_else(i * n < 40_000 * n, i, 0),
+        lambda i, n: (i + 1) * (i + 1) // 2 - i * i // 2,
+        lambda i, n: i * i - i * i // 7 * 7,
+        lambda i, n: T.abs(i * i - 9) // n,
+        lambda i, n: (i * i >> 1 | 1) // n,
+        lambda i, n: n + ~(i * i & ~15) // n,
+        lambda i, n: (i * n + 5) % (n * n) // n,
     ],
 )
 def test_an_index_is_exact_though_it_passes_int32_on_its_way(target, source_of, is_dynamic):
@@ -66,6 +72,26 @@ def test_an_index_is_exact_though_it_passes_int32_on_its_way(target, source_of, 
     tw.compile(resample, target=target)(x, y)
     places = [T.int64(place * stride) for place in range(len(y))]
     np.testing.assert_array_equal(y, x[[int(source_of(place, size)) for place in places]])
+
+
+def test_an_index_past_int32_does_not_wrap_into_its_tensor(target):
+    @T.prim_func
+    def program(X: T.Tensor((4,), T.int32), Y: T.Tensor((9,), T.int32)):
+        with T.Kernel(1):
+            for i in T.Parallel(9):
+                Y[i] = X[i * 2**30 + 1]
+
+    x = RANDOM.integers(1, 1000, 4, "int32")
+    assert tw.compile(program, target=target, out_idx=-1)(x).tolist() == [x[1]] + [0] * 8
+
+
+def test_a_count_of_elements_is_exact_as_a_float(target):
+    @T.prim_func
+    def program(rows: T.int32, Y: T.Tensor((1,), T.float32)):
+        with T.Kernel(1):
+            Y[0] = rows * 1024
+
+    assert tw.compile(program, target=target, out_idx=-1)(3 << 20) == 3 << 30
 
 
 def test_a_quotient_of_data_is_exact_in_a_subscript(target):
@@ -136,6 +162,24 @@ def test_unsigned_and_negative_numbers_compare_by_their_values(target, dtype):
     np.testing.assert_array_equal(less, a.astype(object) < b.astype(object))
 
 
+@pytest.mark.parametrize("bits", [8, 32])
+@pytest.mark.parametrize(
+    ("function", "reference"),
+    [
+        (lambda s, u: s % u, np.mod),
+        (lambda s, u: s // u, np.floor_divide),
+        (lambda s, u: T.max(T.min(s, u), -7), lambda s, u: np.clip(s, -7, u)),
+        (lambda s, u: s >> (u & 7), lambda s, u: s >> (u & 7)),
+        (lambda s, u: T.ceildiv(u, 100), lambda s, u: -(-u // 100)),
+        (lambda s, u: T.ceildiv(u, -3), lambda s, u: -(u // 3)),
+    ],
+)
+def test_a_signed_value_keeps_its_sign_beside_an_unsigned_one(target, function, reference, bits):
+    s, u = any_integers(f"int{bits}"), any_integers(f"uint{bits}")[::-1] | 1
+    expected = reference(s.astype("int64"), u.astype("int64"))
+    np.testing.assert_array_equal(mapped(function, target, "int64", s, u), expected)
+
+
 def test_a_uint64_has_no_negative_divisor():
     with pytest.raises(tw.CompileError, match="a uint64 and the negative number -3"):
         mapped(lambda a: a // -3, "sim", "int64", any_integers("uint64"))
@@ -160,6 +204,7 @@ def test_an_integer_beside_a_float16_is_not_rounded_first(target):
         (lambda n: T.if_then_else(n > 5, 0.1, -0.7), lambda n: np.where(n > 5, 0.1, -0.7)),
         (lambda n: n * 0.1, lambda n: n * 0.1),
         (lambda n: T.float64(n) * T.sqrt(2.0), lambda n: n * math.sqrt(2)),
+        (lambda n: T.float64(n) * T.sqrt(3), lambda n: n * math.sqrt(3)),
         (lambda n: T.float64(n) * T.float32(0.1), lambda n: n * float(np.float32(0.1))),
     ],
 )
