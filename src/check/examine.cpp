@@ -76,13 +76,15 @@ std::vector<Site> without_idle_reads(std::vector<Site> sites, const Evaluator& n
   return sites;
 }
 
-void examine_blocks(const Kernel& kernel, const std::vector<Site>& sites, Facts& facts,
-                    Evaluator& evaluator, int64_t tries, Verdict& verdict) {
+void examine_blocks(const Kernel& kernel, const std::vector<Site>& sites,
+                    std::optional<std::vector<Var>> sizes, Facts& facts, Evaluator& evaluator,
+                    int64_t tries, Verdict& verdict) {
   const bool blocks_meet = any_stmt(kernel.body, [](const Stmt& s) {
     return is_instruction(s, Opcode::GridSync) || is_instruction(s, Opcode::FenceMemory) ||
            is_communication(s) || s.as<Call>();
   });
-  const Rivals blocks = blocks_of(kernel, sites, evaluator);
+  Rivals blocks = blocks_of(kernel, sites, evaluator);
+  blocks.sizes = std::move(sizes);
   for (const auto& [buffer, uses] :
        by_buffer(sites, [](const Buffer& b) { return b.in(Scope::Global); })) {
     check_races(uses, blocks, facts, evaluator, blocks_meet ? 0 : tries, verdict);
@@ -147,7 +149,8 @@ Findings examine(const Function& whole, const std::vector<int>& outputs, Effort 
                     findings.iterations_apart);
       }
     }
-    examine_blocks(kernel, thorough ? sites : without_idle_reads(sites, evaluator), facts,
+    examine_blocks(kernel, thorough ? sites : without_idle_reads(sites, evaluator),
+                   thorough ? std::nullopt : std::optional(dynamic_sizes(function)), facts,
                    evaluator, tries, findings.blocks_apart);
     if (!thorough) return;
     record(check_kernel, kernel, findings.iterations_apart);

@@ -12,6 +12,8 @@ namespace {
 
 using Terms = std::map<Expr, int64_t, StructuralLess>;
 
+constexpr int64_t kLarge = 4099;
+
 bool is_shaped_by(const Expr& value, const Var& block, const Rivals& blocks,
                   const Evaluator& names) {
   return depends_on(value, names, [&](const Expr& e) {
@@ -148,7 +150,11 @@ class Contest {
   Evaluator::Number guess(const Expr& e) {
     const auto differs = [&](const Expr& part) { return is_rival(part) || is_restless(part); };
     if (e.as<Address>() || depends_on(e, evaluator_, differs)) return {};
-    const auto fresh = static_cast<int64_t>(guesses_.size()) * 1009 + 4099;
+    if (rivals_.sizes) {
+      const auto is_it = [&](const Var& size) { return e.same_as(size); };
+      return std::ranges::any_of(*rivals_.sizes, is_it) ? kLarge : Evaluator::Number();
+    }
+    const auto fresh = static_cast<int64_t>(guesses_.size()) * 1009 + kLarge;
     return wrap(e.dtype(), guesses_.try_emplace(e, fresh).first->second);
   }
 
@@ -210,7 +216,8 @@ class Contest {
       return rivals_.are_blocks && e.as<Load>() && !e.as<Load>()->buffer.in(Scope::Global);
     };
     if (!any_expr(earlier.value, is_own_tile) && !any_expr(later.value, is_own_tile))
-      return equal(earlier.value, later.value);
+      return equal(earlier.value, later.value) ||
+             equal(simplify(earlier.value, facts_), simplify(later.value, facts_));
     // Blocks may well compute the same edge of their tiles twice. It is plainly a mistake if what
     // is stored depends on an index of the grid, and where it goes does not.
     for (size_t i = 0; i < rivals_.vars.size(); ++i) {
@@ -235,6 +242,10 @@ class Contest {
 
   /// Notes a site's use of an element, and returns whether that is a race.
   bool visit(const Site& site, Verdict& verdict) {
+    const auto is_far = [&](const Site::Loop& loop) {
+      return is_rival(loop.var) && !as_int(loop.extent) && evaluator_(loop.var) > 1;
+    };
+    if (rivals_.sizes && std::ranges::any_of(site.loops, is_far)) return false;
     std::vector<int64_t> element;
     for (int axis = 0; axis < site.buffer.rank(); ++axis) {
       const auto index = evaluator_(site.indices[axis]);

@@ -12,6 +12,10 @@ struct Rivals {
   bool are_blocks;
   /// For each tile, those of the blocks' variables that its contents depend on.
   std::map<Buffer, std::set<Var>> shaped_by{};
+  /// If given, a race counts only if no caller could well avoid it. These, the sizes of tensors,
+  /// are then taken to be alike; nothing is supposed of other values, nor of more than two blocks
+  /// along an axis whose length is open.
+  std::optional<std::vector<Var>> sizes{};
 };
 
 /// The blocks of a kernel, whose sites those are.

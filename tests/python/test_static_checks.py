@@ -298,6 +298,40 @@ def test_blocks_may_store_the_same_values_and_load_what_they_do_not_use():
     np.testing.assert_array_equal(y, 2 * x)
 
 
+def test_blocks_that_a_call_can_keep_apart_are_not_refused(target):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def fold(X: T.Tensor((16_384,), T.int32), half: T.int32):
+        with T.Kernel(64) as b:
+            for i in T.Parallel(128):
+                X[b * 128 + i] += X[half + b * 128 + i]
+
+    @T.prim_func
+    def append(X: T.Tensor((n,), T.int32), ring: T.Tensor((16,), T.int32), start: T.int32):
+        with T.Kernel(n) as b:
+            ring[(start + b) % 16] = X[b]
+
+    x = np.random.default_rng(0).integers(0, 99, 16_384, "int32")
+    sums, ring = x[:8192] + x[8192:], np.full(16, -1, "int32")
+    tw.compile(fold, target=target)(x, 8192)
+    tw.compile(append, target=target)(x[:16], ring, 5)
+    np.testing.assert_array_equal(x[:8192], sums)
+    np.testing.assert_array_equal(ring, np.roll(sums[:16], 5))
+
+
+def test_blocks_that_race_in_any_grid_of_two_are_refused():
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def total(X: T.Tensor((n,), T.int32), Y: T.Tensor((1,), T.int32)):
+        with T.Kernel(n) as b:
+            Y[0] += X[b]
+
+    with pytest.raises(tw.CompileError, match="two blocks race: b = 1"):
+        tw.compile(total, target="cpu")
+
+
 def test_a_fragment_that_is_never_cleared_starts_at_zero(target):
     @T.prim_func
     def program(X: T.Tensor((4, 256), T.float32), Y: T.Tensor((256,), T.float32)):
