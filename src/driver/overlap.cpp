@@ -40,6 +40,13 @@ class Judge {
       for_each<Parallel>(kernel.body, [&](const Parallel& loop) {
         judge({loop.vars, false}, [&](const Site& site) { return site.parallel == &loop; });
       });
+      for_each<For>(kernel.body, [&](const For& loop) {
+        if (loop.loop_kind != LoopKind::Vectorized) return;
+        judge({{loop.var}, false}, [&](const Site& site) {
+          return std::ranges::any_of(
+              site.loops, [&](const Site::Loop& around) { return around.var.same_as(loop.var); });
+        });
+      });
       if (Uniformity(kernel.body, {kernel.thread}).per_thread_parts(kernel.body).empty()) return;
       judge({{kernel.thread}, false}, [](const Site& site) { return site.parallel == nullptr; });
     });
@@ -66,9 +73,11 @@ class Judge {
       return Sharing::None;
 
     // Where data picks the elements nothing is proved, but the writes do not race with each other.
+    // Atomic updates may well meet.
     const bool mirrors_writes = std::ranges::all_of(sites, [&](const Site& use) {
       return std::ranges::any_of(sites, [&](const Site& write) {
-        return is_write(write) && equal(spelt_out(use), spelt_out(write));
+        return is_write(write) && write.use == Site::Use::Write &&
+               equal(spelt_out(use), spelt_out(write));
       });
     });
     for (Site& site : sites) site.buffer = written_;

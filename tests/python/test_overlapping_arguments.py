@@ -74,6 +74,32 @@ def test_only_an_endangered_input_is_copied(mock_driver):
     assert [line for line in lines if "copy" in line] == ["copy from here on", "copy 4096"]
 
 
+def test_atomic_updates_that_meet_add_what_the_input_held(target):
+    @T.prim_func
+    def program(X: T.Tensor(8, "int32"), at: T.Tensor(N, "int32"), Y: T.Tensor(8, "int32")):
+        with T.Kernel(N) as b:
+            for _ in T.Parallel(1):
+                T.atomic_add(Y[at[b]], X[at[b]])
+
+    x, at = (np.random.default_rng(0).integers(1, 8, size, "int32") for size in (8, N))
+    expected = x * (1 + np.bincount(at))
+    tw.compile(program, target=target)(x, at, x)
+    np.testing.assert_array_equal(x, expected)
+
+
+def test_a_vector_loop_reads_what_the_input_held(target):
+    @T.prim_func
+    def program(X: T.Tensor((64,), T.int32), Y: T.Tensor((64,), T.int32)):
+        with T.Kernel(1, threads=1):
+            for i in T.vectorized(64):
+                Y[i] = X[i]
+
+    x = np.random.default_rng(0).integers(0, N, 65, "int32")
+    expected = x[:-1].copy()
+    tw.compile(program, target=target)(x[:-1], x[1:])
+    np.testing.assert_array_equal(x[1:], expected)
+
+
 def test_outputs_that_would_race_are_refused_untouched():
     @T.prim_func
     def both_ways(X: T.Tensor((N,), T.int32), Y: T.Tensor((N,), T.int32)):
