@@ -1,5 +1,6 @@
 #include "lower/tile_guards.h"
 
+#include <set>
 #include <span>
 #include <utility>
 
@@ -28,13 +29,24 @@ Print overrun(const Buffer& tile, const std::vector<Expr>& shape, std::span<cons
   return report;
 }
 
+/// Data, arguments, and the indices of loops whose lengths come from those.
+Taint decided_by_call(const Stmt& body, const Facts& facts) {
+  const auto is_given = [&facts](const Expr& e) {
+    if (!e.as<Variable>() || is_float(e.dtype())) return e.as<Load>() != nullptr;
+    return bytes(e.dtype()) < 4 || !facts.range(e).within(-kOpenEnded, kOpenEnded);
+  };
+  const Taint given(body, is_given);
+  std::set<const void*> indices;
+  for_each<For>(body, [&](const For& loop) {
+    if (given.reaches(loop.extent)) indices.insert(loop.var.id());
+  });
+  return {body, [=](const Expr& e) { return is_given(e) || indices.contains(e.id()); }};
+}
+
 class Guard final : public Mutator {
  public:
   Guard(const Stmt& body, const Facts& facts)
-      : facts_(facts.branch()), by_call_(body, [&](const Expr& e) {
-          return e.as<Load>() || (e.as<Variable>() && !is_float(e.dtype()) &&
-                                  !facts.range(e).within(-kOpenEnded, kOpenEnded));
-        }) {}
+      : facts_(facts.branch()), by_call_(decided_by_call(body, facts)) {}
 
   using Mutator::mutate;
   Expr mutate(const Expr& original) override {

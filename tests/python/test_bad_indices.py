@@ -75,6 +75,26 @@ def test_the_index_is_reported_at_its_line(target, use):
     np.testing.assert_array_equal(y, TABLE[3])
 
 
+@pytest.mark.parametrize("dtype", ["int16", "int32"])
+@pytest.mark.parametrize("is_looped", [False, True])
+def test_a_limit_beyond_the_tile_is_no_guard(target, dtype, is_looped):
+    @T.prim_func
+    def program(X: T.Tensor((8, 16)), count: T.dtype(dtype), Y: T.Tensor((16,))):
+        with T.Kernel(1, threads=32):
+            tile = T.alloc_shared((8, 16), T.float32)
+            T.copy(X, tile)
+            if is_looped:
+                for row in T.serial(T.min(count, 1000)):
+                    T.copy(tile[row, :], Y)
+            else:
+                T.copy(tile[count - 1, :], Y)
+
+    kernel = tw.compile(program, target=target, out_idx=-1)
+    with pytest.raises(tw.KernelFault, match=r"outside the tile|out of bounds"):
+        kernel(TABLE, 30_000)
+    np.testing.assert_array_equal(kernel(TABLE, 4), TABLE[3])
+
+
 def test_an_index_that_is_known_to_be_inside_is_not_tested():
     @T.macro
     def within(tile, index, Y):
