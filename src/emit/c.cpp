@@ -6,6 +6,7 @@
 #include "emit/emit.h"
 #include "emit/gathers.h"
 #include "emit/identifiers.h"
+#include "ir/operators.h"
 #include "ir/traverse.h"
 #include "lower/cpu/intrinsics.h"
 
@@ -13,6 +14,20 @@ namespace tw {
 namespace {
 
 constexpr std::string_view kInline = "static inline __attribute__((always_inline)) ";
+
+/// A block that polls memory gives up once another has failed, since that may be the one it awaits.
+Stmt with_mortal_waits(const Stmt& body, const Buffer& failure) {
+  const auto reads_atomically = [](const Stmt& s) {
+    const auto* op = s.as<Update>();
+    return op && op->previous && op->buffer.in(Scope::Global);
+  };
+  return rewrite<While>(body, [&](const While& loop, const Stmt& s) {
+    if (!any_stmt(s, reads_atomically)) return s;
+    const Stmt give_up(s.loc(), Print{.texts = {"another block has failed"}, .fails = true});
+    const Stmt test(s.loc(), If{ne(load(failure, {i32(0)}), 0), give_up});
+    return Stmt(s.loc(), While{loop.condition, block({test, loop.body})});
+  });
+}
 
 class CPrinter final : public CLikePrinter {
   using CLikePrinter::print;
@@ -23,28 +38,29 @@ class CPrinter final : public CLikePrinter {
 
   void print_launch(const Launch& launch) override {
     if (launch.communicates) helper("tw_await", c_communication);
+    const Buffer failure("failure", DType::I64, Scope::Global, std::vector<int64_t>{1});
     const std::string block = declare(launch.block.id(), launch.block.name());
-    braces(
-        cat("const char* ", launch.name, "(void* const* arguments, i32 ", block, ", char* shared)"),
-        [&] {
-          for (size_t i = 0; i < launch.parameters.size(); ++i) {
-            const auto* var = std::get_if<Var>(&launch.parameters[i]);
-            const auto* buffer = std::get_if<Buffer>(&launch.parameters[i]);
-            const std::string type =
-                var ? type_name(var->type()) : type_name((*buffer)->dtype) + '*';
-            const std::string name =
-                var ? declare(var->id(), var->name()) : declare(buffer->id(), (*buffer)->name);
-            line(type, " const ", name, " = *(", type, " const*)arguments[", i, "];");
-          }
-          const Var zero("zero");
-          const Stmt body = hide_truth_values(launch.body, zero);
-          if (uses(body, zero)) {
-            const std::string name = declare(zero.id(), zero.name());
-            line("i32 ", name, R"( = 0; __asm__("" : "+r"()", name, "));");
-          }
-          print(body);
-          line("return 0;");
-        });
+    braces(cat("const char* ", launch.name, "(void* const* arguments, i32 ", block,
+               ", char* shared, const volatile i64* ", declare(failure.id(), "failure"), ')'),
+           [&] {
+             for (size_t i = 0; i < launch.parameters.size(); ++i) {
+               const auto* var = std::get_if<Var>(&launch.parameters[i]);
+               const auto* buffer = std::get_if<Buffer>(&launch.parameters[i]);
+               const std::string type =
+                   var ? type_name(var->type()) : type_name((*buffer)->dtype) + '*';
+               const std::string name =
+                   var ? declare(var->id(), var->name()) : declare(buffer->id(), (*buffer)->name);
+               line(type, " const ", name, " = *(", type, " const*)arguments[", i, "];");
+             }
+             const Var zero("zero");
+             const Stmt body = hide_truth_values(with_mortal_waits(launch.body, failure), zero);
+             if (uses(body, zero)) {
+               const std::string name = declare(zero.id(), zero.name());
+               line("i32 ", name, R"( = 0; __asm__("" : "+r"()", name, "));");
+             }
+             print(body);
+             line("return 0;");
+           });
   }
 
   std::string vector_type(Type type) override {

@@ -20,7 +20,8 @@ std::string emit_hip(const Function& lowered);
 
 /// C for the launches of a lowered function. Each becomes a function that runs one block:
 ///
-///     const char* name(void* const* arguments, int32_t block, char* shared);
+///     const char* name(void* const* arguments, int32_t block, char* shared,
+///                      const int64_t* failure);
 ///
 /// `arguments[i]` points at the value of parameter i, which for a buffer is its address. The
 /// result is null, or the message of an assertion that failed.

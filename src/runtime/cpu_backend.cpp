@@ -68,7 +68,8 @@ class CpuBackend final : public Backend {
       char* shared = scratch(launch.shared_bytes, polls_[index]);
       const auto run_blocks = [&] {
         for (int64_t block = first; block < last; ++block) {
-          if (const char* message = blocks_[index](arguments, static_cast<int32_t>(block), shared))
+          if (const char* message =
+                  blocks_[index](arguments, static_cast<int32_t>(block), shared, &failure))
             fail(message);
         }
       };
@@ -97,7 +98,8 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  using Block = const char*(void* const* arguments, int32_t block, char* shared);
+  using Block = const char*(void* const* arguments, int32_t block, char* shared,
+                            const void* failure);
 
   std::span<const LaunchSite> sites_;
   SharedLibrary library_;

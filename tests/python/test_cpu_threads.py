@@ -6,7 +6,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from exported import Library
+from exported import Failure, Library
 from host_kernels import run_python
 
 import tilewright as tw
@@ -38,6 +38,26 @@ def test_more_blocks_than_threads_wait_for_each_other(tmp_path, exported):
         seen = np.full(blocks, -1, "int32")
         run(np.zeros(1, "int32"), seen)
         np.testing.assert_array_equal(seen, np.arange(blocks) + blocks)
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_blocks_stop_waiting_for_one_that_has_failed(tmp_path, exported):
+    @T.prim_func
+    def relay(flags: T.Tensor(2, "int32")):
+        with T.Kernel(4, threads=1) as b:
+            if b == 2:
+                T.device_assert(flags[1] == 1, "not ready")
+                T.atomic_store(flags[0], 1)
+            while T.atomic_load(flags[0]) == 0:
+                pass
+
+    if exported:
+        files = tw.build_library(tmp_path / "kernels", {"relay": relay}, targets=["cpu"])
+        run = functools.partial(Library(files.library), "relay")
+    else:
+        run = tw.compile(relay, target="cpu")
+    with pytest.raises(Failure if exported else tw.KernelFault, match="not ready"):
+        run(np.zeros(2, "int32"))
 
 
 def test_many_blocks_take_a_lock_in_turn():

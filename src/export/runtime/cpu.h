@@ -13,7 +13,8 @@
 #include "call.h"
 #include "cpus.h"
 
-typedef const char* tw_block(void* const* arguments, int32_t block, char* shared);
+typedef const char* tw_block(void* const* arguments, int32_t block, char* shared,
+                             const void* failure);
 
 typedef struct {
   tw_block* block;
@@ -84,7 +85,7 @@ static void tw_work(tw_job* job) {
     const int64_t first = atomic_fetch_add(&job->next, job->chunk);
     if (first >= job->count) return;
     for (int64_t block = first; block < tw_min(first + job->chunk, job->count); ++block) {
-      const char* failure = job->block(job->arguments, (int32_t)block, shared);
+      const char* failure = job->block(job->arguments, (int32_t)block, shared, &job->failure);
       if (failure) tw_note_failure(job, failure);
     }
   }
