@@ -20,15 +20,30 @@ using Users = std::map<std::vector<int64_t>, std::set<int64_t>>;
 class Search {
  public:
   Search(const Kernel& kernel, const Stmt& region, const Uniformity& uniformity)
-      : sites_(sites_of(kernel)), evaluator_(kernel.body) {
+      : sites_(sites_of(kernel)), evaluator_(kernel.body), threads_(kernel.threads) {
     for_each<For>(region, [&](const For& loop) { inner_.insert(loop.var); });
-    // What only a call can say, and is the same in all threads, is taken to be large.
     evaluator_.guess = [&](const Expr& e) {
-      return uniformity.varies(e) ? Evaluator::Number() : wrap(e.dtype(), 4099);
+      const bool varies = uniformity.varies(e);
+      if (varies && !(is_in_index_ && e.as<Load>() && !e.as<Load>()->buffer.in(Scope::Local)))
+        return Evaluator::Number();
+      has_guessed_ = true;
+      // A thread's own data may be an offset into a short stretch of its own.
+      return Evaluator::Number(wrap(e.dtype(), varies ? guess_ % 2 : guess_));
     };
   }
 
   bool passes_between_threads(const Access& write, const Access& read) {
+    has_guessed_ = false;
+    for (const int64_t guess : {int64_t{4099}, threads_, threads_ / 2}) {
+      guess_ = guess;
+      if (is_found_to_pass(write, read)) return true;
+      if (!has_guessed_) break;
+    }
+    return false;
+  }
+
+ private:
+  bool is_found_to_pass(const Access& write, const Access& read) {
     const Users writers = users_of(write);
     return std::ranges::any_of(users_of(read), [&](const auto& entry) {
       const auto found = writers.find(entry.first);
@@ -36,7 +51,6 @@ class Search {
     });
   }
 
- private:
   Users users_of(const Access& access) {
     Users users;
     for (Site site : sites_) {
@@ -56,9 +70,11 @@ class Search {
       ration(counts, kTries);
       search(site, counts, evaluator_, [&] {
         std::vector<int64_t> element;
+        is_in_index_ = true;
         for (const Expr& index : site.indices) {
           if (const auto value = evaluator_(index)) element.push_back(*value);
         }
+        is_in_index_ = false;
         if (element.size() == site.indices.size())
           users[element].insert(evaluator_(site.thread).value_or(0));
         return false;
@@ -70,6 +86,10 @@ class Search {
   std::vector<Site> sites_;
   Evaluator evaluator_;
   std::set<Var> inner_;
+  int64_t threads_;
+  int64_t guess_ = 0;  ///< For what only a call can say.
+  bool has_guessed_ = false;
+  bool is_in_index_ = false;
 };
 
 }  // namespace

@@ -294,3 +294,32 @@ def test_a_thread_in_a_branch_reads_back_its_own_column(target):
     x, y = small_integers((rows, columns), "int32"), poisoned((columns,), "int32")
     tw.compile(program, target=target)(x, y)
     np.testing.assert_array_equal(y, x.sum(0))
+
+
+@pytest.mark.parametrize(
+    ("source_of", "is_anothers"),
+    [
+        (lambda t, count, at: 2 * (count - 1 - t), True),
+        (lambda t, count, at: at[t], True),
+        (lambda t, count, at: 2 * t + at[t], False),
+    ],
+)
+def test_an_exchange_in_a_branch_is_found_where_a_call_picks_the_element(source_of, is_anothers):
+    def build():
+        @T.prim_func
+        def program(at: T.Tensor((64,), T.int32), count: T.int32, Y: T.Tensor((64,), T.int32)):
+            with T.Kernel(1, threads=64):
+                t, tile = T.get_thread_binding(), T.alloc_shared((128,), T.int32)
+                T.clear(tile)
+                if t < count:
+                    tile[2 * t] = t
+                    Y[t] = tile[source_of(t, count, at)]
+
+        return tw.compile(program, target="cpu", out_idx=-1)
+
+    if is_anothers:
+        with pytest.raises(tw.CompileError, match="what another thread wrote to 'tile'"):
+            build()
+    else:
+        at = np.random.default_rng(0).integers(0, 2, 64, "int32")
+        np.testing.assert_array_equal(build()(at, 64), np.arange(64) * (1 - at))
