@@ -13,7 +13,7 @@ namespace tilewright {
 
 struct Bridge;
 
-/// A number that a kernel will compute, or a tuple of them. It never changes, and copies are cheap.
+/// A number that a kernel will compute, or a tuple of them. It never changes.
 class Value {
  public:
   /// An integer keeps its type. A double is a float32, but loses no digit where it meets a float64.
@@ -26,8 +26,9 @@ class Value {
   Value(std::initializer_list<Value> parts);
 
   // There are no moves, so that none is ever empty.
-  Value(const Value&) = default;
-  /// What is assigned within a run-time branch or loop may not be used after it.
+  Value(const Value& other);
+  /// What is assigned within a run-time branch or loop may not be used after it, nor in a later
+  /// turn.
   Value& operator=(const Value& other) &;
 
   /// The parts of a tuple. A number has one.

@@ -30,21 +30,30 @@ struct Bridge {
   }
 };
 
+/// A number that is larger at each call.
+uint64_t tick();
+
+/// No two Values share one.
 struct Value::Impl {
   std::vector<tw::Expr> parts;
   std::shared_ptr<const bool> has_ended{};  ///< Of the branch or loop in which it was assigned.
+  uint64_t made = tick();
+  mutable uint64_t last_read = 0;
 };
 
 /// Lasts while the body of a run-time branch or loop is traced.
 class ControlScope {
  public:
-  ControlScope();
+  enum Kind : uint8_t { Branch, Loop };
+
+  explicit ControlScope(Kind kind);
   ControlScope(const ControlScope&) = delete;
   ControlScope& operator=(const ControlScope&) = delete;
   ~ControlScope();
 
  private:
   std::shared_ptr<bool> outer_;
+  Kind kind_;
 };
 
 struct Function::Impl {

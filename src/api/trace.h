@@ -32,7 +32,7 @@ class Trace {
   void add(tw::Parameter parameter) { parameters_.push_back(std::move(parameter)); }
   void run(const Body& body, const std::vector<tw::Expr>& indices);
   void run_sometimes(const Body& body, const std::vector<tw::Expr>& indices) {
-    const ControlScope scope;
+    const ControlScope scope(indices.empty() ? ControlScope::Branch : ControlScope::Loop);
     run(body, indices);
   }
   tw::Expr read(const tw::View& element);

@@ -2,6 +2,8 @@
 
 #include "tilewright/value.h"
 
+#include <algorithm>
+#include <atomic>
 #include <memory>
 #include <utility>
 
@@ -12,15 +14,22 @@ namespace tilewright {
 namespace {
 
 thread_local std::shared_ptr<bool> innermost_scope;
+thread_local std::vector<uint64_t> loop_beginnings;
+
+const auto& read(const Value& value) {
+  const auto& impl = Bridge::impl(value);
+  std::atomic_ref(impl.last_read) = tick();
+  return impl;
+}
 
 const std::vector<tw::Expr>& all_parts(const Value& value) {
-  const auto& [parts, has_ended] = Bridge::impl(value);
-  if (has_ended && *has_ended) {
+  const auto& impl = read(value);
+  if (impl.has_ended && *impl.has_ended) {
     throw tw::CompileError({},
                            "this Value was assigned to inside a run-time branch or loop that has ",
                            "ended; for a value that changes at run time, use Builder::variable");
   }
-  return parts;
+  return impl.parts;
 }
 
 const tw::Expr& only_part(const Value& value) {
@@ -33,8 +42,23 @@ const tw::Expr& only_part(const Value& value) {
 
 }  // namespace
 
-ControlScope::ControlScope() : outer_(std::exchange(innermost_scope, std::make_shared<bool>())) {}
-ControlScope::~ControlScope() { *std::exchange(innermost_scope, outer_) = true; }
+uint64_t tick() {
+  static std::atomic<uint64_t> clock = 0;
+  return ++clock;
+}
+
+ControlScope::ControlScope(Kind kind)
+    : outer_(std::exchange(innermost_scope, std::make_shared<bool>())), kind_(kind) {
+  if (kind == Loop) loop_beginnings.push_back(tick());
+}
+
+ControlScope::~ControlScope() {
+  *std::exchange(innermost_scope, outer_) = true;
+  if (kind_ == Loop) loop_beginnings.pop_back();
+}
+
+Value::Value(const Value& other)
+    : impl_(std::make_shared<const Impl>(Impl{read(other).parts, other.impl_->has_ended})) {}
 
 Value::Value(std::initializer_list<Value> parts) {
   Impl all;
@@ -46,10 +70,22 @@ Value::Value(std::initializer_list<Value> parts) {
 }
 
 Value& Value::operator=(const Value& other) & {
-  const bool is_spoilt = other.impl_->has_ended && *other.impl_->has_ended;
-  impl_ = is_spoilt || !innermost_scope
-              ? other.impl_
-              : std::make_shared<const Impl>(Impl{other.impl_->parts, innermost_scope});
+  if (this == &other) return *this;
+  const auto carries = [&](uint64_t began) {
+    return impl_->made < began && began < impl_->last_read;
+  };
+  if (std::ranges::any_of(loop_beginnings, carries)) {
+    guarded([] {
+      throw tw::CompileError(
+          {}, "a Value is read and then assigned to in this run-time loop, but the next ",
+          "turn would not see the change; for a value that changes at run time, use "
+          "Builder::variable");
+    });
+  }
+  const auto& has_ended = read(other).has_ended;
+  const bool is_spoilt = has_ended && *has_ended;
+  impl_ = std::make_shared<const Impl>(
+      Impl{other.impl_->parts, is_spoilt || !innermost_scope ? has_ended : innermost_scope});
   return *this;
 }
 
@@ -64,7 +100,7 @@ int Value::size() const { return static_cast<int>(impl_->parts.size()); }
 Value Value::operator[](int part) const {
   if (part < 0 || part >= size())
     throw ArgumentError(tw::cat("there is no part ", part, " in a tuple of ", size()));
-  return Bridge::make<Value>(std::vector{impl_->parts[part]}, impl_->has_ended);
+  return Bridge::make<Value>(std::vector{read(*this).parts[part]}, impl_->has_ended);
 }
 
 DType Value::dtype() const {
