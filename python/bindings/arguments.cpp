@@ -315,8 +315,10 @@ Stream TensorReader::stream() const {
   return queue_ ? queue_->stream : nullptr;
 }
 
-void TensorReader::finish() const {
-  if (queue_ && (has_unknown_queue_ || !other_queues_.empty())) queue_->drain();
+bool TensorReader::finish() const {
+  if (!queue_ || (!has_unknown_queue_ && other_queues_.empty())) return false;
+  queue_->drain();
+  return true;
 }
 
 }  // namespace tw::python

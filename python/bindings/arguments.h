@@ -46,8 +46,9 @@ class TensorReader {
   /// The stream to launch on, once all is read: that on which the tensors' library is now working.
   Stream stream() const;
 
-  /// Waits for what was launched, unless the libraries' later work is sure to come after it.
-  void finish() const;
+  /// Waits for what was launched, unless the libraries' later work is sure to come after it. Tells
+  /// whether it has waited.
+  bool finish() const;
 
  protected:
   void admit(const Wish& wish, nb::handle value);

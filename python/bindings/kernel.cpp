@@ -176,7 +176,7 @@ nb::object Call::run(Callable& callable) {
     await([&] { return kernel.run(*executable, placement, frame, nullptr); });
   } else {
     kernel.run(*executable, placement, frame, reader_.stream());
-    reader_.finish();
+    if (reader_.finish()) executable->backend->raise_report(false);
   }
   return result;
 }

@@ -39,16 +39,28 @@ def test_progressions_and_constants(target):
 
 
 @across("dtype", ["int8", "uint32", "int64", "uint64"], gpu=["int64"], cpu=["int64"])
-def test_an_index_outside_an_array_reads_zero(target, dtype):
+def test_an_index_outside_an_array_is_reported(target, dtype):
     calls, random = Calls(target), np.random.default_rng(0)
-    near = random.integers(-3, 53, (2, 300)).astype(dtype)
-    indices = np.where(random.random((2, 300)) < 0.3, awkward(random, (2, 300), dtype), near)
-    indices[0, 0] = np.int64(2**32 + 1).astype(dtype)
-    for n in (0, 50):
-        values = awkward(random, n, "float16")
-        places = np.where((indices >= 0) & (indices < n), indices, n).astype(int)
-        expected = np.append(values, np.float16(0))[places]
-        calls.check("transform", expected, P.permuted(values, indices))
+    values, indices = awkward(random, 50, "float16"), random.integers(0, 50, (2, 300), dtype)
+    calls.check("transform", values[indices], P.permuted(values, indices))
+    for indices[1, 7] in np.array([50, -1, -(2**32) + 99]).astype(dtype):
+        with pytest.raises(tw.KernelFault, match=r"'x\.indices' has an index outside 'x\.values'"):
+            calls.transform(P.permuted(values, indices))
+
+
+@pytest.mark.parametrize(
+    ("name", "keywords", "text"),
+    [
+        ("segmented_reduce", {"offsets": np.array([0, 9, 5, 300])}, "'offsets' falls"),
+        ("inclusive_scan", {"offsets": np.array([0, 9, 5, 300])}, "'offsets' falls"),
+        ("sort", {"offsets": np.array([0, 9, 5, 300])}, "'offsets' falls"),
+        ("histogram", {"bins": np.array([0, 9, 5, 300])}, "'bins' falls"),
+        ("sort", {"bits": 8}, "a key is negative, or has more than 'bits'=8"),
+    ],
+)
+def test_data_that_breaks_a_promise_is_reported(target, name, keywords, text):
+    with pytest.raises(tw.KernelFault, match=text):
+        getattr(Calls(target), name)(np.arange(257), **keywords)
 
 
 def test_inputs_nest(target):

@@ -6,6 +6,8 @@ from host_kernels import scale
 
 import tilewright as tw
 import tilewright.language as T
+from tilewright import ops
+from tilewright import primitives as P
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu
@@ -82,3 +84,39 @@ def test_an_offset_of_two_to_the_31(static):
     tw.compile(program)(x, count - 1)
     assert x[-1].tolist() == [1, 2, 3, 4]
     assert not x[:-1].any()
+
+
+def ones(*shape):
+    return torch.ones(shape, dtype=torch.float16, device="cuda")
+
+
+def ints(*values):
+    return torch.tensor(values, dtype=torch.int32, device="cuda")
+
+
+def gradient_of_packed(starts):
+    x, lse = ones(9, 1, 64), ones(1, 9).float()
+    return torch.stack(ops.varlen_attention_backward(x, x, x, x, x, lse, starts, starts, 9))
+
+
+WRONG_INDICES = {
+    "target": lambda: ops.cross_entropy(ones(1, 8), ints(8)),
+    "positions": lambda: ops.rotary_embedding(ones(1, 1, 1, 8), *ones(2, 3, 4), ints([3])),
+    "block_table": lambda: ops.paged_attention(
+        ones(1, 1, 64), *ones(2, 1, 1, 64, 64), ints([0, 1]), ints(65)
+    ),
+    "lengths": lambda: ops.mla_decode(
+        ones(1, 16, 576), ones(1, 64, 576), ints([0] * 40), ints(2561), scale=0.1
+    ),
+    "q_starts": lambda: ops.varlen_attention(*ones(3, 9, 1, 64), ints(0, 10), ints(0, 9), 9),
+    "._starts": lambda: gradient_of_packed(ints(5, 4)),
+    "offsets": lambda: ops.grouped_matmul(ones(9, 64), ones(2, 64, 64), ints(5, 3)),
+    "x.indices": lambda: P.transform(P.permuted(ones(4), ints(4))),
+}
+
+
+@pytest.mark.parametrize("name", WRONG_INDICES)
+def test_a_wrong_index_gives_nan_and_then_an_error(name):
+    assert WRONG_INDICES[name]().isnan().all()
+    with pytest.raises(tw.KernelFault, match=f"'{name}' .*in an earlier call"):
+        WRONG_INDICES[name]()

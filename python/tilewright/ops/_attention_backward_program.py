@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import tilewright.language as T
+from tilewright.language._debugging import report_unless
 from tilewright.ops._attention_masks import Band
 from tilewright.ops._attention_program import Form, clear_from
 from tilewright.ops._machines import Machine
@@ -16,7 +17,6 @@ from tilewright.ops._programs import (
     FAST_MATH,
     LOG2_E,
     kernels,
-    report_unless,
     strided,
 )
 from tilewright.ops._sequences import Place, plan_type

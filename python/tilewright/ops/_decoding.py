@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tilewright.language as T
+from tilewright.language._debugging import report_unless
 from tilewright.math import cdiv
 from tilewright.ops._operands import (
     INDICES,
@@ -20,7 +21,7 @@ from tilewright.ops._operands import (
     require_writable,
     result,
 )
-from tilewright.ops._programs import LOG2_E, report_unless
+from tilewright.ops._programs import LOG2_E
 
 MARGIN = 4
 """Room after a part's sums for its two statistics. It keeps the rows aligned."""

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import tilewright.language as T
+from tilewright.language._debugging import report_unless
 from tilewright.math import cdiv, next_power_of_2
 from tilewright.ops._machines import Machine, machine_for
 from tilewright.ops._operands import (
@@ -18,7 +19,7 @@ from tilewright.ops._operands import (
     with_dense_rows,
 )
 from tilewright.ops._overlap import separate_result
-from tilewright.ops._programs import EXACT_FLOAT32, kernels, report_unless, strided
+from tilewright.ops._programs import EXACT_FLOAT32, kernels, strided
 from tilewright.ops._tiles import ProductTiles
 
 _BAND = 8

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import tilewright.language as T
+from tilewright.language._debugging import report_unless
 from tilewright.math import cdiv, next_power_of_2
 from tilewright.ops import _decoding
 from tilewright.ops._decoding import Pages, RunningSoftmax, Tiling
@@ -18,7 +19,7 @@ from tilewright.ops._operands import (
     with_dense_rows,
 )
 from tilewright.ops._overlap import separate_result
-from tilewright.ops._programs import EXACT_FLOAT32, FAST_MATH, kernels, report_unless, strided
+from tilewright.ops._programs import EXACT_FLOAT32, FAST_MATH, kernels, strided
 
 
 @functools.cache

@@ -13,7 +13,6 @@ from tilewright.ops._machines import Machine
 LOG2_E = 1.4426950408889634
 FAST_MATH = "tl.enable_fast_math"
 EXACT_FLOAT32 = "tw.exact_float32"
-report_unless = T.device_assert
 
 
 def kernels(*switches: str) -> Callable[[Callable[..., PrimFunc]], Callable[..., JITKernel]]:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import tilewright.language as T
+from tilewright.language._debugging import report_unless
 from tilewright.math import next_power_of_2
 from tilewright.ops._machines import Machine, machine_for
 from tilewright.ops._operands import (
@@ -19,7 +20,7 @@ from tilewright.ops._operands import (
     with_dense_rows,
 )
 from tilewright.ops._overlap import require_in_place_or_apart
-from tilewright.ops._programs import kernels, report_unless, strided
+from tilewright.ops._programs import kernels, strided
 
 
 @kernels()

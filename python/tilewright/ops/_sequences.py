@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 import tilewright.language as T
+from tilewright.language._debugging import report_unless
 from tilewright.ops._machines import Machine
 from tilewright.ops._operands import Tensor, result
-from tilewright.ops._programs import kernels, report_unless
+from tilewright.ops._programs import kernels
 
 _THREADS = 128
 

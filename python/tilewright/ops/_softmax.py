@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import tilewright.language as T
+from tilewright.language._debugging import report_unless
 from tilewright.math import cdiv
 from tilewright.ops import _rows
 from tilewright.ops._machines import Machine, machine_for
@@ -20,7 +21,7 @@ from tilewright.ops._operands import (
     writable_matrix,
 )
 from tilewright.ops._overlap import require_in_place_or_apart
-from tilewright.ops._programs import FAST_MATH, kernels, report_unless, strided
+from tilewright.ops._programs import FAST_MATH, kernels, strided
 from tilewright.ops._row_costs import Tiling, tiling_for
 
 _PARTS = 64

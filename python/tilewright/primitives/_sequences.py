@@ -80,5 +80,5 @@ def mapped(x: Any, function: Callable[[Any], Any]) -> Sequence:
 
 
 def permuted(values: Any, indices: Any) -> Sequence:
-    """`values[indices[i]]`. An index outside an array reads zero."""
+    """`values[indices[i]]`. An index that is negative or too large is an error."""
     return Sequence(_Kind.PERMUTED, (values, indices))

@@ -21,7 +21,7 @@ struct Sequence {
     Constant,
     Zip,
     Mapped,    ///< `function` of the one part's items.
-    Permuted,  ///< The first part at the indices of the second. Outside an array is zero.
+    Permuted,  ///< The first part at the indices of the second.
   } kind;
 
   Tensor array{};

@@ -29,4 +29,13 @@ Expr offset_at(Program& p, const Items& offsets, const Expr& i, const Expr& leng
   return p.let("offset", min(max(wide(given), 0), length));
 }
 
+void require_rise(Program& p, const Expr& offset, const Expr& next) {
+  p.require(le(offset, next), "'offsets' falls");
+}
+
+void require_rise(Program& p, const Items& offsets, const Expr& i, const Expr& length) {
+  const Expr earlier = offset_at(p, offsets, max(i - 1, 0), length);
+  require_rise(p, earlier, offset_at(p, offsets, i, length));
+}
+
 }  // namespace tw::primitives

@@ -14,4 +14,8 @@ Job::Input offsets_for(Job& job, const Sequence& offsets);
 /// An offset as an int64 from 0 to `length`.
 Expr offset_at(Program& p, const Items& offsets, const Expr& i, const Expr& length);
 
+/// Reports a fall between two offsets; or between the one at `i` and that before it.
+void require_rise(Program& p, const Expr& offset, const Expr& next);
+void require_rise(Program& p, const Items& offsets, const Expr& i, const Expr& length);
+
 }  // namespace tw::primitives

@@ -26,6 +26,7 @@ Items heads_at(Program& p, const Items& offsets, const Expr& length) {
   const Columns heads = p.scratch("heads", {DType::Bool}, length);
   p.clear({{heads, length}});
   p.visit(offsets.length, [&](const Expr& i) {
+    require_rise(p, offsets, i, length);
     const Expr offset = offset_at(p, offsets, i, length);
     p.when(lt(offset, length), [&] { p.store(heads, offset, {boolean(true)}); });
   });
@@ -117,8 +118,9 @@ void segmented_reduce(Caller& caller, const Sequence& x, const Sequence& offsets
   job.run([&](Program& p) {
     const auto bounds = [&](const Expr& segment) {
       const Expr begin = offset_at(p, cuts(p), segment, items.count());
-      return std::pair(begin,
-                       p.let("end", max(offset_at(p, cuts(p), segment + 1, items.count()), begin)));
+      const Expr end = offset_at(p, cuts(p), segment + 1, items.count());
+      require_rise(p, begin, end);
+      return std::pair(begin, p.let("end", max(end, begin)));
     };
     algorithms(p).reduce_segments(p, op.monoid(p, items(p)), {cuts.count() - 1, bounds, size},
                                   [&](const Expr& segment, const Tuple& total) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "primitives/calls/job.h"
+#include "primitives/parts/order.h"
 #include "support/integer.h"
 
 namespace tw::primitives {
@@ -135,8 +136,20 @@ Job::Input Job::walk(const std::string& name, const Sequence& sequence, Use use)
       if (values.shape && values.shape->size() > 1)
         refuse("'", values.name, "' must have one axis, but its shape is ",
                to_string(*values.shape));
-      return {name, values.types, indices.shape, [values, indices](Program& p, const Expr& i) {
-                return values.read(p, p.let("index", wide(indices.read(p, i)[0])));
+      std::optional<Scalar> length;
+      if (fixed(values.shape.has_value())) length = size(values.size());
+      return {name, values.types, indices.shape, [=](Program& p, const Expr& i) {
+                const Expr index = p.let("index", wide(indices.read(p, i)[0]));
+                Tuple item = values.read(p, index);
+                if (!length) return item;
+                const Expr exists = p.let("exists", both(le(0, index), lt(index, (*length)())));
+                p.require(exists,
+                          cat("'", indices.name, "' has an index outside '", values.name, "'"));
+                for (Expr& part : item) {  // The last float is NaN.
+                  if (is_float(part.dtype()))
+                    part = select(exists, part, last_in_order(part.dtype(), false));
+                }
+                return item;
               }};
     }
   }

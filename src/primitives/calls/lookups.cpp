@@ -30,9 +30,9 @@ Expr rank_in(Program& p, const Items& sorted, const Tuple& item, const Less& les
 }
 
 /// `bin_of` gives an int64, which counts if it is from 0 to below `bins`.
-void count_in_bins(
-    Job& job, const Job::Input& items, int64_t bins,
-    const std::function<Expr(Program&, const Expr& value, const Expr& bins)>& bin_of) {
+void count_in_bins(Job& job, const Job::Input& items, int64_t bins,
+                   const std::function<Expr(Program&, const Expr& value, const Expr& bins)>& bin_of,
+                   const std::function<void(Program&)>& check = nullptr) {
   constexpr int64_t kFewest = 256;
   if (bins < 1 || bins > INT32_MAX)
     job.refuse("there must be from 1 to ", INT32_MAX, " bins, not ", bins);
@@ -43,6 +43,7 @@ void count_in_bins(
   const int64_t most =
       job.fixed(bound > job.tuning().histogram_counters ? int64_t{INT32_MAX} : bound);
   job.run([&](Program& p) {
+    if (check) check(p);
     const auto of = [&](const Tuple& item) {
       const Expr bin = p.let("bin", bin_of(p, p.let("value", item[0]), count()));
       return Tuple{select(both(le(0, bin), lt(bin, count())), narrow(bin), i32(-1))};
@@ -121,10 +122,18 @@ void histogram(Caller& caller, const Sequence& x, const Sequence& edges) {
   const Job::Input items = job.numbers("x", x, {.has_rows = true, .may_be_single = true});
   const DType type = common_type(table.types[0], items.types[0]);
   count_in_bins(
-      job, items, table.size() - 1, [&](Program& p, const Expr& value, const Expr& count) {
+      job, items, table.size() - 1,
+      [&](Program& p, const Expr& value, const Expr& count) {
         const Expr exact = p.let("exact", cast(type, value));
         const Expr rank = rank_in(p, table(p), {exact}, order_by(1, nullptr, false), true);
         return select(eq(exact, cast(type, table(p).at(count)[0])), count, rank) - 1;
+      },
+      [&](Program& p) {
+        p.visit(table.count() - 1, [&](const Expr& i) {
+          const Expr edge = p.let("edge", cast(type, table(p).at(i)[0]));
+          const Expr next = p.let("next", cast(type, table(p).at(i + 1)[0]));
+          p.require(negation(order_by(1, nullptr, false)({next}, {edge})), "'bins' falls");
+        });
       });
 }
 

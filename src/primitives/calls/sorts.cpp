@@ -103,9 +103,21 @@ std::vector<Digits::Key> radix_keys(Job& job, const Types& types, const SortRequ
   return keys;
 }
 
+/// The same keys, of which any that needs more bits is reported when it is read.
+Items within_bits(Program& p, const Items& keys, int bits) {
+  return {keys.length, keys.types, [&p, keys, bits](const Expr& i) {
+            const Tuple key = p.let("key", keys.at(i));
+            const Expr word = cast(DType::U64, key[0]);
+            p.require(eq(word >> bits, 0),
+                      cat("a key is negative, or has more than 'bits'=", bits));
+            return key;
+          }};
+}
+
 /// For each item, how many offsets are at or before it.
 Columns number_segments(Program& p, const Items& offsets, const Expr& length, DType type) {
   Columns numbers = p.scratch("numbers", {type}, length);
+  p.visit(offsets.length, [&](const Expr& i) { require_rise(p, offsets, i, length); });
   p.visit(length, [&](const Expr& i) {
     p.store(numbers, i, {bisect(p, i64(0), offsets.length, [&](const Expr& k) {
               return le(offset_at(p, offsets, k, length), i);
@@ -138,7 +150,9 @@ void sort(Caller& caller, const Sequence& keys, const SortRequest& request) {
   const Matrix matrix(job, leader);
 
   const auto given = [&](Program& p) {
-    return values ? zipped(leader(p), (*values)(p)) : leader(p);
+    const bool is_bounded = request.bits && *request.bits < key_bits(leader.types[0]);
+    const Items own = is_bounded ? within_bits(p, leader(p), digits[0].bits) : leader(p);
+    return values ? zipped(own, (*values)(p)) : own;
   };
   const auto out = [&] {
     return Columns{

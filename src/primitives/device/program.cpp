@@ -54,6 +54,10 @@ void Program::clear(const std::vector<std::pair<Columns, Expr>>& arrays) {
   });
 }
 
+void Program::require(const Expr& condition, const std::string& message) {
+  when(negation(condition), [&] { builder.report(message); });
+}
+
 Writer Program::into(const Columns& columns) {
   return [this, columns](const Expr& i, const Tuple& item) { store(columns, i, item); };
 }

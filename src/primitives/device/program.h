@@ -30,6 +30,9 @@ class Program : public Script {
   /// A kernel that zeroes so many items of each array.
   void clear(const std::vector<std::pair<Columns, Expr>>& arrays);
 
+  /// In a kernel: makes the call an error unless the condition holds, and goes on.
+  void require(const Expr& condition, const std::string& message);
+
   Writer into(const Columns& columns);
 
   /// Where block `number` starts if each has `size` of `length` items, and how many it has.
