@@ -30,6 +30,27 @@ def paged(q, k, v):
     return ops.paged_attention(q[:, None], k[None, None], v[None, None], table, lengths)[:, 0]
 
 
+def latent(q, cache):
+    table = torch.zeros(1, 1, dtype=torch.int32, device=DEVICE)
+    return ops.mla_decode(q[None], cache[None], table, table[0] + ROWS, scale=0.25, value_size=8)[0]
+
+
+def packed(*tensors):
+    starts = (torch.tensor([0, len(x)], dtype=torch.int32, device=DEVICE) for x in tensors[:2])
+    return ops.varlen_attention(*(x[:, None] for x in tensors), *starts, ROWS)[:, 0]
+
+
+def convolved(x, w):
+    images, filters = x.view(-1, 4, 4, 1), w.view(-1, 2, 8, 1)[:, :, 2:4]
+    return F.conv2d(images.movedim(3, 1), filters.movedim(3, 1)).movedim(1, 3)
+
+
+def scaled(x, y):
+    """The matrices give the scales."""
+    a, b = (CODES[: len(scales)] for scales in (x, y))
+    return ops.scaled_matmul(a, b, x[:, 3], y[:, 3], out_dtype="float32")
+
+
 def rotated(x):
     a, b = x.chunk(2, -1)
     cos, sin = ANGLES.cos()[: len(x)], ANGLES.sin()[: len(x)]
@@ -55,6 +76,8 @@ def labels(x):
 
 
 ANGLES = normal(ROWS, WIDTH // 2, seed=7)
+CODES = (9 * normal(ROWS, WIDTH, seed=8)).clamp(-7, 7).to(torch.int8)
+CODES[:, 0] = 7  # So they are also what they are quantized to.
 
 # Ours, torch's, and how many matrices both take.
 OPERATIONS = {
@@ -78,8 +101,33 @@ OPERATIONS = {
     "gelu": activated("gelu", lambda x: F.gelu(x.double()).float()),
     "gelu_tanh": activated("gelu_tanh", lambda x: F.gelu(x.double(), approximate="tanh").float()),
     "attention": (lambda *qkv: ops.attention(*(x[None, None] for x in qkv))[0, 0], attended, 3),
-    "paged_attention": (paged, attended, 3),
+    "varlen_attention": (packed, attended, 3),
 }
+WITHOUT_GRADIENTS = {
+    "paged_attention": (paged, attended, 3),
+    "mla_decode": (latent, lambda q, cache: attended(q, cache, cache[:, :8]), 2),
+    "grouped_matmul": (
+        lambda x, w: ops.grouped_matmul(x, w[None], labels(w)[:1] + len(x)),
+        lambda x, w: x @ w.T,
+        2,
+    ),
+    "conv2d": (
+        lambda x, w: ops.conv2d(x.view(-1, 4, 4, 1), w.view(-1, 2, 8, 1)[:, :, 2:4]),
+        convolved,
+        2,
+    ),
+    "scaled_matmul": (
+        scaled,
+        lambda x, y: CODES[: len(x)].float() @ CODES.float().T * x[:, 3:4] * y[:, 3],
+        2,
+    ),
+    "quantized_linear": (
+        lambda x: ops.quantized_linear(x, ops.quantize(CODES.float())),
+        lambda x: x @ CODES.float().T,
+        1,
+    ),
+}
+OPERATIONS |= WITHOUT_GRADIENTS
 
 # What becomes of one row.
 SPOILERS = {
@@ -116,8 +164,8 @@ def test_one_degenerate_row(name):
     for (case, spoil), at in itertools.product(SPOILERS.items(), range(count)):
         tensors = normal(count, ROWS, WIDTH)
         spoil(tensors[at, 2])
-        has_huge_scores = name == "attention" and case in ("huge", "vast") and at < 2
-        differentiates = name != "paged_attention" and not has_huge_scores
+        has_huge_scores = "attention" in name and case in ("huge", "vast") and at < 2
+        differentiates = name not in WITHOUT_GRADIENTS and not has_huge_scores
         outcomes = (outcome(function, tensors, differentiates) for function in (ours, theirs))
         for number, pair in enumerate(zip(*outcomes, strict=True)):
             assert_alike(*pair, f"{case} in argument {at}, result {number}: ")
@@ -127,5 +175,5 @@ def test_one_degenerate_row(name):
 def test_no_rows(name):
     ours, theirs, count = OPERATIONS[name]
     tensors = [normal(0, WIDTH), *normal(count - 1, 0 if name == "swiglu" else ROWS, WIDTH)]
-    found, expected = (outcome(f, tensors, name != "paged_attention") for f in (ours, theirs))
+    found, expected = (outcome(f, tensors, name not in WITHOUT_GRADIENTS) for f in (ours, theirs))
     torch.testing.assert_close(found, expected)

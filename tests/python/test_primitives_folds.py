@@ -111,6 +111,18 @@ def test_narrow_integers_are_summed_in_int64_unless_a_dtype_is_given(target, dty
     assert_same(calls.inclusive_scan(x, dtype=dtype), totals.astype(dtype))
 
 
+@across("op", ["sum", "prod"], cpu=["sum"], gpu=["prod"])
+def test_totals_of_degenerate_floats_are_those_of_numpy(target, op):
+    calls, inf = Calls(target), np.inf
+    for odd in ([np.nan], [inf], [inf, -inf], [0, inf], [3e38, 3e38], [1e-30, 1e-30], [1e-45]):
+        x = np.full(1031, op == "prod", np.float32)
+        x[100::500][: len(odd)] = odd
+        with np.errstate(all="ignore"):
+            totals = UFUNCS[op].accumulate(x)
+        calls.check("inclusive_scan", totals, x, op, bits=False)
+        calls.check("reduce", totals[-1], x, op, bits=False)
+
+
 IDENTITIES = {
     "sum float16": 0,
     "sum bool": 0,
