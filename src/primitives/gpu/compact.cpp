@@ -75,8 +75,7 @@ void compact(Program& p, const Selection& selection, const Writer& write, const 
   const Tiling tiling = Tiling::of(items.types, p.tuning.select_threads, p.tuning.select_bytes);
   const Expr tiles = p.builder.bind("tiles", ceil_div(items.length, tiling.size()));
   Lookback lookback(p, {DType::I64}, add, tiles);
-  const auto sift = [&](const Expr&) {
-    const Expr number = lookback.take_tile();
+  const auto sift = [&](const Expr& number) {
     const Tile tile(p, tiling, items, wide(number) * tiling.size(), items.length);
     const Ranks ranks(p, tile, selection);
     const Expr total = ranks.total();

@@ -35,19 +35,6 @@ int bits_of(int64_t fan) { return std::countr_zero(static_cast<uint64_t>(fan)); 
 
 }  // namespace
 
-Expr take_ticket(Program& p, const Columns& counters, const Expr& which, const Expr& blocks) {
-  const Columns ticket = p.shared_by_hand("ticket", {DType::I32}, 1);
-  p.when(eq(p.builder.thread(), 0), [&] {
-    const Expr one = constant(counters.types()[0], 1);
-    p.when(
-        lt(1, blocks),
-        [&] { p.store(ticket, i32(0), {p.fetch_add(counters.buffers[0], which, one)}); },
-        [&] { p.store(ticket, i32(0), {i32(0)}); });
-  });
-  p.builder.barrier();
-  return p.let("number", max(ticket.at(i32(0)), 0));
-}
-
 Lookback::Lookback(Program& p, Types types, Combiner op, Expr tiles)
     : p_(p),
       types_(std::move(types)),
@@ -56,13 +43,11 @@ Lookback::Lookback(Program& p, Types types, Combiner op, Expr tiles)
       fan_(p.tuning.lookback_fan),
       most_levels_(ceil_div(kTileBits, bits_of(fan_))),
       families_(p.builder.bind("families", ceil_div(tiles_, fan_))) {
-  entries_ = p.builder.bind("entries", entry(i32(most_levels_), i32(0)));
-  const Expr room = p.builder.bind("room", select(lt(1, tiles_), entries_ + 1, i64(0)));
-  words_ = p.scratch("totals", types_of(as_words(zeros(types_))), room);
-  p.clear({{words_, room}});
+  const Expr entries =
+      p.builder.bind("entries", select(lt(1, tiles_), entry(i32(most_levels_), i32(0)), i64(0)));
+  words_ = p.scratch("totals", types_of(as_words(zeros(types_))), entries);
+  p.clear({{words_, entries}});
 }
-
-Expr Lookback::take_tile() { return take_ticket(p_, words_, entries_, tiles_); }
 
 /// Each level above the leaves has the room that the lowest of them needs.
 Expr Lookback::entry(const Expr& level, const Expr& node) const {

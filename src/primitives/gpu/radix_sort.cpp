@@ -7,7 +7,6 @@
 #include <algorithm>
 
 #include "primitives/gpu/histogram.h"
-#include "primitives/gpu/lookback.h"
 #include "primitives/gpu/tile.h"
 
 namespace tw::primitives::gpu {
@@ -232,9 +231,8 @@ void radix_sort(Program& p, const Items& items, const Digits& digits, bool is_lo
   const Ledger ledger(p, tiles, is_long ? DType::U64 : DType::U32);
   const Expr bins = i64(int64_t{passes} * kValues);
   const Columns histogram = p.scratch("histogram", {DType::I64}, bins);
-  const Columns tickets = p.scratch("tickets", {DType::I32}, i64(passes));
 
-  p.clear({ledger.extent(), {histogram, bins}, {tickets, i64(passes)}});
+  p.clear({ledger.extent(), {histogram, bins}});
   const auto all_digits = [&](const Tuple& item) {
     Tuple found;
     for (int pass = 0; pass < passes; ++pass)
@@ -245,8 +243,8 @@ void radix_sort(Program& p, const Items& items, const Digits& digits, bool is_lo
   p.loop("pass", i32(passes), [&](const Expr& pass) {
     p.kernel(
         tiles, tiling.threads,
-        [&](const Expr&) {
-          Sweep(p, tiling, items, digits, shuttle, pass, take_ticket(p, tickets, pass, tiles))
+        [&](const Expr& tile) {
+          Sweep(p, tiling, items, digits, shuttle, pass, tile)
               .run(ledger, histogram, is_long ? DType::I64 : DType::I32);
         },
         is_heavy ? 1 : p.tuning.radix_blocks_per_sm);
