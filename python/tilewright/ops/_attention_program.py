@@ -60,12 +60,8 @@ def _clear_each(rows: Any, tiles: tuple[Any, ...]) -> None:
 class _Exact:
     """Finds the exponent of a score's weight, to base 2, from its distance to its row's top."""
 
-    def __init__(self, scale: Any) -> None:
-        self._scale, self._gain = scale, scale * LOG2_E
-
-    def top(self, score: Any) -> Any:
-        """What a row keeps of its greatest score. It rises with that."""
-        return score
+    def __init__(self, gain: Any) -> None:
+        self._gain = gain
 
     def exponent(self, score: Any, top: Any) -> Any:
         return (score - top) * self._gain
@@ -74,40 +70,28 @@ class _Exact:
         """How exponents change when the top rises."""
         return (top - higher) * self._gain
 
-    def scaled(self, top: Any) -> Any:
-        return top * self._scale
-
 
 class _Fused:
     """The same by one FMA, which is all that there is time for beside tensor cores.
 
-    A top is `score * gain`, whose rounding is common to a row and so cancels. Once that rounding
-    could overflow a weight, only the row's greatest scores count anyway. The gain is then raised
-    to a power of two, whose products are exact.
+    The rounding of `top * gain` is common to a row, and so cancels. To keep it from overflowing a
+    weight, the gain is lowered until that product is below 2**27. Neighbouring floats are then
+    still 8 apart, so only the row's greatest scores count, as they should.
     """
 
-    _STEEP = 2.0**27
-
-    def __init__(self, scale: Any) -> None:
-        self._scale, self._gain = scale, scale * LOG2_E
-        raised = (T.reinterpret(self._gain, T.int32) + 0x007FFFFF) & 0x7F800000
-        self._raised = T.reinterpret(raised, T.float32)
-
-    def _gain_at(self, top: Any) -> Any:
-        return T.if_then_else(T.abs(top) < self._STEEP, self._gain, self._raised)
-
-    def top(self, score: Any) -> Any:
-        return score * self._gain_at(score * self._gain)
+    def __init__(self, gain: Any) -> None:
+        self._gain = gain
 
     def exponent(self, score: Any, top: Any) -> Any:
-        return score * self._gain_at(top) - top
+        # A power of two that takes `top` to between 2 and 4. A comparison here would cost 3%.
+        inverse = T.reinterpret(~T.reinterpret(top, T.int32) & 0x7F800000, T.float32)
+        gain = T.min(self._gain, inverse * 2.0**25)
+        return score * gain - top * gain
 
     def fall(self, top: Any, higher: Any) -> Any:
-        return top - higher
-
-    def scaled(self, top: Any) -> Any:
-        exact = top / self._raised * self._scale
-        return T.if_then_else(T.abs(top) < self._STEEP, top * math.log(2), exact)
+        # The bound also keeps each product rounded, as it is in `exponent`.
+        before, after = (T.max(x * self._gain, T.min_value(T.float32)) for x in (top, higher))
+        return before - after
 
 
 @kernels(FAST_MATH, EXACT_FLOAT32)
@@ -139,10 +123,8 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
 
             block, h, b = at
             first, q0, queries, k0, keys = form.place(Plan, block, M, q_rows, k_rows)
-            g, exponents = (
-                h // (heads // kv_heads),
-                Exponents(T.float32(1) if form.scales_first else scale),
-            )
+            g, rest = h // (heads // kv_heads), 1.0 if form.scales_first else scale
+            exponents = Exponents(rest * LOG2_E)
             band = Band.of(form.causal, window if form.has_window else None, queries, keys)
             begin, end = band.tiles(first, M, keys, N)
             steps = T.if_then_else(first < queries, end - begin, 0) if form.packed else end - begin
@@ -161,11 +143,10 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
                         if is_stray(key + j) or band.hides(distance, distance):
                             scores[i, j] = -T.infinity(T.float32)
 
-                T.reduce_max(scores, shrink)
+                T.copy(top, shrink)
+                T.reduce_max(scores, top, clear=False)
                 for i in T.Parallel(M):
-                    higher = T.max(top[i], exponents.top(shrink[i]))
-                    shrink[i] = T.exp2(exponents.fall(top[i], higher))
-                    top[i] = higher
+                    shrink[i] = T.exp2(exponents.fall(shrink[i], top[i]))
                     total[i] *= shrink[i]
                 for i, j in T.Parallel(M, N):
                     scores[i, j] = T.exp2(exponents.exponent(scores[i, j], top[i]))
@@ -199,7 +180,7 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
             for i in T.Parallel(M):
                 shrink[i] = T.if_then_else(total[i] == 0, 0, 1 / total[i])
                 if saves and first + i < queries:
-                    Lse[b, h, q0 + first + i] = exponents.scaled(top[i]) + T.log(total[i])
+                    Lse[b, h, q0 + first + i] = top[i] * rest + T.log(total[i])
             if factor is not shrink:
                 T.copy(shrink, factor)
             for i, j in T.Parallel(M, value_size):

@@ -202,7 +202,11 @@ class Streamed:
         return total
 
     def mean(self) -> Any:
-        return _mean(self, lambda _: self._matrices[0][self.first, self._start], 1, self._length)
+        if self._kept > 1:  # A load from the matrix would hold the block up.
+            sample = T.if_then_else(self._length > 0, self._stores[0][0, 0], 0)
+        else:
+            sample = self._matrices[0][self.first, self._start]
+        return _mean(self, lambda _: sample, 1, self._length)
 
     def spread(self, spread: Spread) -> tuple[Any, Any]:
         return _spread(self, spread)
