@@ -22,7 +22,7 @@ def beside_numpy(rounds: int) -> Iterator[tuple[str, Comparison]]:
         cases = {
             "reduce": (partial(primitives.reduce, dtype=x.dtype), partial(np.sum, dtype=x.dtype)),
             "scan": (
-                partial(primitives.inclusive_scan, dtype=x.dtype),
+                primitives.inclusive_scan,
                 partial(np.cumsum, dtype=x.dtype),
             ),
             "select": (partial(primitives.select, predicate=lambda v: v > 0), positives),

@@ -76,7 +76,7 @@ def calls_beside_torch(x: torch.Tensor) -> dict[str, tuple[Run, Run]]:
     """Both allocate their results."""
     own = None if x.is_floating_point() else x.dtype  # Sums of integers would be int64.
     check_sums(primitives.reduce(x, dtype=own), x)
-    check_sums(primitives.inclusive_scan(x, dtype=own), x)
+    check_sums(primitives.inclusive_scan(x), x)
     check_equal(primitives.select(x, lambda v: v > 0), x[x > 0])
     check_equal(primitives.sort(x), x.sort()[0])
     places = primitives.counting()
@@ -84,7 +84,7 @@ def calls_beside_torch(x: torch.Tensor) -> dict[str, tuple[Run, Run]]:
     return {
         "reduce": (lambda: primitives.reduce(x, dtype=own), lambda: torch.sum(x, dtype=x.dtype)),
         "scan": (
-            lambda: primitives.inclusive_scan(x, dtype=own),
+            lambda: primitives.inclusive_scan(x),
             lambda: torch.cumsum(x, 0, dtype=x.dtype),
         ),
         "select": (lambda: primitives.select(x, lambda v: v > 0), lambda: x[x > 0]),

@@ -76,7 +76,7 @@ def operands(random, n, op, dtype):
 
 def running(op, x):
     if x.dtype.name not in FLOATS:
-        dtype = np.int64 if x.itemsize < 8 and op in ("sum", "prod") else x.dtype
+        dtype = np.int64 if x.itemsize < 4 and op in ("sum", "prod") else x.dtype
         return UFUNCS[op].accumulate(x, dtype=dtype)
     with np.errstate(invalid="ignore"):
         totals = UFUNCS[op].accumulate(comparable(x))
@@ -84,6 +84,11 @@ def running(op, x):
         most = float(ml_dtypes.finfo(x.dtype).max)
         totals = totals.clip(-most, most)
     return totals.astype(x.dtype)
+
+
+def total(op, x):
+    is_widened = x.dtype.kind in "iu" and x.itemsize == 4 and op in ("sum", "prod")
+    return running(op, x.astype(np.int64) if is_widened else x)[-1]
 
 
 @across(
@@ -98,10 +103,10 @@ def test_named_operators(target, case):
         x = operands(random, n, op, dtype)
         totals = running(op, x)
         calls.check("inclusive_scan", totals, x, op, bits=False)
-        calls.check("reduce", totals[-1], x, op, bits=False)
+        calls.check("reduce", total(op, x), x, op, bits=False)
 
 
-@across("dtype", ["uint8", "int32"], cpu=["int8"])
+@across("dtype", ["uint8", "int16"], cpu=["int8"])
 def test_narrow_integers_are_summed_in_int64_unless_a_dtype_is_given(target, dtype):
     calls, x = Calls(target), any_bits(np.random.default_rng(0), 1000, dtype) | 64
     totals = x.cumsum(dtype=np.int64)
@@ -149,7 +154,7 @@ def test_an_identity_is_the_total_of_nothing_and_begins_an_exclusive_scan(target
         totals = running(op, x)
         identity = np.array(IDENTITIES[case], totals.dtype)
         calls.check("exclusive_scan", np.append(identity, totals)[:n], x, op, bits=False)
-    calls.check("reduce", identity, x[:0], op)
+    calls.check("reduce", identity.astype(total(op, x).dtype), x[:0], op)
 
 
 def test_an_operator_need_not_commute(target):

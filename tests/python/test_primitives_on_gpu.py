@@ -43,14 +43,14 @@ def padded(x, *results):
 CALLS = {
     "reduce": (P.reduce, lambda x: x.sum()),
     "argmax": (P.argmax, torch.argmax),
-    "scan": (P.inclusive_scan, lambda x: x.cumsum(0)),
+    "scan": (P.inclusive_scan, lambda x: x.cumsum(0).int()),
     "segmented scan": (
         lambda x, **k: P.exclusive_scan(x, offsets=row_starts(), **k),
-        lambda x: rows(x).cumsum(1).ravel() - x,
+        lambda x: rows(x).cumsum(1).int().ravel() - x,
     ),
     "segmented_reduce": (
         lambda x, **k: P.segmented_reduce(x, row_starts(), **k),
-        lambda x: rows(x).sum(1),
+        lambda x: rows(x).sum(1).int(),
     ),
     "radix sort": (
         lambda x, **k: P.sort_pairs(x, P.counting(), **k),

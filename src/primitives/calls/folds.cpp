@@ -69,7 +69,7 @@ void reduce_runs(Job& job, const Job::Input& keys, const Job::Input& values,
 void reduce(Caller& caller, const Sequence& x, const Operation& operation) {
   Job job("reduce", caller);
   const Job::Input items = job.input("x", x);
-  const Operator op(job, operation, items.types, 0);
+  const Operator op(job, operation, items.types, 0, /*is_single=*/true);
   if (items.size() == 0 && !op.has_start())
     job.refuse("'x' is empty, and a function has no known identity; give 'init'");
   const Job::Output out = job.output(0, "out", op.result_types(), {});

@@ -35,7 +35,8 @@ Expr identity_for(BinaryOp op, DType type) {
 
 }  // namespace
 
-Operator::Operator(Job& job, const Operation& operation, const Types& items, size_t result) {
+Operator::Operator(Job& job, const Operation& operation, const Types& items, size_t result,
+                   bool is_single) {
   Types natural = items;
   if (!job.fixed(static_cast<bool>(operation.function))) {
     const auto* named = std::ranges::find_if(
@@ -45,7 +46,9 @@ Operator::Operator(Job& job, const Operation& operation, const Types& items, siz
                  join(kNamed, ", ", [](const auto& entry) { return entry.first; }));
     }
     op_ = job.fixed(named->second);
-    const auto is_narrow = [](DType type) { return !is_float(type) && tw::bytes(type) < 8; };
+    const auto is_narrow = [&](DType type) {
+      return !is_float(type) && tw::bytes(type) < (is_single ? 8 : 4);
+    };
     if (is_arithmetic(op_)) std::ranges::replace_if(natural, is_narrow, DType::I64);
   }
   results_ = job.fixed(job.result_types(result, operation.types, natural));

@@ -8,8 +8,10 @@ namespace tw::primitives {
 /// A job's Operation, settled for its items.
 class Operator {
  public:
-  /// `result` is the one that gets the totals.
-  Operator(Job& job, const Operation& operation, const Types& items, size_t result);
+  /// `result` is the one that gets the totals. Sums and products of narrow integers are int64, and
+  /// so are those of 32 bits if there `is_single` total, which costs nothing to widen.
+  Operator(Job& job, const Operation& operation, const Types& items, size_t result,
+           bool is_single = false);
 
   const Types& result_types() const { return results_; }
 
