@@ -116,6 +116,9 @@ class CudaPrinter final : public CLikePrinter {
     seams_ = find_seams(body);
     reports_ = reports_in(body);
     outlines_ = costly_calls(body) > kMostInlinedCalls;
+    // A kernel that starts early is alive while its inputs are being written.
+    const bool inputs_stay =
+        launch.distinct_buffers && !contains(body, Opcode::AwaitEarlierKernels);
     std::string parameters = join(launch.parameters, ",\n    ", [&](const Parameter& parameter) {
       if (const auto* var = std::get_if<Var>(&parameter)) {
         return cat(var->dtype() == DType::TensorMap ? "const __grid_constant__ " : "",
@@ -125,7 +128,7 @@ class CudaPrinter final : public CLikePrinter {
       // Threads pass values to each other through a tensor that they write.
       const bool read_only = !written_.contains(buffer);
       return cat(read_only ? "const " : "", type_name(buffer->dtype), "* ",
-                 read_only && launch.distinct_buffers ? "__restrict__ " : "",
+                 read_only && inputs_stay ? "__restrict__ " : "",
                  declare(buffer.id(), buffer->name));
     });
     if (!reports_.empty())
@@ -365,8 +368,6 @@ class CudaPrinter final : public CLikePrinter {
          join(op.operands, ", ",
               [&](const Expr& e) { return (e.dtype() == DType::TensorMap ? "&" : "") + print(e); }),
          ");");
-    // Loads of read-only tensors may move across any instruction, but not across a way out.
-    if (op.opcode == Opcode::AwaitEarlierKernels) line("if (blockIdx.z) return;");
   }
 
   std::set<const void*> seams_;

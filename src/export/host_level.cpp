@@ -1,6 +1,7 @@
 #include "export/host_level.h"
 
 #include "emit/identifiers.h"
+#include "ir/counters.h"
 #include "ir/traverse.h"
 #include "runtime/crew.h"
 #include "runtime/tensor_maps.h"
@@ -111,7 +112,7 @@ class HostPrinter {
                 launch.shared_bytes, ", ", launch.cluster, ", ", launch.persistent, ", ",
                 launch.cooperative, ", ", contains(launch.body, Opcode::AwaitEarlierKernels), ", ",
                 launch.uses_library, ", ", launch.parameters.size(), ", ",
-                reports.empty() ? "NULL" : "failures", "};");
+                counter_of(launch).value_or(-1), ", ", reports.empty() ? "NULL" : "failures", "};");
       out_.line("static tw_loaded_kernel loaded[TW_MOST_GPUS];");
       out_.line("tw_gpu_launch(call, &kernel, loaded, ", grid, ", arguments);");
     });

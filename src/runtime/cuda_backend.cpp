@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "ir/counters.h"
 #include "ir/traverse.h"
 #include "runtime/backend.h"
 #include "runtime/comm/team.h"
@@ -80,7 +81,8 @@ class CudaBackend final : public Backend {
            launch.persistent || launch.cooperative ? resident(launch, function, device) : INT32_MAX,
            std::vector<EncodedMap>(site.maps.size()),
            contains(launch.body, Opcode::AwaitEarlierKernels) &&
-               cuda::driver_version() >= kGraphsStartEarlySince});
+               cuda::driver_version() >= kGraphsStartEarlySince,
+           counter_of(launch)});
       if (auto failures = reports_in(launch.body); !failures.empty())
         kernels_.back().reports = std::make_unique<cuda::Reports>(std::move(failures));
     }
@@ -137,9 +139,11 @@ class CudaBackend final : public Backend {
       return api_.launch_together(kernel.function, grid, 1, 1, site.launch->threads, 1, 1,
                                   site.launch->shared_bytes, stream, arguments);
     }
+    const bool lacks_counter = kernel.counter && !memory_at(arguments[*kernel.counter]).data;
+    const int64_t passing = lacks_counter ? grid / kPartsWithoutCounter : 0;
     cuda::LaunchAttribute early{.id = cuda::LaunchAttribute::kMayStartEarly, .value = {1}};
     const cuda::LaunchConfig config{
-        {static_cast<unsigned>(std::min(grid, kernel.most_blocks)), 1, 1},
+        {static_cast<unsigned>(std::min(grid, kernel.most_blocks + passing)), 1, 1},
         {static_cast<unsigned>(site.launch->threads), 1, 1},
         static_cast<unsigned>(site.launch->shared_bytes),
         stream,
@@ -154,6 +158,7 @@ class CudaBackend final : public Backend {
     int64_t most_blocks;
     std::vector<EncodedMap> maps;  ///< By parameter.
     bool starts_early;
+    std::optional<int> counter;
     std::unique_ptr<cuda::Reports> reports{};
   };
 

@@ -126,3 +126,4 @@ def test_a_captured_launch_has_no_counter(on_mock):
     """)
     plain, captured = (lines[i - 1] for i, line in enumerate(lines) if "launch" in line)
     assert plain != captured == "argument 0"
+    assert [line.split()[1] for line in lines if "launch" in line] == ["6", "9"]

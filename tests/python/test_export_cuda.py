@@ -64,6 +64,7 @@ def test_a_launch_is_that_of_other_calls(on_mock, name, kernel, tensors, feature
         kernel(*(Foreign(tensor, True) for tensor in tensors))
         library("{name}", *tensors, device=1)
     """)
+    lines.remove("synchronize")  # That call does not know the stream of its tensors.
     theirs, ours = lines[: len(lines) // 2], lines[len(lines) // 2 :]
     assert theirs.pop(0) == ours.pop(ours.index("load")) == "load"
     assert sum(line.startswith("map type") for line in ours) >= 2

@@ -327,3 +327,16 @@ def test_two_stores_to_a_tensor_are_bulk_only_if_they_are_apart(target, second, 
     kernel(a, c)
     np.testing.assert_array_equal(c, expected)
     assert target != SIM90 or kernel._lowered().count("tma_store") == 2 * is_bulk
+
+
+@pytest.mark.parametrize(("tile", "starts_early"), [(512, True), (8192, False)])
+def test_only_a_kernel_that_starts_on_time_has_read_only_loads(tile, starts_early):
+    @T.prim_func
+    def double(X: T.Tensor((2**16,), T.float32), Y: T.Tensor((2**16,), T.float32)):
+        with T.Kernel(2**16 // tile, threads=128) as b:
+            for i in T.Parallel(tile):
+                Y[b * tile + i] = 2 * X[b * tile + i]
+
+    source = tw.compile(double, target=SIM90).get_kernel_source()
+    assert ("griddepcontrol.wait" in source) == starts_early
+    assert ("__restrict__" in source) != starts_early

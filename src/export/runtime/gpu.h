@@ -21,7 +21,7 @@ typedef struct {
   const char* name;
   unsigned threads, shared_bytes, cluster;
   bool is_persistent, is_cooperative, starts_early, uses_library;
-  int parameters;
+  int parameters, counter;      // How many it has, and which is a counter, if not -1.
   const char* const* failures;  // Those that it may report; or null.
 } tw_kernel;
 
@@ -99,7 +99,7 @@ static void tw_load(tw_call* call, const tw_kernel* kernel, tw_loaded_kernel* lo
 // `on_each_gpu` starts as zeros, and belongs to the kernel. `arguments` has room for one more.
 static void tw_gpu_launch(tw_call* call, const tw_kernel* kernel, tw_loaded_kernel* on_each_gpu,
                           int64_t grid, void** arguments) {
-  enum { MAY_START_EARLY = 6, GRAPHS_START_EARLY_SINCE = 12030 };
+  enum { MAY_START_EARLY = 6, GRAPHS_START_EARLY_SINCE = 12030, PARTS_WITHOUT_COUNTER = 3 };
   tw_loaded_kernel* loaded = &on_each_gpu[call->gpu->ordinal];
   pthread_mutex_lock(&tw_gpu_lock);
   if (!loaded->function) tw_load(call, kernel, loaded);
@@ -123,9 +123,11 @@ static void tw_gpu_launch(tw_call* call, const tw_kernel* kernel, tw_loaded_kern
     return TW_TRY(call, cuLaunchCooperativeKernel, loaded->function, grid, 1, 1, kernel->threads, 1,
                   1, kernel->shared_bytes, call->stream, arguments);
   }
+  const bool lacks_counter = kernel->counter >= 0 && !*(void**)arguments[kernel->counter];
+  const int64_t passing = lacks_counter ? grid / PARTS_WITHOUT_COUNTER : 0;
   tw_launch_attribute early = {.id = MAY_START_EARLY, .value = {1}};
   const tw_launch_config config = {
-      {tw_min(grid, loaded->most_blocks), 1, 1},
+      {tw_min(grid, loaded->most_blocks + passing), 1, 1},
       {kernel->threads, 1, 1},
       kernel->shared_bytes,
       call->stream,

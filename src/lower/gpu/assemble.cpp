@@ -1,5 +1,8 @@
 #include "lower/gpu/assemble.h"
 
+#include <algorithm>
+
+#include "analysis/effects.h"
 #include "ir/traverse.h"
 #include "lower/gpu/conversions.h"
 #include "lower/gpu/dealing.h"
@@ -39,6 +42,25 @@ void prefetch_maps(Code& code, const Roles& roles, const GpuContext& context) {
   });
 }
 
+/// Whether threads load from one tensor and store to another in many turns of a loop. The loads can
+/// pass the stores only if they are known to be read-only, which they are not after an early start.
+bool streams_through_threads(const Stmt& body) {
+  constexpr int64_t kManyTurns = 4;
+  const std::set<Buffer> written = effects_of(body).writes;
+  return any_stmt(body, [&](const Stmt& s) {
+    const auto* loop = s.as<For>();
+    if (!loop || loop->loop_kind == LoopKind::Rolled ||
+        as_int(loop->extent).value_or(kManyTurns) < kManyTurns)
+      return false;
+    const std::vector<Access> accesses = accesses_in(loop->body);
+    const auto is_store = [](const Access& a) { return a.buffer.in(Scope::Global) && a.writes; };
+    const auto is_input = [&](const Access& a) {
+      return a.buffer.in(Scope::Global) && !written.contains(a.buffer);
+    };
+    return std::ranges::any_of(accesses, is_store) && std::ranges::any_of(accesses, is_input);
+  });
+}
+
 }  // namespace
 
 Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& context) {
@@ -67,7 +89,8 @@ Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& c
   const auto play = [&](const Role& role) {
     code.add(role.start);
     if (context.target.has_tma && context.options.early_launch && !launch.cooperative) {
-      code.run(Opcode::AwaitEarlierKernels);
+      if (has_producer || !streams_through_threads(role.body))
+        code.run(Opcode::AwaitEarlierKernels);
       code.run(Opcode::AdmitLaterKernels);
     }
     dealer.deal(code, &role == &roles.producer, [&](const Expr& tile) {

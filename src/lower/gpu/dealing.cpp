@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ir/counters.h"
 #include "lower/gpu/conversions.h"
 
 namespace tw {
@@ -54,13 +55,16 @@ void Dealer::deal(Code& code, bool to_producer, const Play& play) const {
 }
 
 /// A block's first tile has its own number. After each tile it takes a ticket for another, so there
-/// are as many tickets as tiles, and whoever takes the last can set the counter back. Without a
-/// counter, the rounds go to and fro, which evens out tiles that get steadily shorter.
+/// are as many tickets as tiles, and whoever takes the last can set the counter back. ir/counters.h
+/// says what happens without a counter.
 void Dealer::on_demand(Code& code, bool to_producer, const Play& play) const {
   const Buffer next = code.local("next_tile", DType::I32);
   const Buffer phase = code.local("mail_phase", DType::I32);
   const Expr full = address(mailbox_, {i32(kFull)});
   const Expr empty = address(mailbox_, {i32(kEmpty)});
+  const Var passing = code.let(
+      "passing", select(has_counter_, i32(0), min(tiles_ / kPartsWithoutCounter, blocks_ - 1)));
+  const Expr lasting = blocks_ - passing;
   const auto take_ticket = [&] {
     code.add(Update{counter_, {i32(0)}, i32(1), BinaryOp::Add, next});
     code.when(eq(value_of(next), tiles_ - 1), [&] {
@@ -70,9 +74,9 @@ void Dealer::on_demand(Code& code, bool to_producer, const Play& play) const {
   };
   const auto post = [&] {
     code.when(has_counter_, take_ticket, [&] {
-      const Expr place = value_of(next) % blocks_;
-      code.store(next, {i32(0)},
-                 value_of(next) + min((blocks_ - place) * 2 - 1, tiles_ - value_of(next)));
+      const Expr goes_on =
+          both(lt(block_, lasting), lt(value_of(next), tiles_ - passing - lasting));
+      code.store(next, {i32(0)}, select(goes_on, value_of(next) + lasting, tiles_));
     });
     code.run(Opcode::MbarrierWait, {empty, value_of(phase) ^ 1});
     code.store(mailbox_, {i32(kTile)}, value_of(next));
@@ -86,7 +90,7 @@ void Dealer::on_demand(Code& code, bool to_producer, const Play& play) const {
     code.when(context_.leader, [&] { code.run(Opcode::MbarrierArrive, {empty}); });
   };
 
-  code.store(next, {i32(0)}, block_);
+  code.store(next, {i32(0)}, select(lt(block_, lasting), block_, tiles_ - (blocks_ - block_)));
   code.store(phase, {i32(0)}, i32(0));
   code.add(While{lt(value_of(next), tiles_), code.capture([&] {
                    const Var tile = code.let("tile", value_of(next));
