@@ -51,6 +51,9 @@ class ControlScope {
   ControlScope& operator=(const ControlScope&) = delete;
   ~ControlScope();
 
+  /// Throws if a loop's body has left a Value for its next turn.
+  void check() const;
+
  private:
   std::shared_ptr<bool> outer_;
   Kind kind_;

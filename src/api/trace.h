@@ -34,6 +34,7 @@ class Trace {
   void run_sometimes(const Body& body, const std::vector<tw::Expr>& indices) {
     const ControlScope scope(indices.empty() ? ControlScope::Branch : ControlScope::Loop);
     run(body, indices);
+    scope.check();
   }
   tw::Expr read(const tw::View& element);
   Function finish();

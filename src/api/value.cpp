@@ -14,7 +14,13 @@ namespace tilewright {
 namespace {
 
 thread_local std::shared_ptr<bool> innermost_scope;
-thread_local std::vector<uint64_t> loop_beginnings;
+
+struct OpenLoop {
+  uint64_t began;
+  bool carries = false;  ///< It has read an older Value, and then assigned to it.
+};
+
+thread_local std::vector<OpenLoop> open_loops;
 
 const auto& read(const Value& value) {
   const auto& impl = Bridge::impl(value);
@@ -49,12 +55,20 @@ uint64_t tick() {
 
 ControlScope::ControlScope(Kind kind)
     : outer_(std::exchange(innermost_scope, std::make_shared<bool>())), kind_(kind) {
-  if (kind == Loop) loop_beginnings.push_back(tick());
+  if (kind == Loop) open_loops.push_back({tick()});
 }
 
 ControlScope::~ControlScope() {
   *std::exchange(innermost_scope, outer_) = true;
-  if (kind_ == Loop) loop_beginnings.pop_back();
+  if (kind_ == Loop) open_loops.pop_back();
+}
+
+void ControlScope::check() const {
+  if (kind_ != Loop || !open_loops.back().carries) return;
+  throw tw::CompileError(
+      {},
+      "a Value is read and then assigned to in this loop, but the next turn would not see the "
+      "change; for a value that changes at run time, use Builder::variable");
 }
 
 Value::Value(const Value& other)
@@ -71,17 +85,8 @@ Value::Value(std::initializer_list<Value> parts) {
 
 Value& Value::operator=(const Value& other) & {
   if (this == &other) return *this;
-  const auto carries = [&](uint64_t began) {
-    return impl_->made < began && began < impl_->last_read;
-  };
-  if (std::ranges::any_of(loop_beginnings, carries)) {
-    guarded([] {
-      throw tw::CompileError(
-          {}, "a Value is read and then assigned to in this run-time loop, but the next ",
-          "turn would not see the change; for a value that changes at run time, use "
-          "Builder::variable");
-    });
-  }
+  for (OpenLoop& loop : open_loops)
+    loop.carries |= impl_->made < loop.began && loop.began < impl_->last_read;
   const auto& has_ended = read(other).has_ended;
   const bool is_spoilt = has_ended && *has_ended;
   impl_ = std::make_shared<const Impl>(
