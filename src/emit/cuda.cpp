@@ -3,13 +3,13 @@
 
 #include "analysis/effects.h"
 #include "emit/c_like.h"
-#include "emit/clamps.h"
 #include "emit/communication.h"
 #include "emit/conversions.h"
 #include "emit/cuda_atomics.h"
 #include "emit/emit.h"
 #include "emit/foreign.h"
 #include "emit/identifiers.h"
+#include "emit/ptxas.h"
 #include "emit/seams.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
@@ -111,7 +111,7 @@ class CudaPrinter final : public CLikePrinter {
     if (launch.communicates)
       helper("tw_await", [&] { return cuda_communication(launch.uses_library); });
     const Var zero("zero");
-    const Stmt body = hide_clamps(launch.body, zero);
+    const Stmt body = work_around_ptxas(launch.body, zero);
     survey(body);
     seams_ = find_seams(body);
     reports_ = reports_in(body);

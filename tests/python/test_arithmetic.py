@@ -218,6 +218,19 @@ def test_a_clamp_is_compared_with_its_bound(target, by_selects):
     np.testing.assert_array_equal(mapped(lambda x: marked(x, 64), target, "int32", x), expected)
 
 
+@pytest.mark.parametrize("negated", [lambda x: -x, abs, lambda x: x * 65535])
+def test_the_least_int16_stays_negative(target, negated):
+    """ptxas forgets to wrap its negation."""
+
+    def is_positive(x):
+        y = T.int16(negated(x))
+        return T.int64(T.max(T.int32(y), 1)) == T.int64(y)
+
+    x = any_integers("int16")
+    expected = negated(x.astype("int64")).astype("int16") > 0
+    np.testing.assert_array_equal(mapped(is_positive, target, "bool", x), expected)
+
+
 def test_a_truth_value_picks_an_element(target):
     """GCC 12 takes such an index from a mask, in which true is -1."""
 

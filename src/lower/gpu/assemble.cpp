@@ -42,22 +42,24 @@ void prefetch_maps(Code& code, const Roles& roles, const GpuContext& context) {
   });
 }
 
-/// Whether threads load from one tensor and store to another in many turns of a loop. The loads can
-/// pass the stores only if they are known to be read-only, which they are not after an early start.
+/// Whether threads load an input in many turns of a loop, or in a few between which they store to a
+/// tensor. The assembler keeps such loads under way together only if it knows them to be read-only,
+/// which they are not after an early start.
 bool streams_through_threads(const Stmt& body) {
-  constexpr int64_t kManyTurns = 4;
+  constexpr int64_t kFewTurns = 4;
+  constexpr int64_t kManyTurns = 64;
   const std::set<Buffer> written = effects_of(body).writes;
+  const auto is_store = [](const Access& a) { return a.buffer.in(Scope::Global) && a.writes; };
+  const auto is_input = [&](const Access& a) {
+    return a.buffer.in(Scope::Global) && !written.contains(a.buffer);
+  };
   return any_stmt(body, [&](const Stmt& s) {
     const auto* loop = s.as<For>();
-    if (!loop || loop->loop_kind == LoopKind::Rolled ||
-        as_int(loop->extent).value_or(kManyTurns) < kManyTurns)
-      return false;
+    if (!loop || loop->loop_kind == LoopKind::Rolled) return false;
     const std::vector<Access> accesses = accesses_in(loop->body);
-    const auto is_store = [](const Access& a) { return a.buffer.in(Scope::Global) && a.writes; };
-    const auto is_input = [&](const Access& a) {
-      return a.buffer.in(Scope::Global) && !written.contains(a.buffer);
-    };
-    return std::ranges::any_of(accesses, is_store) && std::ranges::any_of(accesses, is_input);
+    const int64_t enough = std::ranges::any_of(accesses, is_store) ? kFewTurns : kManyTurns;
+    return as_int(loop->extent).value_or(kFewTurns) >= enough &&
+           std::ranges::any_of(accesses, is_input);
   });
 }
 

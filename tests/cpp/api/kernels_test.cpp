@@ -235,7 +235,11 @@ TEST(ProgramErrors, AreAtTheUsersLine) {
   const auto race = [](Builder& b, auto x) { b.parallel({32}, [&](Value i) { x(0) = i; }); };
   expect_error<CompileError>(race, "race");
   const auto add = [](Builder& b, auto x) { b.parallel({32}, [&](Value i) { x(i) += 1; }); };
-  expect_error<KernelFault>(add, "race");
+  expect_error<CompileError>(add, "two blocks race");
+  const auto scatter = [](Builder& b, auto x) {
+    b.parallel({32}, [&](Value i) { x(cast(DType::Int32, x(i)) % 2) = i; });
+  };
+  expect_error<KernelFault>(scatter, "race");
 }
 
 TEST(ProgramErrors, EndTheBuilder) {

@@ -1,4 +1,4 @@
-#include "emit/clamps.h"
+#include "emit/ptxas.h"
 
 #include <set>
 #include <utility>
@@ -63,8 +63,6 @@ class Suspects {
   std::set<const void*> names_;
 };
 
-}  // namespace
-
 Stmt hide_clamps(const Stmt& body, const Var& zero) {
   const Suspects suspects(body);
   return rewrite_exprs(body, [&](const Expr& e) {
@@ -78,6 +76,24 @@ Stmt hide_clamps(const Stmt& body, const Var& zero) {
     return tests && (suspects.has(op->a) || suspects.has(op->b))
                ? binary(op->op, op->a, op->b ^ hidden)
                : e;
+  });
+}
+
+bool may_negate(const Expr& e) {
+  if (const auto* op = e.as<Binary>()) return op->op <= BinaryOp::TruncDiv;
+  const Expr converted = e.as<Cast>()      ? e.as<Cast>()->value
+                         : e.as<Bitcast>() ? e.as<Bitcast>()->value
+                                           : Expr();
+  return converted ? is_integer(converted.dtype()) && bytes(converted.dtype()) > 1
+                   : e.as<Unary>() != nullptr;
+}
+
+}  // namespace
+
+Stmt work_around_ptxas(const Stmt& body, const Var& zero) {
+  return rewrite_exprs(hide_clamps(body, zero), [&](const Expr& e) {
+    const bool is_zero = e.as<Cast>() && e.as<Cast>()->value.same_as(zero);
+    return e.type() == DType::I16 && may_negate(e) && !is_zero ? e ^ cast(DType::I16, zero) : e;
   });
 }
 
