@@ -66,9 +66,13 @@ class _Exact:
     def exponent(self, score: Any, top: Any) -> Any:
         return (score - top) * self._gain
 
-    def fall(self, top: Any, higher: Any) -> Any:
-        """How exponents change when the top rises."""
-        return (top - higher) * self._gain
+    def level(self, top: Any) -> Any:
+        """What a row remembers of its top until the next step."""
+        return top
+
+    def fall(self, level: Any, higher: Any) -> Any:
+        """How exponents change when the level rises."""
+        return (level - higher) * self._gain
 
 
 class _Fused:
@@ -88,10 +92,12 @@ class _Fused:
         gain = T.min(self._gain, inverse * 2.0**25)
         return score * gain - top * gain
 
-    def fall(self, top: Any, higher: Any) -> Any:
-        # The bound also keeps each product rounded, as it is in `exponent`.
-        before, after = (T.max(x * self._gain, T.min_value(T.float32)) for x in (top, higher))
-        return before - after
+    def level(self, top: Any) -> Any:
+        # The bound also keeps the product rounded, as it is in `exponent`.
+        return T.max(top * self._gain, T.min_value(T.float32))
+
+    def fall(self, level: Any, higher: Any) -> Any:
+        return level - higher
 
 
 @kernels(FAST_MATH, EXACT_FLOAT32)
@@ -143,10 +149,9 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
                         if is_stray(key + j) or band.hides(distance, distance):
                             scores[i, j] = -T.infinity(T.float32)
 
-                T.copy(top, shrink)
                 T.reduce_max(scores, top, clear=False)
                 for i in T.Parallel(M):
-                    shrink[i] = T.exp2(exponents.fall(shrink[i], top[i]))
+                    shrink[i] = T.exp2(exponents.fall(shrink[i], exponents.level(top[i])))
                     total[i] *= shrink[i]
                 for i, j in T.Parallel(M, N):
                     scores[i, j] = T.exp2(exponents.exponent(scores[i, j], top[i]))
@@ -155,6 +160,8 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
                     T.copy(shrink, factor)
                 for i, j in T.Parallel(M, value_size):
                     out[i, j] *= factor[i]
+                for i in T.Parallel(M):  # There are no registers for a fragment of its own.
+                    shrink[i] = exponents.level(top[i])
                 T.copy(scores, weights)
                 T.copy(V[b, g, k0 + key, 0], v)
                 if trims:
@@ -165,6 +172,7 @@ def forward_kernel(machine: Machine, form: Form, tiles: AttentionTiles, saves: b
             T.clear(out)
             T.fill(total, T.if_then_else(keys < 0, math.nan, 0) if form.packed else 0)
             T.fill(top, T.min_value(T.float32))  # Unlike infinity, it can be taken from itself.
+            T.copy(top, shrink)
             if form.packed:  # A ragged tile moves back, so as to hold none of a neighbour's keys.
                 if steps > 0 and keys < N:
                     meet(0, True, lambda key: key >= keys, trims=True)
