@@ -192,7 +192,7 @@ void LineSorter::in_rounds(const Less& less, const Expr& length, const Expr& kee
         const Expr kept = s_.let("kept", min(run, keep));
         merge([&](const Work& work) {
           s_.parallel(lines_, workers_, [&](const Expr& line, const Expr& worker) {
-            const Expr rank = s_.let("rank", worker & ((i32(2) << round) - 1));
+            const Expr rank = worker & ((i32(2) << round) - 1);
             const Expr first = s_.let("first", rank * grain_);
             const Expr pair = s_.let("pair", worker * grain_ - first);
             const Expr left = s_.let("left", start(round % 2, line) + pair);

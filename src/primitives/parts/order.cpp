@@ -9,8 +9,9 @@ Expr is_below(const Expr& a, const Expr& b) {
   return a.dtype() == DType::Bool ? both(negation(a), b) : lt(a, b);
 }
 
+/// NaN goes last. With a third comparison, a GPU's compiler would branch.
 Expr precedes(const Expr& a, const Expr& b) {
-  return either(is_below(a, b), both(is_nan(b), negation(is_nan(a))));
+  return is_float(a.dtype()) ? both(negation(le(b, a)), negation(is_nan(a))) : is_below(a, b);
 }
 
 /// Casts saturate, and so cannot make these.
