@@ -9,9 +9,7 @@
 namespace tw {
 namespace {
 
-bool is_short_integer(Type type) {
-  return type.lanes == 1 && is_integer(type.element) && bytes(type.element) <= 4;
-}
+bool is_scalar_integer(Type type) { return type.lanes == 1 && is_integer(type.element); }
 
 bool tests_sign(const Expr& condition) {
   return any_expr(condition, [](const Expr& e) {
@@ -19,6 +17,87 @@ bool tests_sign(const Expr& condition) {
     const auto is_near_zero = [](const Expr& x) { return as_int(x) >= -1 && as_int(x) <= 1; };
     return op && (op->op == BinaryOp::Lt || op->op == BinaryOp::Le) &&
            (is_near_zero(op->a) || is_near_zero(op->b));
+  });
+}
+
+/// What the compiler knows once it has unrolled the loops. That must stay in its sight, or a local
+/// array that it indexes would leave the registers.
+class Constants {
+ public:
+  explicit Constants(const Stmt& body) {
+    for_each<For>(body, [&](const For& loop) {
+      if (loop.loop_kind == LoopKind::Unrolled) names_.insert(loop.var.id());
+    });
+    for_each<Let>(body, [&](const Let& let) {
+      if (has(let.value)) names_.insert(let.var.id());
+    });
+  }
+
+  bool has(const Expr& e) const {
+    return !reads_memory(e) && !any_expr(e, [&](const Expr& part) {
+      return part.as<Variable>() && !names_.contains(part.id());
+    });
+  }
+
+ private:
+  std::set<const void*> names_;
+};
+
+/// The integers that the compiler may find to be `-x`.
+class Negations {
+ public:
+  Negations(const Stmt& body, const Constants& constants) : constants_(constants) {
+    for_each<Let>(body, [&](const Let& let) {
+      if (has(let.value)) names_.insert(let.var.id());
+    });
+  }
+
+  bool has(const Expr& e) const {
+    if (!is_scalar_integer(e.type()) || constants_.has(e)) return false;
+    if (const auto* op = e.as<Cast>()) return has(op->value);
+    if (const auto* op = e.as<Bitcast>()) return has(op->value);
+    if (const auto* op = e.as<Unary>()) return op->op <= UnaryOp::Neg;
+    const auto* op = e.as<Binary>();
+    if (!op) return names_.contains(e.id());
+    if (op->op == BinaryOp::Min || op->op == BinaryOp::Max) return false;
+    if (op->op == BinaryOp::Sub && !constants_.has(op->b)) return true;
+    const bool scales = op->op == BinaryOp::Mul || op->op == BinaryOp::Div ||
+                        op->op == BinaryOp::TruncDiv || op->op == BinaryOp::Xor;
+    return (scales && (may_be_minus_one(op->a) || may_be_minus_one(op->b))) || has(op->a) ||
+           has(op->b);
+  }
+
+ private:
+  bool may_be_minus_one(const Expr& e) const {
+    return constants_.has(e) && static_cast<int32_t>(as_int(e).value_or(-1)) < 0;
+  }
+
+  const Constants& constants_;
+  std::set<const void*> names_;
+};
+
+/// A minimum or maximum may be written as a select, or as a store in a branch.
+Stmt hide_negations(const Stmt& body, const Var& zero, const Constants& constants) {
+  const Negations negations(body, constants);
+  const auto hidden = [&](const Expr& e) {
+    return negations.has(e) ? e + cast(e.dtype(), zero) : e;
+  };
+  const Stmt chosen = rewrite_exprs(body, [&](const Expr& e) {
+    if (!is_scalar_integer(e.type()) || constants.has(e)) return e;
+    if (const auto* op = e.as<Select>())
+      return select(op->condition, hidden(op->if_true), hidden(op->if_false));
+    if (const auto* op = e.as<Unary>(); op && op->op == UnaryOp::Abs) {
+      const DType wrapping = unsigned_like(e.dtype());
+      const Expr negated = cast(wrapping, zero) - cast(wrapping, op->value);
+      return max(hidden(op->value), cast(e.dtype(), negated));
+    }
+    const auto* op = e.as<Binary>();
+    const bool chooses = op && (op->op == BinaryOp::Min || op->op == BinaryOp::Max);
+    return chooses ? binary(op->op, hidden(op->a), hidden(op->b)) : e;
+  });
+  return rewrite<Store>(chosen, [&](Store store, const Stmt& s) {
+    store.value = hidden(store.value);
+    return Stmt(s.loc(), store);
   });
 }
 
@@ -63,14 +142,13 @@ class Suspects {
   std::set<const void*> names_;
 };
 
-Stmt hide_clamps(const Stmt& body, const Var& zero) {
+Stmt hide_clamps(const Stmt& body, const Var& zero, const Constants& constants) {
   const Suspects suspects(body);
   return rewrite_exprs(body, [&](const Expr& e) {
     const auto* op = e.as<Binary>();
-    if (!op || op->a.type().lanes > 1 || !is_integer(op->a.dtype())) return e;
+    if (!op || !is_scalar_integer(op->a.type()) || constants.has(e)) return e;
     const Expr hidden = cast(op->a.dtype(), zero);
-    if (op->op == BinaryOp::Max && is_short_integer(e.type()) &&
-        (is_int(op->a, 0) || is_int(op->b, 0)))
+    if (op->op == BinaryOp::Max && bytes(e.dtype()) <= 4 && (is_int(op->a, 0) || is_int(op->b, 0)))
       return max(is_int(op->a, 0) ? op->b : op->a, hidden);
     const bool tests = op->op == BinaryOp::Eq || op->op == BinaryOp::Ne;
     return tests && (suspects.has(op->a) || suspects.has(op->b))
@@ -91,9 +169,13 @@ bool may_negate(const Expr& e) {
 }  // namespace
 
 Stmt work_around_ptxas(const Stmt& body, const Var& zero) {
-  return rewrite_exprs(hide_clamps(body, zero), [&](const Expr& e) {
+  const Constants constants(body);
+  const Stmt hidden = hide_clamps(hide_negations(body, zero, constants), zero, constants);
+  return rewrite_exprs(hidden, [&](const Expr& e) {
     const bool is_zero = e.as<Cast>() && e.as<Cast>()->value.same_as(zero);
-    return e.type() == DType::I16 && may_negate(e) && !is_zero ? e ^ cast(DType::I16, zero) : e;
+    return e.type() == DType::I16 && may_negate(e) && !is_zero && !constants.has(e)
+               ? e ^ cast(DType::I16, zero)
+               : e;
   });
 }
 

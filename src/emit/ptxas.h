@@ -7,12 +7,14 @@ namespace tw {
 /// Puts `zero`, an int32 whose value the assembler cannot see, in the way of what it would get
 /// wrong (ptxas 13.0 at least):
 ///
-/// - From sm_90 on, it makes one instruction of `n = max(0, min(a, b))` and `n == b`, and gives
-/// that
-///   the predicate of `n == a`. Selects and branches that clamp count as well, and the test may be
-///   one that the compiler wrote for a loop, so both halves are hidden.
-/// - It widens the negation of an int16 without wrapping it first, and the compiler finds negations
-///   in many forms of arithmetic.
+/// - From sm_90 on, it makes one instruction of `n = max(0, min(a, b))` and `n == b`, with the
+///   predicate of `n == a`. Selects and branches that clamp count as well, and the test may be one
+///   that the compiler wrote for a loop, so both halves are hidden.
+/// - It makes one instruction of `max(max(-a, b), c)`, or of the minima, and drops the sign.
+/// - It takes `abs(x)` never to be negative, though that of the least integer is.
+/// - It widens the negation of an int16 without wrapping it first.
+///
+/// The compiler finds negations in many forms of arithmetic, so all of those are hidden.
 Stmt work_around_ptxas(const Stmt& body, const Var& zero);
 
 }  // namespace tw

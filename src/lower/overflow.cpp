@@ -294,9 +294,13 @@ class Rewriter final : public Mutator {
   }
 
   bool outgrows(const Binary& op) {
-    // As written, a quotient seems no larger than it could be if its dividend had fitted.
-    const Interval a = facts_.range(index(op.a));
-    const Interval b = facts_.range(index(op.b));
+    // As written, a quotient seems no larger than it could be if its dividend had fitted, and data
+    // seems not to have wrapped.
+    const auto range = [&](const Expr& e) {
+      return facts_.range(makeup(e).has_data ? value(e) : index(e));
+    };
+    const Interval a = range(op.a);
+    const Interval b = range(op.b);
     const long double limit = std::ldexp(1.0L, bits(op.a.dtype()) - 1);
     for (const long double x : {a.min, a.max}) {
       for (const long double y : {b.min, b.max}) {

@@ -276,6 +276,38 @@ def test_the_least_int16_stays_negative(target, negated):
     np.testing.assert_array_equal(mapped(is_positive, target, "bool", x), expected)
 
 
+@pytest.mark.parametrize("negated", [lambda x: -x, lambda x: x - (x + x), lambda x: ~x + 1])
+@pytest.mark.parametrize(
+    ("choose", "reference"),
+    [
+        (T.max, np.maximum),
+        (T.min, np.minimum),
+        (lambda a, b: T.if_then_else(a > b, a, b), np.maximum),
+    ],
+)
+def test_a_negation_keeps_its_sign_among_three(target, negated, choose, reference):
+    """ptxas fuses two maxima into an instruction that cannot negate."""
+    x, y = RANDOM.integers(-99, 99, (2, 256), "int32")
+    chosen = mapped(lambda x, y: choose(choose(negated(x), y), y ^ 21), target, "int32", x, y)
+    np.testing.assert_array_equal(chosen, reference(reference(-x, y), y ^ 21))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
+def test_the_least_integer_is_its_own_absolute_value(target, dtype):
+    x = any_integers(dtype)
+    np.testing.assert_array_equal(mapped(lambda x: T.abs(x) < 0, target, "bool", x), abs(x) < 0)
+
+
+def test_data_that_wrapped_once_may_wrap_again(target):
+    def grows(x):
+        y = T.max(x - 4, 8)
+        return T.min(y, y + 4) == y
+
+    x = np.arange(-(2**31), 64 - 2**31).astype("int32")
+    y = np.maximum(x - 4, 8)
+    np.testing.assert_array_equal(mapped(grows, target, "bool", x), y + 4 > y)
+
+
 def test_a_truth_value_picks_an_element(target):
     """GCC 12 takes such an index from a mask, in which true is -1."""
 

@@ -239,10 +239,9 @@ TEST(ProgramErrors, AreAtTheUsersLine) {
   expect_error<CompileError>(race, "race");
   const auto add = [](Builder& b, auto x) { b.parallel({32}, [&](Value i) { x(i) += 1; }); };
   expect_error<CompileError>(add, "two blocks race");
-  const auto scatter = [](Builder& b, auto x) {
-    b.parallel({32}, [&](Value i) { x(cast(DType::Int32, x(i)) % 2) = i; });
-  };
-  expect_error<KernelFault>(scatter, "race");
+  const auto bin = [](const Buffer& x, const Value& i) { return cast(DType::Int32, x(i)) % 2; };
+  const auto mix = [&](Builder& b, auto x) { b.parallel({32}, [&](auto i) { x(bin(x, i)) = i; }); };
+  expect_error<KernelFault>(mix, "race");
 }
 
 TEST(ProgramErrors, EndTheBuilder) {

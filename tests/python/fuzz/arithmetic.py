@@ -27,8 +27,9 @@ _PLAIN = COMPARISONS | {
     "&": np.bitwise_and,
     "|": np.bitwise_or,
     "^": np.bitwise_xor,
-    "min": np.fmin,
-    "max": np.fmax,
+    # NumPy's fmin and fmax pass a signalling NaN on, in some loops.
+    "min": lambda a, b: np.fmin(np.where(a != a, b, a), np.where(b != b, a, b)),
+    "max": lambda a, b: np.fmax(np.where(a != a, b, a), np.where(b != b, a, b)),
     "truncmod": np.fmod,
     "truncdiv": lambda a, b: (a - np.fmod(a, b)) // b,
 }
