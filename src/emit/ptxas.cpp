@@ -59,12 +59,17 @@ class Negations {
     if (const auto* op = e.as<Unary>()) return op->op <= UnaryOp::Neg;
     const auto* op = e.as<Binary>();
     if (!op) return names_.contains(e.id());
-    if (op->op == BinaryOp::Min || op->op == BinaryOp::Max) return false;
-    if (op->op == BinaryOp::Sub && !constants_.has(op->b)) return true;
-    const bool scales = op->op == BinaryOp::Mul || op->op == BinaryOp::Div ||
-                        op->op == BinaryOp::TruncDiv || op->op == BinaryOp::Xor;
-    return (scales && (may_be_minus_one(op->a) || may_be_minus_one(op->b))) || has(op->a) ||
-           has(op->b);
+    if (is_division(op->op)) return true;  // By a constant, it ends in a subtraction.
+    switch (op->op) {
+      case BinaryOp::Sub: return !constants_.has(op->b) || has(op->a);
+      case BinaryOp::Mul:
+      case BinaryOp::Xor:
+        return may_be_minus_one(op->a) || may_be_minus_one(op->b) || has(op->a) || has(op->b);
+      case BinaryOp::Add: return has(op->a) || has(op->b);
+      case BinaryOp::Min:
+      case BinaryOp::Max: return false;
+      default: return (!as_int(op->b) || bytes(e.dtype()) == 8) && (has(op->a) || has(op->b));
+    }
   }
 
  private:
@@ -76,11 +81,16 @@ class Negations {
   std::set<const void*> names_;
 };
 
+bool is_sum(const Expr& e) { return e.as<Binary>() && e.as<Binary>()->op <= BinaryOp::Sub; }
+
 /// A minimum or maximum may be written as a select, or as a store in a branch.
 Stmt hide_negations(const Stmt& body, const Var& zero, const Constants& constants) {
   const Negations negations(body, constants);
   const auto hidden = [&](const Expr& e) {
-    return negations.has(e) ? e + cast(e.dtype(), zero) : e;
+    const auto* op = e.as<Binary>();
+    const bool has_offset = op && op->op == BinaryOp::Sub && as_int(op->a).value_or(0) != 0 &&
+                            !op->b.as<Variable>() && !any_expr(op->b, is_sum);
+    return negations.has(e) && !has_offset ? e + cast(e.dtype(), zero) : e;
   };
   const Stmt chosen = rewrite_exprs(body, [&](const Expr& e) {
     if (!is_scalar_integer(e.type()) || constants.has(e)) return e;
@@ -157,26 +167,53 @@ Stmt hide_clamps(const Stmt& body, const Var& zero, const Constants& constants) 
   });
 }
 
-bool may_negate(const Expr& e) {
-  if (const auto* op = e.as<Binary>()) return op->op <= BinaryOp::TruncDiv;
-  const Expr converted = e.as<Cast>()      ? e.as<Cast>()->value
-                         : e.as<Bitcast>() ? e.as<Bitcast>()->value
-                                           : Expr();
-  return converted ? is_integer(converted.dtype()) && bytes(converted.dtype()) > 1
-                   : e.as<Unary>() != nullptr;
+/// The bounds of `max(0, min(1, x))` on floats. Either may be what the compiler folds something to.
+Stmt hide_saturations(const Stmt& body, const Var& zero) {
+  const auto chooses = [](const Expr& e, BinaryOp how) {
+    return e.as<Binary>() && e.as<Binary>()->op == how && is_float(e.dtype()) &&
+           e.type().lanes == 1;
+  };
+  bool has_minimum = false;
+  for_each_expr(body, [&](const Expr& e) { has_minimum |= chooses(e, BinaryOp::Min); });
+  if (!has_minimum) return body;
+  return rewrite_exprs(body, [&](const Expr& e) {
+    if (!chooses(e, BinaryOp::Min) && !chooses(e, BinaryOp::Max)) return e;
+    const Binary& op = *e.as<Binary>();
+    const auto hidden = [&](const Expr& x) {
+      const bool is_bound =
+          x.as<FloatImm>() && x.as<FloatImm>()->value == (op.op == BinaryOp::Min ? 1 : 0);
+      if (!is_bound) return x;
+      const DType word = unsigned_like(e.dtype());
+      return bitcast(e.dtype(), bitcast(word, x) ^ cast(word, zero));
+    };
+    return binary(op.op, hidden(op.a), hidden(op.b));
+  });
+}
+
+Stmt hide_narrow_results(const Stmt& body, const Var& zero, const Constants& constants) {
+  const auto may_negate = [&](const Expr& e) {
+    if (const auto* op = e.as<Binary>()) return op->op <= BinaryOp::TruncMod;
+    const Expr converted = e.as<Cast>()      ? e.as<Cast>()->value
+                           : e.as<Bitcast>() ? e.as<Bitcast>()->value
+                                             : Expr();
+    if (!converted) return e.as<Unary>() != nullptr;
+    return is_integer(converted.dtype()) && bytes(converted.dtype()) >= bytes(e.dtype()) &&
+           !converted.same_as(zero);
+  };
+  return rewrite_exprs(body, [&](const Expr& e) {
+    const bool is_narrow = e.type() == DType::I8 || e.type() == DType::I16;
+    return is_narrow && may_negate(e) && !constants.has(e) ? e ^ cast(e.dtype(), zero) : e;
+  });
 }
 
 }  // namespace
 
 Stmt work_around_ptxas(const Stmt& body, const Var& zero) {
   const Constants constants(body);
-  const Stmt hidden = hide_clamps(hide_negations(body, zero, constants), zero, constants);
-  return rewrite_exprs(hidden, [&](const Expr& e) {
-    const bool is_zero = e.as<Cast>() && e.as<Cast>()->value.same_as(zero);
-    return e.type() == DType::I16 && may_negate(e) && !is_zero && !constants.has(e)
-               ? e ^ cast(DType::I16, zero)
-               : e;
-  });
+  Stmt result = hide_negations(body, zero, constants);
+  result = hide_clamps(result, zero, constants);
+  result = hide_saturations(result, zero);
+  return hide_narrow_results(result, zero, constants);
 }
 
 }  // namespace tw

@@ -292,6 +292,19 @@ def test_a_negation_keeps_its_sign_among_three(target, negated, choose, referenc
     np.testing.assert_array_equal(chosen, reference(reference(-x, y), y ^ 21))
 
 
+def test_a_negation_wraps_to_int8(target):
+    x = any_integers("int64")
+    positive = mapped(lambda x: T.max(T.int8(x * 255), 0), target, "int32", x)
+    np.testing.assert_array_equal(positive, np.maximum((-x).astype("int8"), 0))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_clamp_to_the_unit_interval_ignores_nan(target, dtype):
+    x = np.array([np.nan, -1, 0.5, 2] * 8, dtype)
+    clamped = mapped(lambda x: T.max(0.0, T.min(1.0, x)), target, dtype, x)
+    np.testing.assert_array_equal(clamped, [1, 0, 0.5, 1] * 8)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
 def test_the_least_integer_is_its_own_absolute_value(target, dtype):
     x = any_integers(dtype)

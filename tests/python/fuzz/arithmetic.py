@@ -99,20 +99,22 @@ def _shift(op, a, b, dtype):
 
 
 def _of_mixed_signs(op, a, b, dtype):
-    """Order goes by the true values. So does a division by a negative constant."""
+    """Order and division go by the true values. What is no larger than the signed one is signed."""
     signed = a if a.dtype.startswith("int") else b
-    if op not in (*COMPARISONS, "min", "max", *_DIVISIONS * signed.is_constant):
-        return None
-    if op in _DIVISIONS:
-        wide = "int64" if dtype == "uint32" else "int32"
-        return _PLAIN[op](converted(a, wide), converted(b, wide))
-    x, y = a.array.astype(object), b.array.astype(object)
+    wide = "int64" if dtype == "uint32" else "int32"
     if op in COMPARISONS:
-        return COMPARISONS[op](x, y).astype(bool)
-    result = (np.where((x < y) == (op == "min"), x, y) % 2**64).astype("uint64")
+        return COMPARISONS[op](a.array.astype(object), b.array.astype(object)).astype(bool)
+    if op in ("min", "max"):
+        x, y = a.array.astype(object), b.array.astype(object)
+        result = (np.where((x < y) == (op == "min"), x, y) % 2**64).astype("uint64")
+    elif op in _DIVISIONS and dtype != "uint64":
+        result = _PLAIN[op](converted(a, wide), converted(b, wide))
+    else:
+        return None
     if signed.is_constant and dtype != "uint64":
-        return result.astype("int64" if dtype == "uint32" else "int32")
-    return result.astype(dtype)
+        return result.astype(wide)
+    is_small = op == "min" or (signed is a and op in _DIVISIONS and op != "%")
+    return result.astype(dtype[1:] if is_small else dtype)
 
 
 def binary(op, a, b):
@@ -122,11 +124,11 @@ def binary(op, a, b):
         return data(result) if op in COMPARISONS else Number(result, dtype, is_index=True)
     if dtype == "bool" and op not in ("&", "|", "^", "==", "!="):
         dtype = "int32"
-    if op in ("<<", ">>"):
-        return data(_shift(op, a, b, dtype))
-    negative = (
+    negative = [
         x.dtype.startswith("int") and not (x.is_constant and x.array[0] >= 0) for x in (a, b)
-    )
+    ]
+    if op in ("<<", ">>"):
+        return data(_shift(op, a, b, dtype.lstrip("u") if op == ">>" and negative[0] else dtype))
     if dtype.startswith("uint") and any(negative):
         result = _of_mixed_signs(op, a, b, dtype)
         if result is not None:
