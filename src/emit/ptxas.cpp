@@ -74,7 +74,8 @@ class Negations {
 
  private:
   bool may_be_minus_one(const Expr& e) const {
-    return constants_.has(e) && static_cast<int32_t>(as_int(e).value_or(-1)) < 0;
+    const int64_t value = as_int(e).value_or(-1);
+    return constants_.has(e) && (static_cast<int32_t>(value) < 0 || (value & 0xff) == 0xff);
   }
 
   const Constants& constants_;
@@ -190,7 +191,9 @@ Stmt hide_saturations(const Stmt& body, const Var& zero) {
   });
 }
 
+/// Unsigned ones hold packed numbers in hot loops, so only their plain negations are hidden.
 Stmt hide_narrow_results(const Stmt& body, const Var& zero, const Constants& constants) {
+  const Negations negations(body, constants);
   const auto may_negate = [&](const Expr& e) {
     if (const auto* op = e.as<Binary>()) return op->op <= BinaryOp::TruncMod;
     const Expr converted = e.as<Cast>()      ? e.as<Cast>()->value
@@ -201,8 +204,9 @@ Stmt hide_narrow_results(const Stmt& body, const Var& zero, const Constants& con
            !converted.same_as(zero);
   };
   return rewrite_exprs(body, [&](const Expr& e) {
-    const bool is_narrow = e.type() == DType::I8 || e.type() == DType::I16;
-    return is_narrow && may_negate(e) && !constants.has(e) ? e ^ cast(e.dtype(), zero) : e;
+    if (!is_scalar_integer(e.type()) || bytes(e.dtype()) > 2 || !may_negate(e)) return e;
+    const bool hides = is_signed(e.dtype()) ? !constants.has(e) : negations.has(e);
+    return hides ? e ^ cast(e.dtype(), zero) : e;
   });
 }
 

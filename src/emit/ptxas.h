@@ -12,7 +12,7 @@ namespace tw {
 ///   that the compiler wrote for a loop, so both halves are hidden.
 /// - It makes one instruction of `max(max(-a, b), c)`, or of the minima, and drops the sign.
 /// - It takes `abs(x)` never to be negative, though that of the least integer is.
-/// - It widens the negation of an int8 or int16 without wrapping it first.
+/// - It widens the negation of 8 or 16 bits without wrapping it first.
 /// - It saturates for `max(0.0, min(1.0, x))`, which makes 0 of a NaN.
 ///
 /// The compiler finds negations in many forms of arithmetic, so all of those are hidden.

@@ -292,6 +292,13 @@ def test_a_negation_keeps_its_sign_among_three(target, negated, choose, referenc
     np.testing.assert_array_equal(chosen, reference(reference(-x, y), y ^ 21))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_an_unsigned_negation_wraps(target, dtype):
+    x = any_integers(dtype)
+    y = np.where(x % 2, -x, x)
+    np.testing.assert_array_equal(mapped(lambda x, y: -x == y, target, "bool", x, y), -x == y)
+
+
 def test_a_negation_wraps_to_int8(target):
     x = any_integers("int64")
     positive = mapped(lambda x: T.max(T.int8(x * 255), 0), target, "int32", x)
