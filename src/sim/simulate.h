@@ -35,7 +35,9 @@ struct Scalar {
 using Argument = std::variant<Scalar, Memory, TensorMap>;
 
 struct Config {
-  uint64_t seed = 0;        ///< Decides how warps interleave and when asynchronous work lands.
+  /// Decides how warps interleave, when asynchronous work lands, which lane is elected, and whether
+  /// a launch has a counter, as none has in a graph.
+  uint64_t seed = 0;
   int resident_blocks = 4;  ///< How many run at once, and so how many a persistent launch gets.
   bool sanitizes = true;    ///< Otherwise it looks for neither races nor undefined values.
 

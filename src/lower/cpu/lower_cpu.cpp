@@ -27,6 +27,7 @@ constexpr int kConcurrentTasks = 16;
 /// A private array of more than this many bytes does not go on the stack.
 constexpr int64_t kLargestOnStack = 4096;
 
+/// Fragments, and local arrays too large for the stack, join the shared tiles.
 Stmt keep_tiles_in_scratch(const Stmt& body) {
   BufferMap moved;
   for_each<Allocate>(body, [&](const Allocate& op) {

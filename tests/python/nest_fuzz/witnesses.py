@@ -1,4 +1,11 @@
-"""Checks the witness of a refusal without the compiler's analysis."""
+"""Checks the witness of a refusal without the compiler's analysis.
+
+The nest's instances are listed with their cells, and moved as each command says. The two that are
+named must touch the named cell, in that order, and the refused command must reverse them, make them
+concurrent, or overwrite the value between them. A witness that says "perhaps", or that follows a
+`cache` or a `compute_at`, may instead hold for the worst that indices, conditions and bounds could
+be.
+"""
 
 import itertools
 
