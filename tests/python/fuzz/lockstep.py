@@ -53,12 +53,14 @@ def first_contents(name, shape, dtype, seed):
     )
     if dtype in arithmetic.FLOATS:
         near, limits = near + random.choice([0, 0, 0.5, 0.25], shape), np.finfo(dtype)
+        # A compiler may fuse `x + x` with a sum, as a product, and so miss its overflow.
+        huge = limits.max if dtype == "float16" else limits.max / 1024
         edges = [
             np.nan,
             np.inf,
             -np.inf,
-            limits.max,
-            limits.min,
+            huge,
+            -huge,
             limits.smallest_subnormal,
             2.0**31,
             2.0**63,
