@@ -35,7 +35,7 @@ def test_random_programs_of_threads_keep_their_meaning(batch, target):
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong"), [("T.min", "T.max"), (" >> ", " << "), ("T.sync_threads()", "pass")]
+    ("right", "wrong"), [("T.max", "T.min"), (" >> ", " << "), ("T.sync_threads()", "pass")]
 )
 def test_a_fault_planted_among_threads_is_found(monkeypatch, right, wrong):
     trace = comparison._trace
