@@ -79,7 +79,7 @@ def test_a_launch_goes_through_the_runtime(on_mock):
 @needs_clang
 def test_the_counter_of_a_reduction_is_on_the_gpu(on_mock):
     code = 'tw.primitives.reduce(np.ones(1 << 20, "float32"), target="hip")'
-    job = on_mock(code, MOCK_POINTERS="2456")
+    job = on_mock(code, MOCK_POINTERS="2457")
     assert job.returncode == 0, job.stderr
 
 

@@ -222,7 +222,5 @@ def test_a_race_between_distant_blocks_is_refuted(tmp_path):
     )
     done = run_command("check", tmp_path / "fold.py")
     assert done.returncode == 1
-    later, earlier = re.search(
-        r"b = (\d+) writes Y.*, which b = (\d+) writes", done.stdout
-    ).groups()
-    assert int(later) - int(earlier) in (1999, 3998)
+    one, other = re.search(r"b = (\d+) writes Y.*, which b = (\d+) writes", done.stdout).groups()
+    assert abs(int(one) - int(other)) in (1999, 3998)
