@@ -147,6 +147,8 @@ def _scan(code: CodeType, found: Mentions) -> None:
             uses.attributes.add(name)
         elif op in _GLOBALS:
             found.globals.add(name)
+            if name == "super" and code.co_argcount:  # It takes the first argument unnamed.
+                uses.steps.setdefault(code.co_varnames[0], set()).add(WHOLE)
         elif "LOAD_FAST" in op or (op.endswith("DEREF") and op.startswith("LOAD")):
             if isinstance(name, tuple):  # Two instructions in one.
                 uses.steps.setdefault(name[0], set()).add(WHOLE)
