@@ -3,9 +3,10 @@
 import contextlib
 import importlib.util
 import math
-import random
 import re
 from dataclasses import dataclass
+
+from fuzz.dice import Dice
 
 # Tiles can have these in any case, but NumPy cannot make tensors of them by itself.
 _NEED_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
@@ -60,24 +61,15 @@ def as_tuple(parts):
     return f"({listed(parts)}{',' * (len(parts) == 1)})"
 
 
-class Draft:
+class Draft(Dice):
     def __init__(self, seed):
-        self.random = random.Random(seed)
+        super().__init__(seed)
         self.parameters, self.sizes, self.offsets, self.pass_configs = [], {}, {}, {}
         self.allocations, self.lines = [], []
         self.tiles, self.indices = [], []
         self.depth = self.names = self.shared_bytes = 0
         self.idiom = ""
         self.has_dynamic_sizes, self.has_odd_tensors = self.chance(0.25), self.chance(0.3)
-
-    def chance(self, probability):
-        return self.random.random() < probability
-
-    def pick(self, *choices):
-        return self.random.choice(choices)
-
-    def weighted(self, weights):
-        return self.random.choices(list(weights), list(weights.values()))[0]
 
     def name(self, stem):
         self.names += 1

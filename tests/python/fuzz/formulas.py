@@ -1,11 +1,10 @@
 """Random expressions, chiefly of integers. They draw on few names and few constants, so that their
 parts repeat as those do that an assembler likes to fuse."""
 
-import random
-
 import numpy as np
 
 from fuzz.arithmetic import COMPARISONS, FLOATS, INTEGERS
+from fuzz.dice import Dice
 from fuzz.lockstep import NOTABLE
 
 _DTYPES = {"int32": 14, "uint32": 3, "int64": 2, "uint64": 1, "float32": 1.5, "bool": 0.3}
@@ -13,22 +12,13 @@ _DTYPES |= {"int8": 0.8, "uint8": 0.8, "int16": 0.8, "uint16": 0.8, "float16": 0
 _LARGE = (1000, 44100, 65536, 1000003, 2**30, 2**31 - 1, 1103515245)
 
 
-class Formulas:
+class Formulas(Dice):
     def __init__(self, seed):
-        self.random = random.Random(seed)
+        super().__init__(seed)
         self.dtypes = [self.weighted(_DTYPES) for _ in range(3)]
         self.constants = [0, *self.random.sample(NOTABLE[1:], 2), -self.pick(*NOTABLE[1:])]
         self.values = {}  # The names in scope, with their dtypes.
         self.indices = []  # Those that are made of indices alone.
-
-    def chance(self, probability):
-        return self.random.random() < probability
-
-    def pick(self, *choices):
-        return self.random.choice(choices)
-
-    def weighted(self, weights):
-        return self.random.choices(list(weights), list(weights.values()))[0]
 
     def dtype(self, among=tuple(_DTYPES)):
         usual = [dtype for dtype in self.dtypes if dtype in among]
