@@ -108,7 +108,31 @@ def test_modules_are_reached_as_attributes(tilelang):
     assert tilelang.carver.arch.driver.get_num_sms is tw.utils.device.get_num_sms
     assert tilelang.language.fp8.determine_fp8_type("e5m2") == "float8_e5m2"
     assert tilelang.tvm.DataType("bfloat16").bits == 16
-    assert tilelang.__version__ == "0.1.13" and tilelang.__file__.startswith(tilelang.__path__[0])
+    assert tilelang.__version__ == "0.1.16" and tilelang.__file__.startswith(tilelang.__path__[0])
+
+
+def test_the_language_has_several_addresses(tilelang, target, capfd):
+    import tilelang.cuda.language as T
+    from tilelang.backend.target import determine_target
+    from tilelang.language.allocate import alloc_local
+
+    @T.macro
+    def square(pair: T.LocalBuffer[(2,), T.int32], out: T.SharedBuffer[2, 1]):
+        for i in T.serial(2):
+            out[i] = pair[i] * pair[i]
+
+    @tilelang.jit(target=determine_target(target))
+    def squares():
+        y = T.empty((2,), T.int32)
+        with T.Kernel(1, threads=1):
+            pair = alloc_local((2,), T.int32)
+            pair[0], pair[1] = 3, 4
+            square(pair, y)
+            T.print(pair[1], "last")
+        return y
+
+    assert squares().tolist() == [9, 16]
+    assert target == "cuda" or capfd.readouterr().out == "last: 4\n"
 
 
 def test_jit_is_a_module_and_a_decorator(tilelang):

@@ -4,7 +4,7 @@ from typing import Any
 
 from tilewright.language import dtype
 
-__version__ = "0.1.13"
+__version__ = "0.1.16"
 """The release of TileLang whose behaviour is followed."""
 
 DataType = dtype

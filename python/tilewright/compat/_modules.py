@@ -49,7 +49,7 @@ class Facade(types.ModuleType):
             return importlib.import_module(submodule)
         if place := _exports(self.__name__).get(name):
             value = pkgutil.resolve_name(place)
-            if self.__name__ == "tilelang.language":  # Tracing asks for these at every line.
+            if self.__name__.endswith(".language"):  # Tracing asks for these at every line.
                 setattr(self, name, value)
             return value
         raise Unsupported(submodule)
@@ -95,7 +95,8 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> Facade:
         if not _is_known(spec.name):
             return _Placeholder(spec.name)
-        return _Namesake(spec.name) if spec.name == "tilelang.jit" else Facade(spec.name)
+        hides = spec.name.rpartition(".")[2] in _exports(spec.name)
+        return _Namesake(spec.name) if hides else Facade(spec.name)
 
     def exec_module(self, module: types.ModuleType) -> None:
         if module.__name__ == "tilelang":

@@ -10,7 +10,13 @@ from tilewright.language._storage import view
 from tilewright.language._values import Expr, nodes
 
 
-class Tensor:
+class _Annotation:
+    def __class_getitem__(cls: Any, arguments: Any) -> Any:
+        several = isinstance(arguments, tuple) and not isinstance(arguments[-1], int | Expr)
+        return cls(*arguments) if several else cls(arguments)
+
+
+class Tensor(_Annotation):
     """Annotates a dense, row-major tensor: `T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`."""
 
     def __new__(cls, shape: Any, dtype: Any = "float32", *rest: Any, **named: Any) -> Any:
@@ -22,10 +28,6 @@ class Tensor:
         self._strides: list[_native.Expr] = []
         self._dtype = _dtypes.dtype(dtype)
 
-    def __class_getitem__(cls, arguments: Any) -> "Tensor":
-        several = isinstance(arguments, tuple) and not isinstance(arguments[-1], int | Expr)
-        return cls(*arguments) if several else cls(arguments)
-
 
 class StridedTensor(Tensor):
     """Annotates a tensor with the given strides, in elements."""
@@ -35,7 +37,7 @@ class StridedTensor(Tensor):
         self._strides = nodes(strides)
 
 
-class SharedBuffer:
+class SharedBuffer(_Annotation):
     """Annotates a macro's parameter, for the reader alone."""
 
     def __init__(self, shape: Any, dtype: Any = "float32") -> None:
