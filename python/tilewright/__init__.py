@@ -8,7 +8,7 @@ from tilewright._custom_ops import custom_op
 from tilewright._errors import CompileError, KernelFault, PerformanceWarning
 from tilewright._export import build_library
 from tilewright._jit import jit
-from tilewright._kernel import JITKernel, compile
+from tilewright._kernel import JITKernel, compile, par_compile
 from tilewright._log import set_log_level
 from tilewright._options import PassConfigKey
 from tilewright._settings import disable_cache
@@ -39,6 +39,7 @@ __all__ = [
     "math",
     "next_power_of_2",
     "ops",
+    "par_compile",
     "primitives",
     "profiler",
     "set_log_level",

@@ -53,7 +53,7 @@ def _schema(kernel: JITKernel) -> str:
             return "bool"
         return "float" if _dtypes.is_float(param.dtype) else "SymInt"
 
-    inputs = (f"{kind(at, param)} {param._name}" for at, param in enumerate(kernel._inputs))
+    inputs = (f"{kind(at, param)} {param.name}" for at, param in enumerate(kernel._inputs))
     return f"({', '.join(inputs)}) -> ({', '.join('Tensor' for _ in kernel.out_idx)})"
 
 
@@ -163,7 +163,7 @@ def custom_op(name: str, kernel: JITKernel | JITImpl, /, **constants: Any) -> An
         shapes = zip(_output_shapes(chosen, inputs), dtypes, strict=True)
         return _returned([like.new_empty(shape, dtype=dtype) for shape, dtype in shapes])
 
-    written = [param._name for param in example._inputs if param._is_written]
+    written = [param.name for param in example._inputs if param._is_written]
     operator = define_operator(name, run, written, _schema(example))
     operator.register_fake(fake)
     return operator

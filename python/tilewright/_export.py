@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from tilewright import _native, _settings
 from tilewright._kernel import JITKernel
-from tilewright._options import make_options
 from tilewright._tracebacks import entry_point
-from tilewright.language._functions import PrimFunc
+from tilewright.language._programs import PrimFunc
 
 Program = PrimFunc | JITKernel
 
@@ -20,7 +19,7 @@ class LibraryFiles(NamedTuple):
 
 def _checked(program: object) -> JITKernel:
     if isinstance(program, PrimFunc):
-        return JITKernel(program, None, None, make_options(None, None))
+        return JITKernel(program)
     if isinstance(program, JITKernel):
         return program
     raise TypeError(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tilewright import _native
 
 if TYPE_CHECKING:
-    from tilewright.language._functions import PrimFunc
+    from tilewright.language._programs import PrimFunc
 
 
 @dataclasses.dataclass

@@ -5,16 +5,17 @@ import functools
 import inspect
 import pkgutil
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tilewright import _native
-from tilewright._kernel import JITKernel, OutIdx, compile
-from tilewright._options import Flags, make_options
+from tilewright._kernel import JITKernel, OutIdx, compile, par_compile
+from tilewright._options import Flags
+from tilewright._targets import TargetLike
 from tilewright._tracebacks import entry_point
 from tilewright._traces import Traced, Traces, is_constant, is_itself
 from tilewright.language._eager import EagerFunction, Interface, is_eager
-from tilewright.language._functions import PrimFunc
+from tilewright.language._programs import PrimFunc
 from tilewright.language._source import Source
 
 Args = tuple[Any, ...]
@@ -26,6 +27,10 @@ def _is_learnable(value: object) -> bool:
     if type(value) is tuple:
         return all(map(_is_learnable, value))
     return isinstance(value, float) or is_constant(value) or is_itself(value)
+
+
+def _setting(name: str) -> property:
+    return property(lambda function: function._settings[name])
 
 
 class Method:
@@ -74,6 +79,25 @@ class JITImpl(_native.Dispatcher):
                 return getattr, (outer, "_function")
         return name
 
+    out_idx, target, pass_configs, compile_flags = map(
+        _setting, ("out_idx", "target", "pass_configs", "compile_flags")
+    )
+
+    @property
+    def func(self) -> Callable[..., Any]:
+        return self._func
+
+    @property
+    def func_source(self) -> str:
+        return self._source.text
+
+    @property
+    def mode(self) -> str:
+        return "lazy" if self.is_lazy_mode() else "eager"
+
+    def is_lazy_mode(self) -> bool:
+        return self._eager is None
+
     @functools.cached_property
     def _eager(self) -> EagerFunction | None:
         return EagerFunction(self._source, self.signature) if is_eager(self._source) else None
@@ -86,6 +110,22 @@ class JITImpl(_native.Dispatcher):
         kernel = self._eager_kernel(self._eager, *self._eager.bind(args, kwargs))[0]
         kernel._precompile()
         return kernel
+
+    @entry_point
+    def par_compile(
+        self,
+        configs: Iterable[Kwargs | Args],
+        num_workers: int | None = None,
+        ignore_error: bool = False,
+        executor: str = "thread",
+    ) -> list[JITKernel | None]:
+        """The kernel for each dict or tuple of arguments. See `tw.par_compile`."""
+        programs = [
+            self.get_tir(**each) if isinstance(each, Mapping) else self.get_tir(*each)
+            for each in configs
+        ]
+        pool: Kwargs = {"num_workers": num_workers, "ignore_error": ignore_error}
+        return par_compile(programs, **self._settings, **pool)
 
     @entry_point
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
@@ -135,8 +175,7 @@ class JITImpl(_native.Dispatcher):
         def make() -> JITKernel:
             if settings["out_idx"] is not None:
                 raise ValueError("out_idx is for functions that return a T.prim_func; use T.empty")
-            options = make_options(settings["pass_configs"], settings["compile_flags"])
-            return JITKernel(self._trace(constants, sizes), None, settings["target"], options)
+            return JITKernel(self._trace(constants, sizes), **settings)
 
         return traced.get(tuple(sizes.values()), make), interface, sizes, traced
 
@@ -158,7 +197,8 @@ class JITImpl(_native.Dispatcher):
         kernel, interface, sizes, traced = self._eager_kernel(eager, values, given_sizes)
         result = kernel(*(values[name] for name in eager.inputs))
 
-        names = [*list(self.signature.parameters)[: len(args)], *kwargs]
+        named = [p.name for p in self.signature.parameters.values() if p.kind <= p.VAR_POSITIONAL]
+        names = [*(named[min(at, len(named) - 1)] for at in range(len(args))), *kwargs]
         constants = [(at, given[at]) for at, name in enumerate(names) if name not in eager.inputs]
         if all(_is_learnable(value) for _, value in constants):
             defaulted = [name for name in eager.inputs if name not in names]
@@ -181,7 +221,7 @@ def jit(
     func: Callable[..., Any] | None = None,
     *,
     out_idx: OutIdx = None,
-    target: str | None = None,
+    target: TargetLike = None,
     target_host: object = None,
     execution_backend: object = None,
     verbose: object = None,

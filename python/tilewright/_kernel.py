@@ -2,19 +2,24 @@
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+import os
+import pathlib
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tilewright import _errors, _inspection, _native, _params, _settings
+from tilewright import _devices, _errors, _inspection, _native, _params, _settings
 from tilewright._options import Flags, make_options
 from tilewright._supply import TensorSupplyType
+from tilewright._targets import Target, TargetLike, spelt
 from tilewright._tracebacks import entry_point
-from tilewright.language._functions import PrimFunc
+from tilewright.language._programs import PrimFunc
 
 if TYPE_CHECKING:
     from tilewright.profiler import Profiler
 
 OutIdx = int | Sequence[int] | None
+Path = str | os.PathLike[str]
 
 _PLAIN = "this function has no T.Kernel, so one thread runs it; tw.loops.Schedule can do better"
 
@@ -34,10 +39,25 @@ class JITKernel(_native.Callable):
     ref_latency: float | None = None
 
     def __init__(
-        self, func: PrimFunc, out_idx: OutIdx, target: str | None, options: _native.Options
+        self,
+        func: PrimFunc,
+        out_idx: OutIdx = None,
+        execution_backend: object = None,
+        target: TargetLike = None,
+        target_host: object = None,
+        verbose: object = None,
+        pass_configs: Mapping[str, Any] | None = None,
+        from_database: bool = False,
+        compile_flags: Flags = None,
+        *,
+        _options: _native.Options | None = None,
     ) -> None:
-        if target is not None and not isinstance(target, str):
-            raise TypeError(f"target must be a string, not {type(target).__name__}")
+        """As `tw.compile`, but nothing is compiled before it is needed."""
+        if not isinstance(func, PrimFunc):
+            raise TypeError(f"func must be a T.prim_func, not {type(func).__name__}")
+        target = spelt(target)
+        options = _options or make_options(pass_configs, compile_flags, func.attrs)
+        self.pass_configs, self.compile_flags = dict(pass_configs or {}), compile_flags
         self.prim_func = func
         self.out_idx = _output_positions(func, out_idx)
         self._options = options
@@ -56,6 +76,58 @@ class JITKernel(_native.Callable):
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The emitted C or CUDA C++: of the variant last compiled for a call, or the usual one."""
         return self._source()
+
+    kernel_source = property(get_kernel_source)
+
+    def get_host_source(self) -> str:
+        """Nothing: the runtime launches all kernels, so no code is generated for the host."""
+        return ""
+
+    host_source = property(get_host_source)
+
+    def show_source(self, which: str = "kernel") -> None:
+        """Prints the source of the "kernel", of the "host", or "both"."""
+        if which not in ("kernel", "host", "both"):
+            raise ValueError(f"which must be 'kernel', 'host' or 'both', not {which!r}")
+        print(self.host_source if which == "host" else self.kernel_source)
+
+    def export_sources(
+        self, kernel_path: Path | None = None, host_path: Path | None = None
+    ) -> None:
+        if kernel_path is None and host_path is None:
+            raise ValueError("export_sources needs a kernel_path or a host_path")
+        for path, source in (
+            (kernel_path, self.get_kernel_source),
+            (host_path, self.get_host_source),
+        ):
+            if path is not None:
+                pathlib.Path(path).parent.mkdir(parents=True, exist_ok=True)
+                pathlib.Path(path).write_text(source())
+
+    def print_source_code(self, which: str = "kernel", file: Path | None = None) -> None:
+        """`show_source`, and with a `file` also `export_sources`."""
+        self.show_source(which)
+        if file is not None:
+            self.export_sources(*((None, file) if which == "host" else (file, None)))
+
+    @property
+    def target(self) -> Target:
+        """The one that was named, or else the usual one."""
+        return Target(self._named_target)
+
+    def run_once(self, func: Callable[..., Any] | None = None) -> Any:
+        return self.get_profiler().run_once(func)
+
+    def update_tuner_result(
+        self, latency: float, config: dict[str, Any], ref_latency: float | None
+    ) -> "JITKernel":
+        self.latency, self.config, self.ref_latency = latency, config, ref_latency
+        return self
+
+    def get_tuner_result(self) -> dict[str, Any]:
+        if self.latency is None:
+            raise ValueError("this kernel was not chosen by tuning")
+        return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
 
     def get_profiler(
         self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto
@@ -120,7 +192,7 @@ def compile(
     func: PrimFunc,
     out_idx: OutIdx = None,
     execution_backend: object = None,
-    target: str | None = None,
+    target: TargetLike = None,
     target_host: object = None,
     verbose: object = None,
     pass_configs: Mapping[str, Any] | None = None,
@@ -132,8 +204,36 @@ def compile(
     variant is compiled now; without one, each call's tensors decide. `execution_backend`,
     `target_host` and `verbose` are TileLang's, and have no effect.
     """
-    if not isinstance(func, PrimFunc):
-        raise TypeError(f"func must be a T.prim_func, not {type(func).__name__}")
-    kernel = JITKernel(func, out_idx, target, make_options(pass_configs, compile_flags))
+    kernel = JITKernel(
+        func, out_idx, target=target, pass_configs=pass_configs, compile_flags=compile_flags
+    )
     kernel._precompile()
     return kernel
+
+
+@entry_point
+def par_compile(
+    funcs: Iterable[PrimFunc],
+    *args: Any,
+    num_workers: int | None = None,
+    ignore_error: bool = False,
+    executor: str = "thread",
+    **kwargs: Any,
+) -> list[JITKernel | None]:
+    """`tw.compile` of each program with the further arguments, in threads whatever the `executor`.
+
+    With `ignore_error`, one that cannot be compiled gives a warning and None.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    def attempt(func: PrimFunc) -> JITKernel | None:
+        try:
+            return compile(func, *args, **kwargs)
+        except Exception as error:
+            if not ignore_error:
+                raise
+            warnings.warn(f"a program was not compiled: {error}", stacklevel=1)
+            return None
+
+    with ThreadPoolExecutor(num_workers or _devices.usable_cpus()) as pool:
+        return list(pool.map(attempt, funcs))

@@ -55,6 +55,8 @@ _SWITCHES = {
 
 Flags = str | Sequence[str] | None
 
+OWN_CONFIGS, OWN_FLAGS = "tilelang_pass_configs", "tilelang_compile_flags"
+
 
 _SPELLINGS = {
     "-include": "--pre-include",
@@ -88,10 +90,16 @@ def _for_foreign_code(words: list[str]) -> list[str]:
     return found
 
 
-def make_options(pass_configs: Mapping[str, Any] | None, compile_flags: Flags) -> _native.Options:
-    options = _native.Options()
+def make_options(
+    pass_configs: Mapping[str, Any] | None,
+    compile_flags: Flags,
+    attributes: Mapping[str, Any] | None = None,
+) -> _native.Options:
+    """A program's `attributes` may have configs and flags too, which come before these."""
+    options, attributes = _native.Options(), attributes or {}
     options.verify = verify
-    given = {getattr(key, "value", key): value for key, value in (pass_configs or {}).items()}
+    pairs = [*attributes.get(OWN_CONFIGS, {}).items(), *(pass_configs or {}).items()]
+    given = {getattr(key, "value", key): value for key, value in pairs}
     for key, value in given.items():
         if key in _SWITCHES:
             if value not in (True, False):
@@ -104,7 +112,8 @@ def make_options(pass_configs: Mapping[str, Any] | None, compile_flags: Flags) -
                 f"pass_configs has the unknown key {key!r}; "
                 f"the known ones are TileLang's, and {own}"
             )
-    words = _words(compile_flags) + _words(given.get("tl.device_compile_flags"))
+    lists = attributes.get(OWN_FLAGS), compile_flags, given.get("tl.device_compile_flags")
+    words = [word for flags in lists for word in _words(flags)]
     options.foreign_flags = _for_foreign_code(words)
     if "--use_fast_math" in words or "-use_fast_math" in words:
         options.fast_math = True

@@ -14,7 +14,7 @@ class KernelParam:
 
     dtype: _dtypes.dtype
     shape: list[Any]
-    _name: str = dataclasses.field(default="tensor", repr=False)
+    name: str = dataclasses.field(default="tensor", repr=False)
     _is_tensor: bool = dataclasses.field(default=False, repr=False)
     _is_written: bool = dataclasses.field(default=False, repr=False)
 

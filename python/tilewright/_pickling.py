@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright import _native
 from tilewright._kernel import JITKernel
-from tilewright.language._functions import PrimFunc
+from tilewright.language._programs import PrimFunc
 
 _FINDINGS = "config", "latency", "ref_latency"
 
@@ -37,7 +37,9 @@ def _kernel(program: PrimFunc, outputs: list[int], target: str | None, chosen: A
     options = _native.Options()
     for name, value in chosen.items():
         setattr(options, name, value)
-    return JITKernel(program, None if program._outputs else outputs, target, options)
+    return JITKernel(
+        program, None if program._outputs else outputs, target=target, _options=options
+    )
 
 
 def reduce_kernel(kernel: JITKernel) -> tuple[Any, ...]:

@@ -122,9 +122,9 @@ def get_tensor_supply(
 
     def supply(param: KernelParam) -> Any:
         if param.is_scalar():
-            raise ValueError(f"no tensor can be made for '{param._name}', which is a scalar")
+            raise ValueError(f"no tensor can be made for '{param.name}', which is a scalar")
         if not all(isinstance(size, numbers.Integral) for size in param.shape):
-            raise ValueError(f"'{param._name}' has the dynamic shape {param.shape}")
+            raise ValueError(f"'{param.name}' has the dynamic shape {param.shape}")
         strides = [1] * len(param.shape)
         for axis in reversed(range(len(strides) - 1)):
             strides[axis] = strides[axis + 1] * param.shape[axis + 1]
@@ -143,7 +143,7 @@ def make_arguments(
     """Arguments for a call. Dynamic sizes and scalars are taken by name from `given`."""
     if _native.reach_of(kernel)[0]:
         raise ValueError(f"inputs cannot be made up for a kernel that follows addresses; {advice}")
-    scalars = [param._name for param in kernel.params if param.is_scalar()]
+    scalars = [param.name for param in kernel.params if param.is_scalar()]
     needed = [*_native.dynamic_sizes(kernel), *scalars]
     if missing := [name for name in needed if name not in given]:
         names = ", ".join(map(repr, dict.fromkeys(missing)))
@@ -151,7 +151,7 @@ def make_arguments(
     integers = {name: int(given[name]) for name in needed if hasattr(given[name], "__index__")}
     device = _devices.device_for(_native.named_target(kernel))
     return [
-        given[param._name]
+        given[param.name]
         if param.is_scalar()
         else _tensor(param, kind, device, *_native.extents(kernel, position, integers))
         for position, param in enumerate(kernel.params)

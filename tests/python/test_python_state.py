@@ -23,6 +23,18 @@ def squared(n):
     if n not in TABLE:
         TABLE[n] = n**LAZY
     return TABLE[n]
+def once(key):
+    if key in TABLE:
+        return False
+    TABLE[key] = 1
+    return True
+def is_true(flag):
+    return flag is True
+def guarded(flag, value):
+    if flag is True:
+        return value
+    return T.if_then_else(flag, value, 0)
+is_false, is_not_false = lambda flag: False is flag, lambda flag: flag is not False
 class Ring:
     def __init__(self):
         self.stage, self.size, self.items, self.kept = 0, 4, [], None
@@ -34,6 +46,23 @@ class Ring:
         if self.kept is None:
             self.kept = value
         return self.kept
+    def add(self, y, value):
+        if self.kept is None:
+            self.kept = True
+            y[0] = value
+        else:
+            y[0] += value
+    def turn(self):
+        self.kept = 0 if self.kept is None else self.kept + 1
+        return self.kept > 1
+    def scratch(self, clears):
+        if self.kept is None:
+            self.kept = T.alloc_local(1, "int32")
+            if clears:
+                T.clear(self.kept)
+        return self.kept
+    def is_odd(self, x):
+        return (x % 2 == 1) is True
     def doubled(self):
         return self.size * 2
     @functools.cached_property
@@ -58,6 +87,7 @@ def program():
 ENDED = "was changed inside a run-time"
 CARRIED = "the next turn would not see"
 REBOUND = "was rebound on line"
+FLAG = "marks a first time in a run-time"
 KEY = "cannot be looked up in a set or a dict"
 
 REFUSED = {
@@ -105,6 +135,24 @@ REFUSED = {
     "for i in range(4):\n  y[i] = COUNT\n!  count()": CARRIED,
     "v = [0]\nwhile y[0] < x:\n!  v[0] += 1\n  y[0] += v[0]": CARRIED,
     "n = 0\nf = lambda: n\nfor i in range(4):\n  y[i] = f()\n!  n = 1": CARRIED,
+    "r = Ring()\nfor i in range(4):\n!  r.add(y, x)": FLAG,
+    "r = Ring()\nif x < 0:\n!  r.add(y, x)\nr.add(y, 1)": FLAG,
+    "r = Ring()\nfor i in range(4):\n!  y[i] = r.turn()": FLAG,
+    "r = Ring()\nfor i in range(4):\n!  s = r.scratch(True)\n  s[0] += 1\n  y[i] = s[0]": FLAG,
+    "r = Ring()\nfor i in range(4):\n!  y[i] = r.kept is None\n  r.lazy(3)": FLAG,
+    "r, s = Ring(), Ring()\nfor i in range(4):\n  y[1] = s.lazy(3)\n!  r.add(y, x)": FLAG,
+    "for i in range(4):\n!  if once('a'):\n    y[i] = 1": FLAG,
+    "for i in range(2):\n  for j in range(2):\n!    y[i] += once('a')": FLAG,
+    "n = None\ndef f():\n  nonlocal n\n  old, n = n, 1\n  return old is None\n"
+    "for i in range(4):\n!  y[i] = f()": FLAG,
+    "def f():\n  global LAZY\n  old, LAZY = LAZY, 1\n  return old or 5\n"
+    "for i in range(4):\n!  y[i] = f()": FLAG,
+    "v = [None]\ndef f():\n  old, v[0] = v[0], 1\n  return old or 5\n"
+    "while y[0] < x:\n!  y[0] += f()": FLAG,
+    "n = None\nfor i in range(4):\n  if n is None:\n!    n = 1\n    y[i] = 1": CARRIED,
+    "def f(flag):\n!  if flag is True:\n    return 1\n  return 2\ny[0] = f(x < 0)": "cannot branch",
+    "def f(flag):\n!  match flag:\n    case False:\n      return 1\n  return 2\n"
+    "y[0] = f(x < 0)": "cannot branch",
     "it = iter([1, 2])\nif x < 0:\n!  y[0] = next(it)": "an iterator",
     "it = itertools.count()\nfor i in range(4):\n!  y[i] = next(it)": "an iterator",
     "n = 1\ndef f():\n  return n\nif x < 0:\n  n = 2\n!y[0] = f()": REBOUND,
@@ -125,6 +173,18 @@ REFUSED = {
 RIGHT = [
     "try:\n  y[0] = {}[1]\nexcept KeyError:\n  n = x\n  y[0] = n\nfinally:\n  y[1] = 2",
     "r = Ring()\nfor i in range(4):\n  y[i] = r.lazy(3)\ny[0] += r.lazy(3)",
+    "r, s = Ring(), Ring()\nfor i in range(4):\n  for each, n in (r, 3), (s, 4):\n"
+    "    y[i] += each.lazy(n)",
+    "r = Ring()\nif x < 0:\n  r.add(y, x)",
+    "for i in range(4):\n  r = Ring()\n  r.add(y, x)\n  r.add(y, i)",
+    "y[0], y[1], y[2] = is_true(x < 0), is_false(x < 1), is_not_false(x < 2)",
+    "y[0], y[1], y[2] = Ring().is_odd(x), is_true(True), is_true(x)",
+    "y[0], y[1] = guarded(x < 0, x), guarded(True, x)",
+    "def f(flags):\n  return [each is False for each in flags]\ny[0], y[1] = f([x < 0, False])",
+    "for k, n in enumerate([5, x, 7]):\n  if k == 0:\n    continue\n  for i in range(4):\n"
+    "    if i == 2:\n      break\n    y[i] += n\n  if k == 1:\n    break",
+    "n = 0\nfor k in reversed(range(3)):\n  n = n * 10 + k\ny[0] = n + k",
+    "for i in range(4):\n  for key in {1: 2, 3: 4}:\n    y[i] += key * i",
     "z = 0.0\nz = -0.0\ny[0] = bool(np.signbit(z))",
     "import logging\nfor i in range(4):\n  logging.getLogger().info('%s', i)\n  y[i] = abs(-x)",
     "y[0], y[1] = x, 7\npair = y[0], y[1]\ny[0] = pair[1]\ny[1] = pair[0]",
@@ -180,3 +240,23 @@ def test_the_rest_does_what_python_does(tmp_path, body):
     for x, y in zip(X.tolist(), expected, strict=True):
         names["body"](x, y)
     np.testing.assert_array_equal(result, expected)
+
+
+def test_a_helper_may_keep_scratch_space(tmp_path):
+    body = "r = Ring()\nfor i in range(4):\n  r.scratch(False)[0] = x\n  y[i] = r.scratch(False)[0]"
+    result = tw.compile(load(tmp_path, body)["program"](), -1, target="sim")(X)
+    np.testing.assert_array_equal(result, np.tile(X[:, None], 4))
+
+
+def test_tracing_leaves_helpers_and_their_tables_as_python_would(tmp_path):
+    names = load(
+        tmp_path,
+        "for i in range(4):\n  y[i] += squared(3)\nif x < 0:\n  y[1] = once('a')\n"
+        "y[0] = is_true(x < 0)",
+    )
+    code = names["is_true"].__code__
+    names["program"]()
+    assert names["is_true"].__code__ is code and names["once"].__globals__["TABLE"] == {
+        "a": 1,
+        3: 9,
+    }

@@ -225,7 +225,7 @@ def test_warnings_can_be_errors_or_ignored(settings, program, line):
 
 def test_a_warning_that_is_an_error_stays_one(settings):
     settings(WARNINGS_AS_ERRORS=1)
-    kernel = tw.JITKernel(slow(), None, "sim", _native.Options())
+    kernel = tw.JITKernel(slow(), target="sim")
     for _ in range(2):
         with pytest.raises(tw.CompileError, match="tensor cores"):
             kernel(np.zeros((16, 16), "int32"))

@@ -174,3 +174,20 @@ def test_a_variable_is_read_before_a_later_call_stores_to_it(target):
         return total * 100 + v
 
     check(target, order, lambda x: (x - x // 2) * 100 + x // 2 + x // 4)
+
+
+def test_a_scalar_borrows_the_name_of_a_buffer_within_a_scope(target):
+    @T.prim_func
+    def program(x: T.Tensor((4,), "int32"), y: T.Tensor((5,), "int32")):
+        with T.Kernel(1, threads=1):
+            for i in range(4):
+                x = x[i] * 2
+                x += 1
+                y[i] = x
+            if y[0] > 0:
+                x = 7
+                y[1] += x
+            y[4] = x[3]
+
+    y = tw.compile(program, -1, target=target)(np.array([1, 2, 3, 4], "int32"))
+    assert y.tolist() == [3, 12, 7, 9, 4]

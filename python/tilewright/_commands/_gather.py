@@ -151,6 +151,6 @@ def lower(
     outputs = None if subject.func._outputs else subject.outputs
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        kernel = JITKernel(subject.func, outputs, machine, subject.options)
+        kernel = JITKernel(subject.func, outputs, target=machine, _options=subject.options)
         notes = kernel._explanation()
     return kernel, notes, caught

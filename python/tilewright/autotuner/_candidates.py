@@ -8,8 +8,8 @@ from typing import Any
 
 from tilewright import _native
 from tilewright._kernel import JITKernel
-from tilewright._options import make_options
-from tilewright.language._functions import PrimFunc
+from tilewright._targets import spelt
+from tilewright.language._programs import PrimFunc
 
 Config = dict[str, Any]
 
@@ -67,12 +67,16 @@ class Family:
         keywords = dict(config)
         pass_configs = keywords.pop("pass_configs", None) or {}
         pass_configs = {**(self.settings["pass_configs"] or {}), **pass_configs}
-        options = make_options(pass_configs, self.settings["compile_flags"])
-        out_idx, target = self.settings["out_idx"], target or self.settings["target"]
-        return JITKernel(self.trace(keywords), out_idx, target, options)
+        return JITKernel(
+            self.trace(keywords),
+            self.settings["out_idx"],
+            target=target or self.settings["target"],
+            pass_configs=pass_configs,
+            compile_flags=self.settings["compile_flags"],
+        )
 
     def named_target(self) -> str | None:
-        target: str | None = self.settings["target"]
+        target = spelt(self.settings["target"])
         return _native.default_target() if target in (None, "auto") else target
 
 

@@ -15,7 +15,7 @@ from tilewright.autotuner import _inputs
 from tilewright.autotuner._candidates import Config, Family, candidate_limit, read_configs
 from tilewright.autotuner._search import choose
 from tilewright.autotuner._trials import Rules
-from tilewright.language._functions import PrimFunc
+from tilewright.language._programs import PrimFunc
 
 Made = TypeVar("Made")
 

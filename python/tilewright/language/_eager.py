@@ -2,22 +2,26 @@
 
 Such a function is traced twice. The first pass has symbols for the constants, and stops once every
 input is annotated: it finds where each constant is to be read. The second has their values.
+A `T.prim_func` has no constants, and so needs only the second.
 """
 
 import ast
 import contextlib
 import dataclasses
+import functools
 import inspect
 import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
-from tilewright import _arrays, _native
+from tilewright import _arrays, _inspection, _native
 from tilewright._errors import CompileError
-from tilewright.language import _dtypes, _trace
+from tilewright._options import make_options
+from tilewright.language import _dtypes, _memos, _trace
 from tilewright.language._buffers import Buffer
-from tilewright.language._functions import PrimFunc
+from tilewright.language._identities import Helpers
 from tilewright.language._parameters import Tensor, declare, is_run_time, split_names
+from tilewright.language._programs import PrimFunc
 from tilewright.language._rewrite import rewrite
 from tilewright.language._source import Source, parse
 from tilewright.language._statements import Statements
@@ -78,10 +82,11 @@ class Interface:
     name: str
     inputs: list[str]
     pins: dict[str, Pin]
+    takes_any_keyword: bool
 
     def sizes(self, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, int]:
         """The constants for a call with these arguments and further keywords."""
-        for name in given.keys() - self.pins.keys():
+        for name in () if self.takes_any_keyword else given.keys() - self.pins.keys():
             raise TypeError(f"{self.name} got an unexpected keyword argument '{name}'")
         return {
             name: operator.index(given[name]) if name in given else self._read(name, values)
@@ -129,7 +134,10 @@ class _Undeclared:
 class EagerPass:
     """The state of one of the two passes. The first has no sizes."""
 
-    def __init__(self, inputs: list[str], sizes: Mapping[str, int] | None) -> None:
+    def __init__(
+        self, inputs: list[str], sizes: Mapping[str, int] | None, has_constants: bool = True
+    ) -> None:
+        self.has_constants = has_constants
         self._inputs = inputs
         self._sizes = sizes
         self.symbols: dict[str, _native.Expr] = {}
@@ -178,79 +186,97 @@ class EagerPass:
 
 
 class EagerFunction:
-    def __init__(self, source: Source, signature: inspect.Signature) -> None:
+    def __init__(
+        self, source: Source, signature: inspect.Signature, has_constants: bool = True
+    ) -> None:
         self._source = source
         self._signature = signature
+        self._has_constants = has_constants
         self._in_body = _declared_in_body(source)
-        declared = self._in_body | _declared_in_signature(source)
-        self.inputs = [name for name in signature.parameters if name in declared]
-        for parameter in signature.parameters.values():
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                message = f"a function that launches a T.Kernel cannot take '{parameter}'"
-                raise CompileError(message, source.code.co_filename, source.code.co_firstlineno)
+        declared = self._in_body | _declared_in_signature(source) if has_constants else None
+        self.inputs = [
+            name for name in signature.parameters if declared is None or name in declared
+        ]
+        parameters = signature.parameters.values()
+        self._keywords = {p.name for p in parameters if p.kind is not p.VAR_KEYWORD}
+        self._takes_any_keyword = len(self._keywords) < len(parameters)
 
     def bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The values of the parameters, of which inputs may be missing, and the other keywords."""
-        known = self._signature.parameters
-        bound = self._signature.bind_partial(
-            *args, **{k: v for k, v in kwargs.items() if k in known}
-        )
+        others = {k: v for k, v in kwargs.items() if k not in self._keywords}
+        taken = {k: v for k, v in kwargs.items() if self._takes_any_keyword or k not in others}
+        bound = self._signature.bind_partial(*args, **taken)
         bound.apply_defaults()
-        for name in known:
+        for name in self._signature.parameters:
             if name not in bound.arguments and name not in self.inputs:
                 raise TypeError(f"{self._source.code.co_name}: argument '{name}' is missing")
-        return dict(bound.arguments), {k: v for k, v in kwargs.items() if k not in known}
+        return dict(bound.arguments), others
 
     def discover(self, constants: Mapping[str, Any]) -> Interface:
         state = EagerPass(self.inputs, None)
         if self.inputs:
-            with contextlib.suppress(_AllDeclared), _trace.tracing(self._source) as trace:
-                self._run(trace, state, constants)
-        return Interface(self._source.code.co_name, self.inputs, state.pins())
+            with contextlib.suppress(_AllDeclared), self._tracing(state) as trace:
+                self._run(trace, constants)
+        name = self._source.code.co_name
+        return Interface(name, self.inputs, state.pins(), self._takes_any_keyword)
 
     def trace(self, constants: Mapping[str, Any], sizes: Mapping[str, int]) -> PrimFunc:
-        state = EagerPass(self.inputs, sizes)
-        with _trace.tracing(self._source) as trace:
-            result = self._run(trace, state, constants)
+        again = functools.partial(self._trace_once, constants, sizes)
+        program, trace = again(None)
+        _memos.refuse_flags((program, trace), lambda head: again(_trace.Rehearsal(head)))
+        if calls := {n: each for n, each in enumerate(trace.foreign_calls) if each is not None}:
+            program._foreign_calls = calls
+            program._retrace = lambda omitted: again(_trace.Rehearsal(omitted=omitted))[0]
+        _inspection.note(program, list(program._outputs), make_options(None, None, program.attrs))
+        return program
+
+    def _trace_once(
+        self,
+        constants: Mapping[str, Any],
+        sizes: Mapping[str, int],
+        rehearsal: _trace.Rehearsal | None,
+    ) -> _memos.Outcome:
+        state = EagerPass(self.inputs, sizes, self._has_constants)
+        with self._tracing(state, rehearsal) as trace:
+            result = self._run(trace, constants)
             state.require_declared()
             several = isinstance(result, tuple | list)
             returned = list(result) if several else [] if result is None else [result]
             if sorted(map(id, returned)) != sorted(map(id, state.outputs)):
                 raise CompileError("every T.empty must be returned once, and nothing else may be")
             parameters = [state.parameters[name] for name in self.inputs] + returned
-            return PrimFunc(parameters, range(len(self.inputs), len(parameters)))
+            return PrimFunc(parameters, range(len(self.inputs), len(parameters))), trace
 
-    def _run(self, trace: _trace.Trace, state: EagerPass, constants: Mapping[str, Any]) -> Any:
-        trace.eager = state
+    def _tracing(
+        self, state: EagerPass, rehearsal: _trace.Rehearsal | None = None
+    ) -> contextlib.AbstractContextManager[_trace.Trace]:
+        return _trace.tracing(self._source, state, Helpers(self._source.package), rehearsal)
+
+    def _run(self, trace: _trace.Trace, constants: Mapping[str, Any]) -> Any:
         values = dict(constants)
         for name in self.inputs:
             if name in self._in_body:
                 values[name] = _Undeclared(name)
             else:
-                values[name] = state.declare(name, self._source.annotation(name))
+                values[name] = trace.eager.declare(name, self._source.annotation(name))
         arguments = inspect.BoundArguments(self._signature, values)
         return Statements(trace).run(rewrite(self._source), arguments)
 
 
-def _current_pass(what: str) -> EagerPass:
-    state = _trace.current().eager
-    if state is None:
-        raise CompileError(f"{what} belongs in a tw.jit function that launches a T.Kernel itself")
-    return state
-
-
 def const(name: str, dtype: Any = "int32") -> Any:
     """A size that is read from the inputs, and compiled in. Several names give a tuple."""
-    state = _current_pass("T.const")
+    state = _trace.current().eager
+    if not state.has_constants:
+        raise CompileError("T.const belongs in a tw.jit function that launches a T.Kernel itself")
     sizes = [state.constant(part, _dtypes.dtype(dtype)) for part in split_names(name, dtype)]
     return sizes[0] if len(sizes) == 1 else tuple(sizes)
 
 
 def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
     """An uninitialised output, which the function must return: `T.empty(shape, dtype)`."""
-    state = _current_pass("T.empty")
+    state = _trace.current().eager
     if len(shape) > 1 and not isinstance(shape[-1], Expr) and not hasattr(shape[-1], "__index__"):
         shape, dtype = shape[:-1], shape[-1]
     annotation = Tensor(shape[0] if len(shape) == 1 else shape, dtype)

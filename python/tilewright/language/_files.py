@@ -2,6 +2,8 @@
 
 import __future__
 
+import ast
+import contextlib
 import dis
 import functools
 import importlib.machinery
@@ -12,7 +14,7 @@ import sys
 import time
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -58,7 +60,7 @@ def _gist(code: CodeType) -> tuple[object, ...]:
 
 
 @functools.lru_cache(maxsize=8)
-def _compiled(text: str, filename: str, flags: int) -> list[CodeType]:
+def _compiled(text: str | ast.Module, filename: str, flags: int) -> list[CodeType]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -122,3 +124,23 @@ def definition(code: CodeType, scope: dict[str, Any]) -> str:
             code.co_firstlineno,
         )
     return "".join(inspect.getblock(_lines[id(code)][code.co_firstlineno - 1 :]))
+
+
+def recompiled(
+    code: CodeType, scope: dict[str, Any], edited: Callable[[str], ast.Module]
+) -> CodeType | None:
+    """What becomes of a function or a lambda when its file is edited, if that file can be had."""
+    with contextlib.suppress(CompileError):
+        if id(code) not in _lines:
+            _read(code, scope)
+    if id(code) not in _lines:
+        return None
+
+    def outline(each: CodeType) -> tuple[object, ...]:
+        return each.co_firstlineno, each.co_name, each.co_freevars
+
+    text, flags = "".join(_lines[id(code)]), code.co_flags & __future__.annotations.compiler_flag
+    old = _compiled(text, code.co_filename, flags)
+    new = _compiled(edited(text), code.co_filename, flags) if old else []
+    pairs = [pair for pair in zip(old, new, strict=False) if outline(pair[0]) == outline(code)]
+    return next((b for a, b in pairs if len(pairs) == 1 or _is_among(code, [a])), None)

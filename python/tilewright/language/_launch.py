@@ -42,8 +42,7 @@ class Kernel:
 
     def __enter__(self) -> Any:
         trace = _trace.current()
-        if trace.eager is not None:
-            trace.eager.require_declared()
+        trace.eager.require_declared()
         indices = trace.builder.begin_kernel(self._names, self._grid, math.prod(self._threads))
         trace.block_indices, trace.thread_counts = indices, self._threads
         trace.block_counts, trace.random = self._grid, None

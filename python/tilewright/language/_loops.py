@@ -2,13 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright._native import LoopKind
 from tilewright.language import _trace
+from tilewright.language._buffers import Buffer, Slice
 from tilewright.language._layouts import Fragment
 from tilewright.language._values import Expr, Scalar, node, nodes
 
@@ -38,11 +39,43 @@ class Loop:
         trace.open("loop")
         return indices if unpacked or self._rank > 1 else indices[0]
 
+    def turns(self, names: tuple[str, ...], unpacked: bool) -> Iterable[Any]:
+        return [self.begin(names, unpacked)]
+
+    def jump(self, leaves_loop: bool) -> bool:
+        """Says whether Python itself is to jump."""
+        _trace.builder().jump(leaves_loop)
+        return False
+
     def end(self) -> None:
         trace = _trace.current()
         trace.close()
         for _ in range(self._frames):
             trace.builder.end()
+
+
+class Expansion:
+    """A loop over Python's own objects, whose body is traced once for each."""
+
+    def __init__(self, items: Any) -> None:
+        if isinstance(items, Expr | Buffer | Slice):
+            raise CompileError(f"a loop cannot run over {items}; use range, or one of T's loops")
+        self._items: Iterable[Any] = items
+        self._depth = len(_trace.current().scopes)
+
+    def turns(self, names: tuple[str, ...], unpacked: bool) -> Iterable[Any]:
+        return self._items
+
+    def jump(self, leaves_loop: bool) -> bool:
+        if any(scope.kind != "kernel" for scope in _trace.current().scopes[self._depth :]):
+            raise CompileError(
+                f"a loop over a {type(self._items).__name__} is over before the kernel runs, so "
+                f"its '{'break' if leaves_loop else 'continue'}' cannot be in a run-time branch"
+            )
+        return True
+
+    def end(self) -> None:
+        pass
 
 
 class _Nest(Loop):

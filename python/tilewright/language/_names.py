@@ -13,6 +13,7 @@ from tilewright._errors import CompileError
 from tilewright._native import alike
 from tilewright.language import _trace
 from tilewright.language._buffers import Buffer, Slice, Variable
+from tilewright.language._identities import is_run_time
 from tilewright.language._reach import is_inert
 from tilewright.language._state import ADVICE, Access
 from tilewright.language._uses import Step
@@ -27,7 +28,12 @@ class _Binding:
     line: int
     time: int
     shadows: bool  # The name had another value before `control` began.
+    hides: _Binding | None = None  # A buffer's, which the name has again when `control` ends.
     read_in: set[_trace.Scope] = dataclasses.field(default_factory=set)  # Loops begun since.
+
+    @property
+    def in_force(self) -> _Binding:
+        return self.hides if self.hides and not self.control.is_open else self
 
 
 class Names:
@@ -45,30 +51,33 @@ class Names:
         `path` has the attributes and keys that are taken of it at once. What they lead to is read,
         unless it is a container that is assigned into.
         """
-        self._check_binding(name, value)
+        binding = self._find(name, value)
+        if binding is not None:
+            self._check(name, binding.in_force)
+            value = binding.in_force.value
         state = self._trace.state
         if not state.is_idle:
             state.read_variable(name, value, lambda: Access(name, *_trace.location()))
-            if not is_inert(value):
+        if not is_inert(value):
+            self._trace.helpers.meet(value, path)
+            if not state.is_idle:
                 access = Access(name, *_trace.location())
                 for reading in state.read(access, value, path, is_target, self.birth):
-                    self._check_binding(str(reading.variable), reading.value)
+                    if binding := self._find(str(reading.variable), reading.value):
+                        self._check(str(reading.variable), binding)
         return value
 
     def birth(self, name: str, value: Any) -> int | None:
         binding = self._find(name, value)
         return None if binding is None else binding.time
 
-    def _check_binding(self, name: str, value: Any) -> None:
-        binding = self._find(name, value)
-        if binding is None:
-            return
+    def _check(self, name: str, binding: _Binding) -> None:
         if binding.shadows and not binding.control.is_open:
             raise CompileError(
                 f"'{name}' is read here, but was rebound on line {binding.line} inside a "
                 f"run-time {binding.control.kind} that has ended; {ADVICE}"
             )
-        if not binding.scope.is_open and isinstance(value, Expr) and value._node.constant is None:
+        if not binding.scope.is_open and is_run_time(binding.value):
             raise CompileError(
                 f"'{name}' was bound on line {binding.line}, and ended with the run-time "
                 f"{binding.scope.kind} around it; {ADVICE}"
@@ -104,25 +113,36 @@ class Names:
     def bind(self, name: str, value: Any) -> Any:
         """Makes `name` stand for `value` itself."""
         scopes = self._trace.scopes
-        old = self._bindings.get(name)
-        if old is not None and old.scope.is_open and alike(old.value, value):
+        last = self._bindings.get(name)
+        old = last and last.in_force
+        if old is not None and old is last and old.scope.is_open and alike(old.value, value):
             return old.value
-        if old is not None and any(loop.is_open for loop in old.read_in):
+        control = next(scope for scope in reversed(scopes) if scope.kind != "kernel")
+        hides = old and self._hidden(old, value, control)
+        if old is not None and old is not hides and any(loop.is_open for loop in old.read_in):
             raise CompileError(
                 f"'{name}' is rebound in a run-time loop that has read it, but the next turn "
                 f"would not see the new value; {ADVICE}"
             )
-        control = next(scope for scope in reversed(scopes) if scope.kind != "kernel")
         shadows = old is not None and (
             old.shadows or (old.control is not control and not alike(old.value, value))
         )
         line = _trace.location()[1]
-        binding = _Binding(value, scopes[-1], control, line, self._trace.tick(), shadows)
+        binding = _Binding(value, scopes[-1], control, line, self._trace.tick(), shadows, hides)
         for names in self._trace.calls:
-            if old is not None and names._bindings.get(name) is old:
+            if last is not None and names._bindings.get(name) is last:
                 names._bindings[name] = binding
         self._bindings[name] = binding
         return value
+
+    @staticmethod
+    def _hidden(old: _Binding, value: object, control: _trace.Scope) -> _Binding | None:
+        """A scalar cannot be the next value of an outer buffer, so it only borrows the name."""
+        if not isinstance(value, Expr | int | float):
+            return None
+        if old.hides and old.control is control:
+            return old.hides
+        return old if isinstance(old.value, Buffer) and old.control is not control else None
 
     def adopt(self, name: str, value: Any) -> None:
         """Shares the binding of a name that is declared `nonlocal`."""

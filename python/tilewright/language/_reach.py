@@ -162,6 +162,7 @@ class Reach:
         self._reads: set[str] = set()
         self._writes: set[str] = set()
         self.iterators: list[object] = []
+        self.functions: set[types.FunctionType] = set()
         self._pending: list[tuple[Any, Step]] = []
         self._done: dict[tuple[int, Step], object] = {}
         self._has_learnt = False
@@ -429,6 +430,7 @@ class Reach:
                 self.visit(held, [WHOLE] * isinstance(held, types.FunctionType))  # It may wrap one.
             return
         code = function.__code__
+        self.functions.add(function)
         self._note(Look.ATTRIBUTE, function, "__code__", code)
         for name in ("__defaults__", "__kwdefaults__"):
             if defaults := getattr(function, name):

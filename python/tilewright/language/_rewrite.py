@@ -108,6 +108,7 @@ class _Rewriter(ast.NodeTransformer):
         self._parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         self._is_method = "__class__" in code.co_freevars and code.co_argcount > 0
         self._untracked: set[str] = set()  # The names of a lambda or a comprehension.
+        self._loop: str | None = None  # The innermost, unless that is a `while`.
         self._temporaries = (f"{_SELF}{n}" for n in itertools.count())
 
     def visit(self, node: ast.AST) -> Any:
@@ -289,7 +290,13 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Global(self, node: ast.Global) -> NoReturn:
         self._refuse(node, "'global'")
 
-    # Control flow. None of it becomes a `with`, of which Python can nest only twenty.
+    # Control flow. No branch becomes a `with`, of which Python can nest only twenty.
+
+    def _loop_body(self, loop: str | None, statements: list[ast.stmt]) -> list[ast.stmt]:
+        outer, self._loop = self._loop, loop
+        body = self.body(statements)
+        self._loop = outer
+        return body
 
     def visit_If(self, node: ast.If) -> list[ast.stmt]:
         branch = next(self._temporaries)
@@ -308,14 +315,14 @@ class _Rewriter(ast.NodeTransformer):
         if calls_name:
             space.func = _call("loop_maker", space.func)
             _place(space.func, space)
-        loop = next(self._temporaries)
-        indices = _call(
-            "begin", _names_in(node.target), not isinstance(node.target, ast.Name), on=loop
+        loop, item = next(self._temporaries), next(self._temporaries)
+        turns = _call(
+            "turns", _names_in(node.target), not isinstance(node.target, ast.Name), on=loop
         )
+        body = self._store(node.target, _load(item), "bind") + self._loop_body(loop, node.body)
         return [
             _set(loop, _call("loop", space)),
-            *self._store(node.target, indices, "bind"),
-            *self.body(node.body),
+            ast.For(ast.Name(item, ast.Store()), turns, body, [], lineno=0),
             ast.Expr(_call("end", on=loop)),
         ]
 
@@ -324,15 +331,17 @@ class _Rewriter(ast.NodeTransformer):
             self._refuse(node, "the 'else' of a loop")
         return [
             ast.Expr(_call("begin_while")),
-            ast.If(_call("test_while", self.visit(node.test)), self.body(node.body), []),
+            ast.If(
+                _call("test_while", self.visit(node.test)), self._loop_body(None, node.body), []
+            ),
             ast.Expr(_call("end_while")),
         ]
 
-    def visit_Break(self, node: ast.Break) -> ast.stmt:
-        return ast.Expr(_call("jump", True))
+    def _jump(self, node: ast.Break | ast.Continue) -> ast.stmt:
+        jump = _call("jump", isinstance(node, ast.Break), on=self._loop or _SELF)
+        return ast.If(jump, [node], []) if self._loop else ast.Expr(jump)
 
-    def visit_Continue(self, node: ast.Continue) -> ast.stmt:
-        return ast.Expr(_call("jump", False))
+    visit_Break = visit_Continue = _jump
 
     def visit_With(self, node: ast.With) -> ast.stmt:
         items: list[ast.withitem] = []

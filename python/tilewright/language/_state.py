@@ -4,13 +4,14 @@ The body of a run-time branch or loop runs once, as Python. So a list, a dict or
 that it changes would seem changed always, and exactly once. Such a body can get at an older object
 only by reading a name, so all that lies behind a name is watched from then on. A place that has
 changed when the branch or loop ends is spoilt until it is assigned to, and may not be read.
+A helper may fill an empty place, though, if `_memos` finds that this makes no difference.
 """
 
 from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilewright import _native
@@ -28,10 +29,57 @@ Birth = Callable[[str, object], int | None]
 """When a name that has this value was bound, if traced code bound it."""
 
 
+Head = Mapping[Hashable, Callable[[object], None]]
+"""A head start: for some places, what fills them in their owner when they are first met."""
+
+
+class Unsettled(CompileError):
+    """A trace with a head start has gone on to change a place that its loop reads."""
+
+
 class Access(NamedTuple):
     name: str
     filename: str
     line: int
+
+
+@dataclasses.dataclass
+class Fill:
+    """What a helper has put into a place that was empty when a branch or loop began."""
+
+    place: Hashable  # The same in another trace of the function.
+    reading: Reading
+    access: Access
+    kind: str
+    after: dict[Any, object]  # By key.
+    is_met_again: bool
+
+    @property
+    def before(self) -> dict[Any, object]:
+        was = ABSENT if self.reading.look is Look.MEMBERS else self.reading.value
+        return dict.fromkeys(self.after, was)
+
+    def put(self, owner: Any, entries: Mapping[Any, object]) -> None:
+        for key, value in entries.items():
+            if self.reading.look is Look.CELL:
+                key = "cell_contents"
+            if self.reading.look in (Look.ATTRIBUTE, Look.CELL):
+                plain: Any = type if isinstance(owner, type) else object
+                plain.__setattr__(owner, key, value)
+                if value is ABSENT:
+                    plain.__delattr__(owner, key)
+            else:
+                owner[key] = value
+                if value is ABSENT:
+                    del owner[key]
+
+    def error(self) -> CompileError:
+        later = "the next turn" if self.kind == "loop" else "what follows"
+        return CompileError(
+            f"{_what(self.access.name, self.reading)} marks a first time in a run-time "
+            f"{self.kind}, but {later} would not see that as Python does; {ADVICE}",
+            *self.access[1:],
+        )
 
 
 @dataclasses.dataclass
@@ -44,6 +92,7 @@ class Watch:
     respoilt: set[Slot] = dataclasses.field(default_factory=set)
     memos: set[Slot] = dataclasses.field(default_factory=set)  # One call reads and writes each.
     met: dict[Reach, int] = dataclasses.field(default_factory=dict)
+    places: dict[Slot, Hashable] = dataclasses.field(default_factory=dict)
 
 
 class _Spoilt(NamedTuple):
@@ -91,7 +140,7 @@ def _is_run_time(value: object) -> bool:
 
 
 def _is_filled(old: Reading, new: Reading) -> bool:
-    """Whether the change is one that a function makes to remember a compile-time result."""
+    """Whether the change is one that a function might make to remember a compile-time result."""
     if old.look is Look.MEMBERS and isinstance(old.owner, dict):
         added = new.value[len(old.value) :]
         return bool(added) and not any(_is_run_time(old.owner[key]) for key in added)
@@ -109,8 +158,10 @@ def _what(name: str, reading: Reading) -> str:
 class State:
     """That of one trace, whose open scopes are `scopes`."""
 
-    def __init__(self, scopes: list[Scope], package: str) -> None:
-        self._scopes, self._package = scopes, package
+    def __init__(self, scopes: list[Scope], package: str, head: Head) -> None:
+        self._scopes, self._package, self._head = scopes, package, head
+        self.fills: list[Fill] = []
+        self._namesakes: collections.Counter[Hashable] = collections.Counter()
         self.is_idle = True  # Until the first branch or loop.
         self._uses = Uses()
         self._births: dict[int, tuple[int, object]] = {}
@@ -151,6 +202,10 @@ class State:
                         f"an iterator (by '{access.name}') is used in a run-time {scope.kind} that "
                         f"is traced once, whether it runs or not and however often; {ADVICE}"
                     )
+        if self._name_places(reach, births, access):
+            return self.read(access, value, path, is_target, birth)
+        for fill in self.fills:
+            fill.is_met_again |= fill.reading.slot in reach.readings
         read = [each for slot, each in reach.readings.items() if slot not in reach.unread]
         for reading in read if self._spoilt else ():
             self._refuse_if_spoilt(reading, access.name)
@@ -165,6 +220,20 @@ class State:
             for slot in reach.unread:
                 self._assigned(slot)
         return variables
+
+    def _name_places(self, reach: Reach, births: Mapping[int, int], access: Access) -> bool:
+        """Names those that are new to a scope, and says whether any had a head start."""
+        has_changed = False
+        for scope in self._watching:
+            for slot, reading in reach.readings.items():
+                if slot not in scope.watch.places and births[slot[0]] < scope.began:
+                    name: Any = access, type(reading.owner), reading.look, reading.key
+                    self._namesakes[name] += 1
+                    place = scope.watch.places[slot] = name, self._namesakes[name]
+                    if fill := self._head.get(place):
+                        fill(reading.owner)
+                        has_changed = True
+        return has_changed
 
     def assign(self, access: Access, container: list[Any] | dict[Any, Any], key: Any) -> None:
         """Notes that `container[key]` is about to be assigned to."""
@@ -194,14 +263,20 @@ class State:
             new, access = _now(old), watch.before[old.slot][1]
             if old.look is Look.CELL and birth(str(old.variable), new.value) is not None:
                 continue  # Traced code has rebound it, and `Names` sees to that.
+            if old.key == "__code__":
+                continue  # `_identities` has been at it.
             if old.slot in watch.memos and _is_filled(old, new):
+                keys = new.value[len(old.value) :] if old.look is Look.MEMBERS else ()
+                after = {key: old.owner[key] for key in keys} or {old.key: new.value}
+                place, is_loop = watch.places[old.slot], scope.kind == "loop"
+                self.fills.append(Fill(place, old, access, scope.kind, after, is_loop))
                 continue
             length = watch.before.get((id(old.owner), Look.LENGTH, None))
             if old.look is Look.ITEM and length and old.key >= length[0].value:
                 continue  # It was appended, and the length tells whether it is still there.
             carried = watch.carried.get(old.slot) or watch.carried.get(old.variable or "")
             if carried and scope.kind == "loop":
-                raise CompileError(
+                raise (Unsettled if self._head else CompileError)(
                     f"{_what(carried.name, old)} is read here and changed in a run-time loop, but "
                     f"the next turn would not see the change; {ADVICE}",
                     carried.filename,

@@ -14,8 +14,9 @@ from tilewright.language import _trace
 from tilewright.language._buffers import Variable
 from tilewright.language._debugging import device_assert
 from tilewright.language._dtypes import is_float
+from tilewright.language._identities import identical, is_condition, is_run_time
 from tilewright.language._launch import Kernel
-from tilewright.language._loops import Loop, serial
+from tilewright.language._loops import Expansion, Loop, serial
 from tilewright.language._math import if_then_else
 from tilewright.language._names import Names
 from tilewright.language._state import Access
@@ -26,20 +27,12 @@ Delayed = Callable[[], Any]
 _NO_NUMBERS = type(None), str, bytes, tuple
 
 
-def _is_run_time(value: object) -> bool:
-    return isinstance(value, Expr) and value._node.constant is None
-
-
-def _is_condition(value: object) -> bool:
-    return isinstance(value, Expr) and value.dtype == "bool"
-
-
 class _Branch:
     """An `if`. With a compile-time condition, only one arm is traced and no scope opens."""
 
     def __init__(self, trace: _trace.Trace, condition: Any) -> None:
         self._trace = trace
-        self._known = None if _is_run_time(condition) else bool(condition)
+        self._known = None if is_run_time(condition) else bool(condition)
         if self._known is None:
             trace.builder.begin_if(node(condition))
             trace.open("branch")
@@ -65,7 +58,7 @@ class _Truth(type):
     value: bool
 
     def __instancecheck__(cls, subject: object) -> bool:
-        if _is_condition(subject):
+        if is_condition(subject):
             return bool(subject) == cls.value
         return subject is cls.value
 
@@ -107,6 +100,7 @@ class Statements(Names):
         for name, value in arguments.arguments.items():
             self.bind(name, value)
         self._trace.calls.append(self)
+        self._trace.helpers.note_traced(function.__code__)
         try:
             result = function(self, *arguments.args, **arguments.kwargs)
             self.require_depth(self._depth)
@@ -147,7 +141,7 @@ class Statements(Names):
 
     def annotate(self, name: str, value: Any, annotation: Any) -> Any:
         eager = self._trace.eager
-        if eager is None or self is not self._trace.calls[0] or not eager.awaits(name):
+        if self is not self._trace.calls[0] or not eager.awaits(name):
             return value
         self._bindings.pop(name)
         return self.bind(name, eager.declare(name, annotation))
@@ -171,20 +165,20 @@ class Statements(Names):
         return Expr(value._node) if isinstance(value, Variable) else value
 
     def both(self, left: Any, right: Delayed) -> Any:
-        if not _is_run_time(left):
+        if not is_run_time(left):
             return left and right()
         return Expr(_native.logical("&", node(left), node(self._pure(right))))
 
     def either(self, left: Any, right: Delayed) -> Any:
-        if not _is_run_time(left):
+        if not is_run_time(left):
             return left or right()
         return Expr(_native.logical("|", node(left), node(self._pure(right))))
 
     def negation(self, value: Any) -> Any:
-        return ~Expr(_native.truth(node(value))) if _is_run_time(value) else not value
+        return ~Expr(_native.truth(node(value))) if is_run_time(value) else not value
 
     def choose(self, condition: Any, if_true: Delayed, if_false: Delayed) -> Any:
-        if not _is_run_time(condition):
+        if not is_run_time(condition):
             return if_true() if condition else if_false()
         return if_then_else(condition, self._pure(if_true), self._pure(if_false))
 
@@ -210,13 +204,7 @@ class Statements(Names):
         tests = [item == each for each in container if not isinstance(each, _NO_NUMBERS)]
         return functools.reduce(lambda a, b: self.either(a, lambda: b), tests, False)
 
-    def identical(self, a: Any, b: Any) -> Any:
-        for value, other in ((a, b), (b, a)):
-            if _is_condition(value) and (isinstance(other, bool) or _is_condition(other)):
-                return value is other or value == other
-            if _is_run_time(value) and type(other) in (int, float):
-                raise CompileError(f"{value} is known only at run time; compare it with '=='")
-        return a is b
+    identical = staticmethod(identical)
 
     def members(self, *items: Any) -> Any:
         """A set that is written after `in`, where it may have run-time values."""
@@ -230,22 +218,17 @@ class Statements(Names):
     def loop_maker(self, function: Any) -> Any:
         return serial if function is range else function
 
-    def loop(self, space: Any) -> Loop:
+    def loop(self, space: Any) -> Loop | Expansion:
         if isinstance(space, range):
             return serial(space.start, space.stop, space.step)
-        if not isinstance(space, Loop):
-            raise CompileError(
-                "a loop in a kernel runs over range or one of T's loops, such as T.serial, "
-                f"not over a {type(space).__name__}"
-            )
-        return space
+        return space if isinstance(space, Loop) else Expansion(space)
 
     def begin_while(self) -> None:
         self._trace.builder.begin_while()
         self._trace.open("loop")
 
     def test_while(self, condition: Any) -> bool:
-        run_time = _is_run_time(condition)
+        run_time = is_run_time(condition)
         self._trace.builder.test_while(node(condition if run_time else bool(condition)))
         return run_time
 
@@ -279,10 +262,10 @@ class Statements(Names):
         return value
 
     def holds(self, condition: Any, message: Delayed) -> Any:
-        if not _is_run_time(condition):
+        if not is_run_time(condition):
             return condition
         if any(scope.kind == "kernel" for scope in self._trace.scopes):
             device_assert(condition, message())
-        elif self._trace.eager is None or not self._trace.eager.is_discovering:
+        elif not self._trace.eager.is_discovering:
             _trace.warn(f"the assertion {condition} is outside any kernel, and is not checked")
         return True

@@ -10,17 +10,18 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tilewright import _errors, _inspection, _native
 from tilewright._errors import CompileError
-from tilewright.language._state import State, Watch
+from tilewright.language._state import Head, State, Watch
 
 if TYPE_CHECKING:
     from tilewright.language._buffers import Buffer
     from tilewright.language._eager import EagerPass
+    from tilewright.language._identities import Helpers
     from tilewright.language._names import Names
     from tilewright.language._source import Source
 
@@ -52,7 +53,9 @@ def locate(error: CompileError, filename: str, lineno: int) -> None:
 
 
 def warn(message: str) -> None:
-    _errors.warn(message, *location())
+    trace = _current.get(None)
+    if trace is None or trace.rehearsal is None:
+        _errors.warn(message, *location())
 
 
 @dataclasses.dataclass(eq=False)
@@ -67,17 +70,31 @@ class Scope:
     watch: Watch = dataclasses.field(default_factory=Watch)
 
 
+@dataclasses.dataclass(frozen=True)
+class Rehearsal:
+    """How a function that has been traced before is to be traced again."""
+
+    head: Head = dataclasses.field(default_factory=dict)
+    omitted: frozenset[int] = frozenset()  # Among the foreign calls.
+
+
 class Trace:
-    def __init__(self, source: Source) -> None:
+    def __init__(
+        self, source: Source, eager: EagerPass, helpers: Helpers, rehearsal: Rehearsal | None
+    ) -> None:
         code = source.code
+        self.eager, self.helpers, self.rehearsal = eager, helpers, rehearsal
         self._builder = _native.Builder(code.co_name, code.co_filename, code.co_firstlineno)
         if _inspection.subjects is not None:
             self._builder.be_lenient()
         self.scopes = [Scope("function", 0)]
         self.tick = itertools.count(1).__next__  # Orders scopes and bindings.
         self.calls: list[Names] = []
-        self.state = State(self.scopes, source.package)
-        self.eager: EagerPass | None = None
+        self.state = State(self.scopes, source.package, rehearsal.head if rehearsal else {})
+        self.attributes: dict[str, Any] = {}
+        self.foreign_calls: list[
+            Sequence[Any] | None
+        ] = []  # The arguments of those with no result.
 
         # While the right side of an assignment is evaluated: its target, and the variables made.
         self.target_name: str | None = None
@@ -148,12 +165,16 @@ def builder() -> _native.Builder:
 
 
 @contextlib.contextmanager
-def tracing(source: Source) -> Iterator[Trace]:
+def tracing(
+    source: Source, eager: EagerPass, helpers: Helpers, rehearsal: Rehearsal | None = None
+) -> Iterator[Trace]:
     """Traces a function."""
-    code, trace, began = source.code, Trace(source), time.perf_counter()
+    code, began = source.code, time.perf_counter()
+    trace = Trace(source, eager, helpers, rehearsal)
     token = _current.set(trace)
     try:
-        yield trace
+        with helpers:
+            yield trace
     except CompileError as error:
         locate(error, code.co_filename, code.co_firstlineno)
         raise
@@ -161,5 +182,5 @@ def tracing(source: Source) -> Iterator[Trace]:
         _current.reset(token)
     if _native.settings().time_profiling:
         _native.print_time(code.co_name, "trace and check", time.perf_counter() - began)
-    for message, filename, line in trace.builder.warnings:
+    for message, filename, line in () if rehearsal else trace.builder.warnings:
         _errors.warn(message, filename, line)

@@ -82,6 +82,7 @@ class Mentions:
     imports: set[str] = dataclasses.field(default_factory=set)  # With leading dots if relative.
     reads: set[str] = dataclasses.field(default_factory=set)  # Names of any kind, or ITEMS.
     writes: set[str] = dataclasses.field(default_factory=set)
+    may_test_truth: bool = False  # With `is True` or `is False`.
 
 
 def _constant_key(following: Sequence[dis.Instruction], then: set[str]) -> Key | None:
@@ -162,6 +163,8 @@ def _scan(code: CodeType, found: Mentions) -> None:
                 found.imports.add("." * listed[at - 2].argval + name)
             elif op == "MATCH_CLASS":
                 uses.is_reflective = True
+            elif op == "IS_OP":
+                found.may_test_truth |= any(isinstance(each, bool) for each in code.co_consts)
             continue
         if name in ("getattr", "hasattr") and op in _GLOBALS:
             _note_getattr(following, uses)

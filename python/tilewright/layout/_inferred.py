@@ -11,7 +11,7 @@ from tilewright import _native
 from tilewright._jit import JITImpl
 from tilewright._kernel import JITKernel
 from tilewright.language import _dtypes
-from tilewright.language._functions import PrimFunc
+from tilewright.language._programs import PrimFunc
 from tilewright.layout import _pictures
 from tilewright.layout._grids import Picture
 from tilewright.layout._layouts import Layout, SwizzledLayout, swizzled_from
@@ -90,4 +90,5 @@ def inferred(kernel: JITKernel | PrimFunc, arch: str | None = None) -> list[Tile
     target = f"sim -arch={arch or _native.resolve_target('cuda').partition('=')[2]}"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return tiles_of(JITKernel(func, None if func._outputs else outputs, target, options))
+        out_idx = None if func._outputs else outputs
+        return tiles_of(JITKernel(func, out_idx, target=target, _options=options))

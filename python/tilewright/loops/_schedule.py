@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from tilewright import _devices, _native
 from tilewright._kernel import JITKernel, OutIdx
-from tilewright._options import make_options
 from tilewright._tracebacks import entry_point
-from tilewright.language._functions import PrimFunc
+from tilewright.language._programs import PrimFunc
 from tilewright.loops import _search
 from tilewright.loops._algorithm import Algorithm
 from tilewright.loops._commands import Commands
@@ -143,7 +142,7 @@ class Schedule(Commands):
     ) -> JITKernel:
         function = schedule.generate(_native.loops.is_for_gpu(target))
         program = PrimFunc._made_of(function, self._is_tensor, self._outputs)
-        kernel = JITKernel(program, out_idx, target, make_options(pass_configs, None))
+        kernel = JITKernel(program, out_idx, target=target, pass_configs=pass_configs)
         kernel._precompile()
         return kernel
 

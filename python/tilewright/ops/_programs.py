@@ -6,8 +6,7 @@ from typing import Any
 
 import tilewright.language as T
 from tilewright._kernel import JITKernel
-from tilewright._options import make_options
-from tilewright.language._functions import PrimFunc
+from tilewright.language._programs import PrimFunc
 from tilewright.ops._machines import Machine
 
 LOG2_E = 1.4426950408889634
@@ -24,8 +23,8 @@ def kernels(*switches: str) -> Callable[[Callable[..., PrimFunc]], Callable[...,
     def decorate(write: Callable[..., PrimFunc]) -> Callable[..., JITKernel]:
         @functools.cache
         def kernel(machine: Machine, *constants: Any) -> JITKernel:
-            options = make_options(dict.fromkeys(switches, True), None)
-            return JITKernel(write(machine, *constants), None, machine.target, options)
+            program, configs = write(machine, *constants), dict.fromkeys(switches, True)
+            return JITKernel(program, target=machine.target, pass_configs=configs)
 
         return functools.update_wrapper(kernel, write)
 

@@ -3,30 +3,26 @@
 import re
 
 from tilewright import _devices, _native
+from tilewright._targets import Target, TargetLike
 
 __all__ = ["determine_target", "get_target_compute_version", "parse_compute_version"]
 
 
-def determine_target(target: str | None = "auto", return_object: bool = False) -> str:
+def determine_target(target: TargetLike = "auto", return_object: bool = False) -> Target:
     """The target that "auto" stands for; any other is checked and returned.
 
-    A target is always a string, whatever `return_object` says.
+    It is a string that also has `kind.name` and `arch`, whatever `return_object` says.
     """
-    if target is None or target == "auto":
-        target = _devices.usual_target()
-    if not isinstance(target, str):
-        raise TypeError(f"target must be a string, not {type(target).__name__}")
-    _native.resolve_target(target)
-    return target
+    return Target(target)
 
 
-def get_target_compute_version(target: str | None = None) -> str:
+def get_target_compute_version(target: TargetLike = None) -> str:
     """The compute capability of a GPU target, such as "9.0"."""
     target = determine_target(target)
     if target == "cuda" and _native.has_gpu():
         gpu = _devices.gpu()
         return f"{gpu.major}.{gpu.minor}"
-    if arch := re.search(r"sm_(\d+)(\d)", _native.resolve_target(target)):
+    if arch := re.search(r"sm_(\d+)(\d)", target.arch):
         return f"{arch[1]}.{arch[2]}"
     raise ValueError(f"the target '{target}' is not a GPU, so it has no compute version")
 

@@ -1,0 +1,128 @@
+"""Traced programs, and what the host may ask of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tilewright import _native
+from tilewright.language import _trace
+from tilewright.language._buffers import Buffer
+from tilewright.language._values import Expr
+
+if TYPE_CHECKING:
+    from tilewright._params import KernelParam
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    """A key of `PrimFunc.buffer_map` if its dtype is "handle", and else a scalar."""
+
+    name: str
+    dtype: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Body(NamedTuple):
+    """The statements of a program, less the foreign calls with these numbers."""
+
+    program: PrimFunc
+    omitted: frozenset[int] = frozenset()
+
+    def __str__(self) -> str:
+        return str(self.program)
+
+
+class PrimFunc:
+    """A traced program. It prints as its IR."""
+
+    ret_type = None
+
+    _remake: Callable[[], PrimFunc] | None = None  # For a pickle.
+    _retrace: Callable[[frozenset[int]], PrimFunc] | None = None  # Without some foreign calls.
+    _foreign_calls: Mapping[int, Sequence[Any]] = types.MappingProxyType({})
+    _omitted: frozenset[int] = frozenset()
+
+    def __init__(self, parameters: Sequence[Buffer | Expr], outputs: Sequence[int] = ()) -> None:
+        trace = _trace.current()
+        natives = [p._buffer if isinstance(p, Buffer) else p._node for p in parameters]
+        self._function = trace.builder.finish(natives)
+        self._is_plain = trace.builder.is_plain
+        self._is_tensor = [isinstance(parameter, Buffer) for parameter in parameters]
+        self._outputs = outputs
+        self._attributes = {"global_symbol": self._function.name, **trace.attributes}
+
+    @classmethod
+    def _made_of(
+        cls, function: _native.Function, is_tensor: Sequence[bool], outputs: Sequence[int]
+    ) -> PrimFunc:
+        """A program that the compiler has written."""
+        made = cls.__new__(cls)
+        made._function, made._is_plain = function, False
+        made._is_tensor, made._outputs = list(is_tensor), outputs
+        made._attributes = {"global_symbol": function.name}
+        return made
+
+    @functools.cached_property
+    def _described(self) -> dict[Parameter, KernelParam]:
+        from tilewright._params import describe
+
+        described = describe(_native.Callable(self._function, [], None, _native.Options()))
+        return {
+            Parameter(each.name, "handle" if each._is_tensor else each.dtype): each
+            for each in described
+        }
+
+    @property
+    def params(self) -> list[Parameter]:
+        """All parameters, the outputs among them."""
+        return list(self._described)
+
+    @property
+    def buffer_map(self) -> dict[Parameter, KernelParam]:
+        """The name, shape and dtype of each parameter that is a tensor."""
+        return {key: each for key, each in self._described.items() if each._is_tensor}
+
+    @property
+    def body(self) -> Body:
+        return Body(self)
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        return types.MappingProxyType(self._attributes)
+
+    def with_attr(self, attr_key_or_dict: Any, attr_value: Any = None) -> PrimFunc:
+        """The same program with one more attribute, or a dict of them."""
+        is_one = isinstance(attr_key_or_dict, str)
+        more = {attr_key_or_dict: attr_value} if is_one else attr_key_or_dict
+        return self._with_only({**self._attributes, **more})
+
+    with_attrs = with_attr
+
+    def without_attr(self, attr_key: str) -> PrimFunc:
+        return self._with_only({k: v for k, v in self._attributes.items() if k != attr_key})
+
+    def _with_only(self, attributes: Mapping[str, Any]) -> PrimFunc:
+        other = PrimFunc.__new__(PrimFunc)
+        vars(other).update(vars(self), _attributes=dict(attributes))
+        return other
+
+    def script(self, **style: object) -> str:
+        """The IR as text. It has one style."""
+        return str(self)
+
+    def show(self, **style: object) -> None:
+        print(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tilewright._pickling import reduce_program
+
+        return reduce_program(self)
+
+    def __str__(self) -> str:
+        return str(self._function)
