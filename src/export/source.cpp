@@ -117,6 +117,7 @@ class EntryPrinter {
       test += is_one ? cat(" && ", n, " == 1")
                      : cat(" && ", n, " > 0 && ", n, " % ", multiple_of, " == 0");
     }
+    if (assumptions.subscripts_fit) test += " && " + out_.value(assumptions.subscripts_fit);
     if (!assumptions.distinct) return test;
     for (const auto& [i, j] : entry_.signature.rivals())
       test += cat(" && tw_are_apart(tensor", i, ".memory, tensor", j, ".memory)");

@@ -40,6 +40,7 @@ struct Assumptions {
 
   std::vector<Buffer> aligned;  ///< Tensors that are not empty and start on a 16-byte boundary.
   std::vector<Size> sizes;
+  Expr subscripts_fit{};  ///< If set, the condition of that name in lower/overflow.h, which holds.
   bool distinct = false;  ///< No tensor that is written overlaps another.
   bool is_mapped = true;  ///< What ir/world.h's variable of that name is.
 };

@@ -97,7 +97,7 @@ Lowered lower_kernels(const Function& function, const Assumptions& assumptions,
                       const std::function<Stmt(Context&, const std::string&)>& lower_kernel) {
   if (options.verify) verify(function);
   Function settled = with_peers(function, assumptions.is_mapped);
-  settled.body = rule_out_overflow(settled, Facts(settled, assumptions));
+  settled.body = rule_out_overflow(settled, assumptions);
   settled.body = widen_literals(settled.body);
   Facts facts(settled, assumptions);
   const Stmt body = simplify(clear_blank_fragments(settled.body, facts), facts);

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <unordered_map>
 
 #include "analysis/linear.h"
+#include "analysis/magnitudes.h"
 #include "ir/traverse.h"
 #include "support/integer.h"
 
@@ -66,8 +68,10 @@ Expr as_unsigned(const Expr& e) {
 /// may wrap; and as an exact int64. A name gets a twin for each that differs.
 class Rewriter final : public Mutator {
  public:
-  Rewriter(const Function& function, const Kernel& kernel, const Facts& facts)
-      : facts_(facts.branch()) {
+  /// `fits` says whether a subscript that might pass int32, in some call, can be left as it is.
+  Rewriter(const Function& function, const Kernel& kernel, const Facts& facts,
+           std::function<bool(const Expr&)> fits)
+      : facts_(facts.branch()), fits_(std::move(fits)) {
     for (const Parameter& parameter : function.parameters) {
       if (const auto* scalar = std::get_if<Var>(&parameter)) known_[scalar->id()].is_open = true;
     }
@@ -142,7 +146,8 @@ class Rewriter final : public Mutator {
       const bool is_long = buffer->shape[axis].dtype() == DType::I64;
       const Makeup m = makeup(indices[axis]);
       // Where the ranges are known, the index does get that large, and must not wrap into the axis.
-      const bool widens = m.risk != Risk::None && (is_long || !m.is_open);
+      const bool widens =
+          m.risk != Risk::None && (is_long || !m.is_open || (is_exact(m) && !fits_(indices[axis])));
       indices[axis] = widens ? exact(indices[axis]) : index(indices[axis]);
     }
     return indices;
@@ -314,15 +319,36 @@ class Rewriter final : public Mutator {
   }
 
   Facts facts_;
+  std::function<bool(const Expr&)> fits_;
   std::unordered_map<const void*, Makeup> known_;
   std::map<Var, Expr> values_, exacts_;
 };
 
 }  // namespace
 
-Stmt rule_out_overflow(const Function& function, const Facts& facts) {
+Expr subscripts_fit(const Function& function) {
+  const Magnitudes magnitudes(function.body);
+  const Facts facts(function, {});
+  std::set<Expr, StructuralLess> bounds;
+  for_each<Kernel>(function.body, [&](const Kernel& kernel) {
+    Rewriter(function, kernel, facts, [&](const Expr& subscript) {
+      if (const Expr bound = magnitudes.bound(subscript)) bounds.insert(bound);
+      return true;
+    }).mutate(kernel.body);
+  });
+  Expr all = boolean(true);
+  for (const Expr& bound : bounds) all = both(all, lt(bound, Magnitudes::kTooLarge));
+  return all;
+}
+
+Stmt rule_out_overflow(const Function& function, const Assumptions& assumptions) {
+  const Magnitudes magnitudes(function.body);
+  const Facts facts(function, assumptions);
+  const auto fits = [&](const Expr& subscript) {
+    return assumptions.subscripts_fit && magnitudes.bound(subscript);
+  };
   return rewrite<Kernel>(function.body, [&](Kernel kernel, const Stmt& s) {
-    kernel.body = Rewriter(function, kernel, facts).mutate(kernel.body);
+    kernel.body = Rewriter(function, kernel, facts, fits).mutate(kernel.body);
     return Stmt(s.loc(), kernel);
   });
 }

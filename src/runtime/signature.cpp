@@ -67,7 +67,7 @@ Signature::Signature(const Function& function, const std::vector<int>& outputs)
     slot.shape = formulas(std::get<Buffer>(slot.parameter)->shape, layout_);
     slot.strides = formulas(std::get<Buffer>(slot.parameter)->strides, layout_);
   }
-  list_facts();
+  list_facts(function);
 }
 
 void Signature::find_sizes(const Function& function) {

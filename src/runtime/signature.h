@@ -86,14 +86,14 @@ class Signature {
 
  private:
   struct Fact {
-    enum Kind : uint8_t { Distinct, Mapped, Aligned, Multiple, One } kind;
+    enum Kind : uint8_t { Distinct, Mapped, Fitting, Aligned, Multiple, One } kind;
     int index = 0;  ///< Of the slot that is aligned, or else of the size.
     int64_t factor = 1;
   };
 
   void find_sizes(const Function& function);
   std::vector<Source> sources_of(const Var& var, const std::vector<Var>& unknown) const;
-  void list_facts();
+  void list_facts(const Function& function);
   void check_kind(const Slot& slot, const Argument& argument) const;
   int64_t solve(const Size& size, std::span<const Argument> arguments, Frame frame) const;
   bool distinct(Frame frame) const;
@@ -103,6 +103,7 @@ class Signature {
   std::vector<Slot> slots_;
   std::vector<Size> sizes_;
   std::vector<Fact> facts_;
+  std::optional<Formula> subscripts_fit_;
   std::vector<std::pair<int, int>> rivals_;
   bool forbids_overlap_;
   int team_word_ = -1;  ///< The first of the world's variables.

@@ -6,6 +6,7 @@
 #include "ir/operators.h"
 #include "ir/traverse.h"
 #include "ir/world.h"
+#include "lower/overflow.h"
 #include "runtime/comm/team.h"
 #include "runtime/signature.h"
 #include "support/settings.h"
@@ -24,7 +25,7 @@ bool usually_mapped() {
 
 }  // namespace
 
-void Signature::list_facts() {
+void Signature::list_facts(const Function& function) {
   for (int i = 0; i < std::ssize(slots_); ++i) {
     for (int j = 0; j < std::ssize(slots_); ++j) {
       if (i != j && slots_[i].is_written && slots_[j].is_used) rivals_.emplace_back(i, j);
@@ -32,6 +33,10 @@ void Signature::list_facts() {
   }
   facts_.push_back({Fact::Distinct});
   if (needs_team()) facts_.push_back({Fact::Mapped});
+  if (const Expr fit = subscripts_fit(function); !is_int(fit, 1)) {
+    facts_.push_back({Fact::Fitting});
+    subscripts_fit_.emplace(fit, layout_);
+  }
   for (int i = 0; i < std::ssize(slots_); ++i) {
     if (slots_[i].is_used) facts_.push_back({Fact::Aligned, i});
   }
@@ -73,6 +78,8 @@ Signature::Facts Signature::facts(Frame frame) const {
       result[i] = distinct(frame);
     } else if (fact.kind == Fact::Mapped) {
       result[i] = frame[layout_[world().is_mapped]] != 0;
+    } else if (fact.kind == Fact::Fitting) {
+      result[i] = subscripts_fit_.value()(frame) != 0;
     } else if (fact.kind == Fact::Aligned) {
       const int word = slots_[fact.index].word;
       result[i] = frame[word] % kVectorBytes == 0 && frame[word + 1] > 0;
@@ -108,6 +115,8 @@ Assumptions Signature::assumptions(const Facts& facts) const {
       continue;
     } else if (fact.kind == Fact::Distinct) {
       result.distinct = true;
+    } else if (fact.kind == Fact::Fitting) {
+      result.subscripts_fit = subscripts_fit_.value().expr();
     } else if (fact.kind == Fact::Aligned) {
       result.aligned.push_back(std::get<Buffer>(slots_[fact.index].parameter));
     } else {

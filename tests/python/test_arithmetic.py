@@ -85,6 +85,24 @@ def test_an_index_past_int32_does_not_wrap_into_its_tensor(target):
     assert tw.compile(program, target=target, out_idx=-1)(x).tolist() == [x[1]] + [0] * 8
 
 
+def test_a_product_of_a_dynamic_size_does_not_wrap_into_its_tensor(target):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def program(X: T.Tensor((n,), T.int32), step: T.int32, Y: T.Tensor((2, 9), T.int32)):
+        with T.Kernel(1):
+            tile = T.alloc_shared(1, T.int32)
+            for i in T.Parallel(9):
+                Y[0, i] = X[i * step + 1]
+            for i in range(9):
+                T.copy(X[i * step + 1 : i * step + 2], tile)
+                T.copy(tile, Y[1, i : i + 1])
+
+    x = RANDOM.integers(1, 1000, 4, "int32")
+    y = tw.compile(program, target=target, out_idx=-1)(x, 2**30)
+    assert y.tolist() == [[x[1]] + [0] * 8] * 2
+
+
 def test_a_count_of_elements_is_exact_as_a_float(target):
     @T.prim_func
     def program(rows: T.int32, Y: T.Tensor((1,), T.float32)):
