@@ -177,7 +177,7 @@ class JITImpl(_native.Dispatcher):
                 raise ValueError("out_idx is for functions that return a T.prim_func; use T.empty")
             return JITKernel(self._trace(constants, sizes), **settings)
 
-        return traced.get(tuple(sizes.values()), make), interface, sizes, traced
+        return traced.get(tuple(sizes.items()), make), interface, sizes, traced
 
     @entry_point
     def _call_slowly(self, args: Args, kwargs: Kwargs) -> Any:

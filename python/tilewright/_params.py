@@ -33,6 +33,12 @@ class KernelParam:
     def is_float8(self) -> bool:
         return self.dtype.startswith("float8")
 
+    def is_float4(self) -> bool:
+        return self.dtype.startswith("float4")
+
+    def tilelang_dtype(self) -> _dtypes.dtype:
+        return self.dtype
+
     def is_boolean(self) -> bool:
         return self.dtype == "bool"
 

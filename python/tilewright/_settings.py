@@ -11,6 +11,11 @@ def disable_cache() -> None:
     os.environ["TILEWRIGHT_DISABLE_FILE_CACHING"] = "1"
 
 
+def enable_cache() -> None:
+    """Undoes `disable_cache`, or that variable."""
+    os.environ.pop("TILEWRIGHT_DISABLE_FILE_CACHING", None)
+
+
 def share_package_folders() -> None:
     """Lets the compiler look for NVIDIA's packages where Python now would."""
     _native.set_package_folders([path for path in sys.path if isinstance(path, str) and path])

@@ -1,10 +1,12 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import tilewright
+import tilewright.compat
 from tilewright import _native, _options
 
 _options.verify = True
@@ -42,6 +44,17 @@ def settings(monkeypatch):
             monkeypatch.setenv(f"TILEWRIGHT_{name}", str(value))
 
     return assign
+
+
+@pytest.fixture
+def tilelang(monkeypatch):
+    """What `import tilelang` gives after `compat.install()`, for the length of the test."""
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    tilewright.compat.install()
+    yield __import__("tilelang")
+    for name in list(sys.modules):
+        if name.partition(".")[0] in ("tilelang", "tvm"):
+            del sys.modules[name]
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import textwrap
@@ -34,20 +35,6 @@ PROGRAM = """
         print(twice(SIZE)(np.ones(SIZE, "float32")).sum(), sys.argv[1:])
         sys.exit(3)
 """
-
-
-def forget():
-    for name in list(sys.modules):
-        if name.partition(".")[0] in ("tilelang", "tvm"):
-            del sys.modules[name]
-
-
-@pytest.fixture
-def tilelang(monkeypatch):
-    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-    tilewright.compat.install()
-    yield __import__("tilelang")
-    forget()
 
 
 def command(folder, *words):
@@ -225,3 +212,114 @@ def test_regression_helpers(tilelang, capsys):
     exec("testing.regression()", scope)
     assert capsys.readouterr().out == "a: 1.5 ms\n"
     assert tilelang.testing.requires_package("numpy", "no_such").kwargs["reason"] == "needs no_such"
+
+
+def test_the_cache_can_be_switched(tilelang, settings):
+    settings(DISABLE_FILE_CACHING=0)
+    tilelang.disable_cache()
+    assert not tilelang.is_cache_enabled() and tilelang.env.TILELANG_DISABLE_CACHE == "1"
+    tilelang.env.enable_cache()
+    with tilelang.testing.without_kernel_cache():
+        assert not tilelang.env.CacheState.is_enabled()
+    assert tilelang.is_cache_enabled() and tilelang.env.TILELANG_DISABLE_CACHE == "0"
+
+
+def test_questions_about_targets(tilelang, settings):
+    nvcc, cuda = tilelang.contrib.nvcc, tilelang.cuda.target
+    ampere = tilelang.backend.target.determine_target({"kind": "cuda", "arch": "sm_86"}, True)
+    assert (ampere, ampere.kind.name, ampere.attrs["arch"]) == ("cuda -arch=sm_86", "cuda", "sm_86")
+    assert cuda.target_is_ampere(ampere) and not nvcc.have_tma(ampere)
+    assert nvcc.is_hopper("sim -arch=sm_90a") and not cuda.target_is_cuda("llvm")
+    assert [nvcc.have_fp8(each) for each in ("8.6", "8.9", "10.0")] == [False, True, True]
+    assert [nvcc.get_target_arch(each) for each in ("8.0", (9, 0))] == ["80", "90a"]
+    settings(ARCH="sm_90a")
+    assert tilelang.carver.arch.driver.get_max_dynamic_shared_size_bytes(format="kb") == 228
+    with pytest.raises(ValueError, match="a target has a 'kind' and perhaps an 'arch'"):
+        tilelang.tvm.target.Target({"kind": "cuda", "mcpu": "x"})
+
+
+def test_output_can_be_suppressed(tilelang, capfd):
+    with tilelang.profiler.bench.suppress_stdout_stderr():
+        print("from Python")
+        os.write(2, b"from C")
+    os.write(1, b"after")
+    assert tuple(capfd.readouterr()) == ("after", "")
+
+
+def test_layouts_compose(tilelang):
+    atom = tilelang.layout.make_gemm_fragment_8x8()
+    wide = atom.repeat([2, 3], repeat_on_thread=True, lower_dim_first=False)
+    deep = atom.repeat([2, 3])
+    for i, j in np.ndindex(16, 24):
+        lane = i % 8 * 4 + j % 8 // 2
+        assert wide.map_forward_thread([i, j]) == [(j // 8 * 2 + i // 8) * 32 + lane]
+        assert deep.map_forward_thread([i, j]) == [lane]
+        assert deep(i, j) == [(i // 8 * 3 + j // 8) * 2 + j % 2]
+    assert (wide.get_thread_size(), deep.replicate(2).replicate(3).get_thread_size()) == (192, 192)
+    assert atom.is_equal(atom.repeat([1, 1]))
+    assert not atom.is_equal(tilelang.layout.make_gemm_fragment_8x8_transposed())
+
+    turned = tilelang.Layout((2, 4), lambda i, j: [j, i])
+    assert turned.map_linearized_forward_index([1, 2]) == 5
+    assert turned.repeat(1, 3).get_output_shape() == [3, 4, 2]
+    assert turned.expand([5])(4, 1, 3) == [4, 3, 1]
+
+
+def marked(T, table):
+    @T.prim_func
+    def program(X: T.Tensor((4,), "int32")):
+        with T.Kernel(1, threads=1):
+            for i in range(4):
+                T.evaluate(T.call_extern("handle", "mark", 7, i))
+                X[i] += table[0]
+            T.call_extern("mark", 8, dtype="handle")
+
+    return program.with_attr("note", 1)
+
+
+def test_foreign_calls_can_be_stripped(tilelang, target):
+    from tvm import tirx
+    from tvm.tirx.stmt_functor import ir_transform
+
+    def without(program, number):
+        def strip(node):
+            if isinstance(node, tirx.Evaluate) and isinstance(node.value, tirx.Call):
+                args = node.value.args
+                if args and args[0] == tirx.StringImm("mark") and int(args[1]) == number:
+                    return tirx.Evaluate(tirx.IntImm("int32", 0))
+            return node
+
+        body = ir_transform(program.body, None, strip)
+        return tirx.PrimFunc(program.params, body, None, program.buffer_map, program.attrs)
+
+    table = [3]
+    program = marked(tilelang.language, table)
+    half = without(program, 7)
+    bare = without(half, 8)
+    assert [str(each).count("mark(") for each in (program, half, bare)] == [2, 1, 0]
+    assert isinstance(bare, tirx.PrimFunc) and bare.attrs["note"] == 1
+    x = np.arange(4, dtype="int32")
+    tilelang.compile(bare, target=target)(x)
+    assert x.tolist() == [3, 4, 5, 6]
+
+    table[0] = 4
+    with pytest.raises(ValueError, match="has changed since it was traced"):
+        without(program, 7)
+
+
+def test_no_other_rewriting_passes_unnoticed(tilelang):
+    from tvm import tirx
+    from tvm.tirx.stmt_functor import ir_transform
+
+    program = marked(tilelang.language, [1])
+    visitors = {
+        "tirx.For": lambda node: isinstance(node, tirx.For) or None,
+        "ir_transform of BufferLoad": lambda node: isinstance(node, tirx.BufferLoad) or None,
+        "Call.op": lambda node: node.op if isinstance(node, tirx.Call) else None,
+        "except to drop a call_extern": lambda node: tirx.Evaluate(0),
+    }
+    for message, visit in visitors.items():
+        with pytest.raises(NotImplementedError, match=message):
+            ir_transform(program.body, None, visit)
+    with pytest.raises(NotImplementedError, match="with new statements or parameters"):
+        tirx.PrimFunc([], program.body)

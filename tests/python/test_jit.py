@@ -126,3 +126,97 @@ def test_flags_may_have_spaces(flags):
     folder, macro = kernel._options.foreign_flags
     assert folder in ("--include-path=my dir", "--include-path=my -dir")
     assert macro == "--define-macro=N=1 + 2"
+
+
+def test_a_constant_that_no_input_has_is_given_by_name(target):
+    @tw.jit(target=target)
+    def spread(x):
+        n = T.const("n")
+        x: T.Tensor((n // 2,), "int32")
+        step = T.const("step")
+        y = T.empty((n,), "int32")
+        with T.Kernel(n) as i:
+            y[i] = x[i // 2] + i * step
+        return y
+
+    x = np.array([10, 20], "int32")
+    assert spread.compile(n=4, step=1)(x).tolist() == [10, 11, 22, 23]
+    for step in 2, 3, 2:
+        assert spread(x, step=step, n=4).tolist() == [10, 10 + step, 20 + 2 * step, 20 + 3 * step]
+    with pytest.raises(tw.CompileError, match=r"'step' must be a size .* or be given by name"):
+        spread(x, n=4)
+    with pytest.raises(TypeError, match="unexpected keyword argument 'm'"):
+        spread(x, n=4, step=1, m=2)
+
+
+def test_an_eager_function_takes_any_number_of_constants(target):
+    @tw.jit(target=target)
+    def shifted(x: T.Tensor((1,), "int32"), *terms, **factors):
+        with T.Kernel(1, threads=1):
+            x[0] = (x[0] + sum(terms)) * factors.get("gain", 1)
+
+    x = np.zeros(1, "int32")
+    for terms, factors in [((1, 2), {}), ((1, 3), {"gain": 2, "other": "a"})] * 2 + [((), {})]:
+        expected = (x[0] + sum(terms)) * factors.get("gain", 1)
+        shifted(x, *terms, **factors)
+        assert x[0] == expected
+
+
+def test_a_prim_func_returns_what_it_allocates(target):
+    @T.prim_func
+    def doubled(x: T.Tensor((2,), "int32")):
+        y = T.empty((2,), "int32")
+        with T.Kernel(2) as i:
+            y[i] = x[i] * 2
+        return y
+
+    assert tw.JITKernel(doubled, target=target)(np.array([1, 2], "int32")).tolist() == [2, 4]
+
+
+@tw.jit(out_idx=-1, target="cpu")
+def make_sum(size, term=1):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def add(x: T.Tensor((n, size), "int32"), gain: T.int32, y: T.Tensor((n,), "int64")):
+        with T.Kernel(n) as i:
+            y[i] = x[i, 0] * gain + term
+            if term < 0:
+                T.call_extern("handle", "absent")
+
+    return add
+
+
+def test_a_program_describes_itself():
+    program = make_sum.get_tir(3)
+    assert [(p.name, p.dtype) for p in program.params] == [
+        ("x", "handle"),
+        ("gain", "int32"),
+        ("y", "handle"),
+    ]
+    x, gain, y = map(program.buffer_map.get, program.params)
+    assert (x.name, str(x.shape), gain, y.dtype) == ("x", "[n, 3]", None, "int64")
+    assert program.script() == str(program.body) and "y[i] =" in program.script()
+    tagged = program.with_attr("tag", 1).without_attr("global_symbol")
+    assert (program.attrs, tagged.attrs) == ({"global_symbol": "add"}, {"tag": 1})
+    assert (make_sum.out_idx, make_sum.target, make_sum.mode) == (-1, "cpu", "lazy")
+
+
+def test_a_kernel_shows_its_source(capsys, tmp_path):
+    kernel = make_sum(3)
+    kernel.print_source_code(file=tmp_path / "new/kernel.c")
+    source = kernel.get_kernel_source()
+    assert capsys.readouterr().out == source + "\n" and "add" in source
+    assert (tmp_path / "new/kernel.c").read_text() == kernel.kernel_source == source
+    assert kernel.target.kind.name == "cpu"
+    with pytest.raises(ValueError, match="which must be 'kernel', 'host' or 'both', not 'ptx'"):
+        kernel.show_source("ptx")
+
+
+def test_many_kernels_are_compiled_at_once():
+    configs, x = [(1, 5), {"size": 1, "term": -1}, {"size": 1}], np.ones((1, 1), "int32")
+    with pytest.raises(tw.CompileError, match="'absent' is CUDA source"):
+        make_sum.par_compile(configs)
+    with pytest.warns(UserWarning, match="a program was not compiled"):
+        kernels = make_sum.par_compile(configs, num_workers=2, ignore_error=True)
+    assert [kernel and kernel(x, 2)[0] for kernel in kernels] == [7, None, 3]

@@ -266,3 +266,31 @@ def test_timing_leaves_the_given_tensors_as_they_were():
     profiler = scale_rows.compile().get_profiler()
     profiler.do_bench(input_tensors=[x[:, :4], 2.0], warmup=0, rep=0, cache_size=0)
     assert (x == 1).all()
+
+
+def test_checks_of_ones_own_and_of_consistency():
+    @T.prim_func
+    def doubled(x: T.Tensor((4,), "float32"), y: T.Tensor((4,), "float32")):
+        with T.Kernel(4) as i:
+            y[i] = x[i] * 2
+
+    profiler, x, seen = tw.compile(doubled, -1, target="cpu").get_profiler(), np.ones(4, "f"), []
+    profiler.manual_assert_close(lambda x: x * 3, [x], lambda *both: seen.extend(both))
+    assert [each[0].tolist() for each in seen] == [[2] * 4, [3] * 4]
+    profiler.assert_consistent(2)
+
+    class Drifting(tw.JITKernel):
+        calls = 0
+
+        def __call__(self, x):
+            self.calls += 1
+            return super().__call__(x) + self.calls
+
+    with pytest.raises(AssertionError, match="4 of 4"):
+        Drifting(doubled, -1, target="cpu").get_profiler().assert_consistent(2)
+
+
+def test_the_wall_clock_counts_calls_as_the_others_do():
+    calls = []
+    tw.profiler.do_bench(lambda: calls.append(1), 0, 0, 2, 3, None, "wall", device="cpu")
+    assert len(calls) == 1 + 5 + 2 + 3

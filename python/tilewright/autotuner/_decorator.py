@@ -69,6 +69,10 @@ class Autotuned:
         return self.compile(*args, **kwargs).prim_func
 
     @property
+    def jit_impl(self) -> JITImpl:
+        return self._function
+
+    @property
     def _run_time(self) -> list[str]:
         eager = self._function._eager
         return eager.inputs if eager else []

@@ -17,3 +17,7 @@ def set_autotune_inputs(*tensors: Any) -> Iterator[None]:
         yield
     finally:
         offered.reset(token)
+
+
+def get_autotune_inputs() -> list[Any] | None:
+    return offered.get()

@@ -30,13 +30,13 @@ class Rules:
     skip_check: bool = False
     manual_check_prog: Callable[..., Any] | None = None
     cache_input_tensors: bool = False
+    backend: str = "event"
     early_stop: bool = False
     early_stop_factor: float = 2.0
-    backend: str = "event"
 
     def __post_init__(self) -> None:
         _supply.require_supply_type(self.supply_type)
-        _bench.require_one_of("backend", self.backend, _clocks.GPU_CLOCKS)
+        _bench.require_one_of("backend", self.backend, _bench.BACKENDS)
         _bench.require_not_negative(warmup=self.warmup, rep=self.rep, timeout=self.timeout)
         if self.early_stop_factor < 1:
             raise ValueError(f"early_stop_factor must be 1 or more, not {self.early_stop_factor}")

@@ -32,9 +32,10 @@ def _exports(module: str) -> dict[str, str]:
     """Where each of a module's names is found. Read afresh, so that it follows its sources."""
     exports = {}
     for entry in MODULES.get(_table_name(module), ()):
-        source, _, name = entry.partition(":")
+        place, _, alias = entry.partition(" as ")
+        source, _, name = place.partition(":")
         for each in importlib.import_module(source).__all__ if name == "*" else [name]:
-            exports[each] = f"{source}:{each}"
+            exports[alias or each] = f"{source}:{each}"
     return exports
 
 

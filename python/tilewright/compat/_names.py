@@ -1,24 +1,53 @@
-"""TileLang's modules, and where each finds its names: "module:name", or "module:*" for all."""
+"""TileLang's modules, and where each finds its names: "module:name", or "module:*" for all.
+
+"module:name as other" renames. Of two entries with one name, the later counts.
+"""
 
 _HERE = "tilewright.compat"
-_JIT = ["tilewright:jit", "tilewright:compile", "tilewright:JITKernel", "tilewright._jit:JITImpl"]
+_JIT = [
+    *(f"tilewright:{name}" for name in ("jit", "compile", "par_compile", "JITKernel")),
+    "tilewright._jit:JITImpl",
+]
 _TARGETS = ["tilewright.utils.target:determine_target"]
-_EXPRESSIONS = [
-    f"{_HERE}._tvm:*",
-    *(f"tilewright.language:{name}" for name in ("Cast", "Select", "if_then_else", "reinterpret")),
+_HARDWARE = [f"{_HERE}._hardware:*", "tilewright.utils.device:*", "tilewright.utils.target:*"]
+_CACHE = [f"{_HERE}._env:{name}" for name in ("enable_cache", "disable_cache", "is_cache_enabled")]
+_LAYOUTS = [f"{_HERE}._layouts:*", "tilewright.language:Layout", "tilewright.language:Fragment"]
+_TENSORS = ["tilewright.utils.tensor:*", f"{_HERE}._helpers:is_float8_dtype"]
+_BENCH = ["tilewright.profiler:do_bench", f"{_HERE}._helpers:suppress_stdout_stderr"]
+_TUNER = [
+    "tilewright.autotuner:*",
+    "tilewright.autotuner._decorator:Autotuned as AutoTuneImpl",
+    "tilewright.autotuner._tuner:AutotuneResult",
 ]
 _MMA_LAYOUTS = [f"{_HERE}._layouts:make_mma_swizzle_layout"]
 _FP8 = [f"{_HERE}._helpers:determine_fp8_type", f"{_HERE}._helpers:determine_torch_fp8_type"]
 _LANGUAGE = [
     "tilewright.language:*",
+    *(f"{_HERE}._{part}:*" for part in ("tvm", "script", "annotations", "launches", "schedulers")),
+    f"{_HERE}._layouts:PartialFragment",
+    f"{_HERE}._bodies:PrimFunc",
+    f"{_HERE}._bodies:call_extern",
     f"{_HERE}._language:*",
+    f"{_HERE}._script:TensorOfAnyKind as Buffer",
+]
+_TIR = [
+    *_LANGUAGE,
+    f"{_HERE}._bodies:*",
+    f"{_HERE}._tvm:const",
+    f"{_HERE}._tvm:all_of as all",
+    f"{_HERE}._tvm:any_of as any",
+    f"{_HERE}._tvm:Div as div",
+    f"{_HERE}._tvm:FloorDiv as indexdiv",
+    f"{_HERE}._tvm:FloorMod as indexmod",
+    "tilewright.language._buffers:Buffer",
+    "tilewright.language._buffers:Slice as BufferRegion",
 ]
 
 # TileLang spreads its language over these modules. Here each of them has all of it.
 _PARTS = {
     "tilelang.language": """allocate annotations atomic builtin common copy_op customize eager
         eager.builder fill_op frame gemm_op kernel logical loop math_intrinsics meta proxy reduce_op
-        scan_op symbolics tile_schedule tir tir.ir tir.op utils""",
+        scan_op symbolics tile_schedule tir tir.ir tir.op utils warp_specialize""",
     "tilelang.cuda.language": """atomic copy_op gemm_op intrinsics kernel loop math pdl prefetch
         print random reduce_op tir warpgroup""",
 }
@@ -27,22 +56,27 @@ MODULES: dict[str, list[str]] = {
     **{f"{whole}.{part}": _LANGUAGE for whole, parts in _PARTS.items() for part in parts.split()},
     "tilelang": [
         "tilewright:*",
+        "tilewright.language:Fragment",
+        "tilewright.language:Layout",
         "tilewright.profiler:Profiler",
         f"{_HERE}._helpers:__version__",
         f"{_HERE}._helpers:DataType",
+        *_CACHE,
     ],
-    "tilelang.autotuner": ["tilewright.autotuner:*"],
+    **{f"tilelang.autotuner{part}": _TUNER for part in ("", ".capture", ".param", ".tuner")},
     "tilelang.backend.target": _TARGETS,
-    "tilelang.carver.arch.driver": ["tilewright.utils.device:get_num_sms"],
-    "tilelang.contrib.nvcc": [
-        "tilewright.utils.target:get_target_compute_version",
-        "tilewright.utils.target:parse_compute_version",
-    ],
+    "tilelang.cache": ["tilewright:compile as cached", *_CACHE],
+    "tilelang.carver.arch.driver": _HARDWARE,
+    "tilelang.carver.arch.driver.cuda_driver": _HARDWARE,
+    "tilelang.contrib.nvcc": _HARDWARE,
     "tilelang.cpu.language": _LANGUAGE,
+    "tilelang.cuda.debug": ["tilewright.language:device_assert"],
     "tilelang.cuda.intrinsics": _MMA_LAYOUTS,
     "tilelang.cuda.intrinsics.layout.mma_layout": _MMA_LAYOUTS,
     "tilelang.cuda.language": _LANGUAGE,
+    "tilelang.cuda.target": _HARDWARE,
     "tilelang.dtypes": [f"{_HERE}._dtypes:*"],
+    "tilelang.engine": ["tilewright._params:KernelParam"],
     "tilelang.engine.param": ["tilewright._params:KernelParam"],
     "tilelang.env": [f"{_HERE}._env:*"],
     "tilelang.intrinsics": _MMA_LAYOUTS,
@@ -51,14 +85,14 @@ MODULES: dict[str, list[str]] = {
     "tilelang.language": _LANGUAGE,
     "tilelang.language.dtypes": [f"{_HERE}._dtypes:*"],
     "tilelang.language.fp8": _FP8,
-    "tilelang.layout": [
-        f"{_HERE}._layouts:*",
-        "tilewright.language:Layout",
-        "tilewright.language:Fragment",
-    ],
+    **{
+        f"tilelang.layout{part}": _LAYOUTS
+        for part in ("", ".fragment", ".layout", ".partial_fragment", ".swizzle")
+    },
     "tilelang.math": ["tilewright.math:*"],
-    "tilelang.profiler": ["tilewright.profiler:*"],
-    "tilelang.profiler.bench": ["tilewright.profiler:do_bench"],
+    "tilelang.profiler": ["tilewright.profiler:*", *_TENSORS],
+    "tilelang.profiler.bench": _BENCH,
+    "tilelang.profiler.torch_bench": _BENCH,
     "tilelang.testing": [
         "tilewright.testing:*",
         "tilewright.utils.tensor:torch_assert_close",
@@ -67,13 +101,16 @@ MODULES: dict[str, list[str]] = {
     "tilelang.tileop.base": ["tilewright.language:GemmWarpPolicy"],
     "tilelang.transform": ["tilewright:PassConfigKey", f"{_HERE}._helpers:simplify_prim_func"],
     "tilelang.transform.pass_config": ["tilewright:PassConfigKey"],
-    "tilelang.utils": ["tilewright.utils.tensor:*", *_TARGETS, *_FP8],
-    "tilelang.utils.device": ["tilewright.utils.device:get_current_device"],
-    "tilelang.utils.target": _TARGETS,
-    "tilelang.utils.tensor": ["tilewright.utils.tensor:*"],
+    "tilelang.utils": [*_TENSORS, *_TARGETS, *_FP8, f"{_HERE}._operands:*"],
+    "tilelang.utils.device": _HARDWARE,
+    "tilelang.utils.language": [f"{_HERE}._operands:*"],
+    "tilelang.utils.target": _HARDWARE,
+    "tilelang.utils.tensor": _TENSORS,
     "tvm": [f"{_HERE}._helpers:DataType"],
     "tvm.ir": [f"{_HERE}._tvm:PrimExpr"],
+    "tvm.target": ["tilewright._targets:Target"],
     "tvm.testing": [f"{_HERE}._testing:requires_package"],
-    "tvm.tir": _EXPRESSIONS,
-    "tvm.tirx": _EXPRESSIONS,
+    **{f"tvm.{tir}{part}": _TIR for tir in ("tir", "tirx") for part in ("", ".expr", ".op")},
+    "tvm.tir.stmt_functor": [f"{_HERE}._bodies:ir_transform"],
+    "tvm.tirx.stmt_functor": [f"{_HERE}._bodies:ir_transform"],
 }

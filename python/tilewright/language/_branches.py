@@ -48,10 +48,16 @@ def Else() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def ws(*groups: int) -> Iterator[None]:
-    """Runs its body in these groups of 128 threads alone. They share its tile operations."""
+    """Runs its body in these groups of 128 threads alone, or for -1 in all.
+
+    They share its tile operations.
+    """
     group = Expr(_trace.builder().thread()) // _GROUP
     if not groups:
         raise CompileError("T.ws needs at least one group of threads")
+    if any(node(each).constant == -1 for each in groups):
+        yield
+        return
     with If(functools.reduce(operator.or_, (group == each for each in groups))), Then():
         yield
 

@@ -11,7 +11,7 @@ import dataclasses
 import functools
 import inspect
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from tilewright import _arrays, _inspection, _native
@@ -66,6 +66,11 @@ def is_eager(source: Source) -> bool:
     return bool(mentioned & {"Kernel", "Tensor", "StridedTensor"}) or any(tensors)
 
 
+def _refuse_keywords(function: str, names: Iterable[str]) -> None:
+    for name in sorted(names):
+        raise TypeError(f"{function} got an unexpected keyword argument '{name}'")
+
+
 class Pin(NamedTuple):
     """The extent or stride of an input that gives a constant."""
 
@@ -86,11 +91,13 @@ class Interface:
 
     def sizes(self, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, int]:
         """The constants for a call with these arguments and further keywords."""
-        for name in () if self.takes_any_keyword else given.keys() - self.pins.keys():
-            raise TypeError(f"{self.name} got an unexpected keyword argument '{name}'")
+        others = sorted(given.keys() - self.pins.keys())
+        integers = [name for name in others if hasattr(given[name], "__index__")]
+        if not self.takes_any_keyword:
+            _refuse_keywords(self.name, set(others) - set(integers))
         return {
             name: operator.index(given[name]) if name in given else self._read(name, values)
-            for name in self.pins
+            for name in [*self.pins, *integers]
         }
 
     def _read(self, size: str, values: Mapping[str, Any]) -> int:
@@ -164,10 +171,13 @@ class EagerPass:
             raise CompileError(f"'{name}' must be annotated before the first T.Kernel")
 
     def constant(self, name: str, dtype: str) -> Any:
+        symbol = self.symbols.setdefault(name, _native.variable(name, dtype))
         if self._sizes is None:
-            return Expr(self.symbols.setdefault(name, _native.variable(name, dtype)))
+            return Expr(symbol)
         if name not in self._sizes:
-            raise CompileError(f"the constant '{name}' must be a size or stride of some input")
+            raise CompileError(
+                f"the constant '{name}' must be a size or stride of some input, or be given by name"
+            )
         return self._sizes[name]
 
     def pins(self) -> dict[str, Pin]:
@@ -242,6 +252,8 @@ class EagerFunction:
         with self._tracing(state, rehearsal) as trace:
             result = self._run(trace, constants)
             state.require_declared()
+            if not self._takes_any_keyword:
+                _refuse_keywords(self._source.code.co_name, sizes.keys() - state.symbols.keys())
             several = isinstance(result, tuple | list)
             returned = list(result) if several else [] if result is None else [result]
             if sorted(map(id, returned)) != sorted(map(id, state.outputs)):

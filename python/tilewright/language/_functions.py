@@ -29,9 +29,9 @@ def prim_func(func: Callable[..., Any] | None = None) -> Any:
     return program
 
 
-def _is_reference(annotation: object) -> bool:
+def _last_name(annotation: object) -> str:
     name = annotation if type(annotation) is str else getattr(annotation, "__name__", "")
-    return name.split(".")[-1] == "Ref"
+    return name.split(".")[-1]
 
 
 def macro(func: Callable[..., Any] | None = None) -> Callable[..., Any]:
@@ -43,7 +43,7 @@ def macro(func: Callable[..., Any] | None = None) -> Callable[..., Any]:
         return macro
     source = Source(func)
     signature = inspect.signature(func)
-    references = {name for name, each in func.__annotations__.items() if _is_reference(each)}
+    kinds = {name: _last_name(each) for name, each in func.__annotations__.items()}
 
     @functools.wraps(func)
     def inline(*args: Any, **kwargs: Any) -> Any:
@@ -52,13 +52,13 @@ def macro(func: Callable[..., Any] | None = None) -> Callable[..., Any]:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         for name, value in bound.arguments.items():
-            if name not in references or isinstance(value, Slice):
-                bound.arguments[name] = statements.snapshot(name, value)
-            elif isinstance(value, Element):
+            if kinds.get(name) in ("Ref", "Var") and isinstance(value, Element):
                 indices = [trace.builder.snapshot(name + "_index", i) for i in value._indices]
                 bound.arguments[name] = Variable(value._buffer, indices)
-            else:
+            elif kinds.get(name) == "Ref" and not isinstance(value, Slice):
                 raise CompileError(f"'{name}' is a T.Ref, so it needs a variable or an element")
+            else:
+                bound.arguments[name] = statements.snapshot(name, value)
         return _frozen(statements, statements.run(rewrite(source), bound))
 
     return inline

@@ -14,7 +14,7 @@ class Kernel:
     """`with T.Kernel(*blocks) as indices` runs its body once for each block of a grid.
 
     The grid has one to three axes, of which the first varies fastest. `threads` is the size of a
-    block on a GPU, and `prelude` is as for `T.import_source`.
+    block on a GPU, and `prelude` is as for `T.import_source`. `name` has no effect.
     """
 
     def __init__(
@@ -22,7 +22,11 @@ class Kernel:
         *blocks: Scalar,
         threads: int | Sequence[int] | None = None,
         prelude: str | None = None,
+        cluster_dims: int | Sequence[int] | None = None,
+        name: str | None = None,
     ) -> None:
+        if any(size.constant != 1 for size in nodes(cluster_dims or 1)):
+            raise CompileError("Tilewright does not support clusters; see docs/compatibility.md")
         self._prelude = prelude
         counts = threads if isinstance(threads, Sequence) else [128 if threads is None else threads]
         if not 1 <= len(counts) <= 3 or min(map(operator.index, counts)) < 1:

@@ -129,7 +129,7 @@ def Parallel(
     return _Parallel(extents, loop_layout)
 
 
-def parallel(start: Scalar, stop: Scalar | None = None) -> Loop:
+def parallel(start: Scalar, stop: Scalar | None = None, *, annotations: object = None) -> Loop:
     """A Parallel loop with one index, which counts from 0."""
     if stop is not None and node(start).constant != 0:
         raise CompileError(f"T.parallel starts at 0, not at {start}")
@@ -162,9 +162,18 @@ class _Persistent(Loop):
 
 
 def Persistent(
-    domain: Sequence[Scalar], wave_size: Scalar, index: Scalar, group_size: Scalar = 8
+    domain: Sequence[Scalar],
+    wave_size: Scalar,
+    index: Scalar,
+    group_size: Scalar = 8,
+    num_stages: int = 0,
+    *,
+    annotations: object = None,
 ) -> Loop:
-    """The tiles `index`, `index + wave_size` and so on of a box, numbered in groups of columns."""
+    """The tiles `index`, `index + wave_size` and so on of a box, numbered in groups of columns.
+
+    The other keywords are hints.
+    """
     return _Persistent(domain, wave_size, index, group_size)
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright._native import alike
 from tilewright.language import _trace
@@ -18,6 +19,14 @@ from tilewright.language._reach import is_inert
 from tilewright.language._state import ADVICE, Access
 from tilewright.language._uses import Step
 from tilewright.language._values import Expr, node, plain
+
+
+class Formula(Expr):
+    """An expression that is computed anew at each use, even under a name."""
+
+    def __init__(self, expression: _native.Expr) -> None:
+        super().__init__(expression)
+        self._made = None
 
 
 @dataclasses.dataclass
@@ -104,8 +113,11 @@ class Names:
 
     def snapshot(self, name: str, value: Any) -> Any:
         """What `value` is at this point, whatever is stored later."""
-        if isinstance(value, Expr):
-            return plain(self._trace.builder.snapshot(name, node(value)))
+        if isinstance(value, Expr) and not isinstance(value, Formula):
+            kept = plain(self._trace.builder.snapshot(name, node(value)))
+            if is_run_time(kept) and not kept._node.same_as(value._node):
+                kept._definition = value
+            return kept
         if isinstance(value, Slice):
             return Slice(value._of, self._trace.builder.snapshot_view(name, value._view))
         return value

@@ -1,13 +1,17 @@
 """The annotations of parameters, and dynamic sizes."""
 
+import contextlib
+import math
+import types
 from typing import Any
 
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes, _trace
 from tilewright.language._buffers import Buffer
+from tilewright.language._foreign import make_tensor
 from tilewright.language._storage import view
-from tilewright.language._values import Expr, nodes
+from tilewright.language._values import Expr, Scalar, node, nodes
 
 
 class _Annotation:
@@ -17,31 +21,91 @@ class _Annotation:
 
 
 class Tensor(_Annotation):
-    """Annotates a dense, row-major tensor: `T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`."""
+    """Annotates a dense, row-major tensor: `T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`.
 
-    def __new__(cls, shape: Any, dtype: Any = "float32", *rest: Any, **named: Any) -> Any:
-        data = named.get("data", rest[0] if rest else None) if cls is Tensor else None
-        return super().__new__(cls) if data is None else view(data, shape, dtype)
+    With `data`, which is a buffer's or an address, it gives the tensor that lies there.
+    """
 
-    def __init__(self, shape: Any, dtype: Any = "float32", data: None = None) -> None:
-        self._shape = nodes(shape)
-        self._strides: list[_native.Expr] = []
-        self._dtype = _dtypes.dtype(dtype)
+    _shape: list[_native.Expr]
+    _strides: list[_native.Expr]
+    _dtype: _dtypes.dtype
+
+    def __new__(
+        cls,
+        shape: Any,
+        dtype: Any = "float32",
+        data: Any = None,
+        scope: str | None = None,
+        *,
+        strides: Any = None,
+    ) -> Any:
+        if data is None and scope not in (None, "global"):
+            raise CompileError(f"a parameter's scope is 'global', not {scope!r}")
+        self = super().__new__(cls)
+        self._shape, self._dtype = nodes(shape), _dtypes.dtype(dtype)
+        self._strides = [] if strides is None else nodes(strides)
+        if data is None:
+            return self
+        if isinstance(data, Expr):
+            return make_tensor(data, shape, dtype, strides)
+        if not self._is_dense():
+            raise CompileError(f"a view of {data} cannot have the strides {strides}")
+        return view(data, shape, dtype)
+
+    def _is_dense(self) -> bool:
+        sizes = [size.constant for size in self._shape]
+        return all(
+            None not in sizes[axis + 1 :] and stride.constant == math.prod(sizes[axis + 1 :])
+            for axis, stride in enumerate(self._strides)
+        )
+
+    @staticmethod
+    def from_ptr(
+        pointer_var: Expr, shape: Any, dtype: Any = "float32", strides: Any = None
+    ) -> Buffer:
+        return at_address(pointer_var, Tensor(shape, dtype, strides=strides))
 
 
 class StridedTensor(Tensor):
     """Annotates a tensor with the given strides, in elements."""
 
-    def __init__(self, shape: Any, strides: Any, dtype: Any = "float32") -> None:
-        super().__init__(shape, dtype)
-        self._strides = nodes(strides)
+    def __new__(
+        cls,
+        shape: Any,
+        strides: Any,
+        dtype: Any = "float32",
+        scope: str | None = None,
+        *,
+        data: Any = None,
+    ) -> Any:
+        return super().__new__(cls, shape, dtype, data, scope, strides=strides)
+
+
+def buffer(
+    shape: Any,
+    dtype: Any = "float32",
+    data: Any = None,
+    strides: Any = None,
+    elem_offset: Scalar | None = None,
+    scope: str = "global",
+    align: int = 0,
+    offset_factor: int = 0,
+    buffer_type: str = "",
+    axis_separators: object = None,
+) -> Any:
+    """`Tensor` with all of TVM's parameters, of which `scope` and those after it are hints."""
+    if elem_offset is not None and node(elem_offset).constant != 0:
+        raise CompileError(f"a buffer cannot have the elem_offset {elem_offset}; take a slice")
+    return Tensor(shape, dtype, data, strides=strides)
 
 
 class SharedBuffer(_Annotation):
-    """Annotates a macro's parameter, for the reader alone."""
+    """Annotates a macro's parameter, for the reader alone. With `data` it gives a view."""
 
-    def __init__(self, shape: Any, dtype: Any = "float32") -> None:
-        self.shape, self.dtype = shape, dtype
+    def __new__(
+        cls, shape: Any, dtype: Any = "float32", data: Any = None, *more: Any, **named: Any
+    ) -> Any:
+        return super().__new__(cls) if data is None else buffer(shape, dtype, data, *more, **named)
 
 
 FragmentBuffer = LocalBuffer = SharedBuffer
@@ -51,13 +115,20 @@ class Ref:
     """Annotates a macro's parameter that stands for the caller's variable or element itself."""
 
 
+def _resolved(annotation: Any) -> Any:
+    """A function stands for what it returns, as `T.handle` does."""
+    return annotation() if isinstance(annotation, types.FunctionType) else annotation
+
+
 def is_run_time(annotation: object) -> bool:
+    with contextlib.suppress(TypeError):
+        annotation = _resolved(annotation)
     return isinstance(annotation, Tensor | _dtypes.dtype)
 
 
 def declare(name: str, annotation: Any) -> Buffer | Expr:
     """Adds a parameter to the function that is being traced."""
-    builder = _trace.builder()
+    builder, annotation = _trace.builder(), _resolved(annotation)
     if isinstance(annotation, Tensor):
         return Buffer(
             builder.tensor(name, annotation._dtype, annotation._shape, annotation._strides)
@@ -70,6 +141,20 @@ def declare(name: str, annotation: Any) -> Buffer | Expr:
         f"the parameter '{name}' must be annotated with T.Tensor(shape, dtype), T.StridedTensor "
         f"or a dtype, not {annotation!r}"
     )
+
+
+def at_address(address: Expr, annotation: Tensor) -> Buffer:
+    """The tensor there. Outside kernels, a `T.ptr` parameter becomes that tensor."""
+    trace = _trace.current()
+    eager = trace.eager
+    for name, parameter in eager.parameters.items() if len(trace.scopes) == 1 else ():
+        is_pointer = _resolved(eager.annotations[name]) is _dtypes.ptr
+        if is_pointer and address._node.same_as(node(parameter)):
+            tensor = eager.declare(name, annotation)
+            assert isinstance(tensor, Buffer)
+            return tensor
+    shape, strides = (list(map(Expr, sizes)) for sizes in (annotation._shape, annotation._strides))
+    return make_tensor(address, shape, annotation._dtype, strides or None)
 
 
 def split_names(names: str, dtype: Any) -> list[str]:

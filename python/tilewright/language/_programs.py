@@ -92,6 +92,22 @@ class PrimFunc:
     def body(self) -> Body:
         return Body(self)
 
+    def with_body(self, new_body: Body, span: object = None) -> PrimFunc:
+        """The same program, less the calls that `ir_transform` has dropped from its body."""
+        if not isinstance(new_body, Body) or new_body.program._function is not self._function:
+            raise ValueError("a program's body can only be replaced by what was made of its own")
+        if not new_body.omitted or self._retrace is None:
+            return self
+        if str(self._retrace(self._omitted)) != str(self):
+            raise ValueError(
+                f"calls cannot be dropped from '{self._function.name}', since what its Python "
+                "reads has changed since it was traced"
+            )
+        other = self._retrace(omitted := self._omitted | new_body.omitted)
+        other._retrace, other._omitted, other._attributes = self._retrace, omitted, self._attributes
+        other._foreign_calls = {n: c for n, c in self._foreign_calls.items() if n not in omitted}
+        return other
+
     @property
     def attrs(self) -> Mapping[str, Any]:
         return types.MappingProxyType(self._attributes)

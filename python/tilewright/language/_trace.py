@@ -87,6 +87,7 @@ class Trace:
         self._builder = _native.Builder(code.co_name, code.co_filename, code.co_firstlineno)
         if _inspection.subjects is not None:
             self._builder.be_lenient()
+        self._line = (code.co_filename, 0), 0  # The last, and how many statements came before it.
         self.scopes = [Scope("function", 0)]
         self.tick = itertools.count(1).__next__  # Orders scopes and bindings.
         self.calls: list[Names] = []
@@ -107,8 +108,15 @@ class Trace:
     @property
     def builder(self) -> _native.Builder:
         """The builder, set to the user's current line."""
-        self._builder.at(*location())
+        line = location()
+        if line != self._line[0]:
+            self._line = line, self._builder.statements_emitted
+        self._builder.at(*line)
         return self._builder
+
+    def has_line_emitted(self) -> bool:
+        """Whether the user's current line has added a statement yet."""
+        return self.builder.statements_emitted != self._line[1]
 
     def open(self, kind: str) -> None:
         self.scopes.append(
@@ -138,6 +146,11 @@ def current() -> Trace:
     except LookupError:
         message = "this belongs in a T.prim_func, or in a tw.jit function that launches a T.Kernel"
         raise CompileError(message, *location()) from None
+
+
+def target_name() -> str | None:
+    trace = _current.get(None)
+    return None if trace is None else trace.target_name
 
 
 def statements_emitted() -> int:

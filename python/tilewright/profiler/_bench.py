@@ -14,6 +14,7 @@ _MODES: dict[str, Callable[[list[float]], float]] = {
     "median": statistics.median,
 }
 _TRIAL_CALLS = 5
+BACKENDS = [*_clocks.GPU_CLOCKS, "wall"]
 
 
 def require_one_of(name: str, value: str, known: Collection[str]) -> None:
@@ -34,12 +35,13 @@ def do_bench(
     _n_warmup: int = 0,
     _n_repeat: int = 0,
     quantiles: Sequence[float] | None = None,
-    fast_flush: bool = True,
     backend: str = "event",
     return_mode: str = "mean",
     device: Any = None,
     cache_size: int = 256,
     early_stop_baseline: float | None = None,
+    *,
+    fast_flush: bool = True,
 ) -> Any:
     """The time that `fn()` takes, in milliseconds; for several `quantiles`, a list of them.
 
@@ -47,7 +49,7 @@ def do_bench(
     `cache_size` megabytes are overwritten before each call. If a first estimate exceeds
     `early_stop_baseline`, that estimate is the result. `fast_flush` has no effect.
     """
-    require_one_of("backend", backend, _clocks.GPU_CLOCKS)
+    require_one_of("backend", backend, BACKENDS)
     require_one_of("return_mode", return_mode, _MODES)
     require_not_negative(
         warmup=warmup, rep=rep, _n_warmup=_n_warmup, _n_repeat=_n_repeat, cache_size=cache_size
@@ -58,8 +60,7 @@ def do_bench(
     with _clocks.on_device(device):
         fn()
         _clocks.wait_for(device)
-        kind = _clocks.GPU_CLOCKS[backend] if _clocks.is_gpu(device) else _clocks.HostClock
-        clock = kind(fn, int(cache_size * 2**20))
+        clock = _clocks.choose(backend, device, fn, int(cache_size * 2**20))
 
         start = time.perf_counter()
         times = clock.measure(_TRIAL_CALLS)

@@ -100,6 +100,18 @@ class CuptiClock(EventClock):
 GPU_CLOCKS = {"event": EventClock, "cupti": CuptiClock, "cudagraph": GraphClock}
 
 
+def choose(backend: str, device: Any, work: Work, cache_bytes: int) -> Any:
+    """The clock "wall" clears no cache, and includes the wait for a GPU."""
+
+    def finish() -> None:
+        work()
+        wait_for(device)
+
+    if backend == "wall":
+        return HostClock(finish, 0)
+    return (GPU_CLOCKS[backend] if is_gpu(device) else HostClock)(work, cache_bytes)
+
+
 def is_gpu(device: object) -> bool:
     """Whether to time on a GPU. With no device named, that is so once torch uses one."""
     if device is None:

@@ -57,6 +57,31 @@ class Profiler:
         outcome = _compare.outcome_of(self.func, inputs, results)
         _compare.assert_outcome_close(outcome, expected, rtol, atol, max_mismatched_ratio)
 
+    def manual_assert_close(
+        self,
+        reference_program: Callable[..., Any],
+        input_tensors: Sequence[Any] | None = None,
+        manual_check_prog: Callable[[list[Any], list[Any]], object] | None = None,
+    ) -> None:
+        """Hands the kernel's results, and then the reference's, to `manual_check_prog`."""
+        if manual_check_prog is None:
+            raise TypeError("manual_assert_close needs a manual_check_prog")
+        inputs = self._get_inputs() if input_tensors is None else input_tensors
+        expected = _compare.results_of(reference_program, self.func, inputs)
+        manual_check_prog(_compare.results_of(self.func, self.func, inputs), expected)
+
+    def assert_consistent(self, repeat: int = 10) -> None:
+        """Checks that so many further calls on the same inputs give what the first does."""
+        inputs = self._get_inputs()
+        first = _compare.results_of(self.func, self.func, inputs)
+        for _ in range(repeat):
+            results = _compare.results_of(self.func, self.func, inputs)
+            outcome = _compare.outcome_of(self.func, inputs, results)
+            _compare.assert_outcome_close(outcome, first, 1e-5, 1e-8, 0)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.func(*args)
+
     def do_bench(
         self,
         func: Callable[..., Any] | None = None,
@@ -69,6 +94,8 @@ class Profiler:
         quantiles: Sequence[float] | None = None,
         return_mode: str = "mean",
         dynamic_symbolic_constraints: Mapping[str, Any] | None = None,
+        device: Any = None,
+        early_stop_baseline: float | None = None,
         **options: Any,
     ) -> Any:
         """The time of the kernel, or of `func`, with the options of `tw.profiler.do_bench`.
@@ -80,7 +107,6 @@ class Profiler:
             inputs = self._get_inputs(sizes=dynamic_symbolic_constraints)
         else:
             inputs = self._expendable(input_tensors)
-        options.setdefault("device", _tensors.device_of(inputs))
         return do_bench(
             lambda: program(*inputs),
             warmup,
@@ -90,5 +116,7 @@ class Profiler:
             quantiles,
             backend=backend,
             return_mode=return_mode,
+            device=_tensors.device_of(inputs) if device is None else device,
+            early_stop_baseline=early_stop_baseline,
             **options,
         )
