@@ -121,6 +121,8 @@ def get_tensor_supply(
     require_supply_type(supply_type)
 
     def supply(param: KernelParam) -> Any:
+        if not isinstance(param, KernelParam):  # Anything with a dtype and a shape will do.
+            param = KernelParam(param.dtype, list(param.shape))
         if param.is_scalar():
             raise ValueError(f"no tensor can be made for '{param.name}', which is a scalar")
         if not all(isinstance(size, numbers.Integral) for size in param.shape):

@@ -21,6 +21,7 @@ ERRORS = {
     "x = A[0, 0]\nif x > 1:\n  x = 1\n!A[0, 0] = x": "'x' is read here, but was rebound on line 9",
     "if n:\n  x = 1\nelse:\n  x = 2\n!A[0, 0] = x": "rebound on line 10 inside a run-time branch",
     "s = 0\nfor i in range(4):\n!  s += A[0, i]": "'s' is rebound in a run-time loop that has read",
+    "m = A[0, 0]\nfor i in range(4):\n  if A[0, i] > m:\n!    m = A[0, i]": "'m' is rebound in a",
     "i = 0\nwhile i < n:\n!  i += 1": "'i' is rebound in a run-time loop",
     "for i in range(4):\n  pass\n!A[0, i] = 0": "'i' was bound on line 7, and ended with",
     "v = []\nfor i in range(4):\n  v.append(i)\n!A[0, v[0]] = 0": "a list (by 'v') is read here",

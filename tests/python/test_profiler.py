@@ -2,6 +2,7 @@ import contextlib
 import itertools
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -107,6 +108,11 @@ def test_whole_supplies(library, kind, dtype, values):
 def test_real_supplies(library, kind, mean, deviation):
     values = floats(get_tensor_supply(kind)(doubling(40000, "bfloat16").params[0]))
     assert (values.mean(), values.std()) == pytest.approx((mean, deviation), abs=0.05)
+
+
+def test_anything_with_a_shape_and_a_dtype_is_supplied():
+    tensor = get_tensor_supply(Supply.One)(types.SimpleNamespace(dtype="int8", shape=(2, 3)))
+    assert (T.dtype(tensor.dtype), tensor.tolist()) == ("int8", [[1] * 3] * 2)
 
 
 def test_what_cannot_be_supplied_is_named():

@@ -260,3 +260,19 @@ def test_tracing_leaves_helpers_and_their_tables_as_python_would(tmp_path):
         "a": 1,
         3: 9,
     }
+
+
+def test_a_second_trace_fills_only_what_the_first_did(tmp_path):
+    """It meets more dicts on its way, since the first has left a registry behind."""
+    body = """\
+        def number(key):
+          global LAZY
+          LAZY = LAZY or types.SimpleNamespace(a={}, b={}, c={})
+          if key not in TABLE:
+            TABLE[key] = len(vars(LAZY))
+          return TABLE[key]
+        for i in range(4):
+          y[i] = number(7)"""
+    names = load(tmp_path, textwrap.dedent(body))
+    assert (tw.compile(names["program"](), -1, target="sim")(X) == 3).all()
+    assert vars(names["body"].__globals__["LAZY"]) == {"a": {}, "b": {}, "c": {}}

@@ -191,3 +191,18 @@ def test_a_scalar_borrows_the_name_of_a_buffer_within_a_scope(target):
 
     y = tw.compile(program, -1, target=target)(np.array([1, 2, 3, 4], "int32"))
     assert y.tolist() == [3, 12, 7, 9, 4]
+
+
+def test_separate_arms_may_reuse_a_name_with_a_warning(target):
+    def total(x):
+        result, edge = T.alloc_var("int32"), x + 100
+        for i in range(4):
+            if i % 2:
+                result += edge
+            else:
+                edge = x * i
+                result += edge
+        return result
+
+    with pytest.warns(UserWarning, match="'edge' is rebound in a run-time loop"):
+        check(target, total, lambda x: 2 * (x + 100) + 2 * x)

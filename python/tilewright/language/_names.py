@@ -39,6 +39,7 @@ class _Binding:
     shadows: bool  # The name had another value before `control` began.
     hides: _Binding | None = None  # A buffer's, which the name has again when `control` ends.
     read_in: set[_trace.Scope] = dataclasses.field(default_factory=set)  # Loops begun since.
+    read_at: set[_trace.Scope] = dataclasses.field(default_factory=set)  # The innermost in those.
 
     @property
     def in_force(self) -> _Binding:
@@ -91,8 +92,10 @@ class Names:
                 f"'{name}' was bound on line {binding.line}, and ended with the run-time "
                 f"{binding.scope.kind} around it; {ADVICE}"
             )
-        loops = (s for s in self._trace.scopes if s.kind == "loop")
-        binding.read_in.update(loop for loop in loops if loop.began > binding.time)
+        scopes = self._trace.scopes
+        if loops := [s for s in scopes if s.kind == "loop" and s.began > binding.time]:
+            binding.read_in.update(loops)
+            binding.read_at.add(scopes[-1])
 
     def assign(self, name: str, value: Any) -> Any:
         """Does `name = value`, and returns what Python is to keep under the name."""
@@ -132,10 +135,13 @@ class Names:
         control = next(scope for scope in reversed(scopes) if scope.kind != "kernel")
         hides = old and self._hidden(old, value, control)
         if old is not None and old is not hides and any(loop.is_open for loop in old.read_in):
-            raise CompileError(
+            message = (
                 f"'{name}' is rebound in a run-time loop that has read it, but the next turn "
                 f"would not see the new value; {ADVICE}"
             )
+            if not self._is_reuse(old, value, control):
+                raise CompileError(message)
+            _trace.warn(message)
         shadows = old is not None and (
             old.shadows or (old.control is not control and not alike(old.value, value))
         )
@@ -155,6 +161,12 @@ class Names:
         if old.hides and old.control is control:
             return old.hides
         return old if isinstance(old.value, Buffer) and old.control is not control else None
+
+    @staticmethod
+    def _is_reuse(old: _Binding, value: object, control: _trace.Scope) -> bool:
+        """Whether two separate parts of a loop's body seem merely to have picked the same name."""
+        is_apart = control not in old.read_in and not any(scope.is_open for scope in old.read_at)
+        return is_apart and is_run_time(old.value) and is_run_time(value)
 
     def adopt(self, name: str, value: Any) -> None:
         """Shares the binding of a name that is declared `nonlocal`."""

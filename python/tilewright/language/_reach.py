@@ -173,6 +173,18 @@ class Reach:
         """The names of what the code that was found both reads and writes."""
         return self._reads & self._writes
 
+    def route(self, reading: Reading) -> tuple[Hashable, ...]:
+        """How the walk came to a place, from a variable on. It has types, and no objects."""
+        steps: list[Any] = []
+        way: Reading | None = reading
+        owner = reading.owner
+        while owner is not None:
+            steps.append((type(owner), way and (way.look, way.key, way.variable)))
+            if way and way.variable:
+                break
+            _, owner, way = self.origins[id(owner)]
+        return tuple(steps)
+
     def explore(self, start: Callable[[Reach], None]) -> Reach:
         """Walks from what `start` visits, until no function is found that uses anything more."""
         self._has_learnt = True

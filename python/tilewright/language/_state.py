@@ -139,12 +139,18 @@ def _is_run_time(value: object) -> bool:
     return isinstance(own_attributes(value).get("_node"), _native.Expr)
 
 
+def _has_room(reading: Reading) -> bool:
+    if reading.look is Look.MEMBERS:
+        return isinstance(reading.owner, dict)
+    return _is_entry(reading) and (reading.value is ABSENT or reading.value is None)
+
+
 def _is_filled(old: Reading, new: Reading) -> bool:
     """Whether the change is one that a function might make to remember a compile-time result."""
-    if old.look is Look.MEMBERS and isinstance(old.owner, dict):
+    if old.look is Look.MEMBERS:
         added = new.value[len(old.value) :]
         return bool(added) and not any(_is_run_time(old.owner[key]) for key in added)
-    return (old.value is ABSENT or old.value is None) and not _is_run_time(new.value)
+    return not _is_run_time(new.value)
 
 
 def _what(name: str, reading: Reading) -> str:
@@ -222,12 +228,13 @@ class State:
         return variables
 
     def _name_places(self, reach: Reach, births: Mapping[int, int], access: Access) -> bool:
-        """Names those that are new to a scope, and says whether any had a head start."""
+        """Names those with room that are new to a scope, and says whether any had a head start."""
         has_changed = False
-        for scope in self._watching:
-            for slot, reading in reach.readings.items():
+        for reading in filter(_has_room, reach.readings.values()):
+            for scope in self._watching:
+                slot = reading.slot
                 if slot not in scope.watch.places and births[slot[0]] < scope.began:
-                    name: Any = access, type(reading.owner), reading.look, reading.key
+                    name: Any = access, reach.route(reading)
                     self._namesakes[name] += 1
                     place = scope.watch.places[slot] = name, self._namesakes[name]
                     if fill := self._head.get(place):
@@ -265,7 +272,8 @@ class State:
                 continue  # Traced code has rebound it, and `Names` sees to that.
             if old.key == "__code__":
                 continue  # `_identities` has been at it.
-            if old.slot in watch.memos and _is_filled(old, new):
+            is_memo = old.slot in watch.memos and old.slot in watch.places and _has_room(old)
+            if is_memo and _is_filled(old, new):
                 keys = new.value[len(old.value) :] if old.look is Look.MEMBERS else ()
                 after = {key: old.owner[key] for key in keys} or {old.key: new.value}
                 place, is_loop = watch.places[old.slot], scope.kind == "loop"
