@@ -54,6 +54,7 @@ std::optional<DType> dtype_of(const ForeignTensor& t) {
       break;
     case kFloat8E4M3: return DType::E4M3;
     case kFloat8E5M2: return DType::E5M2;
+    case kFloat8E8M0: return DType::E8M0;
     case kFloat4E2M1: break;
     case kBool:
       if (t.bits == 8) return DType::Bool;

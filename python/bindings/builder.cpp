@@ -38,11 +38,20 @@ void bind_values(nb::module_& module) {
       .def_prop_ro("name", [](const Buffer& b) { return b->name; })
       .def_prop_ro("dtype", [](const Buffer& b) { return text(b->dtype); })
       .def_prop_ro("shape", [](const Buffer& b) { return b->shape; })
+      .def_prop_ro("strides", [](const Buffer& b) { return b->strides; })
+      .def_prop_ro("scope", [](const Buffer& b) { return text(b->scope); })
       .def("whole", View::whole)
       .def("read", read_element);
   nb::class_<View>(module, "View")
       .def_ro("buffer", &View::buffer)
       .def_ro("origin", &View::origin)
+      .def_prop_ro("extents",
+                   [](const View& v) {
+                     std::vector<std::optional<Expr>> extents;
+                     for (const Expr& e : v.extents)
+                       extents.push_back(e ? std::optional(e) : std::nullopt);
+                     return extents;
+                   })
       .def_prop_ro("scope", [](const View& v) { return text(v.buffer->scope); });
   nb::class_<Function>(module, "Function")
       .def_ro("name", &Function::name)
@@ -64,9 +73,14 @@ void bind_values(nb::module_& module) {
   module.def("binary", [](Text op, const Expr& a, const Expr& b) {
     return language::apply(binary_op(op), a, b);
   });
+  module.def("rounded", [](Text op, Text rounding, const Exprs& operands) {
+    return language::apply(named(op, RoundedOp::Cos), named(rounding, Rounding::Roughly), operands);
+  });
   module.def("logical", [](Text op, const Expr& a, const Expr& b) {
     return language::logical(binary_op(op), a, b);
   });
+  module.def("identity_of",
+             [](Text op, Text type) { return identity_of(binary_op(op), dtype(type)); });
   module.def("divide", language::divide);
   module.def("ceiling_divide", language::ceiling_divide);
   module.def("power", language::power);
@@ -97,6 +111,12 @@ Function finish(Builder& builder, const std::vector<std::variant<Expr, Buffer>>&
     parameters.push_back(scalar ? Parameter(Var::from(*scalar)) : std::get<Buffer>(item));
   }
   return builder.finish(std::move(parameters));
+}
+
+Modifiers product_of(const Names& types) {
+  Modifiers form{.dtype = dtype(types.at(0))};
+  if (types.at(1) != types[0]) form.dtype_b = dtype(types[1]);
+  return form;
 }
 
 nb::list warnings(const Builder& builder) {
@@ -158,8 +178,10 @@ void bind_builder(nb::module_& module) {
            [](Builder& b, Text name, Text type, Text scope, const Exprs& shape) {
              return b.allocate(name, dtype(type), named(scope, Scope::Local), shape);
            })
-      .def("alias", [](Builder& b, Text name, const Buffer& of, Text type,
-                       const Exprs& shape) { return b.alias(name, of, dtype(type), shape); })
+      .def("alias",
+           [](Builder& b, Text name, const Buffer& of, Text type, const Exprs& shape,
+              const Exprs& strides) { return b.alias(name, of, dtype(type), shape, strides); })
+      .def("pad", &Builder::pad)
       .def("store", &Builder::store)
       .def("view", view)
       .def("copy", &Builder::copy)
@@ -179,6 +201,8 @@ void bind_builder(nb::module_& module) {
       .def("thread", &Builder::thread)
       .def("shuffle", &Builder::shuffle)
       .def("ballot", &Builder::ballot)
+      .def("match", nb::overload_cast<const Expr&, const Expr&>(&Builder::match))
+      .def("active_lanes", &Builder::active_lanes)
       .def("prefetch", &Builder::prefetch)
       .def("fence", [](Builder& b, Text reach,
                        bool sequential) { b.fence(named(reach, Reach::System), sequential); })
@@ -198,14 +222,44 @@ void bind_builder(nb::module_& module) {
            [](Builder& b, Text opcode, int count) { b.order(named(opcode, kLastOpcode), count); })
       .def("start_copy", &Builder::start_copy, "source"_a, "destination"_a, "barrier"_a.none())
       .def("start_thread_copy", &Builder::start_thread_copy)
-      .def("include", &Builder::include)
-      .def("call",
-           [](Builder& b, Text function, const std::vector<std::variant<Expr, View>>& arguments,
-              Text type) {
-             const Expr result = b.call(function, arguments,
-                                        type.empty() ? std::nullopt : std::optional(dtype(type)));
-             return result ? std::optional(result) : std::nullopt;
+      .def("address_of", &Builder::address_of)
+      .def("load_matrices", &Builder::load_matrices)
+      .def("multiply_in_warp",
+           [](Builder& builder, const View& d, const View& a, const View& b, const Names& types) {
+             builder.multiply_in_warp(d, a, b, product_of(types));
            })
+      .def("multiply_in_warpgroup",
+           [](Builder& builder, const View& d, const Builder::Operand& a, const Expr& b,
+              const Expr& accumulates, const Names& types, int columns, bool transpose_a,
+              bool transpose_b, bool negates) {
+             Modifiers form = product_of(types);
+             form.count = columns;
+             form.transpose_a = transpose_a;
+             form.transpose_b = transpose_b;
+             form.negates = negates;
+             builder.multiply_in_warpgroup(d, a, b, accumulates, form);
+           })
+      .def("describe_tensor",
+           [](Builder& b, const Buffer& tensor, const Exprs& extents, const Exprs& byte_strides,
+              const std::vector<int>& box, int swizzle_bytes) {
+             return b.describe_tensor({{}, tensor, extents, byte_strides, box, swizzle_bytes});
+           })
+      .def("load_box", &Builder::load_box)
+      .def("place_tile",
+           [](Builder& b, const Buffer& tile, int64_t line_bytes, const Exprs& indices,
+              const Exprs& place) {
+             TileWish wish{line_bytes, {}, place};
+             for (const Expr& index : indices) wish.indices.push_back(Var::from(index));
+             b.place_tile(tile, wish);
+           })
+      .def("include", &Builder::include)
+      .def(
+          "call",
+          [](Builder& b, Text function, const std::vector<Builder::Operand>& arguments, Text type) {
+            const Expr result = b.call(function, arguments,
+                                       type.empty() ? std::nullopt : std::optional(dtype(type)));
+            return result ? std::optional(result) : std::nullopt;
+          })
       .def("print", &Builder::print)
       .def("fail", &Builder::fail)
       .def("report", &Builder::report)
@@ -245,6 +299,9 @@ void bind_builder(nb::module_& module) {
            [](Builder& b, const View& source, const View& target, Text action, Text reach) {
              b.atomic_copy(source, target, atomic_named(action, reach));
            })
+      .def("operator_of",
+           [](const Builder& b, const Buffer& reducer) { return text(b.operator_of(reducer)); })
+      .def("are_equal", &Builder::are_equal)
       .def_prop_ro("statements_emitted", &Builder::statements_emitted)
       .def_prop_ro("is_plain", &Builder::is_plain)
       .def_prop_ro("warnings", warnings);

@@ -14,6 +14,7 @@ enum TypeCode : uint8_t {
   kBool = 6,
   kFloat8E4M3 = 10,
   kFloat8E5M2 = 12,
+  kFloat8E8M0 = 14,
   kFloat4E2M1 = 17
 };
 

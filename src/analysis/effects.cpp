@@ -33,6 +33,15 @@ struct Collector final : Visitor {
       visit_children(operands[0]), visit_children(operands[1]), visit(operands[2]);
       return;
     }
+    if (is_instruction(s, Opcode::LoadMatrix) && s.as<Instruction>()->operands[1].as<Address>()) {
+      const std::vector<Expr>& operands = s.as<Instruction>()->operands;
+      note(operands[1].as<Address>()->buffer, operands[0].as<Address>()->buffer);
+      visit_children(operands[0]), visit_children(operands[1]);
+      return;
+    }
+    if (const auto* op = s.as<Instruction>())
+      effects.reads.insert(op->reads.begin(), op->reads.end());
+    if (const auto* op = s.as<MakeTensorMap>()) effects.reads.insert(op->tensor);
     if (is_instruction(s, Opcode::Prefetch))
       return visit_children(s.as<Instruction>()->operands[0]);
     if (const auto* op = s.as<Gemm>()) {

@@ -48,7 +48,7 @@ bool has_own_barriers(const Stmt& body) {
 bool is_scheduled_by_hand(const Stmt& body) {
   return has_own_barriers(body) || any_stmt(body, [](const Stmt& s) {
            return starts_filling(s) || (s.as<Gemm>() && s.as<Gemm>()->asynchronous) ||
-                  is_instruction(s, Opcode::CopyAsync) ||
+                  is_wgmma(s) || is_instruction(s, Opcode::CopyAsync) ||
                   is_instruction(s, Opcode::CopyAsyncCommit);
          });
 }

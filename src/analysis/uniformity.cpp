@@ -65,7 +65,8 @@ bool Uniformity::is_per_thread(const Stmt& s) const {
            std::ranges::any_of(op->indices, [&](const Expr& index) { return varies(index); });
   }
   return s.as<Update>() || s.as<Call>() || s.as<Print>() || is_lane_exchange(s) ||
-         is_instruction(s, Opcode::Prefetch) || is_instruction(s, Opcode::CopyAsync);
+         is_matrix_instruction(s) || is_instruction(s, Opcode::Prefetch) ||
+         is_instruction(s, Opcode::CopyAsync);
 }
 
 bool Uniformity::observes_threads(const Stmt& collective) const {

@@ -60,10 +60,10 @@ Expr assemble(DType type, const std::vector<Expr>& parts) {
 
 }  // namespace
 
-void Aliases::add(const Buffer& alias, const Buffer& of) {
+void Aliases::add(const Buffer& alias, const Buffer& of, std::optional<Arrangement> arrangement) {
   const Entry entry = contains(of) ? entries_.at(of) : Entry{of};
   if (entry.pointer) return add_at(alias, entry.pointer);
-  entries_[alias] = entry;
+  entries_[alias] = {entry.storage, {}, std::move(arrangement)};
 }
 
 void Aliases::add_at(const Buffer& alias, const Expr& pointer) {
@@ -82,26 +82,37 @@ Buffer Aliases::memory(DType dtype) {
   return buffer;
 }
 
+/// How many elements come before one, counting from the axis `first`.
+Expr Aliases::position(const Buffer& alias, const std::vector<Expr>& indices, int first) const {
+  const Entry& entry = entries_.at(alias);
+  if (entry.arrangement) {
+    Substitution point;
+    for (int axis = 0; axis < alias.rank(); ++axis)
+      point[entry.arrangement->indices[axis]] = cast(DType::I32, indices[axis]);
+    return substitute(entry.arrangement->offset, point);
+  }
+  if (!entry.pointer) return number_of(alias, indices, first);
+  Expr number = i64(0);
+  for (int axis = 0; axis < alias.rank(); ++axis)
+    number = number + cast(DType::I64, indices[axis]) * alias->strides[axis];
+  return number;
+}
+
 /// The storage's element that holds an alias's, or that holds this part of it.
 std::vector<Expr> Aliases::place(const Buffer& alias, const std::vector<Expr>& indices,
                                  int part) const {
-  const auto& [storage, pointer] = entries_.at(alias);
+  const auto& [storage, pointer, arrangement] = entries_.at(alias);
   const int own = bits(alias->dtype);
   const int stored = bits(storage->dtype);
-  const int first = pointer ? 0 : common_axes(alias, storage);
-  Expr number = number_of(alias, indices, first);
-  if (pointer && alias->dtype != DType::E2M1) {
-    number = i64(0);
-    for (int axis = 0; axis < alias.rank(); ++axis)
-      number = number + cast(DType::I64, indices[axis]) * alias->strides[axis];
-  }
+  const int first = pointer || arrangement ? 0 : common_axes(alias, storage);
+  Expr number = position(alias, indices, first);
   number = own >= stored ? number * (own / stored) + part : number / (stored / own);
   if (pointer) return {pointer / bytes(storage->dtype) + number};
 
   std::vector<Expr> result(indices.begin(), indices.begin() + first);
   result.resize(storage.rank());
   // A tensor's last index stays as narrow as it was, which the copy engine and vectors like.
-  if (first + 1 == alias.rank() && first + 1 == storage.rank()) {
+  if (!arrangement && first + 1 == alias.rank() && first + 1 == storage.rank()) {
     result.back() =
         own >= stored ? indices.back() * (own / stored) + part : indices.back() / (stored / own);
     return result;
@@ -125,7 +136,7 @@ Expr Aliases::read(const Load& op) const {
   const Expr value =
       ratio == 1  ? bitcast(type, parts[0])
       : ratio > 1 ? assemble(type, parts)
-                  : extract(type, parts[0], number_of(op.buffer, op.indices) % within * bits(type));
+                  : extract(type, parts[0], position(op.buffer, op.indices) % within * bits(type));
   return select(exists(op.buffer, op.indices), value, constant(type, 0));
 }
 
@@ -155,9 +166,9 @@ Stmt Aliases::write(const Store& op, const SourceLoc& loc) {
 /// Another thread may be writing the other half of a tensor's byte, so this is done by atomic
 /// operations on the word around it.
 Stmt Aliases::write_half_byte(const Store& op, const SourceLoc& loc) {
-  const auto& [storage, pointer] = entries_.at(op.buffer);
+  const auto& [storage, pointer, arrangement] = entries_.at(op.buffer);
   const std::vector<Expr> element = place(op.buffer, op.indices);
-  const Expr first_bit = number_of(op.buffer, op.indices) % 2 * 4;
+  const Expr first_bit = position(op.buffer, op.indices) % 2 * 4;
   const Expr byte = pointer ? element[0] : cast(DType::I64, address(storage, element));
 
   const Var shift("shift", DType::U32);
@@ -177,7 +188,10 @@ Stmt Aliases::narrow_storage(const Stmt& body) {
   for (const Buffer& alias : effects_of(body).writes) {
     if (!contains(alias) || alias.in(Scope::Global)) continue;
     Buffer& best = narrowest.try_emplace(storage_of(alias), storage_of(alias)).first->second;
-    if (bits(alias->dtype) < bits(best->dtype)) best = alias;
+    if (bits(alias->dtype) >= bits(best->dtype)) continue;
+    best = is_arranged(alias)
+               ? Buffer(alias->name, alias->dtype, alias->scope, {alias.storage_size()})
+               : alias;
   }
   std::erase_if(narrowest, [](const auto& entry) { return entry.first == entry.second; });
   for (auto& [alias, entry] : entries_) {
@@ -206,21 +220,18 @@ Stmt Aliases::spell_out(const Stmt& s) const {
                           to.axes.back() == to.buffer.rank() - 1 && to.shape.back() % 2 == 0 &&
                           Facts().divides(2, to.origin.back()) &&
                           Facts().divides(2, to.buffer->shape.back());
+    if (!in_pairs) return element_by_element(s);
     std::vector<int64_t> pairs = to.shape;
     pairs.back() /= 2;
-    const Stmt loop =
-        !in_pairs ? element_by_element(s) : loop_over(pairs, true, loc, [&](std::vector<Expr> i) {
-          const auto value = [&] { return cast(DType::E2M1, load(from.buffer, from.at(i))); };
-          i.back() = i.back() * 2;
-          const std::vector<Expr> at = to.at(i);
-          const Expr low = value();
-          i.back() = i.back() + 1;
-          return where(exists(to.buffer, at),
-                       {loc, Store{storage, place(to.buffer, at),
-                                   assemble(storage->dtype, {low, value()})}});
-        });
-    // Any of the threads may be the one to say that the copy is done.
-    return block({loop, copy->barrier ? Stmt(loc, Instruction{Opcode::BarrierSync}) : Stmt()});
+    return loop_over(pairs, true, loc, [&](std::vector<Expr> i) {
+      const auto value = [&] { return cast(DType::E2M1, load(from.buffer, from.at(i))); };
+      i.back() = i.back() * 2;
+      const std::vector<Expr> at = to.at(i);
+      const Expr low = value();
+      i.back() = i.back() + 1;
+      return where(exists(to.buffer, at), {loc, Store{storage, place(to.buffer, at),
+                                                      assemble(storage->dtype, {low, value()})}});
+    });
   }
   if (!s.as<Gemm>()) return s;
   Gemm gemm = *s.as<Gemm>();
@@ -249,10 +260,21 @@ Stmt Aliases::resolve(const Stmt& body) {
     throw CompileError(SourceLoc(), what, " cannot go through '", alias->name,
                        "', whose elements are stored as ", storage_of(alias)->dtype);
   };
+  // These take the size of an element from the pointer; the other instructions only want a place.
+  for_each_stmt(loops, [&](const Stmt& s) {
+    for_each_expr(s.as<Call>() || is_instruction(s, Opcode::CopyAsync) ? s : Stmt(),
+                  [&](const Expr& e) {
+                    if (e.as<Address>()) require_own_type(e.as<Address>()->buffer, "a pointer");
+                  });
+  });
   const Stmt loaded = rewrite_exprs(loops, [&](const Expr& e) {
     if (const auto* op = e.as<Address>(); op && contains(op->buffer)) {
-      require_own_type(op->buffer, "a pointer");
-      return address(storage_of(op->buffer), place(op->buffer, op->indices));
+      const Buffer storage = storage_of(op->buffer);
+      const Expr whole = address(storage, place(op->buffer, op->indices));
+      const int within = bytes(storage->dtype) / bytes(op->buffer->dtype);
+      if (within <= 1 || storage.in(Scope::Local)) return whole;
+      return whole + cast(whole.dtype(),
+                          position(op->buffer, op->indices) % within * bytes(op->buffer->dtype));
     }
     return e.as<Load>() && contains(e.as<Load>()->buffer) ? read(*e.as<Load>()) : e;
   });

@@ -1,5 +1,6 @@
 #include "builder/arithmetic.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -38,12 +39,15 @@ Expr as_float(const Expr& value) {
   return is_float(value.dtype()) ? value : cast(DType::F32, value);
 }
 
+/// An exponent is only a way to store a float32.
+DType computable(DType type) { return type == DType::E8M0 ? DType::F32 : type; }
+
 DType operand_type(BinaryOp op, DType a, DType b) {
-  const DType type = promote(a, b);
+  const DType type = computable(promote(a, b));
   if (is_float(type) && (is_division(op) || is_bitwise(op) || is_shift(op))) {
     refuse("'", op == BinaryOp::Div ? "//" : text(op), "' takes integers, but got ", a, " and ", b);
   }
-  if (op == BinaryOp::Pow || op == BinaryOp::CopySign) return is_float(type) ? type : DType::F32;
+  if (takes_floats(op)) return is_float(type) ? type : DType::F32;
   const bool suits_bools = is_bitwise(op) || op == BinaryOp::Eq || op == BinaryOp::Ne;
   return type == DType::Bool && !suits_bools ? DType::I32 : type;
 }
@@ -56,7 +60,9 @@ DType roomy(DType type, const Expr& a, const Expr& b) {
     const double largest = decode_float(type, encode_float(type, HUGE_VAL) - (bytes(type) - 1));
     return std::abs(static_cast<double>(as_int(e).value_or(0))) > largest;
   };
-  return is_narrow_float(type) && (outgrows(a) || outgrows(b)) ? DType::F32 : type;
+  return is_narrow_float(type) && a.dtype() != b.dtype() && (outgrows(a) || outgrows(b))
+             ? DType::F32
+             : type;
 }
 
 /// An integer is not rounded to a narrow float before it is used; only the result is.
@@ -123,7 +129,8 @@ bool may_be_negative(const Expr& e) { return is_signed(e.dtype()) && as_int(e).v
 DType promote(DType a, DType b) {
   if (a != b && is_float8(a) && is_float8(b))
     refuse(a, " and ", b, " have no common type; cast one");
-  return rank(a) >= rank(b) ? a : b;
+  if (a == b) return a;
+  return computable(rank(computable(a)) >= rank(computable(b)) ? a : b);
 }
 
 Expr apply(BinaryOp op, const Expr& a, const Expr& b) {
@@ -153,14 +160,34 @@ Expr apply(UnaryOp op, const Expr& value) {
     const Expr bits = bitcast(unsigned_like(type), value);
     return cast(type, unary(op, bytes(type) < 4 ? cast(DType::U32, bits) : bits));
   }
-  if (is_float(type)) return unary(op, value);
+  if (is_float(type)) return unary(op, cast(computable(type), value));
   if (op == UnaryOp::Neg) return unary(op, type == DType::Bool ? cast(DType::I32, value) : value);
   if (op == UnaryOp::Abs) return is_signed(type) ? unary(op, value) : value;
   return op <= UnaryOp::Round ? value : unary(op, as_float(value));
 }
 
+Expr apply(RoundedOp op, Rounding rounding, std::vector<Expr> operands) {
+  const bool has_type = std::ranges::any_of(operands, [](const Expr& e) {
+    return is_float(e.dtype()) && !(e.as<FloatImm>() && e.as<FloatImm>()->literal);
+  });
+  DType type = has_type ? DType::Bool : DType::F32;
+  for (const Expr& e : operands) {
+    if (!e.as<FloatImm>() || !e.as<FloatImm>()->literal) type = promote(type, e.dtype());
+  }
+  type = computable(type);
+  if (is_narrow_float(type) && rounding != Rounding::Nearest && rounding != Rounding::Roughly)
+    refuse("only float32 and float64 can be rounded by '", rounding, "', not ", type);
+  // Any other operation on narrow floats rounds by way of float32 as it would at once.
+  const bool stays = op == RoundedOp::Fma && bytes(type) == 2;
+  for (Expr& e : operands)
+    e = cast(is_narrow_float(type) && !stays ? DType::F32 : type, cast(type, e));
+  if (type == DType::F64 && (rounding == Rounding::Roughly || op == RoundedOp::Rsqrt))
+    return within_limit(unrounded({op, rounding, operands}));
+  return within_limit(cast(type, rounded(op, rounding, std::move(operands))));
+}
+
 Expr divide(const Expr& a, const Expr& b) {
-  const DType type = promote(a.dtype(), b.dtype());
+  const DType type = computable(promote(a.dtype(), b.dtype()));
   if (!is_float(type)) {
     refuse("'/' needs a float on one side, but got ", a.dtype(), " and ", b.dtype(),
            "; use '//' to divide integers");
@@ -213,7 +240,9 @@ Expr reinterpret(DType to, const Expr& value) {
   return to == DType::Bool ? truth(value) : bitcast(to, value);
 }
 
-Expr truth(const Expr& value) { return value.dtype() == DType::Bool ? value : ne(value, 0); }
+Expr truth(const Expr& value) {
+  return value.dtype() == DType::Bool ? value : ne(cast(computable(value.dtype()), value), 0);
+}
 
 Expr as_index(const Expr& value, std::string_view what) {
   const DType type = value.dtype();

@@ -13,6 +13,8 @@ DType promote(DType a, DType b);
 /// `op` after promotion. Div and the other divisions are for integers; see `divide` for floats.
 Expr apply(BinaryOp op, const Expr& a, const Expr& b);
 Expr apply(UnaryOp op, const Expr& value);
+/// Here a literal takes the type of the other operands.
+Expr apply(RoundedOp op, Rounding rounding, std::vector<Expr> operands);
 
 /// The language's `/`, which needs a float on one side.
 Expr divide(const Expr& a, const Expr& b);

@@ -61,6 +61,9 @@ void Builder::signal(Opcode opcode, const View& barrier, const std::optional<Exp
     require_usable(*operand);
     const Expr number =
         cast(DType::I32, language::as_index(*operand, "a parity or a count of bytes"));
+    if (opcode == Opcode::MbarrierInit &&
+        (as_int(number).value_or(1) < 1 || as_int(number) > kMostArrivals))
+      refuse("an mbarrier counts from 1 to ", kMostArrivals, " arrivals, not ", number);
     operands.push_back(opcode == Opcode::MbarrierWait ? number % 2 : number);
   }
   emit({loc_, Instruction{opcode, operands}});

@@ -52,9 +52,7 @@ void Builder::require_atomic(const Buffer& buffer, const Atomic& how) const {
     refuse("an atomic operation needs elements of 16 bits or more, but '", buffer->name, "' holds ",
            buffer->dtype);
   }
-  if (how.op >= BinaryOp::And && is_float(buffer->dtype))
-    refuse("an atomic '", how.op, "' needs integers, but '", buffer->name, "' holds ",
-           buffer->dtype);
+  require_integers(buffer, how.op);
 }
 
 void Builder::fence(Reach reach, bool sequential) {

@@ -3,6 +3,7 @@
 #include "builder/builder.h"
 
 #include <algorithm>
+#include <span>
 
 #include "builder/arithmetic.h"
 #include "builder/sharing.h"
@@ -52,19 +53,28 @@ Buffer Builder::tensor(std::string name, DType dtype, std::vector<Expr> shape,
     declare(buffer.id());
     return buffer;
   }
-  if (!strides.empty() || as_int(shape.back()).value_or(0) % 2 != 0) {
-    refuse("'", name,
-           "' holds two 4-bit floats in a byte, so it must be dense and its last axis even");
-  }
-  Buffer values({name, dtype, Scope::Global, shape});
-  // A dynamic size must stay linear, to be read from the bytes' own.
-  const auto* doubled = shape.back().as<Binary>();
-  const bool is_multiple =
-      doubled && doubled->op == BinaryOp::Mul && as_int(doubled->b).value_or(1) % 2 == 0;
-  shape.back() = is_multiple ? doubled->a * (doubled->b / 2) : shape.back() / 2;
-  aliases_.add(values, tensor(std::move(name), DType::E2M1x2, std::move(shape), {}));
+  Buffer values({name, dtype, Scope::Global, shape, strides});
+  const Buffer bytes(packed(*values, strides.empty()));
+  aliases_.add(values, bytes);
+  declare(bytes.id());
   declare(values.id());
   return values;
+}
+
+/// The bytes that hold a tensor of 4-bit floats.
+BufferInfo Builder::packed(BufferInfo tensor, bool is_dense) const {
+  const auto halve = [&](Expr& e) {
+    if (as_int(e).value_or(0) % 2 != 0 || !is_int(tensor.strides.back(), 1)) {
+      refuse("'", tensor.name, "' holds two 4-bit floats in a byte, so its last axis must be ",
+             "contiguous, and that axis and the other strides even");
+    }
+    e = e / 2;
+  };
+  halve(tensor.shape.back());
+  for (Expr& stride : std::span(tensor.strides).first(is_dense ? 0 : tensor.shape.size() - 1))
+    halve(stride);
+  return {tensor.name, DType::E2M1x2, Scope::Global, tensor.shape,
+          is_dense ? std::vector<Expr>() : tensor.strides};
 }
 
 Buffer Builder::tensor(BufferInfo info) {

@@ -10,6 +10,7 @@
 #include "builder/aliases.h"
 #include "builder/definitions.h"
 #include "builder/ownership.h"
+#include "builder/tile_layouts.h"
 #include "ir/function.h"
 
 namespace tw {
@@ -105,8 +106,12 @@ class Builder {
   Buffer allocate(std::string name, DType dtype, Scope scope, std::vector<Expr> shape);
   void store(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& given);
 
-  /// The same bits in another shape, or as another type.
-  Buffer alias(std::string name, const Buffer& of, DType dtype, std::vector<Expr> shape);
+  /// The same bits in another shape, or as another type; row by row, unless there are strides.
+  Buffer alias(std::string name, const Buffer& of, DType dtype, std::vector<Expr> shape,
+               std::vector<Expr> strides = {});
+
+  /// Says what the current kernel reads outside a tensor, in place of zero.
+  void pad(const Buffer& tensor, const Expr& value);
 
   /// A tensor at the address that an integer holds.
   Buffer tensor_at(std::string name, const Expr& pointer, DType dtype, std::vector<Expr> shape,
@@ -128,8 +133,11 @@ class Builder {
   void place_loop(const Var& first, Ownership wish);
   void place_copy(const Ownership& wish);
 
+  /// Says how a shared tile lies in memory, in case the program comes to see its addresses.
+  void place_tile(const Buffer& tile, TileWish wish);
+
   struct Reduction {
-    BinaryOp op;  ///< Add, Min or Max.
+    BinaryOp op;  ///< Add, Min, Max, And, Or or Xor.
     bool clears = true;
     bool of_magnitudes = false;
     bool propagates_nan = false;
@@ -138,6 +146,7 @@ class Builder {
 
   /// A fragment for which `r[i] = op(r[i], x)` in a Parallel combines the values of all iterations.
   Buffer allocate_reducer(std::string name, DType dtype, std::vector<Expr> shape, BinaryOp op);
+  BinaryOp operator_of(const Buffer& reducer) const;
 
   /// A relaxed atomic operation; ir/stmt.h has the meaning of the fields.
   struct Atomic {
@@ -158,10 +167,12 @@ class Builder {
   /// The thread's number, and what `value` is in a lane of its warp. The lanes of `mask` take part.
   Expr thread() const;
   Expr shuffle(const Expr& value, const Expr& lane, const Expr& mask);
-  /// A bit for each lane of the warp in which `predicate` holds, or whose int32 has the same low
-  /// bits.
-  Expr ballot(const Expr& predicate);
+  /// A bit for each lane of `mask` in which `predicate` holds, or whose value has the same bits.
+  Expr ballot(const Expr& predicate, const Expr& mask);
+  Expr match(const Expr& value, const Expr& mask);
+  /// The same for the whole warp and some low bits of an int32, which takes less time.
   Expr match(const Expr& value, int bits);
+  Expr active_lanes();
   void end_thread();
 
   /// Barriers: for the block, for some lanes, for so many threads, and for the grid.
@@ -183,9 +194,24 @@ class Builder {
   void start_thread_copy(const View& source, const View& destination, int64_t count,
                          const Expr& wanted);
 
+  /// Where an element is, as ir/buffer.h's Address says. A shared tile then stays where it is.
+  Expr address_of(const View& element);
+
+  /// Instructions that a program runs itself; ir/opcode.h has their meaning. A View stands for the
+  /// place of its first element.
+  using Operand = std::variant<Expr, View>;
+  void load_matrices(const View& rows, const View& registers, int count, bool transposes);
+  void multiply_in_warp(const View& d, const View& a, const View& b, const Modifiers& form);
+  void multiply_in_warpgroup(const View& d, const Operand& a, const Expr& b,
+                             const Expr& accumulates, const Modifiers& form);
+  /// `op` needs no variable. Equal descriptions give the same one.
+  Expr describe_tensor(MakeTensorMap op);
+  void load_box(const Expr& map, const View& barrier, const View& tile,
+                const std::vector<Expr>& corner);
+
   /// CUDA source for the current kernel, and a call into it. A View is passed by its address.
   void include(std::string source);
-  Expr call(const std::string& function, const std::vector<std::variant<Expr, View>>& arguments,
+  Expr call(const std::string& function, const std::vector<Operand>& arguments,
             std::optional<DType> result);
   /// Prints the texts with a value between each two; or ends the launch with an error.
   void print(std::vector<std::string> texts, const std::vector<Expr>& values);
@@ -200,6 +226,9 @@ class Builder {
   bool is_collective(std::string_view what, std::initializer_list<const View*> operands) const;
   Region tile(const View& view, std::string_view role) const;
   int checked_axis(int axis, const Region& of) const;
+
+  /// Whether two integers are plainly equal, given what their names stand for.
+  bool are_equal(const Expr& a, const Expr& b) const { return definitions_.difference(a, b) == 0; }
 
   int64_t statements_emitted() const { return emitted_; }
   const std::vector<Warning>& warnings() const { return warnings_; }
@@ -254,9 +283,14 @@ class Builder {
   Stmt finish_kernel(Kernel kernel, const SourceLoc& loc);
   Stmt initialize_barriers() const;
   Expr barrier_address(const View& barrier) const;
-  Buffer tensor_view(std::string name, const Buffer& of, DType dtype, std::vector<Expr> shape);
+  BufferInfo packed(BufferInfo tensor, bool is_dense) const;
+  bool is_known_on_host(const Expr& value) const;
+  Buffer tensor_view(std::string name, const Buffer& of, DType dtype,
+                     const std::vector<Expr>& shape, const std::vector<Expr>& strides);
+  Expr registers(const View& first, int count, std::string_view role) const;
+  Expr shared_address(const View& element, std::string_view role) const;
   Buffer memory_of(const Buffer& buffer) const;
-  Expr vote(Opcode opcode, const Expr& value, int bits);
+  Expr vote(Opcode opcode, std::vector<Expr> operands, int count);
   Expr lane_mask(const Expr& mask);
   void require_whole_warps(std::string_view what) const;
   void require_usable(const Expr& e) const;
@@ -279,6 +313,7 @@ class Builder {
               BinaryOp op, Reach reach = Reach::Device);
   void store_to_reducer(const Expr& element, const Expr& value);
 
+  void require_integers(const Buffer& buffer, BinaryOp op) const;
   void require_atomic(const Buffer& buffer, const Atomic& how) const;
 
   std::string name_;
@@ -296,7 +331,10 @@ class Builder {
     Expr block{}, blocks{};  ///< Its number in the grid, and their count, as int64.
     std::map<Buffer, std::vector<int64_t>> barriers{};
     std::vector<std::string> sources{};
-    std::set<Buffer> escaping{};
+    std::map<Buffer, bool> escaping{};  ///< Whether the program keeps each one's address, too.
+    std::map<Buffer, TileWish> tile_layouts{};
+    std::map<Buffer, Expr> paddings{};
+    std::vector<MakeTensorMap> maps{};
     std::map<Buffer, Ownership> fragment_layouts{};
     std::map<Var, Ownership> loop_layouts{};
     std::map<std::pair<const void*, TeamRole>, Buffer>

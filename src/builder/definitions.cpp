@@ -1,6 +1,7 @@
 #include "builder/definitions.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/operators.h"
 #include "ir/traverse.h"
@@ -8,18 +9,51 @@
 namespace tw {
 namespace {
 
-/// A constant plus multiples of opaque terms.
+/// Opaque factors, in order.
+using Term = std::multiset<Expr, StructuralLess>;
+
+struct TermLess {
+  bool operator()(const Term& a, const Term& b) const {
+    return std::ranges::lexicographical_compare(a, b, StructuralLess());
+  }
+};
+
+/// A constant plus multiples of terms.
 struct Sum {
   const std::map<Var, Expr>& definitions;
   int64_t constant = 0;
-  std::map<Expr, int64_t, StructuralLess> terms{};
+  std::map<Term, int64_t, TermLess> terms{};
 
   void add(const Expr& e, int64_t scale) {
     if (const auto n = as_int(e)) {
       constant += *n * scale;
-    } else if (!add_parts(e, scale) && (terms[e] += scale) == 0) {
-      terms.erase(e);
+    } else if (!add_parts(e, scale)) {
+      add(Term{e}, scale);
     }
+  }
+
+  void add(const Term& term, int64_t scale) {
+    if ((terms[term] += scale) == 0) terms.erase(term);
+  }
+
+  bool add_product(const Expr& a, const Expr& b, int64_t scale) {
+    constexpr size_t kMostTerms = 16;
+    Sum x{definitions};
+    Sum y{definitions};
+    x.add(a, scale);
+    y.add(b, 1);
+    if (x.terms.size() * y.terms.size() > kMostTerms) return false;
+    constant += x.constant * y.constant;
+    for (const auto& [term, times] : y.terms) add(term, times * x.constant);
+    for (const auto& [term, times] : x.terms) {
+      add(term, times * y.constant);
+      for (const auto& [factors, other] : y.terms) {
+        Term product = term;
+        product.insert(factors.begin(), factors.end());
+        add(product, times * other);
+      }
+    }
+    return true;
   }
 
   bool add_parts(const Expr& e, int64_t scale) {
@@ -43,10 +77,7 @@ struct Sum {
       add(op->b, op->op == BinaryOp::Add ? scale : -scale);
       return true;
     }
-    if (op->op != BinaryOp::Mul) return false;
-    if (const auto n = as_int(op->a)) return add(op->b, scale * *n), true;
-    if (const auto n = as_int(op->b)) return add(op->a, scale * *n), true;
-    return false;
+    return op->op == BinaryOp::Mul && add_product(op->a, op->b, scale);
   }
 };
 

@@ -29,8 +29,7 @@ void Builder::include(std::string source) {
     kernel_.sources.push_back(std::move(source));
 }
 
-Expr Builder::call(const std::string& function,
-                   const std::vector<std::variant<Expr, View>>& arguments,
+Expr Builder::call(const std::string& function, const std::vector<Operand>& arguments,
                    std::optional<DType> result) {
   require_kernel("T.call_extern");
   if (!is_function_name(function)) refuse("'", function, "' is not the name of a function");
@@ -44,7 +43,7 @@ Expr Builder::call(const std::string& function,
              "tile");
     }
     if (view && view->buffer.in(Scope::Shared) && !kernel_.barriers.contains(view->buffer))
-      kernel_.escaping.insert(view->buffer);
+      kernel_.escaping.try_emplace(view->buffer, false);
     op.arguments.push_back(view ? address(view->buffer, view->origin) : std::get<Expr>(argument));
   }
   if (result) op.result = allocate("result", *result, Scope::Local, {});

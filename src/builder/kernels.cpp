@@ -3,6 +3,8 @@
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
 #include "builder/own_fragments.h"
+#include "builder/own_products.h"
+#include "builder/padding.h"
 #include "builder/returns.h"
 #include "builder/teams.h"
 #include "check/check.h"
@@ -53,16 +55,12 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
 }
 
 Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
-  kernel.body =
-      aliases_.resolve(block({initialize_barriers(), remove_returns(kernel), kernel_.ending}));
+  kernel.body = block({initialize_barriers(), remove_returns(kernel), kernel_.ending});
+  kernel.body = aliases_.resolve(pad_tensors(kernel.body, kernel_.paddings));
   if (!lenient_) check_kernel(kernel);
-  BufferMap escaping;
-  for (const Buffer& tile : kernel_.escaping) {
-    BufferInfo info = *aliases_.storage_of(tile);
-    info.escapes = true;
-    escaping.try_emplace(aliases_.storage_of(tile), info);
-  }
-  kernel.body = replace_buffers(kernel.body, escaping);
+  std::map<Buffer, bool> seen;
+  for (const auto& [tile, is_kept] : kernel_.escaping) seen[aliases_.storage_of(tile)] |= is_kept;
+  kernel.body = tie_own_products(settle_tiles(kernel.body, seen, kernel_.tile_layouts));
   kernel.body = honour_layouts(kernel, kernel_.fragment_layouts, kernel_.loop_layouts);
   kernel.body = form_teams(kernel);
   kernel.body = settle_own_fragments(kernel, reducers_);
@@ -74,6 +72,22 @@ void Builder::place(const Buffer& fragment, Ownership wish) {
   require_usable(fragment);
   wish.loc = loc_;
   if (fragment.in(Scope::Fragment)) kernel_.fragment_layouts[fragment] = std::move(wish);
+}
+
+void Builder::place_tile(const Buffer& tile, TileWish wish) {
+  require_usable(tile);
+  wish.loc = loc_;
+  if (tile.in(Scope::Shared)) kernel_.tile_layouts[tile] = std::move(wish);
+}
+
+void Builder::pad(const Buffer& tensor, const Expr& value) {
+  require_kernel("a safe value");
+  require_usable(tensor);
+  if (!tensor.in(Scope::Global))
+    refuse("only a tensor has a safe value, but '", tensor->name, "' is ", tensor->scope);
+  if (!is_known_on_host(value))
+    refuse("a safe value must be known before the kernel, unlike ", value);
+  kernel_.paddings[tensor] = cast(tensor->dtype, value);
 }
 
 void Builder::place_loop(const Var& first, Ownership wish) {

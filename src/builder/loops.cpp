@@ -18,12 +18,14 @@ Stmt loop_over(const std::vector<int64_t>& shape, bool collective, const SourceL
 Stmt element_by_element(const Stmt& s) {
   const auto* copy = s.as<Copy>();
   const Region& to = copy ? copy->destination : s.as<Fill>()->destination;
-  return loop_over(to.shape, !to.buffer.in(Scope::Local), s.loc(),
-                   [&](const std::vector<Expr>& i) -> Stmt {
-                     const Expr value =
-                         copy ? load(copy->source.buffer, copy->source.at(i)) : s.as<Fill>()->value;
-                     return {s.loc(), Store{to.buffer, to.at(i), cast(to.buffer->dtype, value)}};
-                   });
+  const Stmt loop = loop_over(
+      to.shape, !to.buffer.in(Scope::Local), s.loc(), [&](const std::vector<Expr>& i) -> Stmt {
+        const Expr value =
+            copy ? load(copy->source.buffer, copy->source.at(i)) : s.as<Fill>()->value;
+        return {s.loc(), Store{to.buffer, to.at(i), cast(to.buffer->dtype, value)}};
+      });
+  // Any of the threads may be the one to say that the copy is done.
+  return copy && copy->barrier ? block({loop, {s.loc(), Instruction{Opcode::BarrierSync}}}) : loop;
 }
 
 }  // namespace tw

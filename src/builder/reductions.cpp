@@ -10,8 +10,10 @@
 namespace tw {
 namespace {
 
-/// Sums of narrow floats are kept in float32.
-DType total_dtype(DType dtype) { return is_narrow_float(dtype) ? DType::F32 : dtype; }
+/// Totals of narrow floats are kept in float32, and those of bools in int32.
+DType total_dtype(DType dtype) {
+  return is_narrow_float(dtype) ? DType::F32 : dtype == DType::Bool ? DType::I32 : dtype;
+}
 
 Expr is_nan(const Expr& e) { return ne(e, e); }
 
@@ -44,8 +46,8 @@ void Builder::reduce(const View& source, const View& destination, int axis, cons
            ") gives the shape (", join(kept), "), with or without that axis, but '",
            to.buffer->name, "' is (", join(to.shape), ")");
   }
-  if (to.buffer->dtype == DType::Bool)
-    refuse("the result of a reduction must hold numbers, but '", to.buffer->name, "' is bool");
+  require_integers(from.buffer, how.op);
+  require_integers(to.buffer, how.op);
 
   const bool collective = is_collective("a reduction", {&source, &destination});
   const DType dtype = total_dtype(to.buffer->dtype);
@@ -93,8 +95,20 @@ void Builder::reduce(const View& source, const View& destination, int axis, cons
 Buffer Builder::allocate_reducer(std::string name, DType dtype, std::vector<Expr> shape,
                                  BinaryOp op) {
   Buffer buffer = allocate(std::move(name), dtype, Scope::Fragment, std::move(shape));
+  require_integers(buffer, op);
   reducers_[buffer] = op;
   return buffer;
+}
+
+BinaryOp Builder::operator_of(const Buffer& reducer) const {
+  if (!reducers_.contains(reducer))
+    refuse("'", reducer->name, "' is no reducer; make one with T.alloc_reducer");
+  return reducers_.at(reducer);
+}
+
+void Builder::require_integers(const Buffer& buffer, BinaryOp op) const {
+  if (op >= BinaryOp::And && is_float(buffer->dtype))
+    refuse("'", op, "' needs integers, but '", buffer->name, "' holds ", buffer->dtype);
 }
 
 void Builder::store_to_reducer(const Expr& element, const Expr& value) {
@@ -105,7 +119,8 @@ void Builder::store_to_reducer(const Expr& element, const Expr& value) {
   if (!value.as<IntImm>() && !value.as<FloatImm>()) {
     refuse("the reducer '", place.buffer->name,
            "' can be set to a constant, or else changed only as ",
-           op == BinaryOp::Add ? "r[i] += x" : cat("r[i] = T.", op, "(r[i], x)"),
+           op != BinaryOp::Min && op != BinaryOp::Max ? cat("r[i] ", op, "= x")
+                                                      : cat("r[i] = T.", op, "(r[i], x)"),
            " in a Parallel loop; for anything else, copy it to a fragment");
   }
   emit({loc_, Store{place.buffer, place.indices, cast(place.buffer->dtype, value)}});

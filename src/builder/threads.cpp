@@ -42,19 +42,40 @@ Expr Builder::shuffle(const Expr& value, const Expr& lane, const Expr& mask) {
       }));
 }
 
-Expr Builder::ballot(const Expr& predicate) {
-  return vote(Opcode::Ballot, cast(DType::I32, language::truth(predicate)), 0);
+Expr Builder::ballot(const Expr& predicate, const Expr& mask) {
+  const Expr lanes = lane_mask(mask);
+  const Expr holds = cast(DType::I32, language::truth(predicate));
+  if (lanes) return both(vote(Opcode::Ballot, {holds, lanes}, 1), lanes);
+  require_whole_warps("a vote");
+  return vote(Opcode::Ballot, {holds}, 0);
 }
 
-Expr Builder::match(const Expr& value, int bits) { return vote(Opcode::Match, value, bits); }
+Expr Builder::match(const Expr& value, const Expr& mask) {
+  const Expr named = lane_mask(mask);
+  if (!named) require_whole_warps("a vote");
+  const Expr lanes = named ? named : constant(DType::U32, UINT32_MAX);
+  Expr peers = lanes;
+  by_words(snapshot("value", value), [&](const Expr& word) {
+    peers = both(peers, vote(Opcode::Match, {word, lanes}, 32));
+    return word;
+  });
+  return peers;
+}
 
-Expr Builder::vote(Opcode opcode, const Expr& value, int bits) {
-  require_kernel("a vote");
+Expr Builder::match(const Expr& value, int bits) {
   require_whole_warps("a vote");
-  const Expr own = snapshot("vote", value);
+  return vote(Opcode::Match, {value}, bits);
+}
+
+Expr Builder::active_lanes() { return vote(Opcode::ActiveLanes, {}, 0); }
+
+Expr Builder::vote(Opcode opcode, std::vector<Expr> operands, int count) {
+  require_kernel("a vote");
+  for (Expr& operand : operands) operand = snapshot("vote", operand);
   const Buffer word = allocate("votes", DType::U32, Scope::Local, {});
   store(word, {i32(0)}, i32(0));
-  emit({loc_, Instruction{opcode, {address(word, {i32(0)}), own}, {.count = bits}}});
+  operands.insert(operands.begin(), address(word, {i32(0)}));
+  emit({loc_, Instruction{opcode, operands, {.count = count}}});
   return snapshot("votes", load(word, {i32(0)}));
 }
 

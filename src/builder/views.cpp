@@ -1,6 +1,7 @@
 /// The builder's subscripts: elements and slices.
 
 #include <algorithm>
+#include <utility>
 
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
@@ -52,7 +53,8 @@ Expr read_element(const Buffer& buffer, const std::vector<Expr>& indices) {
   return load(buffer, std::move(positions));
 }
 
-Buffer Builder::alias(std::string name, const Buffer& of, DType dtype, std::vector<Expr> shape) {
+Buffer Builder::alias(std::string name, const Buffer& of, DType dtype, std::vector<Expr> shape,
+                      std::vector<Expr> strides) {
   require_usable(of);
   const auto count = [](const std::vector<Expr>& extents) {
     Expr total = i64(1);
@@ -63,6 +65,15 @@ Buffer Builder::alias(std::string name, const Buffer& of, DType dtype, std::vect
     require_usable(extent = language::as_index(extent, cat("a size of '", name, "'")));
     if (as_int(extent).value_or(0) < 0) refuse("a size of '", name, "' is negative: ", extent);
   }
+  if (!strides.empty() && strides.size() != shape.size())
+    refuse("'", name, "' has ", shape.size(), " axes but ", strides.size(), " strides");
+  for (Expr& stride : strides) {
+    require_usable(
+        stride = cast(DType::I64, language::as_index(stride, cat("a stride of '", name, "'"))));
+    if (as_int(stride).value_or(0) < 0) refuse("a stride of '", name, "' is negative: ", stride);
+  }
+  if (strides.empty() && aliases_.is_arranged(of))
+    refuse("'", of->name, "' has strides, so a view of it needs them too");
   if (dtype == DType::Bool && of->dtype != DType::Bool) {
     refuse("'", of->name, "' holds ", of->dtype,
            ", and cannot be viewed as bool; compare it with zero");
@@ -75,43 +86,53 @@ Buffer Builder::alias(std::string name, const Buffer& of, DType dtype, std::vect
   }
   if (reducers_.contains(of))
     refuse("the reducer '", of->name, "' cannot be viewed; copy it to a fragment");
-  if (const Buffer view = tensor_view(name, of, dtype, shape)) return view;
-  if (of.in(Scope::Global) && bits(dtype) != bits(of->dtype) &&
+  if (const Buffer view = tensor_view(name, of, dtype, shape, strides)) return view;
+  if (of.in(Scope::Global) && (bits(dtype) != bits(of->dtype) || !strides.empty()) &&
       !aliases_.storage_of(of)->is_all_memory) {
     refuse("'", of->name,
-           "' can be viewed as a type of another width only if it is dense, and the new shape is "
-           "known outside the kernel");
+           "' can be viewed as a type of another width, or with strides, only if the new shape is "
+           "known outside the kernel, and it is dense or strides are given");
   }
-  Buffer result({std::move(name), dtype, of->scope, std::move(shape)});
-  aliases_.add(result, of);
+  std::optional<Arrangement> arrangement;
+  if (!strides.empty() && !of.in(Scope::Global)) {
+    arrangement = {{}, i32(0)};
+    for (const Expr& stride : std::exchange(strides, {})) {
+      const Var& index = arrangement->indices.emplace_back("i");
+      arrangement->offset = arrangement->offset + index * cast(DType::I32, stride);
+    }
+  }
+  Buffer result({std::move(name), dtype, of->scope, std::move(shape), std::move(strides)});
+  aliases_.add(result, of, arrangement);
   declare(result.id());
   return result;
 }
 
-/// A view of a dense tensor is a tensor in its own right, if the host can work out its shape.
-Buffer Builder::tensor_view(std::string name, const Buffer& of, DType dtype,
-                            std::vector<Expr> shape) {
-  const Buffer storage = memory_of(of);
-  if (!of.in(Scope::Global) || storage->is_all_memory ||
-      !equal(storage->strides, Buffer({name, dtype, Scope::Global, storage->shape})->strides))
-    return {};
+bool Builder::is_known_on_host(const Expr& value) const {
   const auto kernel = std::ranges::find(frames_, FrameKind::Kernel, &Frame::kind);
-  const auto is_inner = [&](const Expr& e) {
+  return !any_expr(value, [&](const Expr& e) {
     return e.as<Load>() || std::any_of(kernel, frames_.end(), [&](const Frame& frame) {
              return std::ranges::count(frame.names, e.id()) > 0;
            });
+  });
+}
+
+/// A view of a dense tensor, or one with strides, is a tensor in its own right if the host can work
+/// out its shape.
+Buffer Builder::tensor_view(std::string name, const Buffer& of, DType dtype,
+                            const std::vector<Expr>& shape, const std::vector<Expr>& strides) {
+  const Buffer storage = memory_of(of);
+  const auto is_dense = [](const Buffer& tensor) {
+    return equal(tensor->strides,
+                 Buffer({"", tensor->dtype, Scope::Global, tensor->shape})->strides);
   };
-  if (std::ranges::any_of(shape, [&](const Expr& extent) { return any_expr(extent, is_inner); }))
+  const auto is_known = [&](const Expr& e) { return is_known_on_host(e); };
+  if (!of.in(Scope::Global) || storage->is_all_memory ||
+      (strides.empty() && !is_dense(aliases_.storage_of(of))) ||
+      !std::ranges::all_of(shape, is_known) || !std::ranges::all_of(strides, is_known))
     return {};
-  Buffer view({name, dtype, Scope::Global, shape});
-  Buffer bytes = view;
-  if (dtype == DType::E2M1) {
-    if (as_int(shape.back()).value_or(0) % 2 != 0)
-      refuse("the last axis of '", name, "' must be even, as two of its elements share a byte");
-    shape.back() = shape.back() / 2;
-    bytes = Buffer({std::move(name), DType::E2M1x2, Scope::Global, std::move(shape)});
-    aliases_.add(view, bytes);
-  }
+  Buffer view({std::move(name), dtype, Scope::Global, shape, strides});
+  const Buffer bytes = dtype == DType::E2M1 ? Buffer(packed(*view, strides.empty())) : view;
+  if (dtype == DType::E2M1) aliases_.add(view, bytes);
   emit_on_host({loc_, Allocate{.buffer = bytes, .over = storage}});
   viewed_[bytes] = storage;
   declare(view.id());
@@ -128,8 +149,7 @@ Buffer Builder::tensor_at(std::string name, const Expr& pointer, DType dtype,
                           std::vector<Expr> shape, std::vector<Expr> strides) {
   if (!is_integer(pointer.dtype()) || bytes(pointer.dtype()) != 8)
     refuse("a pointer is a T.ptr or a 64-bit integer, but ", pointer, " is a ", pointer.dtype());
-  if (shape.empty() ||
-      (!strides.empty() && (strides.size() != shape.size() || dtype == DType::E2M1))) {
+  if (shape.empty() || (!strides.empty() && strides.size() != shape.size())) {
     refuse("the tensor '", name, "' cannot have the shape (", join(shape), ") and the strides (",
            join(strides), ")");
   }

@@ -53,7 +53,9 @@ void check_kernel(const Kernel& kernel) {
     check_for_lost_updates(*s.as<Parallel>());
   });
   // A program that names its threads may well mean to combine their values itself.
-  if (uses(kernel.body, kernel.thread) || any_stmt(kernel.body, is_lane_exchange)) return;
+  if (uses(kernel.body, kernel.thread) || any_stmt(kernel.body, is_lane_exchange) ||
+      any_stmt(kernel.body, is_matrix_instruction))
+    return;
   for (const Leftover& leftover : find_leftovers(kernel.body)) {
     if (leftover.is_passed_on) continue;
     throw CompileError(leftover.read_at, "each thread has its own '", leftover.local->name,

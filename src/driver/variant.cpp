@@ -24,8 +24,13 @@ void admit(std::vector<Remark>& remarks) {
 }
 
 /// The GPU that a CPU pretends to be: a plain one, with no limit on its tiles.
-GpuTarget stand_in_gpu() {
-  GpuTarget target = GpuTarget::named("sm_89");
+GpuTarget stand_in_gpu(const Function& function) {
+  const bool needs_hopper = any_stmt(function.body, [](const Stmt& s) {
+    return is_wgmma(s) || is_instruction(s, Opcode::TmaLoad) ||
+           is_instruction(s, Opcode::MbarrierExpect) ||
+           is_instruction(s, Opcode::MbarrierArriveExpect);
+  });
+  GpuTarget target = GpuTarget::named(needs_hopper ? "sm_90a" : "sm_89");
   target.shared_bytes_per_block = target.shared_bytes_per_sm = int64_t{1} << 30;
   return target;
 }
@@ -36,7 +41,7 @@ Lowered lower_for_engine(const Function& function, const Remark& need,
     throw CompileError(need.loc, need.text,
                        ", which a kernel that communicates cannot do on a CPU");
   options.exact_float32 = true;
-  Lowered lowered = lower(function, stand_in_gpu(), assumptions, options);
+  Lowered lowered = lower(function, stand_in_gpu(function), assumptions, options);
   lowered.remarks = {
       {need.loc,
        cat(need.text, ", so the CPU runs this kernel thread by thread, which is very slow")}};
@@ -163,7 +168,7 @@ std::unique_ptr<Backend> Variant::load(Device device, const sim::Config& simulat
   }
   if (need_for_threads_) {
     static constexpr sim::Config kUnchecked{.sanitizes = false};
-    return load_in_simulator(program_.sites(), stand_in_gpu(), kUnchecked);
+    return load_in_simulator(program_.sites(), stand_in_gpu(lowered_.function), kUnchecked);
   }
   if (machine_.kind == Machine::Cuda) require_tools_for_driver();
   const std::string image = machine_.needs_ptx(device) ? ptx() : binary();

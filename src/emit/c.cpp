@@ -94,10 +94,12 @@ class CPrinter final : public CLikePrinter {
       for (const std::string_view needed : function->needs) math_function(needed, dtype);
       return helper(own, [&] { return cat(kInline, function->definition); });
     }
-    if (name == "rsqrt") {
+    if (name == "rsqrt" || name == "exp10") {
       return helper(own, [&] {
-        return cat(kInline, type, ' ', own, '(', type, " x) { return 1 / ",
-                   math_function("sqrt", dtype), "(x); }");
+        return cat(kInline, type, ' ', own, '(', type, " x) { return ",
+                   name == "rsqrt" ? cat("1 / ", math_function("sqrt", dtype), "(x)")
+                                   : math_function("pow", dtype) + "(10, x)",
+                   "; }");
       });
     }
     if (name == "fmin" || name == "fmax") {  // The library's are calls, which stop vectorising.

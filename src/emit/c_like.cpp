@@ -8,6 +8,7 @@
 
 #include "emit/communication.h"
 #include "emit/identifiers.h"
+#include "emit/rounding.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
 #include "support/float_mode.h"
@@ -27,6 +28,7 @@ typedef u8 e2m1;
 typedef u8 e2m1x2;
 typedef u8 e4m3;
 typedef u8 e5m2;
+typedef u8 e8m0;
 typedef u16 f16;
 typedef u16 bf16;
 typedef float f32;
@@ -83,9 +85,9 @@ std::vector<SourceLoc> CLikePrinter::origins() const {
 }
 
 std::string CLikePrinter::type_name(Type type) {
-  constexpr std::array kNames{"bool", "i8",   "i16", "i32",  "i64",    "u8",
-                              "u16",  "u32",  "u64", "e2m1", "e4m3",   "e5m2",
-                              "f16",  "bf16", "f32", "f64",  "e2m1x2", "TensorMap"};
+  constexpr std::array kNames{"bool", "i8",  "i16",  "i32",    "i64",      "u8",   "u16",
+                              "u32",  "u64", "e2m1", "e4m3",   "e5m2",     "e8m0", "f16",
+                              "bf16", "f32", "f64",  "e2m1x2", "TensorMap"};
   return type.lanes == 1 ? kNames[static_cast<size_t>(type.element)] : vector_type(type);
 }
 
@@ -198,6 +200,31 @@ std::string CLikePrinter::truncation(DType from, DType to) {
   });
 }
 
+std::string CLikePrinter::rounding(const Rounded& op) {
+  if (op.rounding == Rounding::Roughly) return {};
+  if (op.rounding != Rounding::Nearest) helper("fenv", [] { return "#include <fenv.h>"; });
+  const DType dtype = op.operands.front().dtype();
+  const auto define = [&](const std::string& name, const std::string& type, const auto& body) {
+    return helper(name, [&] {
+      std::vector<std::string> parameters;
+      for (size_t i = 0; i < op.operands.size(); ++i)
+        parameters.push_back(cat(type, ' ', "abc"[i]));
+      return cat(helper_prefix(), type, ' ', name, '(', join(parameters), ") {\n", body(), '}');
+    });
+  };
+  const std::string type = type_name(dtype);
+  const std::string name = cat("tw_", op.op, '_', op.rounding, '_', type);
+  if (!is_narrow_float(dtype))
+    return define(name, type, [&] { return portable_rounding(op, type); });
+  return define(name, type, [&] {
+    const std::string wide =
+        define("tw_fma_to_odd", "f32", [&] { return portable_rounding(op, "f32"); });
+    const std::string widen = conversion(dtype, DType::F32);
+    return cat(own_narrow_fma(dtype), "  return ", conversion(DType::F32, dtype), '(', wide, '(',
+               widen, "(a), ", widen, "(b), ", widen, "(c)));\n");
+  });
+}
+
 /// C does the arithmetic of narrow integers in int.
 CLikePrinter::Text CLikePrinter::narrowed(DType dtype, const Text& wide) {
   if (!is_integer(dtype) || bytes(dtype) >= 4) return wide;
@@ -262,6 +289,10 @@ CLikePrinter::Text CLikePrinter::print_binary(const Binary& op) {
       }));
     }
     case BinaryOp::Pow:
+    case BinaryOp::Atan2:
+    case BinaryOp::Hypot:
+    case BinaryOp::Fmod:
+    case BinaryOp::Ldexp:
     case BinaryOp::CopySign: return call(math_function(text(op.op), dtype));
     case BinaryOp::And:
     case BinaryOp::Or:
@@ -292,6 +323,13 @@ CLikePrinter::Text CLikePrinter::expression(const Expr& e) {
     }
     case ExprKind::Unary: return print_unary(*e.as<Unary>());
     case ExprKind::Binary: return print_binary(*e.as<Binary>());
+    case ExprKind::Rounded: {
+      const Rounded& op = *e.as<Rounded>();
+      const std::string function = rounding(op);
+      if (function.empty()) return expression(unrounded(op));
+      return {cat(function, '(', join(op.operands, ", ", [&](const Expr& x) { return print(x); }),
+                  ')')};
+    }
     case ExprKind::Select: {
       const Select& op = *e.as<Select>();
       const std::string condition = operand(op.condition, Binding::Logical);

@@ -54,6 +54,11 @@ class CLikePrinter {
   /// The name of the function from float32 or float64 to an integer of 32 or 64 bits.
   virtual std::string truncation(DType from, DType to);
 
+  /// The name of the function that computes an operation; empty if the plain one is to serve.
+  virtual std::string rounding(const Rounded& op);
+  /// Statements that return `a * b + c` of a narrow float, where the machine has that.
+  virtual std::string own_narrow_fma(DType /*dtype*/) { return {}; }
+
   /// How to begin the definition of a helper function.
   virtual std::string_view helper_prefix() const = 0;
 

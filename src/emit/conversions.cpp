@@ -57,6 +57,14 @@ std::string portable_conversion(DType from, DType to) {
     return "  const tw_word y = {.value = x};\n"
            "  return (x != x ? 0x7FFF0000 : y.bits + 0x7FFF + (y.bits >> 16 & 1)) >> 16;\n";
   }
+  if (from == DType::E8M0) {
+    return "  const tw_word y = {(u32)x << 23 | (x == 0 || x == 255) << 22};\n  return y.value;\n";
+  }
+  if (to == DType::E8M0) {
+    return "  const tw_word y = {.value = x};\n"
+           "  const u32 bits = y.bits & 0x7FFFFFFF, up = (bits + 0x7FFFFF) >> 23;\n"
+           "  return bits > 0x7F800000 ? 255 : bits <= 0x400000 ? 0 : up < 254 ? up : 254;\n";
+  }
   return to == DType::F32 ? widening(format_of(from)) : narrowing(format_of(to));
 }
 

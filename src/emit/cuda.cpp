@@ -10,6 +10,7 @@
 #include "emit/foreign.h"
 #include "emit/identifiers.h"
 #include "emit/ptxas.h"
+#include "emit/rounding.h"
 #include "emit/seams.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
@@ -24,9 +25,9 @@ constexpr std::string_view kInline = "__device__ __forceinline__ ";
 constexpr int64_t kMostInlinedCalls = 16;
 
 bool is_costly(std::string_view function, DType dtype) {
-  if (function == "sin" || function == "cos" || function == "pow") return true;
+  if (function == "sin" || function == "cos" || function == "tan" || function == "pow") return true;
   return dtype == DType::F64 && (function.starts_with("exp") || function.starts_with("log") ||
-                                 function == "tanh" || function == "erf");
+                                 function.ends_with('h') || function == "erf");
 }
 
 int64_t costly_calls(const Stmt& body) {
@@ -201,14 +202,25 @@ class CudaPrinter final : public CLikePrinter {
     });
   }
 
+  std::string rounding(const Rounded& op) override {
+    return is_narrow_float(op.operands.front().dtype()) ? CLikePrinter::rounding(op)
+                                                        : cuda_rounding(op);
+  }
+
+  std::string own_narrow_fma(DType dtype) override {
+    return cat("#if __CUDA_ARCH__ >= 800\n  asm(\"fma.rn.", type_name(dtype),
+               R"( %0, %1, %2, %0;" : "+h"(c) : "h"(a), "h"(b));)", "\n  return c;\n#endif\n");
+  }
+
   std::string conversion(Type from, Type to) override {
     const std::string name = cat("tw_", type_name(from.element), "_to_", type_name(to.element),
                                  to.lanes == 2 ? "x2" : "");
     return helper(name, [&] {
-      const bool is_float4 = from == DType::E2M1 || to == DType::E2M1;
-      std::string body = is_float4 ? portable_conversion(from.element, to.element)
-                                   : cat("  ", type_name(to), " y;\n  ",
-                                         conversion_statement(from, to), "\n  return y;\n");
+      const DType narrow = from.element == DType::F32 ? to.element : from.element;
+      std::string body = narrow == DType::E2M1 || narrow == DType::E8M0
+                             ? portable_conversion(from.element, to.element)
+                             : cat("  ", type_name(to), " y;\n  ", conversion_statement(from, to),
+                                   "\n  return y;\n");
       if (is_float8(from.element) || is_float8(to.element) || to == DType::BF16) {
         body = cat("#if __CUDA_ARCH__ >= ", to == DType::BF16 ? 800 : 890, '\n', body, "#else\n",
                    portable_conversion(from.element, to.element), "#endif\n");

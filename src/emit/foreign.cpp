@@ -6,6 +6,7 @@ std::string foreign_type(DType dtype) {
   switch (dtype) {
     case DType::E4M3: return "__nv_fp8_e4m3";
     case DType::E5M2: return "__nv_fp8_e5m2";
+    case DType::E8M0: return "__nv_fp8_e8m0";
     case DType::F16: return "__half";
     case DType::BF16: return "__nv_bfloat16";
     default: return {};
@@ -25,6 +26,7 @@ std::vector<std::pair<std::string, std::string>> foreign_prerequisites(const std
   // The standard library's own are of another type of the same size.
   if (source.find("#include <cuda/") == std::string::npos)
     need("int64_t", "typedef i64 int64_t; typedef u64 uint64_t;");
+  need("CUtensorMap", "typedef TensorMap CUtensorMap;");
   need("half", "#include <cuda_fp16.h>\ntypedef __half half_t;");
   need("bfloat16", "#include <cuda_bf16.h>\ntypedef __nv_bfloat16 bfloat16_t;");
   need("fp8",

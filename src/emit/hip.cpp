@@ -102,17 +102,18 @@ class HipPrinter final : public CLikePrinter {
   }
 
   std::string math_function(std::string_view name, DType dtype) override {
-    constexpr std::array<std::string_view, 9> kAlways{"fabs",  "fmin", "fmax", "floor",   "ceil",
-                                                      "trunc", "rint", "sqrt", "copysign"};
+    constexpr std::array<std::string_view, 10> kAlways{
+        "ldexp", "fabs", "fmin", "fmax", "floor", "ceil", "trunc", "rint", "sqrt", "copysign"};
     constexpr std::array<std::string_view, 4> kInFloat32{"exp", "exp2", "log", "log2"};
     const bool is_single = dtype == DType::F32;
     if (std::ranges::count(kAlways, name) > 0 ||
         (is_single && std::ranges::count(kInFloat32, name) > 0))
       return cat("__builtin_", name, is_single ? "f" : "");
     const std::string type = type_name(dtype), function = cat("__ocml_", name, '_', type);
+    const bool is_binary = name == "pow" || name == "atan2" || name == "hypot" || name == "fmod";
     return helper(function, [&] {
       return cat("extern \"C\" __attribute__((device, const)) ", type, ' ', function, '(', type,
-                 name == "pow" ? ", " + type : "", ");");
+                 is_binary ? ", " + type : "", ");");
     });
   }
 
@@ -193,6 +194,7 @@ class HipPrinter final : public CLikePrinter {
         return line("*(u32*)", x(0), " = __builtin_amdgcn_ds_bpermute(4 * (", x(2), "), *(u32*)",
                     x(1), ");");
       case Opcode::Ballot: return line("*(u32*)", x(0), " = tw_ballot((", x(1), ") != 0);");
+      case Opcode::ActiveLanes: return line("*(u32*)", x(0), " = tw_ballot(true);");
       case Opcode::Match:
         return line("*(u32*)", x(0), " = ", match(), '(', x(1), ", ", m.count, ");");
       case Opcode::Sleep: return line("__builtin_amdgcn_s_sleep(2);");

@@ -80,7 +80,8 @@ class EntryPrinter {
   void solve(const Signature::Size& size) {
     const std::string sources = join(size.sources, ", ", [&](const Signature::Source& s) {
       return cat("{&tensor", s.slot, ", ", s.axis, ", ", s.is_stride, ", ",
-                 out_.value(s.scale.expr()), ", ", out_.value(s.offset.expr()), '}');
+                 out_.value(s.scale.expr()), ", ", out_.value(s.offset.expr()), ", ", s.packing,
+                 '}');
     });
     const DType type = size.var.dtype();
     const int64_t most = INT64_MAX >> std::max(0, 63 - bits(type) + (is_signed(type) ? 1 : 0));

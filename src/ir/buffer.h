@@ -44,7 +44,8 @@ struct BufferInfo {
   bool stands_in = false;        ///< The compiler made it, to hold a fragment's elements in memory.
   bool ordered_by_hand = false;  ///< The program has all the barriers that its uses need.
   bool unguarded = false;        ///< The program keeps within it, so it needs no tests.
-  bool escapes = false;          ///< Foreign code gets a pointer into it, so it must stay dense.
+  bool escapes = false;          ///< The program sees its addresses, so its layout is settled.
+  bool is_pinned = false;        ///< The program keeps its address, so it must stay in one place.
   bool holds_barriers = false;   ///< Its elements are mbarriers.
   bool is_all_memory = false;    ///< It starts at address 0, and stands for what pointers point at.
   /// One global int32 that the runtime keeps from call to call. Each launch finds it zero, and must

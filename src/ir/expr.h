@@ -22,6 +22,7 @@ enum class ExprKind : uint8_t {
   Bitcast,
   Unary,
   Binary,
+  Rounded,
   Select,
   Broadcast,
   Load,
@@ -132,12 +133,23 @@ enum class UnaryOp : uint8_t {
   Rsqrt,
   Exp,
   Exp2,
+  Exp10,
   Log,
   Log2,
+  Log10,
   Log1p,
   Sin,
   Cos,
+  Tan,
+  Asin,
+  Acos,
+  Atan,
+  Sinh,
+  Cosh,
   Tanh,
+  Asinh,
+  Acosh,
+  Atanh,
   Erf,
 };
 
@@ -158,6 +170,10 @@ enum class BinaryOp : uint8_t {
   Min,  ///< Min and Max ignore a single NaN.
   Max,
   Pow,
+  Atan2,
+  Hypot,
+  Fmod,
+  Ldexp,  ///< `b` holds a whole number that int32 could.
   CopySign,
   And,  ///< Bitwise on integers. On bools, And and Or evaluate `b` only if it matters.
   Or,
@@ -172,6 +188,7 @@ enum class BinaryOp : uint8_t {
 };
 
 constexpr bool is_division(BinaryOp op) { return op >= BinaryOp::Div && op <= BinaryOp::TruncMod; }
+constexpr bool takes_floats(BinaryOp op) { return op >= BinaryOp::Pow && op <= BinaryOp::CopySign; }
 constexpr bool is_comparison(BinaryOp op) { return op >= BinaryOp::Eq; }
 
 /// Both operands have the same type.
@@ -179,6 +196,25 @@ struct Binary {
   static constexpr ExprKind kKind = ExprKind::Binary;
   BinaryOp op;
   Expr a, b;
+};
+
+enum class RoundedOp : uint8_t { Add, Mul, Div, Fma, Sqrt, Rsqrt, Exp, Log, Log2, Sin, Cos };
+
+enum class Rounding : uint8_t {
+  Nearest,
+  TowardZero,  ///< This and the next two are for the operations up to Sqrt.
+  Up,
+  Down,
+  Roughly,  ///< As fast as the target can, for Div and from Exp on, in float32.
+};
+
+/// An operation on floats of one type, which is rounded once, as it says, and fused with no other.
+/// Only Fma to Nearest takes the 16-bit floats.
+struct Rounded {
+  static constexpr ExprKind kKind = ExprKind::Rounded;
+  RoundedOp op;
+  Rounding rounding;
+  std::vector<Expr> operands;
 };
 
 /// Evaluates only the chosen arm, so it can guard a load.
@@ -198,6 +234,8 @@ inline bool is_int(const Expr& e, int64_t value) { return as_int(e) == value; }
 
 std::string to_string(UnaryOp op);
 std::string to_string(BinaryOp op);
+std::string to_string(RoundedOp op);
+std::string to_string(Rounding rounding);
 std::string to_string(const Expr& e);
 
 }  // namespace tw

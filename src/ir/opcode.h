@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "ir/type.h"
 
@@ -30,13 +31,14 @@ enum class Opcode : uint8_t {
   /// a lane mask follows.
   Shuffle,
   /// (regs result, predicate): vote.sync.ballot over the whole warp, a bit for each lane in which
-  /// the int32 is not zero.
+  /// the int32 is not zero. If COUNT is 1, a lane mask follows, and other lanes' bits mean nothing.
   Ballot,
   /// (regs result, value): over the whole warp, a bit for each lane whose value has the same COUNT
-  /// low bits.
+  /// low bits. If those are all 32, a lane mask follows, as for Ballot.
   Match,
-  Sleep,     ///< (): nanosleep for about COUNT nanoseconds.
-  Prefetch,  ///< (gmem): prefetch.global.L2 of the line that holds the element.
+  ActiveLanes,  ///< (regs result): activemask, a bit for each lane that runs this with the thread.
+  Sleep,        ///< (): nanosleep for about COUNT nanoseconds.
+  Prefetch,     ///< (gmem): prefetch.global.L2 of the line that holds the element.
   /// (smem, regs, rank): four registers to that place in the cluster's block of that rank.
   StoreRemote,
   /// (regs d, uint32 a, uint32 b, uint32 c): d = a b + c on pairs of DTYPE, F16 or BF16.
@@ -76,7 +78,8 @@ enum class Opcode : uint8_t {
 
   /// (regs d, regs a, regs b): mma.sync, d += a b in float32. DTYPE is F16 or BF16 for m16n8k16,
   /// and F32 for m16n8k8 in TF32, which ignores the low 13 bits of its inputs. It is E4M3, E5M2 or
-  /// I8 for m16n8k32; with I8, d is int32. If COUNT is 1, it is made of shallower instructions.
+  /// I8 or U8 for m16n8k32; with integers, d is int32. If COUNT is 1, it is made of shallower
+  /// instructions.
   Mma,
   /// (regs d, regs a, regs b): AMD's d += a b, for 16 x 16 sums and 32 bytes of depth. Lane i + 16
   /// g has 8 bytes of row i of a and of column i of b, from byte 8 g; and columns 4 g to 4 g + 3 of
@@ -135,6 +138,8 @@ struct Modifiers {
   bool cache_hint = false;  ///< A TMA load has a uint64 policy for L2 before its coordinates.
   Reach reach = Reach::Device;
   bool defers = false;
+  std::optional<DType> dtype_b{};  ///< That of a product's b, if it is another of the same kind.
+  bool negates = false;            ///< A wgmma of floats subtracts its product.
 
   bool operator==(const Modifiers&) const = default;
 };

@@ -160,8 +160,37 @@ Expr binary(BinaryOp op, const Expr& a, const Expr& b) {
   return {type, Binary{op, a, b}, std::max(a.height(), b.height()) + 1};
 }
 
+Expr rounded(RoundedOp op, Rounding rounding, std::vector<Expr> operands) {
+  const Type type = operands.front().type();
+  const size_t arity = op < RoundedOp::Fma ? 2 : op == RoundedOp::Fma ? 3 : 1;
+  const auto fits = [&](const Expr& e) { return e.type() == type; };
+  ensure(is_float(type.element) && operands.size() == arity && std::ranges::all_of(operands, fits),
+         op, " of ", join(operands));
+  const int height = std::ranges::max(operands, {}, &Expr::height).height() + 1;
+  return {type, Rounded{op, rounding, std::move(operands)}, height};
+}
+
+Expr unrounded(const Rounded& op) {
+  const std::vector<Expr>& x = op.operands;
+  switch (op.op) {
+    case RoundedOp::Add: return x[0] + x[1];
+    case RoundedOp::Mul: return x[0] * x[1];
+    case RoundedOp::Div: return x[0] / x[1];
+    case RoundedOp::Fma: return x[0] * x[1] + x[2];
+    case RoundedOp::Sqrt: return unary(UnaryOp::Sqrt, x[0]);
+    case RoundedOp::Rsqrt: return unary(UnaryOp::Rsqrt, x[0]);
+    case RoundedOp::Exp: return unary(UnaryOp::Exp, x[0]);
+    case RoundedOp::Log: return unary(UnaryOp::Log, x[0]);
+    case RoundedOp::Log2: return unary(UnaryOp::Log2, x[0]);
+    case RoundedOp::Sin: return unary(UnaryOp::Sin, x[0]);
+    case RoundedOp::Cos: return unary(UnaryOp::Cos, x[0]);
+  }
+  throw InternalError("an operation of unknown kind");
+}
+
 Expr identity_of(BinaryOp op, DType type) {
-  if (op == BinaryOp::Add) return constant(type, 0);
+  if (op == BinaryOp::And) return constant(type, -1);
+  if (op != BinaryOp::Min && op != BinaryOp::Max) return constant(type, 0);
   const bool highest = op == BinaryOp::Min;
   if (is_float(type)) return float_constant(type, highest ? HUGE_VAL : -HUGE_VAL);
   const int64_t lowest = is_signed(type) ? INT64_MIN >> (64 - bits(type)) : 0;
@@ -241,6 +270,12 @@ int compare(const Expr& a, const Expr& b) {
       if (const int c = order(x.op, y.op)) return c;
       const int c = compare(x.a, y.a);
       return c != 0 ? c : compare(x.b, y.b);
+    }
+    case ExprKind::Rounded: {
+      const Rounded& x = *a.as<Rounded>();
+      const Rounded& y = *b.as<Rounded>();
+      const int c = order(std::pair(x.op, x.rounding), std::pair(y.op, y.rounding));
+      return c != 0 ? c : compare_lists(x.operands, y.operands);
     }
     case ExprKind::Select: {
       const Select& x = *a.as<Select>();

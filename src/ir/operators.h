@@ -25,6 +25,7 @@ Expr cast(DType to, const Expr& value);
 Expr bitcast(DType to, const Expr& value);
 Expr unary(UnaryOp op, const Expr& value);
 Expr binary(BinaryOp op, const Expr& a, const Expr& b);
+Expr rounded(RoundedOp op, Rounding rounding, std::vector<Expr> operands);
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
 Expr broadcast(const Expr& value, int lanes);
 Expr load(const Buffer& buffer, std::vector<Expr> indices, int lanes = 1);
@@ -69,8 +70,11 @@ inline Expr either(const Expr& a, const Expr& b) { return binary(BinaryOp::Or, a
 inline Expr negation(const Expr& a) { return unary(UnaryOp::Not, a); }
 inline Expr ceil_div(const Expr& a, int64_t b) { return (a + (b - 1)) / b; }
 
-/// The value that Add, Min or Max leaves any other unchanged by.
+/// The value that Add, Min, Max, And, Or or Xor leaves any other unchanged by.
 Expr identity_of(BinaryOp op, DType type);
+
+/// The same operation, left to round as the language's others do.
+Expr unrounded(const Rounded& op);
 
 /// `op` on two indices, in the wider of their types.
 Expr index_binary(BinaryOp op, const Expr& a, const Expr& b);

@@ -29,6 +29,10 @@ class Printer {
         const std::string left = print(op.a);
         return cat('(', left, ' ', symbol, ' ', print(op.b), ')');
       }
+      case ExprKind::Rounded: {
+        const Rounded& op = *e.as<Rounded>();
+        return call(cat(op.op, '_', op.rounding), op.operands);
+      }
       case ExprKind::Select: {
         const Select& op = *e.as<Select>();
         return call("select", {op.condition, op.if_true, op.if_false});

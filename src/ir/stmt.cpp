@@ -38,6 +38,7 @@ std::string to_string(Opcode opcode) {
                               "shuffle",
                               "ballot",
                               "match",
+                              "active_lanes",
                               "sleep",
                               "prefetch",
                               "store_remote",

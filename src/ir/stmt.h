@@ -268,6 +268,7 @@ struct Instruction {
 
   /// For a wait: the shared buffers that hold new data afterwards. Only lowering looks at this.
   std::vector<Buffer> completes{};
+  std::vector<Buffer> reads{};  ///< For a program's own wgmma: the tiles that it may describe.
 };
 
 /// Each thread calls a function of the user's own CUDA source. An Address is passed as a pointer.
@@ -363,7 +364,22 @@ inline bool is_instruction(const Stmt& s, Opcode opcode) {
 /// Whether the lanes of a warp give each other values.
 inline bool is_lane_exchange(const Stmt& s) {
   return is_instruction(s, Opcode::Shuffle) || is_instruction(s, Opcode::Ballot) ||
-         is_instruction(s, Opcode::Match);
+         is_instruction(s, Opcode::Match) || is_instruction(s, Opcode::ActiveLanes);
+}
+
+/// Whether the last operand names the lanes that take part.
+inline bool has_lane_mask(const Instruction& op) {
+  if (op.opcode == Opcode::Match) return op.modifiers.count == 32;
+  return op.modifiers.count == 1 && (op.opcode == Opcode::WarpSync ||
+                                     op.opcode == Opcode::Shuffle || op.opcode == Opcode::Ballot);
+}
+
+inline bool is_wgmma(const Stmt& s) {
+  return is_instruction(s, Opcode::Wgmma) || is_instruction(s, Opcode::WgmmaRegisters);
+}
+/// Whether warps work on matrices that are spread over their lanes.
+inline bool is_matrix_instruction(const Stmt& s) {
+  return is_wgmma(s) || is_instruction(s, Opcode::Mma) || is_instruction(s, Opcode::LoadMatrix);
 }
 
 /// Whether a statement only starts to fill a tile.

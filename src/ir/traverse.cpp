@@ -41,7 +41,7 @@ void each_child(Op& op, F f) {
   if constexpr (kIs<Op, Copy>) fields(op.source, op.destination, op.barrier);
   if constexpr (kIs<Op, Fill>) fields(op.value, op.destination);
   if constexpr (kIs<Op, Gemm>) fields(op.clear, op.a, op.b, op.c);
-  if constexpr (kIs<Op, Instruction>) fields(op.operands, op.completes);
+  if constexpr (kIs<Op, Instruction>) fields(op.operands, op.completes, op.reads);
   if constexpr (kIs<Op, Team>) fields(op.body);
   if constexpr (kIs<Op, Call>) fields(op.arguments, op.result);
   if constexpr (kIs<Op, Print>) fields(op.values);
@@ -149,6 +149,9 @@ void Visitor::visit_children(const Expr& e) {
     case ExprKind::Unary: return visit(e.as<Unary>()->value);
     case ExprKind::Broadcast: return visit(e.as<Broadcast>()->value);
     case ExprKind::Binary: visit(e.as<Binary>()->a); return visit(e.as<Binary>()->b);
+    case ExprKind::Rounded:
+      for (const Expr& operand : e.as<Rounded>()->operands) visit(operand);
+      return;
     case ExprKind::Select:
       visit(e.as<Select>()->condition);
       visit(e.as<Select>()->if_true);
@@ -194,6 +197,11 @@ Expr Mutator::mutate_children(const Expr& e) {
       const Expr a = child.of(e.as<Binary>()->a);
       const Expr b = child.of(e.as<Binary>()->b);
       return child.changed() ? binary(e.as<Binary>()->op, a, b) : e;
+    }
+    case ExprKind::Rounded: {
+      Rounded op = *e.as<Rounded>();
+      each_leaf(op.operands, child);
+      return child.changed() ? rounded(op.op, op.rounding, std::move(op.operands)) : e;
     }
     case ExprKind::Select: {
       const Expr condition = child.of(e.as<Select>()->condition);

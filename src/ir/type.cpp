@@ -18,23 +18,12 @@ struct Entry {
 };
 
 constexpr auto kTypes = std::to_array<Entry>({
-    {"bool", 1},
-    {"int8", 1},
-    {"int16", 2},
-    {"int32", 4},
-    {"int64", 8},
-    {"uint8", 1},
-    {"uint16", 2},
-    {"uint32", 4},
-    {"uint64", 8},
-    {"float4_e2m1fn", 1},
-    {"float8_e4m3fn", 1},
-    {"float8_e5m2", 1},
-    {"float16", 2},
-    {"bfloat16", 2},
-    {"float32", 4},
-    {"float64", 8},
-    {"float4_e2m1fn_x2", 1},
+    {"bool", 1},           {"int8", 1},          {"int16", 2},
+    {"int32", 4},          {"int64", 8},         {"uint8", 1},
+    {"uint16", 2},         {"uint32", 4},        {"uint64", 8},
+    {"float4_e2m1fn", 1},  {"float8_e4m3fn", 1}, {"float8_e5m2", 1},
+    {"float8_e8m0fnu", 1}, {"float16", 2},       {"bfloat16", 2},
+    {"float32", 4},        {"float64", 8},       {"float4_e2m1fn_x2", 1},
     {"tensor_map", 128},
 });
 static_assert(kTypes.size() == static_cast<size_t>(DType::TensorMap) + 1);
@@ -63,6 +52,7 @@ uint64_t encode_float(DType t, double value) {
     case DType::E2M1: return kE2M1.narrow(single);
     case DType::E4M3: return kE4M3.narrow(single);
     case DType::E5M2: return kE5M2.narrow(single);
+    case DType::E8M0: return kE8M0.narrow(single);
     case DType::F16: return float_to_float16(single);
     case DType::BF16: return float_to_bfloat16(single);
     case DType::F32: return std::bit_cast<uint32_t>(single);
@@ -76,6 +66,7 @@ double decode_float(DType t, uint64_t bits) {
     case DType::E2M1: return kE2M1.widen(static_cast<uint8_t>(bits));
     case DType::E4M3: return kE4M3.widen(static_cast<uint8_t>(bits));
     case DType::E5M2: return kE5M2.widen(static_cast<uint8_t>(bits));
+    case DType::E8M0: return kE8M0.widen(static_cast<uint8_t>(bits));
     case DType::F16: return float16_to_float(static_cast<uint16_t>(bits));
     case DType::BF16: return bfloat16_to_float(static_cast<uint16_t>(bits));
     case DType::F32: return std::bit_cast<float>(static_cast<uint32_t>(bits));

@@ -20,6 +20,7 @@ enum class DType : uint8_t {
   E2M1,  ///< Has 4 bits, and no infinities or NaN. In a tile it takes a byte. Casts saturate.
   E4M3,  ///< Has no infinities. Casts to both 8-bit floats saturate.
   E5M2,
+  E8M0,  ///< A power of two, or NaN. Casts to it drop the sign, round up and saturate.
   F16,
   BF16,
   F32,

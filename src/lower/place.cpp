@@ -14,6 +14,8 @@ namespace {
 int64_t alignment_of(const Buffer& buffer) {
   if (buffer->holds_barriers) return 8;
   if (buffer.storage_bytes() < 16) return 16;
+  if (buffer->is_pinned && buffer.storage_bytes() >= 256)
+    return 1024;  // It may be swizzled by hand.
   const bool swizzled = buffer->panels && buffer->panels->swizzled;
   return swizzled ? 8 * buffer->panels->width * bytes(buffer->dtype) : 128;
 }

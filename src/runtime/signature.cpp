@@ -101,11 +101,15 @@ std::vector<Signature::Source> Signature::sources_of(const Var& var,
       if (!slots_[i].is_tensor || slots_[i].is_output) continue;
       const auto& tensor = std::get<Buffer>(slots_[i].parameter);
       for (int axis = 0; axis < tensor.rank(); ++axis) {
-        const Expr& e = (is_stride ? tensor->strides : tensor->shape)[axis];
+        Expr e = (is_stride ? tensor->strides : tensor->shape)[axis];
+        const auto* half = tensor->dtype == DType::E2M1x2 ? e.as<Binary>() : nullptr;
+        const int packing = half && half->op == BinaryOp::Div && is_int(half->b, 2) ? 2 : 1;
+        if (packing == 2) e = Expr(half->a);
         const auto count = std::ranges::count_if(unknown, [&](const Var& v) { return uses(e, v); });
         if (count != 1 || !uses(e, var) || !is_linear(e, var)) continue;
         const auto at = [&](int64_t n) { return substitute(e, {{var, constant(var.type(), n)}}); };
-        sources.push_back({i, axis, is_stride, {at(1) - at(0), layout_}, {at(0), layout_}});
+        sources.push_back(
+            {i, axis, is_stride, {at(1) - at(0), layout_}, {at(0), layout_}, packing});
       }
     }
   }
@@ -196,8 +200,8 @@ int64_t Signature::solve(const Size& size, std::span<const Argument> arguments, 
   const Tensor& tensor = arguments[chosen->slot].tensor;
   const int64_t given = (chosen->is_stride ? tensor.strides : tensor.shape)[chosen->axis];
   // An inexact or negative solution fails the check of the whole shape, which says more.
-  const int64_t value =
-      std::max<int64_t>(0, (given - chosen->offset(frame)) / chosen->scale(frame));
+  const int64_t value = std::max<int64_t>(
+      0, (given * chosen->packing - chosen->offset(frame)) / chosen->scale(frame));
   if (wrap(size.var.dtype(), value) == value) return value;
   if (!binding) return 0;
   throw std::invalid_argument(cat(about(slots_[chosen->slot]), "makes '", size.var.name(), "' ",

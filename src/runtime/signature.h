@@ -29,11 +29,12 @@ class Signature {
     std::vector<Formula> shape{}, strides{};
   };
 
-  /// An extent or stride that equals `scale * size + offset`.
+  /// An extent or stride that equals `(scale * size + offset) / packing`.
   struct Source {
     int slot, axis;
     bool is_stride;
     Formula scale, offset;
+    int packing = 1;
   };
 
   struct Size {

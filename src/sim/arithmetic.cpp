@@ -58,7 +58,7 @@ struct NarrowFloat {
   static uint64_t encode(auto x) { return kNarrow(static_cast<float>(x)); }
 };
 
-template <const Float8& kFormat>
+template <const auto& kFormat>
 struct TinyFloat {
   using Number = float;
 
@@ -85,6 +85,7 @@ auto with_format(DType type, F f) {
     case DType::E2M1: return f(TinyFloat<kE2M1>());
     case DType::E4M3: return f(TinyFloat<kE4M3>());
     case DType::E5M2: return f(TinyFloat<kE5M2>());
+    case DType::E8M0: return f(TinyFloat<kE8M0>());
     case DType::F16: return f(NarrowFloat<float16_to_float, float_to_float16>());
     case DType::BF16: return f(NarrowFloat<bfloat16_to_float, float_to_bfloat16>());
     case DType::F32: return f(Float<float, uint32_t>());
@@ -127,6 +128,17 @@ Operation unary_operation(UnaryOp op) {
     case UnaryOp::Sin: return lift<Format>([](T x) { return std::sin(x); });
     case UnaryOp::Cos: return lift<Format>([](T x) { return std::cos(x); });
     case UnaryOp::Tanh: return lift<Format>([](T x) { return std::tanh(x); });
+    case UnaryOp::Exp10: return lift<Format>([](T x) { return std::pow(T{10}, x); });
+    case UnaryOp::Log10: return lift<Format>([](T x) { return std::log10(x); });
+    case UnaryOp::Tan: return lift<Format>([](T x) { return std::tan(x); });
+    case UnaryOp::Asin: return lift<Format>([](T x) { return std::asin(x); });
+    case UnaryOp::Acos: return lift<Format>([](T x) { return std::acos(x); });
+    case UnaryOp::Atan: return lift<Format>([](T x) { return std::atan(x); });
+    case UnaryOp::Sinh: return lift<Format>([](T x) { return std::sinh(x); });
+    case UnaryOp::Cosh: return lift<Format>([](T x) { return std::cosh(x); });
+    case UnaryOp::Asinh: return lift<Format>([](T x) { return std::asinh(x); });
+    case UnaryOp::Acosh: return lift<Format>([](T x) { return std::acosh(x); });
+    case UnaryOp::Atanh: return lift<Format>([](T x) { return std::atanh(x); });
     case UnaryOp::Erf: return lift<Format>([](T x) { return std::erf(x); });
     default: throw InternalError(op, " of a float");
   }
@@ -166,6 +178,12 @@ Operation binary_operation(BinaryOp op) {
     case BinaryOp::Min: return lift<Format>([](T a, T b) { return least(a, b); });
     case BinaryOp::Max: return lift<Format>([](T a, T b) { return greatest(a, b); });
     case BinaryOp::Pow: return lift<Format>([](T a, T b) { return std::pow(a, b); });
+    case BinaryOp::Atan2: return lift<Format>([](T a, T b) { return std::atan2(a, b); });
+    case BinaryOp::Hypot: return lift<Format>([](T a, T b) { return std::hypot(a, b); });
+    case BinaryOp::Fmod: return lift<Format>([](T a, T b) { return std::fmod(a, b); });
+    case BinaryOp::Ldexp:
+      return lift<Format>(
+          [](T a, T b) { return std::ldexp(a, static_cast<int>(Integer<int32_t>::encode(b))); });
     case BinaryOp::CopySign: return lift<Format>([](T a, T b) { return std::copysign(a, b); });
     default: throw InternalError(op, " of floats");
   }

@@ -1,46 +1,9 @@
 #include "sim/effects.h"
 
+#include "target/instructions.h"
+
 namespace tw::sim {
 namespace {
-
-bool exists_on(const GpuTarget& target, Opcode opcode) {
-  switch (opcode) {
-    case Opcode::ClusterSync:
-    case Opcode::AwaitEarlierKernels:
-    case Opcode::AdmitLaterKernels:
-    case Opcode::StoreRemote:
-    case Opcode::TmaAdd:
-    case Opcode::Elect:
-    case Opcode::FenceProxyAsync:
-    case Opcode::FenceBarrierInit:
-    case Opcode::MbarrierArriveRemote:
-    case Opcode::MbarrierArriveExpect:
-    case Opcode::MbarrierExpect:
-    case Opcode::TmaPrefetchMap:
-    case Opcode::TmaLoad:
-    case Opcode::TmaLoadMulticast:
-    case Opcode::TmaStore:
-    case Opcode::TmaCommit:
-    case Opcode::TmaWaitRead:
-    case Opcode::TmaWait:
-    case Opcode::StoreMatrix: return target.has_tma;
-    case Opcode::Wgmma:
-    case Opcode::WgmmaRegisters:
-    case Opcode::WgmmaFence:
-    case Opcode::WgmmaCommit:
-    case Opcode::WgmmaWait:
-    case Opcode::ReleaseRegisters:
-    case Opcode::AcquireRegisters: return target.has_wgmma;
-    case Opcode::CopyAsync:
-    case Opcode::CopyAsyncCommit:
-    case Opcode::CopyAsyncWait:
-    case Opcode::MbarrierInit: return target.has_async_copy;
-    case Opcode::Mma:
-    case Opcode::LoadMatrix: return target.has_mma;
-    case Opcode::Mfma: return target.is_amd;
-    default: return true;
-  }
-}
 
 /// The instructions that only add to the history of each thread that runs them.
 void add_to_history(const Turn& turn, Opcode opcode) {
@@ -99,10 +62,12 @@ Mask missing_lanes(const Turn& turn) {
   const Instruction& op = turn.step.instruction();
   if (!is_collective(op.opcode)) return 0;
   Mask needed = turn.warp.all;
-  if (op.opcode == Opcode::WarpSync || op.opcode == Opcode::Shuffle) {
-    needed = op.modifiers.count == 1 ? 0 : turn.warp.live;
-    for (const int lane : Each(op.modifiers.count == 1 ? turn.lanes : 0))
-      needed |= turn.operand(op.operands.size() - 1).bits(lane) & turn.warp.live;
+  if (op.opcode == Opcode::WarpSync || is_lane_exchange(turn.step.source)) needed = turn.warp.live;
+  if (has_lane_mask(op)) {
+    Mask named = 0;
+    for (const int lane : Each(turn.lanes))
+      named |= turn.operand(op.operands.size() - 1).bits(lane);
+    needed &= named;
   }
   if (op.opcode == Opcode::Ballot || op.opcode == Opcode::Match)
     needed &= first_lanes(kVoters) << lowest(turn.lanes) / kVoters * kVoters;
@@ -112,7 +77,7 @@ Mask missing_lanes(const Turn& turn) {
 Outcome execute(const Turn& turn) {
   Warp& warp = turn.warp;
   const Opcode opcode = turn.step.instruction().opcode;
-  if (!exists_on(turn.machine.target, opcode)) {
+  if (!has_instruction(turn.machine.target, opcode)) {
     turn.fault(turn.machine.target.arch, " has no instruction ", opcode);
   }
   if (missing_lanes(turn) != 0) return {0};
@@ -136,6 +101,7 @@ Outcome execute(const Turn& turn) {
     case Opcode::Elect: elect(turn); break;
     case Opcode::Shuffle: shuffle(turn); break;
     case Opcode::Ballot:
+    case Opcode::ActiveLanes:
     case Opcode::Match: vote(turn); break;
 
     case Opcode::MbarrierInit: mbarrier_init(turn); break;

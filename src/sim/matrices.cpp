@@ -1,10 +1,12 @@
 #include <cstring>
 #include <span>
 
+#include "ir/integers.h"
 #include "sim/effects.h"
 #include "sim/memory.h"
 #include "sim/races.h"
 #include "sim/undefined.h"
+#include "target/instructions.h"
 
 /// In the formulas, as in NVIDIA's, g = lane / 4 and t = lane % 4.
 namespace tw::sim {
@@ -66,18 +68,19 @@ class Matrices {
 /// One warp's d += a b, of 16 rows.
 class Product {
  public:
-  Product(DType dtype, int columns)
-      : dtype_(dtype),
-        per_register_(4 / bytes(dtype)),
-        depth_(kDepthBytes / bytes(dtype)),
+  Product(const Modifiers& form, int columns)
+      : dtype_(form.dtype),
+        dtype_b_(form.dtype_b.value_or(form.dtype)),
+        sign_(form.negates ? -1 : 1),
+        per_register_(4 / bytes(dtype_)),
+        depth_(kDepthBytes / bytes(dtype_)),
         columns_(columns) {
-    ensure(is_narrow_float(dtype) || dtype == DType::F32 || dtype == DType::I8, "a product of ",
-           dtype);
+    ensure(dtype_ == DType::U8 || tensor_core_sum(dtype_), "a product of ", dtype_);
   }
 
   /// These take an element in the low bits.
-  void set_a(int m, int k, uint32_t bits) { a_[m][k] = decode(bits); }
-  void set_b(int n, int k, uint32_t bits) { b_[k][n] = decode(bits); }
+  void set_a(int m, int k, uint32_t bits) { a_[m][k] = sign_ * decode(dtype_, bits); }
+  void set_b(int n, int k, uint32_t bits) { b_[k][n] = decode(dtype_b_, bits); }
 
   /// An undefined element spoils its row of a or its column of b; `find` gives its origin.
   template <class F>
@@ -109,7 +112,7 @@ class Product {
         const auto lane = [&](int n) { return 4 * (m % 8) + n / 2; };
         const auto index = [&](int n) { return first / 2 + 2 * (m / 8) + n % 2; };
         // One instruction's sum of 8-bit integers is exact in a float.
-        const bool integers = dtype_ == DType::I8;
+        const bool integers = is_integer(dtype_);
         Eight sums{};
         for (int n = 0; accumulate && !integers && n < 8; ++n) {
           sums[n] = std::bit_cast<float>(d.get(lane(n), index(n)));
@@ -131,10 +134,10 @@ class Product {
  private:
   using Eight = float __attribute__((vector_size(8 * sizeof(float))));
 
-  float decode(uint32_t bits) const {
-    if (dtype_ == DType::F32) return std::bit_cast<float>(bits & ~uint32_t{0x1FFF});
-    return dtype_ == DType::I8 ? static_cast<float>(static_cast<int8_t>(bits))
-                               : static_cast<float>(decode_float(dtype_, bits));
+  static float decode(DType dtype, uint32_t bits) {
+    if (dtype == DType::F32) return std::bit_cast<float>(bits & ~uint32_t{0x1FFF});
+    return is_integer(dtype) ? static_cast<float>(wrap(dtype, bits))
+                             : static_cast<float>(decode_float(dtype, bits));
   }
 
   void pass_origins(const Registers& d, bool accumulate) const {
@@ -173,7 +176,8 @@ class Product {
     }
   }
 
-  DType dtype_;
+  DType dtype_, dtype_b_;
+  float sign_;
   int per_register_;
   int depth_;
   int columns_;
@@ -307,7 +311,7 @@ void store_matrix(const Turn& turn) {
 
 void mma(const Turn& turn) {
   require_full_warp(turn);
-  Product product(turn.modifiers().dtype, 8);
+  Product product(turn.modifiers(), 8);
   product.read_a(Registers(turn, 1, 4, Touch::Read));
   product.read_b(Registers(turn, 2, 2, Touch::Read));
   product.write(Registers(turn, 0, 4, Touch::Write), true);
@@ -319,7 +323,7 @@ void wgmma(const Turn& turn) {
   if (columns < 8 || columns > 256 || columns % 8 != 0) {
     turn.fault("wgmma takes a multiple of 8 columns up to 256, not ", columns);
   }
-  if (modifiers.dtype == DType::I8 && columns > 32 && columns % 16 != 0) {
+  if (is_integer(modifiers.dtype) && columns > 32 && columns % 16 != 0) {
     turn.fault("an integer wgmma of over 32 columns takes a multiple of 16, not ", columns);
   }
   const bool a_in_registers = turn.step.instruction().opcode == Opcode::WgmmaRegisters;
@@ -328,7 +332,7 @@ void wgmma(const Turn& turn) {
   const uint64_t accumulate = turn.uniform_operand(3, "whether to accumulate");
   keep_in_step(turn, {a, b, accumulate});
 
-  Product product(modifiers.dtype, columns);
+  Product product(modifiers, columns);
   if (a_in_registers) {
     const Registers registers(turn, 1, 4, Touch::WgmmaRead);
     lend(turn, registers, false);

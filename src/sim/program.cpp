@@ -110,8 +110,8 @@ class Translator {
   }
 
   const Node* choose(const Expr& e, const Expr& condition, const Expr& a, const Expr& b) {
-    return compute(
-        e, {.kind = Node::Kind::Select, .a = node(a), .b = node(b), .condition = node(condition)});
+    return compute(e,
+                   {.kind = Node::Kind::Select, .a = node(a), .b = node(b), .c = node(condition)});
   }
 
   /// The simplifier reorders sums, so only the whole of one can be blamed for overflowing.
@@ -137,6 +137,18 @@ class Translator {
                        .a = node(op.a),
                        .b = node(op.b),
                        .operation = operation(op.op, op.a.dtype())});
+  }
+
+  const Node* rounded_node(const Expr& e, const Rounded& op) {
+    if (op.rounding == Rounding::Roughly) return node(unrounded(op));
+    std::array<const Node*, 3> operands{};
+    for (size_t i = 0; i < operands.size(); ++i)
+      operands[i] = i < op.operands.size() ? node(op.operands[i]) : operands[0];
+    return compute(e, {.kind = Node::Kind::Round,
+                       .a = operands[0],
+                       .b = operands[1],
+                       .c = operands[2],
+                       .rounded = &op});
   }
 
   const Node* address_node(const Expr& e, const Address& op) {
@@ -167,6 +179,7 @@ class Translator {
       case ExprKind::Unary:
         return apply(e, operation(e.as<Unary>()->op, e.dtype()), e.as<Unary>()->value);
       case ExprKind::Binary: return binary_node(e, *e.as<Binary>());
+      case ExprKind::Rounded: return rounded_node(e, *e.as<Rounded>());
       case ExprKind::Select: {
         const Select& op = *e.as<Select>();
         return choose(e, op.condition, op.if_true, op.if_false);

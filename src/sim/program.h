@@ -40,6 +40,7 @@ struct Node {
     Load,
     Apply,
     Divide,
+    Round,
     Select,
     Narrow,  ///< Brings the exact result of int32 arithmetic back to 32 bits.
   };
@@ -48,7 +49,8 @@ struct Node {
   int width = 1;  ///< Elements in each lane.
   const Node* a = nullptr;
   const Node* b = nullptr;
-  const Node* condition = nullptr;
+  const Node* c = nullptr;  ///< For a Select, the condition.
+  const Rounded* rounded = nullptr;
   Operation operation = nullptr;  ///< For a Load, it extends the sign if there is one.
   const Array* array = nullptr;
   uint64_t bits = 0;

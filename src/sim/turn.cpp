@@ -2,6 +2,7 @@
 
 #include "sim/memory.h"
 #include "sim/names.h"
+#include "sim/rounding.h"
 #include "sim/undefined.h"
 
 namespace tw::sim {
@@ -31,6 +32,17 @@ Value apply(const Turn& turn, const Node& node, uint64_t* result) {
   return result_of(node, result, uniform, tainted);
 }
 
+Value round(const Turn& turn, const Node& node, uint64_t* result) {
+  const Value a = turn.evaluate(*node.a);
+  const Value b = turn.evaluate(*node.b);
+  const Value c = turn.evaluate(*node.c);
+  for (const int lane : Each(turn.lanes)) {
+    result[lane] = rounded_bits(*node.rounded, {a.bits(lane), b.bits(lane), c.bits(lane)});
+    result[kMaxLanes + lane] = first_of(a.origin(lane), first_of(b.origin(lane), c.origin(lane)));
+  }
+  return result_of(node, result, false, a.tainted || b.tainted || c.tainted);
+}
+
 Value narrow(const Turn& turn, const Node& node, uint64_t* result) {
   const Value exact = turn.evaluate(*node.a);
   const int lanes = exact.uniform() ? 1 : static_cast<int>(std::bit_width(turn.lanes));
@@ -56,7 +68,7 @@ Value narrow(const Turn& turn, const Node& node, uint64_t* result) {
 
 /// An undefined condition makes the result undefined, which may never matter.
 Value choose(const Turn& turn, const Node& node, uint64_t* result) {
-  const Value condition = turn.evaluate(*node.condition);
+  const Value condition = turn.evaluate(*node.c);
   const Mask first = condition.holds(turn.lanes);
   if (!condition.tainted) {
     if (first == turn.lanes) return turn.evaluate(*node.a);
@@ -98,6 +110,7 @@ Value Turn::evaluate(const Node& node) const {
     case Node::Kind::Variable: return warp.variable(node.slot);
     case Node::Kind::Load: return fetch(*this, node, &machine.scratch[node.slot]);
     case Node::Kind::Select: return choose(*this, node, &machine.scratch[node.slot]);
+    case Node::Kind::Round: return round(*this, node, &machine.scratch[node.slot]);
     case Node::Kind::Narrow: return narrow(*this, node, &machine.scratch[node.slot]);
     default: return apply(*this, node, &machine.scratch[node.slot]);
   }

@@ -36,10 +36,12 @@ void shuffle(const Turn& turn) {
 }
 
 void vote(const Turn& turn) {
-  const Value value = turn.operand(1);
+  const Opcode opcode = turn.step.instruction().opcode;
+  const uint64_t yes = 1;
+  const Value value = opcode == Opcode::ActiveLanes ? Value{&yes} : turn.operand(1);
   const uint64_t compared = (uint64_t{1} << turn.modifiers().count) - 1;
   const auto agrees = [&](int voter, int lane) {
-    if (turn.step.instruction().opcode == Opcode::Ballot) return value.bits(voter) != 0;
+    if (opcode != Opcode::Match) return value.bits(voter) != 0;
     return ((value.bits(voter) ^ value.bits(lane)) & compared) == 0;
   };
   std::array<uint32_t, kMaxLanes> votes{};

@@ -36,6 +36,23 @@ struct Float8 {
   }
 };
 
+/// An exponent alone. Narrowing takes the least power of two that is no less than the magnitude.
+struct Exponent8 {
+  int bias;
+
+  float widen(uint8_t bits) const {
+    return bits == UINT8_MAX ? NAN : std::ldexp(1.0F, bits - bias);
+  }
+
+  uint8_t narrow(float value) const {
+    if (std::isnan(value)) return UINT8_MAX;
+    const float magnitude = std::clamp(std::abs(value), widen(0), widen(UINT8_MAX - 1));
+    const auto below = static_cast<uint8_t>(std::ilogb(magnitude) + bias);
+    return widen(below) == magnitude ? below : below + 1;
+  }
+};
+
+inline constexpr Exponent8 kE8M0{127};
 inline constexpr Float8 kE2M1{1, 1, 0x7, 0x8};
 inline constexpr Float8 kE4M3{3, 7, 0x7E};
 inline constexpr Float8 kE5M2{2, 15, 0x7B};

@@ -24,6 +24,7 @@ AsmOperand pointer(std::string name) { return {std::move(name), "l", 0, true}; }
 std::string input_type(DType dtype) {
   switch (dtype) {
     case DType::I8: return "s8";
+    case DType::U8: return "u8";
     case DType::E4M3: return "e4m3";
     case DType::E5M2: return "e5m2";
     case DType::F16: return "f16";
@@ -32,9 +33,17 @@ std::string input_type(DType dtype) {
   }
 }
 
-std::string sum_type(DType input) { return input == DType::I8 ? "s32" : "f32"; }
+std::string sum_type(DType input) { return is_integer(input) ? "s32" : "f32"; }
 AsmOperand sums(DType input, int registers) {
-  return {"d", input == DType::I8 ? "+r" : "+f", registers};
+  return {"d", is_integer(input) ? "+r" : "+f", registers};
+}
+
+/// Both operands' types, as an instruction's name has them.
+std::string input_types(const Modifiers& m) {
+  return cat(input_type(m.dtype), '.', input_type(m.dtype_b.value_or(m.dtype)));
+}
+std::string input_names(const Modifiers& m) {
+  return input_type(m.dtype) + (m.dtype_b ? '_' + input_type(*m.dtype_b) : "");
 }
 
 /// A tensor copy: `$box` in the text becomes the tensor map and its coordinates.
@@ -91,11 +100,11 @@ AsmTemplate match(const std::string& name, int bits) {
           false};
 }
 
-AsmTemplate mma(DType dtype) {
-  const std::string type = input_type(dtype);
+AsmTemplate mma(const Modifiers& m) {
+  const DType dtype = m.dtype;
   const std::string shape = cat("m16n8k", kMmaDepthBytes / bytes(dtype));
-  return {cat("mma_", shape, '_', type),
-          cat("mma.sync.aligned.", shape, ".row.col.", sum_type(dtype), '.', type, '.', type, '.',
+  return {cat("mma_", shape, '_', input_names(m)),
+          cat("mma.sync.aligned.", shape, ".row.col.", sum_type(dtype), '.', input_types(m), '.',
               sum_type(dtype), " {$d}, {$a}, {$b}, {$d};"),
           {sums(dtype, 4), {"a", "r", 4}, {"b", "r", 2}},
           false};
@@ -103,8 +112,8 @@ AsmTemplate mma(DType dtype) {
 
 /// Turing's instructions are half as deep, and for int8 half as tall too. Their operands are parts
 /// of the whole one's.
-AsmTemplate mma_in_pieces(DType dtype) {
-  AsmTemplate whole = mma(dtype);
+AsmTemplate mma_in_pieces(const Modifiers& m) {
+  AsmTemplate whole = mma(m);
   whole.name += "_in_pieces";
   whole.text =
       "{ .reg .b32 a<4>, b<2>, d<4>; mov.v4.b32 {a0, a1, a2, a3}, {$a}; mov.v2.b32 {b0, b1}, {$b}; "
@@ -114,9 +123,10 @@ AsmTemplate mma_in_pieces(DType dtype) {
       whole.text +=
           cat("mma.sync.aligned.", form, " {", d, "}, {", a, "}, {b", half, "}, {", d, "}; ");
     };
-    if (dtype == DType::I8) {
-      piece("m8n8k16.row.col.s32.s8.s8.s32", cat('a', 2 * half), "d0, d1");
-      piece("m8n8k16.row.col.s32.s8.s8.s32", cat('a', 2 * half + 1), "d2, d3");
+    if (is_integer(m.dtype)) {
+      const std::string form = cat("m8n8k16.row.col.s32.", input_types(m), ".s32");
+      piece(form, cat('a', 2 * half), "d0, d1");
+      piece(form, cat('a', 2 * half + 1), "d2, d3");
     } else {
       piece("m16n8k8.row.col.f32.f16.f16.f32", cat('a', 2 * half, ", a", 2 * half + 1),
             "d0, d1, d2, d3");
@@ -127,16 +137,16 @@ AsmTemplate mma_in_pieces(DType dtype) {
 }
 
 AsmTemplate wgmma(const std::string& name, bool a_in_registers, const Modifiers& m) {
-  const std::string type = input_type(m.dtype);
   const std::string shape = cat("m64n", m.count, 'k', kMmaDepthBytes / bytes(m.dtype));
-  std::string immediates = m.dtype == DType::I8 ? "" : ", 1, 1";
+  std::string immediates = is_integer(m.dtype) ? "" : m.negates ? ", -1, 1" : ", 1, 1";
   if (bytes(m.dtype) == 2) {
     if (!a_in_registers) immediates += m.transpose_a ? ", 1" : ", 0";
     immediates += m.transpose_b ? ", 1" : ", 0";
   }
-  return {cat(name, '_', shape, '_', type, m.transpose_a ? "_ta" : "", m.transpose_b ? "_tb" : ""),
+  return {cat(name, '_', shape, '_', input_names(m), m.negates ? "_negated" : "",
+              m.transpose_a ? "_ta" : "", m.transpose_b ? "_tb" : ""),
           cat("{ .reg .pred p; setp.ne.b32 p, $accumulate, 0; wgmma.mma_async.sync.aligned.", shape,
-              '.', sum_type(m.dtype), '.', type, '.', type, " {$d}, ",
+              '.', sum_type(m.dtype), '.', input_types(m), " {$d}, ",
               a_in_registers ? "{$a}" : "$a", ", $b, p", immediates, "; }"),
           {sums(m.dtype, m.count / 2), a_in_registers ? AsmOperand{"a", "r", 4} : wide("a"),
            wide("b"), word("accumulate")},
@@ -184,13 +194,22 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
       return {cat(name, '_', count, '_', modifiers.reach),
               cat(count == 1 ? "fence.sc." : "fence.acq_rel.", ptx_scope(modifiers.reach), ';'),
               {}};
-    case Opcode::Ballot:
+    case Opcode::Ballot: {
+      std::vector<AsmOperand> operands{{"result", "=r", 1}, word("predicate")};
+      if (count == 1) operands.push_back(word("mask"));
+      return {count == 1 ? name + "_some" : name,
+              cat("{ .reg .pred p; setp.ne.b32 p, $predicate, 0; vote.sync.ballot.b32 $result, p, ",
+                  count == 1 ? "$mask" : "0xffffffff", "; }"),
+              operands, false};
+    }
+    case Opcode::Match:
+      if (count < 32) return match(name, count);
       return {name,
-              "{ .reg .pred p; setp.ne.b32 p, $predicate, 0; vote.sync.ballot.b32 $result, p, "
-              "0xffffffff; }",
-              {{"result", "=r", 1}, word("predicate")},
+              "match.any.sync.b32 $result, $value, $mask;",
+              {{"result", "=r", 1}, word("value"), word("mask")},
               false};
-    case Opcode::Match: return match(name, count);
+    case Opcode::ActiveLanes:
+      return {name, "activemask.b32 $result;", {{"result", "=r", 1}}, false};
     case Opcode::Sleep: return counted("nanosleep.u32");
     case Opcode::Prefetch: return {name, "prefetch.global.L2 [$gmem];", {pointer("gmem")}, false};
     case Opcode::MbarrierExpect:
@@ -266,7 +285,7 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
 
     case Opcode::LoadMatrix: return matrix_move(name, true, modifiers);
     case Opcode::StoreMatrix: return matrix_move(name, false, modifiers);
-    case Opcode::Mma: return (count == 1 ? mma_in_pieces : mma)(modifiers.dtype);
+    case Opcode::Mma: return (count == 1 ? mma_in_pieces : mma)(modifiers);
     case Opcode::Wgmma: return wgmma(name, false, modifiers);
     case Opcode::WgmmaRegisters: return wgmma(name, true, modifiers);
     case Opcode::WgmmaFence: return {name, "wgmma.fence.sync.aligned;", {}};
@@ -292,17 +311,57 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
   throw InternalError(opcode, " is not one instruction");
 }
 
+bool has_instruction(const GpuTarget& target, Opcode opcode) {
+  switch (opcode) {
+    case Opcode::ClusterSync:
+    case Opcode::AwaitEarlierKernels:
+    case Opcode::AdmitLaterKernels:
+    case Opcode::StoreRemote:
+    case Opcode::TmaAdd:
+    case Opcode::Elect:
+    case Opcode::FenceProxyAsync:
+    case Opcode::FenceBarrierInit:
+    case Opcode::MbarrierArriveRemote:
+    case Opcode::MbarrierArriveExpect:
+    case Opcode::MbarrierExpect:
+    case Opcode::TmaPrefetchMap:
+    case Opcode::TmaLoad:
+    case Opcode::TmaLoadMulticast:
+    case Opcode::TmaStore:
+    case Opcode::TmaCommit:
+    case Opcode::TmaWaitRead:
+    case Opcode::TmaWait:
+    case Opcode::StoreMatrix: return target.has_tma;
+    case Opcode::Wgmma:
+    case Opcode::WgmmaRegisters:
+    case Opcode::WgmmaFence:
+    case Opcode::WgmmaCommit:
+    case Opcode::WgmmaWait:
+    case Opcode::ReleaseRegisters:
+    case Opcode::AcquireRegisters: return target.has_wgmma;
+    case Opcode::CopyAsync:
+    case Opcode::CopyAsyncCommit:
+    case Opcode::CopyAsyncWait:
+    case Opcode::MbarrierInit: return target.has_async_copy;
+    case Opcode::Mma:
+    case Opcode::LoadMatrix: return target.has_mma;
+    case Opcode::Mfma: return target.is_amd;
+    default: return true;
+  }
+}
+
 std::string_view ptx_scope(Reach reach) {
   return reach == Reach::Block ? "cta" : reach == Reach::Device ? "gpu" : "sys";
 }
 
 std::optional<DType> tensor_core_sum(DType input) {
   if (input == DType::I8) return DType::I32;
-  return is_narrow_float(input) || input == DType::F32 ? std::optional(DType::F32) : std::nullopt;
+  const bool is_taken = is_float8(input) || (input >= DType::F16 && input <= DType::F32);
+  return is_taken ? std::optional(DType::F32) : std::nullopt;
 }
 
 bool wgmma_has_columns(int64_t columns, DType input) {
-  return columns <= 256 && columns % (input == DType::I8 && columns > 32 ? 16 : kMmaColumns) == 0;
+  return columns <= 256 && columns % (is_integer(input) && columns > 32 ? 16 : kMmaColumns) == 0;
 }
 
 int64_t WarpTiling::row_tiles() const { return ceil_div(m, int64_t{kMmaRows} * warps_m); }

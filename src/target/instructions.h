@@ -5,6 +5,7 @@
 
 #include "ir/opcode.h"
 #include "layout/fragment_layout.h"
+#include "target/target.h"
 
 /// The instruction table: how each of NVIDIA's is written, and where all matrix instructions keep
 /// their operands.
@@ -25,6 +26,7 @@ struct AsmTemplate {
   bool is_pure = false;  ///< It may be moved, merged or dropped, like arithmetic.
 };
 
+bool has_instruction(const GpuTarget& target, Opcode opcode);
 AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers);
 std::string_view ptx_scope(Reach reach);
 

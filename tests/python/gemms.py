@@ -60,7 +60,7 @@ def small_integers(shape, dtype, seed=0):
 
 def poisoned(shape, dtype):
     dtype = numpy_type(dtype)
-    return np.full(shape, -77777 if dtype.kind == "i" else np.nan, dtype)
+    return np.full(shape, -77777 if dtype.kind in "iu" else np.nan).astype(dtype)
 
 
 def check_call(kernel, shape, dtype="float16", out="float32", ta=False, tb=False, fused=False, **_):

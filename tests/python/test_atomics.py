@@ -277,7 +277,7 @@ MISTAKES = {
     "a scope is one of block, device, system, not 'gpu'": lambda n, x: T.atomic_or(
         n, 1, scope="gpu"
     ),
-    "an atomic '&' needs integers, but 'X' holds float32": lambda n, x: T.atomic_and(x[0], 1),
+    "'&' needs integers, but 'X' holds float32": lambda n, x: T.atomic_and(x[0], 1),
     "load, store or exchange is of one element": lambda n, x: T.atomic_exchange(n, 1),
     "return_prev is for an atomic operation on one": lambda n, x: T.atomic_xor(n, n, None, True),
     "16 bits or more, but .* holds int8": lambda n, x: T.atomic_cas(

@@ -89,7 +89,9 @@ def library(tmp_path_factory):
 
 
 def declarations(header):
-    return re.sub(r"/\*.*?\*/", "", Path(header).read_text(), flags=re.DOTALL).split()
+    """Its words, but for the number of a dtype that came later."""
+    text = re.sub(r"/\*.*?\*/", "", Path(header).read_text(), flags=re.DOTALL)
+    return re.sub(r",\s*TILEWRIGHT_FLOAT8_E8M0FNU = 17", "", text).split()
 
 
 @pytest.mark.parametrize("static", [False, True])

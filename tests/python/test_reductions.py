@@ -306,3 +306,33 @@ def test_a_histogram_of_more_bins_than_registers(target):
     x, y = np.random.default_rng(0).integers(0, 1024, 5000, np.int32), poisoned((1024,), "int32")
     tw.compile(program, target=target)(x, y)
     np.testing.assert_array_equal(y, np.bincount(x, minlength=1024))
+
+
+BITWISE = {"bitand": np.bitwise_and, "bitor": np.bitwise_or, "bitxor": np.bitwise_xor}
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "int64"])
+@pytest.mark.parametrize("op", BITWISE)
+def test_bitwise_reductions_and_reducers(target, op, dtype):
+    @T.prim_func
+    def program(X: T.Tensor((5, 200), dtype), Y: T.Tensor((3, 5), dtype)):
+        with T.Kernel(1):
+            tile, total = T.alloc_fragment((5, 200), dtype), T.alloc_fragment(5, dtype)
+            T.copy(X, tile)
+            getattr(T, f"reduce_{op}")(tile, total)
+            T.copy(total, Y[0, :])
+            reducer = T.alloc_reducer(5, dtype, op)
+            for row, start in ((1, None), (2, X[0, 0])):
+                T.reducer_init(reducer, start)
+                for i, j in T.Parallel(5, 200):
+                    T.reducer_update(reducer[i], X[i, j])
+                T.finalize_reducer(reducer, total)
+                T.copy(total, Y[row, :])
+
+    rare = np.random.default_rng(1).random((5, 200, 64)) < 0.004
+    x = (rare @ 2 ** np.arange(64, dtype="uint64")).astype("uint64")
+    x = x % 2 == 1 if dtype == "bool" else x.astype(dtype)
+    x, y = ~x if op == "bitand" else x, np.ones((3, 5), dtype)
+    tw.compile(program, target=target)(x, y)
+    expected = BITWISE[op].reduce(x, 1)
+    np.testing.assert_array_equal(y, [expected, expected, BITWISE[op](expected, x[0, 0])])

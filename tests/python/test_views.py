@@ -103,3 +103,77 @@ def test_a_view_that_does_not_fit(shape, dtype, message):
             with T.Kernel(1):
                 x = T.alloc_shared((4, 6), T.float32)
                 T.view(x, shape, dtype)
+
+
+def test_a_product_of_dynamic_sizes_is_a_size(target):
+    n, k = T.dynamic("n, k")
+
+    @T.prim_func
+    def program(X: T.Tensor((n, k + 1), T.int32), Y: T.Tensor((n * k + n,), T.int32)):
+        with T.Kernel(n * (k + 1)) as b:
+            Y[b] = T.reshape(X, (n * k + n,))[b]
+
+    x, y = small_integers((5, 7), "int32"), poisoned((35,), "int32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, x.ravel())
+
+
+def test_views_with_strides(target):
+    @T.prim_func
+    def program(X: T.Tensor((6, 8), T.int32), Y: T.Tensor((2, 8, 6), T.int32)):
+        with T.Kernel(1):
+            tile = T.alloc_shared((6, 8), T.int32)
+            T.copy(X, tile)
+            T.copy(T.view(X, (8, 6), strides=(1, 8)), Y[0, :, :])
+            T.copy(T.view(tile, (8, 6), strides=(1, 8)), Y[1, :, :])
+
+    x, y = small_integers((6, 8), "int32"), poisoned((2, 8, 6), "int32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, [x.T, x.T])
+
+
+def test_four_bit_floats_with_dynamic_sizes_and_strides(target):
+    m, n, pitch = T.dynamic("m, n, pitch")
+
+    @T.prim_func
+    def program(
+        X: T.StridedTensor((m, n), (pitch, 1), T.float4_e2m1fn),
+        Y: T.StridedTensor((m, n), (2 * pitch, 1), T.float4_e2m1fn),
+    ):
+        with T.Kernel(m, T.ceildiv(n, 16)) as (row, part):
+            values = T.alloc_fragment(16, T.float32)
+            T.copy(X[row, part * 16], values)
+            for i in T.Parallel(16):
+                values[i] = -values[i]
+            T.copy(values, Y[row, part * 16])
+
+    x = np.random.default_rng(0).integers(0, 256, (3, 15), "uint8")
+    y = np.zeros((3, 30), "uint8")
+    tw.compile(program, target=target)(x[:, :11], y[:, :11])
+    np.testing.assert_array_equal(y, np.pad(x[:, :11] ^ 0x88, ((0, 0), (0, 19))))
+
+
+def test_a_slice_knows_its_shape():
+    @T.prim_func
+    def program(X: T.Tensor((6, 8, 4), T.int32)):
+        with T.Kernel(2) as b:
+            part = X[b * 2 : b * 2 + 3, 5, :]
+            assert part.shape == (3, 1, 4) and part.buffer is X and part.region[1].min == 5
+            assert X.strides == (32, 4, 1) and X.scope() == "global"
+
+
+def test_a_safe_value_is_read_outside_a_tensor(target):
+    @T.prim_func
+    def program(X: T.Tensor((5, 6)), Y: T.Tensor((2, 8, 8))):
+        with T.Kernel(1):
+            tile = T.alloc_shared((8, 8), T.float32)
+            T.annotate_safe_value({X: -T.infinity(T.float32)})
+            T.copy(X[0, 0], tile)
+            for i, j in T.Parallel(8, 8):
+                Y[0, i, j] = tile[i, j]
+                Y[1, i, j] = X[i - 1, j]
+
+    x, y = small_integers((5, 6), "float32"), poisoned((2, 8, 8), "float32")
+    tw.compile(program, target=target)(x, y)
+    expected = [np.pad(x, ((top, 3 - top), (0, 2)), constant_values=-np.inf) for top in (0, 1)]
+    np.testing.assert_array_equal(y, expected)

@@ -1,67 +1,34 @@
-"""TileLang's rarer names for what the language can say already."""
-
-from __future__ import annotations
+"""TileLang's rarer names for operations on tiles."""
 
 import functools
+import itertools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import tilewright.language as T
 from tilewright._errors import CompileError
-from tilewright.compat._tvm import PrimExpr
-from tilewright.language import _buffers, _patterns, _reductions, _threads, _trace
-from tilewright.language._buffers import Element, Tile
-from tilewright.language._values import Expr, Scalar, node
+from tilewright.language import _buffers, _patterns, _reductions
+from tilewright.language._buffers import Element, Tile, view_of
+from tilewright.language._values import Expr, plain
 
 __all__ = [
-    "Buffer",
-    "PrimExpr",
-    "__cos",
-    "__exp",
-    "__exp10",
-    "__ldg",
-    "__log",
-    "__log2",
-    "__log10",
-    "__sin",
-    "__tan",
-    "align_up",
-    "all_sync",
+    "all_of",
     "annotate_min_blocks_per_sm",
-    "any_sync",
+    "any_of",
     "atomic_addx2",
-    "ballot",
+    "c2d_im2col",
+    "call_pure_extern",
     "evaluate",
+    "reduce",
     "reduce_abssum",
     "transpose",
-    "warp_reduce_bitand",
-    "warp_reduce_bitor",
 ]
 
-Buffer = T.Tensor
-__cos, __exp, __log, __log2, __sin = T.cos, T.exp, T.log, T.log2, T.sin
+_MOST_UNROLLED = 64
 
-
-def __exp10(x: Scalar) -> Expr:
-    return T.exp2(x * math.log2(10))
-
-
-def __log10(x: Scalar) -> Expr:
-    return T.log2(x) * math.log10(2)
-
-
-def __tan(x: Scalar) -> Expr:
-    return T.sin(x) / T.cos(x)
-
-
-def __ldg(load_or_buf: Any, index: Scalar | None = None) -> Any:
-    return load_or_buf if index is None else load_or_buf[index]
-
-
-def align_up(x: Scalar, y: Scalar) -> Any:
-    return T.ceildiv(x, y) * y
+c2d_im2col = T.im2col
+call_pure_extern = T.call_extern
 
 
 def annotate_min_blocks_per_sm(n: int) -> None:
@@ -72,19 +39,61 @@ def evaluate(value: object) -> None:
     """Does nothing more, since whatever has an effect had it when it was called."""
 
 
-def atomic_addx2(dst: Tile, value: Tile, return_prev: bool = False) -> None:
-    _patterns.atomic_add_run(dst, value, 2, return_prev)
+def atomic_addx2(dst: Tile, value: Tile, return_prev: bool = False) -> Any:
+    return _patterns.atomic_add_run(dst, value, 2, return_prev)
+
+
+def reduce(
+    buffer: Any,
+    out: Any,
+    reduce_type: Any = None,
+    dim: int = -1,
+    clear: bool | None = None,
+    batch: int = 1,
+    annotations: Any = None,
+    **named: Any,
+) -> None:
+    """With `clear`, as TileLang has it, one of `T.reduce_sum` and its kin. Else the language's."""
+    if clear is None:
+        return T.reduce(buffer, out, named.pop("op", reduce_type), dim, **named)
+    nan = bool(annotations and annotations.get("nan_propagate"))
+    op = reduce_type.removeprefix("abs")
+    return _reductions.reduce(op, buffer, out, dim, clear, nan, magnitudes=op != reduce_type)
 
 
 def reduce_abssum(
     buffer: Tile, out: Tile, dim: int = -1, batch: int = 1, annotations: object = None
 ) -> None:
-    _reductions.reduce("sum", buffer, out, dim, clear=True, nan=False, magnitudes=True)
+    reduce(buffer, out, "abssum", dim, clear=True)
+
+
+def _fold(combine: Callable[[Any, Any], Any], empty: bool, buffer: Tile) -> Any:
+    """Each thread's own look at all the elements."""
+    view = view_of(buffer, "what is tested")
+    extents = [1 if extent is None else plain(extent) for extent in view.extents]
+
+    def holds(point: Any) -> Any:
+        at = [Expr(start) + index for start, index in zip(view.origin, point, strict=True)]
+        return _buffers.Buffer(view.buffer)[tuple(at)] != 0
+
+    if all(isinstance(n, int) for n in extents) and math.prod(extents) <= _MOST_UNROLLED:
+        points = itertools.product(*map(range, extents))
+        return functools.reduce(combine, map(holds, points), T.bool(empty))
+    result, loop = T.alloc_var(T.bool, empty), T.grid(*extents)
+    point = loop.begin(("i",) * len(extents), unpacked=len(extents) > 1)
+    result._store(combine(result, holds(point if len(extents) > 1 else [point])))
+    loop.end()
+    return +result
+
+
+any_of = functools.partial(_fold, T.Or, False)
+all_of = functools.partial(_fold, T.And, True)
 
 
 def transpose(src: _buffers.Buffer, dst: _buffers.Buffer, annotations: object = None) -> None:
     shapes = [getattr(tile, "shape", ()) for tile in (src, dst)]
-    if len(shapes[0]) != 2 or list(shapes[0]) != list(shapes[1])[::-1]:
+    is_whole = isinstance(src, _buffers.Buffer) and isinstance(dst, _buffers.Buffer)
+    if not is_whole or len(shapes[0]) != 2 or list(shapes[0]) != list(shapes[1])[::-1]:
         raise CompileError("T.transpose takes two whole matrices, of opposite shapes")
     loop = T.Parallel(*dst.shape)
     i, j = loop.begin(("i", "j"), unpacked=True)
@@ -92,24 +101,3 @@ def transpose(src: _buffers.Buffer, dst: _buffers.Buffer, annotations: object = 
     assert isinstance(element, Element)
     dst[i, j] = element
     loop.end()
-
-
-warp_reduce_bitand: Callable[[Scalar], Expr] = functools.partial(
-    _threads.over_warp, combine=operator.and_
-)
-warp_reduce_bitor: Callable[[Scalar], Expr] = functools.partial(
-    _threads.over_warp, combine=operator.or_
-)
-
-
-def ballot(predicate: Scalar) -> Expr:
-    """A bit for each lane of the warp."""
-    return T.uint64(Expr(_trace.builder().ballot(node(predicate))))
-
-
-def any_sync(predicate: Scalar) -> Expr:
-    return T.int32(ballot(predicate) != 0)
-
-
-def all_sync(predicate: Scalar) -> Expr:
-    return T.int32(ballot(Expr(node(predicate)) == 0) == 0)

@@ -1,11 +1,15 @@
-"""TileLang's own layouts. Swizzled ones are the identity: the compiler lays out tiles itself."""
+"""TileLang's own layouts."""
 
+import functools
+import math
 from typing import Any, TypeVar
 
 from tilewright import language as T
+from tilewright.language._layouts import Swizzled
 
 __all__ = [
     "PartialFragment",
+    "get_swizzle_layout",
     "make_full_bank_swizzled_layout",
     "make_fully_replicated_layout_fragment",
     "make_fully_replicated_partial_fragment",
@@ -37,21 +41,48 @@ def make_volta_swizzled_layout(buffer: Any, is_a: bool = True, k_inner: bool = T
     return _identity(buffer)
 
 
-def make_swizzled_layout(buffer: Any, k_major: bool = True, allow_pad: bool = True) -> Any:
-    return _identity(buffer)
+def _swizzled(buffer: Any, line_bytes: int) -> Any:
+    return Swizzled(_identity(buffer).shape, line_bytes, buffer.dtype.bytes)
 
 
 def make_wgmma_swizzled_layout(buffer: Any, continuity: Any = None, k_major: bool = True) -> Any:
-    return _identity(buffer)
+    """The widest swizzle that the rows, and runs of `continuity` elements, are made of."""
+    shape = _identity(buffer).shape
+    if len(shape) < 2 or not all(isinstance(n, int) for n in shape) or shape[-2] % 8 != 0:
+        return _identity(buffer)
+    line_bytes = math.gcd(math.gcd(shape[-1], int(continuity or 0)) * buffer.dtype.bytes, 128)
+    return _swizzled(buffer, line_bytes) if line_bytes >= 32 else _identity(buffer)
+
+
+def make_swizzled_layout(buffer: Any, k_major: bool = True, allow_pad: bool = True) -> Any:
+    return make_wgmma_swizzled_layout(buffer)
+
+
+def get_swizzle_layout(
+    row_idx: Any, col_idx: Any, row_size: int, dtype: Any, swizzle_bytes: int | None = None
+) -> tuple[Any, Any]:
+    """Where an element goes if the pieces of its row are swizzled in place."""
+    size = T.dtype(dtype).bytes
+    line_bytes, piece = swizzle_bytes or min(128, row_size * size), 16 // size
+    return row_idx, (
+        (col_idx // piece) ^ (row_idx % 8 * line_bytes // 128)
+    ) * piece + col_idx % piece
 
 
 def make_mma_swizzle_layout(shared_buf: Any, is_smooth: bool = False) -> Any:
-    return _identity(shared_buf)
+    shape, kind = _identity(shared_buf).shape, shared_buf.dtype
+    if is_smooth or len(shape) < 2 or shape[-1] * kind.bytes % 64 != 0:
+        return _identity(shared_buf)
+    line_bytes = math.gcd(shape[-1] * kind.bytes, 128)
+    return T.Layout(
+        shape,
+        lambda *at: [*at[:-2], *get_swizzle_layout(at[-2], at[-1], shape[-1], kind, line_bytes)],
+    )
 
 
-make_full_bank_swizzled_layout = _identity
-make_half_bank_swizzled_layout = _identity
-make_quarter_bank_swizzled_layout = _identity
+make_full_bank_swizzled_layout = functools.partial(_swizzled, line_bytes=128)
+make_half_bank_swizzled_layout = functools.partial(_swizzled, line_bytes=64)
+make_quarter_bank_swizzled_layout = functools.partial(_swizzled, line_bytes=32)
 
 
 def make_gemm_fragment_8x8() -> T.Fragment:

@@ -19,7 +19,10 @@ _TUNER = [
     "tilewright.autotuner._decorator:Autotuned as AutoTuneImpl",
     "tilewright.autotuner._tuner:AutotuneResult",
 ]
-_MMA_LAYOUTS = [f"{_HERE}._layouts:make_mma_swizzle_layout"]
+_MMA = [
+    f"{_HERE}._emitters:*",
+    *(f"{_HERE}._layouts:{name}" for name in ("get_swizzle_layout", "make_mma_swizzle_layout")),
+]
 _FP8 = [f"{_HERE}._helpers:determine_fp8_type", f"{_HERE}._helpers:determine_torch_fp8_type"]
 _LANGUAGE = [
     "tilewright.language:*",
@@ -27,7 +30,8 @@ _LANGUAGE = [
     f"{_HERE}._layouts:PartialFragment",
     f"{_HERE}._bodies:PrimFunc",
     f"{_HERE}._bodies:call_extern",
-    f"{_HERE}._language:*",
+    *(f"{_HERE}._{part}:*" for part in ("language", "dtypes", "arithmetic", "threads", "memory")),
+    *_MMA,
     f"{_HERE}._script:TensorOfAnyKind as Buffer",
 ]
 _TIR = [
@@ -71,15 +75,26 @@ MODULES: dict[str, list[str]] = {
     "tilelang.contrib.nvcc": _HARDWARE,
     "tilelang.cpu.language": _LANGUAGE,
     "tilelang.cuda.debug": ["tilewright.language:device_assert"],
-    "tilelang.cuda.intrinsics": _MMA_LAYOUTS,
-    "tilelang.cuda.intrinsics.layout.mma_layout": _MMA_LAYOUTS,
+    **{
+        f"tilelang.cuda.intrinsics{part}": _MMA
+        for part in (
+            "",
+            ".layout",
+            ".layout.mma_layout",
+            ".layout.utils",
+            ".macro.mma_macro_generator",
+        )
+    },
     "tilelang.cuda.language": _LANGUAGE,
     "tilelang.cuda.target": _HARDWARE,
     "tilelang.dtypes": [f"{_HERE}._dtypes:*"],
     "tilelang.engine": ["tilewright._params:KernelParam"],
     "tilelang.engine.param": ["tilewright._params:KernelParam"],
     "tilelang.env": [f"{_HERE}._env:*"],
-    "tilelang.intrinsics": _MMA_LAYOUTS,
+    **{
+        f"tilelang.intrinsics{part}": _MMA
+        for part in ("", ".mma_layout", ".mma_macro_generator", ".utils")
+    },
     "tilelang.jit": _JIT,
     "tilelang.jit.kernel": ["tilewright:JITKernel"],
     "tilelang.language": _LANGUAGE,

@@ -10,12 +10,12 @@ from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _tiles, _trace
 from tilewright.language._buffers import Buffer, Element, Tile, view_of
-from tilewright.language._foreign import Pointer
+from tilewright.language._foreign import Pointer, target_of
 from tilewright.language._layouts import Fragment
 from tilewright.language._tiles import GemmWarpPolicy
 from tilewright.language._values import Scalar, node
 
-Barrier = Buffer | Element
+Barrier = Buffer | Element | Pointer
 
 
 def alloc_barrier(arrive_count: int | Sequence[int]) -> Buffer:
@@ -28,7 +28,7 @@ def alloc_barrier(arrive_count: int | Sequence[int]) -> Buffer:
 
 def _signal(opcode: str, mbarrier: Barrier, operand: Scalar | None = None) -> None:
     number = None if operand is None else node(operand)
-    _trace.builder().signal(opcode, view_of(mbarrier, "an mbarrier"), number)
+    _trace.builder().signal(opcode, target_of(mbarrier, "an mbarrier"), number)
 
 
 def barrier_arrive(mbarrier: Barrier) -> None:
@@ -39,6 +39,16 @@ def barrier_arrive(mbarrier: Barrier) -> None:
 def barrier_wait(mbarrier: Barrier, parity: Scalar) -> None:
     """Waits for the end of the phase with that parity. On a new barrier, 1 passes at once."""
     _signal("mbarrier_wait", mbarrier, parity)
+
+
+def mbarrier_expect_tx(mbarrier: Barrier, tx: Scalar) -> None:
+    """Has the current phase wait for so many more bytes of `T.tma_load`."""
+    _signal("mbarrier_expect", mbarrier, tx)
+
+
+def mbarrier_arrive_expect_tx(mbarrier: Barrier, tx: Scalar) -> None:
+    """`mbarrier_expect_tx`, and then an arrival."""
+    _signal("mbarrier_arrive_expect", mbarrier, tx)
 
 
 mbarrier_arrive = barrier_arrive
@@ -66,7 +76,7 @@ def tma_copy(
         return _trace.builder().copy(source, destination)
     if barrier is None:
         raise CompileError("T.tma_copy into a tile needs barrier=, to say when it is done")
-    return _trace.builder().start_copy(source, destination, view_of(barrier, "an mbarrier"))
+    return _trace.builder().start_copy(source, destination, target_of(barrier, "an mbarrier"))
 
 
 def tma_store_wait(count: int = 0, read: bool = True) -> None:
@@ -130,6 +140,7 @@ def wgmma_gemm(
     transpose_B: bool = False,
     policy: GemmWarpPolicy = GemmWarpPolicy.Square,
     clear_accum: Scalar = False,
+    annotations: object = None,
 ) -> None:
     """Starts a `T.gemm`. Until `T.wait_wgmma`, `C` is unusable and the operands must not change."""
     _tiles.multiply(A, B, C, (transpose_A, transpose_B), policy, clear_accum, asynchronous=True)

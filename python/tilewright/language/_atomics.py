@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import cast
+from typing import Any, cast
 
 from tilewright._errors import CompileError
 from tilewright.language import _trace
-from tilewright.language._buffers import Buffer, Element, Slice, Tile, Variable, view_of
+from tilewright.language._buffers import Buffer, Element, Slice, Tile, Variable, further, view_of
 from tilewright.language._values import Expr, Scalar, converted
+from tilewright.language._vectors import Vector
 
 _ORDERS = ("relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
 _SCOPES = ("block", "device", "system")
@@ -81,9 +82,15 @@ def atomic_cas(
 
 
 def _combine(
-    op: str, dst: Tile, value: Tile | Scalar, order: str | None, previous: bool, scope: str
-) -> Expr | None:
+    op: str, dst: Tile, value: Tile | Scalar | Vector, order: str | None, previous: bool, scope: str
+) -> Any:
     target = view_of(dst, "the target of an atomic operation")
+    if isinstance(value, Vector):
+        lanes = value._lanes()
+        places = [further(target, lane, len(lanes)) for lane in range(len(lanes))]
+        pairs = zip(places, lanes, strict=True)
+        old_lanes = [_combine(op, place, +lane, order, previous, scope) for place, lane in pairs]
+        return Vector(old_lanes) if previous else None
     is_corner = (
         isinstance(value, Element)
         and not isinstance(value, Variable)
@@ -105,13 +112,14 @@ def _combine(
 
 def atomic_add(
     dst: Tile,
-    value: Tile | Scalar,
+    value: Tile | Scalar | Vector,
     memory_order: str | None = None,
     return_prev: bool = False,
     use_tma: bool = False,
+    annotations: object = None,
     *,
     scope: str = "device",
-) -> Expr | None:
+) -> Any:
     """Adds to a tensor or shared tile, indivisibly. Tiles pair up as in `T.copy`."""
     return _combine("+", dst, value, memory_order, return_prev, scope)
 
@@ -119,12 +127,13 @@ def atomic_add(
 def _like_add(name: str, op: str) -> Callable[..., Expr | None]:
     def function(
         dst: Tile,
-        value: Tile | Scalar,
+        value: Tile | Scalar | Vector,
         memory_order: str | None = None,
         return_prev: bool = False,
+        annotations: object = None,
         *,
         scope: str = "device",
-    ) -> Expr | None:
+    ) -> Any:
         return _combine(op, dst, value, memory_order, return_prev, scope)
 
     function.__name__ = function.__qualname__ = name

@@ -189,8 +189,8 @@ class EagerPass:
                 for axis, size in enumerate(tensor._strides if is_stride else tensor._shape):
                     for name, symbol in self.symbols.items():
                         if size.same_as(symbol):
-                            is_last = not is_stride and axis == len(tensor._shape) - 1
-                            packed = 2 if is_last and tensor._dtype.bits == 4 else 1
+                            is_halved = is_stride != (axis == len(tensor._shape) - 1)
+                            packed = 2 if is_halved and tensor._dtype.bits == 4 else 1
                             found.setdefault(name, Pin(position, axis, is_stride, packed))
         return found
 

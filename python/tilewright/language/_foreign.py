@@ -7,18 +7,33 @@ from typing import Any
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes, _trace
-from tilewright.language._buffers import Buffer, Slice, Tile, view_of
-from tilewright.language._values import Expr, Scalar, node, nodes
+from tilewright.language._buffers import (
+    Buffer,
+    Slice,
+    Tile,
+    further,
+    in_lanes,
+    strides_in_lanes,
+    view_of,
+)
+from tilewright.language._values import Addressable, Expr, Scalar, node
 
 
-class Pointer:
+class Pointer(Addressable):
     """Where an element is."""
 
     def __init__(self, view: _native.View) -> None:
         self._view = _trace.builder().snapshot_view("pointer", view)
 
+    def _address(self) -> _native.Expr:
+        return _trace.builder().address_of(self._view)
 
-def address_of(obj: Tile) -> Pointer:
+
+def target_of(place: Pointer | Tile, role: str) -> _native.View:
+    return place._view if isinstance(place, Pointer) else view_of(place, role)
+
+
+def address_of(obj: Tile, dtype: object = None, span: object = None) -> Pointer:
     """A pointer to an element, or to the first of a buffer or slice."""
     return Pointer(view_of(obj, "what is pointed at"))
 
@@ -29,27 +44,26 @@ def access_ptr(
     *extents: Scalar,
     offset: Scalar = 0,
     extent: Scalar | None = None,
+    ignore_last_ndim: int = 0,
 ) -> Pointer:
     """`address_of`, and `offset` elements on. The compiler needs no telling how it will be used."""
     view = view_of(base, "what is pointed at")
+    if ignore_last_ndim:
+        indices = list(map(Expr, view.origin[:-ignore_last_ndim]))
+        zeros = [0] * (len(view.origin) - len(indices))
+        view = view_of(Buffer(view.buffer)[(*indices, *zeros)], "what is pointed at")
     if node(offset).constant == 0:
         return Pointer(view)
-    buffer, indices = Buffer(view.buffer), list(map(Expr, view.origin))
-    carry: Any = offset
-    for axis in range(len(indices) - 1, 0, -1):
-        total = indices[axis] + carry
-        indices[axis], carry = total % buffer.shape[axis], total // buffer.shape[axis]
-    indices[0] += carry
-    return address_of(buffer[tuple(indices)])
+    return address_of(further(view, offset * base.dtype.lanes))
 
 
-def make_tensor(ptr: Scalar, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:
+def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:
     """The tensor at an address, which nothing checks."""
-    trace = _trace.current()
-    name, steps = trace.target_name or "tensor", [] if strides is None else nodes(strides)
-    return Buffer(
-        trace.builder.tensor_at(name, node(ptr), _dtypes.dtype(dtype), nodes(shape), steps)
-    )
+    trace, kind = _trace.current(), _dtypes.dtype(dtype)
+    name, sizes = trace.target_name or "tensor", in_lanes(shape, kind)
+    steps = strides_in_lanes(strides, kind)
+    scalars = trace.builder.tensor_at(name, node(ptr), kind.with_lanes(1), sizes, steps)
+    return Buffer(scalars, kind.lanes)
 
 
 def import_source(source: str | None = None) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from tilewright._errors import CompileError
 from tilewright._tracebacks import entry_point
 from tilewright.language import _trace
-from tilewright.language._buffers import Element, Slice, Variable
+from tilewright.language._buffers import Element, Elements, Slice, Variable, VectorVariable
 from tilewright.language._eager import EagerFunction
 from tilewright.language._rewrite import rewrite
 from tilewright.language._source import Source
@@ -53,8 +53,11 @@ def macro(func: Callable[..., Any] | None = None) -> Callable[..., Any]:
         bound.apply_defaults()
         for name, value in bound.arguments.items():
             if kinds.get(name) in ("Ref", "Var") and isinstance(value, Element):
-                indices = [trace.builder.snapshot(name + "_index", i) for i in value._indices]
-                bound.arguments[name] = Variable(value._buffer, indices)
+                bound.arguments[name] = _variable_at(name, value)
+            elif kinds.get(name) in ("Ref", "Var") and isinstance(value, Elements):
+                bound.arguments[name] = VectorVariable(
+                    [_variable_at(name, at) for at in value._places]
+                )
             elif kinds.get(name) == "Ref" and not isinstance(value, Slice):
                 raise CompileError(f"'{name}' is a T.Ref, so it needs a variable or an element")
             else:
@@ -62,6 +65,11 @@ def macro(func: Callable[..., Any] | None = None) -> Callable[..., Any]:
         return _frozen(statements, statements.run(rewrite(source), bound))
 
     return inline
+
+
+def _variable_at(name: str, element: Element) -> Variable:
+    indices = [_trace.builder().snapshot(name + "_index", i) for i in element._indices]
+    return Variable(element._buffer, indices)
 
 
 def _frozen(statements: Statements, result: Any) -> Any:

@@ -12,7 +12,7 @@ from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _trace
 from tilewright.language._buffers import Buffer
-from tilewright.language._values import Expr, node
+from tilewright.language._values import Expr, node, nodes
 
 Mapper = Callable[..., Any]
 
@@ -34,7 +34,7 @@ def _points(shape: Sequence[int]) -> Iterable[tuple[int, ...]]:
 
 
 class Layout:
-    """A wish for how a tile lies in memory. The compiler picks its own."""
+    """A wish for how a tile lies in memory. It is kept if the kernel sees the tile's addresses."""
 
     def __init__(self, shape: Any, forward_fn: Mapper) -> None:
         self.shape, self.forward_fn = _listed(shape), forward_fn
@@ -77,6 +77,33 @@ class Layout:
         """One of it for each point of further, outer axes."""
         rank = len(outer := _listed(leading_shape))
         return Layout([*outer, *self.shape], lambda *at: [*at[:rank], *self(*at[rank:])])
+
+    def _impose(self, on: Any) -> None:
+        indices = [_native.variable(f"i{axis}", "int32") for axis in range(len(self.shape))]
+        try:
+            place = nodes(self(*map(Expr, indices)))
+        except (CompileError, TypeError):
+            place = []  # A kernel that could tell is refused for this.
+        _trace.builder().place_tile(on, 0, indices, place)
+
+
+class Swizzled(Layout):
+    """Panels with lines of 32, 64 or 128 bytes, as the copy engine and wgmma have them."""
+
+    def __init__(self, shape: Any, line_bytes: int, element_bytes: int) -> None:
+        width, piece = line_bytes // element_bytes, 16 // element_bytes
+
+        def place(*indices: Any) -> list[Any]:
+            *outer, row, column = indices
+            moved = (column % width // piece) ^ (row % 8 * line_bytes // 128)
+            within = row % 8 * width + moved * piece + column % piece
+            return [*outer, column // width, row // 8, within]
+
+        super().__init__(shape, place)
+        self._line_bytes = line_bytes
+
+    def _impose(self, on: Any) -> None:
+        _trace.builder().place_tile(on, self._line_bytes, [], [])
 
 
 class Fragment(Layout):
@@ -171,11 +198,12 @@ class Fragment(Layout):
 
 
 def annotate_layout(layout_map: Mapping[Buffer, Layout | Mapper]) -> None:
-    """Asks for layouts. That of a fragment is kept if the kernel could tell."""
+    """Asks for layouts. They are kept if the kernel could tell."""
     for buffer, layout in layout_map.items():
         if not isinstance(buffer, Buffer) or not callable(layout):
             raise CompileError(
                 f"T.annotate_layout takes buffers and layouts, not {buffer}: {layout!r}"
             )
-        if isinstance(layout, Fragment):
-            layout._impose(buffer._buffer)
+        (layout if isinstance(layout, Layout) else Layout(buffer.shape, layout))._impose(
+            buffer._buffer
+        )

@@ -13,12 +13,13 @@ from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright._native import alike
 from tilewright.language import _trace
-from tilewright.language._buffers import Buffer, Slice, Variable
+from tilewright.language._buffers import Assignable, Buffer, Slice
 from tilewright.language._identities import is_run_time
 from tilewright.language._reach import is_inert
 from tilewright.language._state import ADVICE, Access
 from tilewright.language._uses import Step
 from tilewright.language._values import Expr, node, plain
+from tilewright.language._vectors import Vector
 
 
 class Formula(Expr):
@@ -105,7 +106,7 @@ class Names:
             return self.bind(name, value)
         old = self._bindings.get(name)
         variable = old.value if old is not None and old.scope.is_open else None
-        if isinstance(variable, Variable) and not isinstance(value, Buffer):
+        if isinstance(variable, Assignable) and not isinstance(value, Buffer):
             variable._store(value)
             return variable
         return self.bind(name, self.snapshot(name, value))
@@ -121,6 +122,8 @@ class Names:
             if is_run_time(kept) and not kept._node.same_as(value._node):
                 kept._definition = value
             return kept
+        if isinstance(value, Vector):
+            return Vector(self.snapshot(name, lane) for lane in value._lanes())
         if isinstance(value, Slice):
             return Slice(value._of, self._trace.builder.snapshot_view(name, value._view))
         return value

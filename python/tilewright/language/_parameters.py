@@ -1,17 +1,16 @@
 """The annotations of parameters, and dynamic sizes."""
 
 import contextlib
-import math
 import types
 from typing import Any
 
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes, _trace
-from tilewright.language._buffers import Buffer
+from tilewright.language._buffers import Buffer, in_lanes, strides_in_lanes
 from tilewright.language._foreign import make_tensor
 from tilewright.language._storage import view
-from tilewright.language._values import Expr, Scalar, node, nodes
+from tilewright.language._values import Expr, Scalar, node
 
 
 class _Annotation:
@@ -28,7 +27,8 @@ class Tensor(_Annotation):
 
     _shape: list[_native.Expr]
     _strides: list[_native.Expr]
-    _dtype: _dtypes.dtype
+    _dtype: _dtypes.dtype  # These three describe the scalars, of which `_lanes` make an element.
+    _lanes: int
 
     def __new__(
         cls,
@@ -41,23 +41,14 @@ class Tensor(_Annotation):
     ) -> Any:
         if data is None and scope not in (None, "global"):
             raise CompileError(f"a parameter's scope is 'global', not {scope!r}")
-        self = super().__new__(cls)
-        self._shape, self._dtype = nodes(shape), _dtypes.dtype(dtype)
-        self._strides = [] if strides is None else nodes(strides)
-        if data is None:
-            return self
-        if isinstance(data, Expr):
+        if isinstance(data, Buffer):
+            return view(data, shape, dtype, strides)
+        if data is not None:
             return make_tensor(data, shape, dtype, strides)
-        if not self._is_dense():
-            raise CompileError(f"a view of {data} cannot have the strides {strides}")
-        return view(data, shape, dtype)
-
-    def _is_dense(self) -> bool:
-        sizes = [size.constant for size in self._shape]
-        return all(
-            None not in sizes[axis + 1 :] and stride.constant == math.prod(sizes[axis + 1 :])
-            for axis, stride in enumerate(self._strides)
-        )
+        self, kind = super().__new__(cls), _dtypes.dtype(dtype)
+        self._shape, self._strides = in_lanes(shape, kind), strides_in_lanes(strides, kind)
+        self._dtype, self._lanes = kind.with_lanes(1), kind.lanes
+        return self
 
     @staticmethod
     def from_ptr(
@@ -130,9 +121,8 @@ def declare(name: str, annotation: Any) -> Buffer | Expr:
     """Adds a parameter to the function that is being traced."""
     builder, annotation = _trace.builder(), _resolved(annotation)
     if isinstance(annotation, Tensor):
-        return Buffer(
-            builder.tensor(name, annotation._dtype, annotation._shape, annotation._strides)
-        )
+        scalars = builder.tensor(name, annotation._dtype, annotation._shape, annotation._strides)
+        return Buffer(scalars, annotation._lanes)
     if annotation is _dtypes.ptr:
         return Expr(builder.pointer(name))
     if isinstance(annotation, _dtypes.dtype):
@@ -154,7 +144,8 @@ def at_address(address: Expr, annotation: Tensor) -> Buffer:
             assert isinstance(tensor, Buffer)
             return tensor
     shape, strides = (list(map(Expr, sizes)) for sizes in (annotation._shape, annotation._strides))
-    return make_tensor(address, shape, annotation._dtype, strides or None)
+    scalars = make_tensor(address, shape, annotation._dtype, strides or None)
+    return Buffer(scalars._buffer, annotation._lanes)
 
 
 def split_names(names: str, dtype: Any) -> list[str]:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from tilewright._errors import CompileError
 from tilewright.language import _math
 from tilewright.language._atomics import atomic_add
-from tilewright.language._buffers import Buffer, Element, Tile
+from tilewright.language._buffers import Buffer, Element, Tile, further, view_of
 from tilewright.language._functions import macro
 from tilewright.language._loops import Parallel, vectorized
-from tilewright.language._values import Expr, Scalar
+from tilewright.language._values import Scalar
+from tilewright.language._vectors import Vector
 
 
 @macro
@@ -22,6 +22,7 @@ def im2col(
     dilation: int,
     pad: int,
     eviction_policy: str | None = None,
+    annotations: object = None,
 ) -> None:
     """Loads a tile of an NHWC image's matrix of patches, counting in units of `col`'s shape."""
     rows, columns = col.shape
@@ -36,25 +37,20 @@ def im2col(
         col[i, j] = _math.if_then_else(tap < kernel * kernel, value, col.dtype(0))
 
 
-def _further(corner: Element, distance: Scalar) -> Element:
-    *outer, last = map(Expr, corner._indices)
-    element = Buffer(corner._buffer)[(*outer, last + distance)]
-    assert isinstance(element, Element)
-    return element
-
-
-def atomic_add_run(dst: Tile, value: Tile, count: int, return_prev: Scalar) -> None:
-    if return_prev:
-        raise CompileError(f"T.atomic_addx{count} returns nothing")
+def atomic_add_run(dst: Tile, value: Tile | Vector, count: int, return_prev: Scalar) -> Any:
     if not (isinstance(dst, Element) and isinstance(value, Element)):
-        atomic_add(dst, value)
-        return
+        return atomic_add(dst, value, return_prev=bool(return_prev))
+    to, source = view_of(dst, "the target"), view_of(value, "the operand")
+    if return_prev:
+        lanes = Vector(further(source, lane, count) for lane in range(count))
+        return atomic_add(dst, lanes, return_prev=True)
     loop = vectorized(count)
     distance = loop.begin(("lane",), unpacked=False)
-    atomic_add(_further(dst, distance), _further(value, distance))
+    atomic_add(further(to, distance, count), further(source, distance, count))
     loop.end()
+    return None
 
 
-def atomic_addx4(dst: Tile, value: Tile, return_prev: Scalar = False) -> None:
+def atomic_addx4(dst: Tile, value: Tile, return_prev: Scalar = False) -> Any:
     """Adds the four elements from `value` onwards to the four from `dst` onwards."""
-    atomic_add_run(dst, value, 4, return_prev)
+    return atomic_add_run(dst, value, 4, return_prev)

@@ -11,7 +11,7 @@ from typing import Any
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _trace
-from tilewright.language._buffers import Variable
+from tilewright.language._buffers import Assignable, value_now
 from tilewright.language._debugging import device_assert
 from tilewright.language._dtypes import is_float
 from tilewright.language._identities import identical, is_condition, is_run_time
@@ -80,7 +80,7 @@ class _Container:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         old = self._items.get(key) if isinstance(self._items, dict) else self._items[key]
-        if isinstance(old, Variable) and not self._names.is_new_variable(value):
+        if isinstance(old, Assignable) and not self._names.is_new_variable(value):
             old._store(value)
         else:
             self._note_change(key)
@@ -128,7 +128,7 @@ class Statements(Names):
             return value
         if isinstance(value, Expr):
             return Expr(self._trace.builder.snapshot(names[0] if names else "value", node(value)))
-        return value
+        return value_now(value)
 
     def rebind(self, /, **values: Any) -> bool:
         """Notes names that a `def`, an `import`, a `case` or the like has just bound."""
@@ -162,7 +162,7 @@ class Statements(Names):
 
     def operand(self, value: Any) -> Any:
         """A variable on the left is read before a call on the right can store to it."""
-        return Expr(value._node) if isinstance(value, Variable) else value
+        return value_now(value)
 
     def both(self, left: Any, right: Delayed) -> Any:
         if not is_run_time(left):

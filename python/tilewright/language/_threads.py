@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from tilewright import _native
 from tilewright._errors import CompileError
-from tilewright.language import _math, _trace
+from tilewright.language import _dtypes, _math, _trace
 from tilewright.language._values import Expr, Scalar, node
+from tilewright.language._vectors import Vector, lanewise, reinterpreted
 
 _LANES = 32
 _ALL = 0xFFFFFFFF
@@ -28,7 +30,7 @@ def get_thread_binding(dim: int = 0) -> Expr:
     return number // math.prod(counts[:dim]) % (*counts, 1, 1)[dim]
 
 
-def thread_binding(start: int, stop: int, thread: str) -> Expr:
+def thread_binding(start: int, stop: int, thread: str, annotations: object = None) -> Expr:
     """The same, by CUDA's name for it."""
     names = ["threadIdx.x", "threadIdx.y", "threadIdx.z"]
     if thread not in names:
@@ -47,14 +49,14 @@ def get_block_binding(dim: int = 0) -> Expr:
     return Expr(blocks[dim] if dim < len(blocks) else _native.integer("int32", 0))
 
 
-def get_lane_idx() -> Expr:
-    """The thread's place in its warp of 32."""
-    return _thread() % _LANES
+def get_lane_idx(warp_size: Scalar | None = None) -> Expr:
+    """The thread's place in its warp, of 32 by default."""
+    return _thread() % (_LANES if warp_size is None else warp_size)
 
 
-def get_warp_idx() -> Expr:
+def get_warp_idx(warp_size: Scalar | None = None) -> Expr:
     """The warp's place in its block."""
-    return _thread() // _LANES
+    return _thread() // (_LANES if warp_size is None else warp_size)
 
 
 def thread_return() -> None:
@@ -86,8 +88,14 @@ def sync_grid() -> None:
     _trace.builder().grid_barrier()
 
 
-def _shuffle(value: Scalar, width: int, mask: Scalar, pick: Callable[[Expr], Expr]) -> Expr:
+def _shuffle(value: Any, width: int, mask: Scalar, pick: Callable[[Expr], Expr]) -> Any:
     """`pick` goes from a lane's place in its group of `width` to that of its source."""
+    if isinstance(value, Vector):
+        kind = value.dtype
+        words = _dtypes.uint32.with_lanes(kind.bytes // 4) if kind.bytes >= 4 else kind
+        return reinterpreted(
+            lanewise(_shuffle)(reinterpreted(value, words), width, mask, pick), kind
+        )
     if width not in (1, 2, 4, 8, 16, 32):
         raise CompileError(f"the width of a shuffle is a power of two up to 32, not {width}")
     lane = get_lane_idx()
@@ -97,35 +105,51 @@ def _shuffle(value: Scalar, width: int, mask: Scalar, pick: Callable[[Expr], Exp
     return Expr(_trace.builder().shuffle(node(value), node(source), node(mask)))
 
 
-def shfl_sync(value: Scalar, srcLane: Scalar, width: int = _LANES, mask: Scalar = _ALL) -> Expr:
+def shfl_sync(value: Any, srcLane: Scalar, width: int = _LANES, mask: Scalar = _ALL) -> Any:
     """`value` as it is in one lane of the group."""
     return _shuffle(value, width, mask, lambda _: Expr(node(srcLane)) % width)
 
 
-def shfl_xor(value: Scalar, delta: Scalar, width: int = _LANES, mask: Scalar = _ALL) -> Expr:
+def shfl_xor(value: Any, delta: Scalar, width: int = _LANES, mask: Scalar = _ALL) -> Any:
     """`value` in the lane that differs in the bits of `delta`, unless that is in a later group."""
     lane = get_lane_idx()
     source = _math.if_then_else((lane ^ delta) < lane - lane % width + width, lane ^ delta, lane)
     return _shuffle(value, _LANES, mask, lambda _: Expr(node(source)))
 
 
-def shfl_down(value: Scalar, delta: Scalar, width: int = _LANES, mask: Scalar = _ALL) -> Expr:
+def shfl_down(value: Any, delta: Scalar, width: int = _LANES, mask: Scalar = _ALL) -> Any:
     """`value` in the lane `delta` further on, or the lane's own if the group has none."""
     return _shuffle(value, width, mask, lambda place: place + delta)
 
 
-def shfl_up(value: Scalar, delta: Scalar, width: int = _LANES, mask: Scalar = _ALL) -> Expr:
+def shfl_up(value: Any, delta: Scalar, width: int = _LANES, mask: Scalar = _ALL) -> Any:
     """`value` in the lane `delta` further back, or the lane's own if the group has none."""
     return _shuffle(value, width, mask, lambda place: place - delta)
 
 
 def tvm_warp_shuffle_up(
     mask: Scalar, value: Scalar, delta: Scalar, width: int, warp_size: int
-) -> Expr:
+) -> Any:
     """An older form of `shfl_up`."""
     return shfl_up(value, delta, width, mask)
 
 
+def ballot(predicate: Scalar, mask: Scalar = _ALL) -> Expr:
+    """A uint32 with a bit for each lane of `mask` in which the predicate holds."""
+    return Expr(_trace.builder().ballot(node(predicate), node(mask)))
+
+
+def match_any_sync(value: Scalar, mask: Scalar = _ALL) -> Expr:
+    """A uint32 with a bit for each lane of `mask` whose value has the same bits."""
+    return Expr(_trace.builder().match(node(value), node(mask)))
+
+
+def activemask() -> Expr:
+    """A uint32 with a bit for each lane that happens to run this together with the thread."""
+    return Expr(_trace.builder().active_lanes())
+
+
+@lanewise
 def over_warp(value: Scalar, combine: Callable[[Expr, Expr], Expr]) -> Expr:
     builder, result = _trace.builder(), node(value)
     for bit in (16, 8, 4, 2, 1):

@@ -39,13 +39,13 @@ def copy(
         loop_layout._impose(None)
 
 
-def fill(buffer: Tile, value: Scalar) -> None:
+def fill(buffer: Tile, value: Scalar, annotations: object = None) -> None:
     """Sets every element of a buffer or slice."""
     destination = view_of(buffer, "what is filled")
-    _trace.builder().fill(destination, converted(value, buffer.dtype))
+    _trace.builder().fill(destination, converted(value, destination.buffer.dtype))
 
 
-def clear(buffer: Tile) -> None:
+def clear(buffer: Tile, annotations: object = None) -> None:
     """Fills with zero."""
     fill(buffer, 0)
 

@@ -17,6 +17,17 @@ decide: contextvars.ContextVar[Callable[[Expr], bool]] = contextvars.ContextVar(
 """While a function of scalars is traced: says which way Python goes at a run-time condition."""
 
 
+class Addressable:
+    """What stands for its address, where a number is needed."""
+
+    def _address(self) -> _native.Expr:
+        raise NotImplementedError
+
+
+class Several:
+    """What has several scalars in it, and so decides what an operator on it means."""
+
+
 def node(value: Any) -> _native.Expr:
     """A value as an expression. A Python number is an int32 if it can be, or a float32."""
     if isinstance(value, Expr):
@@ -34,6 +45,8 @@ def node(value: Any) -> _native.Expr:
         return _native.integer("int32" if -(2**31) <= n < 2**31 else "int64", n)
     if isinstance(value, numbers.Real):
         return _native.literal(float(value))
+    if isinstance(value, Addressable):
+        return value._address()
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         return node(value.item())
     raise CompileError(f"expected a number or a scalar expression, but got {value!r}")
@@ -61,11 +74,15 @@ def binary(op: str | Combine, a: Any, b: Any) -> Expr:
 
 
 def _operator(op: str | Combine) -> Callable[[Expr, Scalar], Expr]:
-    return lambda self, other: binary(op, self, other)
+    return lambda self, other: (
+        NotImplemented if isinstance(other, Several) else binary(op, self, other)
+    )
 
 
 def _reflected(op: str | Combine) -> Callable[[Expr, Scalar], Expr]:
-    return lambda self, other: binary(op, other, self)
+    return lambda self, other: (
+        NotImplemented if isinstance(other, Several) else binary(op, other, self)
+    )
 
 
 class Expr:
@@ -80,6 +97,13 @@ class Expr:
     @property
     def dtype(self) -> _dtypes.dtype:
         return _dtypes.dtype(self._node.dtype)
+
+    @property
+    def value(self) -> Any:
+        """That of a constant."""
+        if self._node.constant is None:
+            raise AttributeError(f"{self} is known only at run time, so it has no value yet")
+        return self._node.constant
 
     def astype(self, dtype: Any) -> Expr:
         return _dtypes.dtype(dtype)(self)
@@ -127,12 +151,16 @@ class Expr:
 
     def __eq__(self, other: object) -> Any:
         return (
-            NotImplemented if other is None or isinstance(other, str) else binary("==", self, other)
+            NotImplemented
+            if other is None or isinstance(other, str | Several)
+            else binary("==", self, other)
         )
 
     def __ne__(self, other: object) -> Any:
         return (
-            NotImplemented if other is None or isinstance(other, str) else binary("!=", self, other)
+            NotImplemented
+            if other is None or isinstance(other, str | Several)
+            else binary("!=", self, other)
         )
 
     def __hash__(self) -> int:

@@ -43,7 +43,7 @@ typedef struct {
   const tw_tensor* tensor;
   int axis;
   bool is_stride;
-  int64_t scale, offset;
+  int64_t scale, offset, packing;
 } tw_source;
 
 static const struct {
@@ -65,7 +65,8 @@ static const struct {
                  {"bfloat16", 2},
                  {"float32", 4},
                  {"float64", 8},
-                 {"float4_e2m1fn_x2", 1}};
+                 {"float4_e2m1fn_x2", 1},
+                 {"float8_e8m0fnu", 1}};
 
 static __thread char tw_message[1024];
 
@@ -176,7 +177,8 @@ static int64_t tw_solve(tw_call* call, const char* name, int64_t most, int count
   if (!chosen) return 0;
   const tw_tensor* t = chosen->tensor;
   const int64_t rest =
-      (chosen->is_stride ? t->strides : t->given->shape)[chosen->axis] - chosen->offset;
+      (chosen->is_stride ? t->strides : t->given->shape)[chosen->axis] * chosen->packing -
+      chosen->offset;
   const int64_t value = chosen->scale == -1 ? -rest : rest / chosen->scale;
   if (value > most && binds)
     TW_REFUSE(call, t, "makes '%s' %" PRId64 ", but the limit is %" PRId64, name, value, most);

@@ -31,7 +31,8 @@ enum {
   TILEWRIGHT_BFLOAT16 = 13,
   TILEWRIGHT_FLOAT32 = 14,
   TILEWRIGHT_FLOAT64 = 15,
-  TILEWRIGHT_FLOAT4_E2M1FN_X2 = 16 /* An element is a byte that holds two. */
+  TILEWRIGHT_FLOAT4_E2M1FN_X2 = 16, /* An element is a byte that holds two. */
+  TILEWRIGHT_FLOAT8_E8M0FNU = 17
 };
 
 #define TILEWRIGHT_HOST 0

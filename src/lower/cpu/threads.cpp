@@ -32,8 +32,8 @@ class ThreadLoops final : public Mutator {
       arrays_[op->buffer] = code.allocate(for_each_thread(op->buffer));
     } else if (is_instruction(s, Opcode::Shuffle)) {
       shuffle(code, *s.as<Instruction>());
-    } else if (is_instruction(s, Opcode::Ballot)) {
-      ballot(code, *s.as<Instruction>());
+    } else if (is_lane_exchange(s)) {
+      vote(code, *s.as<Instruction>());
     } else if (const auto* team = s.as<Team>()) {
       const ThreadRange outer = std::exchange(team_, team->threads);
       code.add(mutate(team->body));
@@ -95,16 +95,28 @@ class ThreadLoops final : public Mutator {
                    {context_.loc, Store{result.buffer, result.indices, load(offered, {source})}});
   }
 
-  void ballot(Code& code, const Instruction& op) const {
+  /// Each thread has a bit for every lane whose value is its own, or for a ballot, is true.
+  void vote(Code& code, const Instruction& op) const {
     const Address& result = *op.operands[0].as<Address>();
-    const Buffer votes = code.local("votes", DType::U32, context_.kernel.threads / kLanes);
-    const Expr warp = thread_ / kLanes;
-    const Expr bit = binary(BinaryOp::Shl, cast(DType::U32, ne(op.operands[1], 0)),
-                            cast(DType::U32, thread_ % kLanes));
-    in_each_thread(code, {context_.loc, Store{votes, {warp}, constant(DType::U32, 0)}});
+    const bool matches = op.opcode == Opcode::Match;
+    const int64_t compared = matches ? (int64_t{1} << op.modifiers.count) - 1 : 1;
+    const Expr own = op.opcode == Opcode::ActiveLanes ? i32(1) : op.operands[1];
+    const Buffer offered =
+        code.local("offered", DType::U32, round_up(context_.kernel.threads, kLanes));
+    code.loop("lane", offered->shape[0], LoopKind::Serial,
+              [&](const Var& lane) { code.store(offered, {lane}, i32(0)); });
     in_each_thread(
-        code, {context_.loc, Store{votes, {warp}, binary(BinaryOp::Or, load(votes, {warp}), bit)}});
-    in_each_thread(code, {context_.loc, Store{result.buffer, result.indices, load(votes, {warp})}});
+        code, {context_.loc,
+               Store{offered, {thread_}, binary(BinaryOp::And, cast(DType::U32, own), compared)}});
+    const Expr votes = load(result.buffer, result.indices);
+    in_each_thread(code, code.capture([&] {
+      code.loop("lane", i32(kLanes), LoopKind::Serial, [&](const Var& lane) {
+        const Expr theirs = load(offered, {thread_ / kLanes * kLanes + lane});
+        const Expr bit = matches ? cast(DType::U32, eq(theirs, load(offered, {thread_}))) : theirs;
+        code.store(result.buffer, result.indices,
+                   either(votes, binary(BinaryOp::Shl, bit, cast(DType::U32, lane))));
+      });
+    }));
   }
 
   Context& context_;
@@ -152,7 +164,8 @@ std::optional<Remark> need_for_real_threads(const Kernel& kernel) {
   const ThreadRange whole{0, kernel.threads};
   const Uniformity uniformity(kernel.body, {kernel.thread});
   for_each_with_team(kernel.body, whole, [&](const Stmt& s, ThreadRange threads) {
-    if (is_instruction(s, Opcode::Match)) because(s, "lanes compare their values");
+    if (is_matrix_instruction(s) || is_instruction(s, Opcode::TmaLoad))
+      because(s, "this is an instruction of a GPU");
     if (is_instruction(s, Opcode::GridSync)) because(s, "blocks wait for each other");
     if (threads != whole && waits_for_others(s)) because(s, "parts of a block wait for each other");
     if (kernel.threads > 1 && polls_shared_memory(s))

@@ -12,14 +12,19 @@
 namespace tw {
 namespace {
 
-/// Instructions at this level order themselves, but for what they load as operands. What a copy
-/// that is only started writes counts from the wait that completes it.
+/// Instructions at this level order themselves, but for what they load as operands, and the tiles
+/// that matrix instructions read. What a copy that is only started writes counts from the wait that
+/// completes it.
 Stmt without_instructions(const Stmt& body) {
   return rewrite<Instruction>(body, [](const Instruction&, const Stmt& s) {
     std::vector<Stmt> loads;
     for_each_expr(s, [&](const Expr& e) {
       if (e.as<Load>()) loads.emplace_back(s.loc(), Let{Var("operand", e.type()), e});
     });
+    for (const Buffer& tile : is_matrix_instruction(s) ? effects_of(s).reads : std::set<Buffer>()) {
+      const Expr any = load(tile, std::vector<Expr>(tile.rank(), i32(0)));
+      loads.emplace_back(s.loc(), Let{Var("operand", any.type()), any});
+    }
     return block(loads);
   });
 }
@@ -71,9 +76,14 @@ Touches finished_by(const Stmt& s) {
 Touches begun_by(const Stmt& s) {
   Touches touches = finished_by(s);
   for_each_stmt(s, [&](const Stmt& part) {
-    if (is_instruction(part, Opcode::CopyAsync)) add(touches, touches_of(effects_of(part), false));
+    if (is_instruction(part, Opcode::CopyAsync) || is_instruction(part, Opcode::TmaLoad))
+      add(touches, touches_of(effects_of(part), false));
   });
   return touches;
+}
+
+bool is_bulk_load(const Stmt& s) {
+  return (s.as<Copy>() && s.as<Copy>()->barrier) || is_instruction(s, Opcode::TmaLoad);
 }
 
 bool is_signal(const Stmt& s) {
@@ -129,13 +139,18 @@ class Inserter {
       if (gemm.unit == GemmUnit::Wgmma) seen_by_engines_.insert({gemm.a.buffer, gemm.b.buffer});
     });
     const std::set<Buffer> handled = touched_by_threads(body);
-    for_each<Copy>(body, [&](const Copy& copy) {
-      if (!copy.barrier) return;
-      seen_by_engines_.insert(copy.destination.buffer);
-      if (handled.contains(copy.destination.buffer)) refilled_.insert(copy.destination.buffer);
+    for_each_stmt(body, [&](const Stmt& s) {
+      if (is_wgmma(s)) seen_by_engines_.merge(effects_of(s).reads);
+      if (!is_bulk_load(s)) return;
+      for (const Buffer& tile : effects_of(s).writes) {
+        if (tile->holds_barriers) continue;
+        seen_by_engines_.insert(tile);
+        if (handled.contains(tile)) refilled_.insert(tile);
+      }
     });
     for_each_with_team(body, context.team, [&](const Stmt& s, ThreadRange team) {
-      if (s.as<Gemm>() && s.as<Gemm>()->asynchronous) add(running_[team], finished_by(s));
+      if (is_wgmma(s) || (s.as<Gemm>() && s.as<Gemm>()->asynchronous))
+        add(running_[team], finished_by(s));
       if (starts_filling(s) && is_dealt(s)) dealt_fills_.merge(effects_of(s).writes);
     });
   }
@@ -340,8 +355,8 @@ class Inserter {
 
 std::set<Buffer> touched_by_threads(const Stmt& body) {
   const Stmt rest = rewrite_stmts(body, [](const Stmt& s) {
-    const bool by_engine = (s.as<Gemm>() && s.as<Gemm>()->unit == GemmUnit::Wgmma) ||
-                           (s.as<Copy>() && s.as<Copy>()->barrier);
+    const bool by_engine =
+        (s.as<Gemm>() && s.as<Gemm>()->unit == GemmUnit::Wgmma) || is_wgmma(s) || is_bulk_load(s);
     return by_engine ? Stmt() : s;
   });
   return effects_of(rest).touched();

@@ -13,7 +13,8 @@ namespace {
 
 bool only_multiplies(const For& loop) {
   return std::ranges::all_of(statements(loop.body), [](const Stmt& s) {
-    return s.as<Let>() || s.as<Copy>() || (is_wgmma(s) && s.as<Gemm>()->a.buffer.in(Scope::Shared));
+    return s.as<Let>() || s.as<Copy>() ||
+           (is_warpgroup_product(s) && s.as<Gemm>()->a.buffer.in(Scope::Shared));
   });
 }
 
@@ -24,12 +25,12 @@ class Schedule {
       : dependence_(dependence), context_(context) {}
 
   void add(const Stmt& s) {
-    const bool may_pass = is_wgmma(s) || is_plain_work(s);
+    const bool may_pass = is_warpgroup_product(s) || is_plain_work(s);
     size_t needed = running_.size();
     while (may_pass && needed > 0 && !must_wait(s, running_[needed - 1].product)) --needed;
     finish(needed);
 
-    if (is_wgmma(s)) {
+    if (is_warpgroup_product(s)) {
       const Stmt pins = pin_idle_registers(s);
       running_.push_back({s, pins, done_.size()});
     }
@@ -49,7 +50,8 @@ class Schedule {
 
   /// Products that add to the same sums follow each other without a wait.
   bool must_wait(const Stmt& s, const Stmt& running) const {
-    const bool chains = is_wgmma(s) && s.as<Gemm>()->c.buffer == running.as<Gemm>()->c.buffer;
+    const bool chains =
+        is_warpgroup_product(s) && s.as<Gemm>()->c.buffer == running.as<Gemm>()->c.buffer;
     return !chains && dependence_.orders(running, s);
   }
 
@@ -99,7 +101,7 @@ class Schedule {
 };
 
 Stmt defer_in(const Stmt& body, const Dependence& dependence, GpuContext& context) {
-  if (!any_stmt(body, is_wgmma)) return body;
+  if (!any_stmt(body, is_warpgroup_product)) return body;
   const auto inside = [&](const Stmt& part) { return defer_in(part, dependence, context); };
   Schedule schedule(dependence, context);
   for (const Stmt& s : statements(body)) {

@@ -26,7 +26,7 @@ class Dependence {
 /// so that its effects on buffers are all that can be seen of it.
 bool is_plain_work(const Stmt& s);
 
-inline bool is_wgmma(const Stmt& s) {
+inline bool is_warpgroup_product(const Stmt& s) {
   return s.as<Gemm>() && s.as<Gemm>()->unit == GemmUnit::Wgmma;
 }
 

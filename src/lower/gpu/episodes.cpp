@@ -111,7 +111,7 @@ Episodes find_episodes(const Stmt& body, const GpuContext& context, bool within_
                        const std::function<bool(const Stmt&)>& eligible) {
   std::set<Buffer> tiles;
   for_each_stmt(body, [&](const Stmt& s) {
-    if (const Buffer tile = tile_filled_by(s)) tiles.insert(tile);
+    if (const Buffer tile = tile_filled_by(s); tile && !tile->is_pinned) tiles.insert(tile);
   });
   const Finder finder(body, context, within_teams, eligible);
   Episodes episodes;

@@ -52,12 +52,15 @@ Stmt unroll_for_registers(For loop, const Stmt& s) {
   const int64_t extent = as_int(loop.extent).value_or(0);
   if (loop.loop_kind != LoopKind::Serial && loop.loop_kind != LoopKind::Vectorized) return s;
   if (extent == 0 || extent > kLongestUnrolledForRegisters) return s;
-  const bool picks_registers =
-      std::ranges::any_of(accesses_in(loop.body), [&](const Access& access) {
-        return access.buffer.in(Scope::Local) &&
-               std::ranges::any_of(access.indices,
-                                   [&](const Expr& index) { return uses(index, loop.var); });
-      });
+  std::vector<Access> accesses = accesses_in(loop.body);
+  for_each_expr(loop.body, [&](const Expr& e) {
+    if (const auto* op = e.as<Address>()) accesses.push_back({op->buffer, op->indices, true});
+  });
+  const bool picks_registers = std::ranges::any_of(accesses, [&](const Access& access) {
+    return access.buffer.in(Scope::Local) &&
+           std::ranges::any_of(access.indices,
+                               [&](const Expr& index) { return uses(index, loop.var); });
+  });
   loop.loop_kind = picks_registers ? LoopKind::Unrolled : LoopKind::Serial;
   return {s.loc(), loop};
 }

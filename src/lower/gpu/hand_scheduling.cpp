@@ -10,6 +10,7 @@
 #include "lower/gpu/tma.h"
 #include "lower/indexing.h"
 #include "support/integer.h"
+#include "target/instructions.h"
 
 namespace tw {
 namespace {
@@ -45,9 +46,24 @@ bool is_aligned(const Instruction& copy, const Facts& facts) {
          vector_limit(copy.operands[0].as<Address>()->buffer, facts) % count == 0;
 }
 
+/// An instruction that the program has named itself, and that nothing can stand in for.
+Stmt for_target(Instruction op, const SourceLoc& loc, const GpuTarget& target) {
+  const DType dtype = op.modifiers.dtype;
+  const bool is_mma = op.opcode == Opcode::Mma;
+  const bool takes_type = is_float8(dtype)
+                              ? target.has_float8_mma
+                              : target.has_deep_mma || dtype == DType::F16 || is_integer(dtype);
+  if (!has_instruction(target, op.opcode) || (is_mma && !takes_type))
+    throw CompileError(loc, target.arch, " has no instruction ", op.opcode,
+                       is_mma ? cat(" for ", dtype) : "");
+  if (is_mma) op.modifiers.count = target.has_deep_mma ? 0 : 1;
+  return {loc, op};
+}
+
 class Settler {
  public:
-  explicit Settler(GpuContext& context) : context_(context) {}
+  Settler(const Stmt& body, GpuContext& context)
+      : context_(context), has_own_wgmma_(any_stmt(body, is_wgmma)) {}
 
   Stmt start(const Stmt& s) {
     Code code(s.loc(), context_.facts);
@@ -87,8 +103,15 @@ class Settler {
       if (is_instruction(s, Opcode::CopyAsyncCommit) || is_instruction(s, Opcode::CopyAsyncWait))
         return {};
     }
-    if (is_instruction(s, Opcode::WgmmaWait))
-      return multiplies_ && context_.has_whole_warpgroups() ? s : Stmt();
+    if (is_matrix_instruction(s) || is_instruction(s, Opcode::TmaLoad) ||
+        is_instruction(s, Opcode::MbarrierExpect) ||
+        is_instruction(s, Opcode::MbarrierArriveExpect))
+      return for_target(*s.as<Instruction>(), s.loc(), context_.target);
+    if (is_instruction(s, Opcode::WgmmaWait) || is_instruction(s, Opcode::WgmmaFence) ||
+        is_instruction(s, Opcode::WgmmaCommit)) {
+      const bool is_needed = has_own_wgmma_ || (multiplies_ && context_.has_whole_warpgroups());
+      return is_needed ? s : Stmt();
+    }
     if (!is_instruction(s, Opcode::CopyAsyncWait)) return s;
     Instruction wait = *s.as<Instruction>();
     for (const auto& [team, tiles] : filling_) {
@@ -117,6 +140,7 @@ class Settler {
   }
 
   GpuContext& context_;
+  bool has_own_wgmma_;
   bool multiplies_ = false;
   std::map<ThreadRange, std::set<Buffer>> filling_, in_flight_;
 };
@@ -124,7 +148,7 @@ class Settler {
 }  // namespace
 
 Stmt settle_asynchrony(const Stmt& body, GpuContext& context) {
-  Settler settler(context);
+  Settler settler(body, context);
   const Stmt started =
       rewrite_in_teams(body, context, [&](const Stmt& s) { return settler.start(s); });
   return rewrite_in_teams(settler.allocate_first(started), context,
@@ -135,6 +159,7 @@ std::set<Buffer> tiles_in_unknown_use(const Stmt& body) {
   std::set<Buffer> tiles;
   const bool teams_overlap = has_own_barriers(body);
   for_each_stmt(body, [&](const Stmt& s) {
+    if (const auto* op = s.as<Allocate>(); op && op->buffer->is_pinned) tiles.insert(op->buffer);
     if ((teams_overlap && s.as<Team>()) || starts_filling(s) ||
         (s.as<Gemm>() && s.as<Gemm>()->asynchronous) || s.as<Instruction>() || s.as<Call>()) {
       tiles.merge(effects_of(s).touched());

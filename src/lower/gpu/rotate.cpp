@@ -52,10 +52,12 @@ class Rotator {
  private:
   std::optional<Phases> divide(const For& loop) const {
     std::vector<Stmt> stmts = statements(loop.body);
-    if (loop.stages == 0 || stmts.empty() || !is_wgmma(stmts.back())) return std::nullopt;
+    if (loop.stages == 0 || stmts.empty() || !is_warpgroup_product(stmts.back()))
+      return std::nullopt;
     const Stmt product = stmts.back();
     stmts.pop_back();
-    if (!std::ranges::all_of(stmts, [](const Stmt& s) { return is_wgmma(s) || is_plain_work(s); }))
+    if (!std::ranges::all_of(
+            stmts, [](const Stmt& s) { return is_warpgroup_product(s) || is_plain_work(s); }))
       return std::nullopt;
 
     Phases phases;
@@ -77,7 +79,7 @@ class Rotator {
       const auto comes_before = [&](const Stmt& other) { return dependence_.orders(other, s); };
       const bool waits = comes_before(last) || std::ranges::any_of(phases.rest, comes_before);
       (waits ? phases.rest : phases.work).push_back(s);
-      if (waits || !is_wgmma(s)) continue;
+      if (waits || !is_warpgroup_product(s)) continue;
       phases.first.insert(phases.first.end(), phases.work.begin(), phases.work.end());
       phases.work.clear();
     }

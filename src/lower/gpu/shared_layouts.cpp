@@ -53,6 +53,10 @@ Stmt choose_shared_layouts(const Stmt& body, const GpuContext& context) {
     }
   });
 
+  for_each<Instruction>(body, [&](const Instruction& op) {
+    const auto* rows = op.opcode == Opcode::LoadMatrix ? op.operands[1].as<Address>() : nullptr;
+    if (rows) demand(rows->buffer, 0);
+  });
   for_each<Copy>(body, [&](const Copy& copy) {
     // The copy engine fills whole panels.
     const Region& to = copy.destination;

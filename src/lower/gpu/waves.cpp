@@ -46,6 +46,13 @@ std::string obstacle(const Stmt& s, const GpuContext& context) {
       return "use numbered barriers, or one barrier in several arms of a branch";
     if (op->opcode == Opcode::GridSync) return "use T.sync_grid";
   }
+  const auto is_directed = [](const Expr& e) {
+    const auto* op = e.as<Rounded>();
+    return op && op->rounding != Rounding::Nearest && op->rounding != Rounding::Roughly;
+  };
+  bool directs = false;
+  for_each_expr(s.as<Block>() ? Stmt() : s, [&](const Expr& e) { directs |= is_directed(e); });
+  if (directs) return "round otherwise than to nearest";
   if (const auto* op = s.as<Print>(); op && !op->fails) return "print";
   return is_communication(s) ? "communicate" : "";
 }
@@ -91,10 +98,13 @@ Stmt fit_to_waves(const Stmt& body, const GpuContext& context) {
     }
     if (const std::string what = obstacle(s, context); !what.empty())
       throw CompileError(s.loc(), "a kernel for ", context.target.arch, " cannot ", what);
-    if (!is_instruction(s, Opcode::Shuffle) && !is_instruction(s, Opcode::WarpSync)) return s;
+    if (!s.as<Instruction>()) return s;
     Instruction op = *s.as<Instruction>();
-    if (std::exchange(op.modifiers.count, 1) == 0)
+    if (!has_lane_mask(op)) {
+      if (op.opcode != Opcode::Shuffle && op.opcode != Opcode::WarpSync) return s;
+      op.modifiers.count = 1;
       op.operands.push_back(constant(DType::U32, UINT32_MAX));
+    }
     op.operands.back() =
         binary(BinaryOp::Shl, cast(DType::U64, op.operands.back()), cast(DType::U64, first));
     if (op.opcode == Opcode::Shuffle) op.operands[2] = op.operands[2] + first;

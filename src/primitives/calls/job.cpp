@@ -65,6 +65,8 @@ Job::Job(std::string_view name, Caller& caller)
 size_t Job::add(const std::string& name, const Tensor& array, Use use) {
   if (array.dtype == DType::E2M1x2)
     refuse<ArgumentTypeError>("'", name, "' holds 4-bit floats; convert them first");
+  if (array.dtype == DType::E8M0)
+    refuse<ArgumentTypeError>("'", name, "' holds exponents; view them as uint8, or convert them");
   if (!array.is_dense()) refuse("'", name, "' must be dense and row-major");
   slots_.push_back({name, fixed(array.dtype), fixed(use)});
   arguments_.push_back({true, 0, array});

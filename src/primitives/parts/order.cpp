@@ -47,7 +47,7 @@ Expr sort_key(const Expr& value, bool descending) {
   const Expr sign = constant(word, 1) << (key_bits(type) - 1);
   const Expr all = sign | (sign - 1);
   if (is_signed(type)) key = key ^ sign;
-  if (is_float(type)) {
+  if (is_float(type) && type != DType::E8M0) {
     const Expr magnitude = key & (sign - 1);
     const Expr most = constant(word, static_cast<int64_t>(extreme_bits(type)));
     key = tw::select(lt(most, magnitude), all,
@@ -58,6 +58,7 @@ Expr sort_key(const Expr& value, bool descending) {
 
 Expr last_in_order(DType type, bool descending) {
   if (type == DType::Bool) return boolean(!descending);
+  if (type == DType::E8M0) return from_bits(type, descending ? 0 : UINT8_MAX);
   if (!is_float(type)) return identity_of(descending ? BinaryOp::Max : BinaryOp::Min, type);
   const uint64_t sign = uint64_t{1} << (bits(type) - 1);
   return from_bits(type, descending ? sign | extreme_bits(type) : sign - 1);
