@@ -86,7 +86,7 @@ Stmt as_loop(const Instruction& copy, const SourceLoc& loc, Facts& facts) {
   return code.finish();
 }
 
-Stmt as_loop(const Gemm& gemm, const SourceLoc& loc, Facts& facts) {
+Stmt as_loop(const Gemm& gemm, const SourceLoc& loc, Facts& facts, LoopKind along_k) {
   Code code(loc, facts);
   const Region& c = gemm.c;
   const DType dtype = c.buffer->dtype;
@@ -94,7 +94,7 @@ Stmt as_loop(const Gemm& gemm, const SourceLoc& loc, Facts& facts) {
     return cast(dtype, load(r.buffer, transposed ? r.at({column, row}) : r.at({row, column})));
   };
   code.when(gemm.clear, [&] { code.add(as_loop(Fill{c, constant(dtype, 0)}, loc, facts)); });
-  code.loop("k", i32(gemm.k()), LoopKind::Rolled, [&](const Var& k) {
+  code.loop("k", i32(gemm.k()), along_k, [&](const Var& k) {
     code.parallel(c.shape, [&](const std::vector<Expr>& i) {
       code.store(c.buffer, c.at(i),
                  load(c.buffer, c.at(i)) + element(gemm.a, i[0], k, gemm.transpose_a) *

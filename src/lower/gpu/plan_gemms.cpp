@@ -15,6 +15,9 @@ namespace {
 /// barriers.
 constexpr int64_t kProductsPerConversion = 16;
 
+/// A thread's multiply-adds are written out up to this many, so that its loads can run ahead.
+constexpr int64_t kMostUnrolledProducts = 256;
+
 bool is_whole_fragment(const Region& region) {
   return region.buffer.in(Scope::Fragment) && region.buffer.rank() == 2 && region.is_whole();
 }
@@ -69,7 +72,10 @@ class Planner {
     if (!obstacle.empty()) {
       if (!asked_for_exact(gemm))
         context_.remark(loc, "this product does not use tensor cores: ", obstacle);
-      code.add(as_loop(gemm, loc, context_.facts));
+      const bool is_short =
+          gemm.m() * gemm.n() * gemm.k() <= kMostUnrolledProducts * context_.threads();
+      code.add(
+          as_loop(gemm, loc, context_.facts, is_short ? LoopKind::Unrolled : LoopKind::Rolled));
     } else {
       if (!is_wgmma) plan_mma(gemm);
       if (!is_wgmma && context_.target.has_wgmma)
