@@ -13,7 +13,10 @@ Enum named(const std::string& name, Enum last) {
   throw InternalError("unknown name '", name, "'");
 }
 
-inline DType dtype(const std::string& name) { return named(name, DType::E2M1x2); }
+inline DType dtype(const std::string& name) {
+  if (const auto type = parse_dtype(name)) return *type;
+  throw CompileError(SourceLoc(), "the type of a scalar is needed here, not ", name);
+}
 inline BinaryOp binary_op(const std::string& name) { return named(name, BinaryOp::Le); }
 
 /// An action is "load", "store", "swap", or an operator.

@@ -108,8 +108,7 @@ void Builder::start_thread_copy(const View& source, const View& destination, int
     refuse("an asynchronous copy goes from a tensor to a shared tile of the same dtype, not from '",
            from->name, "' to '", to->name, "'");
   }
-  if (size != 4 && size != 8 && size != 16)
-    refuse("a thread copies 4, 8 or 16 bytes at a time, not ", size);
+  if (size < 1 || size > 16) refuse("a thread copies up to 16 bytes at a time, not ", size);
   const Expr present = both(language::truth(wanted), in_bounds(from, source.origin));
   emit({loc_, Instruction{Opcode::CopyAsync,
                           {address(to, destination.origin), address(from, source.origin),

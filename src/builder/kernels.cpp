@@ -2,6 +2,7 @@
 
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
+#include "builder/negative_indices.h"
 #include "builder/own_fragments.h"
 #include "builder/own_products.h"
 #include "builder/padding.h"
@@ -55,6 +56,7 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
 }
 
 Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
+  kernel.body = count_from_ends(kernel);
   kernel.body = block({initialize_barriers(), remove_returns(kernel), kernel_.ending});
   kernel.body = aliases_.resolve(pad_tensors(kernel.body, kernel_.paddings));
   if (!lenient_) check_kernel(kernel);

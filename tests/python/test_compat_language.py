@@ -51,3 +51,15 @@ def test_reduce_takes_tilelangs_arguments_and_ours(target, kind, reference):
     x, y = small_integers((6, 40), "float32"), poisoned((2, 6), "float32")
     tw.compile(program, target=target)(x, y)
     np.testing.assert_array_equal(y, [reference(x).sum(1) + 5, x[:, -1]])
+
+
+def test_where_guards_a_block_or_chooses(target):
+    @T.prim_func
+    def program(X: T.Tensor((8,)), Y: T.Tensor((8,))):
+        with T.Kernel(8) as b, T.sblock("odd"):
+            T.where(b % 2 == 1)
+            Y[b] = T.where(X[b] > 0, X[b], 0)
+
+    x, y = small_integers((8,), "float32"), np.full(8, 9, "float32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, np.where(np.arange(8) % 2, x.clip(0), 9))

@@ -214,3 +214,41 @@ def test_dot_products_of_four_bytes(target):
     x = RANDOM.integers(-128, 128, (2, 32, 8), "int8")
     expected = (x[0].astype("int32") * x[1]).sum(1) + np.arange(32)
     np.testing.assert_array_equal(run(program, target, x, poisoned((32,), "int32")), expected)
+
+
+def test_each_thread_has_its_own_slices(target):
+    @T.prim_func
+    def program(X: T.Tensor((32, 4)), Sums: T.Tensor((5, 4)), Y: T.Tensor((32, 4))):
+        with T.Kernel(1, threads=32):
+            for t in T.thread_binding(32, thread="threadIdx.x"):
+                T.atomic_addx4(Sums[t % 5, 0:4], X[t, 0:4])
+                Y[31 - t, :] = X[t, :]
+
+    x, sums = small_integers((32, 4), "float32"), np.zeros((5, 4), "float32")
+    np.testing.assert_array_equal(
+        run(program, target, x, sums, poisoned((32, 4), "float32")), x[::-1]
+    )
+    np.testing.assert_array_equal(sums, [x[row::5].sum(0) for row in range(5)])
+
+
+def test_a_threads_copy_may_be_too_small_for_the_instruction(target):
+    @T.prim_func
+    def program(X: T.Tensor((96,), T.float16), Y: T.Tensor((96,), T.float16)):
+        with T.Kernel(1, threads=32):
+            t, tile = T.get_thread_binding(), T.alloc_shared(96, T.float16)
+            for i in T.vectorized(3):
+                T.ptx_cp_async(T.access_ptr(tile[3 * t + i]), T.access_ptr(X[3 * t + i]), 1)
+            T.ptx_commit_group()
+            T.ptx_wait_group(0)
+            T.copy(tile, Y)
+
+    x = small_integers((96,), "float16")
+    np.testing.assert_array_equal(run(program, target, x, poisoned((96,), "float16")), x)
+
+
+def test_a_parameter_cannot_be_a_vector():
+    with pytest.raises(tw.CompileError, match="the type of a scalar is needed here, not int8x4"):
+
+        @T.prim_func
+        def program(x: T.int8x4):
+            pass

@@ -177,3 +177,19 @@ def test_a_safe_value_is_read_outside_a_tensor(target):
     tw.compile(program, target=target)(x, y)
     expected = [np.pad(x, ((top, 3 - top), (0, 2)), constant_values=-np.inf) for top in (0, 1)]
     np.testing.assert_array_equal(y, expected)
+
+
+def test_a_subscript_that_counts_down_from_below_zero_counts_from_the_end(target):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def program(X: T.Tensor((n,), T.int32), Y: T.Tensor((3, 4), T.int32)):
+        with T.Kernel(1):
+            for i in T.Parallel(4):
+                Y[0, i] = X[-2 * i - 1]
+                Y[1, -(i + 1)] = X[i]
+                Y[2, i] = X[i - 4]
+
+    x, y = np.arange(1, 10, dtype="int32"), poisoned((3, 4), "int32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, [x[:1:-2], x[3::-1], [0] * 4])

@@ -28,7 +28,6 @@ __all__ = [
     "annotate_ws_schedule",
     "block_name_suffix_context",
     "reads",
-    "sblock",
     "sblock_attr",
     "writes",
     "ws_op",
@@ -52,7 +51,7 @@ def _hint(*args: object, **kwargs: object) -> contextlib.AbstractContextManager[
 
 annotate_l2_hit_ratio = _hint
 annotate_restrict_buffers = _hint  # Each call finds which tensors overlap.
-sblock = sblock_attr = block_name_suffix_context = reads = writes = _hint
+sblock_attr = block_name_suffix_context = reads = writes = _hint
 annotate_ws_pipeline_depth = annotate_ws_schedule = ws_op = _hint
 
 # The parts of a schedule for warps. It only shares out work, as the compiler does itself.

@@ -23,10 +23,12 @@ __all__ = [
     "reduce",
     "reduce_abssum",
     "transpose",
+    "wgmma_mma",
 ]
 
 _MOST_UNROLLED = 64
 
+wgmma_mma = T.wgmma_gemm
 c2d_im2col = T.im2col
 call_pure_extern = T.call_extern
 

@@ -30,7 +30,10 @@ _LANGUAGE = [
     f"{_HERE}._layouts:PartialFragment",
     f"{_HERE}._bodies:PrimFunc",
     f"{_HERE}._bodies:call_extern",
-    *(f"{_HERE}._{part}:*" for part in ("language", "dtypes", "arithmetic", "threads", "memory")),
+    *(
+        f"{_HERE}._{part}:*"
+        for part in ("language", "dtypes", "arithmetic", "threads", "memory", "blocks")
+    ),
     *_MMA,
     f"{_HERE}._script:TensorOfAnyKind as Buffer",
 ]

@@ -111,7 +111,7 @@ def ptx_cp_async(
     num_elems: int,
     predicate: Scalar | None = None,
 ) -> None:
-    """Starts one thread's copy of 4, 8 or 16 aligned bytes; of zeros if the predicate is false."""
+    """Starts one thread's copy of up to 16 aligned bytes; of zeros if the predicate is false."""
     wanted = node(True if predicate is None else predicate)
     source, destination = _target(src_access_ptr), _target(dst_access_ptr)
     _trace.builder().start_thread_copy(source, destination, operator.index(num_elems), wanted)

@@ -180,9 +180,7 @@ class Slice(Lanewise):
         return [Element(self._view.buffer, nodes([*row, first + lane])) for lane in range(last)]
 
     def _store(self, value: Scalar | Lanewise) -> None:
-        if isinstance(value, Slice):
-            return _trace.builder().copy(value._view, self._view)
-        return Elements(self._lanes())._store(value)
+        Elements(self._lanes())._store(value)
 
     def __repr__(self) -> str:
         return f"a slice of {self._of}"

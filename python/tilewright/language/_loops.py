@@ -58,7 +58,7 @@ class Expansion:
     """A loop over Python's own objects, whose body is traced once for each."""
 
     def __init__(self, items: Any) -> None:
-        if isinstance(items, Expr | Buffer | Slice):
+        if isinstance(items, Expr | Buffer | Slice) and not isinstance(items, Iterable):
             raise CompileError(f"a loop cannot run over {items}; use range, or one of T's loops")
         self._items: Iterable[Any] = items
         self._depth = len(_trace.current().scopes)

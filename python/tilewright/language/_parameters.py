@@ -83,6 +83,7 @@ def buffer(
     offset_factor: int = 0,
     buffer_type: str = "",
     axis_separators: object = None,
+    name: str = "",
 ) -> Any:
     """`Tensor` with all of TVM's parameters, of which `scope` and those after it are hints."""
     if elem_offset is not None and node(elem_offset).constant != 0:

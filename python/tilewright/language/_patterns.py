@@ -1,10 +1,11 @@
 """Operations that are short tile programs themselves."""
 
+import math
 from typing import Any
 
 from tilewright.language import _math
 from tilewright.language._atomics import atomic_add
-from tilewright.language._buffers import Buffer, Element, Tile, further, view_of
+from tilewright.language._buffers import Buffer, Element, Elements, Slice, Tile, further, view_of
 from tilewright.language._functions import macro
 from tilewright.language._loops import Parallel, vectorized
 from tilewright.language._values import Scalar
@@ -37,7 +38,17 @@ def im2col(
         col[i, j] = _math.if_then_else(tap < kernel * kernel, value, col.dtype(0))
 
 
-def atomic_add_run(dst: Tile, value: Tile | Vector, count: int, return_prev: Scalar) -> Any:
+def _first_of(run: Any, count: int) -> Any:
+    if isinstance(run, Elements) and run.dtype.lanes == count:
+        return run._places[0]
+    is_run = isinstance(run, Buffer | Slice) and all(isinstance(n, int) for n in run.shape)
+    if is_run and run.shape[-1] == math.prod(run.shape) == count:
+        return further(view_of(run, "an operand"), 0)
+    return run
+
+
+def atomic_add_run(dst: Any, value: Any, count: int, return_prev: Scalar) -> Any:
+    dst, value = (_first_of(each, count) for each in (dst, value))
     if not (isinstance(dst, Element) and isinstance(value, Element)):
         return atomic_add(dst, value, return_prev=bool(return_prev))
     to, source = view_of(dst, "the target"), view_of(value, "the operand")

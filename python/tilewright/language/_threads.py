@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tilewright import _native
@@ -30,8 +30,18 @@ def get_thread_binding(dim: int = 0) -> Expr:
     return number // math.prod(counts[:dim]) % (*counts, 1, 1)[dim]
 
 
-def thread_binding(start: int, stop: int, thread: str, annotations: object = None) -> Expr:
+class _Binding(Expr):
+    """A thread's index, which a `for` takes as a loop of one turn."""
+
+    def __iter__(self) -> Iterator[Expr]:
+        yield +self
+
+
+def thread_binding(
+    start: int, stop: int | None = None, thread: str | None = None, annotations: object = None
+) -> Expr:
     """The same, by CUDA's name for it."""
+    start, stop = (0, start) if stop is None else (start, stop)
     names = ["threadIdx.x", "threadIdx.y", "threadIdx.z"]
     if thread not in names:
         raise CompileError(f"thread must be one of {', '.join(names)}, not {thread!r}")
@@ -39,7 +49,7 @@ def thread_binding(start: int, stop: int, thread: str, annotations: object = Non
     count = (*counts, 1, 1)[names.index(thread)]
     if (start, stop) != (0, count):
         raise CompileError(f"{thread} goes from 0 to {count}, not from {start} to {stop}")
-    return index
+    return _Binding(node(index))
 
 
 def get_block_binding(dim: int = 0) -> Expr:

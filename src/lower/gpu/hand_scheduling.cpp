@@ -42,7 +42,8 @@ bool engine_can_start(const Copy& copy, const GpuContext& context) {
 bool is_aligned(const Instruction& copy, const Facts& facts) {
   const Buffer& from = copy.operands[1].as<Address>()->buffer;
   const int64_t count = copy.modifiers.count / bytes(from->dtype);
-  return vector_limit(from, facts) % count == 0 && facts.divides(count, from->shape.back()) &&
+  return copy.modifiers.count >= 4 && vector_limit(from, facts) % count == 0 &&
+         facts.divides(count, from->shape.back()) &&
          vector_limit(copy.operands[0].as<Address>()->buffer, facts) % count == 0;
 }
 
