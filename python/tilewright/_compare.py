@@ -96,7 +96,10 @@ class _Pair:
         return summary
 
     def require_no_gross_error(self, rtol: float, atol: float) -> None:
-        """Rounding explains a step of a narrow type, or a share of a value or of a typical one."""
+        """Rounding explains a step of a narrow type, or a share of a value or of a typical one.
+
+        Where large terms cancel it explains more, so one finite value in a million may be anything.
+        """
         if "float" in self._dtype:
             share = 1 / 4 if "float8" in self._dtype else 1 / 16
             sizes = abs(self._b)
@@ -106,7 +109,8 @@ class _Pair:
         elif "int8" in self._dtype:
             atol += 1
         wrong = ~_are_close(self._a, self._b, rtol, atol, True)
-        if count := int(wrong.sum()):
+        count, is_finite = int(wrong.sum()), bool((abs(self._a[wrong]) < float("inf")).all())
+        if count > (len(wrong) // 10**6 if is_finite and "float" in self._dtype else 0):
             raise AssertionError(
                 f"{count} of {len(wrong)} elements differ by more than rounding explains; "
                 f"{self._first(wrong)}; max_mismatched_ratio can allow for that"

@@ -41,10 +41,10 @@ Expr bits_of(const Expr& value) { return bitcast(unsigned_like(value.dtype()), v
 
 /// The value of a narrower type that starts at a bit of `whole`.
 Expr extract(DType type, const Expr& whole, const Expr& first_bit) {
-  const Expr bits = bits_of(whole);
+  const Expr all = bits_of(whole);
   const Expr low =
-      cast(unsigned_like(type), binary(BinaryOp::Shr, bits, cast(bits.dtype(), first_bit)));
-  return bitcast(type, type == DType::E2M1 ? binary(BinaryOp::And, low, 15) : low);
+      cast(unsigned_like(type), binary(BinaryOp::Shr, all, cast(all.dtype(), first_bit)));
+  return bitcast(type, bits(type) == 4 ? binary(BinaryOp::And, low, 15) : low);
 }
 
 /// The value that narrower ones make up, the first in the low bits.
@@ -67,7 +67,7 @@ void Aliases::add(const Buffer& alias, const Buffer& of, std::optional<Arrangeme
 }
 
 void Aliases::add_at(const Buffer& alias, const Expr& pointer) {
-  entries_[alias] = {memory(alias->dtype == DType::E2M1 ? DType::U8 : alias->dtype), pointer};
+  entries_[alias] = {memory(bits(alias->dtype) == 4 ? DType::U8 : alias->dtype), pointer};
 }
 
 Buffer Aliases::memory(DType dtype) {
@@ -216,7 +216,7 @@ Stmt Aliases::spell_out(const Stmt& s) const {
     const Region& to = copy->destination;
     if (!contains(from.buffer) && !contains(to.buffer)) return s;
     const Buffer storage = storage_of(to.buffer);
-    const bool in_pairs = to.buffer->dtype == DType::E2M1 && to.buffer.in(Scope::Global) &&
+    const bool in_pairs = bits(to.buffer->dtype) == 4 && to.buffer.in(Scope::Global) &&
                           to.axes.back() == to.buffer.rank() - 1 && to.shape.back() % 2 == 0 &&
                           Facts().divides(2, to.origin.back()) &&
                           Facts().divides(2, to.buffer->shape.back());
@@ -224,7 +224,7 @@ Stmt Aliases::spell_out(const Stmt& s) const {
     std::vector<int64_t> pairs = to.shape;
     pairs.back() /= 2;
     return loop_over(pairs, true, loc, [&](std::vector<Expr> i) {
-      const auto value = [&] { return cast(DType::E2M1, load(from.buffer, from.at(i))); };
+      const auto value = [&] { return cast(to.buffer->dtype, load(from.buffer, from.at(i))); };
       i.back() = i.back() * 2;
       const std::vector<Expr> at = to.at(i);
       const Expr low = value();

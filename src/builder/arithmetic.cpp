@@ -39,8 +39,10 @@ Expr as_float(const Expr& value) {
   return is_float(value.dtype()) ? value : cast(DType::F32, value);
 }
 
-/// An exponent is only a way to store a float32.
-DType computable(DType type) { return type == DType::E8M0 ? DType::F32 : type; }
+/// An exponent is only a way to store a float32, and an int4 to store an int8.
+DType computable(DType type) {
+  return type == DType::E8M0 ? DType::F32 : type == DType::I4 ? DType::I8 : type;
+}
 
 DType operand_type(BinaryOp op, DType a, DType b) {
   const DType type = computable(promote(a, b));

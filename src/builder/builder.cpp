@@ -48,7 +48,7 @@ Buffer Builder::tensor(std::string name, DType dtype, std::vector<Expr> shape,
     has_long_axis_ |= extent.dtype() == DType::I64;
   }
   for (Expr& stride : strides) stride = cast(DType::I64, accept(stride, "a stride"));
-  if (dtype != DType::E2M1) {
+  if (bits(dtype) != 4) {
     Buffer buffer({std::move(name), dtype, Scope::Global, std::move(shape), std::move(strides)});
     declare(buffer.id());
     return buffer;
@@ -61,11 +61,11 @@ Buffer Builder::tensor(std::string name, DType dtype, std::vector<Expr> shape,
   return values;
 }
 
-/// The bytes that hold a tensor of 4-bit floats.
+/// The bytes that hold a tensor of 4-bit elements.
 BufferInfo Builder::packed(BufferInfo tensor, bool is_dense) const {
   const auto halve = [&](Expr& e) {
     if (as_int(e).value_or(0) % 2 != 0 || !is_int(tensor.strides.back(), 1)) {
-      refuse("'", tensor.name, "' holds two 4-bit floats in a byte, so its last axis must be ",
+      refuse("'", tensor.name, "' holds two elements in a byte, so its last axis must be ",
              "contiguous, and that axis and the other strides even");
     }
     e = e / 2;
@@ -73,8 +73,10 @@ BufferInfo Builder::packed(BufferInfo tensor, bool is_dense) const {
   halve(tensor.shape.back());
   for (Expr& stride : std::span(tensor.strides).first(is_dense ? 0 : tensor.shape.size() - 1))
     halve(stride);
-  return {tensor.name, DType::E2M1x2, Scope::Global, tensor.shape,
-          is_dense ? std::vector<Expr>() : tensor.strides};
+  if (is_dense) tensor.strides.clear();
+  tensor.dtype = tensor.dtype == DType::I4 ? DType::I8 : DType::E2M1x2;
+  tensor.holds_pairs = true;
+  return tensor;
 }
 
 Buffer Builder::tensor(BufferInfo info) {
@@ -85,6 +87,7 @@ Buffer Builder::tensor(BufferInfo info) {
 }
 
 Var Builder::scalar(std::string name, DType dtype) {
+  if (dtype == DType::I4) refuse("the parameter '", name, "' cannot be an int4; pass an int8");
   Var var(std::move(name), dtype);
   in_scope_.insert(var.id());
   return var;

@@ -3,6 +3,7 @@
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
 #include "builder/negative_indices.h"
+#include "builder/nibbles.h"
 #include "builder/own_fragments.h"
 #include "builder/own_products.h"
 #include "builder/padding.h"
@@ -61,9 +62,17 @@ Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
   kernel.body = aliases_.resolve(pad_tensors(kernel.body, kernel_.paddings));
   if (!lenient_) check_kernel(kernel);
   std::map<Buffer, bool> seen;
-  for (const auto& [tile, is_kept] : kernel_.escaping) seen[aliases_.storage_of(tile)] |= is_kept;
+  for (const auto& [tile, is_kept] : kernel_.escaping) {
+    const Buffer storage = aliases_.storage_of(tile);
+    if (bits(storage->dtype) == 4)
+      refuse("'", tile->name,
+             "' has a byte for each 4-bit element, so no pointer may see it; keep its bits in a "
+             "tile of uint8");
+    seen[storage] |= is_kept;
+  }
   kernel.body = tie_own_products(settle_tiles(kernel.body, seen, kernel_.tile_layouts));
   kernel.body = honour_layouts(kernel, kernel_.fragment_layouts, kernel_.loop_layouts);
+  kernel.body = widen_nibbles(kernel.body);
   kernel.body = form_teams(kernel);
   kernel.body = settle_own_fragments(kernel, reducers_);
   if (!lenient_) check_threads(kernel);

@@ -10,9 +10,9 @@
 namespace tw {
 namespace {
 
-/// Totals of narrow floats are kept in float32, and those of bools in int32.
+/// Totals of narrow floats are kept in float32, and those of less than a byte in int32.
 DType total_dtype(DType dtype) {
-  return is_narrow_float(dtype) ? DType::F32 : dtype == DType::Bool ? DType::I32 : dtype;
+  return is_narrow_float(dtype) ? DType::F32 : dtype <= DType::I4 ? DType::I32 : dtype;
 }
 
 Expr is_nan(const Expr& e) { return ne(e, e); }

@@ -131,8 +131,8 @@ Buffer Builder::tensor_view(std::string name, const Buffer& of, DType dtype,
       !std::ranges::all_of(shape, is_known) || !std::ranges::all_of(strides, is_known))
     return {};
   Buffer view({std::move(name), dtype, Scope::Global, shape, strides});
-  const Buffer bytes = dtype == DType::E2M1 ? Buffer(packed(*view, strides.empty())) : view;
-  if (dtype == DType::E2M1) aliases_.add(view, bytes);
+  const Buffer bytes = bits(dtype) == 4 ? Buffer(packed(*view, strides.empty())) : view;
+  if (bits(dtype) == 4) aliases_.add(view, bytes);
   emit_on_host({loc_, Allocate{.buffer = bytes, .over = storage}});
   viewed_[bytes] = storage;
   declare(view.id());

@@ -85,9 +85,9 @@ std::vector<SourceLoc> CLikePrinter::origins() const {
 }
 
 std::string CLikePrinter::type_name(Type type) {
-  constexpr std::array kNames{"bool", "i8",  "i16",  "i32",    "i64",      "u8",   "u16",
-                              "u32",  "u64", "e2m1", "e4m3",   "e5m2",     "e8m0", "f16",
-                              "bf16", "f32", "f64",  "e2m1x2", "TensorMap"};
+  constexpr std::array kNames{"bool", "i4",   "i8",  "i16",  "i32",    "i64",      "u8",
+                              "u16",  "u32",  "u64", "e2m1", "e4m3",   "e5m2",     "e8m0",
+                              "f16",  "bf16", "f32", "f64",  "e2m1x2", "TensorMap"};
   return type.lanes == 1 ? kNames[static_cast<size_t>(type.element)] : vector_type(type);
 }
 

@@ -46,6 +46,7 @@ struct BufferInfo {
   bool unguarded = false;        ///< The program keeps within it, so it needs no tests.
   bool escapes = false;          ///< The program sees its addresses, so its layout is settled.
   bool is_pinned = false;        ///< The program keeps its address, so it must stay in one place.
+  bool holds_pairs = false;      ///< Each of its bytes has two 4-bit elements of another tensor.
   bool holds_barriers = false;   ///< Its elements are mbarriers.
   bool is_all_memory = false;    ///< It starts at address 0, and stands for what pointers point at.
   /// One global int32 that the runtime keeps from call to call. Each launch finds it zero, and must

@@ -18,12 +18,25 @@ struct Entry {
 };
 
 constexpr auto kTypes = std::to_array<Entry>({
-    {"bool", 1},           {"int8", 1},          {"int16", 2},
-    {"int32", 4},          {"int64", 8},         {"uint8", 1},
-    {"uint16", 2},         {"uint32", 4},        {"uint64", 8},
-    {"float4_e2m1fn", 1},  {"float8_e4m3fn", 1}, {"float8_e5m2", 1},
-    {"float8_e8m0fnu", 1}, {"float16", 2},       {"bfloat16", 2},
-    {"float32", 4},        {"float64", 8},       {"float4_e2m1fn_x2", 1},
+    {"bool", 1},
+    {"int4", 1},
+    {"int8", 1},
+    {"int16", 2},
+    {"int32", 4},
+    {"int64", 8},
+    {"uint8", 1},
+    {"uint16", 2},
+    {"uint32", 4},
+    {"uint64", 8},
+    {"float4_e2m1fn", 1},
+    {"float8_e4m3fn", 1},
+    {"float8_e5m2", 1},
+    {"float8_e8m0fnu", 1},
+    {"float16", 2},
+    {"bfloat16", 2},
+    {"float32", 4},
+    {"float64", 8},
+    {"float4_e2m1fn_x2", 1},
     {"tensor_map", 128},
 });
 static_assert(kTypes.size() == static_cast<size_t>(DType::TensorMap) + 1);

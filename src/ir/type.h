@@ -9,6 +9,7 @@ namespace tw {
 
 enum class DType : uint8_t {
   Bool,  ///< Stored as a byte; any but 0 reads as true.
+  I4,    ///< Only while a kernel is built. It is stored as E2M1 is, and then becomes I8.
   I8,
   I16,
   I32,
@@ -29,7 +30,7 @@ enum class DType : uint8_t {
   TensorMap,  ///< The copy engine's 128-byte description of a tensor; only ever a variable.
 };
 
-constexpr bool is_signed(DType t) { return t >= DType::I8 && t <= DType::I64; }
+constexpr bool is_signed(DType t) { return t >= DType::I4 && t <= DType::I64; }
 constexpr bool is_unsigned(DType t) { return t >= DType::U8 && t <= DType::U64; }
 constexpr bool is_integer(DType t) { return is_signed(t) || is_unsigned(t); }
 constexpr bool is_float(DType t) { return t >= DType::E2M1 && t <= DType::F64; }
@@ -39,7 +40,7 @@ constexpr bool is_float8(DType t) { return t == DType::E4M3 || t == DType::E5M2;
 /// The size of an element in memory.
 int bytes(DType t);
 /// The bits of a value.
-inline int bits(DType t) { return t == DType::E2M1 ? 4 : 8 * bytes(t); }
+inline int bits(DType t) { return t == DType::E2M1 || t == DType::I4 ? 4 : 8 * bytes(t); }
 
 /// The unsigned integer type of the same size.
 DType unsigned_like(DType t);

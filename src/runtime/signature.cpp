@@ -102,7 +102,7 @@ std::vector<Signature::Source> Signature::sources_of(const Var& var,
       const auto& tensor = std::get<Buffer>(slots_[i].parameter);
       for (int axis = 0; axis < tensor.rank(); ++axis) {
         Expr e = (is_stride ? tensor->strides : tensor->shape)[axis];
-        const auto* half = tensor->dtype == DType::E2M1x2 ? e.as<Binary>() : nullptr;
+        const auto* half = tensor->holds_pairs ? e.as<Binary>() : nullptr;
         const int packing = half && half->op == BinaryOp::Div && is_int(half->b, 2) ? 2 : 1;
         if (packing == 2) e = Expr(half->a);
         const auto count = std::ranges::count_if(unknown, [&](const Var& v) { return uses(e, v); });

@@ -142,3 +142,40 @@ def test_popcount(target, dtype):
     raw = np.random.default_rng(0).integers(0, 256, (50, np.dtype(dtype).itemsize), np.uint8)
     y = tw.compile(program, target=target, out_idx=1)(raw.view(dtype).ravel())
     np.testing.assert_array_equal(y, np.unpackbits(raw, axis=1).sum(1))
+
+
+def in_pairs(nibbles):
+    return (nibbles[..., ::2] & 15 | nibbles[..., 1::2] << 4).astype("int8")
+
+
+def test_a_product_of_four_bit_integers_wraps_into_them(target):
+    k = T.dynamic("k")
+
+    @T.prim_func
+    def program(
+        A: T.Tensor((64, k), T.int4),
+        B: T.Tensor((32, k), T.int4),
+        C: T.Tensor((64, 32), T.int32),
+        D: T.Tensor((2, 64, 32), T.int4),
+    ):
+        with T.Kernel(1):
+            a, b = T.alloc_shared((64, 64), T.int4), T.alloc_shared((32, 64), T.int4)
+            c, low = T.alloc_fragment((64, 32), T.int32), T.alloc_fragment((64, 32), T.int4)
+            T.clear(c)
+            for step in T.Pipelined(T.ceildiv(k, 64), num_stages=2):
+                T.copy(A[0, step * 64], a)
+                T.copy(B[0, step * 64], b)
+                T.gemm(a, b, c, transpose_B=True)
+            T.copy(c, C)
+            T.copy(c, low)
+            T.copy(low, D[0, :, :])
+            for i, j in T.Parallel(64, 32):
+                nibble = low[i, j]
+                D[1, i, j] = nibble // 2
+
+    a, b = (np.random.default_rng(rows).integers(-8, 8, (rows, 150)) for rows in (64, 32))
+    c, d = np.zeros((64, 32), "int32"), np.full((2, 64, 16), 0x55, "int8")
+    tw.compile(program, target=target)(in_pairs(a), in_pairs(b), c, d)
+    low = (a @ b.T + 8) % 16 - 8
+    np.testing.assert_array_equal(c, a @ b.T)
+    np.testing.assert_array_equal(d, in_pairs(np.stack([low, low // 2])))

@@ -74,10 +74,9 @@ def test_each_row_is_sorted(target, shape):
     Calls(target).check("argsort", stable_order(x, descending=True), x, descending=True)
 
 
-@pytest.mark.parametrize("limit", ["radix_wide_from", "radix_on_time_from"])
-def test_the_forms_for_long_inputs(limit):
+def test_counts_of_64_bits():
     x = awkward(np.random.default_rng(14), 2309, "int16")
-    with tuned(SMALL_TILES | {limit: 1000}):
+    with tuned(SMALL_TILES | {"radix_wide_from": 1000}):
         Calls().check("argsort", stable_order(x), x)
 
 

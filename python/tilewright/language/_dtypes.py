@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _BITS = {
     "bool": 8,
+    "int4": 4,
     **{f"{kind}{bits}": bits for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
     "float4_e2m1fn": 4,
     "float4_e2m1fn_x2": 8,
@@ -116,7 +117,10 @@ class dtype(str):
         """That of the tensors which hold it."""
         import torch
 
-        return getattr(torch, "float4_e2m1fn_x2" if self.is_float4() else self.with_lanes(1))
+        element = self.with_lanes(1)
+        return getattr(
+            torch, {"float4_e2m1fn": "float4_e2m1fn_x2", "int4": "int8"}.get(element, element)
+        )
 
     @overload
     def __call__(self, value: Scalar, /) -> Expr: ...
@@ -138,6 +142,7 @@ def is_float(kind: str) -> builtins.bool:
 
 
 bool = dtype("bool")
+int4 = dtype("int4")
 int8 = dtype("int8")
 int16 = dtype("int16")
 int32 = dtype("int32")

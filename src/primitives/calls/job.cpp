@@ -184,7 +184,6 @@ std::unique_ptr<CompiledKernel> Job::make(const std::function<void(Program&)>& w
   // A function that two kernels evaluate must give the same in both.
   Options options = caller_.options();
   options.contraction = false;
-  if (starts_on_time_) options.early_launch = false;
   return std::make_unique<CompiledKernel>(builder.finish(parameters_), std::vector<int>(),
                                           library_.machine, options);
 }

@@ -95,9 +95,6 @@ class Job {
     return value;
   }
 
-  /// Kernels that start early cannot load through the read-only path.
-  void start_on_time(bool on_time) { starts_on_time_ = fixed(on_time); }
-
   void run(const std::function<void(Program&)>& write);
 
   template <class Error = std::invalid_argument, class... Parts>
@@ -125,7 +122,6 @@ class Job {
   Caller& caller_;
   Library& library_;
   std::string key_;
-  bool starts_on_time_ = false;
   std::vector<Slot> slots_;
   std::vector<Argument> arguments_;
   std::vector<Parameter> parameters_;  ///< While the program is being written.

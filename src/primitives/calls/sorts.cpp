@@ -59,9 +59,7 @@ class LongSort {
         passes_(job.scalar(
             "passes", DType::I32,
             int64_t{compares ? merge_passes(job.tuning(), joined(number_types(), types), length)
-                             : 0})) {
-    job.start_on_time(!compares && length >= job.tuning().radix_on_time_from);
-  }
+                             : 0})) {}
 
   Types number_types() const {
     return Types(number_bits_ > 0 ? 1 : 0, number_bits_ > 32 ? DType::U64 : DType::U32);

@@ -52,9 +52,6 @@ constexpr std::array kTable{
     Row{TW_FIELD(radix_window),              2,       2,     0},
     Row{TW_FIELD(radix_wide_from),     1 << 29, 1 << 29,     0},
 
-    // From here on, read-only loads save more (5% on an H100) than starting each pass early does.
-    Row{TW_FIELD(radix_on_time_from),  1 << 26, 1 << 26,     0},
-
     Row{TW_FIELD(merge_threads),           256,     256,     1},
     Row{TW_FIELD(merge_tile),             2304,    1792,  4096},
 

@@ -16,7 +16,7 @@ struct Tuning {
   int64_t lookback_fan, lookback_pause;
   int64_t histogram_threads, histogram_bytes, histogram_blocks, histogram_counters;
   int64_t radix_threads, radix_bytes, radix_heavy_bytes, radix_blocks_per_sm;
-  int64_t radix_window, radix_wide_from, radix_on_time_from;
+  int64_t radix_window, radix_wide_from;
   int64_t merge_threads, merge_tile;
   int64_t line_threads, line_items, line_bytes;
   int64_t group_items;
