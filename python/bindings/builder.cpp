@@ -166,6 +166,8 @@ void bind_builder(nb::module_& module) {
       .def("begin_for", &Builder::begin_for)
       .def("begin_if", &Builder::begin_if)
       .def("begin_else", &Builder::begin_else)
+      .def("end_with", &Builder::end_with)
+      .def("counts_backward", &Builder::counts_backward)
       .def("begin_while", &Builder::begin_while)
       .def("test_while", &Builder::test_while)
       .def("end", &Builder::end)

@@ -98,19 +98,22 @@ class _Pair:
     def require_no_gross_error(self, rtol: float, atol: float) -> None:
         """Rounding explains a step of a narrow type, or a share of a value or of a typical one.
 
-        Where large terms cancel it explains more, so one finite value in a million may be anything.
+        Where large terms cancel it explains a share of the largest, in one value of a million.
         """
+        cancelled = 0.0
         if "float" in self._dtype:
             share = 1 / 4 if "float8" in self._dtype else 1 / 16
             sizes = abs(self._b)
             sizes = sizes[sizes < float("inf")]
             typical = float((sizes / max(len(sizes), 1)).sum())
+            cancelled = share * float(sizes.max()) if len(sizes) else 0.0
             rtol, atol = rtol + share, atol + share * typical
         elif "int8" in self._dtype:
             atol += 1
         wrong = ~_are_close(self._a, self._b, rtol, atol, True)
-        count, is_finite = int(wrong.sum()), bool((abs(self._a[wrong]) < float("inf")).all())
-        if count > (len(wrong) // 10**6 if is_finite and "float" in self._dtype else 0):
+        count = int(wrong.sum())
+        may_cancel = _are_close(self._a[wrong], self._b[wrong], rtol, atol + cancelled, True)
+        if count > len(wrong) // 10**6 or not bool(may_cancel.all()):
             raise AssertionError(
                 f"{count} of {len(wrong)} elements differ by more than rounding explains; "
                 f"{self._first(wrong)}; max_mismatched_ratio can allow for that"

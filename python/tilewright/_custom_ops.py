@@ -36,7 +36,7 @@ def _family_of(function: JITImpl, constants: dict[str, Any]) -> _Family:
 
     def kernel_for(inputs: Sequence[Any]) -> JITKernel:
         measured = {
-            name: int((inputs[at].stride() if is_stride else inputs[at].shape)[axis]) * packed
+            name: int(int((inputs[at].stride() if is_stride else inputs[at].shape)[axis]) * packed)
             for name, (at, axis, is_stride, packed) in pins.items()
         }
         return function._eager_kernel(eager, fixed, measured)[0]

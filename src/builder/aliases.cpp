@@ -88,7 +88,8 @@ Expr Aliases::position(const Buffer& alias, const std::vector<Expr>& indices, in
   if (entry.arrangement) {
     Substitution point;
     for (int axis = 0; axis < alias.rank(); ++axis)
-      point[entry.arrangement->indices[axis]] = cast(DType::I32, indices[axis]);
+      point[entry.arrangement->indices[axis]] =
+          cast(entry.arrangement->offset.dtype(), indices[axis]);
     return substitute(entry.arrangement->offset, point);
   }
   if (!entry.pointer) return number_of(alias, indices, first);
@@ -189,9 +190,9 @@ Stmt Aliases::narrow_storage(const Stmt& body) {
     if (!contains(alias) || alias.in(Scope::Global)) continue;
     Buffer& best = narrowest.try_emplace(storage_of(alias), storage_of(alias)).first->second;
     if (bits(alias->dtype) >= bits(best->dtype)) continue;
-    best = is_arranged(alias)
-               ? Buffer(alias->name, alias->dtype, alias->scope, {alias.storage_size()})
-               : alias;
+    const int64_t count =
+        storage_of(alias).storage_size() * bits(storage_of(alias)->dtype) / bits(alias->dtype);
+    best = is_arranged(alias) ? Buffer(alias->name, alias->dtype, alias->scope, {count}) : alias;
   }
   std::erase_if(narrowest, [](const auto& entry) { return entry.first == entry.second; });
   for (auto& [alias, entry] : entries_) {
@@ -217,8 +218,8 @@ Stmt Aliases::spell_out(const Stmt& s) const {
     if (!contains(from.buffer) && !contains(to.buffer)) return s;
     const Buffer storage = storage_of(to.buffer);
     const bool in_pairs = bits(to.buffer->dtype) == 4 && to.buffer.in(Scope::Global) &&
-                          to.axes.back() == to.buffer.rank() - 1 && to.shape.back() % 2 == 0 &&
-                          Facts().divides(2, to.origin.back()) &&
+                          !is_arranged(to.buffer) && to.axes.back() == to.buffer.rank() - 1 &&
+                          to.shape.back() % 2 == 0 && Facts().divides(2, to.origin.back()) &&
                           Facts().divides(2, to.buffer->shape.back());
     if (!in_pairs) return element_by_element(s);
     std::vector<int64_t> pairs = to.shape;

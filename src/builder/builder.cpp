@@ -215,7 +215,10 @@ void Builder::declare(const void* id) {
 
 std::vector<Var> Builder::declare_indices(const std::vector<std::string>& names) {
   std::vector<Var> vars;
-  for (const std::string& name : names) declare(vars.emplace_back(name).id());
+  for (const std::string& name : names) {
+    declare(vars.emplace_back(name).id());
+    definitions_.add_counter(vars.back());
+  }
   return vars;
 }
 

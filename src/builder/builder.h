@@ -84,6 +84,9 @@ class Builder {
   /// Turns the innermost frame from an `if` into its `else`.
   void begin_else();
 
+  /// Ends an `if` that stands for an arm of a choice, and gives the values that it computed.
+  std::vector<Expr> end_with(std::vector<Expr> values);
+
   /// Gives the innermost frame, a `while`, its condition. What it holds so far computes that.
   void test_while(const Expr& condition);
 
@@ -229,6 +232,11 @@ class Builder {
 
   /// Whether two integers are plainly equal, given what their names stand for.
   bool are_equal(const Expr& a, const Expr& b) const { return definitions_.difference(a, b) == 0; }
+
+  /// Whether a subscript counts from the end, as a negative constant does.
+  bool counts_backward(const Expr& index) const {
+    return is_integer(index.dtype()) && definitions_.counts_backward(index);
+  }
 
   int64_t statements_emitted() const { return emitted_; }
   const std::vector<Warning>& warnings() const { return warnings_; }

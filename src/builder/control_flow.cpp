@@ -1,6 +1,8 @@
 /// The builder's loops, branches and jumps.
 
 #include <algorithm>
+#include <span>
+#include <utility>
 
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
@@ -92,7 +94,12 @@ Expr Builder::begin_for(const std::string& name, Expr start, Expr stop, Expr ste
     return body ? Stmt(loc, For{var, extent, body, kind, stages, splits}) : Stmt();
   });
   declare(var.id());
-  return counts ? Expr(var) : bind(name, compact(start + var * step));
+  definitions_.add_counter(var);
+  if (counts) return var;
+  const Expr index = bind(name, compact(start + var * step));
+  if (as_int(step) < 0 && as_int(stop))
+    definitions_.add_counter(Var::from(index), *as_int(stop) + 1);
+  return index;
 }
 
 void Builder::begin_if(const Expr& given) {
@@ -115,6 +122,23 @@ void Builder::begin_else() {
     return body ? Stmt(loc, If{negation(test), body}) : Stmt();
   };
   for (const void* id : std::exchange(frame.names, {})) in_scope_.erase(id);
+}
+
+std::vector<Expr> Builder::end_with(std::vector<Expr> values) {
+  Frame& arm = frames_.back();
+  ensure(arm.kind == FrameKind::Then, "only an if ends with values");
+  std::vector<Buffer> results;
+  for (Expr& value : arm.stmts.empty() ? std::span<Expr>() : std::span(values)) {
+    require_usable(value);
+    const Buffer& result =
+        results.emplace_back("chosen", value.dtype(), Scope::Local, std::vector<int64_t>{1});
+    arm.before.emplace_back(loc_, Allocate{result});
+    arm.before.emplace_back(loc_, Store{result, {i32(0)}, constant(value.dtype(), 0)});
+    emit({loc_, Store{result, {i32(0)}, std::exchange(value, load(result, {i32(0)}))}});
+  }
+  end();
+  for (const Buffer& result : results) declare(result.id());
+  return values;
 }
 
 void Builder::begin_while() {

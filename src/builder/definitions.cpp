@@ -21,6 +21,7 @@ struct TermLess {
 /// A constant plus multiples of terms.
 struct Sum {
   const std::map<Var, Expr>& definitions;
+  const std::map<Var, int64_t>* opaque = nullptr;
   int64_t constant = 0;
   std::map<Term, int64_t, TermLess> terms{};
 
@@ -38,8 +39,8 @@ struct Sum {
 
   bool add_product(const Expr& a, const Expr& b, int64_t scale) {
     constexpr size_t kMostTerms = 16;
-    Sum x{definitions};
-    Sum y{definitions};
+    Sum x{definitions, opaque};
+    Sum y{definitions, opaque};
     x.add(a, scale);
     y.add(b, 1);
     if (x.terms.size() * y.terms.size() > kMostTerms) return false;
@@ -61,13 +62,17 @@ struct Sum {
     if (bytes(e.dtype()) < 4) return false;
     if (e.as<Variable>()) {
       const auto found = definitions.find(Var::from(e));
-      if (found == definitions.end()) return false;
+      if (found == definitions.end() || (opaque && opaque->contains(found->first))) return false;
       add(found->second, scale);
       return true;
     }
     if (const auto* op = e.as<Cast>(); op && is_integer(op->value.dtype())) {
       if (bytes(op->value.dtype()) > bytes(e.dtype())) return false;
       add(op->value, scale);
+      return true;
+    }
+    if (const auto* op = e.as<Unary>(); op && op->op == UnaryOp::Neg) {
+      add(op->value, -scale);
       return true;
     }
     const auto* op = e.as<Binary>();
@@ -101,6 +106,20 @@ bool Definitions::is_multiple(const Expr& e, int64_t factor) const {
   return sum.constant % factor == 0 && std::ranges::all_of(sum.terms, [&](const auto& term) {
            return term.second % factor == 0;
          });
+}
+
+bool Definitions::counts_backward(const Expr& e) const {
+  Sum sum{values_, &counters_};
+  sum.add(e, 1);
+  int64_t most = sum.constant;
+  for (const auto& [term, times] : sum.terms) {
+    const Expr& factor = *term.begin();
+    if (times > 0 || term.size() > 1 || !factor.as<Variable>() ||
+        !counters_.contains(Var::from(factor)))
+      return false;
+    most += times * counters_.at(Var::from(factor));
+  }
+  return most < 0 && !sum.terms.empty();
 }
 
 }  // namespace tw

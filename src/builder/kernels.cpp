@@ -1,8 +1,8 @@
 /// The builder's kernels: their grids, and what is settled and checked once a body is whole.
 
+#include "analysis/effects.h"
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
-#include "builder/negative_indices.h"
 #include "builder/nibbles.h"
 #include "builder/own_fragments.h"
 #include "builder/own_products.h"
@@ -57,8 +57,12 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
 }
 
 Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
-  kernel.body = count_from_ends(kernel);
   kernel.body = block({initialize_barriers(), remove_returns(kernel), kernel_.ending});
+  for (const Buffer& view : effects_of(kernel.body).reads) {
+    const auto own = kernel_.paddings.find(memory_of(view));
+    if (own != kernel_.paddings.end() && own->first->dtype == view->dtype)
+      kernel_.paddings.try_emplace(view, own->second);
+  }
   kernel.body = aliases_.resolve(pad_tensors(kernel.body, kernel_.paddings));
   if (!lenient_) check_kernel(kernel);
   std::map<Buffer, bool> seen;

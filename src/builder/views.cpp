@@ -1,7 +1,6 @@
 /// The builder's subscripts: elements and slices.
 
 #include <algorithm>
-#include <utility>
 
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
@@ -32,6 +31,21 @@ Expr element_position(const Buffer& buffer, size_t axis, const Expr& given) {
                        buffer->name, "', whose shape is (", join(buffer->shape), ")");
   }
   return index;
+}
+
+/// How many bits there are from a buffer's first element to the end of its last.
+Expr span_of(DType dtype, const std::vector<Expr>& shape, const std::vector<Expr>& strides) {
+  Expr last = i64(0);
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    last = last + (cast(DType::I64, shape[axis]) - 1) * strides[axis];
+  return (last + 1) * bits(dtype);
+}
+
+Arrangement arranged(const std::vector<Expr>& strides, DType type) {
+  Arrangement result{{}, constant(type, 0)};
+  for (const Expr& stride : strides)
+    result.offset = result.offset + result.indices.emplace_back("i", type) * cast(type, stride);
+  return result;
 }
 
 }  // namespace
@@ -78,31 +92,37 @@ Buffer Builder::alias(std::string name, const Buffer& of, DType dtype, std::vect
     refuse("'", of->name, "' holds ", of->dtype,
            ", and cannot be viewed as bool; compare it with zero");
   }
-  if (shape.empty() || definitions_.difference(count(shape) * bits(dtype),
-                                               count(of->shape) * bits(of->dtype)) != 0) {
+  if (shape.empty() || (strides.empty() && !are_equal(count(shape) * bits(dtype),
+                                                      count(of->shape) * bits(of->dtype)))) {
     refuse("'", of->name, "' (", join(of->shape), ") cannot have the shape (", join(shape), ")",
            dtype == of->dtype ? "" : cat(" as ", dtype), ": the numbers of ",
            dtype == of->dtype ? "elements" : "bits", " are not plainly equal");
   }
   if (reducers_.contains(of))
     refuse("the reducer '", of->name, "' cannot be viewed; copy it to a fragment");
-  if (const Buffer view = tensor_view(name, of, dtype, shape, strides)) return view;
-  if (of.in(Scope::Global) && (bits(dtype) != bits(of->dtype) || !strides.empty()) &&
-      !aliases_.storage_of(of)->is_all_memory) {
-    refuse("'", of->name,
-           "' can be viewed as a type of another width, or with strides, only if the new shape is "
-           "known outside the kernel, and it is dense or strides are given");
-  }
+  Buffer storage = of;
   std::optional<Arrangement> arrangement;
-  if (!strides.empty() && !of.in(Scope::Global)) {
-    arrangement = {{}, i32(0)};
-    for (const Expr& stride : std::exchange(strides, {})) {
-      const Var& index = arrangement->indices.emplace_back("i");
-      arrangement->offset = arrangement->offset + index * cast(DType::I32, stride);
+  if (const Buffer memory = memory_of(of); !strides.empty() && !memory->is_all_memory) {
+    if (!of.in(Scope::Global)) {
+      arrangement = arranged(strides, DType::I32);
+    } else {
+      const Expr room = span_of(memory->dtype, memory->shape, memory->strides);
+      if (definitions_.difference(span_of(dtype, shape, strides), room).value_or(1) <= 0) {
+        if (const Buffer view = tensor_view(name, of, dtype, shape, strides)) return view;
+      }
+      // What may reach beyond the tensor goes through a flat view, which has its bounds.
+      storage = tensor_view(name, of, dtype, {max(room / bits(dtype), 0)}, {i64(1)});
+      arrangement = arranged(strides, DType::I64);
     }
+  } else if (const Buffer view = tensor_view(name, of, dtype, shape, strides)) {
+    return view;
+  } else if (of.in(Scope::Global) && bits(dtype) != bits(of->dtype) && !memory->is_all_memory) {
+    refuse("'", of->name,
+           "' can be viewed as a type of another width only if it is dense and the new shape is "
+           "known outside the kernel, or if strides are given");
   }
   Buffer result({std::move(name), dtype, of->scope, std::move(shape), std::move(strides)});
-  aliases_.add(result, of, arrangement);
+  aliases_.add(result, storage, arrangement);
   declare(result.id());
   return result;
 }

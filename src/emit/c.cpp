@@ -167,7 +167,7 @@ class CPrinter final : public CLikePrinter {
   void print_call(const Call& op) override {
     const std::string function = intrinsic_function(op);
     line(op.result ? name_of(op.result.id()) + "[0] = " : "", function, '(',
-         join(op.arguments, ", ", [&](const Expr& e) { return print(e); }), ");");
+         join(op.arguments, ", ", [&](const Expr& e) { return argument(e); }), ");");
   }
 
   std::string intrinsic_function(const Call& op) {

@@ -354,7 +354,17 @@ CLikePrinter::Text CLikePrinter::expression(const Expr& e) {
 }
 
 CLikePrinter::Text CLikePrinter::print_address(const Address& op) {
-  return {'&' + element(op.buffer, op.indices[0], 1, true), Binding::Prefix};
+  return {op.buffer.in(Scope::Shared) ? cat("(u32)((char*)", pointer(op), " - shared)")
+                                      : "(u64)" + pointer(op),
+          Binding::Prefix};
+}
+
+std::string CLikePrinter::pointer(const Address& op) {
+  return '&' + element(op.buffer, op.indices[0], 1, true);
+}
+
+std::string CLikePrinter::argument(const Expr& e) {
+  return e.as<Address>() ? pointer(*e.as<Address>()) : print(e);
 }
 
 void CLikePrinter::print_instruction(const Instruction& op) {
@@ -467,7 +477,7 @@ void CLikePrinter::print(const Stmt& s) {
     line(jump->leaves_loop ? "break;" : "continue;");
   } else if (is_communication(s)) {
     std::vector<std::string> operands;
-    for (const Expr& e : s.as<Instruction>()->operands) operands.push_back(print(e));
+    for (const Expr& e : s.as<Instruction>()->operands) operands.push_back(argument(e));
     line(communication_statement(*s.as<Instruction>(), operands));
   } else if (const auto* instruction = s.as<Instruction>()) {
     print_instruction(*instruction);

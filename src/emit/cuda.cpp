@@ -298,8 +298,7 @@ class CudaPrinter final : public CLikePrinter {
             join(op.arguments, ", ",
                  [&](const Expr& e) {
                    if (const auto* at = e.as<Address>())
-                     return cat('(', their(at->buffer->dtype), "*)",
-                                CLikePrinter::print_address(*at).text);
+                     return cat('(', their(at->buffer->dtype), "*)", pointer(*at));
                    return is_narrow_float(e.dtype())
                               ? cat('(', their(e.dtype()), ')',
                                     operand(cast(DType::F32, e), Binding::Prefix))
@@ -337,7 +336,7 @@ class CudaPrinter final : public CLikePrinter {
                  "  for (int i = 0; i < ", type.lanes, "; ++i) ", atomic_function(op),
                  "(place + i, ((", element, "*)&value)[i]);\n#endif\n}");
     });
-    line(name, '(', print(address(op.buffer, op.indices)), ", ", print(op.value), ");");
+    line(name, '(', pointer({op.buffer, op.indices}), ", ", print(op.value), ");");
   }
 
   std::string atomic_body(const Update& op) override {
@@ -364,6 +363,10 @@ class CudaPrinter final : public CLikePrinter {
                : Text{cat(start, " + ", operand(offset, Binding::Product)), Binding::Sum};
   }
 
+  std::string argument(const Expr& e) override {
+    return e.dtype() == DType::U32 ? print(e) : CLikePrinter::argument(e);
+  }
+
   void print_instruction(const Instruction& op) override {
     const AsmTemplate form = assembly(op.opcode, op.modifiers);
     ensure(form.operands.size() == op.operands.size(), op.opcode,
@@ -378,7 +381,9 @@ class CudaPrinter final : public CLikePrinter {
     const std::string name = helper(form.name, [&] { return wrapper(form); });
     line("ptx::", name, '(',
          join(op.operands, ", ",
-              [&](const Expr& e) { return (e.dtype() == DType::TensorMap ? "&" : "") + print(e); }),
+              [&](const Expr& e) {
+                return (e.dtype() == DType::TensorMap ? "&" : "") + argument(e);
+              }),
          ");");
   }
 

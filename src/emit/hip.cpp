@@ -142,7 +142,7 @@ class HipPrinter final : public CLikePrinter {
     braces("", [&] {
       line("const auto tw_all = ", print(op.value), ';');
       line("for (int tw_i = 0; tw_i < ", type.lanes, "; ++tw_i) ", atomic_function(op), '(',
-           print(address(op.buffer, op.indices)), " + tw_i, ((const ", type_name(type.element),
+           pointer({op.buffer, op.indices}), " + tw_i, ((const ", type_name(type.element),
            "*)&tw_all)[tw_i]);");
     });
   }
@@ -180,7 +180,7 @@ class HipPrinter final : public CLikePrinter {
   }
 
   void print_instruction(const Instruction& op) override {
-    const auto x = [&](size_t i) { return print(op.operands[i]); };
+    const auto x = [&](size_t i) { return argument(op.operands[i]); };
     const Modifiers& m = op.modifiers;
     switch (op.opcode) {
       case Opcode::BarrierSync: return line(barrier("s", "workgroup"));

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 import threading
@@ -350,6 +351,20 @@ def test_a_few_unwritten_or_wrong_elements_rule_a_candidate_out(caplog, options,
     x = np.random.default_rng(0).uniform(1, 2, 1000).astype("float32")
     assert careless(**options).compile(x, spoils=spoils).config == {"short": 0}
     assert reason in caplog.text
+
+
+@pytest.mark.parametrize(("errors", "passes"), [([3], True), ([3, 3], False), ([30], False)])
+def test_one_value_in_a_million_may_have_lost_digits_to_large_terms(errors, passes):
+    @T.prim_func
+    def copy(X: T.Tensor((2**20,)), Y: T.Tensor((2**20,))):
+        with T.Kernel(1024) as b:
+            T.copy(X[b * 1024 : b * 1024 + 1024], Y[b * 1024 : b * 1024 + 1024])
+
+    x, error = ones(2**20), np.pad(errors, (0, 2**20 - len(errors))).astype("float32")
+    x[-1] = 100
+    profiler = tw.compile(copy, target="cpu", out_idx=-1).get_profiler()
+    with contextlib.nullcontext() if passes else pytest.raises(AssertionError, match="rounding"):
+        profiler.assert_allclose(lambda x: x + error, [x])
 
 
 def test_a_ratio_that_is_given_forgives_wrong_elements():

@@ -152,6 +152,18 @@ def test_fast_functions_are_near(target, name):
     np.testing.assert_allclose(apply(target, function, "float32", x), reference(x), 1e-5, 2e-6)
 
 
+def test_an_integer_is_subtracted_as_a_float(target):
+    @T.prim_func
+    def program(X: T.Tensor((2,), T.uint32), Z: T.Tensor((2,), T.int8), Y: T.Tensor((2, 2))):
+        with T.Kernel(1):
+            for i in T.Parallel(2):
+                Y[0, i], Y[1, i] = T.ieee_sub(0.5, X[i]), T.ieee_sub(0.5, Z[i])
+
+    x, z = np.array([0, 3], "uint32"), np.array([-128, 5], "int8")
+    y = tw.compile(program, target=target, out_idx=-1)(x, z)
+    np.testing.assert_array_equal(y, [[0.5, -2.5], [128.5, -4.5]])
+
+
 def test_narrow_floats_have_no_directed_rounding():
     with pytest.raises(tw.CompileError, match="only float32 and float64 can be rounded by 'rz'"):
         apply("cpu", lambda x: T.ieee_add(x, x, "rz"), "float16", numbers("float16"))

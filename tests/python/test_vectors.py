@@ -252,3 +252,117 @@ def test_a_parameter_cannot_be_a_vector():
         @T.prim_func
         def program(x: T.int8x4):
             pass
+
+
+def test_an_address_counts_bytes(target):
+    @T.prim_func
+    def program(X: T.Tensor((64,), T.float32), Y: T.Tensor((3, 4), T.float32)):
+        with T.Kernel(1):
+            tile = T.alloc_shared(4, T.float16)
+            T.copy(T.make_tensor(T.uint64(T.address_of(X[0])) + 16, (4,), T.float32), Y[0, :])
+            for i in T.Parallel(4):
+                Y[1, i] = T.uint64(T.address_of(X[i])) - T.uint64(T.address_of(X[0]))
+                Y[2, i] = T.uint32(T.address_of(tile[i])) - T.uint32(T.address_of(tile[0]))
+
+    x = small_integers((64,), "float32")
+    y = run(program, target, x, poisoned((3, 4), "float32"))
+    np.testing.assert_array_equal(y, [x[4:8], [0, 4, 8, 12], [0, 2, 4, 6]])
+
+
+def test_the_offset_of_a_pointer_counts_the_gaps_between_rows(target):
+    @T.prim_func
+    def program(X: T.StridedTensor((4, 4), (8, 1), T.uint32), Y: T.Tensor((4,), T.uint32)):
+        with T.Kernel(1):
+            for i in T.Parallel(4):
+                Y[i] = T.ldg32(T.tvm_access_ptr(T.uint32, X.data, i * 8 + 1, 1, 1))
+
+    x = RANDOM.integers(0, 999, (4, 8), "uint32")[:, :4]
+    np.testing.assert_array_equal(run(program, target, x, np.zeros(4, "uint32")), x[:, 1])
+
+
+def test_what_starts_outside_a_row_does_not_reach_the_next(target):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def program(X: T.Tensor((2, n), T.float32), Y: T.Tensor((3, 2, n), T.float32)):
+        pairs = T.view(Y, (3, 2, n // 2), T.float32x2, strides=(n, n // 2, 1))
+        with T.Kernel(1):
+            for i in T.Parallel(4):
+                T.stg128(Y[0, 0, 4 * i], T.ldg128(X[0, 4 * i]))
+                T.atomic_add(Y[1, 0, 4 * i : 4 * i + 4], X[0, 4 * i : 4 * i + 4] + 1)
+            for i in T.Parallel(8):
+                T.atomic_add(pairs[2, 0, i], 3.0)
+
+    x, expected = small_integers((2, 8), "float32"), np.zeros((3, 2, 8), "float32")
+    expected[:, 0] = x[0], x[0] + 1, np.full(8, 3)
+    np.testing.assert_array_equal(run(program, target, x, np.zeros_like(expected)), expected)
+
+
+def test_atomic_additions_to_scattered_lanes(target):
+    @T.prim_func
+    def program(X: T.Tensor((4,), T.float32), Y: T.Tensor((4, 2), T.float32)):
+        with T.Kernel(1, threads=1):
+            T.atomic_add(Y[T.Ramp(0, 1, 4), 1], X[T.Ramp(3, -1, 4)])
+
+    x = small_integers((4,), "float32")
+    y = run(program, target, x, np.zeros((4, 2), "float32"))
+    np.testing.assert_array_equal(y.T, [np.zeros(4), x[::-1]])
+
+
+def test_a_named_slice_keeps_its_lanes(target):
+    @T.prim_func
+    def program(X: T.Tensor((4,), T.float32), Y: T.Tensor((4,), T.float32)):
+        with T.Kernel(1, threads=1):
+            held = T.alloc_local(4, T.float32)
+            T.copy(X, held)
+            low = held[0:2]
+            held[0:2] = held[2:4]
+            held[2:4] = low
+            T.copy(held, Y)
+
+    x = np.arange(4, dtype="float32")
+    np.testing.assert_array_equal(run(program, target, x, poisoned((4,), "float32")), [2, 3, 0, 1])
+
+
+def test_copies_move_whole_vectors(target):
+    @tw.jit(target=target)
+    def transposed(X):
+        m, n = T.const("m, n")
+        X: T.Tensor((m, n), T.float32x2)
+        Y = T.empty((n, m), T.float32x2)
+        with T.Kernel(1):
+            tile, turned = T.alloc_shared((m, n), X.dtype), T.alloc_shared((n, m), X.dtype)
+            for i, j in T.Parallel(m, n):
+                T.copy(X[i, j], tile[i, j])
+            T.transpose(tile, turned)
+            T.copy(turned, Y)
+        return Y
+
+    x = small_integers((3, 10), "float32")
+    np.testing.assert_array_equal(transposed(x), x.reshape(3, 5, 2).swapaxes(0, 1).reshape(5, 6))
+
+
+def test_a_scan_does_not_take_lanes_for_neighbours():
+    with pytest.raises(tw.CompileError, match="cannot hold vectors"):
+
+        @T.prim_func
+        def program():
+            with T.Kernel(1):
+                T.cumsum(T.alloc_shared((4, 8), T.float32x2), dim=1)
+
+
+def test_operands_that_need_statements_run_only_when_chosen(target):
+    @T.prim_func
+    def program(X: T.Tensor((16,), T.uint32), Y: T.Tensor((5, 32), T.uint32)):
+        with T.Kernel(1, threads=32):
+            t, tile = T.get_thread_binding(), T.alloc_shared(16, T.uint32)
+            T.copy(X, tile)
+            Y[0, t] = T.if_then_else(t < 16, T.lds32(tile[t]), T.uint32(7))
+            Y[1, t] = T.lds64(tile[2 * t])[1] if t < 8 else T.uint32(7)
+            Y[2, t] = t < 16 and T.any_sync(t == 3, 0xFFFF) != 0
+            Y[3, t] = t >= 4 or T.atomic_add(Y[4, t], 1, return_prev=True) == 1
+
+    x, t = RANDOM.integers(0, 99, 16, "uint32"), np.arange(32)
+    y = run(program, target, x, np.zeros((5, 32), "uint32"))
+    expected = [np.r_[x, [7] * 16], np.r_[x[1::2], [7] * 24], t < 16, t >= 4, t < 4]
+    np.testing.assert_array_equal(y, expected)

@@ -193,3 +193,64 @@ def test_a_subscript_that_counts_down_from_below_zero_counts_from_the_end(target
     x, y = np.arange(1, 10, dtype="int32"), poisoned((3, 4), "int32")
     tw.compile(program, target=target)(x, y)
     np.testing.assert_array_equal(y, [x[:1:-2], x[3::-1], [0] * 4])
+
+
+def test_counting_from_the_end_in_other_spellings(target):
+    @T.prim_func
+    def program(X: T.Tensor((4, 8), T.float32), Y: T.Tensor((5, 4, 8), T.float32)):
+        pairs = T.view(X, dtype=T.float32x2)
+        with T.Kernel(2) as half:
+            for i in range(2):
+                row = half * 2 + i
+                T.copy(X[-row - 1, :], Y[0, row, :])
+            if half == 0:
+                for i in range(1, 5):
+                    T.copy(X[-i, :], Y[1, i - 1, :])
+                for i in range(4, 0, -1):
+                    T.copy(X[-i, :], Y[2, i - 1, :])
+                for i, j in T.Parallel(4, 4):
+                    last = -j - 1
+                    Y[3, i, 2 * j : 2 * j + 2] = pairs[i, last]
+                for i, j in T.Parallel(4, 8):
+                    Y[4, i, j] = X[i - 2, j]
+
+    x, y = small_integers((4, 8), "float32"), poisoned((5, 4, 8), "float32")
+    tw.compile(program, target=target)(x, y)
+    pairs, shifted = x.reshape(4, 4, 2)[:, ::-1].reshape(4, 8), np.r_[x[:2] * 0, x[:2]]
+    np.testing.assert_array_equal(y, [x[::-1], x[::-1], x[::-1], pairs, shifted])
+
+
+def test_a_view_may_cover_less_than_its_data_and_never_reaches_beyond(target):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def program(X: T.Tensor((n, 8), T.float32), Y: T.Tensor((4, 4, 4), T.float32)):
+        with T.Kernel(1):
+            tile = T.alloc_shared((4, 8), T.float32)
+            T.copy(X[0, 0], tile)
+            T.copy(T.view(X, (n, 4), strides=(8, 1))[0, 0], Y[0, :, :])
+            T.copy(T.view(tile, (4, 4), strides=(8, 2)), Y[1, :, :])
+            T.copy(T.Tensor((4, 4), T.float32, tile.data), Y[2, :, :])
+            beyond = T.view(X, (4, 4), strides=(16, 1))
+            T.copy(beyond, Y[3, :, :])
+            T.fill(beyond, -1)
+
+    memory, y = small_integers((8, 8), "float32"), poisoned((4, 4, 4), "float32")
+    x = memory.copy()
+    tw.compile(program, target=target)(memory[:4], y)
+    beyond = np.r_[x[:4:2, :4], np.zeros((2, 4))]
+    np.testing.assert_array_equal(y, [x[:4, :4], x[:4, ::2], x[:2].reshape(4, 4), beyond])
+    x[:4:2, :4] = -1
+    np.testing.assert_array_equal(memory, x)
+
+
+def test_a_view_has_the_safe_value_of_its_tensor(target):
+    @T.prim_func
+    def program(X: T.Tensor((3, 4), T.float32), Y: T.Tensor((16,), T.float32)):
+        with T.Kernel(1):
+            T.annotate_safe_value({X: -7})
+            T.copy(T.reshape(X, (12,))[0], Y)
+
+    x, y = small_integers((3, 4), "float32"), poisoned((16,), "float32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, np.r_[x.ravel(), [-7] * 4])

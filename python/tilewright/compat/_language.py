@@ -9,7 +9,7 @@ from typing import Any
 import tilewright.language as T
 from tilewright._errors import CompileError
 from tilewright.language import _buffers, _patterns, _reductions
-from tilewright.language._buffers import Element, Tile, view_of
+from tilewright.language._buffers import Tile, view_of
 from tilewright.language._values import Expr, plain
 
 __all__ = [
@@ -99,7 +99,5 @@ def transpose(src: _buffers.Buffer, dst: _buffers.Buffer, annotations: object = 
         raise CompileError("T.transpose takes two whole matrices, of opposite shapes")
     loop = T.Parallel(*dst.shape)
     i, j = loop.begin(("i", "j"), unpacked=True)
-    element = src[j, i]
-    assert isinstance(element, Element)
-    dst[i, j] = element
+    dst[i, j] = src[j, i]
     loop.end()

@@ -10,7 +10,7 @@ from tilewright._errors import CompileError
 from tilewright.compat._tvm import const
 from tilewright.language import _asynchrony, _trace
 from tilewright.language._buffers import Buffer, Tile, further, view_of
-from tilewright.language._foreign import Pointer, target_of
+from tilewright.language._foreign import Pointer, in_memory, target_of
 from tilewright.language._values import Scalar
 from tilewright.language._vectors import Vector
 
@@ -18,6 +18,8 @@ from tilewright.language._vectors import Vector
 def _room(start: _native.View, bits: int) -> tuple[Buffer, Buffer]:
     """For so many bits: as the elements that they are, and as words."""
     kind = T.uint8 if start.buffer.dtype == "bool" else T.dtype(start.buffer.dtype)
+    if kind.bits > bits:
+        raise CompileError(f"{bits} bits are less than an element of {start.buffer.name}, a {kind}")
     held = T.alloc_local(bits // kind.bits, kind)
     return held, T.view(held, 1, T.uint32.with_lanes(bits // 32))
 
@@ -39,7 +41,10 @@ def _move(
 
 
 def _load(scope: str, bits: int, src: Tile | Pointer, pred: Scalar | None = None) -> Any:
-    held, words = _room(start := _start(src, scope), bits)
+    start = _start(src, scope)
+    if pred is None and T.dtype(start.buffer.dtype).bits == bits == 32:
+        return T.reinterpret(further(start, 0), T.uint32)
+    held, words = _room(start, bits)
     count = held.shape[0]
     T.clear(held)
     _move(count, lambda k: further(start, k, count), held.__getitem__, pred)
@@ -61,11 +66,8 @@ def _access_ptr(ptype: Any, data: Any, offset: Scalar, extent: Scalar, rw_mask: 
     own, stated = T.dtype(start.buffer.dtype), T.dtype(getattr(ptype, "dtype", ptype))
     if stated.with_lanes(1) != own and isinstance(data, Buffer):
         return T.access_ptr(T.view(data, dtype=stated), offset=offset)
-    return T.address_of(
-        further(
-            start, offset * (stated.bits * stated.lanes) // own.bits if stated != own else offset
-        )
-    )
+    distance = offset * (stated.bits * stated.lanes) // own.bits if stated != own else offset
+    return T.address_of(in_memory(start, distance))
 
 
 def _add_bytes(handle: Any, offset: Scalar) -> Any:

@@ -8,9 +8,18 @@ from typing import Any, cast
 
 from tilewright._errors import CompileError
 from tilewright.language import _trace
-from tilewright.language._buffers import Buffer, Element, Slice, Tile, Variable, further, view_of
+from tilewright.language._buffers import (
+    Buffer,
+    Element,
+    Elements,
+    Slice,
+    Tile,
+    Variable,
+    further,
+    view_of,
+)
 from tilewright.language._values import Expr, Scalar, converted
-from tilewright.language._vectors import Vector
+from tilewright.language._vectors import Vector, lanes_of
 
 _ORDERS = ("relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
 _SCOPES = ("block", "device", "system")
@@ -85,10 +94,13 @@ def _combine(
     op: str, dst: Tile, value: Tile | Scalar | Vector, order: str | None, previous: bool, scope: str
 ) -> Any:
     target = view_of(dst, "the target of an atomic operation")
-    if isinstance(value, Vector):
-        lanes = value._lanes()
-        places = [further(target, lane, len(lanes)) for lane in range(len(lanes))]
-        pairs = zip(places, lanes, strict=True)
+    if isinstance(value, Vector) or (isinstance(dst, Elements) and not isinstance(value, Buffer)):
+        if isinstance(dst, Elements | Slice):
+            places = dst._places
+        else:
+            count = len(cast(Vector, value)._lanes())
+            places = [further(target, lane, count) for lane in range(count)]
+        pairs = zip(places, lanes_of(value, len(places)), strict=True)
         old_lanes = [_combine(op, place, +lane, order, previous, scope) for place, lane in pairs]
         return Vector(old_lanes) if previous else None
     is_corner = (

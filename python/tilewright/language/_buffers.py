@@ -55,11 +55,11 @@ class Buffer(Addressable):
 
     @property
     def strides(self) -> tuple[Any, ...]:
-        """In elements. Those of a tile are as if it lay row by row."""
+        """In elements. Unless it was given some, those of a tile are as if it lay row by row."""
         steps = [_narrowed(step) for step in self._buffer.strides]
-        if not steps or self._width > 1:
+        if not steps:
             return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
-        return tuple(steps)
+        return tuple(steps) if self._width == 1 else (*(s // self._width for s in steps[:-1]), 1)
 
     @property
     def data(self) -> Buffer:
@@ -95,11 +95,17 @@ class Buffer(Addressable):
         if vector := next((len(item._lanes()) for item in items if isinstance(item, Vector)), 0):
             points = zip(*(lanes_of(item, vector) for item in items), strict=True)
             return Elements([self[point] for point in points])
+        if len(items) == len(self._buffer.shape) and _trace.now():
+            items = tuple(self._from_start(item, axis) for axis, item in enumerate(items))
         if self._width > 1 and items:
             return self._vectors(items[:-1], items[-1])
         if not any(isinstance(item, slice) for item in items):
             return Element(self._buffer, nodes(items))
         return Slice(self, _trace.builder().view(self._buffer, list(map(_subscript, items))))
+
+    def _from_start(self, item: Any, axis: int) -> Any:
+        is_turned = isinstance(item, Expr) and _trace.builder().counts_backward(item._node)
+        return self.shape[axis] + item if is_turned else item
 
     def _vectors(self, outer: Sequence[Any], last: Any) -> Elements | Slice:
         scalars, width = Buffer(self._buffer), self._width
@@ -148,6 +154,7 @@ class Slice(Lanewise):
     def __init__(self, buffer: Buffer, view: _native.View) -> None:
         self._of = buffer
         self._view = view
+        self._made = _trace.now()  # As a vector, it has what the elements held then.
 
     @property
     def buffer(self) -> Buffer:
@@ -170,7 +177,14 @@ class Slice(Lanewise):
         """An axis that is indexed has the length 1."""
         return tuple(each.extent for each in self.region)
 
-    def _lanes(self) -> Sequence[Element]:
+    def _lanes(self) -> Sequence[Expr]:
+        lanes = self._places
+        for lane in lanes:
+            lane._made = self._made
+        return lanes
+
+    @property
+    def _places(self) -> Sequence[Element]:
         *outer, last = (1 if n is None else n.constant for n in self._view.extents)
         if any(n != 1 for n in outer) or last not in range(1, max(_dtypes.LANES) + 1):
             raise CompileError(
@@ -180,7 +194,7 @@ class Slice(Lanewise):
         return [Element(self._view.buffer, nodes([*row, first + lane])) for lane in range(last)]
 
     def _store(self, value: Scalar | Lanewise) -> None:
-        Elements(self._lanes())._store(value)
+        Elements(self._places)._store(value)
 
     def __repr__(self) -> str:
         return f"a slice of {self._of}"
@@ -278,6 +292,16 @@ def view_of(tile: Tile, role: str) -> _native.View:
     raise CompileError(f"{role} must be a buffer, a slice or an element, but is {tile!r}")
 
 
+def scalars_of(tile: Tile, role: str) -> _native.View:
+    """The same, for an operation that would take a vector's lanes for neighbours."""
+    view = view_of(tile, role)
+    if tile.dtype.lanes > 1:
+        raise CompileError(
+            f"{role} cannot hold vectors; take a T.view of it as {view.buffer.dtype}"
+        )
+    return view
+
+
 def further(view: _native.View, distance: Scalar, run: int = 0) -> Element:
     """The element so far after a view's first, row by row; perhaps within an aligned `run`."""
     shape = list(map(plain, view.buffer.shape))
@@ -289,7 +313,11 @@ def further(view: _native.View, distance: Scalar, run: int = 0) -> Element:
         if at == 0 or stays_in_row or node(carry).constant == 0:
             indices[at] = total
             break
-        indices[at], carry = total % shape[at], total // shape[at]
+        wrapped = total % shape[at]
+        if run and view.scope == "global":  # What starts outside a tensor stays outside.
+            is_inside = (indices[at] >= 0) & (indices[at] < shape[at])
+            wrapped = Expr(_native.choose(node(is_inside), node(wrapped), node(indices[at])))
+        indices[at], carry = wrapped, total // shape[at]
     return Element(view.buffer, nodes(indices))
 
 

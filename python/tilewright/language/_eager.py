@@ -12,6 +12,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Iterable, Mapping
+from fractions import Fraction
 from typing import Any, NamedTuple, NoReturn
 
 from tilewright import _arrays, _inspection, _native
@@ -77,7 +78,7 @@ class Pin(NamedTuple):
     position: int
     axis: int
     is_stride: bool
-    packed: int  # How many elements there are in each that the tensor counts.
+    packed: Fraction  # How many elements there are in each that the tensor counts.
 
 
 @dataclasses.dataclass
@@ -113,7 +114,7 @@ class Interface:
             raise ValueError(f"{about} have rank {axis + 1} or more, not {len(measures)}")
         if measures[axis] < 0:
             raise ValueError(f"{about} not have a negative stride, as it has on axis {axis}")
-        return measures[axis] * packed
+        return int(measures[axis] * packed)
 
 
 class _AllDeclared(BaseException):
@@ -186,11 +187,12 @@ class EagerPass:
             for position, tensor in enumerate(map(self.annotations.get, self._inputs)):
                 if not isinstance(tensor, Tensor):
                     continue
-                for axis, size in enumerate(tensor._strides if is_stride else tensor._shape):
+                for axis, size in enumerate(tensor._stated[is_stride]):
                     for name, symbol in self.symbols.items():
                         if size.same_as(symbol):
-                            is_halved = is_stride != (axis == len(tensor._shape) - 1)
-                            packed = 2 if is_halved and tensor._dtype.bits == 4 else 1
+                            packed = Fraction(2 if tensor._dtype.bits == 4 else 1, tensor._lanes)
+                            if is_stride == (axis == len(tensor._shape) - 1):
+                                packed = Fraction(1)
                             found.setdefault(name, Pin(position, axis, is_stride, packed))
         return found
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tilewright import _native
 from tilewright._errors import CompileError
-from tilewright.language import _dtypes, _trace
+from tilewright.language import _dtypes, _storage, _trace
 from tilewright.language._buffers import (
     Buffer,
+    Element,
     Slice,
     Tile,
     further,
@@ -16,7 +18,7 @@ from tilewright.language._buffers import (
     strides_in_lanes,
     view_of,
 )
-from tilewright.language._values import Addressable, Expr, Scalar, node
+from tilewright.language._values import Addressable, Expr, Scalar, node, nodes
 
 
 class Pointer(Addressable):
@@ -54,7 +56,20 @@ def access_ptr(
         view = view_of(Buffer(view.buffer)[(*indices, *zeros)], "what is pointed at")
     if node(offset).constant == 0:
         return Pointer(view)
-    return address_of(further(view, offset * base.dtype.lanes))
+    return address_of(in_memory(view, offset * base.dtype.lanes))
+
+
+def in_memory(start: _native.View, distance: Scalar) -> Element:
+    """The element so far after another in memory, whatever its buffer's strides."""
+    buffer = Buffer(start.buffer)
+    shape, strides = buffer.shape, buffer.strides
+    dense = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    if all(map(_trace.builder().are_equal, nodes(strides), nodes(dense))):
+        return further(start, distance)
+    span = 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+    first = sum(Expr(index) * step for index, step in zip(start.origin, strides, strict=True))
+    element: Element = _storage.view(buffer, span, strides=1)[first + distance]
+    return element
 
 
 def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:

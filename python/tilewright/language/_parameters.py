@@ -1,6 +1,7 @@
 """The annotations of parameters, and dynamic sizes."""
 
 import contextlib
+import math
 import types
 from typing import Any
 
@@ -10,13 +11,23 @@ from tilewright.language import _dtypes, _trace
 from tilewright.language._buffers import Buffer, in_lanes, strides_in_lanes
 from tilewright.language._foreign import make_tensor
 from tilewright.language._storage import view
-from tilewright.language._values import Expr, Scalar, node
+from tilewright.language._values import Expr, Scalar, node, nodes
 
 
 class _Annotation:
     def __class_getitem__(cls: Any, arguments: Any) -> Any:
         several = isinstance(arguments, tuple) and not isinstance(arguments[-1], int | Expr)
         return cls(*arguments) if several else cls(arguments)
+
+
+def _strides_if_smaller(data: Buffer, shape: Any, dtype: Any) -> list[Any] | None:
+    """Unlike `T.view`, a tensor may cover only the start of its data."""
+    sizes, kind = [Expr(size).astype("int64") for size in nodes(shape)], _dtypes.dtype(dtype)
+    wanted = math.prod(sizes, start=_dtypes.int64(kind.bits * kind.lanes))
+    had = math.prod(data.shape, start=_dtypes.int64(data.dtype.bits * data.dtype.lanes))
+    if _trace.builder().are_equal(node(wanted), node(had)):
+        return None
+    return [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
 
 
 class Tensor(_Annotation):
@@ -29,6 +40,7 @@ class Tensor(_Annotation):
     _strides: list[_native.Expr]
     _dtype: _dtypes.dtype  # These three describe the scalars, of which `_lanes` make an element.
     _lanes: int
+    _stated: tuple[list[_native.Expr], list[_native.Expr]]  # The shape and strides, in elements.
 
     def __new__(
         cls,
@@ -42,11 +54,12 @@ class Tensor(_Annotation):
         if data is None and scope not in (None, "global"):
             raise CompileError(f"a parameter's scope is 'global', not {scope!r}")
         if isinstance(data, Buffer):
-            return view(data, shape, dtype, strides)
+            return view(data, shape, dtype, strides or _strides_if_smaller(data, shape, dtype))
         if data is not None:
             return make_tensor(data, shape, dtype, strides)
         self, kind = super().__new__(cls), _dtypes.dtype(dtype)
         self._shape, self._strides = in_lanes(shape, kind), strides_in_lanes(strides, kind)
+        self._stated = nodes(shape), nodes(() if strides is None else strides)
         self._dtype, self._lanes = kind.with_lanes(1), kind.lanes
         return self
 

@@ -39,8 +39,6 @@ def im2col(
 
 
 def _first_of(run: Any, count: int) -> Any:
-    if isinstance(run, Elements) and run.dtype.lanes == count:
-        return run._places[0]
     is_run = isinstance(run, Buffer | Slice) and all(isinstance(n, int) for n in run.shape)
     if is_run and run.shape[-1] == math.prod(run.shape) == count:
         return further(view_of(run, "an operand"), 0)
@@ -48,6 +46,8 @@ def _first_of(run: Any, count: int) -> Any:
 
 
 def atomic_add_run(dst: Any, value: Any, count: int, return_prev: Scalar) -> Any:
+    if isinstance(dst, Elements) or isinstance(value, Vector):
+        return atomic_add(dst, value, return_prev=bool(return_prev))
     dst, value = (_first_of(each, count) for each in (dst, value))
     if not (isinstance(dst, Element) and isinstance(value, Element)):
         return atomic_add(dst, value, return_prev=bool(return_prev))

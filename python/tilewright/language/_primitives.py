@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes, _math, _trace
-from tilewright.language._buffers import Tile, axis, view_of
+from tilewright.language._buffers import Tile, axis, scalars_of, view_of
 from tilewright.language._scalar_functions import Item, as_python, evaluate, parts
 from tilewright.language._values import Expr, converted, node
 
@@ -29,7 +29,7 @@ _NAMED: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def _views(tiles: Tiles | None, role: str) -> list[_native.View]:
-    return [view_of(tile, role) for tile in parts(tiles)]
+    return [scalars_of(tile, role) for tile in parts(tiles)]
 
 
 def _combiner(op: Operator) -> Callable[[Item, Item], Item]:

@@ -109,8 +109,16 @@ def ieee_add(x: Scalar, y: Scalar, rounding_mode: str = "rn") -> Expr:
     return _ieee("add", rounding_mode, x, y)
 
 
+@lanewise
+def _negated(y: Any, x: Any) -> Any:
+    """An integer is made a float first, since its own negation may wrap."""
+    if isinstance(y, Expr) and not _dtypes.is_float(y.dtype):
+        y = _rounded("add", "rn", x, y).dtype(y)
+    return -y
+
+
 def ieee_sub(x: Scalar, y: Scalar, rounding_mode: str = "rn") -> Expr:
-    return _ieee("add", rounding_mode, x, -y)
+    return _ieee("add", rounding_mode, x, _negated(y, x))
 
 
 def ieee_mul(x: Scalar, y: Scalar, rounding_mode: str = "rn") -> Expr:

@@ -21,6 +21,7 @@ from tilewright.language._math import if_then_else
 from tilewright.language._names import Names
 from tilewright.language._state import Access
 from tilewright.language._values import Expr, node
+from tilewright.language._vectors import Lanewise, Vector
 
 Delayed = Callable[[], Any]
 
@@ -148,17 +149,25 @@ class Statements(Names):
 
     # Expressions that Python would evaluate lazily.
 
-    def _pure(self, delayed: Delayed) -> Any:
-        before = self._trace.builder.statements_emitted
+    def _only_if(self, condition: Any, delayed: Delayed) -> Any:
+        """Whatever statements an operand needs go under its condition."""
+        builder, in_kernel = self._trace.builder, self._trace.scopes[-1].is_in_kernel
+        if in_kernel:
+            builder.begin_if(node(condition))
+        before = builder.statements_emitted
         self._trace.open("branch")
         value = delayed()
+        lanes = value._lanes() if isinstance(value, Lanewise) else [value]
+        computed = [node(lane) for lane in lanes if isinstance(lane, Expr)]
         self._trace.close()
-        if self._trace.builder.statements_emitted != before:
-            raise CompileError(
-                "a macro or tile operation cannot be in an operand that is evaluated only under a "
-                "run-time condition; use an 'if' statement"
-            )
-        return value
+        is_pure = builder.statements_emitted == before
+        if in_kernel:
+            computed = builder.end_with(computed)
+        elif not is_pure:
+            raise CompileError("outside a kernel, a statement cannot be an operand; use an 'if'")
+        if is_pure or not computed:
+            return value
+        return Vector(map(Expr, computed)) if isinstance(value, Lanewise) else Expr(computed[0])
 
     def operand(self, value: Any) -> Any:
         """A variable on the left is read before a call on the right can store to it."""
@@ -167,12 +176,16 @@ class Statements(Names):
     def both(self, left: Any, right: Delayed) -> Any:
         if not is_run_time(left):
             return left and right()
-        return Expr(_native.logical("&", node(left), node(self._pure(right))))
+        left = value_now(left)
+        other = self._only_if(left, right)
+        return Expr(_native.logical("&", node(left), node(other)))
 
     def either(self, left: Any, right: Delayed) -> Any:
         if not is_run_time(left):
             return left or right()
-        return Expr(_native.logical("|", node(left), node(self._pure(right))))
+        left = value_now(left)
+        other = self._only_if(self.negation(left), right)
+        return Expr(_native.logical("|", node(left), node(other)))
 
     def negation(self, value: Any) -> Any:
         return ~Expr(_native.truth(node(value))) if is_run_time(value) else not value
@@ -180,7 +193,9 @@ class Statements(Names):
     def choose(self, condition: Any, if_true: Delayed, if_false: Delayed) -> Any:
         if not is_run_time(condition):
             return if_true() if condition else if_false()
-        return if_then_else(condition, self._pure(if_true), self._pure(if_false))
+        condition = value_now(condition)
+        first = value_now(self._only_if(condition, if_true))
+        return if_then_else(condition, first, self._only_if(self.negation(condition), if_false))
 
     def chain(self, left: Any, *links: tuple[Callable[[Any, Any], Any], Delayed]) -> Any:
         (compare, delayed), *rest = links

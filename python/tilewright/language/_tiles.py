@@ -4,7 +4,7 @@ import enum
 
 from tilewright._errors import CompileError
 from tilewright.language import _trace
-from tilewright.language._buffers import Tile, view_of
+from tilewright.language._buffers import Elements, Tile, scalars_of, view_of
 from tilewright.language._layouts import Fragment
 from tilewright.language._values import Scalar, converted, node
 
@@ -33,6 +33,9 @@ def copy(
     Elements outside a tensor read as zero, and are not written. `loop_layout` says which
     thread copies what; the other keywords are hints.
     """
+    if isinstance(src, Elements) and isinstance(dst, Elements):
+        dst._store(src)
+        return
     source = view_of(src, "the source of T.copy")
     _trace.builder().copy(source, view_of(dst, "the destination of T.copy"))
     if isinstance(loop_layout, Fragment):
@@ -79,6 +82,6 @@ def multiply(
 ) -> None:
     if policy not in list(GemmWarpPolicy):
         raise CompileError(f"the policy of T.gemm must be a T.GemmWarpPolicy, not {policy!r}")
-    a, b, c = (view_of(tile, "an operand of T.gemm") for tile in (A, B, C))
+    a, b, c = (scalars_of(tile, "an operand of T.gemm") for tile in (A, B, C))
     a_t, b_t = map(bool, transposed)
     _trace.builder().gemm(a, b, c, a_t, b_t, int(policy), node(clears), asynchronous)
