@@ -3,6 +3,7 @@
 #include "analysis/effects.h"
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
+#include "builder/discards.h"
 #include "builder/nibbles.h"
 #include "builder/own_fragments.h"
 #include "builder/own_products.h"
@@ -57,6 +58,7 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
 }
 
 Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
+  kernel.body = discard_unused_results(kernel.body);
   kernel.body = block({initialize_barriers(), remove_returns(kernel), kernel_.ending});
   for (const Buffer& view : effects_of(kernel.body).reads) {
     const auto own = kernel_.paddings.find(memory_of(view));

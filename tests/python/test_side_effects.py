@@ -153,7 +153,7 @@ def foreign(X: T.Tensor((32,), T.uint8), Y: T.Tensor((32, 8), T.float32)):
     with T.Kernel(1, threads=32, prelude=SOURCE):
         bits = T.alloc_shared((32, 8), T.float16)
         t = T.get_thread_binding()
-        T.call_extern("handle", "spread<8>", T.address_of(X[t]), T.access_ptr(bits[t, 0], "w"))
+        T.call_extern("int32", "spread<8>", T.address_of(X[t]), T.access_ptr(bits[t, 0], "w"))
         for i, j in T.Parallel(32, 8):
             Y[i, j] = T.call_extern("scaled", bits[31 - i, j], dtype=T.float32)
 

@@ -198,7 +198,7 @@ def test_a_subscript_that_counts_down_from_below_zero_counts_from_the_end(target
 def test_counting_from_the_end_in_other_spellings(target):
     @T.prim_func
     def program(X: T.Tensor((4, 8), T.float32), Y: T.Tensor((5, 4, 8), T.float32)):
-        pairs = T.view(X, dtype=T.float32x2)
+        pairs = T.view(X, dtype="float32x2")
         with T.Kernel(2) as half:
             for i in range(2):
                 row = half * 2 + i
