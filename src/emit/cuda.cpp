@@ -111,8 +111,8 @@ class CudaPrinter final : public CLikePrinter {
   void print_launch(const Launch& launch) override {
     if (launch.communicates)
       helper("tw_await", [&] { return cuda_communication(launch.uses_library); });
-    const Var zero("zero");
-    const Stmt body = work_around_ptxas(launch.body, zero);
+    const HiddenZeros zeros;
+    const Stmt body = work_around_ptxas(launch.body, zeros);
     survey(body);
     seams_ = find_seams(body);
     reports_ = reports_in(body);
@@ -148,7 +148,10 @@ class CudaPrinter final : public CLikePrinter {
       line("const i32 ", declare(launch.block.id(), launch.block.name()), " = blockIdx.x, ",
            declare(launch.block_count.id(), launch.block_count.name()), " = gridDim.x, ",
            declare(launch.thread.id(), launch.thread.name()), " = threadIdx.x;");
-      if (uses(body, zero)) line("const i32 ", declare(zero.id(), zero.name()), " = blockIdx.y;");
+      for (const auto& [zero, axis] : {std::pair(zeros.for_values, 'y'), {zeros.for_tests, 'z'}}) {
+        if (uses(body, zero))
+          line("const i32 ", declare(zero.id(), zero.name()), " = blockIdx.", axis, ';');
+      }
       print(body);
     });
   }

@@ -82,16 +82,54 @@ class Negations {
   std::set<const void*> names_;
 };
 
+/// The integers that may have had `zero` added already, which a negation would make cancel.
+class Offsets {
+ public:
+  Offsets(const Stmt& body, const Negations& negations) : negations_(negations) {
+    for (size_t known = SIZE_MAX; std::exchange(known, names_.size()) != names_.size();) {
+      for_each_stmt(body, [&](const Stmt& s) {
+        if (const auto* op = s.as<Let>(); op && has(op->value)) names_.insert(op->var.id());
+        if (const auto* op = s.as<Store>(); op && (negations.has(op->value) || has(op->value)))
+          names_.insert(op->buffer.id());
+      });
+    }
+  }
+
+  bool has(const Expr& e) const {
+    if (!is_scalar_integer(e.type())) return false;
+    if (const auto* op = e.as<Load>()) return names_.contains(op->buffer.id());
+    if (const auto* op = e.as<Cast>()) return has(op->value);
+    if (const auto* op = e.as<Bitcast>()) return has(op->value);
+    if (const auto* op = e.as<Unary>()) return has(op->value);
+    if (const auto* op = e.as<Select>()) {
+      return negations_.has(op->if_true) || negations_.has(op->if_false) || has(op->if_true) ||
+             has(op->if_false);
+    }
+    const auto* op = e.as<Binary>();
+    if (!op) return names_.contains(e.id());
+    return op->op != BinaryOp::Min && op->op != BinaryOp::Max && (has(op->a) || has(op->b));
+  }
+
+ private:
+  const Negations& negations_;
+  std::set<const void*> names_;
+};
+
 bool is_sum(const Expr& e) { return e.as<Binary>() && e.as<Binary>()->op <= BinaryOp::Sub; }
 
 /// A minimum or maximum may be written as a select, or as a store in a branch.
 Stmt hide_negations(const Stmt& body, const Var& zero, const Constants& constants) {
   const Negations negations(body, constants);
+  const Offsets offsets(body, negations);
+  // An addition is often free, but only an `or` cannot be undone.
+  const auto with_zero = [&](const Expr& e) {
+    return binary(offsets.has(e) ? BinaryOp::Or : BinaryOp::Add, e, cast(e.dtype(), zero));
+  };
   const auto hidden = [&](const Expr& e) {
     const auto* op = e.as<Binary>();
     const bool has_offset = op && op->op == BinaryOp::Sub && as_int(op->a).value_or(0) != 0 &&
                             !op->b.as<Variable>() && !any_expr(op->b, is_sum);
-    return negations.has(e) && !has_offset ? e + cast(e.dtype(), zero) : e;
+    return negations.has(e) && !has_offset ? with_zero(e) : e;
   };
   const Stmt chosen = rewrite_exprs(body, [&](const Expr& e) {
     if (!is_scalar_integer(e.type()) || constants.has(e)) return e;
@@ -99,8 +137,8 @@ Stmt hide_negations(const Stmt& body, const Var& zero, const Constants& constant
       return select(op->condition, hidden(op->if_true), hidden(op->if_false));
     if (const auto* op = e.as<Unary>(); op && op->op == UnaryOp::Abs) {
       const DType wrapping = unsigned_like(e.dtype());
-      const Expr negated = cast(wrapping, zero) - cast(wrapping, op->value);
-      return max(hidden(op->value), cast(e.dtype(), negated));
+      const Expr value = hidden(op->value);
+      return max(value, cast(e.dtype(), with_zero(0 - cast(wrapping, op->value))));
     }
     const auto* op = e.as<Binary>();
     const bool chooses = op && (op->op == BinaryOp::Min || op->op == BinaryOp::Max);
@@ -153,17 +191,17 @@ class Suspects {
   std::set<const void*> names_;
 };
 
-Stmt hide_clamps(const Stmt& body, const Var& zero, const Constants& constants) {
+Stmt hide_clamps(const Stmt& body, const HiddenZeros& zeros, const Constants& constants) {
   const Suspects suspects(body);
   return rewrite_exprs(body, [&](const Expr& e) {
     const auto* op = e.as<Binary>();
     if (!op || !is_scalar_integer(op->a.type()) || constants.has(e)) return e;
-    const Expr hidden = cast(op->a.dtype(), zero);
+    const DType type = op->a.dtype();
     if (op->op == BinaryOp::Max && bytes(e.dtype()) <= 4 && (is_int(op->a, 0) || is_int(op->b, 0)))
-      return max(is_int(op->a, 0) ? op->b : op->a, hidden);
+      return max(is_int(op->a, 0) ? op->b : op->a, cast(type, zeros.for_values));
     const bool tests = op->op == BinaryOp::Eq || op->op == BinaryOp::Ne;
     return tests && (suspects.has(op->a) || suspects.has(op->b))
-               ? binary(op->op, op->a, op->b ^ hidden)
+               ? binary(op->op, op->a, op->b ^ cast(type, zeros.for_tests))
                : e;
   });
 }
@@ -212,10 +250,11 @@ Stmt hide_narrow_results(const Stmt& body, const Var& zero, const Constants& con
 
 }  // namespace
 
-Stmt work_around_ptxas(const Stmt& body, const Var& zero) {
+Stmt work_around_ptxas(const Stmt& body, const HiddenZeros& zeros) {
+  const Var& zero = zeros.for_values;
   const Constants constants(body);
   Stmt result = hide_negations(body, zero, constants);
-  result = hide_clamps(result, zero, constants);
+  result = hide_clamps(result, zeros, constants);
   result = hide_saturations(result, zero);
   return hide_narrow_results(result, zero, constants);
 }

@@ -4,7 +4,13 @@
 
 namespace tw {
 
-/// Puts `zero`, an int32 whose value the assembler cannot see, in the way of what it would get
+/// Two int32s whose values the compiler cannot see. A test that passes may tell it the second's.
+struct HiddenZeros {
+  Var for_values{"zero"};
+  Var for_tests{"nought"};
+};
+
+/// Puts hidden zeros in the way of what it would get
 /// wrong (ptxas 13.0 at least):
 ///
 /// - From sm_90 on, it makes one instruction of `n = max(0, min(a, b))` and `n == b`, with the
@@ -16,6 +22,6 @@ namespace tw {
 /// - It saturates for `max(0.0, min(1.0, x))`, which makes 0 of a NaN.
 ///
 /// The compiler finds negations in many forms of arithmetic, so all of those are hidden.
-Stmt work_around_ptxas(const Stmt& body, const Var& zero);
+Stmt work_around_ptxas(const Stmt& body, const HiddenZeros& zeros);
 
 }  // namespace tw

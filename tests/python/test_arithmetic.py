@@ -310,6 +310,27 @@ def test_a_negation_keeps_its_sign_among_three(target, negated, choose, referenc
     np.testing.assert_array_equal(chosen, reference(reference(-x, y), y ^ 21))
 
 
+def test_the_compiler_cannot_undo_what_hides_a_negation(target):
+    """By cancelling two hidden zeros, or by learning one's value from a test."""
+
+    @T.prim_func
+    def program(X: T.Tensor((2, 64), T.int32), Y: T.Tensor((3, 64), T.int32)):
+        with T.Kernel(1, threads=64):
+            t = T.get_thread_binding()
+            x, y = X[0, t], X[1, t]
+            a, b = T.alloc_var(T.int32, T.truncmod(x, 4)), T.alloc_var(T.int32, x - y)
+            c = T.alloc_var(T.int32, T.if_then_else(y > 0, x, 0))
+            if a != 4:
+                a = T.max(0, T.abs(a))
+            if T.reinterpret(T.uint32(c), T.int32) == c:
+                c = T.max(T.if_then_else(c > -31, c, 1), T.abs(c))
+            Y[0, t], Y[1, t], Y[2, t] = a, T.max(T.max(-b, y), y ^ 21), c
+
+    x, y = data = RANDOM.integers(-99, 99, (2, 64), "int32")
+    expected = abs(x) % 4, np.maximum.reduce([y - x, y, y ^ 21]), abs(x) * (y > 0)
+    np.testing.assert_array_equal(tw.compile(program, target=target, out_idx=1)(data), expected)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
 def test_an_unsigned_negation_wraps(target, dtype):
     x = any_integers(dtype)
