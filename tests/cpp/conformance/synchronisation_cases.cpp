@@ -38,6 +38,16 @@ Experiment ballot() {
   return e;
 }
 
+/// Lanes need not run together, so only a thread's own bit is certain.
+Experiment active_lanes() {
+  Experiment e(64);
+  const Buffer r = e.local("r", U32, 1);
+  const Buffer out = e.output(U32, Numbers(64, 1));
+  const Expr shifted = binary(BinaryOp::Shr, get(r, 0), cast(U32, e.thread % 32));
+  e.body = {op(ActiveLanes, {at(r)}), put(out, e.thread, binary(BinaryOp::And, shifted, 1))};
+  return e;
+}
+
 Experiment match(int bits) {
   Experiment e(64);
   const Buffer r = e.local("r", U32, 1);
@@ -194,6 +204,7 @@ Cases synchronisation_cases() {
           {"warp_sync_of_20", [] { return reverse(20, 20, WarpSync); }},
           {"shuffle", shuffle},
           {"ballot", ballot},
+          {"active_lanes", active_lanes},
           {"match_5", [] { return match(5); }},
           {"match_8", [] { return match(8); }},
           {"some_lanes", some_lanes},
