@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-file(STRINGS python/tilewright/__init__.py version REGEX "^__version__")
+file(STRINGS python/tilewright/_version.py version REGEX "^__version__")
 string(REGEX MATCH "[0-9]+(\\.[0-9]+)+" version "${version}")
 project(Tilewright VERSION ${version} LANGUAGES CXX)
 

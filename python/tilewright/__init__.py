@@ -13,9 +13,8 @@ from tilewright._log import set_log_level
 from tilewright._options import PassConfigKey
 from tilewright._settings import disable_cache
 from tilewright._supply import TensorSupplyType
+from tilewright._version import __version__ as __version__
 from tilewright.math import cdiv, next_power_of_2
-
-__version__ = "0.1.0"
 
 __all__ = [
     "CompileError",

@@ -2,13 +2,11 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright import _native, _tensors
 from tilewright._arrays import is_torch
-
-if TYPE_CHECKING:
-    from tilewright._kernel import JITKernel
+from tilewright._callable import CallableKernel
 
 _USUAL_RATIO = 0.01
 _POISONS = 0x7F, 0x35  # The first makes NaN or a huge number of any type.
@@ -136,7 +134,7 @@ def _listed(result: Any) -> list[Any]:
 
 
 def results_of(
-    program: Callable[..., Any], kernel: "JITKernel", inputs: Sequence[Any]
+    program: Callable[..., Any], kernel: CallableKernel, inputs: Sequence[Any]
 ) -> list[Any]:
     """What a kernel, or its reference, makes of copies of the inputs.
 
@@ -168,7 +166,7 @@ def _bytes(tensor: Any) -> Any:
     return tensor.reshape(-1).view(byte).reshape(-1, tensor.itemsize)
 
 
-def outcome_of(kernel: "JITKernel", inputs: Sequence[Any], results: list[Any]) -> Outcome:
+def outcome_of(kernel: CallableKernel, inputs: Sequence[Any], results: list[Any]) -> Outcome:
     """Runs a kernel again, into poisoned outputs: new memory may well hold an earlier answer."""
     if not kernel.out_idx or kernel._options.only_inspects:
         return Outcome(results, {})

@@ -7,8 +7,8 @@ from typing import Any
 from tilewright import _arrays, _native, _tensors
 from tilewright._jit import JITImpl
 from tilewright._kernel import JITKernel
-from tilewright._params import KernelParam
-from tilewright.language import _dtypes
+from tilewright.language._dtype_names import is_float
+from tilewright.language._params import KernelParam
 
 _STAND_IN_SIZE = 256
 
@@ -51,7 +51,7 @@ def _schema(kernel: JITKernel) -> str:
             return f"Tensor(a{at}!)?" if param._is_written else "Tensor?"
         if param.is_boolean():
             return "bool"
-        return "float" if _dtypes.is_float(param.dtype) else "SymInt"
+        return "float" if is_float(param.dtype) else "SymInt"
 
     inputs = (f"{kind(at, param)} {param.name}" for at, param in enumerate(kernel._inputs))
     return f"({', '.join(inputs)}) -> ({', '.join('Tensor' for _ in kernel.out_idx)})"
@@ -64,7 +64,7 @@ def _measured_shapes(kernel: JITKernel, inputs: Sequence[Any]) -> list[Sequence[
         if value is None:
             return None
         if not param._is_tensor:
-            return 0.0 if _dtypes.is_float(param.dtype) else int(value)
+            return 0.0 if is_float(param.dtype) else int(value)
         element = _arrays.allocate(False, [1], param.dtype)
         return _tensors.strided(element, [*map(int, value.shape)], [*map(int, value.stride())])
 

@@ -1,6 +1,5 @@
 """Compiled kernels."""
 
-import functools
 import operator
 import os
 import pathlib
@@ -8,7 +7,8 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tilewright import _devices, _errors, _inspection, _native, _params, _settings
+from tilewright import _devices, _errors, _inspection, _native, _settings
+from tilewright._callable import CallableKernel
 from tilewright._options import Flags, make_options
 from tilewright._supply import TensorSupplyType
 from tilewright._targets import Target, TargetLike, spelt
@@ -24,7 +24,7 @@ Path = str | os.PathLike[str]
 _PLAIN = "this function has no T.Kernel, so one thread runs it; tw.loops.Schedule can do better"
 
 
-class JITKernel(_native.Callable):
+class JITKernel(CallableKernel):
     """A kernel, as `tw.compile` and `tw.jit` make it.
 
     Call it with a value for each parameter that is not an output. It returns the one output, or
@@ -137,22 +137,24 @@ class JITKernel(_native.Callable):
 
         return Profiler(self, tensor_supply_type)
 
-    @functools.cached_property
-    def params(self) -> list[_params.KernelParam]:
-        """All parameters, the outputs among them."""
-        return _params.describe(self)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        from tilewright._pickling import reduce_kernel
-
-        return reduce_kernel(self)
+        chosen = {
+            name: getattr(self._options, name) for name in dir(self._options) if name[0] != "_"
+        }
+        findings = {"config": self.config, "latency": self.latency, "ref_latency": self.ref_latency}
+        return _unpickle, (self.prim_func, self.out_idx, self._named_target, chosen), findings
 
     def __deepcopy__(self, memo: object) -> "JITKernel":
         return self
 
-    @property
-    def _inputs(self) -> list[_params.KernelParam]:
-        return [param for at, param in enumerate(self.params) if at not in self.out_idx]
+
+def _unpickle(
+    func: PrimFunc, outputs: list[int], target: str | None, chosen: Mapping[str, Any]
+) -> JITKernel:
+    options = _native.Options()
+    for name, value in chosen.items():
+        setattr(options, name, value)
+    return JITKernel(func, None if func._outputs else outputs, target=target, _options=options)
 
 
 def _check(func: PrimFunc, outputs: list[int], options: _native.Options) -> None:

@@ -5,14 +5,12 @@ import importlib.util
 import numbers
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tilewright import _arrays, _devices, _native, _tensors
-from tilewright._params import KernelParam
+from tilewright._callable import CallableKernel
 from tilewright.language import _dtypes
-
-if TYPE_CHECKING:
-    from tilewright._kernel import JITKernel
+from tilewright.language._params import KernelParam
 
 
 class TensorSupplyType(enum.Enum):
@@ -136,7 +134,7 @@ def get_tensor_supply(
 
 
 def make_arguments(
-    kernel: "JITKernel",
+    kernel: CallableKernel,
     kind: TensorSupplyType,
     given: Mapping[str, Any],
     advice: str,

@@ -207,7 +207,7 @@ def test_sizes_in_python_variables_are_not_confused(timed, records):
             100
         ),
         lambda patch: (patch.setattr(_devices, "_cpu_model", lambda: "another"), lazy()(100)),
-        lambda patch: (patch.setattr(tw, "__version__", "99"), lazy()(100)),
+        lambda patch: (patch.setattr(tw._version, "__version__", "99"), lazy()(100)),
     ],
     ids=["shape", "program", "order", "target", "options", "device", "version"],
 )

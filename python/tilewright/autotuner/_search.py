@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
-import tilewright
-from tilewright import _devices, _log, _native, _tensors
+from tilewright import _devices, _log, _native, _tensors, _version
 from tilewright._errors import PerformanceWarning
 from tilewright._kernel import JITKernel
 from tilewright.autotuner import _records
@@ -94,7 +93,7 @@ class _Search:
         is_staged = target.startswith("cuda") and self._device == "cpu"
         devices = [self._device, _devices.device_for(target)] if is_staged else [self._device]
         return {
-            "tilewright": tilewright.__version__,
+            "tilewright": _version.__version__,
             "target": _native.resolve_target(target),
             "devices": list(map(_devices.describe, devices)),
             "programs": [candidate.fingerprint() for candidate in self._candidates],

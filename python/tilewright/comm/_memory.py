@@ -10,6 +10,7 @@ import numpy
 from tilewright._arrays import is_torch, numpy_dtype
 from tilewright._native import comm as _native
 from tilewright.language import _dtypes
+from tilewright.language._dtype_names import is_known
 from tilewright.ops._machines import Machine
 
 
@@ -54,7 +55,7 @@ def allocate(team: _native.Team, place: Place, shape: int | Iterable[int], dtype
     sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
     if min(sizes, default=0) < 0:
         raise ValueError(f"the shape {sizes} has a negative size")
-    if not _dtypes.is_known(dtype) or _dtypes.dtype(dtype).bits < 8:
+    if not is_known(dtype) or _dtypes.dtype(dtype).bits < 8:
         raise TypeError(f"a symmetric tensor cannot have the dtype {dtype}")
     kind = _dtypes.dtype(dtype)
     size = math.prod(sizes) * kind.bytes

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewright.comm import _teams
 from tilewright.language import _dtypes
+from tilewright.language._dtype_names import is_known
 from tilewright.ops._operands import FLOATS, Tensor, dense, is_dense, require, result
 from tilewright.ops._overlap import require_apart
 
@@ -17,7 +18,7 @@ class Plan:
         for name, value in sizes.items():
             if operator.index(value) < 1:
                 raise ValueError(f"{name} must be at least 1, but is {value}")
-        if not _dtypes.is_known(dtype) or _dtypes.dtype(dtype) not in FLOATS:
+        if not is_known(dtype) or _dtypes.dtype(dtype) not in FLOATS:
             raise TypeError(f"dtype is {dtype}, but must be {' or '.join(FLOATS)}")
         self._team, self._dtype = _teams.team(), _dtypes.dtype(dtype)
         self._place = self._team._place

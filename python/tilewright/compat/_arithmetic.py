@@ -9,8 +9,7 @@ import tilewright.language as T
 from tilewright._errors import CompileError
 from tilewright.compat._tvm import const
 from tilewright.language._buffers import Tile, further, view_of
-from tilewright.language._values import Expr, Scalar
-from tilewright.language._vectors import Lanewise, Vector, lanewise
+from tilewright.language._values import Expr, Lanewise, Scalar, Vector, lanewise
 
 
 def _fast(rough: Any, exact: Any) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 from tilewright import language
 from tilewright.language import dtype
-from tilewright.language._dtypes import LANES
+from tilewright.language._dtype_names import LANES
 
 _SCALARS = {
     name: kind for name in language.__all__ if isinstance(kind := getattr(language, name), dtype)

@@ -9,10 +9,9 @@ from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.compat._tvm import const
 from tilewright.language import _asynchrony, _trace
-from tilewright.language._buffers import Buffer, Tile, further, view_of
-from tilewright.language._foreign import Pointer, in_memory, target_of
-from tilewright.language._values import Scalar
-from tilewright.language._vectors import Vector
+from tilewright.language._buffers import Buffer, Pointer, Tile, further, in_memory, view_of
+from tilewright.language._foreign import target_of
+from tilewright.language._values import Scalar, Vector
 
 
 def _room(start: _native.View, bits: int) -> tuple[Buffer, Buffer]:

@@ -91,8 +91,8 @@ MODULES: dict[str, list[str]] = {
     "tilelang.cuda.language": _LANGUAGE,
     "tilelang.cuda.target": _HARDWARE,
     "tilelang.dtypes": [f"{_HERE}._dtypes:*"],
-    "tilelang.engine": ["tilewright._params:KernelParam"],
-    "tilelang.engine.param": ["tilewright._params:KernelParam"],
+    "tilelang.engine": ["tilewright.language._params:KernelParam"],
+    "tilelang.engine.param": ["tilewright.language._params:KernelParam"],
     "tilelang.env": [f"{_HERE}._env:*"],
     **{
         f"tilelang.intrinsics{part}": _MMA

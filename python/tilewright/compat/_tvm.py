@@ -9,7 +9,7 @@ from tilewright import _native
 from tilewright import language as T
 from tilewright.compat._modules import Unsupported
 from tilewright.language._buffers import Element
-from tilewright.language._dtypes import is_float
+from tilewright.language._dtype_names import is_float
 from tilewright.language._identities import is_run_time
 from tilewright.language._values import Expr, Scalar, node
 

@@ -9,8 +9,8 @@ from typing import Any
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _tiles, _trace
-from tilewright.language._buffers import Buffer, Element, Tile, view_of
-from tilewright.language._foreign import Pointer, target_of
+from tilewright.language._buffers import Buffer, Element, Pointer, Tile, view_of
+from tilewright.language._foreign import target_of
 from tilewright.language._layouts import Fragment
 from tilewright.language._tiles import GemmWarpPolicy
 from tilewright.language._values import Scalar, node

@@ -18,8 +18,7 @@ from tilewright.language._buffers import (
     further,
     view_of,
 )
-from tilewright.language._values import Expr, Scalar, converted
-from tilewright.language._vectors import Vector, lanes_of
+from tilewright.language._values import Expr, Scalar, Vector, converted, lanes_of
 
 _ORDERS = ("relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
 _SCOPES = ("block", "device", "system")

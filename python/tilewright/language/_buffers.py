@@ -10,8 +10,19 @@ from typing import Any, NamedTuple
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes, _trace
-from tilewright.language._values import Addressable, Expr, Scalar, converted, node, nodes, plain
-from tilewright.language._vectors import Lanewise, Vector, lanes_of
+from tilewright.language._dtype_names import LANES
+from tilewright.language._values import (
+    Addressable,
+    Expr,
+    Lanewise,
+    Scalar,
+    Vector,
+    converted,
+    lanes_of,
+    node,
+    nodes,
+    plain,
+)
 
 _SCOPES = {"shared": "shared.dyn", "fragment": "local.fragment"}
 
@@ -78,9 +89,7 @@ class Buffer(Addressable):
         extent: Scalar | None = None,
     ) -> Any:
         """A pointer to the element that is `offset` after the first."""
-        from tilewright.language._foreign import access_ptr
-
-        return access_ptr(self, offset=offset)
+        return pointer_after(view_of(self, "what is pointed at"), offset, self._width)
 
     def _address(self) -> _native.Expr:
         if self._buffer.scope != "global":
@@ -186,7 +195,7 @@ class Slice(Lanewise):
     @property
     def _places(self) -> Sequence[Element]:
         *outer, last = (1 if n is None else n.constant for n in self._view.extents)
-        if any(n != 1 for n in outer) or last not in range(1, max(_dtypes.LANES) + 1):
+        if any(n != 1 for n in outer) or last not in range(1, max(LANES) + 1):
             raise CompileError(
                 f"{self} is not a short run of elements; use T.copy, T.fill or a T.Parallel loop"
             )
@@ -326,3 +335,35 @@ def axis(dim: int) -> int:
         return operator.index(dim)
     except TypeError:
         raise CompileError(f"dim must be a constant integer, not {dim!r}") from None
+
+
+def in_memory(start: _native.View, distance: Scalar) -> Element:
+    """The element so far after another in memory, whatever its buffer's strides."""
+    buffer = Buffer(start.buffer)
+    shape, strides = buffer.shape, buffer.strides
+    dense = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    if all(map(_trace.builder().are_equal, nodes(strides), nodes(dense))):
+        return further(start, distance)
+    span = 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+    first = sum(Expr(index) * step for index, step in zip(start.origin, strides, strict=True))
+    name = _trace.target_name() or buffer.name
+    flat = _trace.builder().alias(name, start.buffer, buffer.dtype, nodes(span), nodes(1))
+    element: Element = Buffer(flat)[first + distance]
+    return element
+
+
+class Pointer(Addressable):
+    """Where an element is."""
+
+    def __init__(self, view: _native.View) -> None:
+        self._view = _trace.builder().snapshot_view("pointer", view)
+
+    def _address(self) -> _native.Expr:
+        return _trace.builder().address_of(self._view)
+
+
+def pointer_after(start: _native.View, count: Scalar, lanes: int) -> Pointer:
+    """To the element that is `count` values of so many lanes after a view's first."""
+    if node(count).constant == 0:
+        return Pointer(start)
+    return Pointer(view_of(in_memory(start, count * lanes), "what is pointed at"))

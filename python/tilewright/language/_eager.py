@@ -11,17 +11,24 @@ import dataclasses
 import functools
 import inspect
 import operator
-from collections.abc import Iterable, Mapping
-from fractions import Fraction
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NoReturn
 
-from tilewright import _arrays, _inspection, _native
+from tilewright import _arrays, _inspection
 from tilewright._errors import CompileError
 from tilewright._options import make_options
 from tilewright.language import _dtypes, _memos, _trace
 from tilewright.language._buffers import Buffer
 from tilewright.language._identities import Helpers
-from tilewright.language._parameters import Tensor, declare, is_run_time, split_names
+from tilewright.language._parameters import (
+    AllDeclared,
+    EagerPass,
+    Pin,
+    Tensor,
+    declare,
+    is_run_time,
+    split_names,
+)
 from tilewright.language._programs import PrimFunc
 from tilewright.language._rewrite import rewrite
 from tilewright.language._source import Source, parse
@@ -72,15 +79,6 @@ def _refuse_keywords(function: str, names: Iterable[str]) -> None:
         raise TypeError(f"{function} got an unexpected keyword argument '{name}'")
 
 
-class Pin(NamedTuple):
-    """The extent or stride of an input that gives a constant."""
-
-    position: int
-    axis: int
-    is_stride: bool
-    packed: Fraction  # How many elements there are in each that the tensor counts.
-
-
 @dataclasses.dataclass
 class Interface:
     """Where the constants of a function are read."""
@@ -117,10 +115,6 @@ class Interface:
         return int(measures[axis] * packed)
 
 
-class _AllDeclared(BaseException):
-    """Ends the first pass."""
-
-
 class _Undeclared:
     """Stands for an input until the statement that annotates it."""
 
@@ -137,64 +131,6 @@ class _Undeclared:
 
     def __getitem__(self, key: object) -> NoReturn:
         raise CompileError(f"'{self._name}' is used before its annotation")
-
-
-class EagerPass:
-    """The state of one of the two passes. The first has no sizes."""
-
-    def __init__(
-        self, inputs: list[str], sizes: Mapping[str, int] | None, has_constants: bool = True
-    ) -> None:
-        self.has_constants = has_constants
-        self._inputs = inputs
-        self._sizes = sizes
-        self.symbols: dict[str, _native.Expr] = {}
-        self.annotations: dict[str, Any] = {}
-        self.parameters: dict[str, Buffer | Expr] = {}
-        self.outputs: list[Buffer] = []
-
-    @property
-    def is_discovering(self) -> bool:
-        return self._sizes is None
-
-    def awaits(self, name: str) -> bool:
-        return name in self._inputs and name not in self.parameters
-
-    def declare(self, name: str, annotation: Any) -> Buffer | Expr:
-        self.annotations[name] = annotation
-        self.parameters[name] = declare(name, annotation)
-        if self.is_discovering and len(self.parameters) == len(self._inputs):
-            raise _AllDeclared
-        return self.parameters[name]
-
-    def require_declared(self) -> None:
-        for name in filter(self.awaits, self._inputs):
-            raise CompileError(f"'{name}' must be annotated before the first T.Kernel")
-
-    def constant(self, name: str, dtype: str) -> Any:
-        symbol = self.symbols.setdefault(name, _native.variable(name, dtype))
-        if self._sizes is None:
-            return Expr(symbol)
-        if name not in self._sizes:
-            raise CompileError(
-                f"the constant '{name}' must be a size or stride of some input, or be given by name"
-            )
-        return self._sizes[name]
-
-    def pins(self) -> dict[str, Pin]:
-        found: dict[str, Pin] = {}
-        for is_stride in (False, True):
-            for position, tensor in enumerate(map(self.annotations.get, self._inputs)):
-                if not isinstance(tensor, Tensor):
-                    continue
-                for axis, size in enumerate(tensor._stated[is_stride]):
-                    for name, symbol in self.symbols.items():
-                        if size.same_as(symbol):
-                            packed = Fraction(2 if tensor._dtype.bits == 4 else 1, tensor._lanes)
-                            if is_stride == (axis == len(tensor._shape) - 1):
-                                packed = Fraction(1)
-                            found.setdefault(name, Pin(position, axis, is_stride, packed))
-        return found
 
 
 class EagerFunction:
@@ -229,7 +165,7 @@ class EagerFunction:
     def discover(self, constants: Mapping[str, Any]) -> Interface:
         state = EagerPass(self.inputs, None)
         if self.inputs:
-            with contextlib.suppress(_AllDeclared), self._tracing(state) as trace:
+            with contextlib.suppress(AllDeclared), self._tracing(state) as trace:
                 self._run(trace, constants)
         name = self._source.code.co_name
         return Interface(name, self.inputs, state.pins(), self._takes_any_keyword)
@@ -263,10 +199,13 @@ class EagerFunction:
             parameters = [state.parameters[name] for name in self.inputs] + returned
             return PrimFunc(parameters, range(len(self.inputs), len(parameters))), trace
 
+    @contextlib.contextmanager
     def _tracing(
         self, state: EagerPass, rehearsal: _trace.Rehearsal | None = None
-    ) -> contextlib.AbstractContextManager[_trace.Trace]:
-        return _trace.tracing(self._source, state, Helpers(self._source.package), rehearsal)
+    ) -> Iterator[_trace.Trace]:
+        helpers = Helpers(self._source.package)
+        with _trace.tracing(self._source, [state, helpers], rehearsal) as trace, helpers:
+            yield trace
 
     def _run(self, trace: _trace.Trace, constants: Mapping[str, Any]) -> Any:
         values = dict(constants)
@@ -274,14 +213,14 @@ class EagerFunction:
             if name in self._in_body:
                 values[name] = _Undeclared(name)
             else:
-                values[name] = trace.eager.declare(name, self._source.annotation(name))
+                values[name] = trace.part(EagerPass).declare(name, self._source.annotation(name))
         arguments = inspect.BoundArguments(self._signature, values)
         return Statements(trace).run(rewrite(self._source), arguments)
 
 
 def const(name: str, dtype: Any = "int32") -> Any:
     """A size that is read from the inputs, and compiled in. Several names give a tuple."""
-    state = _trace.current().eager
+    state = _trace.current().part(EagerPass)
     if not state.has_constants:
         raise CompileError("T.const belongs in a tw.jit function that launches a T.Kernel itself")
     sizes = [state.constant(part, _dtypes.dtype(dtype)) for part in split_names(name, dtype)]
@@ -290,7 +229,7 @@ def const(name: str, dtype: Any = "int32") -> Any:
 
 def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
     """An uninitialised output, which the function must return: `T.empty(shape, dtype)`."""
-    state = _trace.current().eager
+    state = _trace.current().part(EagerPass)
     if len(shape) > 1 and not isinstance(shape[-1], Expr) and not hasattr(shape[-1], "__index__"):
         shape, dtype = shape[:-1], shape[-1]
     annotation = Tensor(shape[0] if len(shape) == 1 else shape, dtype)

@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from tilewright import _native
 from tilewright._errors import CompileError
-from tilewright.language import _dtypes, _storage, _trace
+from tilewright.language import _dtypes, _trace
 from tilewright.language._buffers import (
     Buffer,
-    Element,
+    Pointer,
     Slice,
     Tile,
-    further,
     in_lanes,
+    pointer_after,
     strides_in_lanes,
     view_of,
 )
-from tilewright.language._values import Addressable, Expr, Scalar, node, nodes
-
-
-class Pointer(Addressable):
-    """Where an element is."""
-
-    def __init__(self, view: _native.View) -> None:
-        self._view = _trace.builder().snapshot_view("pointer", view)
-
-    def _address(self) -> _native.Expr:
-        return _trace.builder().address_of(self._view)
+from tilewright.language._dtype_names import is_known
+from tilewright.language._values import Expr, Scalar, node
 
 
 def target_of(place: Pointer | Tile, role: str) -> _native.View:
@@ -54,22 +44,7 @@ def access_ptr(
         indices = list(map(Expr, view.origin[:-ignore_last_ndim]))
         zeros = [0] * (len(view.origin) - len(indices))
         view = view_of(Buffer(view.buffer)[(*indices, *zeros)], "what is pointed at")
-    if node(offset).constant == 0:
-        return Pointer(view)
-    return address_of(in_memory(view, offset * base.dtype.lanes))
-
-
-def in_memory(start: _native.View, distance: Scalar) -> Element:
-    """The element so far after another in memory, whatever its buffer's strides."""
-    buffer = Buffer(start.buffer)
-    shape, strides = buffer.shape, buffer.strides
-    dense = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    if all(map(_trace.builder().are_equal, nodes(strides), nodes(dense))):
-        return further(start, distance)
-    span = 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
-    first = sum(Expr(index) * step for index, step in zip(start.origin, strides, strict=True))
-    element: Element = _storage.view(buffer, span, strides=1)[first + distance]
-    return element
+    return pointer_after(view, offset, base.dtype.lanes)
 
 
 def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:
@@ -94,7 +69,7 @@ def _argument(value: Any) -> _native.Expr | _native.View:
 
 
 def _is_result_type(text: Any) -> bool:
-    return text in ("handle", "void", "") or _dtypes.is_known(text)
+    return text in ("handle", "void", "") or is_known(text)
 
 
 def call_extern(*args: Any, dtype: Any = "handle") -> Expr | None:

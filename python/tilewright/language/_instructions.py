@@ -14,9 +14,9 @@ from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes, _math, _trace
 from tilewright.language._asynchrony import Barrier, wait_wgmma
-from tilewright.language._buffers import Buffer, Tile, further, view_of
+from tilewright.language._buffers import Buffer, Pointer, Tile, further, view_of
 from tilewright.language._dtypes import float32, uint32, uint64
-from tilewright.language._foreign import Pointer, target_of
+from tilewright.language._foreign import target_of
 from tilewright.language._functions import macro
 from tilewright.language._loops import unroll
 from tilewright.language._storage import alloc_local, view

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilewright._errors import CompileError
 from tilewright.language import _trace
+from tilewright.language._parameters import EagerPass
 from tilewright.language._values import Expr, Scalar, nodes
 
 
@@ -46,7 +47,7 @@ class Kernel:
 
     def __enter__(self) -> Any:
         trace = _trace.current()
-        trace.eager.require_declared()
+        trace.part(EagerPass).require_declared()
         indices = trace.builder.begin_kernel(self._names, self._grid, math.prod(self._threads))
         trace.block_indices, trace.thread_counts = indices, self._threads
         trace.block_counts, trace.random = self._grid, None

@@ -9,8 +9,8 @@ from typing import Any
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes
-from tilewright.language._values import Combine, Expr, Scalar, binary, node
-from tilewright.language._vectors import lanewise
+from tilewright.language._dtype_names import is_float
+from tilewright.language._values import Combine, Expr, Scalar, binary, lanewise, node
 
 _LARGEST = {
     "float4_e2m1fn": 6.0,
@@ -37,7 +37,7 @@ def _binary(name: str, op: str | Combine) -> Callable[..., Any]:
         result = binary(op, a, b)
         # On Python's integers it is as good as Python's own, so that the host can use it too.
         on_host = not isinstance(a, Expr) and not isinstance(b, Expr)
-        return result._node.constant if on_host and not _dtypes.is_float(result.dtype) else result
+        return result._node.constant if on_host and not is_float(result.dtype) else result
 
     function.__name__ = function.__qualname__ = name
     return lanewise(function)
@@ -114,7 +114,7 @@ def sigmoid(x: Scalar, dtype: object = None) -> Expr:
     """`1 / (1 + exp(-x))`, computed in at least 32 bits."""
     value = Expr(node(x))
     result = 1 / (1 + exp(-(value * 1.0 if value.dtype != "float32" else value)))
-    return result.astype(value.dtype) if _dtypes.is_float(value.dtype) else result
+    return result.astype(value.dtype) if is_float(value.dtype) else result
 
 
 @lanewise
@@ -123,7 +123,7 @@ def round(x: Scalar, rounding_mode: str = "ties-to-even") -> Expr:
     if rounding_mode not in ("ties-to-even", "ties-away-from-zero"):
         raise CompileError(f"unknown rounding mode {rounding_mode!r}")
     value = Expr(node(x))
-    if rounding_mode == "ties-to-even" or not _dtypes.is_float(value.dtype):
+    if rounding_mode == "ties-to-even" or not is_float(value.dtype):
         return nearbyint(value)
     whole = trunc(value)
     return if_then_else(abs(value - whole) >= 0.5, whole + copysign(1, value), whole)
@@ -132,7 +132,7 @@ def round(x: Scalar, rounding_mode: str = "ties-to-even") -> Expr:
 @lanewise
 def ldexp(x: Scalar, n: Scalar) -> Expr:
     """`x * 2**n`, rounded once."""
-    value = Expr(node(x)) if _dtypes.is_float(Expr(node(x)).dtype) else _dtypes.float32(x)
+    value = Expr(node(x)) if is_float(Expr(node(x)).dtype) else _dtypes.float32(x)
     wide = value if value.dtype.bits >= 32 else _dtypes.float32(value)
     return binary("ldexp", wide, _dtypes.int32(clamp(n, -4096, 4096))).astype(value.dtype)
 
@@ -141,7 +141,7 @@ def ldexp(x: Scalar, n: Scalar) -> Expr:
 def clz(x: Scalar) -> Expr:
     """The number of zeros above an integer's highest set bit."""
     value = Expr(node(x))
-    if _dtypes.is_float(value.dtype):
+    if is_float(value.dtype):
         raise CompileError(f"T.clz takes an integer, but got {value.dtype}")
     width = value.dtype.bits
     ones = value.astype(f"uint{width}")
@@ -167,7 +167,7 @@ def isfinite(x: Scalar) -> Expr:
 
 def infinity(dtype: Any) -> Expr:
     kind = _dtypes.dtype(dtype)
-    if not _dtypes.is_float(kind):
+    if not is_float(kind):
         raise CompileError(f"{kind} has no infinity; use T.max_value")
     return kind(math.inf)
 
@@ -183,4 +183,4 @@ def min_value(dtype: Any) -> Expr:
     kind = _dtypes.dtype(dtype)
     if kind == "float8_e8m0fnu":
         return kind(0.0)
-    return -max_value(kind) if _dtypes.is_float(kind) else ~max_value(kind)
+    return -max_value(kind) if is_float(kind) else ~max_value(kind)

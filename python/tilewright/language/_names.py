@@ -6,20 +6,19 @@ rebound always, and one that is updated in a loop would be updated once. Both ar
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright._native import alike
 from tilewright.language import _trace
+from tilewright.language._bindings import Binding, Call
 from tilewright.language._buffers import Assignable, Buffer, Slice
-from tilewright.language._identities import is_run_time
+from tilewright.language._identities import Helpers, is_run_time
 from tilewright.language._reach import is_inert
-from tilewright.language._state import ADVICE, Access
+from tilewright.language._state import ADVICE, Access, Scope
 from tilewright.language._uses import Step
-from tilewright.language._values import Expr, node, plain
-from tilewright.language._vectors import Vector
+from tilewright.language._values import Expr, Vector, node, plain
 
 
 class Formula(Expr):
@@ -30,29 +29,13 @@ class Formula(Expr):
         self._made = None
 
 
-@dataclasses.dataclass
-class _Binding:
-    value: Any
-    scope: _trace.Scope
-    control: _trace.Scope  # The innermost scope that is not a kernel, whose body always runs.
-    line: int
-    time: int
-    shadows: bool  # The name had another value before `control` began.
-    hides: _Binding | None = None  # A buffer's, which the name has again when `control` ends.
-    read_in: set[_trace.Scope] = dataclasses.field(default_factory=set)  # Loops begun since.
-    read_at: set[_trace.Scope] = dataclasses.field(default_factory=set)  # The innermost in those.
-
-    @property
-    def in_force(self) -> _Binding:
-        return self.hides if self.hides and not self.control.is_open else self
-
-
-class Names:
+class Names(Call):
     """The names of one call of a traced function or macro."""
 
     def __init__(self, trace: _trace.Trace) -> None:
+        super().__init__(trace.calls)
         self._trace = trace
-        self._bindings: dict[str, _Binding] = {}
+        self._helpers = trace.part(Helpers)
 
     def read(
         self, name: str, value: Any, path: tuple[Step, ...] = (), is_target: bool = False
@@ -70,7 +53,7 @@ class Names:
         if not state.is_idle:
             state.read_variable(name, value, lambda: Access(name, *_trace.location()))
         if not is_inert(value):
-            self._trace.helpers.meet(value, path)
+            self._helpers.meet(value, path)
             if not state.is_idle:
                 access = Access(name, *_trace.location())
                 for reading in state.read(access, value, path, is_target, self.birth):
@@ -78,11 +61,7 @@ class Names:
                         self._check(str(reading.variable), binding)
         return value
 
-    def birth(self, name: str, value: Any) -> int | None:
-        binding = self._find(name, value)
-        return None if binding is None else binding.time
-
-    def _check(self, name: str, binding: _Binding) -> None:
+    def _check(self, name: str, binding: Binding) -> None:
         if binding.shadows and not binding.control.is_open:
             raise CompileError(
                 f"'{name}' is read here, but was rebound on line {binding.line} inside a "
@@ -149,7 +128,7 @@ class Names:
             old.shadows or (old.control is not control and not alike(old.value, value))
         )
         line = _trace.location()[1]
-        binding = _Binding(value, scopes[-1], control, line, self._trace.tick(), shadows, hides)
+        binding = Binding(value, scopes[-1], control, line, self._trace.tick(), shadows, hides)
         for names in self._trace.calls:
             if last is not None and names._bindings.get(name) is last:
                 names._bindings[name] = binding
@@ -157,7 +136,7 @@ class Names:
         return value
 
     @staticmethod
-    def _hidden(old: _Binding, value: object, control: _trace.Scope) -> _Binding | None:
+    def _hidden(old: Binding, value: object, control: Scope) -> Binding | None:
         """A scalar cannot be the next value of an outer buffer, so it only borrows the name."""
         if not isinstance(value, Expr | int | float):
             return None
@@ -166,7 +145,7 @@ class Names:
         return old if isinstance(old.value, Buffer) and old.control is not control else None
 
     @staticmethod
-    def _is_reuse(old: _Binding, value: object, control: _trace.Scope) -> bool:
+    def _is_reuse(old: Binding, value: object, control: Scope) -> bool:
         """Whether two separate parts of a loop's body seem merely to have picked the same name."""
         is_apart = control not in old.read_in and not any(scope.is_open for scope in old.read_at)
         return is_apart and is_run_time(old.value) and is_run_time(value)
@@ -174,16 +153,6 @@ class Names:
     def adopt(self, name: str, value: Any) -> None:
         """Shares the binding of a name that is declared `nonlocal`."""
         outermost = self._trace.scopes[0]
-        self._bindings[name] = self._find(name, value) or _Binding(
+        self._bindings[name] = self._find(name, value) or Binding(
             value, outermost, outermost, _trace.location()[1], 0, False
         )
-
-    def _find(self, name: str, value: Any) -> _Binding | None:
-        """A macro may read the names of the function in which it is defined."""
-        for names in reversed(self._trace.calls):
-            binding = names._bindings.get(name)
-            if binding is not None and binding.value is value:
-                return binding
-            if binding is not None and names is self:
-                break
-        return None

@@ -1,9 +1,11 @@
-"""The annotations of parameters, and dynamic sizes."""
+"""A function's parameters: their annotations, their declaration, and dynamic sizes."""
 
 import contextlib
 import math
 import types
-from typing import Any
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any, NamedTuple
 
 from tilewright import _native
 from tilewright._errors import CompileError
@@ -147,10 +149,81 @@ def declare(name: str, annotation: Any) -> Buffer | Expr:
     )
 
 
+class Pin(NamedTuple):
+    """The extent or stride of an input that gives a constant."""
+
+    position: int
+    axis: int
+    is_stride: bool
+    packed: Fraction  # How many elements there are in each that the tensor counts.
+
+
+class AllDeclared(BaseException):
+    """Ends the first pass."""
+
+
+class EagerPass:
+    """What one of the two passes over a function has declared. The first has no sizes."""
+
+    def __init__(
+        self, inputs: list[str], sizes: Mapping[str, int] | None, has_constants: bool = True
+    ) -> None:
+        self.has_constants = has_constants
+        self._inputs = inputs
+        self._sizes = sizes
+        self.symbols: dict[str, _native.Expr] = {}
+        self.annotations: dict[str, Any] = {}
+        self.parameters: dict[str, Buffer | Expr] = {}
+        self.outputs: list[Buffer] = []
+
+    @property
+    def is_discovering(self) -> bool:
+        return self._sizes is None
+
+    def awaits(self, name: str) -> bool:
+        return name in self._inputs and name not in self.parameters
+
+    def declare(self, name: str, annotation: Any) -> Buffer | Expr:
+        self.annotations[name] = annotation
+        self.parameters[name] = declare(name, annotation)
+        if self.is_discovering and len(self.parameters) == len(self._inputs):
+            raise AllDeclared
+        return self.parameters[name]
+
+    def require_declared(self) -> None:
+        for name in filter(self.awaits, self._inputs):
+            raise CompileError(f"'{name}' must be annotated before the first T.Kernel")
+
+    def constant(self, name: str, dtype: str) -> Any:
+        symbol = self.symbols.setdefault(name, _native.variable(name, dtype))
+        if self._sizes is None:
+            return Expr(symbol)
+        if name not in self._sizes:
+            raise CompileError(
+                f"the constant '{name}' must be a size or stride of some input, or be given by name"
+            )
+        return self._sizes[name]
+
+    def pins(self) -> dict[str, Pin]:
+        found: dict[str, Pin] = {}
+        for is_stride in (False, True):
+            for position, tensor in enumerate(map(self.annotations.get, self._inputs)):
+                if not isinstance(tensor, Tensor):
+                    continue
+                for axis, size in enumerate(tensor._stated[is_stride]):
+                    for name, symbol in self.symbols.items():
+                        if size.same_as(symbol):
+                            packed = Fraction(2 if tensor._dtype.bits == 4 else 1, tensor._lanes)
+                            if is_stride == (axis == len(tensor._shape) - 1):
+                                packed = Fraction(1)
+                            found.setdefault(name, Pin(position, axis, is_stride, packed))
+        return found
+
+
 def at_address(address: Expr, annotation: Tensor) -> Buffer:
     """The tensor there. Outside kernels, a `T.ptr` parameter becomes that tensor."""
     trace = _trace.current()
-    eager = trace.eager
+    eager = trace.part(EagerPass)
     for name, parameter in eager.parameters.items() if len(trace.scopes) == 1 else ():
         is_pointer = _resolved(eager.annotations[name]) is _dtypes.ptr
         if is_pointer and address._node.same_as(node(parameter)):

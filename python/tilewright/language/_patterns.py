@@ -8,8 +8,7 @@ from tilewright.language._atomics import atomic_add
 from tilewright.language._buffers import Buffer, Element, Elements, Slice, Tile, further, view_of
 from tilewright.language._functions import macro
 from tilewright.language._loops import Parallel, vectorized
-from tilewright.language._values import Scalar
-from tilewright.language._vectors import Vector
+from tilewright.language._values import Scalar, Vector
 
 
 @macro

@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 
 from tilewright import _native
 from tilewright._errors import CompileError
-from tilewright.language import _dtypes, _math, _trace
+from tilewright.language import _math, _trace
 from tilewright.language._buffers import Tile, axis, scalars_of, view_of
+from tilewright.language._dtype_names import is_float
 from tilewright.language._scalar_functions import Item, as_python, evaluate, parts
 from tilewright.language._values import Expr, converted, node
 
@@ -43,7 +44,7 @@ def _combiner(op: Operator) -> Callable[[Item, Item], Item]:
         if len(result) != len(a):
             raise CompileError(f"op returns {len(result)} values, but the items have {len(a)}")
         for total, part in zip(result, a, strict=True):
-            if _dtypes.is_float(total.dtype) and not _dtypes.is_float(part.dtype):
+            if is_float(total.dtype) and not is_float(part.dtype):
                 raise CompileError(f"op returns {total.dtype} for items of {part.dtype}; cast it")
         return result
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import hashlib
+import pickle
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright import _native
 from tilewright.language import _trace
 from tilewright.language._buffers import Buffer
+from tilewright.language._params import KernelParam, describe
 from tilewright.language._values import Expr
-
-if TYPE_CHECKING:
-    from tilewright._params import KernelParam
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,8 +70,6 @@ class PrimFunc:
 
     @functools.cached_property
     def _described(self) -> dict[Parameter, KernelParam]:
-        from tilewright._params import describe
-
         described = describe(_native.Callable(self._function, [], None, _native.Options()))
         return {
             Parameter(each.name, "handle" if each._is_tensor else each.dtype): each
@@ -136,9 +134,26 @@ class PrimFunc:
         print(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tilewright._pickling import reduce_program
-
-        return reduce_program(self)
+        """As with plain functions, a pickle names code and holds none."""
+        if self._remake is None:
+            raise pickle.PicklingError(
+                f"'{self._function.name}' cannot be pickled, since it is neither a global of its "
+                "module nor made by a tw.jit function"
+            )
+        return _unpickle, (self._remake, _digest(self))
 
     def __str__(self) -> str:
         return str(self._function)
+
+
+def _digest(program: PrimFunc) -> str:
+    return hashlib.sha256(str(program).encode()).hexdigest()
+
+
+def _unpickle(make: Callable[[], PrimFunc], digest: str) -> PrimFunc:
+    program = make()
+    if _digest(program) != digest:
+        raise pickle.UnpicklingError(
+            f"'{program._function.name}' is no longer the program that was pickled"
+        )
+    return program

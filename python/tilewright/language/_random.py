@@ -5,6 +5,7 @@ from typing import Any
 
 from tilewright._errors import CompileError
 from tilewright.language import _math, _trace
+from tilewright.language._buffers import Buffer
 from tilewright.language._dtypes import float32, float64, uint32, uint64
 from tilewright.language._functions import macro
 from tilewright.language._loops import unroll
@@ -56,7 +57,8 @@ def rng_init(
         block = block * uint64(Expr(count)) + uint64(Expr(index))
     own = block * math.prod(trace.thread_counts) + thread
     trace.target_name = "random"
-    state, words = trace.random = alloc_local(3, uint64), alloc_local(4, uint32)
+    state, words = alloc_local(3, uint64), alloc_local(4, uint32)
+    trace.random = state._buffer, words._buffer
     state[_SEED], state[_SEQUENCE], state[_DRAWN] = seed, own if seq is None else seq, off
     _refill(state, words)
 
@@ -66,7 +68,7 @@ def rng_rand() -> Expr:
     stream = _trace.current().random
     if stream is None:
         raise CompileError("random numbers need a T.rng_init earlier in the kernel")
-    word: Expr = _draw(*stream)
+    word: Expr = _draw(*map(Buffer, stream))
     return word
 
 

@@ -6,9 +6,10 @@ from typing import Any
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes, _math
+from tilewright.language._bits import reinterpreted
+from tilewright.language._dtype_names import is_float
 from tilewright.language._dtypes import float32, uint32
-from tilewright.language._values import Expr, Scalar, node, nodes
-from tilewright.language._vectors import Lanewise, Vector, lanewise, reinterpreted
+from tilewright.language._values import Expr, Lanewise, Scalar, Vector, lanewise, node, nodes
 
 _MODES = ("rn", "rz", "ru", "rd")
 
@@ -44,7 +45,7 @@ def cast(
     kind = _dtypes.dtype(dtype)
     if round not in ("", "rn", "rs") or (round == "rs") != (rbits is not None):
         raise CompileError("T.cast rounds to nearest even, or with round='rs' and rbits= at random")
-    if not sat and _dtypes.is_float(kind) and kind.bits <= 8:
+    if not sat and is_float(kind) and kind.bits <= 8:
         raise CompileError(f"a cast to {kind} always saturates")
     if rbits is not None:
         return _at_random(value, kind, uint32(rbits), sat)
@@ -112,7 +113,7 @@ def ieee_add(x: Scalar, y: Scalar, rounding_mode: str = "rn") -> Expr:
 @lanewise
 def _negated(y: Any, x: Any) -> Any:
     """An integer is made a float first, since its own negation may wrap."""
-    if isinstance(y, Expr) and not _dtypes.is_float(y.dtype):
+    if isinstance(y, Expr) and not is_float(y.dtype):
         y = _rounded("add", "rn", x, y).dtype(y)
     return -y
 
@@ -165,7 +166,7 @@ def fast_log(x: Scalar) -> Expr:
 @lanewise
 def nextafter(x: Scalar, y: Scalar) -> Expr:
     """The float of `x`'s type that follows it on the way to `y`."""
-    start = Expr(node(x)) if _dtypes.is_float(Expr(node(x)).dtype) else float32(x)
+    start = Expr(node(x)) if is_float(Expr(node(x)).dtype) else float32(x)
     kind = start.dtype
     word = _dtypes.dtype(f"uint{8 * kind.bytes}")
     bits = reinterpret(start, word)

@@ -12,16 +12,13 @@ from __future__ import annotations
 import collections
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright._native import Look
 from tilewright.language._reach import ABSENT, Reach, Reading, Slot, own_attributes, record_of
 from tilewright.language._uses import ITEMS, REFLECTION, Step, Uses
-
-if TYPE_CHECKING:
-    from tilewright.language._trace import Scope
 
 ADVICE = "for a value that changes at run time, use T.alloc_var"
 
@@ -93,6 +90,18 @@ class Watch:
     memos: set[Slot] = dataclasses.field(default_factory=set)  # One call reads and writes each.
     met: dict[Reach, int] = dataclasses.field(default_factory=dict)
     places: dict[Slot, Hashable] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(eq=False)
+class Scope:
+    """A run-time branch, loop or kernel, or the function itself."""
+
+    kind: str
+    began: int
+    is_in_kernel: bool = False
+    is_open: bool = True
+    has_else: bool = False
+    watch: Watch = dataclasses.field(default_factory=Watch)
 
 
 class _Spoilt(NamedTuple):

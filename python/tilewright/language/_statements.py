@@ -13,15 +13,15 @@ from tilewright._errors import CompileError
 from tilewright.language import _trace
 from tilewright.language._buffers import Assignable, value_now
 from tilewright.language._debugging import device_assert
-from tilewright.language._dtypes import is_float
+from tilewright.language._dtype_names import is_float
 from tilewright.language._identities import identical, is_condition, is_run_time
 from tilewright.language._launch import Kernel
 from tilewright.language._loops import Expansion, Loop, serial
 from tilewright.language._math import if_then_else
 from tilewright.language._names import Names
+from tilewright.language._parameters import EagerPass
 from tilewright.language._state import Access
-from tilewright.language._values import Expr, node
-from tilewright.language._vectors import Lanewise, Vector
+from tilewright.language._values import Expr, Lanewise, Vector, node
 
 Delayed = Callable[[], Any]
 
@@ -101,7 +101,7 @@ class Statements(Names):
         for name, value in arguments.arguments.items():
             self.bind(name, value)
         self._trace.calls.append(self)
-        self._trace.helpers.note_traced(function.__code__)
+        self._helpers.note_traced(function.__code__)
         try:
             result = function(self, *arguments.args, **arguments.kwargs)
             self.require_depth(self._depth)
@@ -141,7 +141,7 @@ class Statements(Names):
         return _Container(value, self) if isinstance(value, list | dict) else value
 
     def annotate(self, name: str, value: Any, annotation: Any) -> Any:
-        eager = self._trace.eager
+        eager = self._trace.part(EagerPass)
         if self is not self._trace.calls[0] or not eager.awaits(name):
             return value
         self._bindings.pop(name)
@@ -281,6 +281,6 @@ class Statements(Names):
             return condition
         if any(scope.kind == "kernel" for scope in self._trace.scopes):
             device_assert(condition, message())
-        elif not self._trace.eager.is_discovering:
+        elif not self._trace.part(EagerPass).is_discovering:
             _trace.warn(f"the assertion {condition} is outside any kernel, and is not checked")
         return True

@@ -9,8 +9,8 @@ from typing import Any
 from tilewright import _native
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes, _math, _trace
-from tilewright.language._values import Expr, Scalar, node
-from tilewright.language._vectors import Vector, lanewise, reinterpreted
+from tilewright.language._bits import reinterpreted
+from tilewright.language._values import Expr, Scalar, Vector, lanewise, node
 
 _LANES = 32
 _ALL = 0xFFFFFFFF

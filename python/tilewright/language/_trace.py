@@ -10,20 +10,17 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 from tilewright import _errors, _inspection, _native
 from tilewright._errors import CompileError
-from tilewright.language._state import Head, State, Watch
+from tilewright.language._bindings import Call
+from tilewright.language._source import Source
+from tilewright.language._state import Head, Scope, State
 
-if TYPE_CHECKING:
-    from tilewright.language._buffers import Buffer
-    from tilewright.language._eager import EagerPass
-    from tilewright.language._identities import Helpers
-    from tilewright.language._names import Names
-    from tilewright.language._source import Source
+Part = TypeVar("Part")
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _COLLECTIVES = _PACKAGE + "comm" + os.sep
@@ -58,18 +55,6 @@ def warn(message: str) -> None:
         _errors.warn(message, *location())
 
 
-@dataclasses.dataclass(eq=False)
-class Scope:
-    """A run-time branch, loop or kernel, or the function itself."""
-
-    kind: str
-    began: int
-    is_in_kernel: bool = False
-    is_open: bool = True
-    has_else: bool = False
-    watch: Watch = dataclasses.field(default_factory=Watch)
-
-
 @dataclasses.dataclass(frozen=True)
 class Rehearsal:
     """How a function that has been traced before is to be traced again."""
@@ -80,17 +65,18 @@ class Rehearsal:
 
 class Trace:
     def __init__(
-        self, source: Source, eager: EagerPass, helpers: Helpers, rehearsal: Rehearsal | None
+        self, source: Source, parts: Iterable[object], rehearsal: Rehearsal | None
     ) -> None:
         code = source.code
-        self.eager, self.helpers, self.rehearsal = eager, helpers, rehearsal
+        self.rehearsal = rehearsal
+        self._parts: dict[type, Any] = {type(part): part for part in parts}
         self._builder = _native.Builder(code.co_name, code.co_filename, code.co_firstlineno)
         if _inspection.subjects is not None:
             self._builder.be_lenient()
         self._line = (code.co_filename, 0), 0  # The last, and how many statements came before it.
         self.scopes = [Scope("function", 0)]
         self.tick = itertools.count(1).__next__  # Orders scopes and bindings.
-        self.calls: list[Names] = []
+        self.calls: list[Call] = []
         self.state = State(self.scopes, source.package, rehearsal.head if rehearsal else {})
         self.attributes: dict[str, Any] = {}
         self.foreign_calls: list[
@@ -103,7 +89,12 @@ class Trace:
         self.block_indices: list[_native.Expr] = []
         self.block_counts: list[_native.Expr] = []
         self.thread_counts: tuple[int, ...] = ()
-        self.random: tuple[Buffer, Buffer] | None = None
+        self.random: tuple[_native.Buffer, _native.Buffer] | None = None
+
+    def part(self, kind: type[Part]) -> Part:
+        """What a higher layer keeps for this trace."""
+        found: Part = self._parts[kind]
+        return found
 
     @property
     def builder(self) -> _native.Builder:
@@ -179,15 +170,14 @@ def builder() -> _native.Builder:
 
 @contextlib.contextmanager
 def tracing(
-    source: Source, eager: EagerPass, helpers: Helpers, rehearsal: Rehearsal | None = None
+    source: Source, parts: Iterable[object], rehearsal: Rehearsal | None = None
 ) -> Iterator[Trace]:
     """Traces a function."""
     code, began = source.code, time.perf_counter()
-    trace = Trace(source, eager, helpers, rehearsal)
+    trace = Trace(source, parts, rehearsal)
     token = _current.set(trace)
     try:
-        with helpers:
-            yield trace
+        yield trace
     except CompileError as error:
         locate(error, code.co_filename, code.co_firstlineno)
         raise

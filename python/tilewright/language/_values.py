@@ -1,20 +1,98 @@
-"""Run-time scalars, and the way to them from Python's numbers."""
+"""Run-time values: scalars, short vectors, and their types, which make values when called.
+
+Vectors exist only while tracing: the compiler sees a scalar for each lane.
+"""
 
 from __future__ import annotations
 
 import contextvars
+import functools
 import numbers
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast, overload
 
 from tilewright import _native
 from tilewright._errors import CompileError
-from tilewright.language import _dtypes, _trace
+from tilewright.language import _trace
+from tilewright.language._dtype_names import BITS, CODES, is_float, parts
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 Combine: TypeAlias = Callable[[_native.Expr, _native.Expr], _native.Expr]
 
 decide: contextvars.ContextVar[Callable[[Expr], bool]] = contextvars.ContextVar("decide")
 """While a function of scalars is traced: says which way Python goes at a run-time condition."""
+
+
+class dtype(str):
+    """An element type, made from its name or from a Python, NumPy or torch type.
+
+    It equals its name. Calling it makes a constant, or casts. A name such as "bfloat16x2" is that
+    of a vector, which a call also makes from a value for each lane. Without arguments, a call makes
+    a dynamic size.
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, kind: Any) -> dtype:
+        element, lanes = parts(kind)
+        if element not in BITS:
+            raise CompileError(f"unknown dtype {kind!r}; the known ones are {', '.join(BITS)}")
+        return super().__new__(cls, element if lanes == 1 else f"{element}x{lanes}")
+
+    @property
+    def lanes(self) -> int:
+        return 1 if self in BITS else parts(self)[1]
+
+    def with_lanes(self, lanes: int) -> dtype:
+        element = parts(self)[0]
+        return dtype(element if lanes == 1 else f"{element}x{lanes}")
+
+    @property
+    def bits(self) -> int:
+        """Those of one lane."""
+        return BITS[parts(self)[0]]
+
+    @property
+    def bytes(self) -> int:
+        """Those of all lanes."""
+        return max(self.bits * self.lanes // 8, 1)
+
+    itemsize = bytes
+
+    @property
+    def type_code(self) -> int:
+        """DLPack's number for its kind."""
+        return next(code for start, code in CODES.items() if self.startswith(start))
+
+    def is_float4(self) -> bool:
+        return self.startswith("float4")
+
+    is_float4_e2m1fn = is_float4
+
+    def as_torch(self) -> Any:
+        """That of the tensors which hold it."""
+        import torch
+
+        element = self.with_lanes(1)
+        return getattr(
+            torch, {"float4_e2m1fn": "float4_e2m1fn_x2", "int4": "int8"}.get(element, element)
+        )
+
+    @overload
+    def __call__(self, value: Scalar, /) -> Expr: ...
+    @overload
+    def __call__(self, *values: Scalar | Lanewise) -> Any: ...
+    def __call__(self, *values: Any) -> Any:
+
+        if len(values) == 1 and self in BITS and not isinstance(values[0], Lanewise):
+            return Expr(converted(values[0], self))
+        if not values:
+            return Expr(_native.variable("size", self))
+        return vector_of(self, values)
+
+
+_dtype: TypeAlias = dtype  # Where a parameter or a property hides the name.
 
 
 class Addressable:
@@ -22,10 +100,6 @@ class Addressable:
 
     def _address(self) -> _native.Expr:
         raise NotImplementedError
-
-
-class Several:
-    """What has several scalars in it, and so decides what an operator on it means."""
 
 
 def node(value: Any) -> _native.Expr:
@@ -75,13 +149,13 @@ def binary(op: str | Combine, a: Any, b: Any) -> Expr:
 
 def _operator(op: str | Combine) -> Callable[[Expr, Scalar], Expr]:
     return lambda self, other: (
-        NotImplemented if isinstance(other, Several) else binary(op, self, other)
+        NotImplemented if isinstance(other, Lanewise) else binary(op, self, other)
     )
 
 
 def _reflected(op: str | Combine) -> Callable[[Expr, Scalar], Expr]:
     return lambda self, other: (
-        NotImplemented if isinstance(other, Several) else binary(op, other, self)
+        NotImplemented if isinstance(other, Lanewise) else binary(op, other, self)
     )
 
 
@@ -95,8 +169,8 @@ class Expr:
         self._made = _trace.now()  # Memory is read then, however much later the value is used.
 
     @property
-    def dtype(self) -> _dtypes.dtype:
-        return _dtypes.dtype(self._node.dtype)
+    def dtype(self) -> dtype:
+        return dtype(self._node.dtype)
 
     @property
     def value(self) -> Any:
@@ -106,7 +180,7 @@ class Expr:
         return self._node.constant
 
     def astype(self, dtype: Any) -> Expr:
-        return _dtypes.dtype(dtype)(self)
+        return _dtype(dtype)(self)
 
     def __repr__(self) -> str:
         return str(self._node)
@@ -127,7 +201,7 @@ class Expr:
         )
 
     def __index__(self) -> int:
-        if _dtypes.is_float(self.dtype):
+        if is_float(self.dtype):
             raise TypeError(f"{self} is a {self.dtype}, not an integer")
         return int(self)
 
@@ -152,14 +226,14 @@ class Expr:
     def __eq__(self, other: object) -> Any:
         return (
             NotImplemented
-            if other is None or isinstance(other, str | Several)
+            if other is None or isinstance(other, str | Lanewise)
             else binary("==", self, other)
         )
 
     def __ne__(self, other: object) -> Any:
         return (
             NotImplemented
-            if other is None or isinstance(other, str | Several)
+            if other is None or isinstance(other, str | Lanewise)
             else binary("!=", self, other)
         )
 
@@ -187,3 +261,107 @@ class Expr:
 
 
 Scalar: TypeAlias = Expr | int | float
+
+
+def lanes_of(value: Any, count: int) -> Sequence[Any]:
+    """A scalar is the same in every lane."""
+    if not isinstance(value, Lanewise):
+        return [value] * count
+    lanes = value._lanes()
+    if len(lanes) != count:
+        raise CompileError(f"{value} has {len(lanes)} lanes, but {count} are needed here")
+    return lanes
+
+
+def lanewise(function: Function) -> Function:
+    """Lets a function of scalars take vectors too."""
+
+    @functools.wraps(function)
+    def apply(*values: Any, **named: Any) -> Any:
+        vector = next((value for value in values if isinstance(value, Lanewise)), None)
+        if vector is None:
+            return function(*values, **named)
+        count = len(vector._lanes())
+        columns = zip(*(lanes_of(value, count) for value in values), strict=True)
+        return Vector(function(*column, **named) for column in columns)
+
+    return cast(Function, apply)
+
+
+def _both_ways(combine: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    return lanewise(lambda a, b: combine(a, b)), lanewise(lambda a, b: combine(b, a))
+
+
+class Lanewise:
+    """What arithmetic takes lane by lane."""
+
+    __array_ufunc__ = None
+
+    def _lanes(self) -> Sequence[Expr]:
+        raise NotImplementedError
+
+    def astype(self, dtype: Any) -> Vector:
+        return vector_of(_dtype(dtype), [self])
+
+    __neg__ = lanewise(lambda x: -x)
+    __abs__ = lanewise(lambda x: abs(x))
+    __invert__ = lanewise(lambda x: ~x)
+    __lt__, __gt__ = _both_ways(operator.lt)
+    __le__, __ge__ = _both_ways(operator.le)
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __mod__, __rmod__ = _both_ways(operator.mod)
+    __and__, __rand__ = _both_ways(operator.and_)
+    __or__, __ror__ = _both_ways(operator.or_)
+    __xor__, __rxor__ = _both_ways(operator.xor)
+    __lshift__, __rlshift__ = _both_ways(operator.lshift)
+    __rshift__, __rrshift__ = _both_ways(operator.rshift)
+
+
+class Vector(Lanewise):
+    """A value with a scalar in each of a few lanes."""
+
+    def __init__(self, lanes: Iterable[Any]) -> None:
+        self._values = [Expr(node(lane)) for lane in lanes]
+
+    def _lanes(self) -> Sequence[Expr]:
+        return self._values
+
+    @property
+    def dtype(self) -> dtype:
+        return self._values[0].dtype.with_lanes(len(self._values))
+
+    def __repr__(self) -> str:
+        return f"a {self.dtype}"
+
+    def __getitem__(self, lane: Any) -> Expr:
+        lanes = self._lanes()
+        if not -len(lanes) <= int(lane) < len(lanes):
+            raise CompileError(f"{self} has no lane {lane}")
+        return lanes[int(lane)]
+
+    def __bool__(self) -> bool:
+        raise CompileError(f"{self} is neither true nor false; test its lanes")
+
+    __eq__ = _both_ways(operator.eq)[0]
+    __ne__ = _both_ways(operator.ne)[0]
+    __hash__ = object.__hash__
+    __iter__ = None
+
+
+def vector_of(kind: dtype, values: Sequence[Any]) -> Vector:
+    """One value for all lanes, or values that make up the lanes, cast to a type's elements."""
+    lanes = [
+        lane
+        for value in values
+        for lane in (value._lanes() if isinstance(value, Lanewise) else [value])
+    ]
+    if len(lanes) == 1:
+        lanes *= kind.lanes
+    is_cast = len(values) == 1 and kind.lanes == 1
+    if len(lanes) != kind.lanes and not is_cast:
+        raise CompileError(f"a {kind} is made of {kind.lanes} values, not {len(lanes)}")
+    return Vector(map(kind.with_lanes(1), lanes))

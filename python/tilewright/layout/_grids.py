@@ -1,8 +1,10 @@
 """A grid of labelled cells, as text and as SVG."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+CORNER = 32, 32
 
 _CHARACTER, _LINE = 7.3, 20
 _GOLDEN_ANGLE = 137.5
@@ -66,3 +68,17 @@ class Picture:
 
     def _repr_svg_(self) -> str:
         return self.svg()
+
+
+def draw(
+    title: str,
+    shape: Sequence[int],
+    corner: Sequence[int],
+    cell: Callable[[int, int], Cell],
+    *notes: str,
+) -> Picture:
+    """The corner of a matrix."""
+    rows, columns = map(min, shape, corner)
+    if (rows, columns) != tuple(shape):
+        notes = f"This is the first {rows} x {columns} of {shape[0]} x {shape[1]}.", *notes
+    return Picture(title, [[cell(i, j) for j in range(columns)] for i in range(rows)], notes)

@@ -13,7 +13,7 @@ from tilewright._kernel import JITKernel
 from tilewright.language import _dtypes
 from tilewright.language._programs import PrimFunc
 from tilewright.layout import _pictures
-from tilewright.layout._grids import Picture
+from tilewright.layout._grids import CORNER, Picture
 from tilewright.layout._layouts import Layout, SwizzledLayout, swizzled_from
 
 
@@ -34,7 +34,7 @@ class Tile:
     filename: str
     line: int
 
-    def picture(self, *, corner: Sequence[int] = _pictures.CORNER) -> Picture:
+    def picture(self, *, corner: Sequence[int] = CORNER) -> Picture:
         """The owners or the banks of its last two axes, where the others are 0."""
         a, shape, padded = self.layout, (1, 1, *self.shape)[-2:], (1, 1, *self.padded_shape)
         if self.scope == "fragment":

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from tilewright._native import layout as _native
+from tilewright.layout._grids import CORNER, Cell, Picture, draw
 
 Tree: TypeAlias = "int | tuple[Tree, ...]"
 
@@ -42,10 +44,8 @@ def _is_swizzled(text: str) -> bool:
 
 class _Drawn:
     def _repr_svg_(self) -> str | None:
-        from tilewright.layout import _pictures
-
         try:
-            return _pictures.offsets(self).svg()  # type: ignore[arg-type]
+            return draw_offsets(self, CORNER).svg()  # type: ignore[arg-type]
         except ValueError:
             return None
 
@@ -185,3 +185,19 @@ def as_layout(given: Any) -> Layout:
     if isinstance(a := as_any_layout(given), SwizzledLayout):
         raise TypeError(f"this is not defined for a swizzled layout, such as {a}")
     return a
+
+
+def without_swizzle(a: Layout | SwizzledLayout) -> Layout:
+    return a.layout if isinstance(a, SwizzledLayout) else a
+
+
+def as_matrix(a: Layout | SwizzledLayout) -> tuple[tuple[int, int], Callable[[int, int], int]]:
+    """The first of several modes goes down, and all the others across."""
+    plain = without_swizzle(a)
+    rows = plain[0].size if plain.rank > 1 else 1
+    return (rows, plain.size // rows), lambda i, j: a(i + rows * j)
+
+
+def draw_offsets(a: Layout | SwizzledLayout, corner: Sequence[int]) -> Picture:
+    shape, offset = as_matrix(a)
+    return draw(str(a), shape, corner, lambda i, j: Cell(str(offset(i, j)), offset(i, j) // 8))

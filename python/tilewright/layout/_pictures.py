@@ -5,11 +5,19 @@ import math
 from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
-from tilewright.layout._grids import Cell, Picture
-from tilewright.layout._layouts import Layout, SwizzledLayout, as_any_layout, as_layout, integer
+from tilewright.layout._grids import CORNER, Cell, Picture, draw
+from tilewright.layout._layouts import (
+    Layout,
+    SwizzledLayout,
+    as_any_layout,
+    as_layout,
+    as_matrix,
+    draw_offsets,
+    integer,
+    without_swizzle,
+)
 
 AnyLayout = Layout | SwizzledLayout | str
-CORNER = 32, 32
 
 _BANKS, _BANK_BYTES, _LANES, _WIDEST_ACCESS = 32, 4, 32, 16
 _MOST_PLACES = 1 << 20
@@ -21,6 +29,10 @@ def _require_rows_and_columns(name: str, given: Any, meaning: str) -> None:
         raise ValueError(f"{name} is {meaning}, not {given!r}")
 
 
+def _require_corner(corner: Sequence[int]) -> None:
+    _require_rows_and_columns("corner", corner, "the most rows and columns to draw")
+
+
 def _draw(
     title: str,
     shape: Sequence[int],
@@ -28,29 +40,15 @@ def _draw(
     cell: Callable[[int, int], Cell],
     *notes: str,
 ) -> Picture:
-    _require_rows_and_columns("corner", corner, "the most rows and columns to draw")
-    rows, columns = map(min, shape, corner)
-    if (rows, columns) != tuple(shape):
-        notes = f"This is the first {rows} x {columns} of {shape[0]} x {shape[1]}.", *notes
-    return Picture(title, [[cell(i, j) for j in range(columns)] for i in range(rows)], notes)
-
-
-def _plain(a: Layout | SwizzledLayout) -> Layout:
-    return a.layout if isinstance(a, SwizzledLayout) else a
-
-
-def _as_matrix(a: Layout | SwizzledLayout) -> tuple[tuple[int, int], Callable[[int, int], int]]:
-    """The first of several modes goes down, and all the others across."""
-    plain = _plain(a)
-    rows = plain[0].size if plain.rank > 1 else 1
-    return (rows, plain.size // rows), lambda i, j: a(i + rows * j)
+    _require_corner(corner)
+    return draw(title, shape, corner, cell, *notes)
 
 
 def offsets(layout: AnyLayout, *, corner: Sequence[int] = CORNER) -> Picture:
     """The offset of each coordinate. Each run of eight offsets has a colour."""
     a = as_any_layout(layout)
-    shape, offset = _as_matrix(a)
-    return _draw(str(a), shape, corner, lambda i, j: Cell(str(offset(i, j)), offset(i, j) // 8))
+    _require_corner(corner)
+    return draw_offsets(a, corner)
 
 
 def owners(
@@ -111,14 +109,16 @@ def conflicts(layout: AnyLayout, itemsize: int, vector: int = 1) -> int:
     a = as_any_layout(layout)
     _require_size("an element", itemsize)
     _require_size("an access", itemsize * integer(vector, "vector"))
-    return _ways([a(i) * itemsize for i in range(min(_plain(a).size, _LANES))], itemsize * vector)
+    return _ways(
+        [a(i) * itemsize for i in range(min(without_swizzle(a).size, _LANES))], itemsize * vector
+    )
 
 
 def banks(layout: AnyLayout, itemsize: int, *, corner: Sequence[int] = CORNER) -> Picture:
     """The bank of shared memory in which each element starts, and what that costs a warp."""
     a = as_any_layout(layout)
     _require_size("an element", itemsize)
-    return banks_within(str(a), *_as_matrix(a), itemsize, corner)
+    return banks_within(str(a), *as_matrix(a), itemsize, corner)
 
 
 def banks_within(

@@ -11,6 +11,7 @@ import numpy
 from tilewright._arrays import admit, allocate_like, is_torch, measure, numpy_dtype
 from tilewright._arrays import dense as dense
 from tilewright.language import _dtypes
+from tilewright.language._dtype_names import is_known
 
 Tensor = Any
 FLOATS = ("float16", "bfloat16", "float32")
@@ -21,7 +22,7 @@ _named = functools.cache(_dtypes.dtype)
 
 @functools.cache
 def _name_if_known(dtype: object) -> str | None:
-    return _dtypes.dtype(dtype) if _dtypes.is_known(dtype) else None
+    return _dtypes.dtype(dtype) if is_known(dtype) else None
 
 
 def dtype_of(tensor: Tensor) -> _dtypes.dtype:

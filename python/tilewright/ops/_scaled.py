@@ -3,7 +3,7 @@
 from typing import Any
 
 import tilewright.language as T
-from tilewright.language import _dtypes
+from tilewright.language._dtype_names import is_known
 from tilewright.math import cdiv
 from tilewright.ops import _product_costs
 from tilewright.ops._machines import machine_for
@@ -57,7 +57,7 @@ def scaled_matmul(
         a_scale, b_scale = a_scale.reshape(-1), b_scale.reshape(-1)
         if dtype_of(a) == "int8" and depth > _MOST_INT8_TERMS:
             raise ValueError(f"a sum of {depth} products of int8 could overflow; use block scales")
-    if not _dtypes.is_known(out_dtype) or T.dtype(out_dtype) not in FLOATS:
+    if not is_known(out_dtype) or T.dtype(out_dtype) not in FLOATS:
         raise TypeError(f"'out_dtype' is {out_dtype}, but must be {' or '.join(FLOATS)}")
     dtype = T.dtype(out_dtype)
     if bias is not None:

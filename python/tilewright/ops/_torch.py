@@ -9,9 +9,24 @@ from typing import Any
 
 import torch
 
-from tilewright import ops
 from tilewright._torch_tensors import refuse_tangent
-from tilewright.ops import _activations, _convolution, _gradients, _quantized_linear, _scaled
+from tilewright.ops import (
+    _activations,
+    _attention,
+    _attention_backward,
+    _convolution,
+    _gradients,
+    _grouped,
+    _matmul,
+    _mla,
+    _norms,
+    _paged,
+    _quantize,
+    _quantized_linear,
+    _rotary,
+    _scaled,
+    _softmax,
+)
 from tilewright.ops._operands import Tensor
 from tilewright.ops._torch_library import define
 
@@ -87,7 +102,7 @@ def quantized_linear(
     version: int,
     bias: Tensor | None,
 ) -> Tensor:
-    weight = ops.QuantizedWeight(codes, scales, format, depth, version)
+    weight = _quantize.QuantizedWeight(codes, scales, format, depth, version)
     return _quantized_linear.quantized_linear(x, weight, bias)
 
 
@@ -149,7 +164,7 @@ def _attention_fake(call: Any) -> tuple[Tensor, Tensor]:
     return q.new_empty((*q.shape[:-1], call.v.shape[-1])), q.new_empty(lse, dtype=torch.float32)
 
 
-def _attention_backward(call: Any, grad: Tensor, lse_grad: Tensor | None) -> Gradients:
+def _attention_gradients(call: Any, grad: Tensor, lse_grad: Tensor | None) -> Gradients:
     if lse_grad is not None:
         raise NotImplementedError("attention has no gradient through its log-sum-exp; detach that")
     tensors = grad, call.q, call.k, call.v, *call.results
@@ -212,13 +227,15 @@ def _conv2d_fake(call: Any) -> Tensor:
     return call.x.new_empty((call.x.shape[0], down.steps, across.steps, call.weight.shape[0]))
 
 
-define(ops.matmul, _matmul_fake, _matmul_backward)
+define(_matmul.matmul, _matmul_fake, _matmul_backward)
 define(
-    ops.linear,
+    _matmul.linear,
     lambda call: call.x.new_empty((*call.x.shape[:-1], call.weight.shape[0])),
     _linear_backward,
 )
-define(ops.grouped_matmul, lambda call: call.x.new_empty((call.x.shape[0], call.weight.shape[1])))
+define(
+    _grouped.grouped_matmul, lambda call: call.x.new_empty((call.x.shape[0], call.weight.shape[1]))
+)
 define(
     scaled_matmul,
     lambda call: call.a.new_empty(
@@ -226,31 +243,31 @@ define(
     ),
 )
 define(quantized_linear, lambda call: call.x.new_empty((*call.x.shape[:-1], call.codes.shape[0])))
-define(ops.conv2d, _conv2d_fake)
+define(_convolution.conv2d, _conv2d_fake)
 
-for forward in (ops.attention, ops.varlen_attention):
+for forward in (_attention.attention, _attention.varlen_attention):
     fixed = {"return_lse": True}
-    define(forward, _attention_fake, _attention_backward, results=2, fixed=fixed, keeps="both")
-define(ops.attention_backward, _attention_backward_fake, results=3)
-define(ops.varlen_attention_backward, _attention_backward_fake, results=3)
-define(ops.paged_attention, _like("q"))
-define(ops.mla_decode, lambda call: call.q.new_empty((*call.q.shape[:2], call.value_size)))
-define(ops.append_to_cache, lambda call: None, results=0, writes=("k_cache", "v_cache"))
-define(ops.rotary_embedding, _like("x"), _rotary_backward)
+    define(forward, _attention_fake, _attention_gradients, results=2, fixed=fixed, keeps="both")
+define(_attention_backward.attention_backward, _attention_backward_fake, results=3)
+define(_attention_backward.varlen_attention_backward, _attention_backward_fake, results=3)
+define(_paged.paged_attention, _like("q"))
+define(_mla.mla_decode, lambda call: call.q.new_empty((*call.q.shape[:2], call.value_size)))
+define(_paged.append_to_cache, lambda call: None, results=0, writes=("k_cache", "v_cache"))
+define(_rotary.rotary_embedding, _like("x"), _rotary_backward)
 
-define(ops.rms_norm, _like("x"), _norm_backward)
-define(ops.layer_norm, _like("x"), _norm_backward)
+define(_norms.rms_norm, _like("x"), _norm_backward)
+define(_norms.layer_norm, _like("x"), _norm_backward)
 define(_gradients.norm_backward, _norm_backward_fake, results=2)
 define(
-    ops.softmax,
+    _softmax.softmax,
     _like("x"),
     lambda call, grad: {"x": operators.softmax_backward(grad, *call.results)},
     keeps="results",
 )
 define(_gradients.softmax_backward, _like("y"))
-define(ops.cross_entropy, _cross_entropy_fake, _cross_entropy_backward)
+define(_softmax.cross_entropy, _cross_entropy_fake, _cross_entropy_backward)
 define(_gradients.cross_entropy_backward, _like("logits"))
-define(ops.swiglu, _like("gate"), _swiglu_backward)
+define(_activations.swiglu, _like("gate"), _swiglu_backward)
 define(
     _activations.activate,
     _like("x"),

@@ -41,7 +41,7 @@ def define(
     has the arguments as attributes, and for `backward` the `needed` gradients.
     `keeps` says which tensors it has then: "arguments", "results", or "both".
     """
-    function, fixed = inspect.unwrap(function), fixed or {}
+    fixed = fixed or {}
     parameters = {
         name: parameter
         for name, parameter in inspect.signature(function).parameters.items()

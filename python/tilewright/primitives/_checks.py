@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewright._arrays import admit
 from tilewright.language import _dtypes
+from tilewright.language._dtype_names import is_known
 
 
 def integer(value: Any, name: str) -> int:
@@ -31,7 +32,7 @@ def number(value: Any, about: str) -> int | float:
 
 
 def dtype_name(dtype: Any) -> str:
-    if not _dtypes.is_known(dtype) or _dtypes.dtype(dtype).startswith("float4"):
+    if not is_known(dtype) or _dtypes.dtype(dtype).startswith("float4"):
         raise TypeError(f"'dtype' is {dtype!r}, which no primitive takes")
     return str(_dtypes.dtype(dtype))
 

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from tilewright.language import _dtypes
+from tilewright.language._dtype_names import is_float, is_known
 from tilewright.primitives._checks import dtype_name, integer, number
 
 
@@ -38,7 +38,7 @@ class Sequence:
 
 
 def _natural_dtype(value: Any) -> str:
-    if _dtypes.is_known(getattr(value, "dtype", None)):
+    if is_known(getattr(value, "dtype", None)):
         return dtype_name(value.dtype)
     if isinstance(value, bool):
         return "bool"
@@ -48,7 +48,7 @@ def _natural_dtype(value: Any) -> str:
 def _say(value: Any) -> tuple[bool, bool]:
     """Of several numbers a float decides the dtype, and else one that has a dtype of its own."""
     kind = _natural_dtype(value)
-    return _dtypes.is_float(kind), hasattr(value, "dtype")
+    return is_float(kind), hasattr(value, "dtype")
 
 
 def _generated(kind: _Kind, length: int | None, dtype: Any, **values: Any) -> Sequence:

@@ -1,21 +1,19 @@
 """What `kernel.get_profiler()` returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tilewright import _compare, _native, _supply, _tensors
+from tilewright._callable import CallableKernel
 from tilewright._supply import TensorSupplyType
 from tilewright.profiler._bench import do_bench
-
-if TYPE_CHECKING:
-    from tilewright._kernel import JITKernel
 
 
 class Profiler:
     """Runs the kernel `func`, or a function with the same arguments, on made-up inputs."""
 
     def __init__(
-        self, kernel: "JITKernel", supply_type: TensorSupplyType = TensorSupplyType.Auto
+        self, kernel: CallableKernel, supply_type: TensorSupplyType = TensorSupplyType.Auto
     ) -> None:
         _supply.require_supply_type(supply_type)
         self.func = kernel
