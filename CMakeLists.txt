@@ -56,11 +56,17 @@ if(TILEWRIGHT_PYTHON)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                   OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
   find_package(nanobind CONFIG REQUIRED)
+  # DLPack's makers ship its header in this package, of which nothing else is used.
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c "from importlib.metadata import distribution
+print(distribution('apache-tvm-ffi').locate_file('tvm_ffi/include'))"
+    OUTPUT_VARIABLE dlpack_folder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
   file(GLOB binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
   # A domain of its own shares no types or exception handlers with other packages' modules.
   nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tilewright
                       ${binding_sources})
+  target_include_directories(_native SYSTEM PRIVATE ${dlpack_folder})
   target_link_libraries(_native PRIVATE tilewright)
   if(SKBUILD)
     install(TARGETS _native LIBRARY DESTINATION tilewright)

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "dlpack.h"
 #include "ir/operators.h"
 #include "memo.h"
 #include "runtime/cuda_driver.h"
@@ -16,19 +15,20 @@
 namespace tw::python {
 namespace {
 
-const ExchangeTable* exchange_table_of(nb::handle type) {
+const DLPackExchangeAPI* exchange_table_of(nb::handle type) {
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   constexpr const char* kName = "dlpack_exchange_api";
   if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return nullptr;
-  const auto* table = static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), kName));
-  while (table && table->major != 1) table = table->older;
-  return table && table->borrow ? table : nullptr;
+  auto* header = static_cast<DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  while (header && header->version.major != DLPACK_MAJOR_VERSION) header = header->prev_api;
+  const auto* table = reinterpret_cast<const DLPackExchangeAPI*>(header);
+  return table && table->dltensor_from_py_object_no_sync ? table : nullptr;
 }
 
 /// What `_arrays.describe` says of a type.
 struct Protocol {
   bool is_numpy, is_torch, is_immutable, is_doubtful;
-  const ExchangeTable* table;
+  const DLPackExchangeAPI* table;
 };
 
 Protocol protocol_of(nb::handle type) {
@@ -39,24 +39,23 @@ Protocol protocol_of(nb::handle type) {
   });
 }
 
-std::optional<DType> dtype_of(const ForeignTensor& t) {
-  if (t.code == kFloat4E2M1 && t.bits * t.lanes == 8) return DType::E2M1x2;
+std::optional<DType> dtype_of(DLDataType t) {
+  if (t.code == kDLFloat4_e2m1fn && t.bits * t.lanes == 8) return DType::E2M1x2;
   const int width = std::countr_zero(t.bits) - 3;
   if (t.lanes != 1 || !std::has_single_bit(t.bits) || width < 0 || width > 3) return std::nullopt;
   switch (t.code) {
-    case kInt: return std::array{DType::I8, DType::I16, DType::I32, DType::I64}[width];
-    case kUInt: return std::array{DType::U8, DType::U16, DType::U32, DType::U64}[width];
-    case kFloat:
+    case kDLInt: return std::array{DType::I8, DType::I16, DType::I32, DType::I64}[width];
+    case kDLUInt: return std::array{DType::U8, DType::U16, DType::U32, DType::U64}[width];
+    case kDLFloat:
       if (width > 0) return std::array{DType::F16, DType::F32, DType::F64}[width - 1];
       break;
-    case kBfloat:
+    case kDLBfloat:
       if (t.bits == 16) return DType::BF16;
       break;
-    case kFloat8E4M3: return DType::E4M3;
-    case kFloat8E5M2: return DType::E5M2;
-    case kFloat8E8M0: return DType::E8M0;
-    case kFloat4E2M1: break;
-    case kBool:
+    case kDLFloat8_e4m3fn: return DType::E4M3;
+    case kDLFloat8_e5m2: return DType::E5M2;
+    case kDLFloat8_e8m0fnu: return DType::E8M0;
+    case kDLBool:
       if (t.bits == 8) return DType::Bool;
       break;
   }
@@ -221,15 +220,16 @@ nb::object TensorReader::allocate(DType dtype, std::span<const int64_t> shape, b
 }
 
 std::optional<Tensor> TensorReader::borrow_bytes(int64_t count) {
-  if (!first_ || !first_->table || !first_->table->allocate || first_->device.is_host())
-    return std::nullopt;
-  ForeignTensor model{nullptr, kCuda, first_->device.ordinal, 1, kUInt, 8, 1, &count, nullptr, 0};
-  VersionedTensor* made = nullptr;
-  if (first_->table->allocate(&model, &made, nullptr, [](void*, const char*, const char*) {}) != 0)
-    return std::nullopt;
+  if (!first_ || !first_->table || first_->device.is_host()) return std::nullopt;
+  const DLPackManagedTensorAllocator allocator = first_->table->managed_tensor_allocator;
+  DLTensor model{nullptr, {kDLCUDA, first_->device.ordinal}, 1, {kDLUInt, 8, 1}, &count, nullptr,
+                 0};
+  DLManagedTensorVersioned* made = nullptr;
+  const auto ignore_error = [](void*, const char*, const char*) {};
+  if (!allocator || allocator(&model, &made, nullptr, ignore_error) != 0) return std::nullopt;
   borrowed_ = {made, made->deleter};
   Tensor bytes{};
-  bytes.data = static_cast<std::byte*>(made->tensor.data) + made->tensor.byte_offset;
+  bytes.data = static_cast<std::byte*>(made->dl_tensor.data) + made->dl_tensor.byte_offset;
   bytes.dtype = DType::U8;
   bytes.device = first_->device;
   bytes.rank = 1;
@@ -238,13 +238,14 @@ std::optional<Tensor> TensorReader::borrow_bytes(int64_t count) {
   return bytes;
 }
 
-void TensorReader::read_dlpack(const Wish& wish, nb::handle value, const ExchangeTable* table,
+void TensorReader::read_dlpack(const Wish& wish, nb::handle value, const DLPackExchangeAPI* table,
                                Tensor& tensor) {
-  ForeignTensor foreign;
+  DLTensor foreign;
   nb::object stream;
   tensor.read_only = false;
   if (table) {
-    if (table->borrow(value.ptr(), &foreign) != 0) refuse_export(wish, nb::python_error());
+    if (table->dltensor_from_py_object_no_sync(value.ptr(), &foreign) != 0)
+      refuse_export(wish, nb::python_error());
   } else {
     if (!nb::hasattr(value, "__dlpack__")) {
       throw ArgumentTypeError(cat(wish.about(), "must be a tensor, not ", type_of(value)));
@@ -256,31 +257,32 @@ void TensorReader::read_dlpack(const Wish& wish, nb::handle value, const Exchang
     const void* contents = name ? PyCapsule_GetPointer(capsule, name) : nullptr;
     if (!contents) throw ArgumentTypeError(wish.about() + "gave no DLPack capsule");
     if (std::string_view(name) == "dltensor_versioned") {
-      const auto& versioned = *static_cast<const VersionedTensor*>(contents);
-      foreign = versioned.tensor;
+      const auto& versioned = *static_cast<const DLManagedTensorVersioned*>(contents);
+      foreign = versioned.dl_tensor;
       tensor.read_only =
-          (versioned.flags & (VersionedTensor::kReadOnly | VersionedTensor::kIsCopy)) != 0;
+          (versioned.flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) != 0;
     } else {
-      foreign = *static_cast<const ForeignTensor*>(contents);
+      foreign = static_cast<const DLManagedTensor*>(contents)->dl_tensor;
     }
   }
 
-  const auto dtype = dtype_of(foreign);
+  const auto dtype = dtype_of(foreign.dtype);
   if (!dtype) refuse_dtype(wish, value);
-  if (foreign.rank > Tensor::kMostAxes) {
-    refuse_rank(wish, foreign.rank);
+  if (foreign.ndim > Tensor::kMostAxes) {
+    refuse_rank(wish, foreign.ndim);
   }
-  const bool on_gpu = foreign.device_type == kCuda || foreign.device_type == kCudaManaged;
-  if (!on_gpu && foreign.device_type != kCpu && foreign.device_type != kCudaHost) {
+  const auto [kind, ordinal] = foreign.device;
+  const bool on_gpu = kind == kDLCUDA || kind == kDLCUDAManaged;
+  if (!on_gpu && kind != kDLCPU && kind != kDLCUDAHost) {
     throw std::invalid_argument(wish.about() + "is neither on the CPU nor on a CUDA GPU");
   }
   tensor.data = static_cast<std::byte*>(foreign.data) + foreign.byte_offset;
   tensor.dtype = *dtype;
-  tensor.device = on_gpu ? Device{foreign.device_id} : Device::host();
+  tensor.device = on_gpu ? Device{ordinal} : Device::host();
   tensor.may_be_staged = false;
-  tensor.rank = foreign.rank;
+  tensor.rank = foreign.ndim;
   int64_t dense = 1;
-  for (int axis = foreign.rank; axis-- > 0; dense *= foreign.shape[axis]) {
+  for (int axis = foreign.ndim; axis-- > 0; dense *= foreign.shape[axis]) {
     tensor.shape[axis] = foreign.shape[axis];
     tensor.strides[axis] = foreign.strides ? foreign.strides[axis] : dense;
   }
@@ -288,7 +290,7 @@ void TensorReader::read_dlpack(const Wish& wish, nb::handle value, const Exchang
   if (!on_gpu || (table && table == asked_table_)) return;
   Stream current = nullptr;
   if (table) {
-    if (table->current_stream(kCuda, foreign.device_id, &current) != 0) throw nb::python_error();
+    if (table->current_work_stream(kDLCUDA, ordinal, &current) != 0) throw nb::python_error();
     asked_table_ = table;
   } else if (stream.is_none()) {
     has_unknown_queue_ = true;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dlpack/dlpack.h>
+
 #include <functional>
 #include <memory>
 #include <optional>
@@ -12,9 +14,6 @@
 #include "runtime/signature.h"
 
 namespace tw::python {
-
-struct ExchangeTable;
-struct VersionedTensor;
 
 /// The one way in for other libraries' tensors. It reads those of one call, refuses any whose bytes
 /// are not all there is to it, and keeps what they lend alive until it is destroyed.
@@ -54,7 +53,8 @@ class TensorReader {
   void admit(const Wish& wish, nb::handle value);
 
  private:
-  void read_dlpack(const Wish& wish, nb::handle value, const ExchangeTable* table, Tensor& tensor);
+  void read_dlpack(const Wish& wish, nb::handle value, const DLPackExchangeAPI* table,
+                   Tensor& tensor);
   void work_on(Device device, Stream stream);
 
   struct Queue {
@@ -66,12 +66,13 @@ class TensorReader {
   struct First {
     nb::handle object;
     Device device;
-    const ExchangeTable* table;
+    const DLPackExchangeAPI* table;
     bool is_torch;
   };
   std::optional<First> first_;
-  std::unique_ptr<VersionedTensor, void (*)(VersionedTensor*)> borrowed_{nullptr, nullptr};
-  const ExchangeTable* asked_table_ = nullptr;  ///< Its stream is among the queues.
+  std::unique_ptr<DLManagedTensorVersioned, void (*)(DLManagedTensorVersioned*)> borrowed_{nullptr,
+                                                                                           nullptr};
+  const DLPackExchangeAPI* asked_table_ = nullptr;  ///< Its stream is among the queues.
   std::optional<Queue> queue_;
   std::vector<Queue> other_queues_;
   bool has_unknown_queue_ = false;
