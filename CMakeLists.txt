@@ -19,6 +19,7 @@ if(CCACHE)
 endif()
 find_package(Threads REQUIRED)
 include(cmake/Isl.cmake)
+include(cmake/EmbedMpiPlugin.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)

@@ -18,6 +18,7 @@ def launch(ranks, command, launcher="mpirun", **settings):
     """Settings are named without `TILEWRIGHT_`. Both streams come back as the standard output."""
     start = {
         "mpirun": ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)],
+        "mpich": ["env", "MPICC=mpicc.mpich", "mpirun.mpich", "-n", str(ranks)],
         "torchrun": [
             sys.executable,
             "-m",

@@ -1,6 +1,7 @@
-"""Real jobs: Open MPI on the CPU, and NVSHMEM on a GPU, which the ranks share."""
+"""Real jobs: Open MPI and MPICH on the CPU, and NVSHMEM on a GPU, which the ranks share."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -29,6 +30,12 @@ def check_cases(ranks, device, by_library, **how):
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_on_cpus(ranks, by_library):
     check_cases(ranks, "cpu", by_library)
+
+
+@pytest.mark.skipif(not shutil.which("mpirun.mpich"), reason="`scripts/setup cross` installs MPICH")
+@pytest.mark.parametrize("by_library", [False, True])
+def test_under_mpich(by_library):
+    check_cases(2, "cpu", by_library, launcher="mpich")
 
 
 @pytest.mark.gpu
@@ -215,6 +222,14 @@ def test_a_rank_of_another_launcher_does_not_take_itself_for_all(script, variabl
     job = alone(script("print(comm.size())"), **variables)
     assert ("has 2 ranks, but this launcher cannot be joined" in job.stderr) == is_refused
     assert job.stdout == ("" if is_refused else "1\n")
+
+
+@pytest.mark.parametrize(
+    ("compiler", "cause"), [("absent", "There is no program 'absent'"), ("cc", "mpi.h")]
+)
+def test_the_absence_of_mpi_is_a_clear_error(script, compiler, cause):
+    error = alone(script(""), MPICC=compiler).stderr.partition("RuntimeError: ")[2]
+    assert "need MPI and its headers" in error and cause in error
 
 
 def test_a_forked_child_is_no_rank(script):

@@ -12,6 +12,8 @@ from tilewright.comm._memory import Place
 from tilewright.comm._teams import Team
 from tilewright.ops._machines import Machine
 
+_LOCAL_RANKS = "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"
+
 
 def _number(*names: str) -> int | None:
     """The value of the first of these variables that the launcher has set."""
@@ -20,7 +22,7 @@ def _number(*names: str) -> int | None:
 
 def _under_mpirun() -> bool:
     """Not if that, or srun, has only started torchrun."""
-    is_set = _number("OMPI_COMM_WORLD_SIZE", "PMIX_RANK") is not None
+    is_set = _number("OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "MPI_LOCALNRANKS") is not None
     return is_set and "TORCHELASTIC_RUN_ID" not in os.environ
 
 
@@ -72,14 +74,14 @@ def _own_device(device: object) -> str:
         advice = "; tw.comm.simulate runs ranks in the simulator" if kind == "sim" else ""
         raise ValueError(f"the device is 'cpu', 'cuda' or 'cuda:N', not {name!r}{advice}")
     _native.current_gpu()  # Without a GPU, this says why.
-    local = _number("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID") or 0
+    local = _number(*_LOCAL_RANKS) or 0
     return name if has_ordinal else f"cuda:{local % _native.gpu_count()}"
 
 
 def _units(device: str) -> int:
     if device != "cpu":
         return _devices.gpu().multiprocessors
-    share = (os.cpu_count() or 1) // (_number("OMPI_COMM_WORLD_LOCAL_SIZE") or 1)
+    share = (os.cpu_count() or 1) // (_number("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS") or 1)
     return _native.cpu_threads() or max(min(share, _devices.usable_cpus()), 1)
 
 

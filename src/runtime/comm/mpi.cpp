@@ -1,31 +1,64 @@
 #include "runtime/comm/mpi.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
-#include <array>
 #include <cstdlib>
-#include <string_view>
 
+#include "mpi_plugin_text.h"
 #include "runtime/comm/engine.h"
 #include "runtime/comm/watchdog.h"
-#include "support/system.h"
+#include "runtime/disk_cache.h"
+#include "runtime/files.h"
+#include "runtime/shared_library.h"
 #include "support/text.h"
 
 namespace tw::comm {
 namespace {
 
+[[noreturn]] void refuse(const std::string& reason) {
+  throw std::runtime_error(
+      "ranks on CPUs, and any under mpirun, need MPI and its headers; install them (on Debian, "
+      "libopenmpi-dev or libmpich-dev), or set MPICC to its C compiler. " +
+      reason);
+}
+
+Artifact compile_plugin(const std::string& mpicc) {
+  const TemporaryFolder folder;
+  const std::string stem = folder.path() + "/mpi_plugin";
+  write_file(stem + ".h", kMpiPluginHeader);
+  write_file(stem + ".c", kMpiPluginSource);
+  const Outcome outcome =
+      run_program({mpicc, "-O2", "-fPIC", "-shared", stem + ".c", "-o", stem + ".so"}, folder);
+  if (!outcome.succeeded) refuse(cat(mpicc, " says:\n", outcome.output));
+  return {read_file(stem + ".so"), outcome.output};
+}
+
+/// It is never unloaded, since MPI cannot be.
+const MpiPlugin& load_plugin() {
+  const Settings settings = Settings::read();
+  const char* chosen = std::getenv("MPICC");
+  const std::string name = chosen != nullptr && *chosen != '\0' ? chosen : "mpicc";
+  const auto mpicc = find_program(name, settings.program_folders);
+  if (!mpicc) refuse(cat("There is no program '", name, "'"));
+
+  const std::string recipe =
+      cat(*mpicc, '\n', file_identity(*mpicc), '\n', kMpiPluginHeader, kMpiPluginSource);
+  const Artifact plugin = DiskCache(settings).get("the plug-in for " + *mpicc, recipe,
+                                                  [&] { return compile_plugin(*mpicc); });
+  static const auto& library = *new SharedLibrary(SharedLibrary::from_image(plugin.image));
+  return *library.find<const MpiPlugin>("tilewright_mpi");
+}
+
 std::vector<std::string> gather(const std::string& text) {
-  Mpi& mpi = Mpi::get();
+  Mpi& mpi = Mpi::instance();
   mpi.require_own_thread();
   const std::lock_guard lock(mpi.mutex);
   const auto length = static_cast<int>(text.size());
   std::vector<int> lengths(mpi.size);
-  mpi.gather(&length, sizeof length, mpi.byte, lengths.data(), sizeof length, mpi.byte, mpi.ranks);
+  check(mpi.gather(&length, sizeof length, lengths.data()));
   const int room = std::ranges::max(lengths);
   std::string own = text, all(static_cast<size_t>(room) * mpi.size, '\0');
   own.resize(room);
-  mpi.gather(own.data(), room, mpi.byte, all.data(), room, mpi.byte, mpi.ranks);
+  check(mpi.gather(own.data(), room, all.data()));
   std::vector<std::string> texts;
   for (const int each : lengths) texts.push_back(all.substr(texts.size() * room, each));
   return texts;
@@ -33,81 +66,29 @@ std::vector<std::string> gather(const std::string& text) {
 
 }  // namespace
 
-Mpi& Mpi::get() {
+Mpi& Mpi::instance() {
   static Mpi& mpi = *new Mpi;
   return mpi;
 }
 
-/// A program that is linked with MPI has its own copies of the globals, so all are sought by name
-/// in the whole process.
-Mpi::Handle Mpi::find(const char* name) {
-  if (dlopen(kIsMacOs ? "libmpi.40.dylib" : "libmpi.so.40", RTLD_NOW | RTLD_GLOBAL) == nullptr) {
-    throw std::runtime_error(
-        cat("ranks on CPUs, and any under mpirun, need Open MPI 4 or later: ", dlerror(),
-            "; install it (on Debian, openmpi-bin), or add its folder to LD_LIBRARY_PATH"));
-  }
-  if (void* found = dlsym(RTLD_DEFAULT, name)) return found;
-  throw std::runtime_error(cat("this MPI has no ", name));
-}
-
-Mpi::Mpi() {
+Mpi::Mpi() : MpiPlugin(load_plugin()) {
   const Deadline deadline("the start of MPI");
-  int is_started = 0;
-  Entry<int*>("MPI_Initialized")(&is_started);
-  if (is_started == 0) {
-    // In release 4, "rdma" crashes on a compare-and-swap between neighbours, and Debian turns off
-    // "pt2pt", which alone can use TCP.
-    std::array<char, 256> version{};
-    int length = 0;
-    Entry<char*, int*>("MPI_Get_library_version")(version.data(), &length);
-    if (std::string_view(version.data()).starts_with("Open MPI v4."))
-      setenv("OMPI_MCA_osc", "sm,pt2pt", 0);
-    // "pt2pt" makes no windows if threads may call at once.
-    const char* components = std::getenv("OMPI_MCA_osc");
-    const std::string_view chosen = components != nullptr ? components : "^";
-    const bool takes_turns = !chosen.starts_with('^') && chosen.find("pt2pt") != chosen.npos;
-    Entry<int*, char***, int, int*>("MPI_Init_thread")(
-        nullptr, nullptr, takes_turns ? kSerialized : kMultiple, &level);
-    is_ours_ = true;
-  } else {
-    Entry<int*>("MPI_Query_thread")(&level);
-  }
+  check(start(&threads));
   require_own_thread();
-  Entry<Handle, Handle*>("MPI_Comm_dup")(find("ompi_mpi_comm_world"), &ranks);
-  Entry<Handle, Handle>("MPI_Comm_set_errhandler")(ranks, find("ompi_mpi_errors_return"));
-  Entry<Handle, int*>("MPI_Comm_rank")(ranks, &rank);
-  size_of(ranks, &size);
+  check(join(&rank, &size));
   set_own_rank(rank);
 }
 
 void Mpi::require_own_thread() const {
-  int may_call = level >= kSerialized;
-  if (may_call == 0) Entry<int*>("MPI_Is_thread_main")(&may_call);
-  if (may_call != 0) return;
+  if (threads != kMpiMainThreadOnly || is_main_thread()) return;
   throw std::runtime_error(
       "MPI was started for its main thread alone; communicate from that one, or start it with "
       "MPI_Init_thread and MPI_THREAD_SERIALIZED");
 }
 
-bool Mpi::is_finished() const {
-  int answer = 0;
-  Entry<int*>("MPI_Finalized")(&answer);
-  return answer != 0;
-}
-
-void Mpi::finish() {
-  if (is_ours_ && !is_finished()) Entry<>("MPI_Finalize")();
-}
-
-void Mpi::fail(const char* function, int status) {
-  std::array<char, 1024> words{};
-  int length = 0;
-  Entry<int, char*, int*>("MPI_Error_string")(status, words.data(), &length);
-  throw std::runtime_error(cat(function, " failed: ", words.data()));
-}
-
 Bootstrap mpi_bootstrap() {
-  return {Mpi::get().rank, Mpi::get().size, gather, [] { Mpi::get().finish(); }};
+  const Mpi& mpi = Mpi::instance();
+  return {mpi.rank, mpi.size, gather, [&mpi] { check(mpi.finish()); }};
 }
 
 }  // namespace tw::comm

@@ -22,7 +22,6 @@ using namespace std::chrono_literals;
 
 constexpr int64_t kPage = 4096;
 constexpr int64_t kLongestMessage = 1 << 30;
-constexpr int kSharedMemory = 0, kNoCheck = 1, kAny = -1;
 
 class MpiEngine final : public Engine {
  public:
@@ -31,14 +30,11 @@ class MpiEngine final : public Engine {
     link = &link_;
     const Deadline deadline("the start");
     const std::vector<std::string> wishes = ranks.gather(text(Settings::read().maps_peers));
-    Mpi::Handle neighbours = nullptr;
-    int count = 0;
-    mpi_.split_by_type(mpi_.ranks, kSharedMemory, 0, mpi_.no_info, &neighbours);
-    mpi_.size_of(neighbours, &count);
-    mpi_.free_communicator(&neighbours);
-    is_mapped = count == ranks.size && std::ranges::count(wishes, text(false)) == 0;
+    int neighbours = 0;
+    check(mpi_.count_neighbours(&neighbours));
+    is_mapped = neighbours == ranks.size && std::ranges::count(wishes, text(false)) == 0;
     if (is_mapped) return;
-    if (mpi_.level < Mpi::kSerialized) {
+    if (mpi_.threads == kMpiMainThreadOnly) {
       throw std::runtime_error(
           "the blocks of a kernel call MPI from several threads, which the program has not asked "
           "for; start it with MPI_Init_thread and MPI_THREAD_SERIALIZED, or leave that to "
@@ -54,24 +50,19 @@ class MpiEngine final : public Engine {
     const std::lock_guard lock(mpi_.mutex);
     Window window;
     std::byte* base = nullptr;
-    try {
-      (is_mapped ? mpi_.allocate_shared : mpi_.allocate)(
-          round_up(bytes + kRouteBytes, kPage), 1, mpi_.no_info, mpi_.ranks, &base, &window.handle);
-    } catch (const std::runtime_error& error) {
+    const int64_t padded = round_up(bytes + kRouteBytes, kPage);
+    if (const char* failure = mpi_.allocate(padded, is_mapped, &base, &window.handle)) {
       throw std::runtime_error(cat("there is no symmetric memory for ", bytes, " bytes a rank: ",
-                                   error.what(), "; on one machine it comes from /dev/shm"));
+                                   failure, "; on one machine it comes from /dev/shm"));
     }
-    mpi_.lock(kNoCheck, window.handle);
     const auto gap = static_cast<int64_t>(-std::bit_cast<uint64_t>(base) % kRouteBytes);
     window.gaps.resize(ranks.size);
-    mpi_.gather(&gap, sizeof gap, mpi_.byte, window.gaps.data(), sizeof gap, mpi_.byte, mpi_.ranks);
+    check(mpi_.gather(&gap, sizeof gap, window.gaps.data()));
 
     Segment segment{base + gap, bytes};
     std::memset(segment.data, 0, bytes);
     for (int rank = 0; is_mapped && rank < ranks.size; ++rank) {
-      intptr_t size = 0;
-      int unit = 0;
-      mpi_.locate(window.handle, rank, &size, &unit, &base);
+      check(mpi_.locate(window.handle, rank, &base));
       segment.distances.push_back(base + window.gaps[rank] - segment.data);
     }
     windows_[segment.data] = std::move(window);
@@ -80,10 +71,7 @@ class MpiEngine final : public Engine {
 
   void release(const Segment& segment) override {
     const std::lock_guard lock(mpi_.mutex);
-    Mpi::Handle window = windows_.extract(segment.data).mapped().handle;
-    if (mpi_.is_finished()) return;
-    mpi_.unlock(window);
-    mpi_.free_window(&window);
+    check(mpi_.release(windows_.extract(segment.data).mapped().handle));
   }
 
   void close() override {
@@ -100,13 +88,8 @@ class MpiEngine final : public Engine {
 
  private:
   struct Window {
-    Mpi::Handle handle = nullptr;
+    MpiWindow* handle = nullptr;
     std::vector<int64_t> gaps;  ///< Before each rank's aligned memory.
-  };
-
-  struct Target {
-    Mpi::Handle window;
-    intptr_t offset;
   };
 
   /// What emit/communication.h describes.
@@ -128,17 +111,16 @@ class MpiEngine final : public Engine {
     MpiEngine* engine;
   };
 
-  Target target(const std::byte* own, int pe) const {
+  MpiPlace place_of(const std::byte* own, int pe) const {
     const auto& [start, window] = *std::prev(windows_.upper_bound(own));
-    return {window.handle, own - start + window.gaps[pe]};
+    return {window.handle, pe, own - start + window.gaps[pe]};
   }
 
   void make_progress() {
     const std::unique_lock lock(mpi_.mutex, std::try_to_lock);
-    int has_message = 0;
     // Between kernels the program may be in a call of its own.
-    if (!lock || (running_kernels_ == 0 && mpi_.level < Mpi::kMultiple)) return;
-    if (!mpi_.is_finished()) mpi_.probe(kAny, kAny, mpi_.ranks, &has_message, nullptr);
+    if (!lock || (running_kernels_ == 0 && mpi_.threads != kMpiAnyThreads)) return;
+    if (!mpi_.is_finished()) check(mpi_.make_progress());
   }
 
   /// There may be more threads than processors, so a long wait gives way to others.
@@ -167,17 +149,16 @@ class MpiEngine final : public Engine {
     if (bytes == pitch && bytes == remote_pitch) bytes *= std::exchange(rows, 1);
     const Deadline deadline(gets ? "a get" : "a put");
     const std::lock_guard lock(mpi_.mutex);
-    const auto [window, offset] = target(remote, pe);
+    const auto [window, rank, offset] = place_of(remote, pe);
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t done = 0; done < bytes; done += kLongestMessage) {
+        const MpiPlace place{window, rank, offset + row * remote_pitch + done};
         const auto count = static_cast<int>(std::min(bytes - done, kLongestMessage));
-        (gets ? mpi_.get_from : mpi_.put)(local + row * pitch + done, count, mpi_.byte, pe,
-                                          offset + row * remote_pitch + done, count, mpi_.byte,
-                                          window);
+        check((gets ? mpi_.get : mpi_.put)(place, local + row * pitch + done, count));
       }
     }
-    if (!defers) mpi_.flush_here(pe, window);
-    if (defers || !gets) unfinished_.emplace(pe, window);
+    if (!defers) check(mpi_.flush_local(window, rank));
+    if (defers || !gets) unfinished_.emplace(window, rank);
   }
 
   /// MPI may hold an operation back until it is flushed, and another rank may be waiting for this.
@@ -191,28 +172,26 @@ class MpiEngine final : public Engine {
     }
     const Deadline deadline("a remote atomic operation");
     const std::lock_guard lock(mpi_.mutex);
-    const auto [window, offset] = target(remote, pe);
-    const Mpi::Handle type = bytes == 4 ? mpi_.uint32 : mpi_.uint64;
+    const MpiPlace place = place_of(remote, pe);
     uint64_t old = 0;
     if (action == RemoteAction::Swap) {
-      mpi_.swap(&value, &expected, &old, type, pe, offset, window);
-    } else if (action < RemoteAction::Get) {
-      mpi_.accumulate(&value, 1, type, pe, offset, 1, type, operator_for(action), window);
+      check(mpi_.swap(place, bytes, &expected, &value, &old));
     } else {
-      mpi_.fetch(&value, &old, type, pe, offset, operator_for(action), window);
+      const bool fetches = action > RemoteAction::Get;
+      check(mpi_.update(place, bytes, operator_for(action), &value, fetches ? &old : nullptr));
     }
-    mpi_.flush(pe, window);
+    check(mpi_.flush(place.window, pe));
     return old;
   }
 
-  Mpi::Handle operator_for(RemoteAction action) const {
+  static MpiOperator operator_for(RemoteAction action) {
     switch (action) {
       case RemoteAction::Add:
-      case RemoteAction::FetchAdd: return mpi_.sum;
-      case RemoteAction::FetchAnd: return mpi_.bit_and;
-      case RemoteAction::FetchOr: return mpi_.bit_or;
-      case RemoteAction::FetchXor: return mpi_.bit_xor;
-      default: return mpi_.replace;
+      case RemoteAction::FetchAdd: return kMpiSum;
+      case RemoteAction::FetchAnd: return kMpiAnd;
+      case RemoteAction::FetchOr: return kMpiOr;
+      case RemoteAction::FetchXor: return kMpiXor;
+      default: return kMpiReplace;
     }
   }
 
@@ -220,10 +199,10 @@ class MpiEngine final : public Engine {
   void order(bool /*completes*/) {
     const Deadline deadline("the completion of puts and gets");
     const std::lock_guard lock(mpi_.mutex);
-    for (const auto& [pe, window] : std::exchange(unfinished_, {})) mpi_.flush(pe, window);
+    for (const auto& [window, pe] : std::exchange(unfinished_, {})) check(mpi_.flush(window, pe));
   }
 
-  Mpi& mpi_ = Mpi::get();
+  Mpi& mpi_ = Mpi::instance();
   Link link_{Link::call<&MpiEngine::await>, Link::call<&MpiEngine::move>,
              Link::call<&MpiEngine::access>, Link::call<&MpiEngine::order>, this};
   std::atomic<bool> is_abandoned_ = false;
@@ -231,7 +210,7 @@ class MpiEngine final : public Engine {
   // These are under MPI's mutex.
   int running_kernels_ = 0;
   std::map<const std::byte*, Window> windows_;
-  std::set<std::pair<int, Mpi::Handle>> unfinished_;
+  std::set<std::pair<MpiWindow*, int>> unfinished_;
 };
 
 }  // namespace
