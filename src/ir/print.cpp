@@ -3,264 +3,292 @@
 #include <array>
 #include <charconv>
 #include <map>
+#include <utility>
 
-#include "ir/function.h"
+#include "ir/syntax.h"
+#include "ir/world.h"
 
 namespace tw {
 namespace {
 
+using namespace syntax;
+
+std::string digits(double value) {
+  std::array<char, 32> buffer{};
+  return {buffer.data(), std::to_chars(buffer.begin(), buffer.end(), value).ptr};
+}
+
+/// A text on one line, in which no quote or `{}` is left bare.
+std::string escaped(std::string_view text) {
+  constexpr std::string_view kHex = "0123456789abcdef";
+  std::string result;
+  for (const char c : text) {
+    if (c == '\n') {
+      result += "\\n";
+    } else if (static_cast<unsigned char>(c) < ' ') {
+      result += cat("\\x", kHex[c / 16], kHex[c % 16]);
+    } else {
+      if (c == '\\' || c == '\'' || (c == '}' && result.ends_with('{'))) result += '\\';
+      result += c;
+    }
+  }
+  return result;
+}
+
+std::string in_quotes(std::string_view text) { return cat('\'', escaped(text), '\''); }
+
+/// The `io` of ir/syntax.h that writes.
 class Printer {
  public:
-  std::string print(const Expr& e) {
-    if (!e) return "<none>";
-    switch (e.kind()) {
-      case ExprKind::IntImm:
-        return e.dtype() == DType::I32 ? text(*as_int(e)) : cat(e.type(), '(', *as_int(e), ')');
-      case ExprKind::FloatImm: return cat(e.type(), '(', digits(e.as<FloatImm>()->value), ')');
-      case ExprKind::Variable: return name(e.id(), e.as<Variable>()->name);
-      case ExprKind::Cast: return call(text(e.type()), {e.as<Cast>()->value});
-      case ExprKind::Bitcast: return call(cat("bitcast_", e.type()), {e.as<Bitcast>()->value});
-      case ExprKind::Broadcast: return call(text(e.type()), {e.as<Broadcast>()->value});
-      case ExprKind::Unary: return call(text(e.as<Unary>()->op), {e.as<Unary>()->value});
-      case ExprKind::Binary: {
-        const Binary& op = *e.as<Binary>();
-        const std::string symbol = text(op.op);
-        if (symbol.size() > 2) return call(symbol, {op.a, op.b});
-        const std::string left = print(op.a);
-        return cat('(', left, ' ', symbol, ' ', print(op.b), ')');
-      }
-      case ExprKind::Rounded: {
-        const Rounded& op = *e.as<Rounded>();
-        return call(cat(op.op, '_', op.rounding), op.operands);
-      }
-      case ExprKind::Select: {
-        const Select& op = *e.as<Select>();
-        return call("select", {op.condition, op.if_true, op.if_false});
-      }
-      case ExprKind::Load: {
-        const int lanes = e.type().lanes;
-        return element(*e.as<Load>()) + (lanes > 1 ? cat('x', lanes) : "");
-      }
-      case ExprKind::Address: return '&' + element(*e.as<Address>());
-    }
-    return "<unknown>";
+  /// An expression in a message is only for people: its names are never quoted or declared.
+  enum class Audience : uint8_t { Message, Parser };
+  explicit Printer(Audience audience) : is_exact_(audience == Audience::Parser) {}
+
+  template <class Ir>
+  std::string print(const Ir& ir) {
+    write(ir);
+    return givens_ + out_;
   }
 
-  std::string print(const Stmt& s) {
+  template <class... Parts>
+  void operator()(const Parts&... parts) {
+    (write(parts), ...);
+  }
+
+  bool word(std::string_view text, bool wanted = true) {
+    if (wanted) out_ += text;
+    return wanted;
+  }
+
+  template <class T>
+  bool setting(std::string_view before, T value, T usual) {
+    return word(before, value != usual) && choice(value);
+  }
+
+  template <class T>
+  bool choice(T value) {
+    return word(text(value));
+  }
+
+  static bool is_at_element() { return true; }
+
+  void body(const Stmt& s) {
+    out_ += ":\n";
+    is_in_signature_ = false;
+    ++depth_;
     write(s);
-    return out_;
+    --depth_;
   }
 
-  std::string print(const Function& function) {
-    nest(cat("function ", function.name, '(', parameters(function.parameters), ')'), function.body);
-    return out_;
+  void clause(std::string_view heading, const Stmt& s) {
+    if (!s) return;
+    indent();
+    word(heading);
+    body(s);
   }
 
  private:
-  static std::string digits(double value) {
-    std::array<char, 32> buffer{};
-    return {buffer.data(), std::to_chars(buffer.begin(), buffer.end(), value).ptr};
+  void indent() { out_.append(2 * depth_, ' '); }
+
+  void write(const Function& function) {
+    Function copy = function;
+    is_in_signature_ = true;
+    spell(*this, copy);
   }
+
+  void write(const Stmt& s) {
+    if (const auto* block = s.as<Block>()) {
+      for (const Stmt& child : block->stmts) write(child);
+      return;
+    }
+    indent();
+    const auto write_as = [&]<class Op>(Op& op) {
+      return s.as<Op>() && spell(*this, op = *s.as<Op>());
+    };
+    ensure(s ? any_kind(write_as) : word("pass"), "a kind of statement is not in ir/syntax.h");
+    word("\n", !out_.ends_with('\n'));
+  }
+
+  void write(const Expr& e) {
+    if (!e) return write("<none>");
+    switch (e.kind()) {
+      case ExprKind::IntImm:
+        return e.dtype() == DType::I32 ? write(*as_int(e)) : call(text(e.type()), *as_int(e));
+      case ExprKind::FloatImm: return write(e.type(), *e.as<FloatImm>());
+      case ExprKind::Variable: return use(Var::from(e));
+      case ExprKind::Cast: return call(text(e.type()), e.as<Cast>()->value);
+      case ExprKind::Bitcast: return call(cat("bitcast_", e.type()), e.as<Bitcast>()->value);
+      case ExprKind::Broadcast: return call(text(e.type()), e.as<Broadcast>()->value);
+      case ExprKind::Unary: return call(text(e.as<Unary>()->op), e.as<Unary>()->value);
+      case ExprKind::Binary: {
+        const auto& [op, a, b] = *e.as<Binary>();
+        if (is_plain_name(text(op))) return call(text(op), a, ", ", b);
+        return call("", a, " ", op, " ", b);
+      }
+      case ExprKind::Rounded: {
+        const auto& [op, rounding, operands] = *e.as<Rounded>();
+        return call(cat(op, '_', rounding), operands);
+      }
+      case ExprKind::Select: {
+        const auto& [condition, if_true, if_false] = *e.as<Select>();
+        return call("select", condition, ", ", if_true, ", ", if_false);
+      }
+      case ExprKind::Load: {
+        const auto& [buffer, indices] = *e.as<Load>();
+        (*this)(buffer, "[", indices, "]");
+        setting("x", e.type().lanes, 1);
+        return;
+      }
+      case ExprKind::Address: {
+        const auto& [buffer, indices] = *e.as<Address>();
+        return (*this)("&", buffer, "[", indices, "]");
+      }
+    }
+  }
+
+  /// A number to which the program gave no type has none here either.
+  void write(Type type, const FloatImm& number) {
+    const auto& [value, literal] = number;
+    if (!literal || !is_exact_) return call(text(type), digits(value).c_str());
+    const std::string written = digits(*literal);
+    word(written);
+    word(".0", written.find_first_not_of("-0123456789") == std::string::npos);
+  }
+
+  template <class... Parts>
+  void call(const std::string& callee, const Parts&... parts) {
+    (*this)(callee.c_str(), "(", parts..., ")");
+  }
+
+  void write(const Region& region) {
+    const auto& [buffer, origin, shape, axes] = region;
+    write(buffer);
+    if (region.rank() == buffer.rank() && region.is_whole()) return;
+    for (int axis = 0; axis < std::ssize(origin); ++axis) {
+      (*this)(axis == 0 ? "[" : ", ", origin[axis]);
+      if (word(" +: ", std::ranges::count(axes, axis) != 0)) write(region.extent_on(axis));
+    }
+    write("]");
+  }
+
+  void write(const FragmentLayout& layout) {
+    (*this)("{[", layout.shape(), "] ", text(layout).c_str(), "}");
+  }
+  void write(PanelLayout layout) { spell(*this, layout); }
+  void write(Modifiers modifiers) { spell(*this, modifiers); }
+
+  // Names.
 
   /// Namesakes are numbered in order of appearance.
   const std::string& name(const void* id, const std::string& given) {
-    auto [entry, is_new] = names_.try_emplace(id, given);
+    auto [entry, is_new] = names_.try_emplace(id);
     if (is_new) {
+      entry->second = is_plain_name(given) || !is_exact_ ? given : in_quotes(given);
       if (const int earlier = uses_[given]++) entry->second += cat('.', earlier);
     }
     return entry->second;
   }
+  const std::string& name(const Var& var) { return name(var.id(), var.name()); }
+  const std::string& name(const Buffer& buffer) { return name(buffer.id(), buffer->name); }
 
-  std::string name(const Buffer& buffer) { return name(buffer.id(), buffer->name); }
+  static bool is_of_world(const Var& var) { return std::ranges::count(world().all(), var) != 0; }
 
-  std::string list(const std::vector<Expr>& items) {
-    return join(items, ", ", [&](const Expr& e) { return print(e); });
+  /// A dynamic size of int32 is declared by standing in a function's signature.
+  bool declares_itself(const Var& var) const {
+    return is_in_signature_ && var.type() == DType::I32 && !is_of_world(var);
+  }
+  static bool declares_itself(const Buffer& /*buffer*/) { return false; }
+
+  /// What is used and not defined is declared in a line of its own, before all else.
+  template <class Thing>
+  void use(const Thing& thing) {
+    if (is_exact_ && !names_.contains(thing.id()) && !declares_itself(thing)) {
+      std::string interrupted = std::exchange(out_, "given ");
+      declare(thing);
+      givens_ += std::exchange(out_, std::move(interrupted)) + '\n';
+    }
+    word(name(thing));
   }
 
-  std::string call(const std::string& callee, const std::vector<Expr>& arguments) {
-    return cat(callee, '(', list(arguments), ')');
+  void declare(const Var& var) {
+    word(cat(name(var), ": ", var.type(), is_of_world(var) ? " of the world" : ""));
+  }
+  void declare(const Buffer& buffer) {
+    word(name(buffer) + ": ");
+    BufferInfo info = *buffer;
+    spell(*this, info);
+  }
+  void declare(const Parameter& parameter) {
+    std::visit([&](const auto& thing) { declare(thing); }, parameter);
+  }
+  void declare(const std::vector<Parameter>& parameters) {
+    list(parameters, [&](const Parameter& parameter) { declare(parameter); });
   }
 
-  template <class Access>
-  std::string element(const Access& access) {
-    return cat(name(access.buffer), '[', list(access.indices), ']');
+  void write(const Var& var) { use(var); }
+  void write(const Buffer& buffer) { use(buffer); }
+  void write(const Parameter& parameter) {
+    std::visit([&](const auto& thing) { use(thing); }, parameter);
   }
 
-  std::string print(const Region& region) {
-    if (region.is_whole()) return name(region.buffer);
-    std::vector<std::string> spans;
-    for (const Expr& start : region.origin) spans.push_back(print(start));
-    for (int i = 0; i < region.rank(); ++i) spans[region.axes[i]] += cat(" +: ", region.shape[i]);
-    return cat(name(region.buffer), '[', join(spans), ']');
+  template <class T>
+  void write(Declared<T> declared) {
+    declare(declared.thing);
+  }
+  void write(New definition) { word(name(definition.var)); }
+  void write(Indices indices) {
+    list(indices.vars, [&](const Var& var) { word(name(var)); });
+  }
+  void write(Implied definition) {
+    const std::string& spelling = name(definition.var);
+    if (word(definition.before, spelling != definition.usual)) word(spelling);
+  }
+  void write(Binding binding) {
+    word(name(binding.var));
+    (*this)(binding.between, binding.value);
   }
 
-  std::string declare(const Buffer& buffer) {
-    std::string result =
-        cat(name(buffer), ": ", buffer->scope, ' ', buffer->dtype, '[', list(buffer->shape), ']');
-    if (!buffer->strides.empty()) result += cat(" strides [", list(buffer->strides), ']');
-    if (buffer->fragment) result += cat(" {", *buffer->fragment, '}');
-    if (buffer->panels) result += cat(" {", *buffer->panels, '}');
-    return result;
+  // Texts, numbers and lists.
+
+  void write(const char* fixed) { word(fixed); }
+  void write(const std::string& text) { word(in_quotes(text)); }
+  void write(Name name) { word(is_plain_name(name.text) ? name.text : in_quotes(name.text)); }
+  void write(Format format) { word(cat('\'', join(format.texts, "{}", escaped), '\'')); }
+
+  template <class T>
+  requires std::is_integral_v<T> || std::is_enum_v<T>
+  void write(T value) { choice(value); }
+
+  template <class T>
+  void write(const std::optional<T>& value) {
+    write(*value);
   }
 
-  std::string parameters(const std::vector<Parameter>& items) {
-    return join(items, ", ", [&](const Parameter& parameter) {
-      if (const auto* tensor = std::get_if<Buffer>(&parameter)) return declare(*tensor);
-      return cat(print(std::get<Var>(parameter)), ": ", std::get<Var>(parameter).type());
-    });
+  template <class T>
+  void write(const std::vector<T>& items) {
+    list(items, [&](const T& item) { write(item); });
   }
 
-  std::string ranges(const std::vector<Var>& vars, const std::vector<Expr>& extents) {
-    const std::string left = list({vars.begin(), vars.end()});
-    return cat(left, " in (", list(extents), ')');
-  }
-
-  template <class... Parts>
-  void line(const Parts&... parts) {
-    out_ += cat(std::string(2 * depth_, ' '), parts..., '\n');
-  }
-
-  void nest(const std::string& head, const Stmt& body) {
-    line(head, ':');
-    ++depth_;
-    write(body);
-    --depth_;
-  }
-
-  void write(const Stmt& s) {
-    if (!s) return line("pass");
-    switch (s.kind()) {
-      case StmtKind::Block:
-        for (const Stmt& child : s.as<Block>()->stmts) write(child);
-        return;
-      case StmtKind::Let:
-        return line("let ", print(s.as<Let>()->var), " = ", print(s.as<Let>()->value));
-      case StmtKind::Allocate: {
-        const Allocate& op = *s.as<Allocate>();
-        return line("allocate ", declare(op.buffer), op.offset < 0 ? "" : cat(" at ", op.offset),
-                    op.over ? " over " + name(op.over) : "");
-      }
-      case StmtKind::Store:
-        return line(element(*s.as<Store>()), " = ", print(s.as<Store>()->value));
-      case StmtKind::Update: {
-        const Update& op = *s.as<Update>();
-        const std::string how = op.kind == UpdateKind::Read ? " by nothing"
-                                : op.kind == UpdateKind::Swap
-                                    ? cat(" from ", print(op.expected), " to ", print(op.value))
-                                : op.kind == UpdateKind::Replace
-                                    ? " to " + print(op.value)
-                                    : cat(" by ", op.op, ' ', print(op.value));
-        return line("update ", element(op), how,
-                    op.reach == Reach::Device ? "" : cat(" in the ", op.reach),
-                    op.previous ? " giving " + name(op.previous) : "");
-      }
-      case StmtKind::If: {
-        const If& op = *s.as<If>();
-        nest("if " + print(op.condition), op.then_body);
-        if (op.else_body) nest("else", op.else_body);
-        return;
-      }
-      case StmtKind::For: return write(*s.as<For>());
-      case StmtKind::While:
-        return nest("while " + print(s.as<While>()->condition), s.as<While>()->body);
-      case StmtKind::Jump: return line(s.as<Jump>()->leaves_loop ? "break" : "continue");
-      case StmtKind::Parallel: {
-        const Parallel& op = *s.as<Parallel>();
-        const std::string layout = op.layout ? cat(" {", *op.layout, '}') : "";
-        return nest(
-            cat(op.asynchronous ? "start " : "", "parallel ", ranges(op.vars, op.extents), layout),
-            op.body);
-      }
-      case StmtKind::Copy: {
-        const Copy& op = *s.as<Copy>();
-        return line(op.asynchronous ? "start " : "", "copy ", print(op.source), " -> ",
-                    print(op.destination), op.barrier ? " on " + print(op.barrier) : "");
-      }
-      case StmtKind::Fill:
-        return line("fill ", print(s.as<Fill>()->destination), " with ",
-                    print(s.as<Fill>()->value));
-      case StmtKind::Gemm: return write(*s.as<Gemm>());
-      case StmtKind::Instruction: return write(*s.as<Instruction>());
-      case StmtKind::Team: {
-        const Team& op = *s.as<Team>();
-        return nest(cat("threads ", op.threads.first, " to ", op.threads.end() - 1), op.body);
-      }
-      case StmtKind::Call: {
-        const Call& op = *s.as<Call>();
-        return line(op.result ? name(op.result) + " = " : "", "extern ",
-                    call(op.function, op.arguments));
-      }
-      case StmtKind::Print: {
-        const Print& op = *s.as<Print>();
-        return line(op.goes_on ? "report '"
-                    : op.fails ? "fail '"
-                               : "print '",
-                    join(op.texts, "{}"), "' ", list(op.values));
-      }
-      case StmtKind::Kernel: {
-        const Kernel& op = *s.as<Kernel>();
-        return nest(cat("kernel ", ranges(op.blocks, op.grid), " on ", op.threads, " threads"),
-                    op.body);
-      }
-      case StmtKind::MakeTensorMap: {
-        const MakeTensorMap& op = *s.as<MakeTensorMap>();
-        return line("let ", print(op.map), " = tensor_map(", name(op.tensor), ", [",
-                    list(op.extents), "], [", list(op.byte_strides), "], box [", join(op.box),
-                    "], swizzle ", op.swizzle_bytes, ')');
-      }
-      case StmtKind::Launch: return write(*s.as<Launch>());
+  template <class T, class Write>
+  void list(const std::vector<T>& items, Write write_item) {
+    for (const T& item : items) {
+      word(", ", &item != items.data());
+      write_item(item);
     }
   }
 
-  void write(const For& op) {
-    constexpr std::array kKinds{"", "rolled ", "unrolled ", "vectorized "};
-    nest(cat(kKinds[static_cast<size_t>(op.loop_kind)], "for ", ranges({op.var}, {op.extent}),
-             op.stages == For::kAnyStages ? " with any stages"
-             : op.stages > 0              ? cat(" with ", op.stages, " stages")
-                                          : "",
-             op.splits > 0 ? cat(" in ", op.splits, " splits") : ""),
-         op.body);
-  }
-
-  void write(const Gemm& op) {
-    constexpr std::array kUnits{"", "mma", "wgmma", "mfma"};
-    constexpr std::array kPolicies{"", " full-row", " full-column"};
-    const std::string plan =
-        op.unit == GemmUnit::Undecided
-            ? kPolicies[static_cast<size_t>(op.policy)]
-            : cat(" on ", kUnits[static_cast<size_t>(op.unit)], ' ', op.warps_m, 'x', op.warps_n);
-    if (op.finishes_before)
-      return line("finish gemm ", print(op.c), " before ", *op.finishes_before, " others");
-    line(op.asynchronous ? "start " : "", "gemm ", print(op.c), " += ", print(op.a),
-         op.transpose_a ? "^T " : " ", print(op.b), op.transpose_b ? "^T" : "",
-         is_int(op.clear, 0) ? "" : " clear " + print(op.clear), plan);
-  }
-
-  void write(const Instruction& op) {
-    const Modifiers& m = op.modifiers;
-    const std::string suffix =
-        cat(m.count != 0 ? cat('.', m.count) : "", m.dtype != DType::U32 ? cat('.', m.dtype) : "",
-            m.transpose_a ? ".ta" : "", m.transpose_b ? ".tb" : "");
-    line(call(cat(op.opcode, suffix), op.operands));
-  }
-
-  void write(const Launch& op) {
-    nest(cat(op.persistent ? "persistent " : "", "launch ", op.name, '(', parameters(op.parameters),
-             ") grid ", print(op.grid), " cluster ", op.cluster, " threads ", op.threads,
-             " shared ", op.shared_bytes),
-         op.body);
-  }
-
+  bool is_exact_;
+  bool is_in_signature_ = false;
   std::map<const void*, std::string> names_;
   std::map<std::string, int> uses_;
-  std::string out_;
+  std::string givens_, out_;
   size_t depth_ = 0;
 };
 
 }  // namespace
 
-std::string to_string(const Expr& e) { return Printer().print(e); }
-std::string to_string(const Stmt& s) { return Printer().print(s); }
-std::string to_string(const Function& function) { return Printer().print(function); }
+std::string to_string(const Expr& e) { return Printer(Printer::Audience::Message).print(e); }
+std::string to_string(const Stmt& s) { return Printer(Printer::Audience::Parser).print(s); }
+std::string to_string(const Function& f) { return Printer(Printer::Audience::Parser).print(f); }
 
 }  // namespace tw

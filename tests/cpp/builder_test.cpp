@@ -36,7 +36,7 @@ TEST_F(BuilderTest, ACopyDropsAxesOfOneAndSeesThroughNames) {
   const Buffer row = builder.allocate("row", DType::F32, Scope::Shared, {i32(1), i32(16)});
   const Expr end = builder.snapshot("end", (b + 1) * 16);
   builder.copy(builder.view(tensor, {{b}, {b * 16, end, true}, {i32(5)}}), View::whole(row));
-  EXPECT_THAT(finish(), HasSubstr("copy A[b, (b * 16) +: 16, 5] -> row\n"));
+  EXPECT_THAT(finish(), HasSubstr("copy A[b, (b * 16) +: 16, 5] -> row[0, 0 +: 16]\n"));
 }
 
 TEST_F(BuilderTest, ATileOperationNeedsAKernel) {
