@@ -10,11 +10,11 @@
 #include "bindings.h"
 #include "driver/transcript.h"
 #include "runtime/cuda_driver.h"
-#include "runtime/cuda_toolkit.h"
-#include "runtime/toolchain.h"
+#include "runtime/shared_library.h"
 #include "support/fork_gate.h"
 #include "support/system.h"
 #include "support/warnings.h"
+#include "toolchain/tool.h"
 
 namespace tw::python {
 namespace {

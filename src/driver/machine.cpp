@@ -5,9 +5,11 @@
 
 #include "runtime/cuda_driver.h"
 #include "runtime/hip.h"
+#include "runtime/host_program.h"
 #include "support/settings.h"
 #include "support/text.h"
 #include "target/target.h"
+#include "toolchain/cuda_toolkit.h"
 
 namespace tw {
 namespace {
@@ -105,6 +107,14 @@ void Machine::check_runs_on(Device device) const {
 
 bool Machine::needs_ptx(Device device) const {
   return kind == Cuda && !GpuTarget::named(arch).cubin_runs_on(capability(device));
+}
+
+std::unique_ptr<Backend> Machine::load(const HostProgram& program, const std::string& image,
+                                       Device device) const {
+  if (kind == Cpu) return load_on_cpu(program.sites(), image);
+  if (kind == Hip) return hip::load(program.sites(), image);
+  require_tools_for_driver();
+  return load_on_gpu(program.sites(), image, device);
 }
 
 std::string to_string(const Machine& machine) {

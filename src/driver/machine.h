@@ -1,12 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "runtime/argument.h"
 
 namespace tw {
+
+class Backend;
+class HostProgram;
 
 /// What `target=` says: where a kernel runs, and perhaps for which architecture it is compiled.
 struct Machine {
@@ -30,6 +34,10 @@ struct Machine {
 
   /// Whether that GPU is of a later generation, whose driver must compile the code again.
   bool needs_ptx(Device device) const;
+
+  /// Loads a program's machine code on this hardware. The program must outlive the result.
+  std::unique_ptr<Backend> load(const HostProgram& program, const std::string& image,
+                                Device device) const;
 
   bool operator==(const Machine&) const = default;
 };

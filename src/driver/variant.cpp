@@ -2,18 +2,12 @@
 
 #include "driver/explain.h"
 #include "driver/limits.h"
-#include "driver/tool_flags.h"
-#include "emit/emit.h"
 #include "ir/traverse.h"
 #include "ir/world.h"
-#include "runtime/comm/nvshmem.h"
-#include "runtime/cuda_toolkit.h"
-#include "runtime/hip.h"
-#include "runtime/line_table.h"
-#include "runtime/toolchain.h"
 #include "support/log.h"
 #include "support/settings.h"
 #include "support/warnings.h"
+#include "toolchain/nvrtc.h"
 
 namespace tw {
 namespace {
@@ -35,120 +29,93 @@ GpuTarget stand_in_gpu(const Function& function) {
   return target;
 }
 
-Lowered lower_for_engine(const Function& function, const Remark& need,
-                         const Assumptions& assumptions, Options options) {
-  if (any_stmt(function.body, is_communication))
-    throw CompileError(need.loc, need.text,
-                       ", which a kernel that communicates cannot do on a CPU");
-  options.exact_float32 = true;
-  Lowered lowered = lower(function, stand_in_gpu(function), assumptions, options);
-  lowered.remarks = {
-      {need.loc,
-       cat(need.text, ", so the CPU runs this kernel thread by thread, which is very slow")}};
-  return lowered;
+std::variant<CpuTarget, GpuTarget> target_of(const Machine& machine) {
+  if (machine.kind == Machine::Cpu) return CpuTarget::named(machine.arch);
+  return GpuTarget::named(machine.arch);
 }
 
-Lowered lower_for(const Function& function, const Machine& machine,
-                  const std::optional<Remark>& need_for_threads, const Assumptions& assumptions,
-                  Options options, Transcript& transcript) {
-  log(Level::Info, "compiling ", transcript.subject(), ", from ", function.loc);
-  transcript.show(cat("traced, for ", machine), function);
-  for_each_stmt(machine.kind == Machine::Cuda ? Stmt() : function.body, [](const Stmt& s) {
+void refuse_cuda_source(const Function& function) {
+  for_each_stmt(function.body, [](const Stmt& s) {
     if (s.as<Call>())
       throw CompileError(s.loc(), "'", s.as<Call>()->function,
                          "' is CUDA source, which only a GPU can run, through CUDA");
   });
-  options.observer = [&, callers = options.observer](std::string_view pass, const Stmt& kernel) {
-    if (callers) callers(pass, kernel);
-    transcript.finish(cat("lower, ", pass));
-    transcript.show(cat("after ", pass), kernel);
-  };
-  Lowered lowered = need_for_threads
-                        ? lower_for_engine(function, *need_for_threads, assumptions, options)
-                    : machine.kind == Machine::Cpu
-                        ? lower(function, CpuTarget::named(machine.arch), assumptions, options)
-                        : lower(function, GpuTarget::named(machine.arch), assumptions, options);
-  transcript.show("lowered", lowered.function);
-  admit(lowered.remarks);
-  return lowered;
-}
-
-/// ptxas's notes that it had to serialise wgmma or ignore setmaxnreg.
-std::vector<Remark> remarks_in(const std::string& log, const SourceLoc& at) {
-  std::vector<Remark> remarks;
-  for (const std::string& line : split(log, '\n')) {
-    const size_t code = line.find("(C75");
-    if (code != std::string::npos) remarks.push_back({at, "ptxas reports " + line.substr(code)});
-  }
-  admit(remarks);
-  return remarks;
 }
 
 }  // namespace
 
 Variant::Variant(const Function& function, const FrameLayout& layout, Machine machine,
-                 const Assumptions& assumptions, Options options)
+                 const Assumptions& assumptions, const Options& options)
     : machine_(std::move(machine)),
       need_for_threads_(machine_.kind == Machine::Cpu ? need_for_real_threads(function)
                                                       : std::nullopt),
+      target_(need_for_threads_ ? stand_in_gpu(function) : target_of(machine_)),
       transcript_(function.name, machine_, Settings::read()),
-      flags_(machine_.kind == Machine::Cpu ? c_flags(options)
-             : is_for_amd()                ? hip_flags(options)
-                                           : cuda_flags(function, options)),
-      lowered_(lower_for(function, machine_, need_for_threads_, assumptions, std::move(options),
-                         transcript_)),
+      lowered_(run_passes(function, assumptions, options)),
+      toolchain_(std::visit([&](const auto& t) { return toolchain_for(t, lowered()); }, target_)),
+      flags_(toolchain_->flags(lowered(), options)),
       program_(lowered_.function.body, layout) {
-  if (!transcript_.keeps_files()) return;
-  transcript_.keep(is_native_cpu() ? "kernel.c"
-                   : is_for_amd()  ? "kernel.hip"
-                                   : "kernel.cu",
-                   source());
+  if (transcript_.keeps_files())
+    transcript_.keep(cat("kernel", toolchain_->traits().source_suffix), source());
 }
 
-std::string Variant::source() const {
-  return is_native_cpu() ? emit_c(lowered())
-         : is_for_amd()  ? emit_hip(lowered())
-                         : emit_cuda(lowered());
+Lowered Variant::run_passes(const Function& function, const Assumptions& assumptions,
+                            Options options) {
+  log(Level::Info, "compiling ", transcript_.subject(), ", from ", function.loc);
+  transcript_.show(cat("traced, for ", machine_), function);
+  if (machine_.kind != Machine::Cuda) refuse_cuda_source(function);
+  if (const auto& need = need_for_threads_) {
+    if (any_stmt(function.body, is_communication))
+      throw CompileError(need->loc, need->text,
+                         ", which a kernel that communicates cannot do on a CPU");
+    options.exact_float32 = true;
+  }
+  options.observer = [&, callers = options.observer](std::string_view pass, const Stmt& kernel) {
+    if (callers) callers(pass, kernel);
+    transcript_.finish(cat("lower, ", pass));
+    transcript_.show(cat("after ", pass), kernel);
+  };
+  Lowered lowered = std::visit(
+      [&](const auto& target) { return lower(function, target, assumptions, options); }, target_);
+  if (const auto& need = need_for_threads_) {
+    lowered.remarks = {
+        {need->loc,
+         cat(need->text, ", so the CPU runs this kernel thread by thread, which is very slow")}};
+  }
+  transcript_.show("lowered", lowered.function);
+  admit(lowered.remarks);
+  return lowered;
+}
+
+Artifact Variant::compile(const Toolchain& toolchain) {
+  check_code_size(lowered(), toolchain.traits().longest_unrolled);
+  transcript_.start();
+  TranslationUnit unit = toolchain.emit(lowered());
+  unit.flags = flags_;
+  transcript_.finish("emit");
+  Artifact artifact = compile_cached(toolchain, unit);
+  transcript_.finish("compile");
+  transcript_.keep(cat("kernel", toolchain.traits().binary_suffix), artifact.image);
+  return artifact;
 }
 
 const std::string& Variant::binary() {
   if (!binary_.empty()) return binary_;
-  const bool on_cpu = machine_.kind == Machine::Cpu;
-  const std::string& name = lowered().name;
-  check_code_size(lowered(), on_cpu ? kLongestUnrolledInC : INT64_MAX);
-  transcript_.start();
-  if (is_for_amd()) {
-    binary_ = compile_hip(name, source(), GpuTarget::named(machine_.arch), flags_).image;
-    transcript_.finish("compile");
-    transcript_.keep("kernel.hsaco", binary_);
-    return binary_;
-  }
-  std::vector<SourceLoc> origins;
-  const std::string text = on_cpu ? emit_c(lowered()) : emit_cuda(lowered(), &origins);
-  transcript_.finish("emit");
-
-  Artifact artifact = on_cpu
-                          ? compile_c(name, text, CpuTarget::named(machine_.arch), flags_)
-                          : (uses_library(lowered()) ? comm::compile_with_nvshmem : compile_cuda)(
-                                name, text, GpuTarget::named(machine_.arch), flags_);
-  if (!on_cpu) artifact.image = with_user_lines(artifact.image, origins);
-  transcript_.finish("compile");
-  transcript_.keep(on_cpu ? "kernel.so" : "kernel.cubin", artifact.image);
-
-  for (Remark& remark : remarks_in(artifact.log, lowered().loc)) {
-    lowered_.remarks.push_back(std::move(remark));
+  Artifact artifact = compile(*toolchain_);
+  for (const std::string& text : toolchain_->remarks(artifact.log)) {
+    if (admit_warning(lowered().loc, text)) lowered_.remarks.push_back({lowered().loc, text});
   }
   log_ = std::move(artifact.log);
   return binary_ = std::move(artifact.image);
 }
 
-std::string Variant::ptx() const {
+std::string Variant::ptx() {
   if (uses_library(lowered())) {
     throw std::runtime_error(
         cat("code for '", machine_,
             "' must be linked with NVSHMEM, and so runs only on GPUs of its own generation"));
   }
-  return compile_ptx(lowered().name, source(), GpuTarget::named(machine_.arch), flags_).image;
+  return compile(Nvrtc(std::get<GpuTarget>(target_), Nvrtc::Output::Ptx)).image;
 }
 
 std::vector<Remark> Variant::explanation() {
@@ -159,23 +126,18 @@ std::vector<Remark> Variant::explanation() {
 }
 
 void Variant::build() {
-  if (machine_.kind != Machine::Simulator && !need_for_threads_) binary();
+  if (!is_simulated()) binary();
 }
 
 std::unique_ptr<Backend> Variant::load(Device device, const sim::Config& simulation) {
-  if (machine_.kind == Machine::Simulator) {
-    return load_in_simulator(program_.sites(), GpuTarget::named(machine_.arch), simulation);
-  }
-  if (need_for_threads_) {
+  if (is_simulated()) {
     static constexpr sim::Config kUnchecked{.sanitizes = false};
-    return load_in_simulator(program_.sites(), stand_in_gpu(lowered_.function), kUnchecked);
+    return load_in_simulator(program_.sites(), std::get<GpuTarget>(target_),
+                             need_for_threads_ ? kUnchecked : simulation);
   }
-  if (machine_.kind == Machine::Cuda) require_tools_for_driver();
   const std::string image = machine_.needs_ptx(device) ? ptx() : binary();
   transcript_.start();
-  auto backend = machine_.kind == Machine::Cpu   ? load_on_cpu(program_.sites(), image)
-                 : machine_.kind == Machine::Hip ? hip::load(program_.sites(), image)
-                                                 : load_on_gpu(program_.sites(), image, device);
+  auto backend = machine_.load(program_, image, device);
   transcript_.finish("load");
   return backend;
 }

@@ -3,17 +3,16 @@
 #include <algorithm>
 
 #include "driver/limits.h"
-#include "driver/tool_flags.h"
 #include "driver/variant.h"
-#include "emit/emit.h"
 #include "export/runtime_files.h"
 #include "ir/traverse.h"
 #include "ir/world.h"
 #include "runtime/comm/nvshmem.h"
 #include "runtime/files.h"
-#include "runtime/toolchain.h"
 #include "support/system.h"
 #include "support/warnings.h"
+#include "toolchain/c_compiler.h"
+#include "toolchain/tool.h"
 
 namespace tw {
 namespace {
@@ -46,34 +45,30 @@ void run(const Words& command, const TemporaryFolder& folder) {
 }
 
 /// Compiles `source` in a folder, and returns the object's path.
-std::string compile_object(const std::string& source, const Words& flags,
+std::string compile_object(const Words& command, const std::string& source,
                            const TemporaryFolder& folder) {
   const std::string stem = folder.path() + "/code";
   write_file(stem + ".c", source);
-  run(c_compiler() + flags +
-          Words{"-fPIC", "-fvisibility=hidden", "-c", stem + ".c", "-o", stem + ".o"},
-      folder);
+  run(command + Words{"-fvisibility=hidden", "-c", stem + ".c", "-o", stem + ".o"}, folder);
   return stem + ".o";
 }
 
-std::string cpu_object(const Variant& variant, const ExportedCode& code, const CpuTarget& cpu,
+std::string cpu_object(const ExportedCode& code, const CCompiler& compiler,
                        const Options& options) {
-  check_code_size(code.lowered, kLongestUnrolledInC);
-  Words flags = split(cat(kCFlags, ' ', cpu.compiler_flags), ' ') + c_flags(options);
+  check_code_size(code.lowered, compiler.traits().longest_unrolled);
+  Words flags = compiler.flags(code.lowered, options);
   for_each<Launch>(code.lowered.body, [&](const Launch& launch) {
     flags.push_back(cat("-D", launch.name, '=', code.symbol_of(launch)));
   });
-  return read_file(compile_object(variant.source(), flags, TemporaryFolder()));
+  return read_file(
+      compile_object(compiler.command(flags), compiler.emit(code.lowered).text, TemporaryFolder()));
 }
 
 std::string compile(Variant& variant, const ExportedCode& code, const ExportTarget& target,
                     const Options& options) {
   const auto& [kind, arch] = target.machine;
-  if (kind == Machine::Cpu) return cpu_object(variant, code, CpuTarget::named(arch), options);
-  if (!target.is_ptx) return variant.binary();
-  return compile_ptx(code.lowered.name, variant.source(), GpuTarget::named(arch),
-                     cuda_flags(code.lowered, options))
-      .image;
+  if (kind == Machine::Cpu) return cpu_object(code, CCompiler(CpuTarget::named(arch)), options);
+  return target.is_ptx ? variant.ptx() : variant.binary();
 }
 
 /// What the variants assume, from nothing up to the usual facts. The step between them keeps a size
@@ -184,9 +179,8 @@ std::pair<std::string, std::string> LibraryBuilder::write(bool is_static) const 
   for (const auto& [name, text] : runtime_files()) write_file(work / name, text);
   write_file(work / "library.h", print_header(name_, entries_));
 
-  Words objects{compile_object(print_source(name_, entries_),
-                               {"-std=gnu11", "-O1", "-fwrapv", "-D_GNU_SOURCE", "-pthread"},
-                               draft)};
+  const Words flags{"-std=gnu11", "-O1", "-fPIC", "-fwrapv", "-D_GNU_SOURCE", "-pthread"};
+  Words objects{compile_object(c_compiler() + flags, print_source(name_, entries_), draft)};
   for (const Entry& entry : entries_) {
     for (const auto& [target, variants] : entry.builds) {
       if (target.machine.kind != Machine::Cpu) continue;

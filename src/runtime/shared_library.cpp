@@ -14,6 +14,9 @@
 namespace tw {
 namespace {
 
+std::mutex packages_mutex;
+std::vector<std::string> packages;
+
 void* found(void* result) {
   if (result) return result;
   const char* reason = dlerror();
@@ -58,6 +61,16 @@ const SharedLibrary& SharedLibrary::for_good(const std::string& path) {
 
 void* SharedLibrary::address_of(const std::string& name) const {
   return found(dlsym(handle_.get(), name.c_str()));
+}
+
+void set_package_folders(std::vector<std::string> folders) {
+  const std::lock_guard lock(packages_mutex);
+  packages = std::move(folders);
+}
+
+std::vector<std::string> package_folders() {
+  const std::lock_guard lock(packages_mutex);
+  return packages;
 }
 
 }  // namespace tw

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace tw {
 
@@ -27,5 +28,9 @@ class SharedLibrary {
 
   std::unique_ptr<void, int (*)(void*)> handle_;
 };
+
+/// Names the folders that hold Python's packages, in which libraries are looked for.
+void set_package_folders(std::vector<std::string> folders);
+std::vector<std::string> package_folders();
 
 }  // namespace tw

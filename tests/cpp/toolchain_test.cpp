@@ -1,12 +1,13 @@
-#include "runtime/toolchain.h"
+#include "toolchain/toolchain.h"
 
 #include <gmock/gmock.h>
 
 #include <cstdlib>
 
-#include "runtime/cuda_toolkit.h"
 #include "runtime/files.h"
-#include "runtime/line_table.h"
+#include "toolchain/cuda_toolkit.h"
+#include "toolchain/line_table.h"
+#include "toolchain/nvrtc.h"
 
 namespace tw {
 namespace {
@@ -31,7 +32,7 @@ constexpr const char* kTriple = R"(
   ret;
 })";
 
-class Toolchain : public testing::Test {
+class NvrtcToolchain : public testing::Test {
  protected:
   void SetUp() override {
     for (const char* library : {"libnvrtc", "libnvJitLink"}) {
@@ -52,14 +53,14 @@ class Toolchain : public testing::Test {
   }
 
   static std::string compile(const std::string& source) {
-    return compile_cuda("test", source, GpuTarget::named("sm_80")).image;
+    return compile_cached(Nvrtc(GpuTarget::named("sm_80")), {"test", source}).image;
   }
 
  private:
   TemporaryFolder folder_;
 };
 
-TEST_F(Toolchain, LinksDeviceLibrariesIntoKernelsThatCallThem) {
+TEST_F(NvrtcToolchain, LinksDeviceLibrariesIntoKernelsThatCallThem) {
   const auto fails_with = [](const char* text) {
     return ThrowsMessage<std::runtime_error>(HasSubstr(text));
   };
@@ -71,7 +72,7 @@ TEST_F(Toolchain, LinksDeviceLibrariesIntoKernelsThatCallThem) {
   EXPECT_THAT([] { compile(kCaller); }, fails_with("could not be linked with TILEWRIGHT_LIBS"));
 }
 
-TEST_F(Toolchain, LeavesALineTableThatItCannotRead) {
+TEST_F(NvrtcToolchain, LeavesALineTableThatItCannotRead) {
   const std::string cubin = compile("__global__ void one(int* x) {\n  *x = 1;\n}");
   const std::vector<SourceLoc> origins(3, {"user.py", 7});
   EXPECT_THAT(with_user_lines(cubin, origins), HasSubstr("user.py"));

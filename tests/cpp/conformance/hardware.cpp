@@ -8,13 +8,13 @@
 #include "emit/emit.h"
 #include "runtime/cuda_driver.h"
 #include "runtime/host_program.h"
-#include "runtime/toolchain.h"
+#include "toolchain/nvrtc.h"
 
 namespace tw::sim {
 namespace {
 
 std::string compile(const std::string& source) {
-  return compile_cuda("conformance", source, GpuTarget::named("sm_90a")).image;
+  return compile_cached(Nvrtc(GpuTarget::named("sm_90a")), {"conformance", source}).image;
 }
 
 Tensors run(const Rig& rig, const std::string& cubin) {

@@ -1,8 +1,7 @@
-#include "runtime/cuda_toolkit.h"
+#include "toolchain/cuda_toolkit.h"
 
 #include <algorithm>
 #include <filesystem>
-#include <mutex>
 #include <stdexcept>
 
 #include "runtime/files.h"
@@ -13,9 +12,6 @@ namespace tw {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::mutex mutex;
-std::vector<std::string> packages;
 
 std::vector<fs::path> search_path(const Settings& settings) {
   std::vector<fs::path> folders;
@@ -54,16 +50,6 @@ int newest_for_driver() {
 }
 
 }  // namespace
-
-void set_package_folders(std::vector<std::string> folders) {
-  const std::lock_guard lock(mutex);
-  packages = std::move(folders);
-}
-
-std::vector<std::string> package_folders() {
-  const std::lock_guard lock(mutex);
-  return packages;
-}
 
 std::optional<CudaLibrary> find_cuda_library(std::string_view name, const Settings& settings,
                                              int newest) {

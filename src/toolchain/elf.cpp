@@ -1,4 +1,4 @@
-#include "runtime/elf.h"
+#include "toolchain/elf.h"
 
 #include <array>
 

@@ -1,9 +1,10 @@
+#include "toolchain/hip_clang.h"
+
 #include <filesystem>
 
+#include "emit/emit.h"
 #include "runtime/files.h"
-#include "runtime/toolchain.h"
-#include "support/settings.h"
-#include "support/text.h"
+#include "toolchain/tool.h"
 
 namespace tw {
 namespace {
@@ -40,28 +41,51 @@ std::vector<std::string> math_libraries(const Settings& settings) {
       "install rocm-device-libs, or set ROCM_PATH");
 }
 
-}  // namespace
+struct Invocation {
+  std::vector<std::string> command;
+  std::string identity;  ///< Of the files that it reads.
+};
 
-Artifact compile_hip(const std::string& name, const std::string& source, const GpuTarget& target,
-                     const std::vector<std::string>& flags) {
+Invocation invocation(const TranslationUnit& unit, const std::string& arch) {
   const Settings settings = Settings::read();
   std::vector<std::string> command = split(
       "-x hip --offload-device-only --no-gpu-bundle-output -nogpuinc -nogpulib -std=c++20 -O3 -w "
       "-fno-strict-aliasing -fwrapv",
       ' ');
   command.insert(command.begin(), find_clang(settings));
-  command.push_back("--offload-arch=" + target.arch);
-  command.insert(command.end(), flags.begin(), flags.end());
-  std::string tools = file_identity(command[0]);
-  if (source.find("__ocml_") != std::string::npos) {
+  command.push_back("--offload-arch=" + arch);
+  command.insert(command.end(), unit.flags.begin(), unit.flags.end());
+  std::string identity = file_identity(command[0]);
+  if (unit.text.find("__ocml_") != std::string::npos) {
     for (const std::string& library : math_libraries(settings)) {
       command.insert(command.end(), {"-Xclang", "-mlink-builtin-bitcode", "-Xclang", library});
-      tools += file_identity(library);
+      identity += file_identity(library);
     }
   }
-  return DiskCache(settings).get(cat(name, ' ', target.arch),
-                                 cat(tools, '\n', join(command, " "), '\n', source),
-                                 [&] { return run_compiler(command, source, ".hip"); });
+  return {command, identity};
+}
+
+}  // namespace
+
+TranslationUnit HipClang::emit(const Function& lowered) const {
+  return {lowered.name, emit_hip(lowered)};
+}
+
+std::vector<std::string> HipClang::flags(const Function& /*lowered*/,
+                                         const Options& options) const {
+  std::vector<std::string> flags{options.contraction ? "-ffp-contract=fast" : "-ffp-contract=off"};
+  if (options.fast_math)
+    flags.insert(flags.end(), {"-fapprox-func", "-fgpu-flush-denormals-to-zero"});
+  return flags;
+}
+
+std::optional<std::string> HipClang::identity(const TranslationUnit& unit) const {
+  const auto [command, files] = invocation(unit, traits().target);
+  return cat(files, '\n', join(command, " "));
+}
+
+Artifact HipClang::compile(const TranslationUnit& unit) const {
+  return run_compiler(invocation(unit, traits().target).command, unit.text, traits().source_suffix);
 }
 
 }  // namespace tw

@@ -1,14 +1,14 @@
 /// A cubin is an ELF file, whose section .debug_line is a DWARF 2 or 3 line table: a header that
 /// lists files, then a program whose every step gives a row of (address, file, line).
 
-#include "runtime/line_table.h"
+#include "toolchain/line_table.h"
 
 #include <map>
 #include <utility>
 #include <vector>
 
-#include "runtime/elf.h"
 #include "support/log.h"
+#include "toolchain/elf.h"
 
 namespace tw {
 namespace {

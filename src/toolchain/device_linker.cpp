@@ -1,13 +1,13 @@
-#include "runtime/device_linker.h"
+#include "toolchain/device_linker.h"
 
 #include <cstdint>
 #include <filesystem>
 #include <map>
 #include <stdexcept>
 
-#include "runtime/cuda_toolkit.h"
 #include "runtime/shared_library.h"
 #include "support/text.h"
+#include "toolchain/cuda_toolkit.h"
 
 namespace tw {
 namespace {
@@ -64,6 +64,12 @@ class Link {
 
 bool is_device_library(const std::string& path) {
   return kInputs.contains(std::filesystem::path(path).extension());
+}
+
+std::vector<std::string> device_libraries() {
+  std::vector<std::string> libraries = Settings::read().libraries;
+  std::erase_if(libraries, [](const std::string& path) { return !is_device_library(path); });
+  return libraries;
 }
 
 std::string link_cubins(const std::vector<std::string>& cubins,

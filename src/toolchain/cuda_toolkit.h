@@ -8,10 +8,6 @@
 
 namespace tw {
 
-/// Names the folders that hold Python's packages.
-void set_package_folders(std::vector<std::string> folders);
-std::vector<std::string> package_folders();
-
 inline constexpr int kNewestCuda = 13;
 
 struct CudaLibrary {
