@@ -34,6 +34,8 @@ TABLES = {
     "int4": Table("int4 weights, over cuBLAS in bfloat16", "products", "int4"),
     "attention": Table("Attention, over cuDNN", "attention", "forward"),
     "backward": Table("Attention's gradients, over cuDNN", "attention", "backward"),
+    "rewrites": Table("Harmless rewrites, over the usual form", "rewrites", "harmless"),
+    "harder": Table("A gather and a second mask, over the plain kernel", "rewrites", "harder"),
     "softmax": Table("Softmax, over a copy", "rows", "softmax"),
     "rms_norm": Table("RMSNorm, over a copy", "rows", "rms_norm"),
     "layer_norm": Table("LayerNorm, over a copy", "rows", "layer_norm"),

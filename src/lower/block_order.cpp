@@ -4,6 +4,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "analysis/boxes.h"
 #include "analysis/effects.h"
 #include "analysis/simplify.h"
 #include "analysis/trend.h"
@@ -57,12 +58,20 @@ int64_t band_height(const Kernel& kernel, const Stmt& body, int concurrent) {
   if (kernel.blocks.size() < 2) return 1;
   const std::array along{Taint(body, kernel.blocks[0]), Taint(body, kernel.blocks[1])};
   std::array<double, 2> footprint{};
+  const auto count = [&](const std::vector<Expr>& place, int64_t size) {
+    const bool first = along[0].reaches(place);
+    if (first != along[1].reaches(place)) footprint[first ? 0 : 1] += static_cast<double>(size);
+  };
   for_each<Copy>(body, [&](const Copy& copy) {
     const Region& source = copy.source;
-    const bool first = along[0].reaches(source.origin);
-    if (!source.buffer.in(Scope::Global) || first == along[1].reaches(source.origin)) return;
-    footprint[first ? 0 : 1] +=
-        static_cast<double>(product(source.shape) * bytes(source.buffer->dtype));
+    if (source.buffer.in(Scope::Global))
+      count(source.origin, product(source.shape) * bytes(source.buffer->dtype));
+  });
+  for_each<Parallel>(body, [&](const Parallel& loop) {
+    const auto gather = as_one_store(loop.body);
+    if (gather && gather->buffer.in(Scope::Shared) &&
+        std::ranges::any_of(effects_of(gather->value).reads, has_bounds))
+      count({gather->value}, gather->buffer.storage_bytes());
   });
   if (footprint[0] == 0 || footprint[1] == 0) return 1;
   const double best = std::sqrt(concurrent * footprint[0] / footprint[1]);

@@ -10,6 +10,7 @@
 #include "ir/world.h"
 #include "lower/arithmetic.h"
 #include "lower/blanks.h"
+#include "lower/canonical/canonical.h"
 #include "lower/literals.h"
 #include "lower/overflow.h"
 
@@ -97,6 +98,7 @@ Lowered lower_kernels(const Function& function, const Assumptions& assumptions,
                       const std::function<Stmt(Context&, const std::string&)>& lower_kernel) {
   if (options.verify) verify(function);
   Function settled = with_peers(function, assumptions.is_mapped);
+  settled.body = replace_counters(settled.body);
   settled.body = rule_out_overflow(settled, assumptions);
   settled.body = widen_literals(settled.body);
   Facts facts(settled, assumptions);

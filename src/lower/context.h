@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/facts.h"
+#include "lower/decision.h"
 #include "lower/lower.h"
 
 namespace tw {
@@ -22,9 +23,13 @@ struct Context {
     remarks.push_back({at, cat(parts...)});
   }
 
+  /// These two record a decision, for `explain`.
   template <class... Parts>
-  void hint(const SourceLoc& at, const Parts&... parts) {
-    if (options.explains) hints.push_back({at, cat(parts...)});
+  void take(const SourceLoc& at, std::string_view feature, const Parts&... how) {
+    if (options.explains) hints.push_back({at, cat(feature, ": ", how...)});
+  }
+  void decline(const SourceLoc& at, std::string_view feature, const Declined& why) {
+    take(at, cat("no ", feature), why.reason);
   }
 
   /// Ends a pass: learns from its result, and shows and verifies it if the options ask.

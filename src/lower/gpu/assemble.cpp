@@ -5,8 +5,8 @@
 #include "analysis/effects.h"
 #include "ir/traverse.h"
 #include "lower/gpu/conversions.h"
-#include "lower/gpu/dealing.h"
 #include "lower/gpu/registers.h"
+#include "lower/gpu/schedule/tile_scheduler.h"
 
 namespace tw {
 namespace {
@@ -66,9 +66,9 @@ bool streams_through_threads(const Stmt& body) {
 }  // namespace
 
 Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& context) {
-  const Streams& streams = pipeline.streams;
+  const Pipes& pipes = pipeline.pipes;
   const Roles& roles = pipeline.roles;
-  const bool has_producer = !streams.rings.empty();
+  const bool has_producer = !pipes.empty();
   Launch launch{.name = {},
                 .parameters = {},
                 .grid = order.tiles() * context.splits,
@@ -78,16 +78,16 @@ Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& c
                 .body = {},
                 .threads = context.threads() + (has_producer ? producer_threads(context) : 0),
                 .shared_bytes = pipeline.placement.bytes,
-                .cluster = streams.cluster() * context.splits,
+                .cluster = pipes.cluster() * context.splits,
                 .blocks_per_sm = pipeline.blocks_per_sm,
-                .persistent = streams.persistent(),
+                .persistent = pipes.persistent(),
                 .cooperative = contains(roles.consumer.body, Opcode::GridSync) ||
                                contains(roles.consumer.body, Opcode::AwaitSignal)};
   const Expr tiles = cast(DType::I32, order.tiles());
   context.facts.define_index(launch.block, tiles * context.splits);
 
   Code code(context.loc, context.facts);
-  const Dealer dealer(streams.dealing, launch, tiles, pipeline.mailbox, context);
+  const TileScheduler scheduler(pipes.scheduling, launch, tiles, pipeline.mailbox, context);
   const auto play = [&](const Role& role) {
     code.add(role.start);
     if (context.target.has_tma && context.options.early_launch && !launch.cooperative) {
@@ -95,7 +95,7 @@ Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& c
         code.run(Opcode::AwaitEarlierKernels);
       code.run(Opcode::AdmitLaterKernels);
     }
-    dealer.deal(code, &role == &roles.producer, [&](const Expr& tile) {
+    scheduler.run(code, &role == &roles.producer, [&](const Expr& tile) {
       code.add(
           substitute(order.at(tile, role.body), {{context.split, launch.block % context.splits}}));
     });
@@ -104,7 +104,7 @@ Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& c
 
   const Stmt body = code.capture([&] {
     for (const auto& [team, warp] : context.team_warps) {
-      if (uses(roles.consumer.body, warp))
+      if (uses(roles.consumer.body, warp) || uses(roles.producer.body, warp))
         code.add(Let{warp, context.warp - team.first / context.target.warp_size});
     }
     if (has_producer) prefetch_maps(code, roles, context);
@@ -120,15 +120,15 @@ Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& c
         ge(context.warp, context.whole_warps()),
         [&] {
           if (shares) code.run(Opcode::ReleaseRegisters, {}, {.count = shares->producer});
-          code.when(both(eq(context.warp, context.whole_warps()), context.leader),
-                    [&] { play(roles.producer); });
+          const Expr drives_tma = both(eq(context.warp, context.whole_warps()), context.leader);
+          code.when(pipes.gathers() ? boolean(true) : drives_tma, [&] { play(roles.producer); });
         },
         [&] {
           if (shares) code.run(Opcode::AcquireRegisters, {}, {.count = shares->consumer});
           play(roles.consumer);
         });
     // A block's barriers must outlive its partner's last arrival on them.
-    if (streams.paired_axis) code.run(Opcode::ClusterSync);
+    if (pipes.paired_axis) code.run(Opcode::ClusterSync);
   });
   identify_thread(code, body, launch, context);
   code.add(body);

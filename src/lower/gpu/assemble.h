@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lower/block_order.h"
-#include "lower/gpu/fit.h"
+#include "lower/gpu/schedule/plan.h"
 
 namespace tw {
 

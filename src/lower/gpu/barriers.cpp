@@ -235,6 +235,12 @@ class Inserter {
       merge(pending_, after_then);
     } else if (starts_filling(s)) {
       order_before(code, begun_by(s));
+      // It has read what says where to copy from.
+      Effects done{effects_of(s).reads, {}};
+      std::erase_if(done.reads,
+                    [](const Buffer& b) { return !b.in(Scope::Shared) || b->holds_barriers; });
+      if (s.as<Parallel>() || s.as<Copy>()->source.buffer.in(Scope::Global))
+        note(context_.team, touches_of(done, is_dealt(s)));
       code.add(s);
     } else {
       access(code, s);

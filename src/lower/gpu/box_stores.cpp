@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "analysis/boxes.h"
 #include "analysis/contiguity.h"
 #include "analysis/corners.h"
 #include "analysis/effects.h"
-#include "analysis/linear.h"
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
 #include "lower/gpu/tma.h"
@@ -22,28 +22,15 @@ std::optional<WarpTiling> accumulator_tiling(const FragmentLayout& layout, int w
   return std::nullopt;
 }
 
-/// The box that a store goes through as the loop's variables do.
-std::optional<Region> box_of(const Parallel& loop, const Store& store) {
-  Region box{store.buffer, store.indices, loop.layout.value().shape(), {}};
-  for (const Var& var : loop.vars) {
-    const auto index =
-        std::ranges::find_if(box.origin, [&](const Expr& e) { return uses(e, var); });
-    if (index == box.origin.end() || !(*index = without_unit_term(*index, var)))
-      return std::nullopt;
-    box.axes.push_back(static_cast<int>(index - box.origin.begin()));
-  }
+/// The box that a store goes through, if its place is known before the loop.
+std::optional<Region> settled_box(const Parallel& loop, const Store& store) {
   std::set<const void*> inner;
-  for (const Var& var : loop.vars) inner.insert(var.id());
   for_each<Let>(loop.body, [&](const Let& let) { inner.insert(let.var.id()); });
   const auto varies = [&](const Expr& index) {
     return any_expr(index, [&](const Expr& e) { return e.as<Load>() || inner.contains(e.id()); });
   };
-  if (box.axes[0] >= box.axes[1] || std::ranges::any_of(box.origin, varies)) return std::nullopt;
-  return box;
-}
-
-bool has_bounds(const Buffer& tensor) {
-  return !tensor->unguarded && tensor->role == TeamRole::None;
+  const auto box = box_of(loop, store.buffer, store.indices);
+  return box && std::ranges::none_of(box->origin, varies) ? box : std::nullopt;
 }
 
 /// Whether a loop may work all its values out even in the iterations that its test skips.
@@ -65,27 +52,6 @@ bool is_harmless(const Parallel& loop, const GpuContext& context) {
     }
   });
   return harmless;
-}
-
-/// `test` without the parts that hold for every element before the far ends of the store's tensor.
-Expr beyond_clipping(const Expr& test, const Store& store) {
-  const auto* op = test.as<Binary>();
-  if (op && op->op == BinaryOp::And)
-    return both(beyond_clipping(op->a, store), beyond_clipping(op->b, store));
-  if (!op || (op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type()))
-    return test;
-  for (int axis = 0; axis < store.buffer.rank(); ++axis) {
-    const Expr& index = store.indices[axis];
-    const Expr& extent = store.buffer->shape[axis];
-    if (index.type() != op->a.type() || extent.type() != op->a.type()) continue;
-    // How much more room the test leaves than `index < extent` does.
-    Linear lead = Linear::of(op->b - op->a);
-    lead.add(extent, -1);
-    lead.add(index, 1);
-    if (!lead.overflowed && as_int(lead.expr()) >= (op->op == BinaryOp::Lt ? 0 : -1))
-      return boolean(true);
-  }
-  return test;
 }
 
 }  // namespace
@@ -111,14 +77,14 @@ std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& con
   // The engine clips a store at the far ends of a tensor, in units of 16 bytes.
   const Facts& facts = context.facts;
   const int64_t piece = kVectorBytes / bytes(store->buffer->dtype);
-  const auto box = box_of(loop, *store);
+  const auto box = settled_box(loop, *store);
   if (!box || !tma_can_address(*box, facts) || !facts.divides(piece, box->buffer->shape.back()) ||
       tiling->warp_columns() % piece != 0) {
     return std::nullopt;
   }
   Expr test = guard ? guard->condition : boolean(true);
   if (guard && has_bounds(store->buffer) && is_harmless(loop, context))
-    test = beyond_clipping(test, *store);
+    test = beyond_bounds(test, store->buffer, store->indices);
   Expr whole = always(test, true, loop);
   if (!whole || reads_memory(whole)) return std::nullopt;
   for (const Expr& index : box->origin) whole = both(whole, ge(index, 0));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lower/gpu/roles.h"
+#include "lower/gpu/schedule/warp_roles.h"
 #include "lower/place.h"
 
 namespace tw {

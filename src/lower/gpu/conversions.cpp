@@ -61,8 +61,8 @@ bool convert(Code& code, const Buffer& from, const Buffer& to, GpuContext& conte
     return false;
   }
   if (can_shuffle(from, to, context.target.warp_size)) {
-    context.hint(loc, "the fragment '", from->name,
-                 "' changes lanes by shuffles, as it is needed in another layout here");
+    context.take(loc, "shuffles", "the fragment '", from->name,
+                 "' is needed in another layout here");
     code.copy(Region::whole(from), Region::whole(to));
     return false;
   }

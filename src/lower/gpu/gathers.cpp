@@ -1,8 +1,9 @@
 #include "lower/gpu/gathers.h"
 
 #include <optional>
-#include <span>
+#include <utility>
 
+#include "analysis/boxes.h"
 #include "analysis/contiguity.h"
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
@@ -42,29 +43,6 @@ std::optional<FragmentLayout> of_runs(const FragmentLayout& layout, int64_t widt
     }
   }
   return FragmentLayout(shape, thread, slot);
-}
-
-bool is_zero(const Expr& e) {
-  return is_int(e, 0) ||
-         (e.as<FloatImm>() && encode_float(e.dtype(), e.as<FloatImm>()->value) == 0);
-}
-
-/// A loop's body as one store, if it only names values and chooses between them.
-std::optional<Store> as_one_store(const Stmt& body) {
-  Substitution names;
-  std::vector<Stmt> stmts = statements(body);
-  if (stmts.empty()) return std::nullopt;
-  for (const Stmt& s : std::span(stmts).first(stmts.size() - 1)) {
-    if (!s.as<Let>()) return std::nullopt;
-    names[s.as<Let>()->var] = substitute(s.as<Let>()->value, names);
-  }
-  const Stmt last = substitute(stmts.back(), names);
-  if (const auto* store = last.as<Store>()) return *store;
-  const auto* branch = last.as<If>();
-  const auto a = branch ? as_one_store(branch->then_body) : std::nullopt;
-  const auto b = branch ? as_one_store(branch->else_body) : std::nullopt;
-  if (!a || !b || a->buffer != b->buffer || !equal(a->indices, b->indices)) return std::nullopt;
-  return Store{a->buffer, a->indices, select(branch->condition, a->value, b->value)};
 }
 
 std::optional<Gather> as_gather(const Stmt& s) {
@@ -152,8 +130,24 @@ bool threads_can_start(const Stmt& s, const GpuContext& context) {
   return context.target.has_async_copy && gather && in_runs(*gather, context.facts);
 }
 
+Buffer tensor_read_by(const Stmt& s) { return as_gather(s).value().from.buffer; }
+
+std::optional<Declined> obstacle_to_cp_async(const Stmt& s, const GpuContext& context) {
+  if (threads_can_start(s, context)) return std::nullopt;
+  if (!context.target.has_async_copy)
+    return because(context.target.arch, " has no asynchronous copies");
+  return because("it does not take aligned runs of even 4 bytes from '", tensor_read_by(s)->name,
+                 "'; pad its rows");
+}
+
 Stmt expand_gather(const Stmt& s, GpuContext& context) {
-  const Gather runs = in_runs(as_gather(s).value(), context.facts).value();
+  Gather runs = in_runs(as_gather(s).value(), context.facts).value();
+  std::vector<Stmt> lookups;
+  for (Expr& index : runs.from.indices) {
+    if (!reads_memory(index) || !is_int(runs.wanted, 1)) continue;
+    const Var place("place", index.type());
+    lookups.emplace_back(s.loc(), Let{place, std::exchange(index, place)});
+  }
   const int size = static_cast<int>(runs.width) * bytes(runs.to.buffer->dtype);
   const FragmentLayout layout = runs.layout.value_or(FragmentLayout::coalesced(
       runs.shape, context.threads(), static_cast<int>(runs.shape.size()) - 1, 1));
@@ -173,7 +167,7 @@ Stmt expand_gather(const Stmt& s, GpuContext& context) {
       if (layout.overhangs(axis)) mine = both(mine, lt(point[axis], runs.shape[axis]));
       values[runs.point[axis]] = point[axis];
     }
-    code.when(mine, [&] { code.add(substitute(start, values)); });
+    code.when(mine, [&] { code.add(substitute(block({block(lookups), start}), values)); });
   });
   return code.finish();
 }

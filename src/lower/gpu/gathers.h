@@ -10,8 +10,14 @@ namespace tw {
 /// The tile, if a statement is such a copy or loop and fills the whole of one.
 Buffer tile_filled_by(const Stmt& s);
 
+/// The tensor that it takes the elements from.
+Buffer tensor_read_by(const Stmt& s);
+
 /// Whether its elements come in aligned runs that are long enough for cp.async.
 bool threads_can_start(const Stmt& s, const GpuContext& context);
+
+/// Why they cannot, if so.
+std::optional<Declined> obstacle_to_cp_async(const Stmt& s, const GpuContext& context);
 
 /// The instructions that start it.
 Stmt expand_gather(const Stmt& s, GpuContext& context);

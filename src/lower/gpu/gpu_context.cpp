@@ -12,6 +12,12 @@ const Buffer& GpuContext::registers(const Buffer& fragment) {
   return array;
 }
 
+DependenceGraph GpuContext::graph_of(const Stmt& body) const {
+  BufferMap fragments;
+  for (const auto& [fragment, array] : register_arrays) fragments[array] = fragment;
+  return {body, facts, fragments};
+}
+
 bool GpuContext::has_whole_warpgroups() const {
   const int group = kWarpgroupWarps * target.warp_size;
   return team.first % group == 0 && team.count % group == 0;

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "analysis/dependence_graph.h"
 #include "lower/code.h"
 #include "lower/context.h"
 
@@ -20,7 +21,7 @@ struct GpuContext : Context {
   Expr thread{};                      ///< The thread's number, in terms of the above if that helps.
   int entry_registers = 0;  ///< What each thread starts with, once the launch's shape is known.
 
-  /// The blocks of a cluster that share each tile's sums, and this one's number among them.
+  /// The blocks of a cluster that split-K gives each tile to, and this one's number among them.
   int splits = 1;
   Var split{"split"};
 
@@ -33,6 +34,9 @@ struct GpuContext : Context {
 
   /// The local array in which each thread keeps its part of a fragment.
   const Buffer& registers(const Buffer& fragment);
+
+  /// That of a block, in which a fragment and the registers that hold it are one buffer.
+  DependenceGraph graph_of(const Stmt& body) const;
 
   std::map<Buffer, Buffer> register_arrays{};
   std::map<ThreadRange, Var> team_warps{};  ///< What `warp` is in each team that has been entered.

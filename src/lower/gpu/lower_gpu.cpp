@@ -4,6 +4,7 @@
 #include "analysis/teams.h"
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
+#include "lower/canonical/canonical.h"
 #include "lower/flatten.h"
 #include "lower/gpu/assemble.h"
 #include "lower/gpu/barriers.h"
@@ -11,21 +12,19 @@
 #include "lower/gpu/communication.h"
 #include "lower/gpu/expand.h"
 #include "lower/gpu/hand_scheduling.h"
-#include "lower/gpu/hints.h"
 #include "lower/gpu/infer_layouts.h"
-#include "lower/gpu/masks.h"
 #include "lower/gpu/nan_tests.h"
 #include "lower/gpu/normalize.h"
 #include "lower/gpu/pair_conversions.h"
 #include "lower/gpu/plan_gemms.h"
 #include "lower/gpu/registers.h"
+#include "lower/gpu/schedule/ping_pong.h"
+#include "lower/gpu/schedule/split_k.h"
 #include "lower/gpu/shared_layouts.h"
 #include "lower/gpu/split_axes.h"
-#include "lower/gpu/split_sums.h"
 #include "lower/gpu/staging_tiles.h"
 #include "lower/gpu/swap_operands.h"
 #include "lower/gpu/teams.h"
-#include "lower/gpu/turns.h"
 #include "lower/gpu/waves.h"
 #include "lower/tile_guards.h"
 #include "support/integer.h"
@@ -62,8 +61,8 @@ void widen_block(const Stmt& body, GpuContext& context) {
          2 * threads * 256 <= context.target.registers_per_sm)
     threads *= 2;
   if (threads != context.threads()) {
-    context.hint(context.loc, "the block has ", threads, " threads instead of ", context.threads(),
-                 ", so that its ", total, " sums fit their registers");
+    context.take(context.loc, "a wider block", threads, " threads instead of ", context.threads(),
+                 ", so that its ", total, " accumulators fit their registers");
   }
   context.team.count = threads;
   context.facts.define_index(thread, i32(threads));
@@ -84,10 +83,22 @@ void number_threads(const Stmt& body, GpuContext& context) {
   context.thread = by_warp ? context.warp * lanes + context.lane : context.kernel.thread;
 }
 
+/// Keeps the tiles' layouts, to be shown.
+void note_tiles(const Stmt& body, GpuContext& context) {
+  for_each_stmt(body, [&](const Stmt& s) {
+    const auto* op = s.as<Allocate>();
+    if (op && op->buffer.storage_bytes() > 0 &&
+        (op->buffer->fragment || op->buffer.in(Scope::Shared)))
+      context.tiles.push_back(s);
+  });
+}
+
 Stmt lower_kernel(GpuContext& context, const std::string& name) {
   Stmt s = context.after("input", context.kernel.body);
   widen_block(s, context);
   number_threads(s, context);
+  s = context.after("recognize copies", recognize_copies(s, context));
+  s = context.after("shorten loops", shorten_loops(s, context));
   s = context.after("fit to waves", fit_to_waves(s, context));
 
   // Decide where every element lives.
@@ -104,24 +115,23 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
   // Decide who moves it, and when.
   s = context.after("settle asynchrony", settle_asynchrony(s, context));
   s = context.after("hoist observations", hoist_observations(s, context));
-  s = context.after("split sums", split_sums(s, context));
-  Pipeline pipeline = fit_pipeline(s, context);
-  if (context.options.explains) explain_copies(s, pipeline, context);
-  const Streams& streams = pipeline.streams;
+  s = context.after("split k", split_k(s, context));
+  Pipeline pipeline = plan_pipeline(s, context);
+  const Pipes& pipes = pipeline.pipes;
   Role& consumer = pipeline.roles.consumer;
   pipeline.blocks_per_sm = blocks_per_sm(pipeline, context);
   context.entry_registers = entry_registers(pipeline, context);
 
   const int concurrent = context.target.typical_sms * std::max(pipeline.blocks_per_sm, 1);
-  const BlockOrder order(context, s, concurrent, streams.paired_axis);
+  const BlockOrder order(context, s, concurrent, pipes.paired_axis);
   consumer.body = context.after("pipeline", consumer.body);
   consumer.body = context.after(
       "insert barriers",
-      insert_barriers(consumer.body, pipeline.placement, streams.persistent(), context));
+      insert_barriers(consumer.body, pipeline.placement, pipes.persistent(), context));
   consumer =
       use_bulk_stores(consumer, pipeline.placement, shared_budget(pipeline, context), context);
   consumer.body = context.after("use bulk stores", consumer.body);
-  if (!streams.rings.empty()) consumer = take_turns(consumer, context);
+  if (!pipes.empty()) consumer = ping_pong(consumer, context);
 
   consumer.body = context.after("grant registers", grant_registers(consumer.body, context));
   if (contains(consumer.body, Opcode::AcquireRegisters)) pipeline.blocks_per_sm = 1;
@@ -130,8 +140,7 @@ Stmt lower_kernel(GpuContext& context, const std::string& name) {
   consumer.body =
       context.after("expand communication", expand_communication(consumer.body, context));
   consumer.body = context.after("expand to threads", expand_to_threads(consumer.body, context));
-  consumer.body =
-      context.after("lower teams", lower_teams(consumer.body, !streams.rings.empty(), context));
+  consumer.body = context.after("lower teams", lower_teams(consumer.body, !pipes.empty(), context));
   if (context.target.has_deep_mma) {
     consumer.body =
         context.after("pair conversions",

@@ -79,7 +79,7 @@ class Planner {
     } else {
       if (!is_wgmma) plan_mma(gemm);
       if (!is_wgmma && context_.target.has_wgmma)
-        context_.hint(loc, "wgmma would be up to twice as fast, but ", obstacle_to_wgmma(gemm));
+        context_.decline(loc, "wgmma", {obstacle_to_wgmma(gemm)});
       code.add(gemm);
     }
     if (gemm.c.buffer != result.buffer)

@@ -12,6 +12,7 @@ namespace {
 constexpr int kMostRegisters = 240;
 constexpr int kLeastForProducer = 24;
 constexpr int kEnoughForProducer = 40;
+constexpr int kEnoughToGather = 72;
 constexpr int kReservedSharedBytes = 1024;
 
 /// A thread can always be given this many registers besides those that hold its fragments.
@@ -31,7 +32,7 @@ int consumer_share(int entry, int producer, const GpuContext& context) {
 }  // namespace
 
 int blocks_per_sm(const Pipeline& pipeline, const GpuContext& context) {
-  if (pipeline.streams.rings.empty()) return context.kernel.blocks_per_sm;
+  if (pipeline.pipes.empty()) return context.kernel.blocks_per_sm;
   const int64_t needed = ((pipeline.fragment_registers + kSpareRegisters) * context.threads() +
                           int64_t{kRegisterStep} * 3 * producer_threads(context));
   const bool two_fit =
@@ -41,8 +42,7 @@ int blocks_per_sm(const Pipeline& pipeline, const GpuContext& context) {
 }
 
 int entry_registers(const Pipeline& pipeline, const GpuContext& context) {
-  const int threads =
-      context.threads() + (pipeline.streams.rings.empty() ? 0 : producer_threads(context));
+  const int threads = context.threads() + (pipeline.pipes.empty() ? 0 : producer_threads(context));
   return equal_share(int64_t{threads} * std::max(pipeline.blocks_per_sm, 1), context.target);
 }
 
@@ -70,8 +70,10 @@ std::optional<RegisterShares> share_registers(const Pipeline& pipeline, const Gp
       entry >= kMostRegisters)
     return std::nullopt;
   const auto consumer = [&](int producer) { return consumer_share(entry, producer, context); };
-  int producer = kEnoughForProducer;
-  if (consumer(producer) < pipeline.fragment_registers + kSpareRegisters + 2 * kRegisterStep) {
+  const int64_t wanted = pipeline.fragment_registers + kSpareRegisters + 2 * kRegisterStep;
+  int producer = pipeline.pipes.gathers() ? kEnoughToGather : kEnoughForProducer;
+  while (producer > kEnoughForProducer && consumer(producer) < wanted) producer -= kRegisterStep;
+  if (consumer(producer) < wanted && !pipeline.pipes.gathers()) {
     while (consumer(producer) < consumer(kLeastForProducer)) producer -= kRegisterStep;
   }
   if (consumer(producer) <= entry) return std::nullopt;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lower/gpu/fit.h"
+#include "lower/gpu/schedule/plan.h"
 
 /// How the blocks on a multiprocessor, and the roles in a block, share its registers and memory.
 namespace tw {

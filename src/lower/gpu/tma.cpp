@@ -15,15 +15,25 @@ constexpr int64_t kTileAlignment = 128;
 
 }  // namespace
 
-bool tma_can_address(const Region& tensor, const Facts& facts) {
+std::optional<Declined> obstacle_to_tma(const Region& tensor, const Facts& facts) {
   const Buffer& buffer = tensor.buffer;
   const int64_t piece = kVectorBytes / bytes(buffer->dtype);
   const auto narrow = [](const Expr& e) { return e.dtype() == DType::I32; };
-  return buffer.in(Scope::Global) && buffer.rank() <= kMostAxes && tensor.rank() > 0 &&
-         tensor.axes.back() == buffer.rank() - 1 && vector_limit(buffer, facts) == piece &&
-         facts.divides(piece, tensor.origin.back()) && std::ranges::all_of(tensor.origin, narrow) &&
-         std::ranges::all_of(buffer->shape,
-                             [&](const Expr& e) { return facts.range(e).max <= INT32_MAX; });
+  const auto is_short = [&](const Expr& e) { return facts.range(e).max <= INT32_MAX; };
+  if (!buffer.in(Scope::Global) || tensor.rank() == 0 || tensor.axes.back() != buffer.rank() - 1)
+    return because("the tile does not run along the last axis of '", buffer->name, "'");
+  if (vector_limit(buffer, facts) != piece) {
+    return because("the rows of '", buffer->name,
+                   "' do not start on multiples of 16 bytes; pad them to a multiple of ", piece,
+                   " elements");
+  }
+  if (!facts.divides(piece, tensor.origin.back()))
+    return because("the first column, ", tensor.origin.back(),
+                   ", is not known to be a multiple of ", piece);
+  if (buffer.rank() > kMostAxes || !std::ranges::all_of(tensor.origin, narrow) ||
+      !std::ranges::all_of(buffer->shape, is_short))
+    return because("'", buffer->name, "' has more than ", kMostAxes, " axes, or 64-bit indices");
+  return std::nullopt;
 }
 
 std::optional<std::vector<int64_t>> box_for(const Region& tile, int parts) {

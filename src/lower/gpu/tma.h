@@ -5,8 +5,11 @@
 /// Describing copies to the copy engine (TMA).
 namespace tw {
 
-/// Whether the engine can address a region of a tensor: aligned, with its last axis contiguous.
-bool tma_can_address(const Region& tensor, const Facts& facts);
+/// Why TMA cannot address a region of a tensor, if it cannot.
+std::optional<Declined> obstacle_to_tma(const Region& tensor, const Facts& facts);
+inline bool tma_can_address(const Region& tensor, const Facts& facts) {
+  return !obstacle_to_tma(tensor, facts);
+}
 
 /// The boxes in which the engine fills a shared tile, as the shape of one: a number of them
 /// that `parts` divides. Nothing if the tile's layout allows none.

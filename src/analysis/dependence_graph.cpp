@@ -1,0 +1,161 @@
+#include "analysis/dependence_graph.h"
+
+#include <algorithm>
+
+#include "ir/operators.h"
+#include "support/text.h"
+
+namespace tw {
+namespace {
+
+bool does_more_than_compute(const Stmt& s) {
+  return !s.as<Gemm>() && any_stmt(s, [](const Stmt& part) {
+    if (const auto* loop = part.as<For>()) return loop->loop_kind != LoopKind::Unrolled;
+    if (const auto* op = part.as<Update>())
+      return bool(op->previous) || op->kind != UpdateKind::Combine;
+    return part.as<While>() || part.as<Jump>() || part.as<Gemm>() || part.as<Team>() ||
+           part.as<Call>() || part.as<Print>() ||
+           (part.as<Instruction>() && !is_lane_exchange(part));
+  });
+}
+
+/// A loop's store to each element of a buffer, if that is all that it does.
+const Store* store_to_all(const Stmt& s, const Buffer& buffer) {
+  const auto* loop = s.as<Parallel>();
+  if (!loop) return nullptr;
+  const auto* all = loop->body.as<Block>();
+  const auto is_name = [](const Stmt& part) { return part.as<Let>() != nullptr; };
+  if (all && !std::all_of(all->stmts.begin(), all->stmts.end() - 1, is_name)) return nullptr;
+  const auto* store = (all ? all->stmts.back() : loop->body).as<Store>();
+  return store && store->buffer == buffer && equal(loop->extents, buffer->shape) &&
+                 equal(store->indices, {loop->vars.begin(), loop->vars.end()})
+             ? store
+             : nullptr;
+}
+
+int64_t loads_of(const Buffer& buffer, const Stmt& s) {
+  return std::ranges::count_if(accesses_in(s),
+                               [&](const Access& a) { return a.buffer == buffer && !a.writes; });
+}
+
+bool overwrites(const Stmt& s, const Buffer& buffer) {
+  if (const auto* op = s.as<Allocate>()) return op->buffer == buffer;
+  if (const auto* op = s.as<Copy>())
+    return op->destination.is_whole() && !effects_of(s).reads.contains(buffer);
+  if (const auto* op = s.as<Gemm>())
+    return op->c.buffer == buffer && op->a.buffer != buffer && is_int(op->clear, 1);
+  return store_to_all(s, buffer) && loads_of(buffer, s) == 0;
+}
+
+}  // namespace
+
+DependenceGraph::DependenceGraph(const Stmt& body, const Facts& facts, const BufferMap& stand_ins)
+    : facts_(facts) {
+  for (const Stmt& s : statements(body)) nodes_.push_back(describe(s, stand_ins));
+}
+
+DependenceGraph::Node DependenceGraph::describe(const Stmt& s, const BufferMap& stand_ins) const {
+  Node node{.stmt = s, .is_opaque = does_more_than_compute(s)};
+  const auto reach = [&](bool writes, const Region& region) {
+    Box box;
+    for (int axis = 0; axis < region.buffer.rank(); ++axis)
+      box.push_back({facts_.range(region.origin[axis]).min,
+                     facts_.range(region.origin[axis] + (region.extent_on(axis) - 1)).max});
+    Box& all = (writes ? node.writes : node.reads).try_emplace(region.buffer, box).first->second;
+    for (size_t axis = 0; axis < box.size(); ++axis)
+      all[axis] = {std::min(all[axis].min, box[axis].min), std::max(all[axis].max, box[axis].max)};
+  };
+  for (const Access& access : accesses_in(s)) {
+    if (access.buffer->scope <= Scope::Shared)
+      reach(access.writes, {access.buffer, access.indices, {}, {}});
+  }
+  for_each<Copy>(s, [&](const Copy& op) { reach(false, op.source), reach(true, op.destination); });
+  for_each<Gemm>(s, [&](const Gemm& op) { reach(false, op.a), reach(false, op.b); });
+  // An instruction reaches beyond the address that it is given.
+  if (contains<Instruction>(s) || contains<Call>(s)) node.reads = node.writes = {};
+
+  // An empty box is the whole buffer.
+  const Effects raw = effects_of(s);
+  for (const bool writes : {false, true}) {
+    for (const Buffer& own : writes ? raw.writes : raw.reads) {
+      const Buffer& buffer = stand_ins.contains(own) ? stand_ins.at(own) : own;
+      (writes ? node.effects.writes : node.effects.reads).insert(buffer);
+      Box& box = (writes ? node.writes : node.reads)[buffer];
+      if (buffer->scope > Scope::Shared) box.clear();
+    }
+  }
+  return node;
+}
+
+Effects DependenceGraph::effects(int first, int end) const {
+  Effects all;
+  for (int node = first; node < end; ++node) all.add(effects(node));
+  return all;
+}
+
+Buffer DependenceGraph::overlap(const Footprint& these, const Footprint& those) const {
+  const auto are_apart = [](const Box& a, const Box& b) {
+    for (size_t axis = 0; axis < std::min(a.size(), b.size()); ++axis) {
+      if (a[axis].max < b[axis].min || b[axis].max < a[axis].min) return true;
+    }
+    return false;
+  };
+  for (const auto& [buffer, box] : these) {
+    for (const auto& [other, other_box] : those) {
+      // A tensor's strides may make different indices meet.
+      const bool is_dense = buffer == other && !buffer.in(Scope::Global);
+      if (is_dense ? !are_apart(box, other_box) : facts_.may_alias(buffer, other)) return buffer;
+    }
+  }
+  return {};
+}
+
+std::optional<Dependence> DependenceGraph::edge(int from, int to) const {
+  if (from >= to) return std::nullopt;
+  const auto* let = nodes_[from].stmt.as<Let>();
+  const auto* allocation = nodes_[from].stmt.as<Allocate>();
+  if ((let && uses(nodes_[to].stmt, let->var)) ||
+      (allocation && effects(to).touches(allocation->buffer)))
+    return Dependence{Dependence::Kind::Name};
+  return carried_edge(from, to);
+}
+
+std::optional<Dependence> DependenceGraph::carried_edge(int from, int to) const {
+  using enum Dependence::Kind;
+  const Node& first = nodes_[from];
+  const Node& second = nodes_[to];
+  if (const Buffer buffer = overlap(first.writes, second.reads)) return Dependence{Flow, buffer};
+  if (const Buffer buffer = overlap(first.reads, second.writes)) return Dependence{Anti, buffer};
+  if (const Buffer buffer = overlap(first.writes, second.writes)) return Dependence{Output, buffer};
+  return first.is_opaque || second.is_opaque ? std::optional(Dependence{Order}) : std::nullopt;
+}
+
+bool DependenceGraph::starts_afresh(const Buffer& buffer) const {
+  const auto first = std::ranges::find_if(nodes_, [&](const Node& node) {
+    return node.effects.touches(buffer) ||
+           (node.stmt.as<Allocate>() && overwrites(node.stmt, buffer));
+  });
+  return first == nodes_.end() || overwrites(first->stmt, buffer);
+}
+
+bool DependenceGraph::accumulates(int node, const Buffer& buffer) const {
+  const Stmt& s = nodes_[node].stmt;
+  if (const auto* op = s.as<Gemm>())
+    return op->c.buffer == buffer && op->a.buffer != buffer && is_int(op->clear, 0);
+  const Store* store = store_to_all(s, buffer);
+  const auto* sum = store ? store->value.as<Binary>() : nullptr;
+  if (!sum || sum->op != BinaryOp::Add || loads_of(buffer, s) != 1) return false;
+  const Expr old = load(buffer, store->indices);
+  return equal(sum->a, old) || equal(sum->b, old);
+}
+
+std::string describe(const Dependence& edge, const Stmt& from, const Stmt& to) {
+  const int first = from.loc().line();
+  const int second = to.loc().line();
+  if (!edge.buffer) return cat("line ", second, " must follow line ", first);
+  return cat("line ", second, edge.kind == Dependence::Kind::Flow ? " reads '" : " overwrites '",
+             edge.buffer->name, "', which line ", first,
+             edge.kind == Dependence::Kind::Anti ? " reads" : " writes");
+}
+
+}  // namespace tw

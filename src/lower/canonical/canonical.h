@@ -1,0 +1,30 @@
+#pragma once
+
+#include "lower/context.h"
+
+/// One form for one meaning, so that later passes need know no other spelling.
+namespace tw {
+
+/// A variable to which each iteration of a pipelined loop adds a constant becomes a function of the
+/// loop's index.
+Stmt replace_counters(const Stmt& body);
+
+/// Whatever only moves a box between a tensor and a shared tile becomes one Copy: a loop over its
+/// elements, with or without tests that restate the tensor's bounds; a loop of copies of its rows;
+/// or two copies through a tile that has no other use. Rows from computed places become one
+/// Parallel.
+Stmt recognize_copies(const Stmt& body, Context& context);
+
+/// In loops of tile operations, a `continue` becomes a guard on the rest. A guard or a `break`
+/// whose test is linear in the loop's index shortens the loop instead.
+Stmt shorten_loops(const Stmt& body, Context& context);
+
+/// A mask is a choice, in a Parallel of a pipelined loop, between a constant and something else.
+///
+/// - What its test loads for a whole row or column is loaded once, into a fragment.
+/// - The part of its test that is linear in the Parallel's variables is decided for the whole tile,
+///   at a corner. Where that hides nothing, a version of the Parallel runs without it.
+/// - A version that only zeroes an accumulator leaves that to the GEMM.
+Stmt split_masks(const Stmt& body, Context& context);
+
+}  // namespace tw

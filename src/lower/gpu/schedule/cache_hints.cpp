@@ -1,0 +1,48 @@
+#include "lower/gpu/schedule/cache_hints.h"
+
+#include <algorithm>
+
+#include "analysis/effects.h"
+#include "analysis/linear.h"
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+
+namespace tw {
+namespace {
+
+constexpr int64_t kEvictNormally = 0x1000000000000000;
+constexpr int64_t kEvictFirst = 0x12F0000000000000;
+
+/// Whether each value of a variable is likely to give another place: an index steps with it, or
+/// is looked up by it.
+bool moves_with(const Region& source, const Var& var, const Stmt& body) {
+  const Taint by_var(body, var);
+  const Taint by_table(body, [&](const Expr& e) { return e.as<Load>() && by_var.reaches(e); });
+  return std::ranges::any_of(source.origin, [&](const Expr& index) {
+    return Linear::of(index).coefficient(var) != 0 || by_table.reaches(index);
+  });
+}
+
+}  // namespace
+
+Expr cache_policy(const LiveRange& range, const Stmt& body, const Pipes& pipes,
+                  const GpuContext& context) {
+  const Region& source = range.copy.as<Copy>()->source;
+  const auto holds_copy = [&](const Stmt& s) { return s.same_as(range.copy); };
+  const auto reads_again = [&](const Stmt& s) {
+    return s.as<For>() && !is_int(s.as<For>()->extent, 1) && any_stmt(s, holds_copy) &&
+           !moves_with(source, s.as<For>()->var, body);
+  };
+  if (range.stages == 0 || any_stmt(body, reads_again)) return {};
+
+  Expr once = boolean(true);
+  for (int axis = 0; axis < std::ssize(context.kernel.grid); ++axis) {
+    if (moves_with(source, context.kernel.blocks[axis], body)) continue;
+    const bool shared = pipes.paired_axis == axis && pipes.multicast.contains(range.copy.id());
+    once = both(once, le(context.kernel.grid[axis], shared ? 2 : 1));
+  }
+  if (can_prove(negation(once), context.facts)) return {};
+  return select(once, constant(DType::U64, kEvictFirst), constant(DType::U64, kEvictNormally));
+}
+
+}  // namespace tw

@@ -1,0 +1,84 @@
+#include "lower/gpu/schedule/ping_pong.h"
+
+#include <algorithm>
+
+#include "analysis/effects.h"
+#include "ir/traverse.h"
+#include "target/instructions.h"
+
+namespace tw {
+namespace {
+
+bool starts_gemm(const Stmt& s) { return s.as<Gemm>() && s.as<Gemm>()->asynchronous; }
+
+bool frees_slot(const Stmt& s) {
+  return contains(s, Opcode::MbarrierArrive) || contains(s, Opcode::MbarrierArriveRemote);
+}
+
+/// Each warpgroup waits for its turn at a barrier of its own, at which the one before it arrives.
+class Turns {
+ public:
+  explicit Turns(const GpuContext& context)
+      : groups_(context.whole_warps() / kWarpgroupWarps),
+        mine_(context.warp / kWarpgroupWarps),
+        two_groups_(i32(2 * kWarpgroupWarps * context.target.warp_size)) {}
+
+  Instruction await() const { return {Opcode::BarrierSync, {mine_ + 1, two_groups_}}; }
+  Instruction pass() const {
+    return {Opcode::BarrierArrive, {(mine_ + 1) % groups_ + 1, two_groups_}};
+  }
+  Expr is_last() const { return eq(mine_, groups_ - 1); }
+
+ private:
+  int groups_;
+  Expr mine_, two_groups_;
+};
+
+/// The first and the last statement of a run of GEMMs that thread work follows.
+Choice<std::pair<size_t, size_t>> find_turn(const std::vector<Stmt>& stmts,
+                                            const GpuContext& context) {
+  if (context.whole_warps() < 2 * kWarpgroupWarps) return because("the block has one warpgroup");
+  const auto first = std::ranges::find_if(stmts, starts_gemm);
+  const auto work = std::find_if(first, stmts.end(), contains<Parallel>);
+  if (work == stmts.end() || std::count_if(first, work, starts_gemm) < 2)
+    return because("the loop does not begin with several GEMMs that run beside its other work");
+  for (const Stmt& s : stmts) {
+    if (contains(s, Opcode::BarrierSync))
+      return because("the barrier of line ", s.loc().line(), " keeps the warpgroups in step");
+  }
+  const auto end = std::find_if(std::reverse_iterator(work), stmts.rend(), starts_gemm).base();
+  // The producer may need every warpgroup to free a slot before one can finish its turn.
+  if (std::any_of(first, end, frees_slot)) return because("a tile is refilled between its GEMMs");
+  if (std::any_of(first, end, jumps_out)) return because("the loop may end between its GEMMs");
+  return std::pair<size_t, size_t>(first - stmts.begin(), end - 1 - stmts.begin());
+}
+
+}  // namespace
+
+Role ping_pong(Role consumer, GpuContext& context) {
+  if (contains<Team>(consumer.body)) return consumer;
+  const Turns turns(context);
+  const Stmt body = rewrite<For>(consumer.body, [&](For loop, const Stmt& s) {
+    std::vector<Stmt> stmts = statements(loop.body);
+    if (std::ranges::none_of(stmts, starts_gemm) || !contains<Parallel>(s)) return s;
+    const auto turn = find_turn(stmts, context);
+    if (!turn) {
+      context.decline(s.loc(), "ping-pong", turn.why());
+      return s;
+    }
+    context.take(s.loc(), "ping-pong", "the warpgroups take turns at the tensor cores");
+    Stmt& first = stmts[turn->first];
+    Stmt& last = stmts[turn->second];
+    last = block({last, {last.loc(), turns.pass()}});
+    first = block({{first.loc(), turns.await()}, first});
+    loop.body = block(stmts);
+    return Stmt(s.loc(), loop);
+  });
+  if (!contains(body, Opcode::BarrierArrive)) return consumer;
+
+  Code code(context.loc, context.facts);
+  code.when(turns.is_last(), [&] { code.add(turns.pass()); });
+  return {block({consumer.start, code.finish()}), body, consumer.end};
+}
+
+}  // namespace tw

@@ -1,0 +1,244 @@
+#include "lower/gpu/schedule/split_k.h"
+
+#include <algorithm>
+
+#include "analysis/simplify.h"
+#include "analysis/teams.h"
+#include "analysis/uniformity.h"
+#include "lower/place.h"
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+constexpr int kRegistersPerStore = 4;
+constexpr int64_t kSlack = 2048;  ///< Of shared memory, for alignment.
+
+/// Unasked, a block gets at least so many iterations, and sends at most so many bytes to another.
+constexpr int64_t kLeastIterations = 16;
+constexpr int64_t kMostBytes = 48 << 10;
+
+struct Split {
+  std::vector<Buffer> accumulators;
+  int blocks = 1;
+  int owners = 1;  ///< How many of them finish some warps' work.
+};
+
+/// The loop's body, with a GEMM that clears in the first iteration as one that always adds.
+Stmt as_accumulation(const For& loop, const Facts& facts) {
+  Substitution names;
+  for_each<Let>(loop.body, [&](const Let& let) { names[let.var] = substitute(let.value, names); });
+  return rewrite<Gemm>(loop.body, [&](Gemm gemm, const Stmt& s) {
+    const Expr clears_later = substitute(substitute(gemm.clear, names), {{loop.var, loop.var + 1}});
+    if (can_prove(negation(clears_later), facts)) gemm.clear = boolean(false);
+    return Stmt(s.loc(), gemm);
+  });
+}
+
+/// Every block runs the nodes up to `end`, so they must have no effect outside it.
+std::optional<Declined> obstacle_to_repeating(const DependenceGraph& graph, int end) {
+  for (int node = 0; node < end; ++node) {
+    const int line = graph[node].loc().line();
+    if (graph.is_opaque(node)) return because("line ", line, " does more than compute values");
+    for (const Buffer& buffer : graph.effects(node).writes) {
+      if (buffer.in(Scope::Global))
+        return because("line ", line, " writes '", buffer->name, "' before the loop ends");
+    }
+  }
+  return std::nullopt;
+}
+
+/// All that one iteration passes to another, or to the epilogue.
+Choice<std::vector<Buffer>> find_accumulators(const For& loop, const Effects& epilogue,
+                                              const GpuContext& context) {
+  const DependenceGraph graph = context.graph_of(as_accumulation(loop, context.facts));
+  if (auto why = obstacle_to_repeating(graph, graph.size())) return *why;
+  std::vector<Buffer> accumulators;
+  for (const Buffer& buffer : graph.effects(0, graph.size()).writes) {
+    if (graph.starts_afresh(buffer) && !epilogue.touches(buffer)) continue;
+    for (int node = 0; node < graph.size(); ++node) {
+      if (graph.effects(node).touches(buffer) && !graph.accumulates(node, buffer)) {
+        return because("the loop carries '", buffer->name, "', and line ", graph[node].loc().line(),
+                       " does more than add to it");
+      }
+    }
+    if (!buffer.in(Scope::Fragment) || bytes(buffer->dtype) != 4 || buffer->fragment->overhangs() ||
+        buffer->fragment->threads() != context.threads() ||
+        buffer.storage_size() % kRegistersPerStore != 0)
+      return because("'", buffer->name,
+                     "' is not a fragment of 32-bit elements that fills every thread alike");
+    accumulators.push_back(buffer);
+  }
+  return accumulators;
+}
+
+/// Whether warps need each other for the nodes from `first` on.
+bool crosses_warps(const DependenceGraph& graph, int first, const Facts& facts) {
+  for (int node = first; node < graph.size(); ++node) {
+    const Stmt& s = graph[node];
+    const auto reduces = [](const Stmt& part) {
+      return part.as<Update>() && !part.as<Update>()->buffer.in(Scope::Global);
+    };
+    if (graph.is_opaque(node) || s.as<Gemm>() || any_stmt(s, reduces)) return true;
+    for (const Buffer& buffer : graph.effects(node).writes) {
+      if (buffer->scope > Scope::Shared) continue;
+      if (buffer.in(Scope::Shared) || !s.as<Parallel>() ||
+          facts.may_alias(graph.effects(first, node).touched(), buffer) ||
+          facts.may_alias(graph.effects(node + 1, graph.size()).touched(), buffer))
+        return true;
+    }
+  }
+  return false;
+}
+
+/// `graph` is that of a block, in which `node` is the loop.
+Choice<Split> plan(const Stmt& body, const DependenceGraph& graph, int node,
+                   const GpuContext& context) {
+  const For& loop = *graph[node].as<For>();
+  const int sms = context.target.typical_sms;
+  const int64_t iterations = context.facts.range(loop.extent).min;
+  if (loop.splits == 1) return because("the loop asks for none");
+  if (loop.splits == 0) {
+    if (context.most_tiles() * 2 > sms)
+      return because("the grid may have tiles for over half of ", sms, " SMs");
+    if (loop.stages < 2 || iterations < 2 * kLeastIterations)
+      return because("the loop is not known to have ", 2 * kLeastIterations,
+                     " pipelined iterations");
+  }
+  if (!context.can_use_tma()) return because("it needs clusters and TMA");
+  if (!context.options.automatic_barriers || is_scheduled_by_hand(body))
+    return because("the kernel schedules itself");
+  if (!context.facts.tensors_are_distinct()) return because("the tensors may overlap");
+  if (auto why = obstacle_to_repeating(graph, node)) return *why;
+  if (contains<Team>(body) || contains(body, Opcode::GridSync) || context.communicates)
+    return because("parts of the kernel wait for each other");
+  const auto accumulators = find_accumulators(loop, graph.effects(node + 1, graph.size()), context);
+  if (!accumulators) return accumulators.why();
+
+  const bool is_one_piece = crosses_warps(graph, node + 1, context.facts);
+  const int64_t room =
+      context.target.shared_bytes_per_block - place_shared(body, {}).bytes - kSlack;
+  for (const int blocks : loop.splits > 0 ? std::vector{loop.splits} : std::vector{4, 2}) {
+    const int owners = is_one_piece ? 1 : blocks;
+    int64_t each = 0;
+    for (const Buffer& sums : *accumulators)
+      each += sums.storage_bytes() * context.target.warp_size;
+    const int64_t received = each * ceil_div(context.whole_warps(), owners) * (blocks - 1);
+    const bool pays = context.most_tiles() * blocks <= sms &&
+                      iterations >= blocks * kLeastIterations &&
+                      received <= std::min(kMostBytes * blocks / owners, room / 2);
+    if (loop.splits > 0 ? received <= room : pays) return Split{*accumulators, blocks, owners};
+  }
+  return because("the accumulators would take too much of the ", room,
+                 " bytes of shared memory that are left");
+}
+
+/// Where the other blocks leave their parts of a fragment for the warps that this block finishes.
+class Exchange {
+ public:
+  Exchange(const Buffer& sums, int owners, GpuContext& context)
+      : context_(context),
+        owners_(owners),
+        registers_(context.registers(sums)),
+        stores_(registers_.storage_size() / kRegistersPerStore),
+        parts_(sibling(sums, Scope::Shared,
+                       {context.splits - 1, ceil_div(context.whole_warps(), owners), stores_,
+                        context.target.warp_size, kRegistersPerStore})) {}
+
+  const Buffer& parts() const { return parts_; }
+
+  void send(Code& code, const Expr& owner) const {
+    const Expr sender = (context_.split - owner + context_.splits - 1) % context_.splits;
+    code.unrolled("i", stores_, [&](const Var& i) {
+      code.run(Opcode::StoreRemote, {address(parts_, place(sender, i)),
+                                     address(registers_, {i * kRegistersPerStore}), owner});
+    });
+  }
+
+  void add_up(Code& code) const {
+    code.unrolled("sender", context_.splits - 1, [&](const Var& sender) {
+      code.unrolled("i", stores_, [&](const Var& i) {
+        const Buffer part = code.local("part", parts_->dtype, kRegistersPerStore);
+        code.store(part, {i32(0)}, load(parts_, place(sender, i), kRegistersPerStore));
+        code.unrolled("e", kRegistersPerStore, [&](const Var& e) {
+          const Expr slot = i * kRegistersPerStore + e;
+          code.store(registers_, {slot}, load(registers_, {slot}) + load(part, {e}));
+        });
+      });
+    });
+  }
+
+ private:
+  std::vector<Expr> place(const Expr& sender, const Expr& store) const {
+    return {sender, context_.warp / owners_, store, context_.lane, i32(0)};
+  }
+
+  const GpuContext& context_;
+  int owners_;
+  Buffer registers_;
+  int64_t stores_;
+  Buffer parts_;
+};
+
+Stmt expand(const Stmt& s, const Stmt& epilogue, const Split& split, GpuContext& context) {
+  const For& loop = *s.as<For>();
+  context.splits = split.blocks;
+  context.facts.define_index(context.split, i32(split.blocks));
+  Code code(s.loc(), context.facts);
+  std::vector<Exchange> exchanges;
+  for (const Buffer& sums : split.accumulators) {
+    code.allocate(exchanges.emplace_back(sums, split.owners, context).parts());
+    code.when(gt(context.split, 0), [&] {
+      code.parallel(*sums->fragment,
+                    [&](const std::vector<Expr>& i) { code.store(sums, i, i32(0)); });
+    });
+  }
+  const Var share = code.let("share", ceil_div(max(loop.extent, 0), split.blocks));
+  const Var first = code.let("first", share * cast(share.dtype(), context.split));
+  const Var index(loop.var.name(), loop.var.type());
+  code.add(For{index, min(loop.extent - first, share),
+               substitute(loop.body, {{loop.var, first + index}}), loop.loop_kind, loop.stages});
+
+  const Expr owner = split.owners > 1 ? context.warp % split.owners : i32(0);
+  code.when(ne(owner, context.split), [&] {
+    for (const Exchange& exchange : exchanges) exchange.send(code, owner);
+  });
+  code.run(Opcode::ClusterSync);
+  code.when(eq(owner, context.split), [&] {
+    for (const Exchange& exchange : exchanges) exchange.add_up(code);
+    code.add(epilogue);
+  });
+  return code.finish();
+}
+
+/// `part` is all that is left to do of the kernel's `body`.
+Stmt split_in(const Stmt& part, const Stmt& body, GpuContext& context) {
+  const std::vector<Stmt> stmts = statements(part);
+  const auto found =
+      std::ranges::find_if(stmts, [](const Stmt& s) { return !s.as<Gemm>() && contains<Gemm>(s); });
+  if (found == stmts.end()) return part;
+  const int node = static_cast<int>(found - stmts.begin());
+  const Stmt before = block({stmts.begin(), found});
+  const DependenceGraph graph = context.graph_of(part);
+  if (const auto* guard = found->as<If>()) {
+    if (guard->else_body || found + 1 != stmts.end() || obstacle_to_repeating(graph, node) ||
+        Uniformity(body, {context.kernel.thread}).varies(guard->condition))
+      return part;
+    return block(
+        {before, {found->loc(), If{guard->condition, split_in(guard->then_body, body, context)}}});
+  }
+  if (!found->as<For>()) return part;
+  const Choice<Split> split = plan(body, graph, node, context);
+  if (!split) {
+    context.decline(found->loc(), "split-K", split.why());
+    return part;
+  }
+  context.take(found->loc(), "split-K", split->blocks, " blocks share the iterations");
+  return block({before, expand(*found, block({found + 1, stmts.end()}), *split, context)});
+}
+
+}  // namespace
+
+Stmt split_k(const Stmt& body, GpuContext& context) { return split_in(body, body, context); }
+
+}  // namespace tw
