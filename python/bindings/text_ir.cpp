@@ -10,6 +10,7 @@
 namespace tw::python {
 
 void bind_text_ir(nb::module_& module) {
+  module.def("exact_text", exact_text);
   module.def("parse_function", parse_function);
   module.def("reprint_statement", [](std::string_view text, std::string_view file) {
     const Stmt s = parse_statement(text, file);

@@ -88,6 +88,7 @@ class Parser {
   }
 
   bool is_at_element() { return in_.is_before('['); }
+  static bool has_details() { return true; }
 
   void body(Stmt& s) {
     read(":");

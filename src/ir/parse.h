@@ -12,6 +12,10 @@
 /// Nothing checks more than the types of expressions: that is for `verify`.
 namespace tw {
 
+/// With the two details that `to_string` leaves out of a function: a literal's further digits, and
+/// which loops spell out tile operations. Stored tuning records are found by the text without them.
+std::string exact_text(const Function& function);
+
 Function parse_function(std::string_view text, std::string_view file);
 Stmt parse_statement(std::string_view text, std::string_view file);
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "ir/parse.h"
 #include "ir/syntax.h"
 #include "ir/world.h"
 
@@ -40,9 +41,11 @@ std::string in_quotes(std::string_view text) { return cat('\'', escaped(text), '
 /// The `io` of ir/syntax.h that writes.
 class Printer {
  public:
-  /// An expression in a message is only for people: its names are never quoted or declared.
-  enum class Audience : uint8_t { Message, Parser };
-  explicit Printer(Audience audience) : is_exact_(audience == Audience::Parser) {}
+  /// An expression in a message is only for people: its names are never quoted or declared. A
+  /// reader of a whole program is spared what follows from the rest, or hardly matters.
+  enum class Audience : uint8_t { Message, Reader, Parser };
+  explicit Printer(Audience audience)
+      : audience_(audience), is_exact_(audience != Audience::Message) {}
 
   template <class Ir>
   std::string print(const Ir& ir) {
@@ -71,6 +74,7 @@ class Printer {
   }
 
   static bool is_at_element() { return true; }
+  bool has_details() const { return audience_ == Audience::Parser; }
 
   void body(const Stmt& s) {
     out_ += ":\n";
@@ -149,7 +153,7 @@ class Printer {
   /// A number to which the program gave no type has none here either.
   void write(Type type, const FloatImm& number) {
     const auto& [value, literal] = number;
-    if (!literal || !is_exact_) return call(text(type), digits(value).c_str());
+    if (!literal || !has_details()) return call(text(type), digits(value).c_str());
     const std::string written = digits(*literal);
     word(written);
     word(".0", written.find_first_not_of("-0123456789") == std::string::npos);
@@ -277,6 +281,7 @@ class Printer {
     }
   }
 
+  Audience audience_;
   bool is_exact_;
   bool is_in_signature_ = false;
   std::map<const void*, std::string> names_;
@@ -289,6 +294,7 @@ class Printer {
 
 std::string to_string(const Expr& e) { return Printer(Printer::Audience::Message).print(e); }
 std::string to_string(const Stmt& s) { return Printer(Printer::Audience::Parser).print(s); }
-std::string to_string(const Function& f) { return Printer(Printer::Audience::Parser).print(f); }
+std::string to_string(const Function& f) { return Printer(Printer::Audience::Reader).print(f); }
+std::string exact_text(const Function& f) { return Printer(Printer::Audience::Parser).print(f); }
 
 }  // namespace tw

@@ -256,7 +256,7 @@ bool spell(Io& io, Parallel& op) {
   flag(io, "start ", asynchronous);
   if (!io.word("parallel ")) return false;
   io(Indices{vars}, " in (", extents, ")");
-  flag(io, " as a tile operation", is_tile_operation);
+  if (io.has_details()) flag(io, " as a tile operation", is_tile_operation);
   option(io, " layout ", layout);
   option(io, " wish ", wish);
   io.body(body);

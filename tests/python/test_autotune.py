@@ -183,6 +183,19 @@ def test_a_record_of_an_earlier_release_is_used(timed, tmp_path, monkeypatch):
     assert timed == []
 
 
+def test_a_program_has_the_text_by_which_earlier_releases_stored_it():
+    @T.prim_func
+    def program(X: T.Tensor((8, 32), T.float32), Y: T.Tensor((8,), T.float32)):
+        with T.Kernel(1):
+            x, total = T.alloc_fragment((8, 32), T.float32), T.alloc_fragment((8,), T.float32)
+            for i, j in T.Parallel(8, 32):
+                x[i, j] = T.exp(X[i, j] * 0.1)
+            T.reduce_sum(x, total)
+            T.copy(total, Y)
+
+    assert str(program) == (Path(__file__).parents[1] / "data/traced_format_1.txt").read_text()
+
+
 def test_sizes_in_python_variables_are_not_confused(timed, records):
     for n in (100, 200, 100):
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from decisions import decisions
 from gemms import poisoned, small_integers
 
 import tilewright as tw
@@ -66,7 +67,7 @@ def test_chained_products_for_any_count(target, threads, leak):
         np.testing.assert_array_equal(out, expected)
 
 
-def test_a_chain_is_rotated_dealt_on_demand_and_taken_in_turns():
+def test_a_chain_gets_a_software_pipeline_a_dynamic_scheduler_and_ping_pong():
     lowered = tw.compile(chain(), target=SIM90)._lowered()
     assert lowered.count("wgmma_commit") == 4
     assert "wgmma_wait.1" in lowered
@@ -82,7 +83,11 @@ def test_overlap_and_early_launch_can_be_turned_off():
     assert "await_earlier_kernels" not in lowered
 
 
-def test_a_loop_is_not_rotated_beyond_its_registers():
+def test_a_loop_is_not_pipelined_beyond_its_registers():
+    assert any(
+        note.startswith("no software pipelining: the loop's fragments would take")
+        for note in decisions(chain(128, 144))
+    )
     assert tw.compile(chain(128, 144), target=SIM90)._lowered().count("wgmma_commit") == 2
 
 

@@ -18,12 +18,12 @@ from tilewright.language._programs import PrimFunc
 
 def reprinted(text):
     if re.search("^function ", text, re.MULTILINE):
-        return str(_native.parse_function(text, "case.tir"))
+        return _native.exact_text(_native.parse_function(text, "case.tir"))
     return _native.reprint_statement(text, "case.tir")
 
 
 def reread(program):
-    function = _native.parse_function(str(program), "case.tir")
+    function = _native.parse_function(_native.exact_text(program._function), "case.tir")
     return PrimFunc._made_of(function, program._is_tensor, program._outputs)
 
 
