@@ -235,3 +235,45 @@ def test_pages_that_are_copied_in_turn_are_gathered(target):
     np.testing.assert_array_equal(c, sum(tile.astype(float) @ tile.T for tile in tiles))
     assert "gather by the producer: 'a' has 2 stages" in decisions(program, SIM90)
     assert "cp.async: 'a' has 2 stages" in decisions(program, "sim -arch=sm_80")
+
+
+PLACES = {
+    "own run": (lambda t, k: t * 4 + k, False),
+    "own column": (lambda t, k: k * 64 + t, False),
+    "own piece of a row": (lambda t, k: t // 8 * 32 + t % 8 * 4 + k, False),
+    "overlapping runs": (lambda t, k: t * 2 + k, True),
+    "shifting column": (lambda t, k: k * 63 + t, True),
+    "neighbour's": (lambda t, k: (t + k) % 64, True),
+}
+
+
+@pytest.mark.parametrize("scope", ["tensor", "tile", "parallel"])
+@pytest.mark.parametrize("name", PLACES)
+def test_threads_that_keep_to_their_own_elements_need_no_barrier(target, scope, name):
+    place, needs_barrier = PLACES[name]
+
+    @T.prim_func
+    def program(Y: T.Tensor((2, 256), T.int32)):
+        with T.Kernel(2, threads=64) as b:
+            t, tile = T.get_thread_binding(), T.alloc_shared(256, T.int32)
+            T.clear(tile)
+            for k in T.serial(4):
+                if scope == "tensor":
+                    Y[b, place(t, k)] = Y[b, place(t, k)] * 3 + t + k
+                elif scope == "tile":
+                    tile[place(t, k)] = tile[place(t, k)] * 3 + t + k
+                else:
+                    for i in T.Parallel(64):
+                        Y[b, place(i, k)] = Y[b, place(i, k)] * 3 + i + k
+            if scope == "tile":
+                T.copy(tile, Y[b, :])
+
+    y, expected, t = np.zeros((2, 256), "int32"), np.zeros(256, "int32"), np.arange(64)
+    for k in range(4):
+        expected[place(t, k)] = expected[place(t, k)] * 3 + t + k
+    kernel = tw.compile(program, target=target)
+    kernel(y)
+    np.testing.assert_array_equal(y, [expected] * 2)
+    if target != "cpu":
+        loop = re.search(r"^( *)\w* ?for k.*\n(\1 .*\n)*", kernel._lowered(), re.MULTILINE)[0]
+        assert ("barrier_sync" in loop) == needs_barrier

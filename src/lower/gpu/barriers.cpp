@@ -8,6 +8,7 @@
 #include "analysis/teams.h"
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
+#include "lower/gpu/owners.h"
 
 namespace tw {
 namespace {
@@ -34,10 +35,11 @@ struct Touch {
   Buffer buffer;
   bool writes;
   bool is_dealt;  ///< The compiler chose which thread makes it, so the program cannot order it.
+  Owners::Way owner = Owners::kAnyThread;
 
   bool operator<(const Touch& other) const {
-    return std::tie(buffer, writes, is_dealt) <
-           std::tie(other.buffer, other.writes, other.is_dealt);
+    return std::tie(buffer, writes, is_dealt, owner) <
+           std::tie(other.buffer, other.writes, other.is_dealt, other.owner);
   }
 };
 
@@ -62,25 +64,59 @@ bool is_dealt(const Stmt& s) {
   return s.as<Gemm>() && !s.as<Gemm>()->asynchronous;
 }
 
-Touches finished_by(const Stmt& s) {
-  Touches touches;
-  const Stmt rest = rewrite_stmts(without_instructions(s), [&](const Stmt& part) {
-    if (!is_dealt(part)) return part;
-    add(touches, touches_of(effects_of(part), true));
-    return Stmt();
-  });
-  add(touches, touches_of(effects_of(rest), false));
-  return touches;
-}
+/// Finds the touches of a statement, each with the thread that it keeps an element to.
+class Toucher final : public Visitor {
+ public:
+  Toucher(Owners& owners, ThreadRange team, const Var& thread)
+      : owners_(owners), site_{team}, thread_(thread) {}
 
-Touches begun_by(const Stmt& s) {
-  Touches touches = finished_by(s);
-  for_each_stmt(s, [&](const Stmt& part) {
-    if (is_instruction(part, Opcode::CopyAsync) || is_instruction(part, Opcode::TmaLoad))
-      add(touches, touches_of(effects_of(part), false));
-  });
-  return touches;
-}
+  Touches touches;
+
+  using Visitor::visit;
+  void visit(const Expr& e) override {
+    if (const auto* op = e.as<Load>()) touch(op->buffer, op->indices, false);
+    if (e.as<Address>()) add(touches, touches_of(effects_of(e), are_dealt_));
+    visit_children(e);
+  }
+
+  void visit(const Stmt& s) override {
+    if (s.as<Copy>() || s.as<Gemm>() || s.as<Fill>())
+      return add(touches, touches_of(effects_of(s), is_dealt(s)));
+    if (const auto* op = s.as<Store>()) touch(op->buffer, op->indices, true);
+    if (const auto* op = s.as<Update>()) touch(op->buffer, op->indices, true);
+    const Owners::Site outer = site_;
+    if (const auto* team = s.as<Team>()) site_.team = team->threads;
+    if (s.as<Parallel>()) site_.loop = s, are_dealt_ = is_dealt(s);
+    if (const auto only = only_thread(s)) {
+      site_.team = {static_cast<int>(*only), 1};
+      visit(s.as<If>()->then_body);
+    } else {
+      visit_children(s);
+    }
+    site_ = outer;
+    are_dealt_ &= bool(site_.loop);
+  }
+
+ private:
+  void touch(const Buffer& buffer, const std::vector<Expr>& indices, bool writes) {
+    if (buffer->scope <= Scope::Shared)
+      touches.insert({buffer, writes, are_dealt_, owners_.of(buffer, indices, site_)});
+  }
+
+  std::optional<int64_t> only_thread(const Stmt& s) const {
+    const auto* branch = s.as<If>();
+    const auto* test = branch && !branch->else_body ? branch->condition.as<Binary>() : nullptr;
+    if (!test || test->op != BinaryOp::Eq) return std::nullopt;
+    return test->a.same_as(thread_)   ? as_int(test->b)
+           : test->b.same_as(thread_) ? as_int(test->a)
+                                      : std::nullopt;
+  }
+
+  Owners& owners_;
+  Owners::Site site_;
+  Var thread_;
+  bool are_dealt_ = false;
+};
 
 bool is_bulk_load(const Stmt& s) {
   return (s.as<Copy>() && s.as<Copy>()->barrier) || is_instruction(s, Opcode::TmaLoad);
@@ -134,6 +170,7 @@ class Inserter {
       : placement_(placement),
         context_(context),
         uniformity_(body, {context.kernel.thread, context.warp, context.lane, context.leader}),
+        owners_(body, context),
         teams_order_themselves_(parts_have_barriers(context.kernel.body)) {
     for_each<Gemm>(body, [&](const Gemm& gemm) {
       if (gemm.unit == GemmUnit::Wgmma) seen_by_engines_.insert({gemm.a.buffer, gemm.b.buffer});
@@ -159,7 +196,9 @@ class Inserter {
   /// for which that matters.
   Stmt repeated(const Stmt& body, bool (*carries)(const Buffer&)) {
     if (jumps_out(body)) {
-      const Touches all = finished_by(body);
+      Touches all;
+      for (const Touch& touch : finished_by(body))
+        all.insert({touch.buffer, touch.writes, touch.is_dealt});
       for (const auto& [team, effects] :
            effects_by_team(without_instructions(body), context_.team)) {
         Touches own = touches_of(effects, false);
@@ -205,6 +244,21 @@ class Inserter {
   }
 
  private:
+  Touches finished_by(const Stmt& s) {
+    Toucher toucher(owners_, context_.team, context_.kernel.thread);
+    toucher.visit(without_instructions(s));
+    return toucher.touches;
+  }
+
+  Touches begun_by(const Stmt& s) {
+    Touches touches = finished_by(s);
+    for_each_stmt(s, [&](const Stmt& part) {
+      if (is_instruction(part, Opcode::CopyAsync) || is_instruction(part, Opcode::TmaLoad))
+        add(touches, touches_of(effects_of(part), false));
+    });
+    return touches;
+  }
+
   void step(Code& code, const Stmt& s) {
     const auto any = [](const Buffer&) { return true; };
     if (const auto* op = s.as<Instruction>()) return instruction(code, s, *op);
@@ -328,7 +382,8 @@ class Inserter {
       for (const Touch& y : those) {
         const Buffer& a = x.buffer;
         const Buffer& b = y.buffer;
-        if (!(x.writes || y.writes) || are_left_to_program(x, y)) continue;
+        const bool stay_in_thread = a == b && x.owner == y.owner && x.owner != Owners::kAnyThread;
+        if (!(x.writes || y.writes) || stay_in_thread || are_left_to_program(x, y)) continue;
         if (a.in(Scope::Shared) && b.in(Scope::Shared) ? placement_.overlap(a, b)
                                                        : context_.facts.may_alias(a, b))
           return true;
@@ -348,6 +403,7 @@ class Inserter {
   const Placement& placement_;
   GpuContext& context_;
   Uniformity uniformity_;
+  Owners owners_;
   bool teams_order_themselves_;
   std::set<Buffer> seen_by_engines_;
   std::set<Buffer> refilled_;  ///< The tiles that TMA fills and threads touch.
