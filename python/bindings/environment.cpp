@@ -9,10 +9,10 @@
 
 #include "bindings.h"
 #include "driver/transcript.h"
+#include "runtime/core/cpus.h"
 #include "runtime/cuda_driver.h"
 #include "runtime/shared_library.h"
 #include "support/fork_gate.h"
-#include "support/system.h"
 #include "support/warnings.h"
 #include "toolchain/tool.h"
 
@@ -42,8 +42,8 @@ void bind_settings(nb::module_& module) {
     return nb::bytes(both.data(), both.size());
   });
   module.def("cpu_threads", [] { return Settings::read().threads; });
-  module.def("cpu_share", cpu_share);
-  module.def("cpu_quota", cpu_quota);
+  module.def("cpu_share", tw_cpu_share);
+  module.def("cpu_quota", tw_cpu_quota);
   module.def("cache_folder", [] {
     const Settings settings = Settings::read();
     return settings.file_caching ? settings.cache_folder : "";

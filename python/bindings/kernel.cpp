@@ -207,7 +207,7 @@ nb::object Call::allocate(Callable& callable, int output, Frame frame) {
   nb::object tensor = reader_.allocate(
       slot.dtype, shape, !reader_.has_read_any() && callable.kernel.usual_kind() == Machine::Cuda);
   reader_.read(slot, objects_[output] = tensor.ptr(), arguments_[output]);
-  signature.bind_tensor(slot, arguments_[output].tensor, frame);
+  signature.bind_output(output, arguments_[output].tensor, frame);
   return tensor;
 }
 

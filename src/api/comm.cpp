@@ -13,47 +13,13 @@ namespace tilewright::comm {
 
 struct Team::Impl {
   std::shared_ptr<tw::comm::Team> team;
-  tilewright_team exported;
 };
 
 namespace {
 
 using Core = tw::comm::Team;
 
-/// No exception may pass through C.
-template <class F>
-const char* reason(void* self, F f) noexcept try {
-  f(*static_cast<Core*>(self));
-  return nullptr;
-} catch (const std::exception& error) {
-  thread_local std::string message;
-  return (message = error.what()).c_str();
-}
-
-Team published(const std::shared_ptr<Core>& team) {
-  const tw::comm::Engine& engine = team->world().engine();
-  const tilewright_team exported{
-      TILEWRIGHT_TEAM_VERSION,
-      team->rank(),
-      team->size(),
-      engine.is_mapped,
-      engine.device.ordinal + 1,
-      engine.link,
-      team->state(),
-      team.get(),
-      [](void* self) { return reason(self, [](Core& t) { t.world().require_open(); }); },
-      [](void* self, const void* data, int64_t bytes, const void** result) {
-        return reason(self, [&](Core& t) { *result = t.routes(data, bytes); });
-      },
-      [](void* self, int64_t bytes, void** result) {
-        return reason(self, [&](Core& t) { *result = t.staging(bytes); });
-      },
-      [](void* self, void* module) {
-        return reason(self, [&](Core& t) { t.world().engine().adopt(module); });
-      },
-      [](void* self) { static_cast<Core*>(self)->world().abandon(); }};
-  return Bridge::make<Team>(team, exported);
-}
+Team published(const std::shared_ptr<Core>& team) { return Bridge::make<Team>(team); }
 
 Team join(const std::function<std::unique_ptr<tw::comm::Engine>()>& make) {
   static std::atomic_flag has_joined;
@@ -70,7 +36,7 @@ Team join(const std::function<std::unique_ptr<tw::comm::Engine>()>& make) {
 int Team::rank() const { return impl_->team->rank(); }
 int Team::size() const { return impl_->team->size(); }
 bool Team::is_mapped() const { return impl_->team->world().engine().is_mapped; }
-const tilewright_team* Team::exported() const { return &impl_->exported; }
+const tilewright_team* Team::exported() const { return impl_->team->exported(); }
 
 Device Team::device() const {
   const tw::Device own = impl_->team->world().engine().device;

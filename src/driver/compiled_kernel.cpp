@@ -43,7 +43,7 @@ void CompiledKernel::check_team(Device device) const {
 CompiledKernel::Placement CompiledKernel::place(std::span<const Argument> arguments,
                                                 Frame frame) const {
   const bool is_simulated = is_simulated_by(comm::Team::current());
-  const Signature::Slot* first = nullptr;
+  tw_place place{TW_NO_DEVICE, 0};
   Device device = Device::host();
   const bool needs_gpu = machine_ && machine_->kind == Machine::Cuda && !is_simulated;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -56,23 +56,19 @@ CompiledKernel::Placement CompiledKernel::place(std::span<const Argument> argume
       throw std::invalid_argument(cat(signature_.about(slot), "is on ", tensor.device,
                                       ", but the target is '", *machine_, "'"));
     }
-    if (!first) {
-      first = &slot;
-      device = tensor.device;
-    } else if (tensor.device != device) {
-      throw std::invalid_argument(cat(signature_.about(slot), "is on ", tensor.device, ", but '",
-                                      first->name, "' is on ", device));
-    }
+    signature_.locate(static_cast<int>(i), tensor.device, place);
+    device = tensor.device;
   }
+  const bool has_tensors = place.device != TW_NO_DEVICE;
   if (is_simulated && device.is_host()) return placement_on(Device::simulated(), false, frame);
   if (signature_.needs_team()) {
-    if (!first) device = comm::Team::current()->world().engine().device;
+    if (!has_tensors) device = comm::Team::current()->world().engine().device;
     check_team(device);
     return placement_on(device, false, frame);
   }
   if (machine_ && machine_->kind == Machine::Hip) return placement_on(device, true, frame);
   // Bare addresses do not say where they are.
-  if (!first && !function_.pointers.empty() && usual_kind() == Machine::Cuda)
+  if (!has_tensors && !function_.pointers.empty() && usual_kind() == Machine::Cuda)
     device = cuda::current_device();
   const bool staged = needs_gpu && device.is_host();
   if (staged && cuda::has_gpu()) device = cuda::current_device();
@@ -85,10 +81,9 @@ CompiledKernel::Placement CompiledKernel::placement_on(Device device, bool stage
   // A copy of a symmetric tensor would not be symmetric.
   if (placement.facts[0] || signature_.needs_team()) return placement;
   placement.snapshots = overlap_.endangered(frame);
-  placement.facts[0] = std::ranges::all_of(signature_.rivals(), [&](const auto& pair) {
-    const Signature::Slot& other = signature_.slots()[pair.second];
-    return std::ranges::count(placement.snapshots, &other) > 0 ||
-           Signature::are_apart(signature_.slots()[pair.first], other, frame);
+  placement.facts[0] = std::ranges::all_of(signature_.rivals(), [&](const tw_rivals& rivals) {
+    return std::ranges::count(placement.snapshots, &signature_.slots()[rivals.other]) > 0 ||
+           signature_.are_apart(rivals, frame);
   });
   return placement;
 }

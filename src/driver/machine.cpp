@@ -111,10 +111,10 @@ bool Machine::needs_ptx(Device device) const {
 
 std::unique_ptr<Backend> Machine::load(const HostProgram& program, const std::string& image,
                                        Device device) const {
-  if (kind == Cpu) return load_on_cpu(program.sites(), image);
+  if (kind == Cpu) return load_on_cpu(program, image);
   if (kind == Hip) return hip::load(program.sites(), image);
   require_tools_for_driver();
-  return load_on_gpu(program.sites(), image, device);
+  return load_on_gpu(program, image, device);
 }
 
 std::string to_string(const Machine& machine) {

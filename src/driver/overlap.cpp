@@ -27,8 +27,8 @@ class Judge {
     });
   }
 
-  Sharing verdict() {
-    Sharing worst = Sharing::Any;
+  tw_sharing verdict() {
+    tw_sharing worst = TW_SHARE_ANY;
     for_each<Kernel>(body_, [&](const Kernel& kernel) {
       const std::vector<Site> sites = sites_of(kernel);
       const auto judge = [&](const Rivals& rivals, const auto& belongs) {
@@ -58,7 +58,7 @@ class Judge {
     return under_.contains(tensor) ? under_.at(tensor) : tensor;
   }
 
-  Sharing among(const Rivals& rivals, std::vector<Site> sites) {
+  tw_sharing among(const Rivals& rivals, std::vector<Site> sites) {
     const auto is_other = [&](const Site& site) { return storage_of(site.buffer) == other_; };
     const auto is_write = [&](const Site& site) {
       return storage_of(site.buffer) == written_ && site.use != Site::Use::Read;
@@ -67,10 +67,10 @@ class Judge {
     const auto is_alone = [&](const Var& var) { return facts_.range(var).max == 0; };
     if (std::ranges::all_of(rivals.vars, is_alone) || std::ranges::none_of(sites, is_other) ||
         std::ranges::none_of(sites, is_write))
-      return Sharing::Any;
+      return TW_SHARE_ANY;
     const auto is_view = [&](const Site& site) { return under_.contains(site.buffer); };
     if (written_.rank() != other_.rank() || std::ranges::any_of(sites, is_view))
-      return Sharing::None;
+      return TW_SHARE_NONE;
 
     // Where data picks the elements nothing is proved, but the writes do not race with each other.
     // Atomic updates may well meet.
@@ -85,7 +85,7 @@ class Judge {
     check_races(sites, rivals, facts_, names_, kTries, apart);
     const bool is_safe =
         apart.kind == Verdict::Kind::Proved || (mirrors_writes && !apart.refuted());
-    return is_safe ? Sharing::InPlace : Sharing::None;
+    return is_safe ? TW_SHARE_IN_PLACE : TW_SHARE_NONE;
   }
 
   /// A site's indices without names, and with the same variables for Parallel loops of one shape.
@@ -119,7 +119,7 @@ class Judge {
 
 }  // namespace
 
-Sharing safe_sharing(const Function& function, const Buffer& written, const Buffer& other) {
+tw_sharing safe_sharing(const Function& function, const Buffer& written, const Buffer& other) {
   return Judge(function, written, other).verdict();
 }
 

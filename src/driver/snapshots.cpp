@@ -4,36 +4,13 @@
 #include <bit>
 #include <memory>
 
-#include "export/runtime/strides.h"
+#include "runtime/core_call.h"
 
 namespace tw {
-namespace {
 
 using Slot = Signature::Slot;
 
-class Strided {
- public:
-  Strided(const Slot& slot, Frame frame)
-      : view_{frame[slot.word], bytes(slot.dtype), static_cast<int>(slot.shape.size()),
-              shape_.data(), strides_.data()} {
-    for (int axis = 0; axis < view_.rank; ++axis) {
-      shape_[axis] = slot.shape[axis](frame);
-      strides_[axis] = slot.strides[axis](frame);
-    }
-  }
-  Strided(const Strided&) = delete;
-  Strided& operator=(const Strided&) = delete;
-
-  const tw_strided* get() const { return &view_; }
-
- private:
-  std::array<int64_t, Tensor::kMostAxes> shape_{}, strides_{};
-  tw_strided view_;
-};
-
-}  // namespace
-
-Sharing OverlapRules::allowed(const Slot& written, const Slot& other) const {
+tw_sharing OverlapRules::allowed(const Slot& written, const Slot& other) const {
   const std::lock_guard lock(mutex_);
   const std::pair key(written.word, other.word);
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
@@ -43,14 +20,11 @@ Sharing OverlapRules::allowed(const Slot& written, const Slot& other) const {
 
 std::vector<const Slot*> OverlapRules::endangered(Frame frame) const {
   std::vector<const Slot*> inputs;
-  for (const auto& [written, other] : signature_.rivals()) {
-    const Slot& a = signature_.slots()[written];
-    const Slot& b = signature_.slots()[other];
-    if (Signature::are_apart(a, b, frame) || std::ranges::count(inputs, &b) > 0) continue;
-    const Sharing sharing = allowed(a, b);
-    const Strided x(a, frame), y(b, frame);
-    if (sharing == Sharing::Any || (sharing == Sharing::InPlace && tw_coincide(x.get(), y.get())) ||
-        tw_interleave(x.get(), y.get()))
+  for (const tw_rivals& rivals : signature_.rivals()) {
+    const Slot& a = signature_.slots()[rivals.written];
+    const Slot& b = signature_.slots()[rivals.other];
+    if (signature_.are_apart(rivals, frame) || std::ranges::count(inputs, &b) > 0 ||
+        !call_core({}, tw_would_race, &signature_.plan(), &rivals, allowed(a, b), frame.data()))
       continue;
     if (b.is_written) {
       throw std::invalid_argument(cat(signature_.about(a), "overlaps '", b.name,

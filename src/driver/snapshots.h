@@ -21,12 +21,12 @@ class OverlapRules {
   std::vector<const Signature::Slot*> endangered(Frame frame) const;
 
  private:
-  Sharing allowed(const Signature::Slot& written, const Signature::Slot& other) const;
+  tw_sharing allowed(const Signature::Slot& written, const Signature::Slot& other) const;
 
   const Function& function_;
   const Signature& signature_;
   mutable std::mutex mutex_;
-  mutable std::map<std::pair<int, int>, Sharing> known_;
+  mutable std::map<std::pair<int, int>, tw_sharing> known_;
 };
 
 /// Calls `run` while copies stand in for some of a frame's tensors.

@@ -33,6 +33,9 @@ struct Entry {
 std::string print_header(const std::string& library, const std::vector<Entry>& entries);
 std::string print_source(const std::string& library, const std::vector<Entry>& entries);
 
+/// The runtime's core as one source, which shows only the two functions of core/entry.h.
+std::string print_core(const std::string& library);
+
 /// The declarator of an entry, with these names for its parameters.
 std::string prototype(const Entry& entry, const std::vector<std::string>& names);
 

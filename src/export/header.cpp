@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "emit/identifiers.h"
-#include "export/c_writer.h"
 #include "export/entry.h"
 #include "export/runtime_files.h"
 #include "ir/operators.h"
@@ -40,21 +39,25 @@ std::vector<std::string> parameter_names(const Signature& signature) {
   return names;
 }
 
+/// The type in which C passes a scalar. A float that C lacks goes as its bits.
+std::string c_type(DType dtype) {
+  if (dtype == DType::Bool) return "bool";
+  if (dtype == DType::F32) return "float";
+  if (dtype == DType::F64) return "double";
+  return cat(is_signed(dtype) ? "int" : "uint", 8 * bytes(dtype), "_t");
+}
+
 std::string describe(const Signature::Slot& slot) {
   if (!slot.is_tensor) return cat(slot.dtype, is_narrow_float(slot.dtype) ? ", as its bits" : "");
-  const auto plain = [](const Expr& e) { return e.as<Cast>() ? e.as<Cast>()->value : e; };
-  const auto list = [&](const std::vector<Expr>& values) {
-    return join(values, ", ",
-                [&](const Expr& e) { return as_int(e) ? text(*as_int(e)) : text(plain(e)); });
-  };
   const auto& tensor = std::get<Buffer>(slot.parameter);
   const Buffer dense({tensor->name, tensor->dtype, Scope::Global, tensor->shape});
-  return cat(
-      slot.dtype, " (", list(tensor->shape), ')',
-      equal(tensor->strides, dense->strides) ? "" : cat(", strides (", list(tensor->strides), ')'),
-      slot.is_written ? ", written"
-      : slot.is_used  ? ""
-                      : ", unused");
+  return cat(slot.dtype, " (", as_declared(tensor->shape), ')',
+             equal(tensor->strides, dense->strides)
+                 ? ""
+                 : cat(", strides (", as_declared(tensor->strides), ')'),
+             slot.is_written ? ", written"
+             : slot.is_used  ? ""
+                             : ", unused");
 }
 
 std::string declaration(const Entry& entry) {

@@ -45,9 +45,9 @@ void run(const Words& command, const TemporaryFolder& folder) {
 }
 
 /// Compiles `source` in a folder, and returns the object's path.
-std::string compile_object(const Words& command, const std::string& source,
+std::string compile_object(const Words& command, std::string_view name, const std::string& source,
                            const TemporaryFolder& folder) {
-  const std::string stem = folder.path() + "/code";
+  const std::string stem = cat(folder.path(), '/', name);
   write_file(stem + ".c", source);
   run(command + Words{"-fvisibility=hidden", "-c", stem + ".c", "-o", stem + ".o"}, folder);
   return stem + ".o";
@@ -60,8 +60,8 @@ std::string cpu_object(const ExportedCode& code, const CCompiler& compiler,
   for_each<Launch>(code.lowered.body, [&](const Launch& launch) {
     flags.push_back(cat("-D", launch.name, '=', code.symbol_of(launch)));
   });
-  return read_file(
-      compile_object(compiler.command(flags), compiler.emit(code.lowered).text, TemporaryFolder()));
+  return read_file(compile_object(compiler.command(flags), "blocks",
+                                  compiler.emit(code.lowered).text, TemporaryFolder()));
 }
 
 std::string compile(Variant& variant, const ExportedCode& code, const ExportTarget& target,
@@ -179,8 +179,10 @@ std::pair<std::string, std::string> LibraryBuilder::write(bool is_static) const 
   for (const auto& [name, text] : runtime_files()) write_file(work / name, text);
   write_file(work / "library.h", print_header(name_, entries_));
 
-  const Words flags{"-std=gnu11", "-O1", "-fPIC", "-fwrapv", "-D_GNU_SOURCE", "-pthread"};
-  Words objects{compile_object(c_compiler() + flags, print_source(name_, entries_), draft)};
+  const Words command =
+      c_compiler() + Words{"-std=gnu11", "-O1", "-fPIC", "-D_GNU_SOURCE", "-pthread"};
+  Words objects{compile_object(command, "plans", print_source(name_, entries_), draft),
+                compile_object(command, "core", print_core(name_), draft)};
   for (const Entry& entry : entries_) {
     for (const auto& [target, variants] : entry.builds) {
       if (target.machine.kind != Machine::Cpu) continue;

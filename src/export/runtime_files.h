@@ -5,7 +5,7 @@
 
 namespace tw {
 
-/// A file of export/runtime, which is C that exported libraries are compiled with.
+/// A file of runtime/core, which exported libraries are compiled with.
 struct RuntimeFile {
   std::string_view name, text;
 };

@@ -1,166 +1,234 @@
-/// The functions of an exported library: each checks its arguments, and picks a target and a
-/// variant.
+/// The C source of an exported library: the tables of its plans, and for each entry a function that
+/// hands them to the core.
 
 #include <algorithm>
-#include <utility>
+#include <array>
+#include <bit>
 
 #include "driver/overlap.h"
 #include "emit/identifiers.h"
-#include "export/host_level.h"
+#include "export/entry.h"
+#include "export/runtime_files.h"
 #include "ir/traverse.h"
 #include "ir/world.h"
+#include "runtime/core/entry.h"
+#include "runtime/host_program.h"
+#include "support/settings.h"
 
 namespace tw {
 namespace {
 
-using Slot = Signature::Slot;
-
-std::string dtype_constant(DType dtype) {
-  std::string name = text(dtype);
-  for (char& c : name) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
-  return "TILEWRIGHT_" + name;
+/// Gives the core's two visible functions names that no other library has.
+std::string core_names(const std::string& library) {
+  return cat("#define tw_call_entry tw_call_entry_of_", library,
+             "\n#define tw_entry_error tw_entry_error_of_", library, '\n');
 }
 
-bool has_code_for(const Entry& entry, Machine::Kind kind) {
-  return std::ranges::any_of(entry.builds,
-                             [&](const auto& build) { return build.target.machine.kind == kind; });
+std::string literal(int64_t n) { return n == INT64_MIN ? "INT64_MIN" : text(n); }
+
+/// An array of that type, with a line for each item.
+template <class Items, class Print>
+std::string array(std::string_view type, const Items& items, Print print) {
+  if (items.empty()) return "NULL";
+  return cat('(', type, "[]){\n", join(items, ",\n", print), '}');
 }
 
-/// Parameter `i` is `given<i>`, and if it is a tensor it becomes `tensor<i>`.
-class EntryPrinter {
+template <class Row>
+std::string table(std::string_view type, const std::vector<Row>& rows) {
+  return array(cat("const ", type), rows, [](const Row& row) {
+    return join(std::bit_cast<std::array<int64_t, sizeof row / sizeof(int64_t)>>(row), ", ",
+                literal);
+  });
+}
+
+/// Gathers the initialiser of a struct.
+class Fields {
  public:
-  EntryPrinter(CWriter& out, const Entry& entry)
-      : out_(out), entry_(entry), slots_(entry.signature.slots()) {}
-
-  void print() {
-    for (const auto& [target, variants] : entry_.builds) {
-      for (const ExportedCode& code : variants) print_globals(out_, code, target.machine.kind);
-    }
-    std::vector<std::string> names;
-    for (size_t i = 0; i < slots_.size(); ++i) names.push_back(cat("given", i));
-    out_.braces(prototype(entry_, names), [&] {
-      out_.line("tw_call call[] = {{", string_literal(entry_.symbol),
-                ", stream, 0, TW_NO_DEVICE}};");
-      for (size_t i = 0; i < slots_.size(); ++i) accept(i);
-      if (entry_.signature.needs_team()) out_.line("tw_join(call, team);");
-      out_.line("if (call->status) return call->status;");
-      if (entry_.signature.needs_team()) name_team();
-      for (const Signature::Size& size : entry_.signature.sizes()) solve(size);
-      for (size_t i = 0; i < slots_.size(); ++i) check_layout(i);
-      for (const auto& [i, j] : entry_.signature.rivals()) check_overlap(i, j);
-      out_.line("if (call->status) return call->status;");
-      dispatch();
-      out_.line("return call->status;");
-    });
+  template <class Value>
+  Fields& operator()(std::string_view name, const Value& value) {
+    text_ += cat('.', name, " = ", value, ",\n");
+    return *this;
   }
+
+  std::string braced() const { return cat("{\n", text_, '}'); }
+  std::string address(std::string_view type) const { return cat("&(const ", type, ')', braced()); }
 
  private:
-  void accept(size_t i) {
-    const Slot& slot = slots_[i];
-    const std::string name =
-        out_.declare(std::visit([](const auto& p) { return p.id(); }, slot.parameter));
-    if (slot.is_tensor) {
-      out_.line("const tw_tensor tensor", i, " = tw_accept(call, given", i, ", ",
-                string_literal(slot.name), ", ", dtype_constant(slot.dtype), ", ",
-                slot.shape.size(), ", ", slot.is_used, ");");
-      out_.line("tw_memory ", name, " = tensor", i, ".memory;");
-    } else if (is_float(slot.dtype)) {
-      out_.line(c_type(slot.dtype), ' ', name, " = given", i, ';');
-    } else {
-      out_.line("int64_t ", name, " = (int64_t)given", i, ';');
-    }
-  }
-
-  void name_team() {
-    for (const auto& [var, field] :
-         {std::pair(world().rank, "rank"), {world().size, "size"}, {world().link, "link"}})
-      out_.line("int64_t ", out_.declare(var.id()), " = (int64_t)team->", field, ';');
-  }
-
-  void solve(const Signature::Size& size) {
-    const std::string sources = join(size.sources, ", ", [&](const Signature::Source& s) {
-      return cat("{&tensor", s.slot, ", ", s.axis, ", ", s.is_stride, ", ",
-                 out_.value(s.scale.expr()), ", ", out_.value(s.offset.expr()), ", ", s.packing,
-                 '}');
-    });
-    const DType type = size.var.dtype();
-    const int64_t most = INT64_MAX >> std::max(0, 63 - bits(type) + (is_signed(type) ? 1 : 0));
-    out_.line("int64_t ", out_.declare(size.var.id()), " = tw_solve(call, ",
-              string_literal(size.var.name()), ", ", most, ", ", size.sources.size(),
-              ", (tw_source[]){", sources, "});");
-  }
-
-  void check_layout(size_t i) {
-    if (const auto* tensor = std::get_if<Buffer>(&slots_[i].parameter)) {
-      out_.line("if (given", i, ") tw_check_layout(call, &tensor", i, ", ",
-                out_.array((*tensor)->shape), ", ", out_.array((*tensor)->strides), ");");
-    }
-  }
-
-  void check_overlap(int written, int other) {
-    const auto tensor = [&](int i) { return std::get<Buffer>(slots_[i].parameter); };
-    const std::string both = cat("(call, &tensor", written, ", &tensor", other);
-    if (entry_.function.forbids_overlap) return out_.line("tw_check_apart", both, ");");
-    const Sharing sharing = safe_sharing(entry_.function, tensor(written), tensor(other));
-    if (sharing != Sharing::Any)
-      out_.line("tw_check_sharing", both, ", ", sharing == Sharing::InPlace, ");");
-  }
-
-  /// Further terms of a condition.
-  std::string tests_of(const Assumptions& assumptions) const {
-    std::string test;
-    if (any_stmt(entry_.function.body, is_communication))
-      test = assumptions.is_mapped ? " && team->is_mapped" : " && !team->is_mapped";
-    for (const Buffer& tensor : assumptions.aligned)
-      test += cat(" && tw_is_aligned(", out_.name_of(tensor.id()), ')');
-    for (const auto& [var, multiple_of, is_one] : assumptions.sizes) {
-      const std::string& n = out_.name_of(var.id());
-      test += is_one ? cat(" && ", n, " == 1")
-                     : cat(" && ", n, " > 0 && ", n, " % ", multiple_of, " == 0");
-    }
-    if (assumptions.subscripts_fit) test += " && " + out_.value(assumptions.subscripts_fit);
-    if (!assumptions.distinct) return test;
-    for (const auto& [i, j] : entry_.signature.rivals())
-      test += cat(" && tw_are_apart(tensor", i, ".memory, tensor", j, ".memory)");
-    return test;
-  }
-
-  void dispatch() {
-    const bool has_gpu = has_code_for(entry_, Machine::Cuda);
-    if (has_gpu) out_.line("tw_enter_gpu(call);");
-    std::string_view keyword = "if (";
-    for (const Entry::Build& build : entry_.builds) {
-      for (const ExportedCode& code : build.variants) {
-        out_.braces(cat(std::exchange(keyword, "else if ("), build.target.test(),
-                        tests_of(code.assumptions), ')'),
-                    [&] { print_host_level(out_, code, build.target.machine.kind); });
-      }
-    }
-    const auto target = [](const Entry::Build& build) { return build.target; };
-    out_.line("else tw_lack_target(call, ", string_literal(join(entry_.builds, ", ", target)),
-              ");");
-    if (has_gpu) out_.line("tw_leave_gpu(call);");
-  }
-
-  CWriter& out_;
-  const Entry& entry_;
-  const std::vector<Slot>& slots_;
+  std::string text_;
 };
+
+std::string print_pool(const Pool& pool) {
+  return cat('{', table("tw_term", pool.terms()), ",\n", table("int64_t", pool.lists()), ",\n",
+             array("const char* const", pool.texts(), string_literal), '}');
+}
+
+std::string print_signature(const Signature& signature) {
+  const Signature::Tables& tables = signature.tables();
+  const tw_signature& plan = signature.plan();
+  // A C programmer has the names of sizes in the header, and gets only numbers in a message.
+  std::vector<tw_parameter> parameters = tables.parameters;
+  for (tw_parameter& p : parameters) p.shape_names = p.strides_names = 0;
+
+  Fields field;
+  field("pool", print_pool(tables.pool));
+  field("parameters", table("tw_parameter", parameters));
+  field("sizes", table("tw_size", tables.sizes));
+  field("sources", table("tw_source", tables.sources));
+  field("rivals", table("tw_rivals", tables.rivals));
+  field("facts", table("tw_fact", tables.facts));
+  field("parameter_count", plan.parameter_count);
+  field("size_count", plan.size_count);
+  field("rival_count", plan.rival_count);
+  field("words", plan.words);
+  field("team", plan.team);
+  field("forbids_overlap", plan.forbids_overlap);
+  field("null", string_literal("null"));
+  return field.address("tw_signature");
+}
+
+std::string print_program(const HostProgram& program) {
+  const HostProgram::Tables& tables = program.tables();
+  const tw_program& plan = program.plan();
+  Fields field;
+  field("pool", print_pool(tables.pool));
+  field("steps", table("tw_step", tables.steps));
+  field("kernels", table("tw_kernel", tables.kernels));
+  field("maps", table("tw_map", tables.maps));
+  field("kernel_count", plan.kernel_count);
+  field("body", cat('{', plan.body.first, ", ", plan.body.count, '}'));
+  field("given_words", plan.given_words);
+  field("words", plan.words);
+  return field.address("tw_program");
+}
+
+/// What a call must have for a variant, in terms of the signature's facts.
+std::vector<tw_condition> conditions_of(const Entry& entry, const Assumptions& assumed) {
+  const Signature& signature = entry.signature;
+  const auto is_assumed = [&](const tw_fact& fact) {
+    switch (fact.kind) {
+      case TW_DISTINCT: return assumed.distinct;
+      case TW_MAPPED: return any_stmt(entry.function.body, is_communication);
+      case TW_HOLDS: return static_cast<bool>(assumed.subscripts_fit);
+      case TW_ALIGNED:
+        return std::ranges::count(assumed.aligned,
+                                  std::get<Buffer>(signature.slots()[fact.subject].parameter)) > 0;
+      default:
+        return std::ranges::any_of(assumed.sizes, [&](const Assumptions::Size& size) {
+          return size.var.id() == signature.sizes()[fact.subject].var.id() &&
+                 size.is_one == (fact.kind == TW_ONE);
+        });
+    }
+  };
+  std::vector<tw_condition> conditions;
+  const std::vector<tw_fact>& facts = signature.tables().facts;
+  for (int i = 0; i < std::ssize(facts); ++i) {
+    if (is_assumed(facts[i]))
+      conditions.push_back({i, facts[i].kind != TW_MAPPED || assumed.is_mapped});
+  }
+  return conditions;
+}
+
+std::vector<int64_t> sharings_of(const Entry& entry) {
+  const auto tensor = [&](int64_t i) { return std::get<Buffer>(entry.function.parameters[i]); };
+  std::vector<int64_t> sharings;
+  for (const auto& [written, other] : entry.signature.rivals())
+    sharings.push_back(safe_sharing(entry.function, tensor(written), tensor(other)));
+  return sharings;
+}
+
+/// A condition in C: whether the processor has what the target's code uses.
+std::string processor_test(const CpuTarget& cpu) {
+  std::string test = "true";
+  for (const std::string& flag : split(cpu.compiler_flags, ' ')) {
+    // Not every compiler can ask about F16C, which came before AVX2.
+    if (flag.find('=') == std::string::npos && flag != "-mf16c")
+      test += cat(" && __builtin_cpu_supports(\"", flag.substr(2), "\")");
+  }
+  return test;
+}
+
+/// A tw_code. What it refers to is added to `globals`.
+std::string print_code(const Entry& entry, const ExportTarget& target, const ExportedCode& code,
+                       std::string& globals) {
+  const HostProgram program(code.lowered.body, entry.signature.layout());
+  const std::vector<tw_condition> conditions = conditions_of(entry, code.assumptions);
+  Fields field;
+  field("program", print_program(program));
+  field("conditions", table("tw_condition", conditions));
+  field("condition_count", conditions.size());
+  if (target.machine.kind == Machine::Cpu) {
+    const auto block = [&](const LaunchSite& site) { return code.symbol_of(*site.launch); };
+    for (const LaunchSite& site : program.sites()) globals += cat("tw_block ", block(site), ";\n");
+    globals += cat("static bool ", code.symbol, "(void) { return ",
+                   processor_test(CpuTarget::named(target.machine.arch)), "; }\n");
+    field("kind", "TW_CPU_CODE");
+    field("runs_here", code.symbol);
+    field("blocks", array("tw_block* const", program.sites(), block));
+  } else {
+    globals += cat("static _Alignas(16) const char ", code.symbol,
+                   "[] = ", string_literal(code.image), ";\n");
+    field("kind", target.is_ptx ? "TW_PTX" : "TW_CUBIN");
+    field("capability", GpuTarget::named(target.machine.arch).capability);
+    field("image", code.symbol);
+  }
+  return field.braced();
+}
+
+std::string print_argument(const Signature::Slot& slot, const std::string& name) {
+  const std::string_view member = slot.is_tensor             ? "tensor = "
+                                  : slot.dtype == DType::F32 ? "float32 = "
+                                  : slot.dtype == DType::F64 ? "float64 = "
+                                                             : "integer = (int64_t)";
+  return cat("{.", member, name, "}, ");
+}
+
+std::string print_entry(const Entry& entry) {
+  std::string globals;
+  std::vector<std::string> codes;
+  for (const auto& [target, variants] : entry.builds) {
+    for (const ExportedCode& code : variants)
+      codes.push_back(print_code(entry, target, code, globals));
+  }
+  Fields field;
+  field("name", string_literal(entry.symbol));
+  field("signature", print_signature(entry.signature));
+  field("sharings", table("int64_t", sharings_of(entry)));
+  field("codes", array("tw_code", codes, std::identity()));
+  field("code_count", codes.size());
+  field("targets",
+        string_literal(join(entry.builds, ", ", [](const Entry::Build& b) { return b.target; })));
+
+  std::vector<std::string> names;
+  std::string arguments;
+  for (const Signature::Slot& slot : entry.signature.slots())
+    arguments += print_argument(slot, names.emplace_back(cat("given", names.size())));
+  const std::string plan = "tw_plan_of_" + entry.symbol;
+  return cat(globals, "static const tw_entry ", plan, " = ", field.braced(), ";\n",
+             prototype(entry, names), " {\n  const tw_argument arguments[] = {", arguments,
+             "{NULL}};\n  return tw_call_entry(&", plan, ", ",
+             entry.signature.needs_team() ? "team" : "NULL", ", arguments, stream);\n}\n");
+}
 
 }  // namespace
 
 std::string print_source(const std::string& library, const std::vector<Entry>& entries) {
-  CWriter out;
-  out.line("#pragma GCC visibility push(default)");
-  out.line("#include \"library.h\"");
-  out.line("#pragma GCC visibility pop");
-  out.line("#include \"team.h\"");
-  if (has_code_for(entries.front(), Machine::Cpu)) out.line("#include \"cpu.h\"");
-  if (has_code_for(entries.front(), Machine::Cuda)) out.line("#include \"gpu.h\"");
-  out.line("int ", library, "_format(void) { return TILEWRIGHT_EXPORT_FORMAT; }");
-  out.line("const char* ", library, "_last_error(void) { return tw_message; }");
-  for (const Entry& entry : entries) EntryPrinter(out, entry).print();
-  return out.text();
+  return cat(core_names(library), R"(#pragma GCC diagnostic ignored "-Wmissing-braces"
+#pragma GCC visibility push(default)
+#include "library.h"
+#pragma GCC visibility pop
+#include "entry.h"
+)",
+             "int ", library, "_format(void) { return TILEWRIGHT_EXPORT_FORMAT; }\n",
+             "const char* ", library, "_last_error(void) { return tw_entry_error(); }\n",
+             join(entries, "", print_entry));
+}
+
+std::string print_core(const std::string& library) {
+  std::string source = core_names(library) + "#define TW_API static __attribute__((unused))\n";
+  for (const RuntimeFile& file : runtime_files()) {
+    if (file.name.ends_with(".c")) source += cat("#include \"", file.name, "\"\n");
+  }
+  return source;
 }
 
 }  // namespace tw

@@ -20,18 +20,6 @@ std::pair<int, int> merit(const Machine& machine) {
 
 }  // namespace
 
-std::string ExportTarget::test() const {
-  if (machine.kind == Machine::Cuda)
-    return cat(is_ptx ? "tw_runs_ptx" : "tw_runs_cubin", "(call, ", capability(machine), ')');
-  std::string test = "call->device <= TILEWRIGHT_HOST";
-  for (const std::string& flag : split(CpuTarget::named(machine.arch).compiler_flags, ' ')) {
-    // Not every compiler can ask about F16C, which came before AVX2.
-    if (flag.find('=') == std::string::npos && flag != "-mf16c")
-      test += cat(" && __builtin_cpu_supports(\"", flag.substr(2), "\")");
-  }
-  return test;
-}
-
 std::vector<ExportTarget> export_targets(const std::vector<std::string>& names) {
   std::vector<Machine> machines;
   for (const std::string& name : names) machines.push_back(Machine::parse(name));

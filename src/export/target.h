@@ -11,9 +11,6 @@ namespace tw {
 struct ExportTarget {
   Machine machine;
   bool is_ptx = false;  ///< It serves that GPU and all later ones.
-
-  /// A condition in C: whether the device of the `call` can run such code.
-  std::string test() const;
 };
 
 /// What the user's targets stand for, with PTX if there is a GPU among them, and the best first.

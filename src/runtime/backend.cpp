@@ -1,32 +1,25 @@
 #include "runtime/backend.h"
 
 #include <cstring>
-#include <new>
+
+#include "runtime/core/cpu_device.h"
+#include "runtime/core_call.h"
 
 namespace tw {
-namespace {
-
-constexpr std::align_val_t kAlignment{256};
-
-}  // namespace
 
 void* Backend::allocate(int64_t bytes, Stream /*stream*/) {
-  return operator new(static_cast<size_t>(bytes), kAlignment);
+  return call_core({}, [&](tw_call* call) { return tw_host_allocate(nullptr, call, bytes); });
 }
 
 void Backend::release(void* memory, Stream /*stream*/) noexcept {
-  operator delete(memory, kAlignment);
+  tw_host_release(nullptr, nullptr, memory);
 }
 
 void Backend::copy(void* to, const void* from, int64_t bytes, Stream /*stream*/) {
   std::memcpy(to, from, bytes);
 }
 
-void* Backend::counter(Stream /*stream*/) {
-  thread_local int32_t count = 0;
-  count = 0;  // A simulated launch may have stopped at a fault.
-  return &count;
-}
+void* Backend::counter(Stream /*stream*/) { return tw_host_counter(nullptr, nullptr); }
 
 std::unique_ptr<WatchedCall> Backend::watch_call() const { return nullptr; }
 

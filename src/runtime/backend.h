@@ -44,25 +44,21 @@ inline sim::Memory memory_at(const void* first) {
 /// Orders work on a device: a CUstream, or nothing.
 using Stream = void*;
 
+class HostProgram;
 class WatchedCall;
 
-/// The launches of one lowered function, loaded on one device. Threads may share it.
+/// The launches of one lowered function, loaded on one device: a tw_device of core/program.h, but
+/// with exceptions. Threads may share it.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// Scratch memory, in the order of the stream. By default it is the host's.
+  /// By default these work in the host's memory.
   virtual void* allocate(int64_t bytes, Stream stream);
   virtual void release(void* memory, Stream stream) noexcept;
-
   virtual void copy(void* to, const void* from, int64_t bytes, Stream stream);
-
-  /// An int32 that is zero between the launches of a stream, and that no other stream uses. There
-  /// is none for a graph, whose instances may run at once.
   virtual void* counter(Stream stream);
 
-  /// Runs the launch of that index. `arguments[i]` points at the words of parameter i in the frame;
-  /// the array itself may be overwritten, and has room for one more.
   virtual void launch(size_t site, int64_t grid, void** arguments, Stream stream) = 0;
 
   /// Throws KernelFault, once, if a launch that was not waited for has reported a failure.
@@ -82,13 +78,12 @@ class WatchedCall : public Backend {
   virtual std::vector<sim::Warning> warnings() const = 0;
 };
 
-/// The sites must outlive the back end.
-std::unique_ptr<Backend> load_on_cpu(std::span<const LaunchSite> sites,
-                                     const std::string& shared_object);
-std::unique_ptr<Backend> load_on_gpu(std::span<const LaunchSite> sites, const std::string& cubin,
+/// The program must outlive the back end.
+std::unique_ptr<Backend> load_on_cpu(const HostProgram& program, const std::string& shared_object);
+std::unique_ptr<Backend> load_on_gpu(const HostProgram& program, const std::string& cubin,
                                      Device device);
 
-/// `config` is read at each launch, so it must outlive the back end too.
+/// `config` is read at each launch, so like the sites it must outlive the back end.
 std::unique_ptr<Backend> load_in_simulator(std::span<const LaunchSite> sites, GpuTarget target,
                                            const sim::Config& config);
 

@@ -1,9 +1,55 @@
 #include "runtime/formula.h"
 
 #include "ir/operators.h"
+#include "runtime/core_call.h"
 #include "support/error.h"
 
 namespace tw {
+namespace {
+
+tw_operator operator_of(const Expr& e, UnaryOp op) {
+  switch (op) {
+    case UnaryOp::Not: return TW_NOT;
+    case UnaryOp::Neg: return TW_NEG;
+    case UnaryOp::Abs: return TW_ABS;
+    case UnaryOp::Popcount: return TW_POPCOUNT;
+    default: throw InternalError("the host level cannot compute ", e);
+  }
+}
+
+tw_operator operator_of(const Expr& e, BinaryOp op) {
+  switch (op) {
+    case BinaryOp::Add: return TW_ADD;
+    case BinaryOp::Sub: return TW_SUB;
+    case BinaryOp::Mul: return TW_MUL;
+    case BinaryOp::Div: return TW_DIV;
+    case BinaryOp::Mod: return TW_MOD;
+    case BinaryOp::TruncDiv: return TW_TRUNC_DIV;
+    case BinaryOp::TruncMod: return TW_TRUNC_MOD;
+    case BinaryOp::Min: return TW_MIN;
+    case BinaryOp::Max: return TW_MAX;
+    case BinaryOp::And: return TW_AND;
+    case BinaryOp::Or: return TW_OR;
+    case BinaryOp::Xor: return TW_XOR;
+    case BinaryOp::Shl: return TW_SHL;
+    case BinaryOp::Shr: return TW_SHR;
+    case BinaryOp::Eq: return TW_EQ;
+    case BinaryOp::Ne: return TW_NE;
+    case BinaryOp::Lt: return TW_LT;
+    case BinaryOp::Le: return TW_LE;
+    default: throw InternalError("the host level cannot compute ", e);
+  }
+}
+
+/// Whether the operation could be undefined, or overflow an int32.
+bool may_fail(const Expr& e) {
+  const auto* op = e.as<Binary>();
+  if (op && is_division(op->op)) return as_int(op->b).value_or(0) == 0;
+  if (op && (op->op == BinaryOp::Shl || op->op == BinaryOp::Shr)) return true;
+  return e.dtype() == DType::I32 && (op ? op->op <= BinaryOp::Mul : e.as<Cast>() || e.as<Unary>());
+}
+
+}  // namespace
 
 int FrameLayout::add(const void* id, int words) {
   words_[id] = size_;
@@ -17,69 +63,43 @@ int FrameLayout::find(const void* id, const std::string& name) const {
   return found->second;
 }
 
-Formula::Formula(const Expr& e, const FrameLayout& layout) : expr_(e) {
+tw_formula Pool::add_formula(const Expr& e, const FrameLayout& layout) {
   ensure(!is_float(e.dtype()), "the host level cannot compute the float ", e);
-  if (const auto n = as_int(e)) {
-    value_ = *n;
-  } else if (e.as<Variable>()) {
-    value_ = layout[Var::from(e)];
-  } else if (const auto* op = e.as<Address>()) {
-    value_ = layout[op->buffer];
-  } else if (const auto* op = e.as<Binary>()) {
-    operands_ = formulas({op->a, op->b}, layout);
-  } else if (const auto* op = e.as<Select>()) {
-    operands_ = formulas({op->condition, op->if_true, op->if_false}, layout);
-  } else if (const auto* op = e.as<Unary>()) {
-    operands_.emplace_back(op->value, layout);
-  } else if (const auto* op = e.as<Cast>()) {
-    operands_.emplace_back(op->value, layout);
-  } else {
-    ensure(e.as<Bitcast>() != nullptr, "the host level cannot compute ", e);
-    operands_.emplace_back(e.as<Bitcast>()->value, layout);
-  }
+  const auto add = [&](const Expr& operand) { return add_formula(operand, layout); };
+  const auto term = [&](tw_operator op, int64_t a, int64_t b = 0, int64_t c = 0) {
+    const DType type = e.dtype();
+    terms_.push_back({op, a, b, c, type == DType::Bool ? 1 : bits(type), is_signed(type),
+                      may_fail(e) ? add_text(text(e)) : 0});
+    return std::ssize(terms_) - 1;
+  };
+  if (const auto n = as_int(e)) return term(TW_CONSTANT, *n);
+  if (e.as<Variable>()) return term(TW_READ, layout[Var::from(e)]);
+  if (const auto* op = e.as<Address>()) return term(TW_READ, layout[op->buffer]);
+  if (const auto* op = e.as<Cast>()) return term(TW_CAST, add(op->value));
+  if (const auto* op = e.as<Bitcast>()) return term(TW_BITCAST, add(op->value));
+  if (const auto* op = e.as<Unary>()) return term(operator_of(e, op->op), add(op->value));
+  if (const auto* op = e.as<Binary>()) return term(operator_of(e, op->op), add(op->a), add(op->b));
+  const auto* op = e.as<Select>();
+  ensure(op != nullptr, "the host level cannot compute ", e);
+  return term(TW_SELECT, add(op->condition), add(op->if_true), add(op->if_false));
 }
 
-int64_t Formula::compute(Frame frame) const {
-  const DType type = operands_[0].expr_.dtype();
-  const int64_t a = operands_[0](frame);
-  switch (expr_.kind()) {
-    case ExprKind::Select: return operands_[a != 0 ? 1 : 2](frame);
-    case ExprKind::Cast: return fitted(a);
-    case ExprKind::Unary: {
-      const UnaryOp op = expr_.as<Unary>()->op;
-      if (op == UnaryOp::Not) return type == DType::Bool ? 1 - a : wrap(type, ~a);
-      const bool negate = op == UnaryOp::Neg || (is_signed(type) && a < 0);
-      return negate ? fitted(static_cast<int64_t>(0 - static_cast<uint64_t>(a))) : a;
-    }
-    case ExprKind::Binary: {
-      const BinaryOp op = expr_.as<Binary>()->op;
-      if (type == DType::Bool && op == (a != 0 ? BinaryOp::Or : BinaryOp::And)) return a;
-      const bool widen = type == DType::I32 && op <= BinaryOp::Mul;
-      if (const auto n = evaluate(op, widen ? DType::I64 : type, a, operands_[1](frame))) {
-        return fitted(*n);
-      }
-      throw std::invalid_argument(cat("with these arguments, ", expr_, " is undefined: its right ",
-                                      "side is ", operands_[1](frame)));
-    }
-    default: return wrap(expr_.dtype(), a);
-  }
+tw_list Pool::add_formulas(const std::vector<Expr>& exprs, const FrameLayout& layout) {
+  std::vector<tw_formula> formulas;
+  for (const Expr& e : exprs) formulas.push_back(add_formula(e, layout));
+  return add_list(formulas);
 }
 
-int64_t Formula::fitted(int64_t exact) const {
-  if (expr_.dtype() == DType::I64) return exact;
-  const int64_t wrapped = wrap(expr_.dtype(), exact);
-  if (wrapped != exact && expr_.dtype() == DType::I32) {
-    throw std::invalid_argument(cat("with these arguments, ", expr_, " is ", exact,
-                                    ", which does not fit int32; declare its sizes as int64"));
-  }
-  return wrapped;
+tw_list Pool::add_list(const std::vector<int64_t>& items) { return append(lists_, items); }
+
+tw_text Pool::add_text(std::string text) {
+  texts_.push_back(strings_.emplace_back(std::move(text)).c_str());
+  return std::ssize(texts_) - 1;
 }
 
-std::vector<Formula> formulas(const std::vector<Expr>& exprs, const FrameLayout& layout) {
-  std::vector<Formula> result;
-  result.reserve(exprs.size());
-  for (const Expr& e : exprs) result.emplace_back(e, layout);
-  return result;
+int64_t Formula::operator()(Frame frame) const {
+  const tw_pool pool = pool_->view();
+  return call_core({}, tw_evaluate, &pool, index_, frame.data());
 }
 
 }  // namespace tw

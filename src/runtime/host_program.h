@@ -3,16 +3,28 @@
 #include <vector>
 
 #include "runtime/backend.h"
+#include "runtime/core/program.h"
 #include "runtime/formula.h"
 
 namespace tw {
 
-/// The host level of a lowered function, ready to run on any back end.
+/// The host level of a lowered function. It makes and owns the tables of core/program.h.
 class HostProgram {
  public:
+  struct Tables {
+    Pool pool;
+    std::vector<tw_step> steps;
+    std::vector<tw_kernel> kernels;
+    std::vector<tw_map> maps;
+  };
+
   /// `layout` places the parameters and dynamic sizes.
   HostProgram(Stmt body, FrameLayout layout);
 
+  const Tables& tables() const { return tables_; }
+  const tw_program& plan() const { return plan_; }
+
+  /// One for each kernel.
   const std::vector<LaunchSite>& sites() const { return sites_; }
 
   /// `parameters` is a frame with that layout. Scratch buffers are cut from `arena` if that is
@@ -22,26 +34,16 @@ class HostProgram {
   /// How large an arena that call needs, wherever it starts.
   int64_t arena_bytes(Frame parameters) const;
 
- private:
-  /// A statement, with its expressions made into formulas.
-  struct Step {
-    Stmt stmt;
-    int word = 0;  ///< Of what it defines; for a launch, the index of its site.
-    std::vector<Formula> values{};
-    std::vector<int>
-        operands{};  ///< The words of a launch's parameters, or of the tensor under a map or view.
-    std::vector<Step> body{}, otherwise{};
-  };
-  class Run;
+  /// The error of the statement that fails with that message, laid at its line.
+  KernelFault fault(const std::string& message, std::string_view addition = "") const;
 
-  std::vector<Step> translate(const Stmt& body);
-  Step translate_one(const Stmt& s);
+ private:
+  class Planner;
 
   Stmt body_;
-  FrameLayout layout_;
-  std::map<Var, const MakeTensorMap*> maps_;
+  Tables tables_;
   std::vector<LaunchSite> sites_;
-  std::vector<Step> steps_;
+  tw_program plan_{};
 };
 
 }  // namespace tw

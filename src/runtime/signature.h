@@ -1,19 +1,19 @@
 #pragma once
 
-#include <algorithm>
 #include <bitset>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "ir/function.h"
 #include "runtime/argument.h"
+#include "runtime/core/overlap.h"
 #include "runtime/formula.h"
 
 namespace tw {
 
-/// What a function asks of its arguments, as tables: where each dynamic size is read, what each
-/// shape and stride must be, and which further facts are worth a variant of their own.
+/// What a function asks of its arguments. It makes and owns the tables of core/signature.h.
 class Signature {
  public:
   struct Slot {
@@ -29,18 +29,18 @@ class Signature {
     std::vector<Formula> shape{}, strides{};
   };
 
-  /// An extent or stride that equals `(scale * size + offset) / packing`.
-  struct Source {
-    int slot, axis;
-    bool is_stride;
-    Formula scale, offset;
-    int packing = 1;
-  };
-
   struct Size {
     Var var;
     int word;
-    std::vector<Source> sources;  ///< The first that the call really has gives the value.
+  };
+
+  struct Tables {
+    Pool pool;
+    std::vector<tw_parameter> parameters;
+    std::vector<tw_size> sizes;
+    std::vector<tw_source> sources;
+    std::vector<tw_rivals> rivals;
+    std::vector<tw_fact> facts;
   };
 
   /// Which of the function's possible assumptions hold, one bit each.
@@ -52,7 +52,9 @@ class Signature {
   const std::vector<Slot>& slots() const { return slots_; }
   const std::vector<Size>& sizes() const { return sizes_; }
   const FrameLayout& layout() const { return layout_; }
-  bool needs_team() const { return team_word_ >= 0; }
+  const Tables& tables() const { return *tables_; }
+  const tw_signature& plan() const { return plan_; }
+  bool needs_team() const { return plan_.team >= 0; }
 
   /// Checks the number of arguments that a caller gave.
   void check_count(size_t given) const;
@@ -64,14 +66,15 @@ class Signature {
   /// Enters what comes from the current team, which `bind_inputs` does too.
   void bind_team(Frame frame) const;
 
-  /// Checks one tensor against the sizes in `frame`, and enters it there.
-  void bind_tensor(const Slot& slot, const Tensor& tensor, Frame frame) const;
+  /// Checks an output against the sizes in `frame`, and enters it there.
+  void bind_output(int parameter, const Tensor& tensor, Frame frame) const;
 
-  /// Each slot that is written, with each other one that is used.
-  const std::vector<std::pair<int, int>>& rivals() const { return rivals_; }
-  static bool are_apart(const Slot& a, const Slot& b, Frame frame) {
-    const int64_t start = std::max(frame[a.word], frame[b.word]);
-    return start >= frame[a.word] + frame[a.word + 1] || start >= frame[b.word] + frame[b.word + 1];
+  /// Notes where an argument is, which must be where the others are.
+  void locate(int parameter, Device device, tw_place& place) const;
+
+  const std::vector<tw_rivals>& rivals() const { return tables_->rivals; }
+  bool are_apart(const tw_rivals& rivals, Frame frame) const {
+    return tw_are_apart(&plan_, &rivals, frame.data());
   }
 
   /// For a frame in which all is bound. The first says that all rivals are apart.
@@ -86,28 +89,23 @@ class Signature {
   std::string about(const Slot& slot) const;
 
  private:
-  struct Fact {
-    enum Kind : uint8_t { Distinct, Mapped, Fitting, Aligned, Multiple, One } kind;
-    int index = 0;  ///< Of the slot that is aligned, or else of the size.
-    int64_t factor = 1;
-  };
-
   void find_sizes(const Function& function);
-  std::vector<Source> sources_of(const Var& var, const std::vector<Var>& unknown) const;
+  void add_size(const Var& var, const std::vector<Var>& unknown);
+  void add_parameter(Slot& slot);
   void list_facts(const Function& function);
-  void check_kind(const Slot& slot, const Argument& argument) const;
-  int64_t solve(const Size& size, std::span<const Argument> arguments, Frame frame) const;
-  bool distinct(Frame frame) const;
+  void check_writable(const Slot& slot, const Tensor& tensor) const;
+  tw_call named_call() const { return {name_.c_str(), nullptr, nullptr, TW_OK}; }
 
   std::string name_;
   FrameLayout layout_;
   std::vector<Slot> slots_;
   std::vector<Size> sizes_;
-  std::vector<Fact> facts_;
-  std::optional<Formula> subscripts_fit_;
-  std::vector<std::pair<int, int>> rivals_;
-  bool forbids_overlap_;
-  int team_word_ = -1;  ///< The first of the world's variables.
+  Expr subscripts_fit_;
+  std::unique_ptr<Tables> tables_ = std::make_unique<Tables>();
+  tw_signature plan_{};
 };
+
+/// A shape or strides as the user wrote them: "n, 4".
+std::string as_declared(const std::vector<Expr>& sizes);
 
 }  // namespace tw

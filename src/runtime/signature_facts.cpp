@@ -8,11 +8,14 @@
 #include "ir/world.h"
 #include "lower/overflow.h"
 #include "runtime/comm/team.h"
+#include "runtime/core_call.h"
 #include "runtime/signature.h"
 #include "support/settings.h"
 
 namespace tw {
 namespace {
+
+static_assert(kVectorBytes == TW_VECTOR_BYTES);
 
 bool is_just(const Expr& e, const Var& var) {
   return e.same_as(var) || (e.as<Cast>() && is_just(e.as<Cast>()->value, var));
@@ -28,17 +31,19 @@ bool usually_mapped() {
 void Signature::list_facts(const Function& function) {
   for (int i = 0; i < std::ssize(slots_); ++i) {
     for (int j = 0; j < std::ssize(slots_); ++j) {
-      if (i != j && slots_[i].is_written && slots_[j].is_used) rivals_.emplace_back(i, j);
+      if (i != j && slots_[i].is_written && slots_[j].is_used) tables_->rivals.push_back({i, j});
     }
   }
-  facts_.push_back({Fact::Distinct});
-  if (needs_team()) facts_.push_back({Fact::Mapped});
-  if (const Expr fit = subscripts_fit(function); !is_int(fit, 1)) {
-    facts_.push_back({Fact::Fitting});
-    subscripts_fit_.emplace(fit, layout_);
-  }
+  const auto add = [&](tw_fact_kind kind, int64_t subject = 0, int64_t factor = 1) {
+    if (tables_->facts.size() < Facts().size()) tables_->facts.push_back({kind, subject, factor});
+  };
+  add(TW_DISTINCT);
+  if (needs_team()) add(TW_MAPPED);
+  subscripts_fit_ = subscripts_fit(function);
+  if (!is_int(subscripts_fit_, 1))
+    add(TW_HOLDS, tables_->pool.add_formula(subscripts_fit_, layout_));
   for (int i = 0; i < std::ssize(slots_); ++i) {
-    if (slots_[i].is_used) facts_.push_back({Fact::Aligned, i});
+    if (slots_[i].is_used) add(TW_ALIGNED, i);
   }
   // Only sizes that decide where rows start and end count, so a new row count compiles nothing.
   for (int i = 0; i < std::ssize(sizes_); ++i) {
@@ -54,73 +59,51 @@ void Signature::list_facts(const Function& function) {
         factor = std::max<int64_t>(factor, kVectorBytes / bytes(slot.dtype));
       }
     }
-    if (may_be_one) facts_.push_back({Fact::One, i});
-    if (factor > 1) facts_.push_back({Fact::Multiple, i, factor});
+    if (may_be_one) add(TW_ONE, i);
+    if (factor > 1) add(TW_MULTIPLE, i, factor);
   }
-  facts_.resize(std::min(facts_.size(), Facts().size()));
-}
-
-bool Signature::distinct(Frame frame) const {
-  for (const auto& [written, other] : rivals_) {
-    if (are_apart(slots_[written], slots_[other], frame)) continue;
-    if (!forbids_overlap_) return false;
-    throw std::invalid_argument(cat(about(slots_[written]), "is written, so it must not overlap '",
-                                    slots_[other].name, "'"));
-  }
-  return true;
 }
 
 Signature::Facts Signature::facts(Frame frame) const {
-  Facts result;
-  for (size_t i = 0; i < facts_.size(); ++i) {
-    const Fact& fact = facts_[i];
-    if (fact.kind == Fact::Distinct) {
-      result[i] = distinct(frame);
-    } else if (fact.kind == Fact::Mapped) {
-      result[i] = frame[layout_[world().is_mapped]] != 0;
-    } else if (fact.kind == Fact::Fitting) {
-      result[i] = subscripts_fit_.value()(frame) != 0;
-    } else if (fact.kind == Fact::Aligned) {
-      const int word = slots_[fact.index].word;
-      result[i] = frame[word] % kVectorBytes == 0 && frame[word + 1] > 0;
-    } else {
-      const int64_t size = frame[sizes_[fact.index].word];
-      result[i] = fact.kind == Fact::One ? size == 1 : size > 0 && size % fact.factor == 0;
-    }
-  }
-  return result;
+  return call_core(named_call(), [&](tw_call* call) {
+    Facts result;
+    for (size_t i = 0; i < tables_->facts.size(); ++i)
+      result[i] = tw_holds(call, &plan_, &plan_.facts[i], frame.data());
+    return result;
+  });
 }
 
 Signature::Facts Signature::usual_facts() const {
   const auto is_zero = [](const Formula& extent) { return is_int(extent.expr(), 0); };
+  const std::vector<tw_fact>& facts = tables_->facts;
   Facts result;
-  for (size_t i = 0; i < facts_.size(); ++i) {
-    const Fact& fact = facts_[i];
+  for (size_t i = 0; i < facts.size(); ++i) {
+    const tw_fact& fact = facts[i];
     const bool empty =
-        fact.kind == Fact::Aligned && std::ranges::any_of(slots_[fact.index].shape, is_zero);
-    const bool one = fact.kind == Fact::Multiple && facts_[i - 1].kind == Fact::One &&
-                     facts_[i - 1].index == fact.index;
-    result[i] = fact.kind == Fact::Mapped ? usually_mapped() : !empty && !one;
+        fact.kind == TW_ALIGNED && std::ranges::any_of(slots_[fact.subject].shape, is_zero);
+    const bool one = fact.kind == TW_MULTIPLE && facts[i - 1].kind == TW_ONE &&
+                     facts[i - 1].subject == fact.subject;
+    result[i] = fact.kind == TW_MAPPED ? usually_mapped() : !empty && !one;
   }
   return result;
 }
 
 Assumptions Signature::assumptions(const Facts& facts) const {
   Assumptions result;
-  for (size_t i = 0; i < facts_.size(); ++i) {
-    const Fact& fact = facts_[i];
-    if (fact.kind == Fact::Mapped) {
+  for (size_t i = 0; i < tables_->facts.size(); ++i) {
+    const tw_fact& fact = tables_->facts[i];
+    if (fact.kind == TW_MAPPED) {
       result.is_mapped = facts[i];
     } else if (!facts[i]) {
       continue;
-    } else if (fact.kind == Fact::Distinct) {
+    } else if (fact.kind == TW_DISTINCT) {
       result.distinct = true;
-    } else if (fact.kind == Fact::Fitting) {
-      result.subscripts_fit = subscripts_fit_.value().expr();
-    } else if (fact.kind == Fact::Aligned) {
-      result.aligned.push_back(std::get<Buffer>(slots_[fact.index].parameter));
+    } else if (fact.kind == TW_HOLDS) {
+      result.subscripts_fit = subscripts_fit_;
+    } else if (fact.kind == TW_ALIGNED) {
+      result.aligned.push_back(std::get<Buffer>(slots_[fact.subject].parameter));
     } else {
-      result.sizes.push_back({sizes_[fact.index].var, fact.factor, fact.kind == Fact::One});
+      result.sizes.push_back({sizes_[fact.subject].var, fact.factor, fact.kind == TW_ONE});
     }
   }
   return result;

@@ -1,5 +1,7 @@
 #include "toolchain/tool.h"
 
+#include <stdexcept>
+
 #include "runtime/files.h"
 #include "support/log.h"
 #include "support/text.h"

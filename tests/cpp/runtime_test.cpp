@@ -5,9 +5,9 @@
 
 #include "builder/builder.h"
 #include "ir/operators.h"
+#include "runtime/core/gang.h"
 #include "runtime/signature.h"
 #include "support/sha256.h"
-#include "support/thread_pool.h"
 
 namespace tw {
 namespace {
@@ -21,27 +21,75 @@ TEST(Sha256, GivesTheStandardsDigests) {
             "248d6a61d20638b8e5c026930c3e6039a33ce45964ff2167f6ecedd419db06c1");
 }
 
+using Runs = std::vector<std::atomic<int>>;
+
+bool count_runs(void* runs, int64_t first, int64_t last) {
+  for (int64_t i = first; i < last; ++i) ++(*static_cast<Runs*>(runs))[i];
+  return true;
+}
+
 TEST(ThreadPool, RunsEachTaskOnce) {
   for (const int count : {0, 1, 2, 63, 10007}) {
-    std::vector<std::atomic<int>> runs(count);
-    run_in_parallel(count, [&](int64_t first, int64_t last) {
-      for (int64_t i = first; i < last; ++i) ++runs[i];
-    });
+    Runs runs(count);
+    tw_run_in_parallel(count, count_runs, &runs);
     EXPECT_EQ(std::count(runs.begin(), runs.end(), 1), count);
   }
 }
 
-TEST(ThreadPool, PassesOnAnException) {
-  const auto fail = [](int64_t, int64_t) { throw std::runtime_error("no room"); };
-  EXPECT_THAT([&] { run_in_parallel(100, fail); },
-              ThrowsMessage<std::runtime_error>(HasSubstr("no room")));
+TEST(ThreadPool, GivesNoMoreToAThreadThatHasRefused) {
+  std::atomic<int> calls = 0;
+  const auto refuse = [](void* calls, int64_t, int64_t) {
+    ++*static_cast<std::atomic<int>*>(calls);
+    return false;
+  };
+  tw_run_in_parallel(1 << 20, refuse, &calls);
+  EXPECT_GE(calls, 1);
+  EXPECT_LE(calls, tw_pool_size());
+}
+
+TEST(Gang, RunsEachTaskOnce) {
+  for (const int count : {0, 1, 2, 3, 100}) {
+    Runs runs(count);
+    EXPECT_TRUE(tw_run_together(count, 3, count_runs, &runs));
+    EXPECT_EQ(std::count(runs.begin(), runs.end(), 1), count);
+  }
+}
+
+/// The core has arithmetic of its own, since it is C.
+TEST(Formula, AgreesWithTheCompilersArithmetic) {
+  using enum BinaryOp;
+  const auto samples = std::to_array<int64_t>({INT64_MIN, -130, -7, -1, 0, 1, 2, 7, 63, INT64_MAX});
+  for (const DType type : {DType::I8, DType::I64, DType::U8, DType::U32, DType::U64}) {
+    const Var a("a", type), b("b", type);
+    FrameLayout layout;
+    layout.add(a);
+    layout.add(b);
+    Pool pool;
+    for (const BinaryOp op : {Add, Sub, Mul, Div, Mod, TruncDiv, TruncMod, Min, Max, And, Or, Xor,
+                              Shl, Shr, Eq, Ne, Lt, Le}) {
+      const Formula formula(binary(op, a, b), layout, pool);
+      for (const int64_t x : samples) {
+        for (const int64_t y : samples) {
+          std::array frame{wrap(type, x), wrap(type, y)};
+          if (const auto expected = evaluate(op, type, frame[0], frame[1])) {
+            EXPECT_EQ(formula(frame), *expected) << cat(formula.expr(), " of ", join(frame));
+          } else {
+            EXPECT_THROW(formula(frame), std::invalid_argument);
+          }
+        }
+      }
+    }
+  }
 }
 
 TEST(Formula, RefusesOverflowAndDivisionByZeroUnlessGuarded) {
   const Var n("n");
   FrameLayout layout;
   layout.add(n);
-  const auto at = [&](const Expr& e, int64_t value) { return Formula(e, layout)({&value, 1}); };
+  Pool pool;
+  const auto at = [&](const Expr& e, int64_t value) {
+    return Formula(e, layout, pool)({&value, 1});
+  };
   EXPECT_EQ(at(ceil_div(n, 4), -7), -1);
   EXPECT_EQ(at(select(both(ne(n, 0), lt(8 / n, 3)), n, i32(9)), 0), 9);
   EXPECT_THAT([&] { at(8 / n, 0); }, ThrowsMessage<std::invalid_argument>(HasSubstr("undefined")));

@@ -106,6 +106,29 @@ def test_a_c_program_for_the_stored_format_calls_a_new_library(static, tmp_path)
     assert run_c(STORED / "main.c", files, tmp_path) == [message]
 
 
+def test_a_program_links_two_static_libraries(tmp_path):
+    first, second = (
+        tw.build_library(tmp_path / name, scale(), targets="cpu -arch=generic", static=True)
+        for name in ("first", "second")
+    )
+    (tmp_path / "main.c").write_text("""
+        #include <stdio.h>
+        #include "first.h"
+        #include "second.h"
+        int main(void) {
+          first_scale(NULL, 1, NULL, NULL);
+          second_scale(NULL, 1, NULL, NULL);
+          printf("%s\\n%s\\n", first_last_error(), second_last_error());
+        }
+    """)
+    libraries = [first.library, second.library, "-pthread", "-ldl", "-lm"]
+    subprocess.run(["cc", "main.c", *libraries, "-o", "main"], cwd=tmp_path, check=True)
+    assert subprocess.check_output([tmp_path / "main"], text=True).splitlines() == [
+        f"{name}_scale: argument 'A' is null, but the kernel uses it"
+        for name in ("first", "second")
+    ]
+
+
 def test_a_library_needs_only_the_systems_and_shows_only_its_own(library):
     path = library.handle._name
     needed = re.findall(

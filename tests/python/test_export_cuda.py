@@ -71,6 +71,19 @@ def test_a_launch_is_that_of_other_calls(on_mock, name, kernel, tensors, feature
     assert ours == theirs
 
 
+def test_maps_are_encoded_again_only_when_a_tensor_moves(on_mock):
+    lines = on_mock("""
+        a, b, moved = np.zeros((3, 256, 64), "float16")
+        c = np.zeros((256, 256), "float32")
+        for first in (a, a, moved):
+            attempt("gemm", first, b, c)
+            print("|", flush=True)
+    """)
+    first, second, third, _ = (part.count("map type") for part in "".join(lines).split("|"))
+    assert first >= 2
+    assert (second, third) == (0, 1)
+
+
 def test_odd_sizes_take_the_general_variant(on_mock):
     lines = on_mock("""
         a = np.zeros((300, 71), "float16")

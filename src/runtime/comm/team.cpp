@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "exported_team.h"
 #include "ir/world.h"
 #include "support/settings.h"
 
@@ -13,6 +14,39 @@ namespace {
 thread_local Team* thread_team = nullptr;
 std::atomic<Team*> process_team = nullptr;
 
+/// No exception may pass through C.
+template <class F>
+const char* reason(void* self, F f) noexcept try {
+  f(*static_cast<Team*>(self));
+  return nullptr;
+} catch (const std::exception& error) {
+  thread_local std::string message;
+  return (message = error.what()).c_str();
+}
+
+tilewright_team table_of(Team& team) {
+  const Engine& engine = team.world().engine();
+  return {TILEWRIGHT_TEAM_VERSION,
+          team.rank(),
+          team.size(),
+          engine.is_mapped,
+          engine.device.ordinal + 1,
+          engine.link,
+          team.state(),
+          &team,
+          [](void* self) { return reason(self, [](Team& t) { t.world().require_open(); }); },
+          [](void* self, const void* data, int64_t bytes, const void** result) {
+            return reason(self, [&](Team& t) { *result = t.routes(data, bytes); });
+          },
+          [](void* self, int64_t bytes, void** result) {
+            return reason(self, [&](Team& t) { *result = t.staging(bytes); });
+          },
+          [](void* self, void* module) {
+            return reason(self, [&](Team& t) { t.world().engine().adopt(module); });
+          },
+          [](void* self) { static_cast<Team*>(self)->world().abandon(); }};
+}
+
 }  // namespace
 
 Team::Team(std::shared_ptr<World> world, std::vector<int> members)
@@ -20,7 +54,8 @@ Team::Team(std::shared_ptr<World> world, std::vector<int> members)
       members_(std::move(members)),
       rank_(static_cast<int>(std::ranges::find(members_, world_->engine().ranks.rank) -
                              members_.begin())),
-      state_(world_->allocate(kTeamStateWords * sizeof(uint64_t), "a team")) {}
+      state_(world_->allocate(kTeamStateWords * sizeof(uint64_t), "a team")),
+      exported_(std::make_shared<tilewright_team>(table_of(*this))) {}
 
 Team* Team::current() { return thread_team != nullptr ? thread_team : process_team.load(); }
 

@@ -7,6 +7,8 @@
 
 #include "runtime/comm/engine.h"
 
+struct tilewright_team;
+
 namespace tw::comm {
 
 class Team;
@@ -91,11 +93,15 @@ class Team {
   std::byte* state() const { return state_->data; }
   std::byte* staging(int64_t bytes);
 
+  /// The team as the runtime's core takes it, here and in exported libraries.
+  const tilewright_team* exported() const { return exported_.get(); }
+
  private:
   std::shared_ptr<World> world_;
   std::vector<int> members_;
   int rank_;
   std::shared_ptr<const Segment> state_;
+  std::shared_ptr<const tilewright_team> exported_;
 
   std::mutex mutex_;
   std::map<int64_t, const int64_t*> routes_;  ///< By the number of the allocation.

@@ -1,6 +1,6 @@
 #include "api/bridge.h"
 #include "api/support.h"
-#include "export/runtime/interface.h"
+#include "runtime/core/interface.h"
 #include "runtime/files.h"
 #include "runtime/shared_library.h"
 

@@ -35,7 +35,7 @@ Tensors run(const Rig& rig, const std::string& cubin) {
   }
 
   const HostProgram program(rig.function().body, layout);
-  program.run(frame, *load_on_gpu(program.sites(), cubin, device), nullptr);
+  program.run(frame, *load_on_gpu(program, cubin, device), nullptr);
   driver.synchronize(nullptr);
 
   for (auto& [buffer, tensor] : tensors) {
