@@ -28,7 +28,9 @@ double operations_in(const Stmt& body) {
   return count;
 }
 
+/// Work under a condition is taken to be the exception.
 double cycles_of(const Stmt& s) {
+  if (const auto* branch = s.as<If>()) return cycles_of(branch->else_body);
   double cycles = 0;
   for_each<Gemm>(s, [&](const Gemm& op) {
     cycles +=
@@ -41,7 +43,7 @@ double cycles_of(const Stmt& s) {
     cycles +=
         static_cast<double>(product(op.layout.value().shape())) * operations_in(op.body) / kAluRate;
   });
-  return s.as<If>() ? cycles / 2 : cycles;
+  return cycles;
 }
 
 }  // namespace

@@ -37,9 +37,7 @@ std::optional<Declined> obstacle_to_copy(const Copy& copy, const Facts& facts) {
 /// A producer's warpgroup keeps up with the tensor cores only while its addresses are simple.
 std::optional<Declined> obstacle_to_gather(const Stmt& s, const Stmt& body,
                                            const GpuContext& context) {
-  const char* mode = getenv("TW_GATHER");
-  if (!any_stmt(body, is_warpgroup_gemm) || context.communicates || s.as<Parallel>()->wish ||
-      (mode && *mode == '0'))
+  if (!any_stmt(body, is_warpgroup_gemm) || context.communicates || s.as<Parallel>()->wish)
     return because("its rows come from computed places");
   bool divides = false;
   for_each_expr(s, [&](const Expr& e) {
@@ -47,8 +45,7 @@ std::optional<Declined> obstacle_to_gather(const Stmt& s, const Stmt& body,
     divides |= op && is_division(op->op) &&
                !std::has_single_bit(static_cast<uint64_t>(as_int(op->b).value_or(0)));
   });
-  if (divides && !(mode && *mode == '2'))
-    return because("its rows come from places that take divisions to compute");
+  if (divides) return because("its rows come from places that take divisions to compute");
   return obstacle_to_cp_async(s, context);
 }
 
