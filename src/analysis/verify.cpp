@@ -1,5 +1,6 @@
 #include "analysis/verify.h"
 
+#include <algorithm>
 #include <set>
 
 #include "analysis/linear.h"
@@ -8,6 +9,21 @@
 
 namespace tw {
 namespace {
+
+/// Warp roles share no thread, and go through their tiles alike.
+bool roles_agree(const std::vector<Stmt>& stmts) {
+  std::vector<ThreadRange> roles;
+  std::set<TileScheduling> schedulings;
+  for (const Stmt& s : stmts) {
+    const auto* role = s.as<Team>();
+    if (!role || !contains<TileLoop>(s)) continue;
+    if (std::ranges::any_of(roles, [&](ThreadRange other) { return other.meets(role->threads); }))
+      return false;
+    roles.push_back(role->threads);
+    for_each<TileLoop>(s, [&](const TileLoop& loop) { schedulings.insert(loop.scheduling); });
+  }
+  return schedulings.size() <= 1;
+}
 
 class Verifier final : public Visitor {
  public:
@@ -112,7 +128,11 @@ class Verifier final : public Visitor {
     if (const auto* op = s.as<Copy>()) require(op->source.shape == op->destination.shape);
     if (const auto* op = s.as<Gemm>())
       require(op->a.rank() == 2 && op->b.rank() == 2 && op->c.rank() == 2);
-    if (thread_level_) require(!is_collective(s) && !s.as<Team>());
+    if (thread_level_) require(!is_collective(s) && !s.as<Team>() && !s.as<TileLoop>());
+    if (const auto* op = s.as<TileLoop>())
+      require(!contains<TileLoop>(op->body) &&
+              bool(op->mailbox) == (op->scheduling == TileScheduling::Dynamic));
+    if (const auto* op = s.as<Block>()) require(roles_agree(op->stmts));
   }
 
   bool closed_;

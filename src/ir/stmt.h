@@ -11,15 +11,18 @@
 #include "ir/opcode.h"
 #include "support/error.h"
 
-/// Statements, for all three levels of the IR.
+/// Statements, for all levels of the IR.
 ///
 /// - Host level is what stands outside kernels: Block, Let, Allocate of global scratch, If, For,
 /// and
 ///   either Kernel (before lowering) or MakeTensorMap and Launch (after).
 /// - Tile level is the body of a Kernel. It means what one thread would compute by running it in
 ///   order, block by block.
+/// - Scheduled level is what a GPU's block runs: warp roles, which are Teams side by side, each
+/// with
+///   a TileLoop. Shared buffers have their places, and roles wait for each other by mbarriers.
 /// - Thread level is the body of a Launch: what each thread runs. It has instructions and flat
-///   offsets, and no Parallel, Copy, Fill, Gemm, Team or fragments.
+///   offsets, and no Parallel, Copy, Fill, Gemm, Team, TileLoop or fragments.
 namespace tw {
 
 enum class StmtKind : uint8_t {
@@ -37,6 +40,7 @@ enum class StmtKind : uint8_t {
   Fill,
   Gemm,
   Team,
+  TileLoop,
   Instruction,
   Call,
   Print,
@@ -257,6 +261,34 @@ struct Team {
   static constexpr StmtKind kKind = StmtKind::Team;
   ThreadRange threads;
   Stmt body;
+};
+
+/// How the points of a grid come to blocks. A point is called a tile here.
+enum class TileScheduling : uint8_t {
+  OneEach,
+  Static,   ///< Persistent blocks take them in turn.
+  Dynamic,  ///< A persistent block takes the next when its producer is free.
+};
+
+/// A numbering of a grid's tiles; lower/block_order.h says how it is chosen.
+struct TileOrder {
+  int concurrent = 1;  ///< About how many run at once.
+  int64_t band = 1;    ///< So many rows of the grid are gone through side by side.
+  int paired_axis =
+      -1;  ///< If any: tiles 2n and 2n + 1 are neighbours along it, and form a cluster.
+  int sloping_axis = -1;  ///< If any: tiles grow or shrink along it, and the longest come first.
+  bool rises = false;
+};
+
+/// Runs `body` for each tile that is given to the block, with the Kernel's indices standing for it.
+/// All of a block's roles go through the same tiles.
+struct TileLoop {
+  static constexpr StmtKind kKind = StmtKind::TileLoop;
+  TileScheduling scheduling = TileScheduling::OneEach;
+  TileOrder order;
+  Stmt body;
+  bool is_producer = false;
+  Buffer mailbox{};  ///< If dynamic: where the producer tells the others which tile comes next.
 };
 
 /// One GPU instruction; ir/opcode.h lists the operands, and says which may stand at tile level.

@@ -319,6 +319,24 @@ bool spell(Io& io, Team& op) {
 }
 
 template <class Io>
+bool spell(Io& io, TileLoop& op) {
+  auto& [scheduling, order, body, is_producer, mailbox] = op;
+  auto& [concurrent, band, paired_axis, sloping_axis, rises] = order;
+  if (!io.word("each tile")) return false;
+  means(io, " static", scheduling, TileScheduling::Static);
+  means(io, " dynamic", scheduling, TileScheduling::Dynamic);
+  option(io, " through ", mailbox);
+  flag(io, " as producer", is_producer);
+  io(" of ", concurrent, " at once");
+  io.setting(" in bands of ", band, int64_t{1});
+  io.setting(" paired along ", paired_axis, -1);
+  io.setting(" longest first along ", sloping_axis, -1);
+  flag(io, " rising", rises);
+  io.body(body);
+  return true;
+}
+
+template <class Io>
 bool spell(Io& io, Instruction& op) {
   auto& [opcode, operands, modifiers, completes, reads] = op;
   if (!io.choice(opcode)) return false;
@@ -407,8 +425,8 @@ template <class Attempt>
 bool any_kind(Attempt attempt) {
   const auto any_of = [&](auto... blanks) { return (attempt(blanks) || ...); };
   return any_of(Store(), Let(), Allocate(), Update(), If(), For(), While(), Jump(), Parallel(),
-                Copy(), Fill(), Gemm(), Team(), Instruction(), Call(), Print(), Kernel(),
-                MakeTensorMap(), Launch());
+                Copy(), Fill(), Gemm(), Team(), TileLoop(), Instruction(), Call(), Print(),
+                Kernel(), MakeTensorMap(), Launch());
 }
 
 }  // namespace tw::syntax

@@ -43,6 +43,7 @@ void each_child(Op& op, F f) {
   if constexpr (kIs<Op, Gemm>) fields(op.clear, op.a, op.b, op.c);
   if constexpr (kIs<Op, Instruction>) fields(op.operands, op.completes, op.reads);
   if constexpr (kIs<Op, Team>) fields(op.body);
+  if constexpr (kIs<Op, TileLoop>) fields(op.mailbox, op.body);
   if constexpr (kIs<Op, Call>) fields(op.arguments, op.result);
   if constexpr (kIs<Op, Print>) fields(op.values);
   if constexpr (kIs<Op, Kernel>) fields(op.grid, op.body);
@@ -68,6 +69,7 @@ auto dispatch(const Stmt& s, F f) {
     case StmtKind::Gemm: return f(*s.as<Gemm>());
     case StmtKind::Instruction: return f(*s.as<Instruction>());
     case StmtKind::Team: return f(*s.as<Team>());
+    case StmtKind::TileLoop: return f(*s.as<TileLoop>());
     case StmtKind::Call: return f(*s.as<Call>());
     case StmtKind::Print: return f(*s.as<Print>());
     case StmtKind::Kernel: return f(*s.as<Kernel>());

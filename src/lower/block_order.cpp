@@ -80,13 +80,24 @@ int64_t band_height(const Kernel& kernel, const Stmt& body, int concurrent) {
 
 }  // namespace
 
-BlockOrder::BlockOrder(Context& context, const Stmt& body, int concurrent,
-                       std::optional<int> paired_axis)
-    : context_(context),
-      tiles_(i64(1)),
-      paired_axis_(paired_axis),
-      band_(band_height(context.kernel, body, concurrent)),
-      concurrent_(concurrent) {
+TileOrder choose_tile_order(const Kernel& kernel, const Stmt& body, int concurrent,
+                            int paired_axis) {
+  TileOrder order{concurrent, band_height(kernel, body, concurrent), paired_axis};
+  if (paired_axis == 1) order.band = std::max<int64_t>(order.band / 2, 1);
+  if (paired_axis >= 0 || order.band > 1) return order;
+  for (int axis = 0; axis < std::ssize(kernel.grid) && order.sloping_axis < 0; ++axis) {
+    const Trends trends(body, kernel.blocks[axis]);
+    for_each<For>(body, [&](const For& loop) {
+      if (loop.stages == 0 || trends.of(loop.extent) == 0) return;
+      order.sloping_axis = axis;
+      order.rises = trends.of(loop.extent) > 0;
+    });
+  }
+  return order;
+}
+
+BlockOrder::BlockOrder(Context& context, const TileOrder& order)
+    : context_(context), tiles_(i64(1)), order_(order) {
   Code host(context.loc, context.facts);
   for (size_t axis = 0; axis < context.kernel.grid.size(); ++axis) {
     const Expr extent = simplify(max(context.kernel.grid[axis], 0), context.facts);
@@ -96,16 +107,7 @@ BlockOrder::BlockOrder(Context& context, const Stmt& body, int concurrent,
                                                  cast(DType::I32, extent)));
   }
   context.host.push_back(host.finish());
-  if (paired_axis) extents_[*paired_axis] = extents_[*paired_axis] / 2;
-  if (paired_axis == 1) band_ = std::max<int64_t>(band_ / 2, 1);
-
-  for (int axis = 0; axis < std::ssize(extents_) && !paired_axis && band_ == 1 && !slope_; ++axis) {
-    const Trends trends(body, context.kernel.blocks[axis]);
-    for_each<For>(body, [&](const For& loop) {
-      if (loop.stages > 0 && trends.of(loop.extent) != 0)
-        slope_ = {axis, trends.of(loop.extent) > 0};
-    });
-  }
+  if (order.paired_axis >= 0) extents_[order.paired_axis] = extents_[order.paired_axis] / 2;
 }
 
 /// Sets the coordinates of `number` on all axes but `skipped`.
@@ -124,38 +126,40 @@ void BlockOrder::unravel(Code& code, Expr number, std::vector<Expr>& point, int 
 
 std::vector<Expr> BlockOrder::in_bands(Code& code, const Expr& number) const {
   std::vector<Expr> point(extents_.size());
-  if (band_ == 1) return unravel(code, number, point, -1), point;
+  if (order_.band == 1) return unravel(code, number, point, -1), point;
   Expr in_plane = number;
   if (extents_.size() > 2)
     std::tie(point[2], in_plane) = divide(code, number, extents_[0] * extents_[1], context_);
   const Place place =
-      in_strips(code, in_plane, extents_[1], min(extents_[1], band_), extents_[0], context_);
+      in_strips(code, in_plane, extents_[1], min(extents_[1], order_.band), extents_[0], context_);
   point[0] = place.along;
   point[1] = place.line;
   return point;
 }
 
 /// Counts from the end, so that the section that ends the kernel is a whole one.
-std::vector<Expr> BlockOrder::longest_first(Code& code, const Expr& number, Slope slope) const {
-  const Expr& length = extents_[slope.axis];
+std::vector<Expr> BlockOrder::longest_first(Code& code, const Expr& number) const {
+  const Expr& length = extents_[order_.sloping_axis];
   Expr lines = i32(1);
   for (int axis = 0; axis < std::ssize(extents_); ++axis) {
-    if (axis != slope.axis) lines = lines * extents_[axis];
+    if (axis != order_.sloping_axis) lines = lines * extents_[axis];
   }
-  const Expr section = min((kWavesInSection * concurrent_ - 1) / max(length, 1) + 1, lines);
+  const Expr section = min((kWavesInSection * order_.concurrent - 1) / max(length, 1) + 1, lines);
   const Place place =
       in_strips(code, lines * length - 1 - number, lines, section, length, context_);
   std::vector<Expr> point(extents_.size());
-  point[slope.axis] = slope.rises ? place.along : length - 1 - place.along;
-  unravel(code, max(lines - 1 - place.line, 0), point, slope.axis);
+  point[order_.sloping_axis] = order_.rises ? place.along : length - 1 - place.along;
+  unravel(code, max(lines - 1 - place.line, 0), point, order_.sloping_axis);
   return point;
 }
 
 Stmt BlockOrder::at(const Expr& tile, const Stmt& body) const {
   Code code(context_.loc, context_.facts);
-  std::vector<Expr> point =
-      slope_ ? longest_first(code, tile, *slope_) : in_bands(code, paired_axis_ ? tile / 2 : tile);
-  if (paired_axis_) point[*paired_axis_] = point[*paired_axis_] * 2 + tile % 2;
+  const int paired = order_.paired_axis;
+  std::vector<Expr> point = order_.sloping_axis >= 0
+                                ? longest_first(code, tile)
+                                : in_bands(code, paired >= 0 ? tile / 2 : tile);
+  if (paired >= 0) point[paired] = point[paired] * 2 + tile % 2;
 
   Substitution indices;
   for (size_t axis = 0; axis < point.size(); ++axis) {

@@ -5,17 +5,22 @@
 
 namespace tw {
 
-/// The order in which the points of a kernel's grid are run, as a numbering of them. A point is
-/// called a tile here, to tell it from the hardware block that runs it.
+/// Chooses the order in which the points of a kernel's grid are run. A point is called a tile here,
+/// to tell it from the hardware block that runs it.
+///
+/// Tiles that run at about the same time, `concurrent` of them, should find each other's inputs in
+/// the cache. So if some inputs depend on the first grid axis alone and some on the second, the
+/// numbering goes through bands of the second axis, as tall as makes that footprint least. If
+/// instead a pipelined loop grows or shrinks along one axis, the longest tiles come first, within
+/// sections of the other axes that are small enough for the cache. The extent of `paired_axis` is
+/// even.
+TileOrder choose_tile_order(const Kernel& kernel, const Stmt& body, int concurrent,
+                            int paired_axis = -1);
+
+/// Writes the code that finds a tile from its number.
 class BlockOrder {
  public:
-  /// Tiles that run at about the same time, `concurrent` of them, should find each other's inputs
-  /// in the cache. So if some inputs depend on the first grid axis alone and some on the second,
-  /// the numbering goes through bands of the second axis, as tall as makes that footprint least.
-  /// If instead a pipelined loop grows or shrinks along one axis, the longest tiles come first,
-  /// within sections of the other axes that are small enough for the cache.
-  /// Tiles 2n and 2n + 1 are neighbours along `paired_axis`, if it is given; its extent is even.
-  BlockOrder(Context& context, const Stmt& body, int concurrent, std::optional<int> paired_axis);
+  BlockOrder(Context& context, const TileOrder& order);
 
   /// How many tiles there are: a host-level int64.
   const Expr& tiles() const { return tiles_; }
@@ -24,22 +29,14 @@ class BlockOrder {
   Stmt at(const Expr& tile, const Stmt& body) const;
 
  private:
-  struct Slope {
-    int axis;
-    bool rises;
-  };
-
   void unravel(Code& code, Expr number, std::vector<Expr>& point, int skipped) const;
   std::vector<Expr> in_bands(Code& code, const Expr& number) const;
-  std::vector<Expr> longest_first(Code& code, const Expr& number, Slope slope) const;
+  std::vector<Expr> longest_first(Code& code, const Expr& number) const;
 
   Context& context_;
   std::vector<Expr> extents_;
   Expr tiles_;
-  std::optional<int> paired_axis_;
-  int64_t band_ = 1;
-  int concurrent_;
-  std::optional<Slope> slope_;
+  TileOrder order_;
 };
 
 }  // namespace tw

@@ -73,8 +73,6 @@ class Guard final : public Mutator {
 
 class Flatten final : public Mutator {
  public:
-  explicit Flatten(BufferMap& flat) : flat_(flat) {}
-
   Buffer mutate(const Buffer& buffer) override {
     if (buffer.in(Scope::Global) || buffer.rank() == 1) return buffer;
     Buffer& result = flat_[buffer];
@@ -107,13 +105,13 @@ class Flatten final : public Mutator {
     return {offset_of(access.buffer, indices)};
   }
 
-  BufferMap& flat_;
+  BufferMap flat_;
 };
 
 }  // namespace
 
 Stmt guard_tensors(const Stmt& body, Facts& facts) { return Guard(facts).mutate(body); }
 
-Stmt flatten(const Stmt& body, BufferMap& flat) { return Flatten(flat).mutate(body); }
+Stmt flatten(const Stmt& body) { return Flatten().mutate(body); }
 
 }  // namespace tw

@@ -9,7 +9,6 @@ namespace tw {
 Stmt guard_tensors(const Stmt& body, Facts& facts);
 
 /// Replaces the indices of every access by one offset, and tiles by one-dimensional buffers.
-/// `flat` remembers those, for a kernel that is flattened in several pieces.
-Stmt flatten(const Stmt& body, std::map<Buffer, Buffer>& flat);
+Stmt flatten(const Stmt& body);
 
 }  // namespace tw

@@ -62,6 +62,16 @@ class Lifetimes final : public Visitor {
 
 }  // namespace
 
+Placement Placement::of(const Stmt& body) {
+  Placement placement;
+  for_each<Allocate>(body, [&](const Allocate& op) {
+    if (op.offset < 0) return;
+    placement.offsets[op.buffer] = op.offset;
+    placement.bytes = std::max(placement.bytes, op.offset + op.buffer.storage_bytes());
+  });
+  return placement;
+}
+
 int64_t Placement::bytes_with(const Buffer& buffer) const {
   return round_up(bytes, alignment_of(buffer)) + buffer.storage_bytes();
 }

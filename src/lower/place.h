@@ -12,6 +12,9 @@ struct Placement {
   std::map<Buffer, int64_t> offsets;
   int64_t bytes = 0;
 
+  /// That which `apply` has written.
+  static Placement of(const Stmt& body);
+
   /// Puts a buffer after all others, where it shares memory with none.
   void append(const Buffer& buffer);
 

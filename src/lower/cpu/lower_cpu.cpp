@@ -51,7 +51,7 @@ bool loads_a_tile(const Copy& copy) {
 Stmt lower_kernel(Context& context, const CpuTarget& target, const std::string& name) {
   Facts& facts = context.facts;
   Stmt s = context.after("input", context.kernel.body);
-  const BlockOrder order(context, s, kConcurrentTasks, std::nullopt);
+  const BlockOrder order(context, choose_tile_order(context.kernel, s, kConcurrentTasks));
 
   s = context.after("loop over threads", loop_over_threads(s, context));
   s = context.after("bypass copies of tiles", bypass_copies_of_tiles(s, facts));
@@ -70,8 +70,7 @@ Stmt lower_kernel(Context& context, const CpuTarget& target, const std::string& 
   s = context.after("expand micro-kernels",
                     simplify(expand_micro_kernels(s, target, context), facts));
   s = context.after("specialize vector loops", specialize_vector_loops(s, context));
-  BufferMap flat;
-  s = simplify(flatten(without_marks(s), flat), facts);
+  s = simplify(flatten(without_marks(s)), facts);
 
   Launch launch{.name = name,
                 .parameters = {},

@@ -1,12 +1,14 @@
 #include "lower/gpu/assemble.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "analysis/effects.h"
 #include "ir/traverse.h"
+#include "lower/block_order.h"
 #include "lower/gpu/conversions.h"
-#include "lower/gpu/registers.h"
 #include "lower/gpu/schedule/tile_scheduler.h"
+#include "lower/place.h"
 
 namespace tw {
 namespace {
@@ -32,9 +34,9 @@ void identify_thread(Code& code, const Stmt& body, const Launch& launch,
 }
 
 /// While the first warp sets the barriers up, the producer's fetches what describes the tensors.
-void prefetch_maps(Code& code, const Roles& roles, const GpuContext& context) {
+void prefetch_maps(Code& code, const Stmt& kernel, const GpuContext& context) {
   std::set<Var> maps;
-  for_each_expr(block({roles.producer.body, roles.consumer.body}), [&](const Expr& e) {
+  for_each_expr(kernel, [&](const Expr& e) {
     if (e.dtype() == DType::TensorMap) maps.insert(Var::from(e));
   });
   code.when(both(eq(context.warp, context.whole_warps()), context.leader), [&] {
@@ -42,9 +44,9 @@ void prefetch_maps(Code& code, const Roles& roles, const GpuContext& context) {
   });
 }
 
-/// Whether threads load an input in many turns of a loop, or in a few between which they store to a
-/// tensor. The assembler keeps such loads under way together only if it knows them to be read-only,
-/// which they are not after an early start.
+/// Whether threads load an input in many iterations of a loop, or in a few between which they store
+/// to a tensor. The assembler keeps such loads under way together only if it knows them to be
+/// read-only, which they are not after an early start.
 bool streams_through_threads(const Stmt& body) {
   constexpr int64_t kFewTurns = 4;
   constexpr int64_t kManyTurns = 64;
@@ -63,72 +65,76 @@ bool streams_through_threads(const Stmt& body) {
   });
 }
 
+bool is_cooperative(const Stmt& kernel) {
+  return contains(kernel, Opcode::GridSync) || contains(kernel, Opcode::AwaitSignal);
+}
+
+/// Roles become the arms of one branch, so that the assembler sees that no thread has two. They
+/// stand in the order of falling numbers.
+Stmt as_branches(const Stmt& kernel, const GpuContext& context) {
+  std::vector<Stmt> stmts = statements(kernel);
+  for (size_t i = stmts.size(); i-- > 0;) {
+    const auto* role = stmts[i].as<Team>();
+    if (!role) continue;
+    const Expr is_mine = ge(context.warp, role->threads.first / context.target.warp_size);
+    stmts[i] = role->threads.first == 0
+                   ? Stmt(role->body)
+                   : Stmt(stmts[i].loc(), If{is_mine, role->body, std::exchange(stmts[i + 1], {})});
+  }
+  return block(stmts);
+}
+
 }  // namespace
 
-Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& context) {
-  const Pipes& pipes = pipeline.pipes;
-  const Roles& roles = pipeline.roles;
-  const bool has_producer = !pipes.empty();
-  Launch launch{.name = {},
-                .parameters = {},
-                .grid = order.tiles() * context.splits,
-                .block = Var("block"),
-                .block_count = Var("blocks"),
-                .thread = context.kernel.thread,
-                .body = {},
-                .threads = context.threads() + (has_producer ? producer_threads(context) : 0),
-                .shared_bytes = pipeline.placement.bytes,
-                .cluster = pipes.cluster() * context.splits,
-                .blocks_per_sm = pipeline.blocks_per_sm,
-                .persistent = pipes.persistent(),
-                .cooperative = contains(roles.consumer.body, Opcode::GridSync) ||
-                               contains(roles.consumer.body, Opcode::AwaitSignal)};
+Stmt launch_early(const Stmt& kernel, GpuContext& context) {
+  if (!context.target.has_tma || !context.options.early_launch || is_cooperative(kernel))
+    return kernel;
+  return rewrite<TileLoop>(kernel, [&](const TileLoop& loop, const Stmt& s) {
+    Code code(context.loc, context.facts);
+    if (has_producer(kernel) || !streams_through_threads(loop.body))
+      code.run(Opcode::AwaitEarlierKernels);
+    code.run(Opcode::AdmitLaterKernels);
+    return block({code.finish(), s});
+  });
+}
+
+Launch assemble(const Stmt& kernel, GpuContext& context) {
+  const TileLoop consumer = consumer_loop(kernel);
+  const BlockOrder order(context, consumer.order);
+  Launch launch{
+      .name = {},
+      .parameters = {},
+      .grid = order.tiles() * context.splits,
+      .block = Var("block"),
+      .block_count = Var("blocks"),
+      .thread = context.kernel.thread,
+      .body = {},
+      .threads = context.threads() + (has_producer(kernel) ? producer_threads(context) : 0),
+      .shared_bytes = Placement::of(kernel).bytes,
+      .cluster = (consumer.order.paired_axis >= 0 ? 2 : 1) * context.splits,
+      .blocks_per_sm = context.kernel.blocks_per_sm,
+      .persistent = consumer.scheduling != TileScheduling::OneEach,
+      .cooperative = is_cooperative(kernel)};
   const Expr tiles = cast(DType::I32, order.tiles());
   context.facts.define_index(launch.block, tiles * context.splits);
 
   Code code(context.loc, context.facts);
-  const TileScheduler scheduler(pipes.scheduling, launch, tiles, pipeline.mailbox, context);
-  const auto play = [&](const Role& role) {
-    code.add(role.start);
-    if (context.target.has_tma && context.options.early_launch && !launch.cooperative) {
-      if (has_producer || !streams_through_threads(role.body))
-        code.run(Opcode::AwaitEarlierKernels);
-      code.run(Opcode::AdmitLaterKernels);
-    }
-    scheduler.run(code, &role == &roles.producer, [&](const Expr& tile) {
-      code.add(
-          substitute(order.at(tile, role.body), {{context.split, launch.block % context.splits}}));
+  const TileScheduler scheduler(consumer.scheduling, launch, tiles, consumer.mailbox, context);
+  const auto expand = [&](const TileLoop& loop, const Stmt&) {
+    return code.capture([&] {
+      scheduler.run(code, loop.is_producer, [&](const Expr& tile) {
+        code.add(substitute(order.at(tile, loop.body),
+                            {{context.split, launch.block % context.splits}}));
+      });
     });
-    code.add(role.end);
   };
-
   const Stmt body = code.capture([&] {
     for (const auto& [team, warp] : context.team_warps) {
-      if (uses(roles.consumer.body, warp) || uses(roles.producer.body, warp))
+      if (uses(kernel, warp))
         code.add(Let{warp, context.warp - team.first / context.target.warp_size});
     }
-    if (has_producer) prefetch_maps(code, roles, context);
-    code.add(roles.setup);
-    if (launch.cluster > 1) {
-      code.run(Opcode::ClusterSync);
-    } else if (has_producer) {
-      code.run(Opcode::BarrierSync, {i32(0), i32(launch.threads)});
-    }
-    if (!has_producer) return play(roles.consumer);
-    const auto shares = share_registers(pipeline, context);
-    code.when(
-        ge(context.warp, context.whole_warps()),
-        [&] {
-          if (shares) code.run(Opcode::ReleaseRegisters, {}, {.count = shares->producer});
-          const Expr drives_tma = both(eq(context.warp, context.whole_warps()), context.leader);
-          code.when(pipes.gathers() ? boolean(true) : drives_tma, [&] { play(roles.producer); });
-        },
-        [&] {
-          if (shares) code.run(Opcode::AcquireRegisters, {}, {.count = shares->consumer});
-          play(roles.consumer);
-        });
-    // A block's barriers must outlive its partner's last arrival on them.
-    if (pipes.paired_axis) code.run(Opcode::ClusterSync);
+    if (has_producer(kernel)) prefetch_maps(code, kernel, context);
+    code.add(as_branches(rewrite<TileLoop>(kernel, expand), context));
   });
   identify_thread(code, body, launch, context);
   code.add(body);

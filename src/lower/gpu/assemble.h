@@ -1,12 +1,15 @@
 #pragma once
 
-#include "lower/block_order.h"
-#include "lower/gpu/schedule/plan.h"
+#include "lower/gpu/gpu_context.h"
 
 namespace tw {
 
-/// Joins finished roles into one thread-level program: who runs what, on which tiles, with how many
-/// registers.
-Launch assemble(const Pipeline& pipeline, const BlockOrder& order, GpuContext& context);
+/// Programmatic dependent launch: has each role wait for earlier kernels only once it is set up,
+/// and then let later ones begin.
+Stmt launch_early(const Stmt& kernel, GpuContext& context);
+
+/// Turns roles into branches on the warp's number, and their TileLoops into the tile scheduler's
+/// code.
+Launch assemble(const Stmt& kernel, GpuContext& context);
 
 }  // namespace tw

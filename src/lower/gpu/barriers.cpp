@@ -9,6 +9,8 @@
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
 #include "lower/gpu/owners.h"
+#include "lower/gpu/schedule/roles.h"
+#include "lower/place.h"
 
 namespace tw {
 namespace {
@@ -424,12 +426,17 @@ std::set<Buffer> touched_by_threads(const Stmt& body) {
   return effects_of(rest).touched();
 }
 
-Stmt insert_barriers(const Stmt& body, const Placement& placement, bool repeats,
-                     GpuContext& context) {
-  Inserter inserter(body, placement, context);
-  // Tiles of the grid are independent of each other in global memory.
-  return repeats ? inserter.repeated(body, [](const Buffer& b) { return b.in(Scope::Shared); })
-                 : inserter.run(body);
+Stmt insert_barriers(const Stmt& kernel, GpuContext& context) {
+  const Placement placement = Placement::of(kernel);
+  return rewrite_consumer(kernel, [&](TileLoop loop) {
+    Inserter inserter(loop.body, placement, context);
+    // Tiles of the grid are independent of each other in global memory.
+    loop.body =
+        loop.scheduling == TileScheduling::OneEach
+            ? inserter.run(loop.body)
+            : inserter.repeated(loop.body, [](const Buffer& b) { return b.in(Scope::Shared); });
+    return Stmt(context.loc, loop);
+  });
 }
 
 }  // namespace tw

@@ -1,13 +1,12 @@
 #pragma once
 
 #include "lower/gpu/gpu_context.h"
-#include "lower/place.h"
 
 namespace tw {
 
 /// Puts a barrier between any two statements that may use the same memory from different threads,
-/// one of them writing. It runs after placement, because tiles that share memory conflict too. If
-/// the body `repeats` for another tile of the grid, its end is also ordered before its beginning.
+/// one of them writing. It runs after placement, because tiles that share memory conflict too. In a
+/// persistent block, the end of one tile is also ordered before the beginning of the next.
 ///
 /// Without automatic barriers, the program orders the uses whose threads it has chosen: those of
 /// per-thread code, of loops and copies with layouts, and of the engines that it starts.
@@ -15,8 +14,7 @@ namespace tw {
 /// A barrier is that of the smallest team around both statements. Teams that are apart get none
 /// between them if the program has barriers of its own. A proxy fence comes before any barrier or
 /// arrival that may pass what the threads wrote on to wgmma or the copy engine.
-Stmt insert_barriers(const Stmt& body, const Placement& placement, bool repeats,
-                     GpuContext& context);
+Stmt insert_barriers(const Stmt& kernel, GpuContext& context);
 
 /// The buffers that threads load or store themselves, unlike those that only wgmma and TMA touch.
 /// Even a load needs a proxy fence before TMA may overwrite its tile: on an H100 the arrival at an

@@ -10,9 +10,12 @@
 #include "ir/traverse.h"
 #include "lower/gpu/box_stores.h"
 #include "lower/gpu/expand_parallel.h"
+#include "lower/gpu/registers.h"
+#include "lower/gpu/schedule/roles.h"
 #include "lower/gpu/shared_layouts.h"
 #include "lower/gpu/tma.h"
 #include "lower/gpu/vectorize.h"
+#include "lower/place.h"
 
 namespace tw {
 namespace {
@@ -89,7 +92,7 @@ class BulkStores final : public Mutator {
                     0);
       if (placement_.bytes_with(staging) > budget_) continue;
       placement_.append(room = staging);
-      allocations_.emplace_back(context_.loc, Allocate{room});
+      allocations_.emplace_back(context_.loc, Allocate{room, placement_.offsets.at(room)});
     }
     return room;
   }
@@ -210,18 +213,22 @@ int64_t staging_bytes(const Stmt& body, const GpuContext& context) {
   return total * context.whole_warps();
 }
 
-Role use_bulk_stores(Role role, Placement& placement, int64_t budget, GpuContext& context) {
-  BulkStores stores(role.body, placement, budget, context);
-  role.body = stores.mutate(role.body);
-  role.body = block({stores.allocations(), role.body});
-  if (stores.allocations() && context.can_use_tma()) {
-    role.body = finish_before_publishing(role.body, context);
-    // The block's memory must outlive the engine's reading of it.
+Stmt use_bulk_stores(const Stmt& kernel, GpuContext& context) {
+  Placement placement = Placement::of(kernel);
+  const int64_t budget = shared_budget(Demand::of(kernel), context.kernel.blocks_per_sm, context);
+  return rewrite_consumer(kernel, [&](TileLoop loop) {
+    BulkStores stores(loop.body, placement, budget, context);
+    const Stmt body = stores.mutate(loop.body);
+    const bool uses_tma = stores.allocations() && context.can_use_tma();
+    loop.body =
+        block({stores.allocations(), uses_tma ? finish_before_publishing(body, context) : body});
     Code code(context.loc, context.facts);
-    code.when(context.leader, [&] { code.run(Opcode::TmaWaitRead, {}, {.count = 0}); });
-    role.end = block({role.end, code.finish()});
-  }
-  return role;
+    code.add(loop);
+    // The block's memory must outlive TMA's reading of it.
+    if (uses_tma)
+      code.when(context.leader, [&] { code.run(Opcode::TmaWaitRead, {}, {.count = 0}); });
+    return code.finish();
+  });
 }
 
 }  // namespace tw

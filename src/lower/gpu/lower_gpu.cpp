@@ -1,13 +1,12 @@
 /// The passes for a GPU, in order.
 
 #include "analysis/simplify.h"
-#include "analysis/teams.h"
-#include "analysis/uniformity.h"
 #include "ir/traverse.h"
 #include "lower/canonical/canonical.h"
 #include "lower/flatten.h"
 #include "lower/gpu/assemble.h"
 #include "lower/gpu/barriers.h"
+#include "lower/gpu/block_size.h"
 #include "lower/gpu/bulk_stores.h"
 #include "lower/gpu/communication.h"
 #include "lower/gpu/expand.h"
@@ -19,6 +18,8 @@
 #include "lower/gpu/plan_gemms.h"
 #include "lower/gpu/registers.h"
 #include "lower/gpu/schedule/ping_pong.h"
+#include "lower/gpu/schedule/plan.h"
+#include "lower/gpu/schedule/roles.h"
 #include "lower/gpu/schedule/split_k.h"
 #include "lower/gpu/shared_layouts.h"
 #include "lower/gpu/split_axes.h"
@@ -27,134 +28,102 @@
 #include "lower/gpu/teams.h"
 #include "lower/gpu/waves.h"
 #include "lower/tile_guards.h"
-#include "support/integer.h"
 
 namespace tw {
 namespace {
 
-/// The elements of all the results of products, which within a loop are taken to be live at once.
-int64_t sums_in(const Stmt& s) {
-  std::map<Buffer, int64_t> sums;
-  for_each<Gemm>(s, [&](const Gemm& gemm) { sums[gemm.c.buffer] = gemm.m() * gemm.n(); });
-  int64_t total = 0;
-  for (const auto& [buffer, count] : sums) total += count;
-  return total;
-}
+using Run = std::function<Stmt(const Stmt&, GpuContext&)>;
 
-/// A block whose products would not fit its threads' registers gets twice as many threads, while
-/// that adds registers, unless the program could tell.
-void widen_block(const Stmt& body, GpuContext& context) {
-  constexpr int64_t kMostSumsPerThread = 191;
-  const Var& thread = context.kernel.thread;
-  const auto is_particular = [](const Stmt& s) {
-    return s.as<Team>() || s.as<Call>() || (s.as<Instruction>() && !is_plain_barrier(s));
+struct Pass {
+  std::string_view name;
+  Run run;
+};
+
+/// A pass over what the consumer does for each tile.
+Run in_consumer(const Run& run) {
+  return [=](const Stmt& kernel, GpuContext& context) {
+    return rewrite_consumer(kernel, [&](TileLoop loop) {
+      loop.body = run(loop.body, context);
+      return Stmt(context.loc, loop);
+    });
   };
-  if (uses(body, thread) || any_stmt(body, is_particular) || is_scheduled_by_hand(body) ||
-      !Uniformity(body, {thread}).per_thread_parts(body).empty())
-    return;
-  int64_t total = 0;
-  for_each_stmt(body, [&](const Stmt& s) {
-    if (s.as<Gemm>() || s.as<For>() || s.as<While>()) total = std::max(total, sums_in(s));
-  });
-  int& threads = context.kernel.threads;
-  while (total > kMostSumsPerThread * threads &&
-         2 * threads * 256 <= context.target.registers_per_sm)
-    threads *= 2;
-  if (threads != context.threads()) {
-    context.take(context.loc, "a wider block", threads, " threads instead of ", context.threads(),
-                 ", so that its ", total, " accumulators fit their registers");
-  }
-  context.team.count = threads;
-  context.facts.define_index(thread, i32(threads));
 }
 
-/// Matrix instructions and reductions think in warps and lanes, and their indices simplify best in
-/// those terms.
-void number_threads(const Stmt& body, GpuContext& context) {
-  const int lanes = context.target.warp_size;
-  if (context.threads() > context.target.max_threads) {
-    throw CompileError(context.loc, "this kernel has ", context.threads(),
-                       " threads, but a block on ", context.target.arch, " can have ",
-                       context.target.max_threads);
-  }
-  context.facts.define_index(context.warp, i32(ceil_div(context.threads(), lanes)));
-  context.facts.define_index(context.lane, i32(lanes));
-  const bool by_warp = contains<Gemm>(body) || contains<Update>(body) || contains<Team>(body);
-  context.thread = by_warp ? context.warp * lanes + context.lane : context.kernel.thread;
+/// The same for every role.
+Run in_roles(const std::function<Stmt(const Stmt&, Facts&)>& run) {
+  return [=](const Stmt& kernel, GpuContext& context) {
+    return rewrite<TileLoop>(kernel, [&](TileLoop loop, const Stmt& s) {
+      loop.body = run(loop.body, context.facts);
+      return Stmt(s.loc(), loop);
+    });
+  };
 }
 
 /// Keeps the tiles' layouts, to be shown.
-void note_tiles(const Stmt& body, GpuContext& context) {
-  for_each_stmt(body, [&](const Stmt& s) {
+Stmt note_tiles(const Stmt& body, GpuContext& context) {
+  for_each_stmt(context.options.explains ? body : Stmt(), [&](const Stmt& s) {
     const auto* op = s.as<Allocate>();
     if (op && op->buffer.storage_bytes() > 0 &&
         (op->buffer->fragment || op->buffer.in(Scope::Shared)))
       context.tiles.push_back(s);
   });
+  return body;
+}
+
+Stmt convert_in_pairs(const Stmt& body, GpuContext& context) {
+  return context.target.has_deep_mma
+             ? pair_conversions(simplify(body, context.facts), context.facts)
+             : body;
+}
+
+Stmt tidy(const Stmt& body, Facts& facts) { return spell_out_nan_tests(simplify(body, facts)); }
+
+const std::vector<Pass>& passes() {
+  static const std::vector<Pass> table{
+      // Tile level: one form for one meaning.
+      {"number threads", number_threads},
+      {"recognize copies", recognize_copies},
+      {"shorten loops", shorten_loops},
+      {"fit to waves", fit_to_waves},
+      {"normalize", normalize},
+      {"split masks", split_masks},
+      // Where every element lives.
+      {"swap operands", swap_operands},
+      {"plan gemms", plan_gemms},
+      {"split axes", split_axes},
+      {"infer layouts", infer_layouts},
+      {"skip staging tiles", skip_staging_tiles},
+      {"choose shared layouts", choose_shared_layouts},
+      {"note tiles", note_tiles},
+      // Who moves it, and when.
+      {"settle asynchrony", settle_asynchrony},
+      {"hoist observations", hoist_observations},
+      {"split k", split_k},
+      {"schedule", schedule},
+      // Scheduled level.
+      {"insert barriers", insert_barriers},
+      {"use bulk stores", use_bulk_stores},
+      {"ping-pong", ping_pong},
+      {"share registers", share_registers},
+      {"grant registers", in_consumer(grant_registers)},
+      // What each thread does.
+      {"expand communication", in_consumer(expand_communication)},
+      {"expand to threads", in_consumer(expand_to_threads)},
+      {"lower teams", lower_teams},
+      {"pair conversions", in_consumer(convert_in_pairs)},
+      {"guard tensors", in_roles(guard_tensors)},
+      {"guard tiles", in_roles(guard_tiles)},
+      {"flatten", [](const Stmt& kernel, GpuContext&) { return flatten(kernel); }},
+      {"simplify", in_roles(tidy)},
+      {"launch early", launch_early},
+  };
+  return table;
 }
 
 Stmt lower_kernel(GpuContext& context, const std::string& name) {
-  Stmt s = context.after("input", context.kernel.body);
-  widen_block(s, context);
-  number_threads(s, context);
-  s = context.after("recognize copies", recognize_copies(s, context));
-  s = context.after("shorten loops", shorten_loops(s, context));
-  s = context.after("fit to waves", fit_to_waves(s, context));
-
-  // Decide where every element lives.
-  s = context.after("normalize", normalize(s, context));
-  s = context.after("split masks", split_masks(s, context));
-  s = context.after("swap operands", swap_operands(s, context));
-  s = context.after("plan gemms", plan_gemms(s, context));
-  s = context.after("split axes", split_axes(s, context));
-  s = context.after("infer layouts", infer_layouts(s, context));
-  s = context.after("skip staging tiles", skip_staging_tiles(s, context));
-  s = context.after("choose shared layouts", choose_shared_layouts(s, context));
-  if (context.options.explains) note_tiles(s, context);
-
-  // Decide who moves it, and when.
-  s = context.after("settle asynchrony", settle_asynchrony(s, context));
-  s = context.after("hoist observations", hoist_observations(s, context));
-  s = context.after("split k", split_k(s, context));
-  Pipeline pipeline = plan_pipeline(s, context);
-  const Pipes& pipes = pipeline.pipes;
-  Role& consumer = pipeline.roles.consumer;
-  pipeline.blocks_per_sm = blocks_per_sm(pipeline, context);
-  context.entry_registers = entry_registers(pipeline, context);
-
-  const int concurrent = context.target.typical_sms * std::max(pipeline.blocks_per_sm, 1);
-  const BlockOrder order(context, s, concurrent, pipes.paired_axis);
-  consumer.body = context.after("pipeline", consumer.body);
-  consumer.body = context.after(
-      "insert barriers",
-      insert_barriers(consumer.body, pipeline.placement, pipes.persistent(), context));
-  consumer =
-      use_bulk_stores(consumer, pipeline.placement, shared_budget(pipeline, context), context);
-  consumer.body = context.after("use bulk stores", consumer.body);
-  if (!pipes.empty()) consumer = ping_pong(consumer, context);
-
-  consumer.body = context.after("grant registers", grant_registers(consumer.body, context));
-  if (contains(consumer.body, Opcode::AcquireRegisters)) pipeline.blocks_per_sm = 1;
-
-  // Say what each thread does.
-  consumer.body =
-      context.after("expand communication", expand_communication(consumer.body, context));
-  consumer.body = context.after("expand to threads", expand_to_threads(consumer.body, context));
-  consumer.body = context.after("lower teams", lower_teams(consumer.body, !pipes.empty(), context));
-  if (context.target.has_deep_mma) {
-    consumer.body =
-        context.after("pair conversions",
-                      pair_conversions(simplify(consumer.body, context.facts), context.facts));
-  }
-  BufferMap flat;
-  for (Stmt* part : {&pipeline.roles.producer.body, &consumer.body}) {
-    *part = guard_tensors(pipeline.placement.apply(*part), context.facts);
-    *part = flatten(guard_tiles(*part, context.facts), flat);
-    *part = spell_out_nan_tests(simplify(*part, context.facts));
-  }
-  pipeline.roles.setup = flatten(pipeline.placement.apply(pipeline.roles.setup), flat);
-
-  Launch launch = assemble(pipeline, order, context);
+  Stmt kernel = context.after("input", context.kernel.body);
+  for (const auto& [pass, run] : passes()) kernel = context.after(pass, run(kernel, context));
+  Launch launch = assemble(kernel, context);
   launch.name = name;
   return make_launch(std::move(launch), context);
 }

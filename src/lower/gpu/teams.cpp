@@ -6,6 +6,7 @@
 #include "analysis/teams.h"
 #include "ir/traverse.h"
 #include "lower/gpu/registers.h"
+#include "lower/gpu/schedule/roles.h"
 #include "support/integer.h"
 
 namespace tw {
@@ -108,6 +109,7 @@ Stmt grant_registers(const Stmt& body, GpuContext& context) {
   if (!context.target.has_wgmma || !context.has_whole_warpgroups() || spare < 0 ||
       std::ranges::none_of(grants, wants_more))
     return without_wishes(body);
+  context.kernel.blocks_per_sm = 1;
   for (auto& [index, count] : grants) {
     const int threads = stmts[index].as<Team>()->threads.count;
     for (; count < entry && spare >= int64_t{kRegisterStep} * threads; count += kRegisterStep)
@@ -126,9 +128,11 @@ Stmt grant_registers(const Stmt& body, GpuContext& context) {
   return block(stmts);
 }
 
-Stmt lower_teams(const Stmt& body, bool has_producer, GpuContext& context) {
+Stmt lower_teams(const Stmt& kernel, GpuContext& context) {
+  TileLoop consumer = consumer_loop(kernel);
+  const Stmt body = consumer.body;
   const int lanes = context.target.warp_size;
-  BarrierNumbers numbers(body, has_producer, context);
+  BarrierNumbers numbers(body, has_producer(kernel), context);
   const Stmt numbered = rewrite_in_teams(body, context, [&](const Stmt& s) -> Stmt {
     const auto* op = s.as<Instruction>();
     if (is_plain_barrier(s)) {
@@ -159,7 +163,8 @@ Stmt lower_teams(const Stmt& body, bool has_producer, GpuContext& context) {
     }
   } brancher;
   brancher.context = &context;
-  return brancher.mutate(numbered);
+  consumer.body = brancher.mutate(numbered);
+  return rewrite_consumer(kernel, [&](const TileLoop&) { return Stmt(context.loc, consumer); });
 }
 
 }  // namespace tw

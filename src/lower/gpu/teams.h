@@ -12,6 +12,6 @@ Stmt grant_registers(const Stmt& body, GpuContext& context);
 /// Turns teams into branches on the warp's number, and gives each a barrier that neither the
 /// program nor, if there is one, the producer uses. Drops the fences that the machine has no need
 /// of.
-Stmt lower_teams(const Stmt& body, bool has_producer, GpuContext& context);
+Stmt lower_teams(const Stmt& kernel, GpuContext& context);
 
 }  // namespace tw

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/effects.h"
-#include "ir/traverse.h"
+#include "lower/gpu/schedule/roles.h"
 #include "target/instructions.h"
 
 namespace tw {
@@ -55,10 +55,11 @@ Choice<std::pair<size_t, size_t>> find_turn(const std::vector<Stmt>& stmts,
 
 }  // namespace
 
-Role ping_pong(Role consumer, GpuContext& context) {
-  if (contains<Team>(consumer.body)) return consumer;
+Stmt ping_pong(const Stmt& kernel, GpuContext& context) {
+  TileLoop consumer = consumer_loop(kernel);
+  if (!has_producer(kernel) || contains<Team>(consumer.body)) return kernel;
   const Turns turns(context);
-  const Stmt body = rewrite<For>(consumer.body, [&](For loop, const Stmt& s) {
+  consumer.body = rewrite<For>(consumer.body, [&](For loop, const Stmt& s) {
     std::vector<Stmt> stmts = statements(loop.body);
     if (std::ranges::none_of(stmts, starts_gemm) || !contains<Parallel>(s)) return s;
     const auto turn = find_turn(stmts, context);
@@ -74,11 +75,12 @@ Role ping_pong(Role consumer, GpuContext& context) {
     loop.body = block(stmts);
     return Stmt(s.loc(), loop);
   });
-  if (!contains(body, Opcode::BarrierArrive)) return consumer;
+  if (!contains(consumer.body, Opcode::BarrierArrive)) return kernel;
 
   Code code(context.loc, context.facts);
   code.when(turns.is_last(), [&] { code.add(turns.pass()); });
-  return {block({consumer.start, code.finish()}), body, consumer.end};
+  code.add(consumer);
+  return rewrite_consumer(kernel, [&](const TileLoop&) { return code.finish(); });
 }
 
 }  // namespace tw

@@ -11,7 +11,6 @@
 #include "lower/gpu/schedule/waits.h"
 #include "lower/gpu/tma.h"
 #include "support/integer.h"
-#include "target/instructions.h"
 
 namespace tw {
 namespace {
@@ -110,12 +109,6 @@ std::optional<Declined> obstacle_to_persistence(const Stmt& body, const Pipes& p
 }
 
 }  // namespace
-
-int producer_threads(const GpuContext& context) {
-  const int group = kWarpgroupWarps * context.target.warp_size;
-  return context.target.has_wgmma && context.threads() % group == 0 ? group
-                                                                    : context.target.warp_size;
-}
 
 std::optional<Declined> obstacle_to_producer(const Stmt& body, const GpuContext& context) {
   if (!context.target.has_tma) return because(context.target.arch, " has no TMA");

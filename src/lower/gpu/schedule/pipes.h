@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lower/gpu/schedule/live_ranges.h"
+#include "lower/gpu/schedule/roles.h"
 
 namespace tw {
 
@@ -9,14 +10,6 @@ namespace tw {
 struct Pipe {
   std::vector<Buffer> tiles;
   int depth = 1;
-};
-
-/// How the tiles of the grid come to blocks. A persistent block has a producer that runs ahead into
-/// its next tile.
-enum class TileScheduling : uint8_t {
-  OneEach,
-  Static,   ///< For tiles that all make the same copies, but for their places.
-  Dynamic,  ///< For the others: a block takes the next tile when its producer is free.
 };
 
 /// Which copies a producer makes, and how blocks cooperate on them.
@@ -50,8 +43,5 @@ Choice<EarlyLoads> loads_for_producer(const Stmt& body, const GpuContext& contex
 
 Pipes plan_pipes(const Stmt& body, const EarlyLoads& loads, const GpuContext& context,
                  int most_stages, bool may_persist);
-
-/// How many threads the producer adds: a warpgroup where that lets it give its registers away.
-int producer_threads(const GpuContext& context);
 
 }  // namespace tw

@@ -4,6 +4,7 @@
 
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
+#include "lower/block_order.h"
 #include "lower/gpu/bulk_stores.h"
 #include "lower/gpu/hand_scheduling.h"
 #include "lower/gpu/registers.h"
@@ -11,6 +12,7 @@
 #include "lower/gpu/schedule/software_pipeline.h"
 #include "lower/gpu/schedule/tile_scheduler.h"
 #include "lower/gpu/schedule/waits.h"
+#include "lower/place.h"
 #include "support/integer.h"
 
 namespace tw {
@@ -25,6 +27,20 @@ constexpr int kUsualStages = 4, kMostStages = 8;
 /// Beside its fragments, a thread needs about so many registers in a software pipeline.
 constexpr int kRegistersBesideFragments = 22;
 
+/// One way to run a kernel, written out.
+struct Pipeline {
+  Pipes pipes;
+  Roles roles;
+  Placement placement;
+  AsyncCopies async_copies{};
+  Buffer mailbox{};
+
+  Demand demand() const {
+    return {!pipes.empty(), pipes.gathers(), Demand::of(roles.consumer.body).fragment_registers,
+            placement.bytes};
+  }
+};
+
 /// Has GEMMs run on while the threads work. Only a producer keeps their operands coming then.
 Stmt overlap(const Stmt& body, const LiveRanges& produced, GpuContext& context) {
   if (produced.empty() || !context.options.overlap || contains<Team>(body)) return body;
@@ -35,8 +51,8 @@ Stmt overlap(const Stmt& body, const LiveRanges& produced, GpuContext& context) 
                        place_waits(context.after("software pipeline", pipelined), context));
 }
 
-Pipeline schedule(const Stmt& body, Pipes pipes, const std::set<Buffer>& lasting,
-                  GpuContext& context, int most_stages) {
+Pipeline write_out(const Stmt& body, Pipes pipes, const std::set<Buffer>& lasting,
+                   GpuContext& context, int most_stages) {
   Pipeline pipeline;
   pipeline.pipes = std::move(pipes);
   Roles& roles = pipeline.roles = split_roles(body, pipeline.pipes, context);
@@ -45,9 +61,6 @@ Pipeline schedule(const Stmt& body, Pipes pipes, const std::set<Buffer>& lasting
   context.facts.learn(roles.producer.body);
   pipeline.async_copies = start_copies_early(roles.consumer.body, context, most_stages);
   roles.consumer.body = pipeline.async_copies.body;
-  for_each<Allocate>(roles.consumer.body, [&](const Allocate& op) {
-    if (op.buffer.in(Scope::Fragment)) pipeline.fragment_registers += op.buffer.storage_bytes() / 4;
-  });
   roles.lasting.insert(lasting.begin(), lasting.end());
   pipeline.placement =
       place_shared(block({roles.setup, roles.producer.body, roles.consumer.body}), roles.lasting);
@@ -65,15 +78,15 @@ int64_t slot_bytes(const Pipe& pipe) {
   return total;
 }
 
-/// What is left for more slots once the results are staged, with so many blocks to a processor.
-int64_t spare_bytes(Pipeline pipeline, int blocks, const Stmt& body, const GpuContext& context) {
-  pipeline.blocks_per_sm = blocks;
-  return shared_budget(pipeline, context) - pipeline.placement.bytes -
+/// What is left for more slots once the results are staged, with so many blocks to an SM.
+int64_t spare_bytes(const Pipeline& pipeline, int blocks, const Stmt& body,
+                    const GpuContext& context) {
+  return shared_budget(pipeline.demand(), blocks, context) - pipeline.placement.bytes -
          staging_bytes(body, context) - kSharedSlack;
 }
 
 /// How many more stages a producer could fill without costing any block its place. A block that has
-/// a processor to itself has only those to hide the latency of memory.
+/// an SM to itself has only those to hide the latency of memory.
 int64_t spare_stages(const Pipeline& pipeline, const Stmt& body, const GpuContext& context) {
   int64_t each = 0;
   for (const Pipe& pipe : pipeline.pipes.all) {
@@ -81,11 +94,12 @@ int64_t spare_stages(const Pipeline& pipeline, const Stmt& body, const GpuContex
   }
   if (each == 0) return 0;
   const bool is_alone = context.most_tiles() * context.splits <= context.target.typical_sms;
-  return spare_bytes(pipeline, is_alone ? 1 : blocks_per_sm(pipeline, context), body, context) /
+  return spare_bytes(pipeline, is_alone ? 1 : blocks_per_sm(pipeline.demand(), context), body,
+                     context) /
          each;
 }
 
-/// In a block that lasts, what a tile loads once gets a second slot, so that the next tile's can be
+/// In a persistent block, what a tile loads once gets a second slot, so that the next tile's can be
 /// there in time. That must leave room for as many blocks as before.
 std::optional<Pipes> deepened(const Pipeline& pipeline, const Stmt& body,
                               const GpuContext& context) {
@@ -97,7 +111,7 @@ std::optional<Pipes> deepened(const Pipeline& pipeline, const Stmt& body,
     more += slot_bytes(pipe);
   }
   if (!pipes.persistent() || more == 0 ||
-      more > spare_bytes(pipeline, blocks_per_sm(pipeline, context), body, context))
+      more > spare_bytes(pipeline, blocks_per_sm(pipeline.demand(), context), body, context))
     return std::nullopt;
   return pipes;
 }
@@ -179,7 +193,7 @@ Pipeline fit(const Stmt& body, const Choice<EarlyLoads>& offered, GpuContext& co
   Pipeline pipeline;
   const auto fits = [&](int stages, bool may_persist) {
     const size_t host_size = context.host.size();
-    pipeline = schedule(
+    pipeline = write_out(
         overlapped, loads ? plan_pipes(overlapped, *loads, context, stages, may_persist) : Pipes(),
         tiles_in_unknown_use(body), context, stages);
     if (pipeline.placement.bytes <= limit) return true;
@@ -196,7 +210,7 @@ Pipeline fit(const Stmt& body, const Choice<EarlyLoads>& offered, GpuContext& co
   for (int stages = wanted; stages > 0; --stages) {
     if (!fits(stages, true) && !(pipeline.pipes.persistent() && fits(stages, false))) continue;
     if (const auto deeper = deepened(pipeline, body, context))
-      pipeline = schedule(overlapped, *deeper, tiles_in_unknown_use(body), context, stages);
+      pipeline = write_out(overlapped, *deeper, tiles_in_unknown_use(body), context, stages);
     if (stages < wanted && !is_free) {
       context.remark(context.loc, "the pipeline has ", stages, " of the ", wanted,
                      " stages asked for, because more do not fit in ", limit,
@@ -265,14 +279,50 @@ void explain(const Stmt& body, const Pipeline& pipeline, const Choice<EarlyLoads
   context.take(loc, "multicast", "clusters of two along axis ", *pipes.paired_axis, " of the grid");
 }
 
+Stmt as_roles(const Pipeline& pipeline, const TileOrder& order, GpuContext& context) {
+  const auto& [pipes, roles, placement, async_copies, mailbox] = pipeline;
+  const int threads = context.threads();
+  Code code(context.loc, context.facts);
+  const auto play = [&](const Role& role, bool is_producer) {
+    code.add(role.start);
+    code.add(TileLoop{pipes.scheduling, order, role.body, is_producer, mailbox});
+    code.add(role.end);
+  };
+  code.add(roles.setup);
+  if (pipes.cluster() * context.splits > 1) {
+    code.run(Opcode::ClusterSync);
+  } else if (!pipes.empty()) {
+    code.run(Opcode::BarrierSync, {i32(0), i32(threads + producer_threads(context))});
+  }
+  if (!pipes.empty()) {
+    const Expr drives_tma = both(eq(context.warp, context.whole_warps()), context.leader);
+    code.add(Team{{threads, producer_threads(context)}, code.capture([&] {
+                    code.when(pipes.gathers() ? boolean(true) : drives_tma,
+                              [&] { play(roles.producer, true); });
+                  })});
+  }
+  code.add(Team{{0, threads}, code.capture([&] { play(roles.consumer, false); })});
+  // A block's barriers must outlive its partner's last arrival on them.
+  if (pipes.paired_axis) code.run(Opcode::ClusterSync);
+  return placement.apply(code.finish());
+}
+
 }  // namespace
 
-Pipeline plan_pipeline(const Stmt& body, GpuContext& context) {
+Stmt schedule(const Stmt& body, GpuContext& context) {
   const std::optional<Declined> obstacle = obstacle_to_producer(body, context);
   const Choice<EarlyLoads> offered = obstacle ? *obstacle : loads_for_producer(body, context);
-  Pipeline pipeline = fit(body, offered, context);
+  const Pipeline pipeline = fit(body, offered, context);
   if (context.options.explains) explain(body, pipeline, offered, context);
-  return pipeline;
+
+  const Demand demand = pipeline.demand();
+  const int blocks = context.kernel.blocks_per_sm = blocks_per_sm(demand, context);
+  context.entry_registers = entry_registers(demand, context);
+  const int concurrent = context.target.typical_sms * std::max(blocks, 1);
+  return as_roles(
+      pipeline,
+      choose_tile_order(context.kernel, body, concurrent, pipeline.pipes.paired_axis.value_or(-1)),
+      context);
 }
 
 }  // namespace tw

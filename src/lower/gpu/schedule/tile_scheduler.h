@@ -7,12 +7,12 @@ namespace tw {
 /// Adds to `roles.setup` the place where a producer tells its consumers which tile comes next.
 Buffer open_mailbox(Roles& roles, GpuContext& context);
 
-/// Writes the loops in which a block's roles go through the tiles that it is dealt.
+/// Writes the loops in which a block's roles go through its tiles.
 class TileScheduler {
  public:
   using Play = std::function<void(const Expr& tile)>;
 
-  /// `tiles` is their number, an int32. `mailbox` is needed only for scheduling on demand.
+  /// `tiles` is their number, an int32. `mailbox` is needed only if the scheduling is dynamic.
   TileScheduler(TileScheduling scheduling, const Launch& launch, Expr tiles, Buffer mailbox,
                 GpuContext& context);
 
