@@ -12,9 +12,9 @@ namespace tw::python {
 void bind_text_ir(nb::module_& module) {
   module.def("exact_text", exact_text);
   module.def("parse_function", parse_function);
-  module.def("reprint_statement", [](std::string_view text, std::string_view file) {
+  module.def("reprint_statement", [](std::string_view text, std::string_view file, bool is_flat) {
     const Stmt s = parse_statement(text, file);
-    verify(s);
+    verify(s, is_flat ? Indexing::Flat : Indexing::ByAxis);
     return to_string(s);
   });
 }

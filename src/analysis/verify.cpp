@@ -27,7 +27,8 @@ bool roles_agree(const std::vector<Stmt>& stmts) {
 
 class Verifier final : public Visitor {
  public:
-  explicit Verifier(bool closed) : closed_(closed) {}
+  explicit Verifier(bool closed, Indexing indexing = Indexing::ByAxis)
+      : closed_(closed), indexing_(indexing) {}
 
   void define(const Parameter& parameter) {
     std::visit([&](const auto& thing) { define(thing.id(), name_of(thing)); }, parameter);
@@ -94,7 +95,7 @@ class Verifier final : public Visitor {
 
   void launch(const Launch& op) {
     visit(op.grid);
-    Verifier inner(true);
+    Verifier inner(true, Indexing::Flat);
     inner.thread_level_ = true;
     for (const Parameter& parameter : op.parameters) {
       std::visit([&](const auto& thing) { visit(thing); }, parameter);
@@ -105,8 +106,8 @@ class Verifier final : public Visitor {
   }
 
   void check_indices(const Buffer& buffer, const std::vector<Expr>& indices) const {
-    ensure(static_cast<int>(indices.size()) == (thread_level_ ? 1 : buffer.rank()), buffer->name,
-           " has the wrong number of indices");
+    ensure(static_cast<int>(indices.size()) == (indexing_ == Indexing::Flat ? 1 : buffer.rank()),
+           buffer->name, " has the wrong number of indices");
     for (const Expr& index : indices) ensure(is_index_type(index.type()), index, " is no index");
   }
 
@@ -136,6 +137,7 @@ class Verifier final : public Visitor {
   }
 
   bool closed_;
+  Indexing indexing_;
   bool thread_level_ = false;
   std::set<const void*> seen_, visible_;
   std::vector<const void*> stack_;
@@ -143,7 +145,7 @@ class Verifier final : public Visitor {
 
 }  // namespace
 
-void verify(const Stmt& root) { Verifier(false).visit(root); }
+void verify(const Stmt& root, Indexing indexing) { Verifier(false, indexing).visit(root); }
 
 void verify(const Function& function) {
   Verifier verifier(true);

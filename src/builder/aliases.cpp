@@ -112,7 +112,7 @@ std::vector<Expr> Aliases::place(const Buffer& alias, const std::vector<Expr>& i
 
   std::vector<Expr> result(indices.begin(), indices.begin() + first);
   result.resize(storage.rank());
-  // A tensor's last index stays as narrow as it was, which the copy engine and vectors like.
+  // A tensor's last index stays as narrow as it was, which TMA and vectors like.
   if (!arrangement && first + 1 == alias.rank() && first + 1 == storage.rank()) {
     result.back() =
         own >= stored ? indices.back() * (own / stored) + part : indices.back() / (stored / own);

@@ -1,4 +1,4 @@
-/// The builder's raw instructions: those of the tensor cores and of the copy engine.
+/// The builder's raw instructions: those of the tensor cores and of TMA.
 
 #include <algorithm>
 

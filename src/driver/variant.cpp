@@ -121,7 +121,7 @@ std::string Variant::ptx() {
 std::vector<Remark> Variant::explanation() {
   if (machine_.kind == Machine::Cuda) binary();
   std::vector<Remark> notes = explain(lowered(), log_);
-  notes.insert(notes.end(), lowered_.hints.begin(), lowered_.hints.end());
+  notes.insert(notes.end(), lowered_.decisions.begin(), lowered_.decisions.end());
   return notes;
 }
 

@@ -38,7 +38,7 @@ class Variant {
   void build();
   std::unique_ptr<Backend> load(Device device, const sim::Config& simulation);
 
-  /// What became of each line on a GPU, and the hints if the options asked for them.
+  /// What became of each line on a GPU, and the decisions if the options asked for them.
   std::vector<Remark> explanation();
   const std::vector<Stmt>& tiles() const { return lowered_.tiles; }
 

@@ -337,7 +337,7 @@ struct Kernel {
   int blocks_per_sm = 0;  ///< If positive, registers should be rationed so that this many fit.
 };
 
-/// Describes a tensor to the copy engine, and names the description for the rest of the block. The
+/// Describes a tensor to TMA, and names the description for the rest of the block. The
 /// vectors go innermost first; all but `box` are int64.
 struct MakeTensorMap {
   static constexpr StmtKind kKind = StmtKind::MakeTensorMap;

@@ -27,7 +27,7 @@ enum class DType : uint8_t {
   F32,
   F64,
   E2M1x2,     ///< What a tensor of E2M1 is stored as: two to a byte, the first in the low bits.
-  TensorMap,  ///< The copy engine's 128-byte description of a tensor; only ever a variable.
+  TensorMap,  ///< TMA's 128-byte description of a tensor; only ever a variable.
 };
 
 constexpr bool is_signed(DType t) { return t >= DType::I4 && t <= DType::I64; }

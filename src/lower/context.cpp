@@ -5,7 +5,6 @@
 
 #include "analysis/effects.h"
 #include "analysis/simplify.h"
-#include "analysis/verify.h"
 #include "ir/traverse.h"
 #include "ir/world.h"
 #include "lower/arithmetic.h"
@@ -60,11 +59,11 @@ std::string symbol_for(const std::string& function, int index) {
 
 }  // namespace
 
-Stmt Context::after(std::string_view pass, Stmt result) {
+Stmt Context::after(std::string_view pass, Stmt result, Indexing indexing) {
   if (options.observer) options.observer(pass, result);
   if (options.verify) {
     try {
-      verify(result);
+      verify(result, indexing);
     } catch (const InternalError& error) {
       throw InternalError("the pass '", pass, "' broke the IR: ", error.what());
     }
@@ -115,7 +114,8 @@ Lowered lower_kernels(const Function& function, const Assumptions& assumptions,
                     facts,   communicates, communicates && !assumptions.is_mapped};
     Stmt launch = lower_kernel(context, symbol_for(function.name, count++));
     lowered.remarks.insert(lowered.remarks.end(), context.remarks.begin(), context.remarks.end());
-    lowered.hints.insert(lowered.hints.end(), context.hints.begin(), context.hints.end());
+    lowered.decisions.insert(lowered.decisions.end(), context.decisions.begin(),
+                             context.decisions.end());
     lowered.tiles.insert(lowered.tiles.end(), context.tiles.begin(), context.tiles.end());
     return launch;
   });

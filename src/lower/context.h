@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/facts.h"
+#include "analysis/verify.h"
 #include "lower/decision.h"
 #include "lower/lower.h"
 
@@ -15,7 +16,7 @@ struct Context {
   bool communicates = false;
   bool uses_library = false;  ///< As in Launch.
   std::vector<Stmt> host{};   ///< To run before the launch.
-  std::vector<Remark> remarks{}, hints{};
+  std::vector<Remark> remarks{}, decisions{};
   std::vector<Stmt> tiles{};  ///< As in Lowered.
 
   template <class... Parts>
@@ -26,14 +27,14 @@ struct Context {
   /// These two record a decision, for `explain`.
   template <class... Parts>
   void take(const SourceLoc& at, std::string_view feature, const Parts&... how) {
-    if (options.explains) hints.push_back({at, cat(feature, ": ", how...)});
+    if (options.explains) decisions.push_back({at, cat(feature, ": ", how...)});
   }
   void decline(const SourceLoc& at, std::string_view feature, const Declined& why) {
     take(at, cat("no ", feature), why.reason);
   }
 
   /// Ends a pass: learns from its result, and shows and verifies it if the options ask.
-  Stmt after(std::string_view pass, Stmt result);
+  Stmt after(std::string_view pass, Stmt result, Indexing indexing = Indexing::ByAxis);
 };
 
 /// Turns a finished thread-level body into a Launch, after the host statements that it needs.

@@ -29,7 +29,7 @@ struct Options {
   std::vector<std::string> foreign_flags;
 
   bool race_checks = true;     ///< Refuse a Parallel whose iterations provably race.
-  bool explains = false;       ///< Gather hints.
+  bool explains = false;       ///< Gather decisions.
   bool only_inspects = false;  ///< Calls check their arguments, and neither compile nor run.
   bool verify = false;         ///< Check the IR after every pass.
 
@@ -46,7 +46,7 @@ struct Remark {
 struct Lowered {
   Function function;  ///< The same parameters, and a Launch in place of each Kernel.
   std::vector<Remark> remarks;
-  std::vector<Remark> hints{};  ///< Lesser ones, for whoever asks.
+  std::vector<Remark> decisions{};  ///< What was taken or declined, for whoever asks.
   std::vector<Stmt>
       tiles{};  ///< For them too: an Allocate of each tile, with the layout that it was given.
 };

@@ -9,7 +9,7 @@
 namespace tw {
 namespace {
 
-/// A swizzle is a function of the address, and repeats every eight lines. The copy engine wants
+/// A swizzle is a function of the address, and repeats every eight lines. TMA wants
 /// 128, but moves no less than 16 bytes.
 int64_t alignment_of(const Buffer& buffer) {
   if (buffer->holds_barriers) return 8;

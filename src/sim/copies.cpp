@@ -10,7 +10,7 @@
 namespace tw::sim {
 namespace {
 
-/// The copy engine moves pieces of this many bytes.
+/// TMA moves pieces of this many bytes.
 constexpr int64_t kPiece = 16;
 constexpr size_t kMaxRank = 5;
 

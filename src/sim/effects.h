@@ -77,7 +77,7 @@ void mma(const Turn& turn);
 void mfma(const Turn& turn);
 void wgmma(const Turn& turn);
 
-/// The copy engine and wgmma permute 16-byte pieces by bits of the shared address itself. A `span`
+/// TMA and wgmma permute 16-byte pieces by bits of the shared address itself. A `span`
 /// of 16 permutes nothing.
 constexpr int64_t swizzle(int64_t address, int64_t span) {
   return address ^ (address >> 3 & (span - 16));

@@ -15,7 +15,7 @@ Access access_by(const Turn& turn, Touch touch, size_t when);
 void track(const Turn& turn, const Access& access, const Place& place, int64_t size,
            bool is_there = false);
 
-/// Throws unless all that the copy engine and other blocks do to the shared memory of `block`
+/// Throws unless all that TMA and other blocks do to the shared memory of `block`
 /// happens before its last thread has exited.
 void check_left_alone(const ThreadBlock& block);
 

@@ -117,7 +117,7 @@ bool run(Machine& machine, Warp& warp, int64_t steps) {
   return moved;
 }
 
-/// Deals out time to the resident warps and the copy engine, as the seed decides.
+/// Deals out time to the resident warps and TMA, as the seed decides.
 class Scheduler {
  public:
   Scheduler(Machine& machine, int64_t blocks, size_t resident_clusters)
@@ -203,7 +203,7 @@ void check_launch(const Launch& launch, int64_t grid, const GpuTarget& target) {
         std::min({kBlocksPerSm, int64_t{target.threads_per_sm} / launch.threads,
                   target.shared_bytes_per_sm / std::max<int64_t>(launch.shared_bytes, 1)});
     require(grid <= most, "its ", grid, " blocks wait, so all must run at once, but a GPU of ",
-            target.typical_sms, " multiprocessors holds no more than ", most);
+            target.typical_sms, " SMs holds no more than ", most);
   }
   require(grid <= std::numeric_limits<int32_t>::max() / 2, grid, " blocks are too many");
 }

@@ -16,10 +16,10 @@ from tilewright import _native
 from tilewright.language._programs import PrimFunc
 
 
-def reprinted(text):
+def reprinted(text, is_flat=False):
     if re.search("^function ", text, re.MULTILINE):
         return _native.exact_text(_native.parse_function(text, "case.tir"))
-    return _native.reprint_statement(text, "case.tir")
+    return _native.reprint_statement(text, "case.tir", is_flat)
 
 
 def reread(program):
@@ -36,7 +36,8 @@ def check_every_pass(settings, tmp_path):
         paths = sorted(tmp_path.glob("kept/*/*.ir"))
         assert len(paths) > 3
         for path in paths:
-            assert reprinted(path.read_text()) == path.read_text(), path.name
+            is_flat = path.stem.endswith(("flatten", "simplify", "launch-early"))
+            assert reprinted(path.read_text(), is_flat) == path.read_text(), path.name
 
     return check
 

@@ -13,7 +13,7 @@ namespace tw {
 ///
 /// A barrier is that of the smallest team around both statements. Teams that are apart get none
 /// between them if the program has barriers of its own. A proxy fence comes before any barrier or
-/// arrival that may pass what the threads wrote on to wgmma or the copy engine.
+/// arrival that may pass what the threads wrote on to wgmma or TMA.
 Stmt insert_barriers(const Stmt& kernel, GpuContext& context);
 
 /// The buffers that threads load or store themselves, unlike those that only wgmma and TMA touch.

@@ -23,7 +23,7 @@ struct BoxStore {
   int64_t chunks() const { return tiling.row_tiles() * tiling.warp_columns() / chunk_width(); }
 };
 
-/// Nothing unless the copy engine could make the store, or else warps could in whole rows.
+/// Nothing unless TMA could make the store, or else warps could in whole rows.
 std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuContext& context);
 
 /// How many statements of a body may use a buffer's memory.

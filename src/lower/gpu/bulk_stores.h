@@ -4,7 +4,7 @@
 
 namespace tw {
 
-/// Sends through the copy engine what a loop over an accumulator stores to a tensor, which its
+/// Sends through TMA what a loop over an accumulator stores to a tensor, which its
 /// threads could only write in small scattered pieces.
 ///
 /// Each warp lays its own 16 rows down in shared memory, up to 128 bytes of each at a time, and its

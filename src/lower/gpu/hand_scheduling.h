@@ -15,7 +15,7 @@ Stmt settle_asynchrony(const Stmt& body, GpuContext& context);
 /// The shared tiles whose time of use the order of the text does not show.
 std::set<Buffer> tiles_in_unknown_use(const Stmt& body);
 
-/// The instructions by which a team's first thread has the copy engine make a copy.
+/// The instructions by which a team's first thread has TMA make a copy.
 Stmt expand_bulk_copy(const Copy& copy, const SourceLoc& loc, GpuContext& context);
 
 }  // namespace tw

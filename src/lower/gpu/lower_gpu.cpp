@@ -37,6 +37,7 @@ using Run = std::function<Stmt(const Stmt&, GpuContext&)>;
 struct Pass {
   std::string_view name;
   Run run;
+  Indexing leaves = Indexing::ByAxis;
 };
 
 /// A pass over what the consumer does for each tile.
@@ -113,16 +114,17 @@ const std::vector<Pass>& passes() {
       {"pair conversions", in_consumer(convert_in_pairs)},
       {"guard tensors", in_roles(guard_tensors)},
       {"guard tiles", in_roles(guard_tiles)},
-      {"flatten", [](const Stmt& kernel, GpuContext&) { return flatten(kernel); }},
-      {"simplify", in_roles(tidy)},
-      {"launch early", launch_early},
+      {"flatten", [](const Stmt& kernel, GpuContext&) { return flatten(kernel); }, Indexing::Flat},
+      {"simplify", in_roles(tidy), Indexing::Flat},
+      {"launch early", launch_early, Indexing::Flat},
   };
   return table;
 }
 
 Stmt lower_kernel(GpuContext& context, const std::string& name) {
   Stmt kernel = context.after("input", context.kernel.body);
-  for (const auto& [pass, run] : passes()) kernel = context.after(pass, run(kernel, context));
+  for (const auto& [pass, run, leaves] : passes())
+    kernel = context.after(pass, run(kernel, context), leaves);
   Launch launch = assemble(kernel, context);
   launch.name = name;
   return make_launch(std::move(launch), context);
@@ -139,7 +141,7 @@ Lowered lower(const Function& function, const GpuTarget& target, const Assumptio
                          GpuContext context{common, target};
                          Stmt launch = lower_kernel(context, name);
                          common.remarks = context.remarks;
-                         common.hints = context.hints;
+                         common.decisions = context.decisions;
                          common.tiles = context.tiles;
                          return launch;
                        });

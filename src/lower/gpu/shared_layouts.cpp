@@ -58,7 +58,7 @@ Stmt choose_shared_layouts(const Stmt& body, const GpuContext& context) {
     if (rows) demand(rows->buffer, 0);
   });
   for_each<Copy>(body, [&](const Copy& copy) {
-    // The copy engine fills whole panels.
+    // TMA fills whole panels.
     const Region& to = copy.destination;
     const int64_t run = std::gcd(to.shape.back(), context.facts.multiple_of(to.origin.back()));
     if (copy.barrier && runs.contains(to.buffer) && run * bytes(to.buffer->dtype) % 32 == 0)

@@ -6,7 +6,7 @@ namespace tw {
 
 /// Stores in swizzled panels the shared tiles that are read or written other than row by row:
 /// operands of products, and tiles that meet a fragment. That is the form that wgmma demands, that
-/// the copy engine writes, and that ldmatrix reads without bank conflicts. Panels are as wide as
+/// TMA writes, and that ldmatrix reads without bank conflicts. Panels are as wide as
 /// every use allows.
 Stmt choose_shared_layouts(const Stmt& body, const GpuContext& context);
 

@@ -2,7 +2,7 @@
 
 #include "lower/gpu/gpu_context.h"
 
-/// Describing copies to the copy engine (TMA).
+/// Describing copies to TMA.
 namespace tw {
 
 /// Why TMA cannot address a region of a tensor, if it cannot.
