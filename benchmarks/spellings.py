@@ -35,7 +35,7 @@ def load(tensor, at, tile, ways=()):
     outer, row, column = at[:-2], at[-2], at[-1]
     rows, columns = tile.shape
     if "load by a loop" in ways:
-        for i, j in T.Parallel(rows, columns):
+        for j, i in T.Parallel(columns, rows):
             tile[i, j] = tensor[(*outer, row + i, column + j)]
     elif "load by a guarded loop" in ways:
         for i, j in T.Parallel(rows, columns):

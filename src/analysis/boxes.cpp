@@ -8,6 +8,11 @@
 
 namespace tw {
 
+bool is_short(const Expr& e, int most_operations) {
+  for_each_expr(e, [&](const Expr&) { --most_operations; });
+  return most_operations >= 0;
+}
+
 bool is_zero(const Expr& e) {
   return is_int(e, 0) ||
          (e.as<FloatImm>() && encode_float(e.dtype(), e.as<FloatImm>()->value) == 0);
@@ -19,7 +24,9 @@ std::optional<Store> as_one_store(const Stmt& body) {
   if (stmts.empty()) return std::nullopt;
   for (const Stmt& s : std::span(stmts).first(stmts.size() - 1)) {
     if (!s.as<Let>()) return std::nullopt;
-    names[s.as<Let>()->var] = substitute(s.as<Let>()->value, names);
+    constexpr int kMostOperations = 4096;
+    const Expr& value = names[s.as<Let>()->var] = substitute(s.as<Let>()->value, names);
+    if (!is_short(value, kMostOperations)) return std::nullopt;
   }
   const Stmt last = substitute(stmts.back(), names);
   if (const auto* store = last.as<Store>()) return *store;

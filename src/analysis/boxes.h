@@ -7,6 +7,10 @@
 /// Seeing a Parallel's accesses as boxes.
 namespace tw {
 
+/// Whether an expression is small enough to put in place of its name. Names that use each other
+/// twice over would otherwise grow without bound.
+bool is_short(const Expr& e, int most_operations = 256);
+
 /// A loop's body as one store, if it only names values and chooses between them.
 std::optional<Store> as_one_store(const Stmt& body);
 

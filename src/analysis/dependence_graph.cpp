@@ -47,6 +47,26 @@ bool overwrites(const Stmt& s, const Buffer& buffer) {
   return store_to_all(s, buffer) && loads_of(buffer, s) == 0;
 }
 
+bool only_adds_to(const Stmt& s, const Buffer& buffer) {
+  const auto at_most_adds = [&](const Stmt& body) {
+    return std::ranges::all_of(statements(body), [&](const Stmt& part) {
+      return !effects_of(part).touches(buffer) || only_adds_to(part, buffer);
+    });
+  };
+  if (const auto* op = s.as<For>())
+    return !effects_of(op->extent).touches(buffer) && at_most_adds(op->body);
+  if (const auto* op = s.as<If>())
+    return !effects_of(op->condition).touches(buffer) && at_most_adds(op->then_body) &&
+           at_most_adds(op->else_body);
+  if (const auto* op = s.as<Gemm>())
+    return op->c.buffer == buffer && op->a.buffer != buffer && is_int(op->clear, 0);
+  const Store* store = store_to_all(s, buffer);
+  const auto* sum = store ? store->value.as<Binary>() : nullptr;
+  if (!sum || sum->op != BinaryOp::Add || loads_of(buffer, s) != 1) return false;
+  const Expr old = load(buffer, store->indices);
+  return equal(sum->a, old) || equal(sum->b, old);
+}
+
 }  // namespace
 
 DependenceGraph::DependenceGraph(const Stmt& body, const Facts& facts, const BufferMap& stand_ins)
@@ -139,14 +159,7 @@ bool DependenceGraph::starts_afresh(const Buffer& buffer) const {
 }
 
 bool DependenceGraph::accumulates(int node, const Buffer& buffer) const {
-  const Stmt& s = nodes_[node].stmt;
-  if (const auto* op = s.as<Gemm>())
-    return op->c.buffer == buffer && op->a.buffer != buffer && is_int(op->clear, 0);
-  const Store* store = store_to_all(s, buffer);
-  const auto* sum = store ? store->value.as<Binary>() : nullptr;
-  if (!sum || sum->op != BinaryOp::Add || loads_of(buffer, s) != 1) return false;
-  const Expr old = load(buffer, store->indices);
-  return equal(sum->a, old) || equal(sum->b, old);
+  return only_adds_to(nodes_[node].stmt, buffer);
 }
 
 std::string describe(const Dependence& edge, const Stmt& from, const Stmt& to) {

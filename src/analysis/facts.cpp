@@ -4,7 +4,9 @@
 #include <bit>
 #include <limits>
 #include <numeric>
+#include <utility>
 
+#include "analysis/effects.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
 #include "ir/world.h"
@@ -226,6 +228,12 @@ int64_t Facts::multiple_of(const Expr& e) const {
     const Known* entry = find(Var::from(e));
     return entry == nullptr ? 1 : entry->multiple_of;
   }
+  if (const auto* op = e.as<Load>()) {
+    const auto found = multiples_.find(op->buffer);
+    return found != multiples_.end() ? found->second
+           : outer_ != nullptr       ? outer_->multiple_of(e)
+                                     : 1;
+  }
   if (const auto* op = e.as<Cast>()) {
     const int64_t inner = multiple_of(op->value);
     const Interval fits = Interval::of(e.dtype());
@@ -250,6 +258,27 @@ int64_t Facts::multiple_of(const Expr& e) const {
     case BinaryOp::Div:
     case BinaryOp::TruncDiv: return !wraps && as_int(op->b) && b != 0 && a % b == 0 ? a / b : 1;
     default: return 1;
+  }
+}
+
+/// Starts from the most that could hold, and gives up factors until every store agrees.
+void Facts::learn_variables(const Stmt& root) {
+  constexpr int64_t kLargestFactor = 1 << 10;
+  const Effects otherwise =
+      effects_of(rewrite<Store>(root, [](const Store&, const Stmt&) { return Stmt(); }));
+  for_each<Store>(root, [&](const Store& op) {
+    if (op.buffer.in(Scope::Local) && is_index(op.buffer->dtype) &&
+        !otherwise.writes.contains(op.buffer))
+      multiples_[op.buffer] = kLargestFactor;
+  });
+  for (bool is_settled = multiples_.empty(); !std::exchange(is_settled, true);) {
+    learn(root);
+    for_each<Store>(root, [&](const Store& op) {
+      const auto found = multiples_.find(op.buffer);
+      if (found == multiples_.end() || divides(found->second, op.value)) return;
+      found->second = std::gcd(found->second, multiple_of(op.value));
+      is_settled = false;
+    });
   }
 }
 

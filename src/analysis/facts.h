@@ -34,6 +34,9 @@ class Facts {
   /// Learns from every definition in a tree.
   void learn(const Stmt& root);
 
+  /// Learns what divides all that is stored to each local buffer of a whole function.
+  void learn_variables(const Stmt& root);
+
   /// Takes a condition to be true for as long as it lives.
   class Given {
    public:
@@ -80,6 +83,7 @@ class Facts {
 
   const Facts* outer_ = nullptr;
   std::map<Var, Known> variables_;
+  std::map<Buffer, int64_t> multiples_;
   std::set<Buffer> aligned_;
   std::map<Buffer, Buffer> storage_;  ///< Of the tensors that are views.
   bool distinct_ = false;

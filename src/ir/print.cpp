@@ -1,5 +1,6 @@
 /// The `to_string` of expressions, statements and functions.
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <map>

@@ -1,5 +1,6 @@
 #include "lower/block_order.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <tuple>

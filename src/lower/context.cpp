@@ -103,6 +103,7 @@ Lowered lower_kernels(const Function& function, const Assumptions& assumptions,
   Facts facts(settled, assumptions);
   const Stmt body = simplify(clear_blank_fragments(settled.body, facts), facts);
   facts.learn(body);
+  facts.learn_variables(body);
 
   Lowered lowered{function, {}};
   int count = 0;

@@ -147,7 +147,10 @@ def split(epilogue, carries=False):
                 T.fill(c, 1)
                 for k in T.Pipelined(64, num_stages=3):
                     T.copy(A[0, k * 32], a)
-                    T.gemm(a, a, c, transpose_B=True)
+                    T.sync_threads()
+                    for half in T.serial(2):
+                        part = a[:, half * 16 : half * 16 + 16]
+                        T.gemm(part, part, c, transpose_B=True)
                     if carries:
                         for i, j in T.Parallel(64, 64):
                             c[i, j] = T.max(c[i, j], 0)
@@ -277,3 +280,93 @@ def test_threads_that_keep_to_their_own_elements_need_no_barrier(target, scope, 
     if target != "cpu":
         loop = re.search(r"^( *)\w* ?for k.*\n(\1 .*\n)*", kernel._lowered(), re.MULTILINE)[0]
         assert ("barrier_sync" in loop) == needs_barrier
+
+
+def test_a_break_under_a_guard_and_a_limit_of_int64(target):
+    @T.prim_func
+    def program(N: T.Tensor((2,), T.int64), Seen: T.Tensor((2, 6), T.int32)):
+        with T.Kernel(1, threads=32):
+            for k in T.Pipelined(6, num_stages=2):
+                if k < 3:
+                    continue
+                Seen[0, k] = 1
+                if k >= T.int32(N[0]):
+                    break
+            for k in T.Pipelined(6, num_stages=2):
+                if k > N[1]:
+                    break
+                Seen[1, k] = 1
+
+    seen = np.zeros((2, 6), "int32")
+    tw.compile(program, target=target)(np.array([1, 2**63 - 1]), seen)
+    np.testing.assert_array_equal(seen, [[0, 0, 0, 1, 0, 0], [1] * 6])
+
+
+def test_a_counter_wraps(target):
+    @T.prim_func
+    def program(Y: T.Tensor((2, 6), T.int32)):
+        with T.Kernel(1, threads=32):
+            x = T.alloc_var(T.int32)
+            for k in T.Pipelined(6, num_stages=2):
+                x += 0x61C88647
+                Y[0, k], Y[1, k] = x >> 8, x % 7
+
+    x = (np.arange(1, 7) * 0x61C88647).astype("int32")
+    np.testing.assert_array_equal(tw.compile(program, target=target, out_idx=0)(), [x >> 8, x % 7])
+
+
+def test_an_extent_that_its_loop_changes_and_a_column_in_a_variable(target):
+    @T.prim_func
+    def program(
+        A: T.Tensor((64, 320), T.float16), N: T.Tensor((4,), T.int32), C: T.Tensor((64, 64))
+    ):
+        with T.Kernel(1):
+            a, c = T.alloc_shared((64, 32), T.float16), T.alloc_fragment((64, 64), T.float32)
+            left, first = T.alloc_var(T.int32), T.alloc_var(T.int32)
+            T.clear(c)
+            for part in T.serial(4):
+                left = N[part]
+                for k in T.Pipelined(T.ceildiv(left, 32), num_stages=2):
+                    T.copy(A[0, first + k * 32], a)
+                    T.gemm(a, a, c, transpose_B=True)
+                    left -= T.min(left, 32)
+                first += N[part] // 32 * 8
+            T.copy(c, C)
+
+    a, counts = small_integers((64, 320), "float16"), np.array([100, 64, 200, 33], "int32")
+    parts = [
+        a[:, first : first + n].astype(float)
+        for first, n in ((0, 128), (24, 64), (40, 224), (88, 64))
+    ]
+    c = tw.compile(program, target=target, out_idx=-1)(a, counts)
+    np.testing.assert_array_equal(c, sum(part @ part.T for part in parts))
+    assert "TMA: 'a' has 2 stages" in decisions(program)
+
+
+def test_a_late_gemm_gets_the_tile_of_its_own_iteration(target):
+    @T.prim_func
+    def program(
+        K: T.Tensor((5, 64, 64), T.float16), Next: T.Tensor((5,), T.int32), C: T.Tensor((64, 64))
+    ):
+        with T.Kernel(1):
+            k, v = T.alloc_shared((64, 64), T.float16), T.alloc_shared((64, 64), T.float16)
+            s, c = T.alloc_fragment((64, 64), T.float32), T.alloc_fragment((64, 64), T.float32)
+            p, page = T.alloc_fragment((64, 64), T.float16), T.alloc_var(T.int32)
+            T.clear(c)
+            for _ in T.Pipelined(4, num_stages=2):
+                page = Next[page]
+                T.copy(K[page, :, :], k)
+                T.gemm(k, k, s, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(64, 64):
+                    s[i, j] = T.floor(T.exp2(T.fmod(T.abs(s[i, j]), 3)) + 0.5)
+                T.copy(s, p)
+                for i, j in T.Parallel(64, 64):
+                    v[i, j] = K[page, 63 - i, j]
+                T.gemm(p, v, c)
+            T.copy(c, C)
+
+    k, links = small_integers((5, 64, 64), "float16"), np.array([3, 4, 1, 2, 0], "int32")
+    expected = sum(2 ** (abs(x @ x.T) % 3) @ x[::-1] for x in k[[3, 2, 1, 4]].astype(float))
+    np.testing.assert_array_equal(
+        tw.compile(program, target=target, out_idx=-1)(k, links), expected
+    )

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "analysis/boxes.h"
 #include "analysis/effects.h"
@@ -32,6 +33,23 @@ Expr without_guards(const Expr& value) {
   return chosen.as<Load>() && only_guards(test, *chosen.as<Load>()) ? chosen : value;
 }
 
+/// The same loop, with its variables in the order of the axes that they index.
+Parallel in_order_of(const Parallel& loop, const std::vector<Expr>& indices) {
+  const auto axis_of = [&](size_t i) {
+    return std::ranges::find_if(indices,
+                                [&](const Expr& index) { return uses(index, loop.vars[i]); });
+  };
+  std::vector<size_t> order(loop.vars.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, axis_of);
+  Parallel result = loop;
+  for (size_t i = 0; i < order.size(); ++i) {
+    result.vars[i] = loop.vars[order[i]];
+    result.extents[i] = loop.extents[order[i]];
+  }
+  return result;
+}
+
 std::optional<Copy> as_copy(const Parallel& loop) {
   const auto* guard = loop.body.as<If>();
   const bool is_guarded = guard && !guard->else_body;
@@ -43,8 +61,9 @@ std::optional<Copy> as_copy(const Parallel& loop) {
   const Expr value = without_guards(store->value);
   const auto* read = value.as<Load>();
   if (!read) return std::nullopt;
-  const auto from = box_of(loop, read->buffer, read->indices);
-  const auto to = box_of(loop, store->buffer, store->indices);
+  const Parallel ordered = in_order_of(loop, store->indices);
+  const auto from = box_of(ordered, read->buffer, read->indices);
+  const auto to = box_of(ordered, store->buffer, store->indices);
   if (!from || !to) return std::nullopt;
   const auto& [tensor, tile] =
       to->buffer.in(Scope::Global) ? std::pair(*to, *from) : std::pair(*from, *to);
@@ -101,7 +120,8 @@ Stmt forward_tiles(const Stmt& body) {
       const Buffer& middle = in->destination.buffer;
       if (out->source.buffer == middle && in->destination.is_whole() && out->source.is_whole() &&
           in->source.shape == out->destination.shape && middle->dtype == in->source.buffer->dtype &&
-          out->destination.buffer.in(Scope::Shared) && is_used_twice(middle)) {
+          out->destination.buffer.in(Scope::Shared) && out->destination.is_whole() &&
+          is_used_twice(middle)) {
         stmts[i + 1] = {stmts[i].loc(), Copy{in->source, out->destination}};
         stmts[i] = {};
       }

@@ -57,7 +57,8 @@ Stmt without_counters(For loop, const SourceLoc& loc, std::span<const Stmt> earl
     if (reads_memory(loop.extent)) loop.extent = named("count", loop.extent);
     const Var start = named(counter->name, value_after(earlier, counter));
     const auto after_steps = [&](const Expr& count) {
-      return start + cast(counter->dtype, count) * *step;
+      const DType wrapping = unsigned_like(counter->dtype);
+      return cast(counter->dtype, cast(wrapping, start) + cast(wrapping, count) * *step);
     };
     body[i] = {};
     for (size_t j = 0; j < body.size(); ++j)

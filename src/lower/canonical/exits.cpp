@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <span>
 
+#include "analysis/boxes.h"
 #include "analysis/effects.h"
 #include "analysis/linear.h"
 #include "analysis/simplify.h"
@@ -30,8 +31,11 @@ class Shortener {
         uniformity_(uniformity),
         written_(effects_of(loop.body).writes),
         end_(cast(DType::I64, loop.extent)) {
-    for_each<Let>(loop.body,
-                  [&](const Let& let) { names_[let.var] = substitute(let.value, names_); });
+    for_each<Let>(loop.body, [&](const Let& let) {
+      if (const Expr value = substitute(let.value, names_); is_short(value))
+        names_[let.var] = value;
+      own_.insert(let.var.id());
+    });
     body_ = shorten(statements(loop.body));
   }
 
@@ -102,6 +106,8 @@ class Shortener {
 
   /// The same for `excess <= 0`, if that is linear in the index.
   bool bound(const Expr& excess, std::optional<int> more) {
+    constexpr int64_t kFarFromOverflow = INT64_MAX / 2;
+    if (!facts_.range(excess).within(-kFarFromOverflow, kFarFromOverflow)) return false;
     Linear rest = Linear::of(excess);
     const Expr index = cast(DType::I64, loop_.var);
     const int64_t slope = rest.coefficient(index);
@@ -109,7 +115,7 @@ class Shortener {
     if (rest.overflowed || slope == 0 || (slope < 0 && more) || uses(rest.expr(), loop_.var))
       return false;
     if (slope > 0) {
-      end_ = min(end_, max((0 - rest.expr()) / slope + 1, 0) + more.value_or(0));
+      end_ = min(end_, max((0 - rest.expr()) / slope + 1, first_) + more.value_or(0));
     } else {
       first_ = max(first_, (rest.expr() - 1) / -slope + 1);
     }
@@ -133,6 +139,7 @@ class Shortener {
   /// Whether every thread could work a value out before the loop, but for the index.
   bool is_steady(const Expr& e) const {
     const Expr value = substitute(e, names_);
+    if (any_expr(value, [&](const Expr& part) { return own_.contains(part.id()); })) return false;
     return !uniformity_.varies(value) &&
            std::ranges::all_of(effects_of(value).reads, [&](const Buffer& b) {
              const bool is_safe = b.in(Scope::Global) ? !b->is_all_memory && !b->unguarded
@@ -146,6 +153,7 @@ class Shortener {
   const Uniformity& uniformity_;
   std::set<Buffer> written_;
   Substitution names_;
+  std::set<const void*> own_;  ///< The names that the loop defines.
   Expr first_ = i64(0), end_;
   bool is_shorter_ = false;
   Stmt body_;

@@ -34,7 +34,7 @@ class Masks {
     for_each<For>(loop.body, [&](const For& inner) { unknown_.insert(inner.var.id()); });
     for_each<Let>(loop.body, [&](const Let& let) {
       const Expr value = substitute(let.value, names_);
-      if (reads_only_tensors(value) && !is_float(value.dtype())) {
+      if (reads_only_tensors(value) && !is_float(value.dtype()) && is_short(value)) {
         names_[let.var] = value;
       } else {
         unknown_.insert(let.var.id());

@@ -136,8 +136,8 @@ std::optional<Declined> obstacle_to_cp_async(const Stmt& s, const GpuContext& co
   if (threads_can_start(s, context)) return std::nullopt;
   if (!context.target.has_async_copy)
     return because(context.target.arch, " has no asynchronous copies");
-  return because("it does not take aligned runs of even 4 bytes from '", tensor_read_by(s)->name,
-                 "'; pad its rows");
+  return because("what it takes from '", tensor_read_by(s)->name,
+                 "' is not known to start on multiples of 4 bytes");
 }
 
 Stmt expand_gather(const Stmt& s, GpuContext& context) {

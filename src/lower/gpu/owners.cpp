@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analysis/boxes.h"
 #include "analysis/evaluator.h"
 #include "analysis/linear.h"
 #include "analysis/simplify.h"
@@ -11,14 +12,6 @@
 
 namespace tw {
 namespace {
-
-constexpr int kLargestName = 64;  ///< In operations. A larger one is not looked through.
-
-int size_of(const Expr& e) {
-  int count = 0;
-  for_each_expr(e, [&](const Expr&) { ++count; });
-  return count;
-}
 
 /// Otherwise two indices may name one element.
 bool is_dense(const Buffer& buffer) {
@@ -44,7 +37,7 @@ Owners::Owners(const Stmt& body, const GpuContext& context)
   for_each_stmt(body, [&](const Stmt& s) {
     if (const auto* let = s.as<Let>()) {
       const Expr value = substitute(let->value, names_);
-      if (!reads_memory(value) && size_of(value) <= kLargestName) names_[let->var] = value;
+      if (!reads_memory(value) && is_short(value)) names_[let->var] = value;
       if (uniformity.varies(let->var)) changing_.insert(let->var.id());
     }
     if (const auto* loop = s.as<For>()) changing_.insert(loop->var.id());

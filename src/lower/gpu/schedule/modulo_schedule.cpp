@@ -100,7 +100,10 @@ Choice<ModuloSchedule> ModuloScheduler::delay(int gemm) const {
     }
   }
   const std::set<Buffer> written = graph_.effects(0, graph_.size()).writes;
-  for (const int name : names_for(late)) {
+  // These run beside the GEMM, wherever that comes.
+  std::vector<int> with_it = names_for(late);
+  with_it.insert(with_it.end(), late.begin(), late.end() - 1);
+  for (const int name : with_it) {
     for (const Buffer& buffer : graph_.effects(name).reads) {
       if (facts_.may_alias(written, buffer))
         return because("line ", graph_[name].loc().line(), " reads '", buffer->name,

@@ -27,7 +27,9 @@ struct Split {
 /// The loop's body, with a GEMM that clears in the first iteration as one that always adds.
 Stmt as_accumulation(const For& loop, const Facts& facts) {
   Substitution names;
-  for_each<Let>(loop.body, [&](const Let& let) { names[let.var] = substitute(let.value, names); });
+  for_each<Let>(loop.body, [&](const Let& let) {
+    if (let.var.dtype() == DType::Bool && !reads_memory(let.value)) names[let.var] = let.value;
+  });
   return rewrite<Gemm>(loop.body, [&](Gemm gemm, const Stmt& s) {
     const Expr clears_later = substitute(substitute(gemm.clear, names), {{loop.var, loop.var + 1}});
     if (can_prove(negation(clears_later), facts)) gemm.clear = boolean(false);
@@ -35,11 +37,18 @@ Stmt as_accumulation(const For& loop, const Facts& facts) {
   });
 }
 
+bool is_seen_outside(const Stmt& s) {
+  if (s.as<Instruction>())
+    return !is_plain_barrier(s) && !is_lane_exchange(s) && !is_instruction(s, Opcode::Prefetch);
+  return s.as<Call>() || (s.as<Print>() && !s.as<Print>()->fails);
+}
+
 /// Every block runs the nodes up to `end`, so they must have no effect outside it.
 std::optional<Declined> obstacle_to_repeating(const DependenceGraph& graph, int end) {
   for (int node = 0; node < end; ++node) {
     const int line = graph[node].loc().line();
-    if (graph.is_opaque(node)) return because("line ", line, " does more than compute values");
+    if (any_stmt(graph[node], is_seen_outside) || jumps_out(graph[node]))
+      return because("line ", line, " does more than compute values");
     for (const Buffer& buffer : graph.effects(node).writes) {
       if (buffer.in(Scope::Global))
         return because("line ", line, " writes '", buffer->name, "' before the loop ends");

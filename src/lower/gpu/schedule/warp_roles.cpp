@@ -328,8 +328,9 @@ class Splitter {
 
   /// Each iteration starts its GEMMs, then waits for the previous iteration's and frees their
   /// slots, so the tensor cores always have the next instruction.
-  Stmt carry_waits(const For& loop, const SourceLoc& loc) {
+  Stmt carry_waits(For loop, const SourceLoc& loc) {
     Code code(loc, context_.facts);
+    if (reads_memory(loop.extent)) loop.extent = code.let("count", loop.extent);
     std::vector<const Channel*> held;
     std::set<Buffer> accumulators;
     int gemms = 0;
