@@ -312,7 +312,8 @@ def test_a_counter_wraps(target):
                 Y[0, k], Y[1, k] = x >> 8, x % 7
 
     x = (np.arange(1, 7) * 0x61C88647).astype("int32")
-    np.testing.assert_array_equal(tw.compile(program, target=target, out_idx=0)(), [x >> 8, x % 7])
+    tw.compile(program, target=target)(y := poisoned((2, 6), "int32"))
+    np.testing.assert_array_equal(y, [x >> 8, x % 7])
 
 
 def test_an_extent_that_its_loop_changes_and_a_column_in_a_variable(target):

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "analysis/effects.h"
@@ -31,6 +32,12 @@ Expr value_after(std::span<const Stmt> stmts, const Buffer& variable) {
   return store && !reads_memory(store->value) ? store->value : value_of(variable);
 }
 
+bool may_wrap(const Expr& first, int64_t step, const Expr& count) {
+  if (!as_int(first) || !as_int(count)) return true;
+  const auto size = [](int64_t n) { return std::abs(static_cast<double>(n)); };
+  return size(*as_int(first)) + size(step) * size(*as_int(count)) > INT32_MAX;
+}
+
 Stmt with_value(const Stmt& s, const Buffer& variable, const Expr& value) {
   return rewrite_exprs(s, [&](const Expr& e) {
     return e.as<Load>() && e.as<Load>()->buffer == variable ? value : e;
@@ -55,10 +62,12 @@ Stmt without_counters(For loop, const SourceLoc& loc, std::span<const Stmt> earl
     };
     if (std::ranges::count_if(body, is_concerned) > 1) continue;
     if (reads_memory(loop.extent)) loop.extent = named("count", loop.extent);
-    const Var start = named(counter->name, value_after(earlier, counter));
+    const Expr first = value_after(earlier, counter);
+    const Var start = named(counter->name, first);
+    const DType type =
+        may_wrap(first, *step, loop.extent) ? unsigned_like(counter->dtype) : counter->dtype;
     const auto after_steps = [&](const Expr& count) {
-      const DType wrapping = unsigned_like(counter->dtype);
-      return cast(counter->dtype, cast(wrapping, start) + cast(wrapping, count) * *step);
+      return cast(counter->dtype, cast(type, start) + cast(type, count) * *step);
     };
     body[i] = {};
     for (size_t j = 0; j < body.size(); ++j)

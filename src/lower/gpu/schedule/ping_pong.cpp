@@ -42,6 +42,10 @@ Choice<std::pair<size_t, size_t>> find_turn(const std::vector<Stmt>& stmts,
   const auto work = std::find_if(first, stmts.end(), contains<Parallel>);
   if (work == stmts.end() || std::count_if(first, work, starts_gemm) < 2)
     return because("the loop does not begin with several GEMMs that run beside its other work");
+  // Turns that covered only some GEMMs made attention's backward pass 6% slower.
+  const auto issues = [](const Stmt& s) { return s.as<Gemm>() && !s.as<Gemm>()->finishes_before; };
+  if (const auto later = std::find_if(work, stmts.end(), issues); later != stmts.end())
+    return because("the GEMM of line ", later->loc().line(), " would come outside the turn");
   for (const Stmt& s : stmts) {
     if (contains(s, Opcode::BarrierSync))
       return because("the barrier of line ", s.loc().line(), " keeps the warpgroups in step");

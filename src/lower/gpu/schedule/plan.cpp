@@ -280,12 +280,13 @@ void explain(const Stmt& body, const Pipeline& pipeline, const Choice<EarlyLoads
 }
 
 Stmt as_roles(const Pipeline& pipeline, const TileOrder& order, GpuContext& context) {
-  const auto& [pipes, roles, placement, async_copies, mailbox] = pipeline;
+  const Pipes& pipes = pipeline.pipes;
+  const Roles& roles = pipeline.roles;
   const int threads = context.threads();
   Code code(context.loc, context.facts);
   const auto play = [&](const Role& role, bool is_producer) {
     code.add(role.start);
-    code.add(TileLoop{pipes.scheduling, order, role.body, is_producer, mailbox});
+    code.add(TileLoop{pipes.scheduling, order, role.body, is_producer, pipeline.mailbox});
     code.add(role.end);
   };
   code.add(roles.setup);
@@ -304,7 +305,7 @@ Stmt as_roles(const Pipeline& pipeline, const TileOrder& order, GpuContext& cont
   code.add(Team{{0, threads}, code.capture([&] { play(roles.consumer, false); })});
   // A block's barriers must outlive its partner's last arrival on them.
   if (pipes.paired_axis) code.run(Opcode::ClusterSync);
-  return placement.apply(code.finish());
+  return pipeline.placement.apply(code.finish());
 }
 
 }  // namespace
