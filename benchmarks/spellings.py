@@ -7,12 +7,16 @@ groups, of which any one from each can be combined.
 import tilewright.language as T
 
 HALF, FLOAT = T.bfloat16, T.float32
+LOADS = (
+    *("load by a loop", "load by a guarded loop", "load by a flat loop", "load by vectors"),
+    *("load after clearing", "load by rows", "load by halves", "load through a fragment"),
+)
 EXITS = ("guard", "break", "continue", "late break")
 REWRITES = {
     "gemm": [
-        ("load by a loop", "load by a guarded loop", "load by rows", "load through a fragment"),
+        LOADS,
         ("B first",),
-        ("clear by the GEMM",),
+        ("clear by the GEMM", "clear in the loop"),
         ("ReLU in place", "store through shared"),
         (*EXITS, "counted offset"),
     ],
@@ -43,6 +47,22 @@ def load(tensor, at, tile, ways=()):
                 tile[i, j] = tensor[(*outer, row + i, column + j)]
             else:
                 tile[i, j] = 0
+    elif "load by a flat loop" in ways:
+        for n in T.Parallel(rows * columns):
+            i, j = n // columns, n % columns
+            tile[i, j] = tensor[(*outer, row + i, column + j)]
+    elif "load by vectors" in ways:
+        for i, j in T.Parallel(rows, columns // 8):
+            for lane in T.vectorized(8):
+                tile[i, j * 8 + lane] = tensor[(*outer, row + i, column + j * 8 + lane)]
+    elif "load after clearing" in ways:
+        T.clear(tile)
+        for i, j in T.Parallel(rows, columns):
+            if row + i < tensor.shape[-2]:
+                tile[i, j] = tensor[(*outer, row + i, column + j)]
+    elif "load by halves" in ways:
+        T.copy(tensor[at], tile[: rows // 2, :])
+        T.copy(tensor[(*outer, row + rows // 2, column)], tile[rows // 2 :, :])
     elif "load by rows" in ways:
         for i in T.serial(rows):
             T.copy(tensor[(*outer, row + i, slice(column, column + columns))], tile[i, :])
@@ -102,12 +122,14 @@ def gemm(M, N, K, tile, threads, ways=()):
                     load(A, (y * rows, start), a, ways)
                 if "B first" not in ways:
                     T.copy(B[x * columns, start], b)
+                if "clear in the loop" in ways and k == 0:
+                    T.clear(c)
                 clears = k == 0 if "clear by the GEMM" in ways else False
                 T.gemm(a, b, c, transpose_B=True, clear_accum=clears)
                 if "counted offset" in ways:
                     offset += depth
 
-            if "clear by the GEMM" not in ways:
+            if not {"clear by the GEMM", "clear in the loop"} & set(ways):
                 T.clear(c)
             pipelined(step, K, K + 4 * depth, depth, 4, ways)
             if "ReLU in place" in ways:

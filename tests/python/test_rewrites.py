@@ -81,6 +81,15 @@ def test_gemm(target, M, K, gathers, seed):
     np.testing.assert_array_equal(found, exact.astype(ml_dtypes.bfloat16).astype(float))
 
 
+@pytest.mark.parametrize("way", spellings.LOADS)
+def test_each_load_of_a_ragged_tile(target, way):
+    a, b = small_integers((100, 200), "bfloat16"), small_integers((72, 200), "bfloat16")
+    exact = np.maximum(a.astype(float) @ b.astype(float).T, 0)
+    program = spellings.gemm(100, 72, 200, (64, 64, 32), 128, [way, "clear in the loop"])
+    found = computed(program, target, [a, b, np.zeros(100, "int32")], exact)
+    np.testing.assert_array_equal(found, exact.astype(ml_dtypes.bfloat16).astype(float))
+
+
 def causal_weights(q, k, sees=True):
     scores = q.astype(float) @ k.astype(float).swapaxes(1, 2) / q.shape[-1] ** 0.5
     return np.where(np.tri(q.shape[1], dtype=bool) & sees, np.exp(scores), 0)

@@ -9,10 +9,10 @@ namespace tw {
 /// loop's index.
 Stmt replace_counters(const Stmt& body);
 
-/// Whatever only moves a box between a tensor and a shared tile becomes one Copy: a loop over its
-/// elements, with or without tests that restate the tensor's bounds; a loop of copies of its rows;
+/// Whatever only moves a box between a tensor and a shared tile becomes one Copy: a loop or nest
+/// over its elements, with or without tests that restate the tensor's bounds; copies of its parts;
 /// or two copies through a tile that has no other use. Rows from computed places become one
-/// Parallel.
+/// Parallel in the tile's shape.
 Stmt recognize_copies(const Stmt& body, Context& context);
 
 /// In loops of tile operations, a `continue` becomes a guard on the rest. A guard or a `break`

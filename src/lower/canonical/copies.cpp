@@ -3,12 +3,14 @@
 
 #include "analysis/boxes.h"
 #include "analysis/effects.h"
+#include "analysis/linear.h"
 #include "analysis/simplify.h"
 #include "analysis/teams.h"
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
 #include "lower/canonical/canonical.h"
 #include "lower/code.h"
+#include "support/integer.h"
 
 namespace tw {
 namespace {
@@ -33,37 +35,96 @@ Expr without_guards(const Expr& value) {
   return chosen.as<Load>() && only_guards(test, *chosen.as<Load>()) ? chosen : value;
 }
 
-/// The same loop, with its variables in the order of the axes that they index.
-Parallel in_order_of(const Parallel& loop, const std::vector<Expr>& indices) {
-  const auto axis_of = [&](size_t i) {
-    return std::ranges::find_if(indices,
-                                [&](const Expr& index) { return uses(index, loop.vars[i]); });
-  };
+bool is_element_or_zero(const Expr& e) {
+  if (const auto* choice = e.as<Select>())
+    return is_element_or_zero(choice->if_true) && is_element_or_zero(choice->if_false);
+  return is_zero(e) || (e.as<Load>() && e.as<Load>()->buffer.in(Scope::Global));
+}
+
+bool is_constant(const Expr& e) { return as_int(e).has_value(); }
+
+/// A Parallel with the loops of constant length that it holds made part of it.
+Parallel flattened(Parallel loop) {
+  std::vector<Stmt> stmts = statements(loop.body);
+  const Stmt last = stmts.back();
+  const auto* inner = last.as<For>();
+  if (!inner || !is_constant(inner->extent) || inner->var.dtype() != DType::I32) return loop;
+  loop.vars.push_back(inner->var);
+  loop.extents.push_back(inner->extent);
+  stmts.back() = inner->body;
+  loop.body = block(stmts);
+  return flattened(loop);
+}
+
+/// The values of a loop's variables at which it has come to `number`, if that counts its
+/// iterations.
+std::optional<Substitution> invert(const Parallel& loop, const Linear& counted, const Expr& number,
+                                   int64_t size) {
   std::vector<size_t> order(loop.vars.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, axis_of);
-  Parallel result = loop;
-  for (size_t i = 0; i < order.size(); ++i) {
-    result.vars[i] = loop.vars[order[i]];
-    result.extents[i] = loop.extents[order[i]];
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return counted.coefficient(loop.vars[i]); });
+  Substitution values;
+  int64_t step = 1;
+  for (const size_t i : order) {
+    const int64_t extent = *as_int(loop.extents[i]);
+    if (extent > 1 && counted.coefficient(loop.vars[i]) != step) return std::nullopt;
+    values[loop.vars[i]] = number / step % extent;
+    step *= extent;
   }
-  return result;
+  return step == size ? std::optional(values) : std::nullopt;
+}
+
+/// A nest that fills a shared tile from a tensor, as one Parallel in the tile's own shape. What a
+/// guard leaves out must be set otherwise, unless the tile `was_cleared`.
+Stmt over_its_tile(const Stmt& s, bool was_cleared, Facts& facts) {
+  Parallel loop = flattened(*s.as<Parallel>());
+  if (loop.wish || !std::ranges::all_of(loop.extents, is_constant)) return {};
+  const Stmt body =
+      !was_cleared ? loop.body : rewrite<If>(loop.body, [](If branch, const Stmt& at) {
+        if (const auto store = branch.else_body ? std::nullopt : as_one_store(branch.then_body))
+          branch.else_body = {
+              at.loc(), Store{store->buffer, store->indices, constant(store->buffer->dtype, 0)}};
+        return Stmt(at.loc(), branch);
+      });
+  const std::optional<Store> store = as_one_store(body);
+  if (!store || !store->buffer.in(Scope::Shared) || effects_of(s).reads.contains(store->buffer) ||
+      !is_element_or_zero(store->value))
+    return {};
+  const std::vector<int64_t> shape = store->buffer.static_shape();
+  const auto number_of = [&](const std::vector<Expr>& indices) {
+    Expr number = i32(0);
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      number = number * shape[axis] + cast(DType::I32, indices[axis]);
+    return number;
+  };
+  const Linear counted = Linear::of(simplify(number_of(store->indices), facts));
+  bool is_plain = false;
+  Code code(s.loc(), facts);
+  code.parallel(shape, [&](const std::vector<Expr>& point) {
+    const auto values = invert(loop, counted, number_of(point), product(shape));
+    if (!values) return;
+    is_plain =
+        std::ranges::equal(store->indices, point, [&](const Expr& index, const Expr& wanted) {
+          return equal(simplify(cast(DType::I32, substitute(index, *values)), facts),
+                       simplify(wanted, facts));
+        });
+    code.store(store->buffer, point, substitute(store->value, *values));
+  });
+  return is_plain ? simplify(code.finish(), facts) : Stmt();
 }
 
 std::optional<Copy> as_copy(const Parallel& loop) {
   const auto* guard = loop.body.as<If>();
   const bool is_guarded = guard && !guard->else_body;
   const std::optional<Store> store = as_one_store(is_guarded ? guard->then_body : loop.body);
-  const auto is_constant = [](const Expr& e) { return as_int(e).has_value(); };
   if (!store || loop.wish || !std::ranges::all_of(loop.extents, is_constant) ||
       (is_guarded && !only_guards(guard->condition, *store)))
     return std::nullopt;
   const Expr value = without_guards(store->value);
   const auto* read = value.as<Load>();
   if (!read) return std::nullopt;
-  const Parallel ordered = in_order_of(loop, store->indices);
-  const auto from = box_of(ordered, read->buffer, read->indices);
-  const auto to = box_of(ordered, store->buffer, store->indices);
+  const auto from = box_of(loop, read->buffer, read->indices);
+  const auto to = box_of(loop, store->buffer, store->indices);
   if (!from || !to) return std::nullopt;
   const auto& [tensor, tile] =
       to->buffer.in(Scope::Global) ? std::pair(*to, *from) : std::pair(*from, *to);
@@ -102,47 +163,121 @@ Stmt join_rows(const For& loop, const Stmt& s, Facts& facts) {
   return simplify(code.finish(), facts);
 }
 
-/// Joins a load into a tile with the copy that follows and takes all of it on to a shared tile.
-Stmt forward_tiles(const Stmt& body) {
-  const auto is_used_twice = [&](const Buffer& tile) {
-    int copies = 0;
-    const Stmt others = rewrite<Copy>(body, [&](const Copy&, const Stmt& s) {
-      return effects_of(s).touches(tile) && ++copies <= 2 ? Stmt() : s;
-    });
-    return !effects_of(others).touches(tile);
-  };
-  return rewrite<Block>(body, [&](const Block& op, const Stmt&) {
-    std::vector<Stmt> stmts = op.stmts;
+/// Whether a loop has the shape of the tile that it stores to, and indexes it plainly.
+bool is_over_its_tile(const Parallel& loop) {
+  const std::optional<Store> store = as_one_store(loop.body);
+  return store && equal(store->indices, {loop.vars.begin(), loop.vars.end()});
+}
+
+/// `second` goes on where `first` ends, along one axis of the tile.
+std::optional<Copy> abut(Copy first, const Copy& second, const Facts& facts) {
+  if (!is_load(first) || !is_load(second) || !first.destination.buffer.in(Scope::Shared))
+    return std::nullopt;
+  for (int axis = 0; axis < first.source.rank(); ++axis) {
+    std::vector<Expr> corner(first.source.rank(), i32(0));
+    corner[axis] = i32(first.source.shape[axis]);
+    const auto continues = [&](const Region& a, const Region& b) {
+      return a.buffer == b.buffer && a.axes == b.axes && a.shape.size() == b.shape.size() &&
+             std::ranges::equal(a.at(corner), b.origin, [&](const Expr& x, const Expr& y) {
+               return x.type() == y.type() && is_int(simplify(x - y, facts), 0);
+             });
+    };
+    if (!continues(first.source, second.source) ||
+        !continues(first.destination, second.destination))
+      continue;
+    std::vector<int64_t> rest = first.source.shape;
+    rest[axis] = second.source.shape[axis];
+    if (rest != second.source.shape) continue;
+    first.destination.shape[axis] = first.source.shape[axis] += rest[axis];
+    return first;
+  }
+  return std::nullopt;
+}
+
+/// Whether a copy finds in a buffer where to copy from or to.
+bool is_place_in(const Buffer& buffer, const Copy& copy) {
+  const auto reads_it = [&](const Expr& index) { return effects_of(index).reads.contains(buffer); };
+  return std::ranges::any_of(copy.source.origin, reads_it) ||
+         std::ranges::any_of(copy.destination.origin, reads_it);
+}
+
+class Recognizer {
+ public:
+  Recognizer(const Stmt& body, Context& context)
+      : body_(body), facts_(context.facts), uniformity_(body, {context.kernel.thread}) {}
+
+  Stmt recognize(const Stmt& s) const {
+    if (const auto* loop = s.as<For>(); loop && loop->body) {
+      const Stmt joined = join_rows(*loop, s, facts_);
+      return joined.same_as(s) ? s : recognize(joined);
+    }
+    if (s.as<Block>()) return join_neighbours(statements(s));
+    if (!s.as<Parallel>() || uniformity_.observes_threads(s)) return s;
+    const Stmt reshaped =
+        is_over_its_tile(*s.as<Parallel>()) ? Stmt() : over_its_tile(s, false, facts_);
+    const Stmt& loop = reshaped ? reshaped : s;
+    const std::optional<Copy> copy = as_copy(*loop.as<Parallel>());
+    return copy ? Stmt(s.loc(), *copy) : loop;
+  }
+
+ private:
+  Stmt join_neighbours(std::vector<Stmt> stmts) const {
     for (size_t i = 0; i + 1 < stmts.size(); ++i) {
-      const auto* in = stmts[i].as<Copy>();
-      const auto* out = stmts[i + 1].as<Copy>();
-      if (!in || !out || !is_load(*in) || out->wish) continue;
-      const Buffer& middle = in->destination.buffer;
-      if (out->source.buffer == middle && in->destination.is_whole() && out->source.is_whole() &&
-          in->source.shape == out->destination.shape && middle->dtype == in->source.buffer->dtype &&
-          out->destination.buffer.in(Scope::Shared) && out->destination.is_whole() &&
-          is_used_twice(middle)) {
-        stmts[i + 1] = {stmts[i].loc(), Copy{in->source, out->destination}};
+      if (const Stmt both = joined(stmts[i], stmts[i + 1])) {
         stmts[i] = {};
+        stmts[i + 1] = both;
       }
     }
     return block(stmts);
-  });
-}
+  }
+
+  Stmt joined(const Stmt& first, const Stmt& second) const {
+    if (const auto* fill = first.as<Fill>()) {
+      const Buffer& tile = fill->destination.buffer;
+      if (const auto* copy = second.as<Copy>(); copy && is_load(*copy)) {
+        const bool replaces = copy->destination.buffer == tile && copy->destination.is_whole() &&
+                              !is_place_in(tile, *copy);
+        return replaces ? second : Stmt();
+      }
+      const bool clears = fill->destination.is_whole() && is_zero(fill->value) &&
+                          second.as<Parallel>() && effects_of(second).writes == std::set{tile} &&
+                          !uniformity_.observes_threads(second);
+      const Stmt loop = clears ? over_its_tile(second, true, facts_) : Stmt();
+      return loop ? recognize(loop) : loop;
+    }
+    const auto* in = first.as<Copy>();
+    const auto* out = second.as<Copy>();
+    if (!in || !out || !is_load(*in) || out->wish || is_place_in(in->destination.buffer, *out))
+      return {};
+    if (const auto longer = abut(*in, *out, facts_)) return {first.loc(), *longer};
+    const Buffer& middle = in->destination.buffer;
+    const bool passes_on = out->source.buffer == middle && in->destination.is_whole() &&
+                           out->source.is_whole() && in->source.shape == out->destination.shape &&
+                           middle->dtype == in->source.buffer->dtype &&
+                           out->destination.buffer.in(Scope::Shared) &&
+                           out->destination.is_whole() && is_used_twice(middle);
+    return passes_on ? Stmt(first.loc(), Copy{in->source, out->destination}) : Stmt();
+  }
+
+  bool is_used_twice(const Buffer& tile) const {
+    int copies = 0;
+    const Stmt others = rewrite<Copy>(body_, [&](const Copy&, const Stmt& s) {
+      return effects_of(s).touches(tile) && ++copies <= 2 ? Stmt() : s;
+    });
+    return !effects_of(others).touches(tile);
+  }
+
+  Stmt body_;
+  Facts& facts_;
+  Uniformity uniformity_;
+};
 
 }  // namespace
 
 Stmt recognize_copies(const Stmt& body, Context& context) {
   if (!context.options.automatic_barriers || is_scheduled_by_hand(body)) return body;
-  const Uniformity uniformity(body, {context.kernel.thread});
-  return forward_tiles(rewrite_stmts(body, [&](Stmt s) {
-    if (const auto* loop = s.as<For>(); loop && loop->body)
-      s = join_rows(*loop, Stmt(s), context.facts);
-    const auto copy = s.as<Parallel>() && !uniformity.observes_threads(s)
-                          ? as_copy(*s.as<Parallel>())
-                          : std::nullopt;
-    return copy ? Stmt(s.loc(), *copy) : s;
-  }));
+  const Recognizer recognizer(body, context);
+  return rewrite_stmts(body, [&](const Stmt& s) { return recognizer.recognize(s); });
 }
 
 }  // namespace tw

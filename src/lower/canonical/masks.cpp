@@ -206,6 +206,14 @@ Stmt split_in(const Stmt& body, const Uniformity& uniformity, Context& context) 
     if (s.as<Parallel>() && !uniformity.observes_threads(s)) {
       stmts[i] = split(s, std::span(stmts).subspan(i + 1), contains<Gemm>(body), context);
     } else if (const auto* op = s.as<If>()) {
+      const auto* only = op->else_body ? nullptr : op->then_body.as<Parallel>();
+      const Buffer sums = only && !reads_memory(op->condition) && !uniformity.varies(op->condition)
+                              ? zeroed_by(*only)
+                              : Buffer();
+      if (sums && leave_to_gemm(sums, op->condition, std::span(stmts).subspan(i + 1))) {
+        stmts[i] = {};
+        continue;
+      }
       stmts[i] = {s.loc(), If{op->condition, split_in(op->then_body, uniformity, context),
                               split_in(op->else_body, uniformity, context)}};
     }
