@@ -28,7 +28,8 @@ void require_no_other_ranks() {
     if (std::atoi(size) <= 1 || (is_script && std::string_view(name).starts_with("SLURM"))) return;
     throw std::runtime_error(cat(name, " says that the job has ", size,
                                  " ranks, but this launcher cannot be joined; ",
-                                 "use Open MPI's mpirun, `srun --mpi=pmix`, or for GPUs torchrun"));
+                                 "use the mpirun that goes with your mpicc, `srun --mpi=pmix`, or "
+                                 "for GPUs torchrun"));
   }
 }
 
