@@ -13,13 +13,6 @@ import tilewright as tw
 
 Rows = Iterator[tuple[str, Comparison]]
 FAST = {tw.PassConfigKey.TL_ENABLE_FAST_MATH: True}
-KERNELS = {
-    "gemm": partial(spellings.gemm, 4096, 6144, 4096, (128, 256, 64), 256),
-    "skinny gemm": partial(spellings.gemm, 64, 4096, 8192, (64, 128, 64), 128),
-    "attention": partial(spellings.attention, 32, 6144, 128),
-    "backward": partial(spellings.backward, 32, 6144, 64),
-    "scan": partial(spellings.scan, 264, 4096, 64),
-}
 
 
 def made_up(parameter: Any) -> torch.Tensor:
@@ -44,7 +37,7 @@ def result(kernel: Any, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
 
 def harmless(rounds: int) -> Rows:
     timer = gpu_timer(10)
-    for name, make in KERNELS.items():
+    for name, make in spellings.LARGE.items():
         ways = [way for group in spellings.REWRITES[name.split()[-1]] for way in group]
         usual, *others = compiled(make, [(), *([way] for way in ways)])
         *inputs, out = map(made_up, usual.params)
@@ -57,14 +50,16 @@ def harmless(rounds: int) -> Rows:
 def harder(rounds: int) -> Rows:
     """These do more than the usual form."""
     timer = gpu_timer(10)
-    dense, gathered = compiled(KERNELS["gemm"], [(), ["gather"]])
+    dense, gathered = compiled(spellings.LARGE["gemm"], [(), ["gather"]])
     a, b, rows, c = map(made_up, dense.params)
     check(result(gathered, [a, b, rows]), result(dense, [a[rows], b, rows]), 1e-6)
     ours, peer = (partial(each, a, b, rows, c) for each in (gathered, dense))
     yield "gemm: rows by an index", compare(ours, peer, timer, rounds)
 
     masks = ["mask by a choice", "mask by an if", "mask before the GEMM"]
-    causal, *others = compiled(KERNELS["attention"], [(), *(["documents", way] for way in masks)])
+    causal, *others = compiled(
+        spellings.LARGE["attention"], [(), *(["documents", way] for way in masks)]
+    )
     *inputs, document, out = map(made_up, causal.params)
     alone = torch.zeros_like(document)
     several = (torch.arange(len(document), device="cuda") // 1500).int()

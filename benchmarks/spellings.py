@@ -4,6 +4,8 @@ Each function takes the words that say how to depart from the usual form. `REWRI
 groups, of which any one from each can be combined.
 """
 
+from functools import partial
+
 import tilewright.language as T
 
 HALF, FLOAT = T.bfloat16, T.float32
@@ -337,3 +339,12 @@ def scan(heads, length, size, ways=(), chunk=64):
                 T.copy(out, Out[h, n * chunk, 0])
 
     return program
+
+
+LARGE = {
+    "gemm": partial(gemm, 4096, 6144, 4096, (128, 256, 64), 256),
+    "skinny gemm": partial(gemm, 64, 4096, 8192, (64, 128, 64), 128),
+    "attention": partial(attention, 32, 6144, 128),
+    "backward": partial(backward, 32, 6144, 64),
+    "scan": partial(scan, 264, 4096, 64),
+}

@@ -20,13 +20,8 @@ spec = importlib.util.spec_from_file_location(
 spellings = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(spellings)
 
-LARGE = {
-    "gemm": partial(spellings.gemm, 4000, 6144, 4096, (128, 256, 64), 256),
-    "skinny gemm": partial(spellings.gemm, 64, 4096, 8192, (64, 128, 64), 128),
-    "attention": partial(spellings.attention, 32, 6144, 128),
-    "backward": partial(spellings.backward, 32, 6144, 64),
-    "scan": partial(spellings.scan, 264, 4096, 64),
-}
+# With ragged rows, so that the guards of loads do not fold away.
+LARGE = spellings.LARGE | {"gemm": partial(spellings.gemm, 4000, 6144, 4096, (128, 256, 64), 256)}
 TAKEN = {
     "gemm": {"TMA", "warp specialization", "persistent blocks", "multicast"},
     "skinny gemm": {"TMA", "warp specialization", "split-K"},

@@ -1,124 +1,18 @@
 #include "lower/gpu/barriers.h"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "analysis/handshakes.h"
 #include "analysis/teams.h"
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
-#include "lower/gpu/owners.h"
 #include "lower/gpu/schedule/roles.h"
+#include "lower/gpu/touches.h"
 #include "lower/place.h"
 
 namespace tw {
 namespace {
-
-/// Instructions at this level order themselves, but for what they load as operands, and the tiles
-/// that matrix instructions read. What a copy that is only started writes counts from the wait that
-/// completes it.
-Stmt without_instructions(const Stmt& body) {
-  return rewrite<Instruction>(body, [](const Instruction&, const Stmt& s) {
-    std::vector<Stmt> loads;
-    for_each_expr(s, [&](const Expr& e) {
-      if (e.as<Load>()) loads.emplace_back(s.loc(), Let{Var("operand", e.type()), e});
-    });
-    for (const Buffer& tile : is_matrix_instruction(s) ? effects_of(s).reads : std::set<Buffer>()) {
-      const Expr any = load(tile, std::vector<Expr>(tile.rank(), i32(0)));
-      loads.emplace_back(s.loc(), Let{Var("operand", any.type()), any});
-    }
-    return block(loads);
-  });
-}
-
-/// A use of memory that other threads could see.
-struct Touch {
-  Buffer buffer;
-  bool writes;
-  bool is_dealt;  ///< The compiler chose which thread makes it, so the program cannot order it.
-  Owners::Way owner = Owners::kAnyThread;
-
-  bool operator<(const Touch& other) const {
-    return std::tie(buffer, writes, is_dealt, owner) <
-           std::tie(other.buffer, other.writes, other.is_dealt, other.owner);
-  }
-};
-
-using Touches = std::set<Touch>;
-
-void add(Touches& touches, const Touches& more) { touches.insert(more.begin(), more.end()); }
-
-Touches touches_of(const Effects& effects, bool are_dealt) {
-  Touches touches;
-  for (const bool writes : {false, true}) {
-    for (const Buffer& buffer : writes ? effects.writes : effects.reads) {
-      if (buffer->scope <= Scope::Shared) touches.insert({buffer, writes, are_dealt});
-    }
-  }
-  return touches;
-}
-
-bool is_dealt(const Stmt& s) {
-  if (const auto* loop = s.as<Parallel>())
-    return !loop->wish || !loop->layout || !loop->wish->same_owners(*loop->layout);
-  if (const auto* copy = s.as<Copy>()) return !copy->wish && !copy->barrier;
-  return s.as<Gemm>() && !s.as<Gemm>()->asynchronous;
-}
-
-/// Finds the touches of a statement, each with the thread that it keeps an element to.
-class Toucher final : public Visitor {
- public:
-  Toucher(Owners& owners, ThreadRange team, const Var& thread)
-      : owners_(owners), site_{team}, thread_(thread) {}
-
-  Touches touches;
-
-  using Visitor::visit;
-  void visit(const Expr& e) override {
-    if (const auto* op = e.as<Load>()) touch(op->buffer, op->indices, false);
-    if (e.as<Address>()) add(touches, touches_of(effects_of(e), are_dealt_));
-    visit_children(e);
-  }
-
-  void visit(const Stmt& s) override {
-    if (s.as<Copy>() || s.as<Gemm>() || s.as<Fill>())
-      return add(touches, touches_of(effects_of(s), is_dealt(s)));
-    if (const auto* op = s.as<Store>()) touch(op->buffer, op->indices, true);
-    if (const auto* op = s.as<Update>()) touch(op->buffer, op->indices, true);
-    const Owners::Site outer = site_;
-    if (const auto* team = s.as<Team>()) site_.team = team->threads;
-    if (s.as<Parallel>()) site_.loop = s, are_dealt_ = is_dealt(s);
-    if (const auto only = only_thread(s)) {
-      site_.team = {static_cast<int>(*only), 1};
-      visit(s.as<If>()->then_body);
-    } else {
-      visit_children(s);
-    }
-    site_ = outer;
-    are_dealt_ &= bool(site_.loop);
-  }
-
- private:
-  void touch(const Buffer& buffer, const std::vector<Expr>& indices, bool writes) {
-    if (buffer->scope <= Scope::Shared)
-      touches.insert({buffer, writes, are_dealt_, owners_.of(buffer, indices, site_)});
-  }
-
-  std::optional<int64_t> only_thread(const Stmt& s) const {
-    const auto* branch = s.as<If>();
-    const auto* test = branch && !branch->else_body ? branch->condition.as<Binary>() : nullptr;
-    if (!test || test->op != BinaryOp::Eq) return std::nullopt;
-    return test->a.same_as(thread_)   ? as_int(test->b)
-           : test->b.same_as(thread_) ? as_int(test->a)
-                                      : std::nullopt;
-  }
-
-  Owners& owners_;
-  Owners::Site site_;
-  Var thread_;
-  bool are_dealt_ = false;
-};
 
 bool is_bulk_load(const Stmt& s) {
   return (s.as<Copy>() && s.as<Copy>()->barrier) || is_instruction(s, Opcode::TmaLoad);
@@ -247,9 +141,7 @@ class Inserter {
 
  private:
   Touches finished_by(const Stmt& s) {
-    Toucher toucher(owners_, context_.team, context_.kernel.thread);
-    toucher.visit(without_instructions(s));
-    return toucher.touches;
+    return touches_in(s, context_.team, context_.kernel.thread, owners_);
   }
 
   Touches begun_by(const Stmt& s) {
