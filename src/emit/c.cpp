@@ -40,43 +40,41 @@ class CPrinter final : public CLikePrinter {
     if (launch.communicates) helper("tw_await", c_communication);
     const Buffer failure("failure", DType::I64, Scope::Global, std::vector<int64_t>{1});
     const std::string block = declare(launch.block.id(), launch.block.name());
-    braces(cat("const char* ", launch.name, "(void* const* arguments, i32 ", block,
-               ", char* shared, const volatile i64* ", declare(failure.id(), "failure"), ')'),
-           [&] {
-             for (size_t i = 0; i < launch.parameters.size(); ++i) {
-               const auto* var = std::get_if<Var>(&launch.parameters[i]);
-               const auto* buffer = std::get_if<Buffer>(&launch.parameters[i]);
-               const std::string type =
-                   var ? type_name(var->type()) : type_name((*buffer)->dtype) + '*';
-               const std::string name =
-                   var ? declare(var->id(), var->name()) : declare(buffer->id(), (*buffer)->name);
-               line(type, " const ", name, " = *(", type, " const*)arguments[", i, "];");
-             }
-             const Var zero("zero");
-             const Stmt body = hide_truth_values(with_mortal_waits(launch.body, failure), zero);
-             if (uses(body, zero)) {
-               const std::string name = declare(zero.id(), zero.name());
-               line("i32 ", name, R"( = 0; __asm__("" : "+r"()", name, "));");
-             }
-             print(body);
-             line("return 0;");
-           });
+    const std::string head = fmt::format(
+        "const char* {}(void* const* arguments, i32 {}, char* shared, const volatile i64* {})",
+        launch.name, block, declare(failure.id(), "failure"));
+    braces(head, [&] {
+      for (size_t i = 0; i < launch.parameters.size(); ++i) {
+        const auto* var = std::get_if<Var>(&launch.parameters[i]);
+        const auto* buffer = std::get_if<Buffer>(&launch.parameters[i]);
+        const std::string type = var ? type_name(var->type()) : type_name((*buffer)->dtype) + '*';
+        const std::string name =
+            var ? declare(var->id(), var->name()) : declare(buffer->id(), (*buffer)->name);
+        line("{0} const {1} = *({0} const*)arguments[{2}];", type, name, i);
+      }
+      const Var zero("zero");
+      const Stmt body = hide_truth_values(with_mortal_waits(launch.body, failure), zero);
+      if (uses(body, zero))
+        line(R"(i32 {0} = 0; __asm__("" : "+r"({0}));)", declare(zero.id(), zero.name()));
+      print(body);
+      line("return 0;");
+    });
   }
 
   std::string vector_type(Type type) override {
     const std::string element = type_name(type.element);
     const std::string name = cat(element, 'x', type.lanes);
     return helper(name, [&] {
-      return cat("typedef ", element, ' ', name, " __attribute__((vector_size(",
-                 type.lanes * bytes(type.element), "), aligned(", bytes(type.element), ")));");
+      return fmt::format("typedef {} {} __attribute__((vector_size({}), aligned({})));", element,
+                         name, type.lanes * bytes(type.element), bytes(type.element));
     });
   }
 
   /// Subtracting zero, unlike adding it, keeps the sign of a zero.
   Text print_broadcast(const Expr& e) override {
-    return {
-        cat(operand(e.as<Broadcast>()->value, Binding::Sum), " - (", type_name(e.type()), "){0}"),
-        Binding::Sum};
+    return {fmt::format("{} - ({}){{0}}", operand(e.as<Broadcast>()->value, Binding::Sum),
+                        type_name(e.type())),
+            Binding::Sum};
   }
 
   std::string loop_pragma(const For& loop) const override {
@@ -89,30 +87,29 @@ class CPrinter final : public CLikePrinter {
 
   std::string math_function(std::string_view name, DType dtype) override {
     const std::string type = type_name(dtype);
-    const std::string own = cat("tw_", name, '_', type);
+    const std::string own = fmt::format("tw_{}_{}", name, type);
     if (const VectorMath* function = dtype == DType::F32 ? VectorMath::named(name) : nullptr) {
       for (const std::string_view needed : function->needs) math_function(needed, dtype);
       return helper(own, [&] { return cat(kInline, function->definition); });
     }
     if (name == "rsqrt" || name == "exp10") {
       return helper(own, [&] {
-        return cat(kInline, type, ' ', own, '(', type, " x) { return ",
-                   name == "rsqrt" ? cat("1 / ", math_function("sqrt", dtype), "(x)")
-                                   : math_function("pow", dtype) + "(10, x)",
-                   "; }");
+        return fmt::format("{0}{1} {2}({1} x) {{ return {3}; }}", kInline, type, own,
+                           name == "rsqrt" ? cat("1 / ", math_function("sqrt", dtype), "(x)")
+                                           : math_function("pow", dtype) + "(10, x)");
       });
     }
     if (name == "fmin" || name == "fmax") {  // The library's are calls, which stop vectorising.
       return helper(own, [&] {
-        return cat(kInline, type, ' ', own, '(', type, " a, ", type, " b) { return (a ",
-                   name == "fmin" ? '<' : '>', " b) | (b != b) ? a : b; }");
+        return fmt::format("{0}{1} {2}({1} a, {1} b) {{ return (a {3} b) | (b != b) ? a : b; }}",
+                           kInline, type, own, name == "fmin" ? '<' : '>');
       });
     }
     return cat("__builtin_", name, dtype == DType::F32 ? "f" : "");
   }
 
   std::string popcount(DType dtype) override {
-    return cat(dtype == DType::U64 ? "(u64)__builtin_popcountll" : "(u32)__builtin_popcount");
+    return dtype == DType::U64 ? "(u64)__builtin_popcountll" : "(u32)__builtin_popcount";
   }
 
   std::string output_function() override {
@@ -122,15 +119,14 @@ class CPrinter final : public CLikePrinter {
   }
 
   void print_failure(const std::string& message, const Expr& /*link*/) override {
-    line("return ", string_literal(message), ';');
+    line("return {};", string_literal(message));
   }
 
   void print_instruction(const Instruction& op) override {
     if (op.opcode == Opcode::Prefetch)
       return print_call({std::string(intrinsic::kPrefetch), op.operands});
     if (op.opcode != Opcode::FenceMemory) return CLikePrinter::print_instruction(op);
-    line("__atomic_thread_fence(",
-         op.modifiers.count == 1 ? "__ATOMIC_SEQ_CST" : "__ATOMIC_ACQ_REL", ");");
+    line("__atomic_thread_fence(__ATOMIC_{});", op.modifiers.count == 1 ? "SEQ_CST" : "ACQ_REL");
   }
 
   std::string atomic_body(const Update& op) override {
@@ -143,15 +139,17 @@ class CPrinter final : public CLikePrinter {
     }
     if (op.kind == UpdateKind::Combine && op.op == BinaryOp::Add && is_integer(dtype))
       return "  return __atomic_fetch_add(place, value, __ATOMIC_RELAXED);\n";
-    return cat("  ", type_name(dtype),
-               " old, next;\n  __atomic_load(place, &old, __ATOMIC_RELAXED);\n  do next = ",
-               combination(op),
-               ";\n  while (!__atomic_compare_exchange(place, &old, &next, 1, __ATOMIC_RELAXED, "
-               "__ATOMIC_RELAXED));\n  return old;\n");
+    return fmt::format(R"(  {} old, next;
+  __atomic_load(place, &old, __ATOMIC_RELAXED);
+  do next = {};
+  while (!__atomic_compare_exchange(place, &old, &next, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+  return old;
+)",
+                       type_name(dtype), combination(op));
   }
 
   std::string conversion(Type from, Type to) override {
-    const std::string name = cat("tw_", type_name(from), "_to_", type_name(to));
+    const std::string name = fmt::format("tw_{}_to_{}", type_name(from), type_name(to));
     if (from.lanes > 1) {
       ensure(bytes(from.element) == 2, "a conversion of ", from, " in lowered code");
       type_name({DType::U32, from.lanes});
@@ -159,15 +157,15 @@ class CPrinter final : public CLikePrinter {
                              vector_widening(from, conversion(from.element, to.element)));
     }
     return helper(name, [&] {
-      return cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) {\n",
-                 portable_conversion(from.element, to.element), '}');
+      return fmt::format("{}{} {}({} x) {{\n{}}}", kInline, type_name(to), name, type_name(from),
+                         portable_conversion(from.element, to.element));
     });
   }
 
   void print_call(const Call& op) override {
     const std::string function = intrinsic_function(op);
-    line(op.result ? name_of(op.result.id()) + "[0] = " : "", function, '(',
-         join(op.arguments, ", ", [&](const Expr& e) { return argument(e); }), ");");
+    line("{}{}({});", op.result ? name_of(op.result.id()) + "[0] = " : "", function,
+         join(op.arguments, ", ", [&](const Expr& e) { return argument(e); }));
   }
 
   std::string intrinsic_function(const Call& op) {
@@ -175,7 +173,9 @@ class CPrinter final : public CLikePrinter {
       return helper("tw_prefetch",
                     [] { return "#define tw_prefetch(p) __builtin_prefetch(p, 0, 2)"; });
     }
-    const auto name = [&](Type vector) { return cat("tw_", op.function, '_', type_name(vector)); };
+    const auto name = [&](Type vector) {
+      return fmt::format("tw_{}_{}", op.function, type_name(vector));
+    };
     if (op.function == intrinsic::kDotPairs) {
       const Type pairs = op.arguments[2].type();
       type_name({DType::F32, pairs.lanes});
@@ -202,8 +202,8 @@ class CPrinter final : public CLikePrinter {
   std::string vector_function(const std::string& result, const std::string& name,
                               const std::string& parameters, Type vector, const std::string& body) {
     return helper(name, [&] {
-      return cat(kInline, result, ' ', name, '(', parameters, ") {\n  typedef ", type_name(vector),
-                 " V;\n", body, '}');
+      return fmt::format("{}{} {}({}) {{\n  typedef {} V;\n{}}}", kInline, result, name, parameters,
+                         type_name(vector), body);
     });
   }
 };

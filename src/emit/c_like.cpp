@@ -36,10 +36,10 @@ typedef double f64;
 typedef union { u32 bits; f32 value; } tw_word;
 )";
 
-template <class T, class... Format>
-std::string digits(T value, Format... format) {
+template <class Real>
+std::string digits(Real value) {
   std::array<char, 32> buffer{};
-  return {buffer.data(), std::to_chars(buffer.begin(), buffer.end(), value, format...).ptr};
+  return {buffer.data(), std::to_chars(buffer.begin(), buffer.end(), value).ptr};
 }
 
 std::string atomic_name(const Update& op) {
@@ -115,13 +115,13 @@ std::string CLikePrinter::helper(const std::string& name,
 }
 
 void CLikePrinter::braces(const std::string& head, const std::function<void()>& inside) {
-  line(head, " {");
+  line("{} {{", head);
   const size_t outer = in_scope_.size();
   ++depth_;
   inside();
   --depth_;
   for (; in_scope_.size() > outer; in_scope_.pop_back()) taken_.erase(in_scope_.back());
-  line('}');
+  line("}}");
 }
 
 std::string CLikePrinter::operand(const Expr& e, Binding loosest) {
@@ -131,42 +131,46 @@ std::string CLikePrinter::operand(const Expr& e, Binding loosest) {
 
 std::string CLikePrinter::element(const Buffer& buffer, const Expr& offset, int lanes,
                                   bool writes) {
-  std::string first = cat(name_of(buffer.id()), '[', print(offset), ']');
+  std::string first = fmt::format("{}[{}]", name_of(buffer.id()), print(offset));
   if (lanes == 1) return first;
-  return cat("*(", writes ? "" : "const ", type_name({buffer->dtype, lanes}), "*)&", first);
+  return fmt::format("*({}{}*)&{}", writes ? "" : "const ", type_name({buffer->dtype, lanes}),
+                     first);
 }
 
 std::string CLikePrinter::reinterpret(DType from, DType to) {
-  const std::string name = cat("tw_", type_name(from), "_as_", type_name(to));
+  const std::string name = fmt::format("tw_{}_as_{}", type_name(from), type_name(to));
   return helper(name, [&] {
-    return cat(helper_prefix(), type_name(to), ' ', name, '(', type_name(from), " x) { union { ",
-               type_name(from), " from; ", type_name(to), " to; } bits = {x}; return bits.to; }");
+    return fmt::format(
+        "{prefix}{to} {name}({from} x) {{ "
+        "union {{ {from} from; {to} to; }} bits = {{x}}; return bits.to; }}",
+        "prefix"_a = helper_prefix(), "name"_a = name, "from"_a = type_name(from),
+        "to"_a = type_name(to));
   });
 }
 
 CLikePrinter::Text CLikePrinter::print_constant(const Expr& e) {
   const DType dtype = e.dtype();
-  const auto hex = [](uint64_t bits) { return "0x" + digits(bits, 16); };
   if (const auto value = as_int(e)) {
     if (dtype == DType::Bool) return {*value != 0 ? "true" : "false"};
-    if (dtype == DType::U64) return {hex(static_cast<uint64_t>(*value)) + "ull"};
+    if (dtype == DType::U64) return {fmt::format("{:#x}ull", static_cast<uint64_t>(*value))};
     const char* suffix = dtype == DType::I64 ? "ll" : dtype == DType::U32 ? "u" : "";
     // The most negative number is not the negation of a literal.
     if (*value == INT64_MIN || (*value == INT32_MIN && dtype == DType::I32))
-      return {cat('(', *value + 1, suffix, " - 1)")};
+      return {fmt::format("({}{} - 1)", *value + 1, suffix)};
     return {cat(*value, suffix), *value < 0 ? Binding::Prefix : Binding::Atom};
   }
 
   const double value = e.as<FloatImm>()->value;
   const auto single = static_cast<float>(value);
   if (is_narrow_float(dtype)) {
-    return {cat('(', type_name(dtype), ')', hex(encode_float(dtype, value))), Binding::Prefix};
+    return {fmt::format("({}){:#x}", type_name(dtype), encode_float(dtype, value)),
+            Binding::Prefix};
   }
   if (!std::isfinite(value)) {
-    return {dtype == DType::F32 ? cat(reinterpret(DType::U32, dtype), '(',
-                                      hex(std::bit_cast<uint32_t>(single)), "u)")
-                                : cat(reinterpret(DType::U64, dtype), '(',
-                                      hex(std::bit_cast<uint64_t>(value)), "ull)")};
+    return {dtype == DType::F32 ? fmt::format("{}({:#x}u)", reinterpret(DType::U32, dtype),
+                                              std::bit_cast<uint32_t>(single))
+                                : fmt::format("{}({:#x}ull)", reinterpret(DType::U64, dtype),
+                                              std::bit_cast<uint64_t>(value))};
   }
   std::string text = dtype == DType::F32 ? digits(single) : digits(value);
   if (text.find_first_of(".e") == std::string::npos) text += ".0";
@@ -179,24 +183,29 @@ CLikePrinter::Text CLikePrinter::print_cast(DType to, const Expr& value) {
     if (to != DType::F32 && value.dtype() != DType::F32) {
       return print_cast(to, Expr(DType::F32, Cast{value}));
     }
-    return {cat(conversion(value.type(), {to, value.type().lanes}), '(', print(value), ')')};
+    return {
+        fmt::format("{}({})", conversion(value.type(), {to, value.type().lanes}), print(value))};
   }
   ensure(value.type().lanes == 1, "a cast of ", value.type(), " to ", to, " in lowered code");
   if (is_float(value.dtype()) && is_integer(to))
-    return {cat(truncation(value.dtype(), to), '(', print(value), ')')};
-  return {cat('(', type_name(to), ')', operand(value, Binding::Prefix)), Binding::Prefix};
+    return {fmt::format("{}({})", truncation(value.dtype(), to), print(value))};
+  return {fmt::format("({}){}", type_name(to), operand(value, Binding::Prefix)), Binding::Prefix};
 }
 
 /// C leaves it open what becomes of NaN, and of a number that does not fit.
 std::string CLikePrinter::truncation(DType from, DType to) {
-  const std::string name = cat("tw_", type_name(from), "_to_", type_name(to));
+  const std::string name = fmt::format("tw_{}_to_{}", type_name(from), type_name(to));
   return helper(name, [&] {
     const double end = std::ldexp(1, bits(to) - (is_signed(to) ? 1 : 0));
     const auto number = [&](double x) { return print(float_constant(from, x)); };
-    return cat(helper_prefix(), type_name(to), ' ', name, '(', type_name(from),
-               " x) {\n  return x >= ", number(end), " ? ", print(identity_of(BinaryOp::Min, to)),
-               " : x > ", number(is_signed(to) ? -end : 0), " ? (", type_name(to), ")x : x == x ? ",
-               print(identity_of(BinaryOp::Max, to)), " : 0;\n}");
+    return fmt::format(
+        "{prefix}{to} {name}({from} x) {{\n"
+        "  return x >= {end} ? {most} : x > {start} ? ({to})x : x == x ? {least} : 0;\n"
+        "}}",
+        "prefix"_a = helper_prefix(), "name"_a = name, "from"_a = type_name(from),
+        "to"_a = type_name(to), "start"_a = number(is_signed(to) ? -end : 0), "end"_a = number(end),
+        "least"_a = print(identity_of(BinaryOp::Max, to)),
+        "most"_a = print(identity_of(BinaryOp::Min, to)));
   });
 }
 
@@ -209,26 +218,29 @@ std::string CLikePrinter::rounding(const Rounded& op) {
       std::vector<std::string> parameters;
       for (size_t i = 0; i < op.operands.size(); ++i)
         parameters.push_back(cat(type, ' ', "abc"[i]));
-      return cat(helper_prefix(), type, ' ', name, '(', join(parameters), ") {\n", body(), '}');
+      return fmt::format("{}{} {}({}) {{\n{}}}", helper_prefix(), type, name, join(parameters),
+                         body());
     });
   };
   const std::string type = type_name(dtype);
-  const std::string name = cat("tw_", op.op, '_', op.rounding, '_', type);
+  const std::string name = fmt::format("tw_{}_{}_{}", text(op.op), text(op.rounding), type);
   if (!is_narrow_float(dtype))
     return define(name, type, [&] { return portable_rounding(op, type); });
   return define(name, type, [&] {
     const std::string wide =
         define("tw_fma_to_odd", "f32", [&] { return portable_rounding(op, "f32"); });
     const std::string widen = conversion(dtype, DType::F32);
-    return cat(own_narrow_fma(dtype), "  return ", conversion(DType::F32, dtype), '(', wide, '(',
-               widen, "(a), ", widen, "(b), ", widen, "(c)));\n");
+    return own_narrow_fma(dtype) +
+           fmt::format("  return {narrow}({fma}({widen}(a), {widen}(b), {widen}(c)));\n",
+                       "narrow"_a = conversion(DType::F32, dtype), "fma"_a = wide,
+                       "widen"_a = widen);
   });
 }
 
 /// C does the arithmetic of narrow integers in int.
 CLikePrinter::Text CLikePrinter::narrowed(DType dtype, const Text& wide) {
   if (!is_integer(dtype) || bytes(dtype) >= 4) return wide;
-  return {cat('(', type_name(dtype), ")(", wide.text, ')'), Binding::Prefix};
+  return {fmt::format("({})({})", type_name(dtype), wide.text), Binding::Prefix};
 }
 
 CLikePrinter::Text CLikePrinter::print_unary(const Unary& op) {
@@ -237,31 +249,31 @@ CLikePrinter::Text CLikePrinter::print_unary(const Unary& op) {
     const char symbol = op.op == UnaryOp::Neg ? '-' : dtype == DType::Bool ? '!' : '~';
     return narrowed(dtype, {symbol + operand(op.value, Binding::Atom), Binding::Prefix});
   }
-  if (op.op == UnaryOp::Popcount) return {cat(popcount(dtype), '(', print(op.value), ')')};
+  if (op.op == UnaryOp::Popcount) return {fmt::format("{}({})", popcount(dtype), print(op.value))};
   if (!is_float(dtype)) {
     const std::string type = type_name(dtype);
     const std::string name = helper("tw_abs_" + type, [&] {
-      return cat(helper_prefix(), type, " tw_abs_", type, '(', type,
-                 " x) { return x > 0 ? x : 0 - (", type_name(unsigned_like(dtype)), ")x; }");
+      return fmt::format("{0}{1} tw_abs_{1}({1} x) {{ return x > 0 ? x : 0 - ({2})x; }}",
+                         helper_prefix(), type, type_name(unsigned_like(dtype)));
     });
-    return {cat(name, '(', print(op.value), ')')};
+    return {fmt::format("{}({})", name, print(op.value))};
   }
   const std::string name = op.op == UnaryOp::Abs     ? "fabs"
                            : op.op == UnaryOp::Round ? "rint"
                                                      : to_string(op.op);
-  return {cat(math_function(name, dtype), '(', print(op.value), ')')};
+  return {fmt::format("{}({})", math_function(name, dtype), print(op.value))};
 }
 
 CLikePrinter::Text CLikePrinter::print_binary(const Binary& op) {
   const DType dtype = op.a.dtype();
   const auto call = [&](const std::string& name) {
     const std::string a = print(op.a);
-    return Text{cat(name, '(', a, ", ", print(op.b), ')')};
+    return Text{fmt::format("{}({}, {})", name, a, print(op.b))};
   };
   // Operands of shifts and bitwise operators are bracketed more than C needs, for the reader.
   const auto infix = [&](std::string_view symbol, Binding own, Binding left, Binding right) {
     const std::string a = operand(op.a, left);
-    const Text whole{cat(a, ' ', symbol, ' ', operand(op.b, right)), own};
+    const Text whole{fmt::format("{} {} {}", a, symbol, operand(op.b, right)), own};
     return is_comparison(op.op) ? whole : narrowed(dtype, whole);
   };
   const auto multiplicative = [&](std::string_view symbol) {
@@ -282,10 +294,10 @@ CLikePrinter::Text CLikePrinter::print_binary(const Binary& op) {
     case BinaryOp::Max: {
       if (is_float(dtype)) return call(math_function(cat('f', op.op), dtype));
       const std::string type = type_name(dtype);
-      const std::string name = cat("tw_", op.op, '_', type);
+      const std::string name = fmt::format("tw_{}_{}", text(op.op), type);
       return call(helper(name, [&] {
-        return cat(helper_prefix(), type, ' ', name, '(', type, " a, ", type, " b) { return a ",
-                   op.op == BinaryOp::Min ? '<' : '>', " b ? a : b; }");
+        return fmt::format("{0}{1} {2}({1} a, {1} b) {{ return a {3} b ? a : b; }}",
+                           helper_prefix(), type, name, op.op == BinaryOp::Min ? '<' : '>');
       }));
     }
     case BinaryOp::Pow:
@@ -319,7 +331,7 @@ CLikePrinter::Text CLikePrinter::expression(const Expr& e) {
     case ExprKind::Cast: return print_cast(e.dtype(), e.as<Cast>()->value);
     case ExprKind::Bitcast: {
       const Expr& value = e.as<Bitcast>()->value;
-      return {cat(reinterpret(value.dtype(), e.dtype()), '(', print(value), ')')};
+      return {fmt::format("{}({})", reinterpret(value.dtype(), e.dtype()), print(value))};
     }
     case ExprKind::Unary: return print_unary(*e.as<Unary>());
     case ExprKind::Binary: return print_binary(*e.as<Binary>());
@@ -327,22 +339,22 @@ CLikePrinter::Text CLikePrinter::expression(const Expr& e) {
       const Rounded& op = *e.as<Rounded>();
       const std::string function = rounding(op);
       if (function.empty()) return expression(unrounded(op));
-      return {cat(function, '(', join(op.operands, ", ", [&](const Expr& x) { return print(x); }),
-                  ')')};
+      return {fmt::format("{}({})", function,
+                          join(op.operands, ", ", [&](const Expr& x) { return print(x); }))};
     }
     case ExprKind::Select: {
       const Select& op = *e.as<Select>();
       const std::string condition = operand(op.condition, Binding::Logical);
       const std::string if_true = operand(op.if_true, Binding::Logical);
-      return {cat(condition, " ? ", if_true, " : ", print(op.if_false)), Binding::Choice};
+      return {fmt::format("{} ? {} : {}", condition, if_true, print(op.if_false)), Binding::Choice};
     }
     case ExprKind::Broadcast: return print_broadcast(e);
     case ExprKind::Load: {
       const int lanes = e.type().lanes;
       // Copies keep the bytes of a caller's tensor, which may be any.
       if (e.type() == DType::Bool) {
-        return {cat("*(const u8*)&",
-                    element(e.as<Load>()->buffer, e.as<Load>()->indices[0], 1, false), " != 0"),
+        return {fmt::format("*(const u8*)&{} != 0",
+                            element(e.as<Load>()->buffer, e.as<Load>()->indices[0], 1, false)),
                 Binding::Comparison};
       }
       return {element(e.as<Load>()->buffer, e.as<Load>()->indices[0], lanes, false),
@@ -354,7 +366,7 @@ CLikePrinter::Text CLikePrinter::expression(const Expr& e) {
 }
 
 CLikePrinter::Text CLikePrinter::print_address(const Address& op) {
-  return {op.buffer.in(Scope::Shared) ? cat("(u32)((char*)", pointer(op), " - shared)")
+  return {op.buffer.in(Scope::Shared) ? fmt::format("(u32)((char*){} - shared)", pointer(op))
                                       : "(u64)" + pointer(op),
           Binding::Prefix};
 }
@@ -385,7 +397,7 @@ void CLikePrinter::print_output(const Print& op) {
     format += dtype == DType::F64 ? "%g" : dtype == DType::U64 ? "%llu" : "%lld";
     values += ", " + print(op.values[i]);
   }
-  line(output_function(), '(', string_literal(format + '\n'), values, ");");
+  line("{}({}{});", output_function(), string_literal(format + '\n'), values);
 }
 
 void CLikePrinter::print_report(const Stmt& report) { print_failure(message_of(report), {}); }
@@ -393,8 +405,8 @@ void CLikePrinter::print_report(const Stmt& report) { print_failure(message_of(r
 void CLikePrinter::declare_shared(const Allocate& op) {
   ensure(op.offset >= 0, "the shared buffer ", op.buffer->name, " has no place");
   const std::string type = type_name(op.buffer->dtype);
-  line(type, "* const ", declare(op.buffer.id(), op.buffer->name), " = (", type, "*)(shared + ",
-       op.offset, ");");
+  line("{0}* const {1} = ({0}*)(shared + {2});", type, declare(op.buffer.id(), op.buffer->name),
+       op.offset);
 }
 
 void CLikePrinter::print_loop(const For& loop) {
@@ -402,12 +414,12 @@ void CLikePrinter::print_loop(const For& loop) {
   std::string extent = operand(loop.extent, Binding::Sum);
   if (reads_memory(loop.extent)) {
     const std::string name = declare(&loop, "end");
-    line("const ", type, ' ', name, " = ", extent, ';');
+    line("const {} {} = {};", type, name, extent);
     extent = name;
   }
-  if (const std::string pragma = loop_pragma(loop); !pragma.empty()) line("#pragma ", pragma);
+  if (const std::string pragma = loop_pragma(loop); !pragma.empty()) line("#pragma {}", pragma);
   const std::string i = declare(loop.var.id(), loop.var.name());
-  braces(cat("for (", type, ' ', i, " = 0; ", i, " < ", extent, "; ++", i, ')'),
+  braces(fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1})", type, i, extent),
          [&] { print(loop.body); });
   taken_.erase(i);
   in_scope_.pop_back();
@@ -426,19 +438,19 @@ std::string CLikePrinter::combination(const Update& op) {
 
 std::string CLikePrinter::atomic_function(const Update& op) {
   const std::string type = type_name(op.buffer->dtype);
-  const std::string name = cat("tw_atomic_", atomic_name(op), '_', type,
-                               op.reach == Reach::Device ? "" : cat('_', op.reach));
+  const std::string name = fmt::format("tw_atomic_{}_{}{}", atomic_name(op), type,
+                                       op.reach == Reach::Device ? "" : cat('_', op.reach));
   return helper(name, [&] {
-    return cat(helper_prefix(), type, ' ', name, '(', type, "* place, ", type, " value",
-               op.expected ? cat(", ", type, " expected") : "", ") {\n", atomic_body(op), '}');
+    return fmt::format("{0}{1} {2}({1}* place, {1} value{3}) {{\n{4}}}", helper_prefix(), type,
+                       name, op.expected ? cat(", ", type, " expected") : "", atomic_body(op));
   });
 }
 
 void CLikePrinter::print_update(const Update& op) {
   const std::string name = atomic_function(op);
   const std::string place = element(op.buffer, op.indices[0], 1, true);
-  line(op.previous ? name_of(op.previous.id()) + "[0] = " : "", name, "(&", place, ", ",
-       print(op.value), op.expected ? ", " + print(op.expected) : "", ");");
+  line("{}{}(&{}, {}{});", op.previous ? name_of(op.previous.id()) + "[0] = " : "", name, place,
+       print(op.value), op.expected ? ", " + print(op.expected) : "");
 }
 
 void CLikePrinter::print(const Stmt& s) {
@@ -450,18 +462,18 @@ void CLikePrinter::print(const Stmt& s) {
     }
   } else if (const auto* let = s.as<Let>()) {
     const std::string value = print(let->value);
-    line("const ", type_name(let->var.type()), ' ', declare(let->var.id(), let->var.name()), " = ",
-         value, ';');
+    line("const {} {} = {};", type_name(let->var.type()), declare(let->var.id(), let->var.name()),
+         value);
   } else if (const auto* allocate = s.as<Allocate>()) {
     const Buffer& buffer = allocate->buffer;
     if (buffer.in(Scope::Shared)) return declare_shared(*allocate);
-    line(local_array(cat(type_name(buffer->dtype), ' ', declare(buffer.id(), buffer->name), '[',
-                         buffer.storage_size(), ']')),
-         ';');
+    line("{};",
+         local_array(fmt::format("{} {}[{}]", type_name(buffer->dtype),
+                                 declare(buffer.id(), buffer->name), buffer.storage_size())));
   } else if (const auto* store = s.as<Store>()) {
     const std::string place =
         element(store->buffer, store->indices[0], store->value.type().lanes, true);
-    line(place, " = ", print(store->value), ';');
+    line("{} = {};", place, print(store->value));
   } else if (const auto* update = s.as<Update>()) {
     print_update(*update);
   } else if (const auto* branch = s.as<If>()) {
@@ -474,11 +486,11 @@ void CLikePrinter::print(const Stmt& s) {
   } else if (const auto* repeat = s.as<While>()) {
     braces(cat("while (", print(repeat->condition), ')'), [&] { print(repeat->body); });
   } else if (const auto* jump = s.as<Jump>()) {
-    line(jump->leaves_loop ? "break;" : "continue;");
+    line("{};", jump->leaves_loop ? "break" : "continue");
   } else if (is_communication(s)) {
     std::vector<std::string> operands;
     for (const Expr& e : s.as<Instruction>()->operands) operands.push_back(argument(e));
-    line(communication_statement(*s.as<Instruction>(), operands));
+    line("{}", communication_statement(*s.as<Instruction>(), operands));
   } else if (const auto* instruction = s.as<Instruction>()) {
     print_instruction(*instruction);
   } else if (const auto* call = s.as<Call>()) {

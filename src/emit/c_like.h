@@ -4,7 +4,9 @@
 #include <map>
 #include <set>
 #include <string>
+#include <utility>
 
+#include "emit/format.h"
 #include "ir/function.h"
 
 namespace tw {
@@ -106,9 +108,10 @@ class CLikePrinter {
   /// Adds a definition above the kernels unless one of this name is there, and returns the name.
   std::string helper(const std::string& name, const std::function<std::string()>& definition);
 
-  template <class... Parts>
-  void line(const Parts&... parts) {
-    body_ += cat(std::string(2 * depth_, ' '), parts..., '\n');
+  template <class... Values>
+  void line(fmt::format_string<Values...> format, Values&&... values) {
+    body_.append(2 * depth_, ' ');
+    body_ += fmt::format(format, std::forward<Values>(values)...) + '\n';
   }
 
   /// Prints `head {`, what `inside` prints, and `}`.

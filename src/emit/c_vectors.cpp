@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "emit/format.h"
 #include "support/text.h"
 
 namespace tw {
@@ -9,7 +10,7 @@ namespace {
 
 std::string shuffle(std::string_view mask, std::string_view a, std::string_view b, int lanes,
                     const std::function<int(int)>& source) {
-  std::string call = cat("tw_shuffle(", mask, ", ", a, ", ", b);
+  std::string call = fmt::format("tw_shuffle({}, {}, {}", mask, a, b);
   for (int lane = 0; lane < lanes; ++lane) call += cat(", ", source(lane));
   return call + ')';
 }
@@ -26,71 +27,79 @@ const char* const kShuffleMacro = R"(#ifdef __clang__
 /// which transposes those squares, and the others exchange whole squares: all are one instruction.
 std::string transposition(int lanes) {
   std::string text;
-  const auto row = [](int i) { return cat('r', i); };
   for (int i = 0; i < lanes; ++i)
-    text += cat("  V ", row(i), " = *(const V*)((const u32*)from + ", i, " * from_pitch);\n");
+    text += fmt::format("  V r{0} = *(const V*)((const u32*)from + {0} * from_pitch);\n", i);
   for (int round = 0; 1 << round < lanes; ++round) {
     const int apart = round < 2 ? 2 >> round : 1 << round;
     const auto half = [&](int i, int upper) {
-      return shuffle("V", row(i), row(i + apart), lanes, [&](int lane) {
+      return shuffle("V", cat('r', i), cat('r', i + apart), lanes, [&](int lane) {
         return round < 2 ? lane % 2 * lanes + lane / 4 * 4 + lane % 4 / 2 + upper * 2
                          : lane / apart % 2 * lanes + (lane & ~apart) + upper * apart;
       });
     };
     for (int i = 0; i < lanes; ++i) {
       if ((i & apart) != 0) continue;
-      text += cat("  { const V low = ", half(i, 0), "; ", row(i + apart), " = ", half(i, 1), "; ",
-                  row(i), " = low; }\n");
+      text += fmt::format("  {{ const V low = {}; r{} = {}; r{} = low; }}\n", half(i, 0), i + apart,
+                          half(i, 1), i);
     }
   }
   for (int i = 0; i < lanes; ++i)
-    text += cat("  *(V*)((u32*)to + ", i, " * to_pitch) = ", row(i), ";\n");
+    text += fmt::format("  *(V*)((u32*)to + {0} * to_pitch) = r{0};\n", i);
   return text;
 }
 
 std::string lanes_combined(BinaryOp op, int lanes, const std::string& mask) {
-  const std::string combine = op == BinaryOp::Add
-                                  ? "x += y;"
-                                  : cat("const Mask m = (Mask)(x ", op == BinaryOp::Min ? '<' : '>',
-                                        " y); x = (V)((m & (Mask)x) | (~m & (Mask)y));");
+  const std::string combine =
+      op == BinaryOp::Add
+          ? "x += y;"
+          : fmt::format("const Mask m = (Mask)(x {} y); x = (V)((m & (Mask)x) | (~m & (Mask)y));",
+                        op == BinaryOp::Min ? '<' : '>');
   std::string text = cat("  typedef ", mask, " Mask;\n");
   for (int apart = lanes / 2; apart > 0; apart /= 2) {
-    text += cat("  { const V y = ",
-                shuffle("Mask", "x", "x", lanes, [&](int lane) { return lane ^ apart; }), "; ",
-                combine, " }\n");
+    text += fmt::format("  {{ const V y = {}; {} }}\n",
+                        shuffle("Mask", "x", "x", lanes, [&](int lane) { return lane ^ apart; }),
+                        combine);
   }
   return text + "  return x[0];\n";
 }
 
 /// The second form does what the manual says of the instruction, on any processor.
 std::string dot_of_pairs(int lanes) {
-  return cat(R"(#ifdef __AVX512BF16__
-  __asm__("vdpbf16ps %2, %1, %0" : "+v"(*(f32x)",
-             lanes, R"(*)sums) : "v"(*(const u32*)pair + (V){0}), "v"(pairs));
+  return fmt::format(R"(#ifdef __AVX512BF16__
+  __asm__("vdpbf16ps %2, %1, %0" : "+v"(*(f32x{0}*)sums) : "v"(*(const u32*)pair + (V){{0}}), "v"(pairs));
 #else
 #define tw_flush(x) (__builtin_fabsf(x) < 0x1p-126f ? (x) * 0 : (x))
-  for (int lane = 0; lane < )",
-             lanes, R"(; ++lane) {
-    for (int half = 1; half >= 0; --half) {
-      const tw_word a = {(u32)pair[half] << 16}, b = {pairs[lane] >> 16 * half << 16};
+  for (int lane = 0; lane < {0}; ++lane) {{
+    for (int half = 1; half >= 0; --half) {{
+      const tw_word a = {{(u32)pair[half] << 16}}, b = {{pairs[lane] >> 16 * half << 16}};
       const f32 sum = __builtin_fmaf(tw_flush(a.value), tw_flush(b.value), tw_flush(sums[lane]));
       sums[lane] = tw_flush(sum);
-    }
-  }
+    }}
+  }}
 #endif
-)");
+)",
+                     lanes);
 }
 
 std::string vector_widening(Type from, const std::string& scalar) {
-  const std::string by_lanes = cat("  V y;\n  for (int lane = 0; lane < ", from.lanes,
-                                   "; ++lane) y[lane] = ", scalar, "(x[lane]);\n  return y;\n");
+  const std::string by_lanes = fmt::format(R"(  V y;
+  for (int lane = 0; lane < {}; ++lane) y[lane] = {}(x[lane]);
+  return y;
+)",
+                                           from.lanes, scalar);
   if (from.lanes < 8) return by_lanes;
   // C compilers take several instructions for what is one.
   const bool is_half = from.element == DType::F16;
-  return cat("#ifdef ", from.lanes == 8 ? "__AVX2__" : "__AVX512F__", "\n  u32x", from.lanes,
-             " y;\n  __asm__(\"", is_half ? "vcvtph2ps" : "vpmovzxwd",
-             " %1, %0\" : \"=v\"(y) : \"v\"(x));\n  return (V)", is_half ? "y" : "(y << 16)",
-             ";\n#else\n", by_lanes, "#endif\n");
+  return fmt::format(R"(#ifdef {feature}
+  u32x{lanes} y;
+  __asm__("{widen} %1, %0" : "=v"(y) : "v"(x));
+  return (V){result};
+#else
+{by_lanes}#endif
+)",
+                     "feature"_a = from.lanes == 8 ? "__AVX2__" : "__AVX512F__",
+                     "lanes"_a = from.lanes, "widen"_a = is_half ? "vcvtph2ps" : "vpmovzxwd",
+                     "result"_a = is_half ? "y" : "(y << 16)", "by_lanes"_a = by_lanes);
 }
 
 }  // namespace tw

@@ -1,5 +1,7 @@
 #include "emit/communication.h"
 
+#include "emit/format.h"
+
 namespace tw {
 namespace {
 
@@ -67,14 +69,16 @@ std::string cuda_communication(bool uses_library) {
 std::string communication_statement(const Instruction& op, const std::vector<std::string>& x) {
   const Modifiers& m = op.modifiers;
   const auto call = [](std::string_view function, const auto&... arguments) {
-    return cat("tw_", function, '(', join(std::vector{text(arguments)...}), ");");
+    return fmt::format("tw_{}({});", function, join(std::vector{text(arguments)...}));
   };
   switch (op.opcode) {
     case Opcode::AwaitSignal:
-      return cat('*', x[0], " = ", call("await", x[3], x[1], x[2], m.count, is_signed(m.dtype)));
+      return fmt::format("*{} = {}", x[0],
+                         call("await", x[3], x[1], x[2], m.count, is_signed(m.dtype)));
     case Opcode::RemoteAccess:
-      return cat('*', x[1], " = ",
-                 call("remote_access", x[0], x[2], x[3], x[4], x[5], m.count, bytes(m.dtype)));
+      return fmt::format(
+          "*{} = {}", x[1],
+          call("remote_access", x[0], x[2], x[3], x[4], x[5], m.count, bytes(m.dtype)));
     case Opcode::RemoteFence:
     case Opcode::RemoteQuiet: return call("remote_order", x[0], op.opcode == Opcode::RemoteQuiet);
     case Opcode::RemotePut:
@@ -84,8 +88,9 @@ std::string communication_statement(const Instruction& op, const std::vector<std
   std::string move = call("remote_move", x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7],
                           op.opcode == Opcode::RemoteGet, m.defers);
   if (x.size() == 8) return move;
-  return cat(move, " if (tw_is_first_thread) { ", call("remote_order", x[0], false), ' ',
-             call("remote_access", x[0], x[8], x[9], 0, x[7], m.count, 8), " }");
+  return fmt::format("{} if (tw_is_first_thread) {{ {} {} }}", move,
+                     call("remote_order", x[0], false),
+                     call("remote_access", x[0], x[8], x[9], 0, x[7], m.count, 8));
 }
 
 }  // namespace tw

@@ -1,7 +1,7 @@
 #include "emit/conversions.h"
 
+#include "emit/format.h"
 #include "support/float8.h"
-#include "support/text.h"
 
 namespace tw {
 namespace {
@@ -28,25 +28,34 @@ Format format_of(DType dtype) {
 
 /// A subnormal is made normal with an extra leading one, which is then subtracted.
 std::string widening(const Format& f) {
-  return cat("  const u32 magnitude = x & ", f.sign() - 1, ", moved = magnitude << ", f.shift(),
-             ";\n", "  tw_word y = {moved + ", f.rebias(), "u}, tiny = {moved + ", f.least_normal(),
-             "u}, one = {", f.least_normal(), "u};\n", "  tiny.value -= one.value;\n",
-             "  y.bits = magnitude > ", f.largest,
-             " ? moved | 0x7F800000 : moved < 0x00800000 ? tiny.bits : y.bits;\n",
-             "  y.bits |= (x & ", f.sign(), "u) << ", 32 - f.bits, ";\n  return y.value;\n");
+  return fmt::format(R"(  const u32 magnitude = x & {mask}, moved = magnitude << {shift};
+  tw_word y = {{moved + {rebias}u}}, tiny = {{moved + {normal}u}}, one = {{{normal}u}};
+  tiny.value -= one.value;
+  y.bits = magnitude > {largest} ? moved | 0x7F800000 : moved < 0x00800000 ? tiny.bits : y.bits;
+  y.bits |= (x & {sign}u) << {sign_shift};
+  return y.value;
+)",
+                     "mask"_a = f.sign() - 1, "shift"_a = f.shift(), "rebias"_a = f.rebias(),
+                     "normal"_a = f.least_normal(), "largest"_a = f.largest, "sign"_a = f.sign(),
+                     "sign_shift"_a = 32 - f.bits);
 }
 
 /// A subnormal is rounded by adding a number whose last place is the result's.
 std::string narrowing(const Format& f) {
   const uint32_t magic = f.least_normal() + (static_cast<uint32_t>(f.shift()) << 23);
   const uint32_t almost_half = (1U << (f.shift() - 1)) - 1;
-  return cat("  const tw_word y = {.value = x}, magic = {", magic, "u};\n",
-             "  const u32 bits = y.bits & 0x7FFFFFFF;\n  tw_word tiny = {bits};\n  tiny.value += "
-             "magic.value;\n",
-             "  u32 z = bits < ", f.least_normal(), "u ? tiny.bits - magic.bits : (bits - ",
-             f.rebias() - almost_half, "u + (bits >> ", f.shift(), " & 1)) >> ", f.shift(), ";\n",
-             "  z = (z > ", f.limit, " ? ", f.limit, " : z) | (y.bits >> ", 32 - f.bits, " & ",
-             f.sign(), ");\n", "  return bits > 0x7F800000 ? ", f.sign() - 1, " : z;\n");
+  return fmt::format(R"(  const tw_word y = {{.value = x}}, magic = {{{magic}u}};
+  const u32 bits = y.bits & 0x7FFFFFFF;
+  tw_word tiny = {{bits}};
+  tiny.value += magic.value;
+  u32 z = bits < {normal}u ? tiny.bits - magic.bits : (bits - {offset}u + (bits >> {shift} & 1)) >> {shift};
+  z = (z > {limit} ? {limit} : z) | (y.bits >> {sign_shift} & {sign});
+  return bits > 0x7F800000 ? {nan} : z;
+)",
+                     "magic"_a = magic, "normal"_a = f.least_normal(),
+                     "offset"_a = f.rebias() - almost_half, "shift"_a = f.shift(),
+                     "limit"_a = f.limit, "sign_shift"_a = 32 - f.bits, "sign"_a = f.sign(),
+                     "nan"_a = f.sign() - 1);
 }
 
 }  // namespace

@@ -67,9 +67,9 @@ std::string wrapper(const AsmTemplate& form) {
       for (int i = 0; i < std::max(operand.registers, 1); ++i) {
         placeholders[operand.name].push_back(cat('%', outputs.size() + inputs.size()));
         const std::string value = operand.registers > 0
-                                      ? cat("((", word, "*)", operand.name, ")[", i, ']')
+                                      ? fmt::format("(({}*){})[{}]", word, operand.name, i)
                                       : operand.name;
-        (output ? outputs : inputs).push_back(cat('"', operand.constraint, "\"(", value, ')'));
+        (output ? outputs : inputs).push_back(fmt::format("\"{}\"({})", operand.constraint, value));
       }
     }
   }
@@ -92,9 +92,13 @@ std::string wrapper(const AsmTemplate& form) {
     while (i < form.text.size() && std::isalnum(form.text[i]) != 0) ++i;
     text += join(placeholders.at(form.text.substr(start, i - start)));
   }
-  return cat("namespace ptx { ", kInline, "void ", form.name, '(', join(parameters), ") {\n  asm",
-             form.is_pure ? "" : " volatile", "(\"", text, "\" : ", join(outputs), " : ",
-             join(inputs), form.touches_memory ? " : \"memory\"" : "", ");\n} }");
+  return fmt::format(
+      "namespace ptx {{ {prefix}void {name}({parameters}) {{\n"
+      "  asm{volatile}(\"{text}\" : {outputs} : {inputs}{clobbers});\n"
+      "}} }}",
+      "prefix"_a = kInline, "name"_a = form.name, "parameters"_a = join(parameters),
+      "volatile"_a = form.is_pure ? "" : " volatile", "text"_a = text, "outputs"_a = join(outputs),
+      "inputs"_a = join(inputs), "clobbers"_a = form.touches_memory ? R"( : "memory")" : "");
 }
 
 class CudaPrinter final : public CLikePrinter {
@@ -117,20 +121,21 @@ class CudaPrinter final : public CLikePrinter {
     seams_ = find_seams(body);
     reports_ = reports_in(body);
     outlines_ = costly_calls(body) > kMostInlinedCalls;
-    // A kernel that starts early is alive while its inputs are being written.
+    // Under programmatic dependent launch, a kernel is alive while its inputs are being written.
     const bool inputs_stay =
         launch.distinct_buffers && !contains(body, Opcode::AwaitEarlierKernels);
     std::string parameters = join(launch.parameters, ",\n    ", [&](const Parameter& parameter) {
       if (const auto* var = std::get_if<Var>(&parameter)) {
-        return cat(var->dtype() == DType::TensorMap ? "const __grid_constant__ " : "",
-                   type_name(var->type()), ' ', declare(var->id(), var->name()));
+        return fmt::format("{}{} {}",
+                           var->dtype() == DType::TensorMap ? "const __grid_constant__ " : "",
+                           type_name(var->type()), declare(var->id(), var->name()));
       }
       const auto& buffer = std::get<Buffer>(parameter);
       // Threads pass values to each other through a tensor that they write.
       const bool read_only = !written_.contains(buffer);
-      return cat(read_only ? "const " : "", type_name(buffer->dtype), "* ",
-                 read_only && inputs_stay ? "__restrict__ " : "",
-                 declare(buffer.id(), buffer->name));
+      return fmt::format("{}{}* {}{}", read_only ? "const " : "", type_name(buffer->dtype),
+                         read_only && inputs_stay ? "__restrict__ " : "",
+                         declare(buffer.id(), buffer->name));
     });
     if (!reports_.empty())
       parameters +=
@@ -138,19 +143,20 @@ class CudaPrinter final : public CLikePrinter {
     const std::string bounds = launch.blocks_per_sm > 0
                                    ? cat(launch.threads, ", ", launch.blocks_per_sm)
                                    : text(launch.threads);
-    line("extern \"C\" __global__ void __launch_bounds__(", bounds, ')',
-         launch.cluster > 1 ? cat(" __cluster_dims__(", launch.cluster, ", 1, 1)") : "");
-    braces(cat(launch.name, "(\n    ", parameters, ')'), [&] {
+    line(R"(extern "C" __global__ void __launch_bounds__({}){})", bounds,
+         launch.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", launch.cluster) : "");
+    braces(fmt::format("{}(\n    {})", launch.name, parameters), [&] {
       if (launch.shared_bytes > 0) {
         line("extern __shared__ __align__(1024) char shared[];");
         line("const u32 shared_address = __cvta_generic_to_shared(shared);");
       }
-      line("const i32 ", declare(launch.block.id(), launch.block.name()), " = blockIdx.x, ",
-           declare(launch.block_count.id(), launch.block_count.name()), " = gridDim.x, ",
-           declare(launch.thread.id(), launch.thread.name()), " = threadIdx.x;");
+      line("const i32 {} = blockIdx.x, {} = gridDim.x, {} = threadIdx.x;",
+           declare(launch.block.id(), launch.block.name()),
+           declare(launch.block_count.id(), launch.block_count.name()),
+           declare(launch.thread.id(), launch.thread.name()));
       for (const auto& [zero, axis] : {std::pair(zeros.for_values, 'y'), {zeros.for_tests, 'z'}}) {
         if (uses(body, zero))
-          line("const i32 ", declare(zero.id(), zero.name()), " = blockIdx.", axis, ';');
+          line("const i32 {} = blockIdx.{};", declare(zero.id(), zero.name()), axis);
       }
       print(body);
     });
@@ -195,13 +201,19 @@ class CudaPrinter final : public CLikePrinter {
     const std::string own = cat("::", name, dtype == DType::F32 ? "f" : "");
     if (!outlines_ || !is_costly(name, dtype)) return own;
     const std::string type = type_name(dtype);
-    const std::string shared = cat("tw_", name, '_', type);
+    const std::string shared = fmt::format("tw_{}_{}", name, type);
     const bool binary = name == "pow";
     return helper(shared, [&] {
       // Under fast math it is an instruction or two.
-      return cat("#ifdef TW_FAST_MATH\n", kInline, "\n#else\n__device__ __noinline__\n#endif\n",
-                 type, ' ', shared, '(', type, " x", binary ? cat(", ", type, " y") : "",
-                 ") { return ", own, binary ? "(x, y); }" : "(x); }");
+      return fmt::format(R"(#ifdef TW_FAST_MATH
+{prefix}
+#else
+__device__ __noinline__
+#endif
+{type} {name}({parameters}) {{ return {own}({arguments}); }})",
+                         "prefix"_a = kInline, "type"_a = type, "name"_a = shared,
+                         "parameters"_a = binary ? fmt::format("{0} x, {0} y", type) : type + " x",
+                         "own"_a = own, "arguments"_a = binary ? "x, y" : "x");
     });
   }
 
@@ -211,24 +223,30 @@ class CudaPrinter final : public CLikePrinter {
   }
 
   std::string own_narrow_fma(DType dtype) override {
-    return cat("#if __CUDA_ARCH__ >= 800\n  asm(\"fma.rn.", type_name(dtype),
-               R"( %0, %1, %2, %0;" : "+h"(c) : "h"(a), "h"(b));)", "\n  return c;\n#endif\n");
+    return fmt::format(R"(#if __CUDA_ARCH__ >= 800
+  asm("fma.rn.{} %0, %1, %2, %0;" : "+h"(c) : "h"(a), "h"(b));
+  return c;
+#endif
+)",
+                       type_name(dtype));
   }
 
   std::string conversion(Type from, Type to) override {
-    const std::string name = cat("tw_", type_name(from.element), "_to_", type_name(to.element),
-                                 to.lanes == 2 ? "x2" : "");
+    const std::string name = fmt::format("tw_{}_to_{}{}", type_name(from.element),
+                                         type_name(to.element), to.lanes == 2 ? "x2" : "");
     return helper(name, [&] {
       const DType narrow = from.element == DType::F32 ? to.element : from.element;
       std::string body = narrow == DType::E2M1 || narrow == DType::E8M0
                              ? portable_conversion(from.element, to.element)
-                             : cat("  ", type_name(to), " y;\n  ", conversion_statement(from, to),
-                                   "\n  return y;\n");
+                             : fmt::format("  {} y;\n  {}\n  return y;\n", type_name(to),
+                                           conversion_statement(from, to));
       if (is_float8(from.element) || is_float8(to.element) || to == DType::BF16) {
-        body = cat("#if __CUDA_ARCH__ >= ", to == DType::BF16 ? 800 : 890, '\n', body, "#else\n",
-                   portable_conversion(from.element, to.element), "#endif\n");
+        body = fmt::format("#if __CUDA_ARCH__ >= {}\n{}#else\n{}#endif\n",
+                           to == DType::BF16 ? 800 : 890, body,
+                           portable_conversion(from.element, to.element));
       }
-      return cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) {\n", body, '}');
+      return fmt::format("{}{} {}({} x) {{\n{}}}", kInline, type_name(to), name, type_name(from),
+                         body);
     });
   }
 
@@ -239,28 +257,31 @@ class CudaPrinter final : public CLikePrinter {
     if (from == DType::BF16) return "y = __uint_as_float((u32)x << 16);";
     if (from == DType::F16) return R"(asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x));)";
     if (is_float8(from.element)) {
-      return cat(R"(u32 pair; asm("cvt.rn.f16x2.)", source,
-                 R"(x2 %0, %1;" : "=r"(pair) : "h"((u16)x)); y = )",
-                 conversion(DType::F16, DType::F32), "(pair);");
+      return fmt::format(
+          R"(u32 pair; asm("cvt.rn.f16x2.{}x2 %0, %1;" : "=r"(pair) : "h"((u16)x)); y = {}(pair);)",
+          source, conversion(DType::F16, DType::F32));
     }
     if (is_float8(to.element)) {
-      return cat(R"(u16 pair; asm("cvt.rn.satfinite.)", result,
-                 R"(x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x)); y = pair;)");
+      return fmt::format(
+          R"(u16 pair; asm("cvt.rn.satfinite.{}x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x)); y = pair;)",
+          result);
     }
-    if (to.lanes == 1) return cat("asm(\"cvt.rn.", result, R"(.f32 %0, %1;" : "=h"(y) : "f"(x));)");
+    if (to.lanes == 1)
+      return fmt::format(R"(asm("cvt.rn.{}.f32 %0, %1;" : "=h"(y) : "f"(x));)", result);
     ensure(from == Type(DType::F32, 2), "a conversion of ", from, " in lowered code");
-    return cat("asm(\"cvt.rn.", result, R"(x2.f32 %0, %2, %1;" : "=r"(y) : "f"(x.x), "f"(x.y));)");
+    return fmt::format(R"(asm("cvt.rn.{}x2.f32 %0, %2, %1;" : "=r"(y) : "f"(x.x), "f"(x.y));)",
+                       result);
   }
 
   /// The instructions stop at the limits, but only those between 32-bit types make 0 of NaN.
   std::string truncation(DType from, DType to) override {
-    const std::string own = cat(from == DType::F32 ? "__float2" : "__double2",
-                                is_signed(to) ? "" : "u", bytes(to) == 4 ? "int" : "ll", "_rz");
+    const std::string own = fmt::format("__{}2{}{}_rz", from == DType::F32 ? "float" : "double",
+                                        is_signed(to) ? "" : "u", bytes(to) == 4 ? "int" : "ll");
     if (from == DType::F32 && bytes(to) == 4) return own;
-    const std::string name = cat("tw_", type_name(from), "_to_", type_name(to));
+    const std::string name = fmt::format("tw_{}_to_{}", type_name(from), type_name(to));
     return helper(name, [&] {
-      return cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) { return x == x ? ",
-                 own, "(x) : 0; }");
+      return fmt::format("{}{} {}({} x) {{ return x == x ? {}(x) : 0; }}", kInline, type_name(to),
+                         name, type_name(from), own);
     });
   }
 
@@ -272,15 +293,14 @@ class CudaPrinter final : public CLikePrinter {
   void print_failure(const std::string& message, const Expr& link) override {
     if (link) {
       const std::string reason = message.substr(0, kAlarmBytes - 1);
-      return line("tw_alarm(", print(link), ", ", string_literal(reason), ", ", reason.size(),
-                  ");");
+      return line("tw_alarm({}, {}, {});", print(link), string_literal(reason), reason.size());
     }
-    line("__assertfail(", string_literal(message), R"(, "a Tilewright kernel", 0, "", 1);)");
+    line(R"(__assertfail({}, "a Tilewright kernel", 0, "", 1);)", string_literal(message));
   }
 
   void print_report(const Stmt& report) override {
     const auto found = std::ranges::find(reports_, report.id(), &Stmt::id);
-    line('*', name_of(&reports_), " = ", found - reports_.begin() + 1, ';');
+    line("*{} = {};", name_of(&reports_), found - reports_.begin() + 1);
   }
 
   std::string foreign_source(const std::string& source) override {
@@ -296,24 +316,19 @@ class CudaPrinter final : public CLikePrinter {
       foreign_source(name + ' ' + op.function);
       return name.empty() ? type_name(dtype) : name;
     };
-    const std::string call =
-        cat(op.function, '(',
-            join(op.arguments, ", ",
-                 [&](const Expr& e) {
-                   if (const auto* at = e.as<Address>())
-                     return cat('(', their(at->buffer->dtype), "*)", pointer(*at));
-                   return is_narrow_float(e.dtype())
-                              ? cat('(', their(e.dtype()), ')',
-                                    operand(cast(DType::F32, e), Binding::Prefix))
-                              : print(e);
-                 }),
-            ')');
+    const auto passed = [&](const Expr& e) {
+      if (const auto* at = e.as<Address>())
+        return fmt::format("({}*){}", their(at->buffer->dtype), pointer(*at));
+      if (!is_narrow_float(e.dtype())) return print(e);
+      return fmt::format("({}){}", their(e.dtype()), operand(cast(DType::F32, e), Binding::Prefix));
+    };
+    const std::string call = fmt::format("{}({})", op.function, join(op.arguments, ", ", passed));
     foreign_source(op.function);
-    if (!op.result) return line(call, ';');
+    if (!op.result) return line("{};", call);
     const DType dtype = op.result->dtype;
-    line(name_of(op.result.id()), "[0] = ",
-         is_narrow_float(dtype) ? cat(conversion(DType::F32, dtype), "((f32)", call, ')') : call,
-         ';');
+    line("{}[0] = {};", name_of(op.result.id()),
+         is_narrow_float(dtype) ? fmt::format("{}((f32){})", conversion(DType::F32, dtype), call)
+                                : call);
   }
 
   /// Hopper adds a vector in one instruction.
@@ -321,7 +336,7 @@ class CudaPrinter final : public CLikePrinter {
     const Type type = op.value.type();
     if (type.lanes == 1) return CLikePrinter::print_update(op);
     const std::string element = type_name(type.element);
-    const std::string name = cat("tw_atomic_add_", element, 'x', type.lanes);
+    const std::string name = fmt::format("tw_atomic_add_{}x{}", element, type.lanes);
     helper(name, [&] {
       const bool pairs = type.element != DType::F32;
       const int words = type.lanes * bytes(type.element) / 4;
@@ -329,17 +344,26 @@ class CudaPrinter final : public CLikePrinter {
       std::vector<std::string> inputs;
       for (int i = 0; i < words; ++i) {
         places.push_back(cat('%', i + 1));
-        inputs.push_back(cat(pairs ? "\"r\"(((u32" : "\"f\"(((f32", "*)&value)[", i, "])"));
+        inputs.push_back(
+            fmt::format("\"{}\"((({}*)&value)[{}])", pairs ? 'r' : 'f', pairs ? "u32" : "f32", i));
       }
-      return cat(kInline, "void ", name, '(', element, "* place, ", type_name(type),
-                 " value) {\n#if __CUDA_ARCH__ >= 900\n", "  asm volatile(\"red.global.add",
-                 pairs ? ".noftz" : "", words > 1 ? cat(".v", words) : "", '.', element,
-                 pairs ? "x2" : "", " [%0], ", words > 1 ? cat('{', join(places), '}') : places[0],
-                 R"(;" :: "l"(place), )", join(inputs), " : \"memory\");\n#else\n",
-                 "  for (int i = 0; i < ", type.lanes, "; ++i) ", atomic_function(op),
-                 "(place + i, ((", element, "*)&value)[i]);\n#endif\n}");
+      const std::string form =
+          fmt::format("{}{}.{}{}", pairs ? ".noftz" : "", words > 1 ? cat(".v", words) : "",
+                      element, pairs ? "x2" : "");
+      return fmt::format(R"({prefix}void {name}({element}* place, {vector} value) {{
+#if __CUDA_ARCH__ >= 900
+  asm volatile("red.global.add{form} [%0], {places};" :: "l"(place), {inputs} : "memory");
+#else
+  for (int i = 0; i < {lanes}; ++i) {add}(place + i, (({element}*)&value)[i]);
+#endif
+}})",
+                         "prefix"_a = kInline, "name"_a = name, "element"_a = element,
+                         "vector"_a = type_name(type), "form"_a = form,
+                         "places"_a = words > 1 ? cat('{', join(places), '}') : places[0],
+                         "inputs"_a = join(inputs), "lanes"_a = type.lanes,
+                         "add"_a = atomic_function(op));
     });
-    line(name, '(', pointer({op.buffer, op.indices}), ", ", print(op.value), ");");
+    line("{}({}, {});", name, pointer({op.buffer, op.indices}), print(op.value));
   }
 
   std::string atomic_body(const Update& op) override {
@@ -354,7 +378,7 @@ class CudaPrinter final : public CLikePrinter {
     if (accessed_.contains(op.buffer)) CLikePrinter::declare_shared(op);
     if (!addressed_.contains(op.buffer)) return;
     const Var& start = addressed_.at(op.buffer);
-    line("const u32 ", declare(start.id(), start.name()), " = shared_address + ", op.offset, ';');
+    line("const u32 {} = shared_address + {};", declare(start.id(), start.name()), op.offset);
   }
 
   Text print_address(const Address& op) override {
@@ -382,12 +406,9 @@ class CudaPrinter final : public CLikePrinter {
       });
     }
     const std::string name = helper(form.name, [&] { return wrapper(form); });
-    line("ptx::", name, '(',
-         join(op.operands, ", ",
-              [&](const Expr& e) {
-                return (e.dtype() == DType::TensorMap ? "&" : "") + argument(e);
-              }),
-         ");");
+    line("ptx::{}({});", name, join(op.operands, ", ", [&](const Expr& e) {
+           return (e.dtype() == DType::TensorMap ? "&" : "") + argument(e);
+         }));
   }
 
   std::set<const void*> seams_;

@@ -1,5 +1,6 @@
 #include "emit/cuda_atomics.h"
 
+#include "emit/format.h"
 #include "target/instructions.h"
 
 namespace tw {
@@ -14,16 +15,16 @@ std::string on_bits(const Update& op, std::string_view mnemonic, std::string_vie
                     const std::string& result, const std::vector<std::string>& operands) {
   const DType dtype = op.buffer->dtype;
   const int first = result.empty() ? 0 : 1;
-  std::string places = cat(result.empty() ? "" : "%0, ", "[%", first, ']');
+  std::string places = result.empty() ? "[%0]" : "%0, [%1]";
   std::string inputs = R"("l"(place))";
   for (size_t i = 0; i < operands.size(); ++i) {
     places += cat(", %", first + 1 + i);
-    inputs += cat(", \"", constraint(dtype), "\"(", operands[i], ')');
+    inputs += fmt::format(", \"{}\"({})", constraint(dtype), operands[i]);
   }
-  return cat("  asm volatile(\"", mnemonic, ".relaxed.", ptx_scope(op.reach), action, ".b",
-             bits(dtype), ' ', places,
-             ";\" : ", result.empty() ? "" : cat("\"=", constraint(dtype), "\"(", result, ')'),
-             " : ", inputs, " : \"memory\");\n");
+  const std::string output =
+      result.empty() ? "" : fmt::format("\"={}\"({})", constraint(dtype), result);
+  return fmt::format("  asm volatile(\"{}.relaxed.{}{}.b{} {};\" : {} : {} : \"memory\");\n",
+                     mnemonic, ptx_scope(op.reach), action, bits(dtype), places, output, inputs);
 }
 
 /// CUDA's own function, if it has one.
@@ -32,8 +33,8 @@ std::string built_in(const Update& op, const AtomicNames& names) {
   const std::string scope = op.reach == Reach::Device ? "" : cat('_', op.reach);
   if (bytes(dtype) < 4) return {};
   if (op.kind == UpdateKind::Replace) {
-    return cat("  return ", names.from_bits, "(atomicExch", scope, "((", names.bits, "*)place, ",
-               names.to_bits, "(value)));\n");
+    return fmt::format("  return {}(atomicExch{}(({}*)place, {}(value)));\n", names.from_bits,
+                       scope, names.bits, names.to_bits);
   }
   if (op.op != BinaryOp::Add && is_float(dtype)) return {};
   const char* verb = op.op == BinaryOp::Add   ? "Add"
@@ -43,15 +44,17 @@ std::string built_in(const Update& op, const AtomicNames& names) {
                      : op.op == BinaryOp::Or  ? "Or"
                                               : "Xor";
   const bool compares = op.op == BinaryOp::Min || op.op == BinaryOp::Max;
-  return cat("  return atomic", verb, scope,
-             dtype == DType::I64 && !compares ? "((u64*)place" : "(place", ", value);\n");
+  return fmt::format("  return atomic{}{}({}place, value);\n", verb, scope,
+                     dtype == DType::I64 && !compares ? "(u64*)" : "");
 }
 
 }  // namespace
 
 std::string cuda_atomic(const Update& op, const AtomicNames& names) {
   const DType dtype = op.buffer->dtype;
-  const auto as_bits = [&](const std::string& x) { return cat(names.to_bits, '(', x, ')'); };
+  const auto as_bits = [&](const std::string& x) {
+    return fmt::format("{}({})", names.to_bits, x);
+  };
   const std::string begin = cat("  ", names.bits, " seen;\n");
   const std::string end = cat("  return ", names.from_bits, "(seen);\n");
   const std::string read = on_bits(op, "ld", "", "seen", {});
@@ -65,16 +68,26 @@ std::string cuda_atomic(const Update& op, const AtomicNames& names) {
   if (std::string call = built_in(op, names); !call.empty()) return call;
 
   const std::string retry =
-      cat(read, "  for (;;) {\n    const ", names.bits, " before = seen;\n    const ", names.type,
-          " old = ", names.from_bits, "(seen);\n  ",
-          on_bits(op, "atom", ".cas", "seen", {"before", as_bits(names.combination())}),
-          "    if (seen == before) break;\n  }\n");
+      read +
+      fmt::format(
+          R"(  for (;;) {{
+    const {bits} before = seen;
+    const {type} old = {from_bits}(seen);
+  {swap}    if (seen == before) break;
+  }}
+)",
+          "bits"_a = names.bits, "type"_a = names.type, "from_bits"_a = names.from_bits,
+          "swap"_a = on_bits(op, "atom", ".cas", "seen", {"before", as_bits(names.combination())}));
   if (op.kind != UpdateKind::Combine || op.op != BinaryOp::Add || !is_narrow_float(dtype))
     return begin + retry + end;
-  return cat(begin, "#if __CUDA_ARCH__ >= ", dtype == DType::F16 ? 700 : 900,
-             "\n  asm volatile(\"atom.", ptx_scope(op.reach), ".add.noftz.", names.type,
-             R"( %0, [%1], %2;" : "=h"(seen) : "l"(place), "h"(value) : "memory");)", "\n#else\n",
-             retry, "#endif\n", end);
+  return fmt::format(R"({begin}#if __CUDA_ARCH__ >= {arch}
+  asm volatile("atom.{scope}.add.noftz.{type} %0, [%1], %2;" : "=h"(seen) : "l"(place), "h"(value) : "memory");
+#else
+{retry}#endif
+{end})",
+                     "begin"_a = begin, "arch"_a = dtype == DType::F16 ? 700 : 900,
+                     "scope"_a = ptx_scope(op.reach), "type"_a = names.type, "retry"_a = retry,
+                     "end"_a = end);
 }
 
 }  // namespace tw

@@ -27,8 +27,10 @@ tw_vector(f32x4, f32, 4);
 /// transpose, whose layout is that of an a.
 std::string mfma(DType dtype) {
   const auto step = [](std::string_view form, std::string_view type, int part = 0) {
-    return cat("  sums = __builtin_amdgcn_mfma_", form, "(((const ", type, "*)b)[", part,
-               "], ((const ", type, "*)a)[", part, "], sums, 0, 0, 0);\n");
+    return fmt::format(
+        "  sums = __builtin_amdgcn_mfma_{0}(((const {1}*)b)[{2}], ((const {1}*)a)[{2}], "
+        "sums, 0, 0, 0);\n",
+        form, type, part);
   };
   const std::string start =
       dtype == DType::I8 ? "  i32x4& sums = *(i32x4*)d;\n" : "  f32x4& sums = *(f32x4*)d;\n";
@@ -38,19 +40,19 @@ std::string mfma(DType dtype) {
     case DType::F32:
       return start + step("f32_16x16x4f32", "f32") + step("f32_16x16x4f32", "f32", 1);
     default:
-      return cat(start, "#ifdef __gfx90a__\n", step("i32_16x16x16i8", "i32"),
-                 step("i32_16x16x16i8", "i32", 1), "#else\n", step("i32_16x16x32_i8", "i64"),
-                 "#endif\n");
+      return start + fmt::format("#ifdef __gfx90a__\n{}{}#else\n{}#endif\n",
+                                 step("i32_16x16x16i8", "i32"), step("i32_16x16x16i8", "i32", 1),
+                                 step("i32_16x16x32_i8", "i64"));
   }
 }
 
 std::string fence(std::string_view order, std::string_view scope) {
-  return cat("__builtin_amdgcn_fence(__ATOMIC_", order, ", \"", scope, "\");");
+  return fmt::format(R"(__builtin_amdgcn_fence(__ATOMIC_{}, "{}");)", order, scope);
 }
 
 std::string barrier(std::string_view kind, std::string_view scope) {
-  return cat(fence("RELEASE", scope), " __builtin_amdgcn_", kind, "_barrier(); ",
-             fence("ACQUIRE", scope));
+  return fmt::format("{} __builtin_amdgcn_{}_barrier(); {}", fence("RELEASE", scope), kind,
+                     fence("ACQUIRE", scope));
 }
 
 class HipPrinter final : public CLikePrinter {
@@ -70,17 +72,17 @@ class HipPrinter final : public CLikePrinter {
           const auto& buffer = std::get<Buffer>(parameter);
           return cat(type_name(buffer->dtype), "* ", declare(buffer.id(), buffer->name));
         });
-    line("extern \"C\" __attribute__((global, amdgpu_flat_work_group_size(", launch.threads, ", ",
-         launch.threads, "))) void");
-    braces(cat(launch.name, "(\n    ", parameters, ')'), [&] {
+    line(R"(extern "C" __attribute__((global, amdgpu_flat_work_group_size({0}, {0}))) void)",
+         launch.threads);
+    braces(fmt::format("{}(\n    {})", launch.name, parameters), [&] {
       if (launch.shared_bytes > 0)
-        line("__attribute__((shared, aligned(1024))) char shared[", launch.shared_bytes, "];");
-      line("const i32 ", declare(launch.block.id(), launch.block.name()),
-           " = __builtin_amdgcn_workgroup_id_x(), ",
-           declare(launch.block_count.id(), launch.block_count.name()),
-           " = __builtin_amdgcn_grid_size_x() / ", launch.threads, ", ",
-           declare(launch.thread.id(), launch.thread.name()),
-           " = __builtin_amdgcn_workitem_id_x();");
+        line("__attribute__((shared, aligned(1024))) char shared[{}];", launch.shared_bytes);
+      line(
+          "const i32 {} = __builtin_amdgcn_workgroup_id_x(), "
+          "{} = __builtin_amdgcn_grid_size_x() / {}, {} = __builtin_amdgcn_workitem_id_x();",
+          declare(launch.block.id(), launch.block.name()),
+          declare(launch.block_count.id(), launch.block_count.name()), launch.threads,
+          declare(launch.thread.id(), launch.thread.name()));
       print(launch.body);
     });
   }
@@ -109,22 +111,23 @@ class HipPrinter final : public CLikePrinter {
     if (std::ranges::count(kAlways, name) > 0 ||
         (is_single && std::ranges::count(kInFloat32, name) > 0))
       return cat("__builtin_", name, is_single ? "f" : "");
-    const std::string type = type_name(dtype), function = cat("__ocml_", name, '_', type);
+    const std::string type = type_name(dtype), function = fmt::format("__ocml_{}_{}", name, type);
     const bool is_binary = name == "pow" || name == "atan2" || name == "hypot" || name == "fmod";
     return helper(function, [&] {
-      return cat("extern \"C\" __attribute__((device, const)) ", type, ' ', function, '(', type,
-                 is_binary ? ", " + type : "", ");");
+      return fmt::format(R"(extern "C" __attribute__((device, const)) {0} {1}({0}{2});)", type,
+                         function, is_binary ? ", " + type : "");
     });
   }
 
   std::string conversion(Type from, Type to) override {
-    const std::string name = cat("tw_", type_name(from), "_to_", type_name(to));
+    const std::string name = fmt::format("tw_{}_to_{}", type_name(from), type_name(to));
     return helper(name, [&] {
       const std::string body = from == DType::F16 ? "  return __builtin_bit_cast(_Float16, x);\n"
                                : to == DType::F16
                                    ? "  return __builtin_bit_cast(f16, (_Float16)x);\n"
                                    : portable_conversion(from.element, to.element);
-      return cat(kInline, type_name(to), ' ', name, '(', type_name(from), " x) {\n", body, '}');
+      return fmt::format("{}{} {}({} x) {{\n{}}}", kInline, type_name(to), name, type_name(from),
+                         body);
     });
   }
 
@@ -140,10 +143,10 @@ class HipPrinter final : public CLikePrinter {
     const Type type = op.value.type();
     if (type.lanes == 1) return CLikePrinter::print_update(op);
     braces("", [&] {
-      line("const auto tw_all = ", print(op.value), ';');
-      line("for (int tw_i = 0; tw_i < ", type.lanes, "; ++tw_i) ", atomic_function(op), '(',
-           pointer({op.buffer, op.indices}), " + tw_i, ((const ", type_name(type.element),
-           "*)&tw_all)[tw_i]);");
+      line("const auto tw_all = {};", print(op.value));
+      line("for (int tw_i = 0; tw_i < {}; ++tw_i) {}({} + tw_i, ((const {}*)&tw_all)[tw_i]);",
+           type.lanes, atomic_function(op), pointer({op.buffer, op.indices}),
+           type_name(type.element));
     });
   }
 
@@ -152,60 +155,63 @@ class HipPrinter final : public CLikePrinter {
     const DType dtype = op.buffer->dtype, raw = unsigned_like(dtype);
     const std::string bits = type_name(raw), to_bits = reinterpret(dtype, raw),
                       from_bits = reinterpret(raw, dtype);
+    const char* scope = op.reach == Reach::Block    ? "WORKGROUP"
+                        : op.reach == Reach::Device ? "AGENT"
+                                                    : "SYSTEM";
     const auto call = [&](std::string_view verb, const std::string& operands) {
-      return cat("__hip_atomic_", verb, "((", bits, "*)place, ", operands,
-                 "__ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_",
-                 op.reach == Reach::Block    ? "WORKGROUP"
-                 : op.reach == Reach::Device ? "AGENT"
-                                             : "SYSTEM",
-                 ')');
+      return fmt::format("__hip_atomic_{}(({}*)place, {}__ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_{})",
+                         verb, bits, operands, scope);
     };
     const auto swap = [&](const std::string& value) {
       return call("compare_exchange_strong",
-                  cat("&seen, ", to_bits, '(', value, "), __ATOMIC_RELAXED, "));
+                  fmt::format("&seen, {}({}), __ATOMIC_RELAXED, ", to_bits, value));
     };
     const auto giving = [&](const std::string& old) {
-      return cat("  return ", from_bits, '(', old, ");\n");
+      return fmt::format("  return {}({});\n", from_bits, old);
     };
     if (op.kind == UpdateKind::Read) return giving(call("load", ""));
     if (op.kind == UpdateKind::Replace) return giving(call("exchange", to_bits + "(value), "));
     if (op.kind == UpdateKind::Swap)
-      return cat("  ", bits, " seen = ", to_bits, "(expected);\n  ", swap("value"), ";\n",
-                 giving("seen"));
+      return fmt::format("  {} seen = {}(expected);\n  {};\n{}", bits, to_bits, swap("value"),
+                         giving("seen"));
     if (op.op == BinaryOp::Add && !is_float(dtype))
       return giving(call("fetch_add", to_bits + "(value), "));
-    return cat("  for (", bits, " seen = ", call("load", ""), ";;) {\n    const ", type_name(dtype),
-               " old = ", from_bits, "(seen);\n    if (", swap(combination(op)),
-               ") return old;\n  }\n");
+    return fmt::format(R"(  for ({bits} seen = {load};;) {{
+    const {type} old = {from_bits}(seen);
+    if ({swap}) return old;
+  }}
+)",
+                       "bits"_a = bits, "load"_a = call("load", ""), "type"_a = type_name(dtype),
+                       "from_bits"_a = from_bits, "swap"_a = swap(combination(op)));
   }
 
   void print_instruction(const Instruction& op) override {
     const auto x = [&](size_t i) { return argument(op.operands[i]); };
     const Modifiers& m = op.modifiers;
     switch (op.opcode) {
-      case Opcode::BarrierSync: return line(barrier("s", "workgroup"));
-      case Opcode::WarpSync: return line(barrier("wave", "wavefront"));
-      case Opcode::FenceMemory:
-        return line(fence(m.count == 1 ? "SEQ_CST" : "ACQ_REL", m.reach == Reach::Block
-                                                                    ? "workgroup"
-                                                                : m.reach == Reach::Device ? "agent"
-                                                                                           : ""));
+      case Opcode::BarrierSync: return line("{}", barrier("s", "workgroup"));
+      case Opcode::WarpSync: return line("{}", barrier("wave", "wavefront"));
+      case Opcode::FenceMemory: {
+        const char* scope = m.reach == Reach::Block    ? "workgroup"
+                            : m.reach == Reach::Device ? "agent"
+                                                       : "";
+        return line("{}", fence(m.count == 1 ? "SEQ_CST" : "ACQ_REL", scope));
+      }
       case Opcode::Shuffle:
-        return line("*(u32*)", x(0), " = __builtin_amdgcn_ds_bpermute(4 * (", x(2), "), *(u32*)",
-                    x(1), ");");
-      case Opcode::Ballot: return line("*(u32*)", x(0), " = tw_ballot((", x(1), ") != 0);");
-      case Opcode::ActiveLanes: return line("*(u32*)", x(0), " = tw_ballot(true);");
-      case Opcode::Match:
-        return line("*(u32*)", x(0), " = ", match(), '(', x(1), ", ", m.count, ");");
+        return line("*(u32*){} = __builtin_amdgcn_ds_bpermute(4 * ({}), *(u32*){});", x(0), x(2),
+                    x(1));
+      case Opcode::Ballot: return line("*(u32*){} = tw_ballot(({}) != 0);", x(0), x(1));
+      case Opcode::ActiveLanes: return line("*(u32*){} = tw_ballot(true);", x(0));
+      case Opcode::Match: return line("*(u32*){} = {}({}, {});", x(0), match(), x(1), m.count);
       case Opcode::Sleep: return line("__builtin_amdgcn_s_sleep(2);");
       case Opcode::Prefetch: return;
       case Opcode::Mfma: {
         const std::string name = "tw_mfma_" + type_name(m.dtype);
         helper(name, [&] {
-          return cat(kInline, "void ", name, "(void* d, const void* a, const void* b) {\n",
-                     mfma(m.dtype), '}');
+          return fmt::format("{}void {}(void* d, const void* a, const void* b) {{\n{}}}", kInline,
+                             name, mfma(m.dtype));
         });
-        return line(name, '(', x(0), ", ", x(1), ", ", x(2), ");");
+        return line("{}({}, {}, {});", name, x(0), x(1), x(2));
       }
       default: CLikePrinter::print_instruction(op);
     }

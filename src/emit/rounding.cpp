@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "emit/format.h"
 #include "support/text.h"
 
 namespace tw {
@@ -38,9 +39,12 @@ std::string portable_rounding(const Rounded& op, const std::string& real) {
   const auto enter = [&](const std::string& next) {
     return mode.empty() ? "" : cat("  fesetround(", next, ");\n");
   };
-  return cat("  volatile ", real, " x = a, ", op.operands.size() > 1 ? "y = b, " : "", "result;\n",
-             enter(mode), "  result = ", formula, ";\n", enter("FE_TONEAREST"),
-             "  return result;\n");
+  return fmt::format(
+      "  volatile {real} x = a, {second}result;\n"
+      "{enter}  result = {formula};\n"
+      "{leave}  return result;\n",
+      "real"_a = real, "second"_a = op.operands.size() > 1 ? "y = b, " : "",
+      "enter"_a = enter(mode), "formula"_a = formula, "leave"_a = enter("FE_TONEAREST"));
 }
 
 std::string cuda_rounding(const Rounded& op) {
@@ -48,7 +52,7 @@ std::string cuda_rounding(const Rounded& op) {
     return op.op == RoundedOp::Div ? "__fdividef" : cat("__", op.op, 'f');
   const bool is_single = op.operands.front().dtype() == DType::F32;
   if (op.op == RoundedOp::Fma) return cat(is_single ? "__fmaf_" : "__fma_", op.rounding);
-  return cat(is_single ? "__f" : "__d", op.op, '_', op.rounding);
+  return fmt::format("__{}{}_{}", is_single ? 'f' : 'd', text(op.op), text(op.rounding));
 }
 
 }  // namespace tw

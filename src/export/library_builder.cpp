@@ -72,7 +72,7 @@ std::string compile(Variant& variant, const ExportedCode& code, const ExportTarg
 }
 
 /// What the variants assume, from nothing up to the usual facts. The step between them keeps a size
-/// that is no pitch, such as the length of a bias, from costing a product its TMA.
+/// that is no pitch, such as the length of a bias, from costing a GEMM its TMA.
 std::vector<Assumptions> ladder(const Entry& entry) {
   Assumptions least;
   least.distinct = entry.function.forbids_overlap;

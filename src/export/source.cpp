@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "driver/overlap.h"
+#include "emit/format.h"
 #include "emit/identifiers.h"
 #include "export/entry.h"
 #include "export/runtime_files.h"
@@ -20,8 +21,10 @@ namespace {
 
 /// Gives the core's two visible functions names that no other library has.
 std::string core_names(const std::string& library) {
-  return cat("#define tw_call_entry tw_call_entry_of_", library,
-             "\n#define tw_entry_error tw_entry_error_of_", library, '\n');
+  return fmt::format(
+      "#define tw_call_entry tw_call_entry_of_{0}\n"
+      "#define tw_entry_error tw_entry_error_of_{0}\n",
+      library);
 }
 
 std::string literal(int64_t n) { return n == INT64_MIN ? "INT64_MIN" : text(n); }
@@ -30,7 +33,7 @@ std::string literal(int64_t n) { return n == INT64_MIN ? "INT64_MIN" : text(n); 
 template <class Items, class Print>
 std::string array(std::string_view type, const Items& items, Print print) {
   if (items.empty()) return "NULL";
-  return cat('(', type, "[]){\n", join(items, ",\n", print), '}');
+  return fmt::format("({}[]){{\n{}}}", type, join(items, ",\n", print));
 }
 
 template <class Row>
@@ -46,20 +49,23 @@ class Fields {
  public:
   template <class Value>
   Fields& operator()(std::string_view name, const Value& value) {
-    text_ += cat('.', name, " = ", value, ",\n");
+    text_ += fmt::format(".{} = {},\n", name, text(value));
     return *this;
   }
 
   std::string braced() const { return cat("{\n", text_, '}'); }
-  std::string address(std::string_view type) const { return cat("&(const ", type, ')', braced()); }
+  std::string address(std::string_view type) const {
+    return fmt::format("&(const {}){}", type, braced());
+  }
 
  private:
   std::string text_;
 };
 
 std::string print_pool(const Pool& pool) {
-  return cat('{', table("tw_term", pool.terms()), ",\n", table("int64_t", pool.lists()), ",\n",
-             array("const char* const", pool.texts(), string_literal), '}');
+  return fmt::format("{{{},\n{},\n{}}}", table("tw_term", pool.terms()),
+                     table("int64_t", pool.lists()),
+                     array("const char* const", pool.texts(), string_literal));
 }
 
 std::string print_signature(const Signature& signature) {
@@ -95,7 +101,7 @@ std::string print_program(const HostProgram& program) {
   field("kernels", table("tw_kernel", tables.kernels));
   field("maps", table("tw_map", tables.maps));
   field("kernel_count", plan.kernel_count);
-  field("body", cat('{', plan.body.first, ", ", plan.body.count, '}'));
+  field("body", fmt::format("{{{}, {}}}", plan.body.first, plan.body.count));
   field("given_words", plan.given_words);
   field("words", plan.words);
   return field.address("tw_program");
@@ -136,8 +142,8 @@ std::vector<int64_t> sharings_of(const Entry& entry) {
   return sharings;
 }
 
-/// A condition in C: whether the processor has what the target's code uses.
-std::string processor_test(const CpuTarget& cpu) {
+/// A condition in C: whether the CPU has what the target's code uses.
+std::string cpu_test(const CpuTarget& cpu) {
   std::string test = "true";
   for (const std::string& flag : split(cpu.compiler_flags, ' ')) {
     // Not every compiler can ask about F16C, which came before AVX2.
@@ -159,14 +165,14 @@ std::string print_code(const Entry& entry, const ExportTarget& target, const Exp
   if (target.machine.kind == Machine::Cpu) {
     const auto block = [&](const LaunchSite& site) { return code.symbol_of(*site.launch); };
     for (const LaunchSite& site : program.sites()) globals += cat("tw_block ", block(site), ";\n");
-    globals += cat("static bool ", code.symbol, "(void) { return ",
-                   processor_test(CpuTarget::named(target.machine.arch)), "; }\n");
+    globals += fmt::format("static bool {}(void) {{ return {}; }}\n", code.symbol,
+                           cpu_test(CpuTarget::named(target.machine.arch)));
     field("kind", "TW_CPU_CODE");
     field("runs_here", code.symbol);
     field("blocks", array("tw_block* const", program.sites(), block));
   } else {
-    globals += cat("static _Alignas(16) const char ", code.symbol,
-                   "[] = ", string_literal(code.image), ";\n");
+    globals += fmt::format("static _Alignas(16) const char {}[] = {};\n", code.symbol,
+                           string_literal(code.image));
     field("kind", target.is_ptx ? "TW_PTX" : "TW_CUBIN");
     field("capability", GpuTarget::named(target.machine.arch).capability);
     field("image", code.symbol);
@@ -179,7 +185,7 @@ std::string print_argument(const Signature::Slot& slot, const std::string& name)
                                   : slot.dtype == DType::F32 ? "float32 = "
                                   : slot.dtype == DType::F64 ? "float64 = "
                                                              : "integer = (int64_t)";
-  return cat("{.", member, name, "}, ");
+  return fmt::format("{{.{}{}}}, ", member, name);
 }
 
 std::string print_entry(const Entry& entry) {
@@ -202,25 +208,30 @@ std::string print_entry(const Entry& entry) {
   std::string arguments;
   for (const Signature::Slot& slot : entry.signature.slots())
     arguments += print_argument(slot, names.emplace_back(cat("given", names.size())));
-  const std::string plan = "tw_plan_of_" + entry.symbol;
-  return cat(globals, "static const tw_entry ", plan, " = ", field.braced(), ";\n",
-             prototype(entry, names), " {\n  const tw_argument arguments[] = {", arguments,
-             "{NULL}};\n  return tw_call_entry(&", plan, ", ",
-             entry.signature.needs_team() ? "team" : "NULL", ", arguments, stream);\n}\n");
+  return fmt::format(R"({globals}static const tw_entry tw_plan_of_{symbol} = {plan};
+{prototype} {{
+  const tw_argument arguments[] = {{{arguments}{{NULL}}}};
+  return tw_call_entry(&tw_plan_of_{symbol}, {team}, arguments, stream);
+}}
+)",
+                     "globals"_a = globals, "symbol"_a = entry.symbol, "plan"_a = field.braced(),
+                     "prototype"_a = prototype(entry, names), "arguments"_a = arguments,
+                     "team"_a = entry.signature.needs_team() ? "team" : "NULL");
 }
 
 }  // namespace
 
 std::string print_source(const std::string& library, const std::vector<Entry>& entries) {
-  return cat(core_names(library), R"(#pragma GCC diagnostic ignored "-Wmissing-braces"
+  return core_names(library) + fmt::format(R"(#pragma GCC diagnostic ignored "-Wmissing-braces"
 #pragma GCC visibility push(default)
 #include "library.h"
 #pragma GCC visibility pop
 #include "entry.h"
-)",
-             "int ", library, "_format(void) { return TILEWRIGHT_EXPORT_FORMAT; }\n",
-             "const char* ", library, "_last_error(void) { return tw_entry_error(); }\n",
-             join(entries, "", print_entry));
+int {library}_format(void) {{ return TILEWRIGHT_EXPORT_FORMAT; }}
+const char* {library}_last_error(void) {{ return tw_entry_error(); }}
+{entries})",
+                                           "library"_a = library,
+                                           "entries"_a = join(entries, "", print_entry));
 }
 
 std::string print_core(const std::string& library) {
