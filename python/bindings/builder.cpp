@@ -113,7 +113,7 @@ Function finish(Builder& builder, const std::vector<std::variant<Expr, Buffer>>&
   return builder.finish(std::move(parameters));
 }
 
-Modifiers product_of(const Names& types) {
+Modifiers mma_of(const Names& types) {
   Modifiers form{.dtype = dtype(types.at(0))};
   if (types.at(1) != types[0]) form.dtype_b = dtype(types[1]);
   return form;
@@ -228,13 +228,13 @@ void bind_builder(nb::module_& module) {
       .def("load_matrices", &Builder::load_matrices)
       .def("multiply_in_warp",
            [](Builder& builder, const View& d, const View& a, const View& b, const Names& types) {
-             builder.multiply_in_warp(d, a, b, product_of(types));
+             builder.multiply_in_warp(d, a, b, mma_of(types));
            })
       .def("multiply_in_warpgroup",
            [](Builder& builder, const View& d, const Builder::Operand& a, const Expr& b,
               const Expr& accumulates, const Names& types, int columns, bool transpose_a,
               bool transpose_b, bool negates) {
-             Modifiers form = product_of(types);
+             Modifiers form = mma_of(types);
              form.count = columns;
              form.transpose_a = transpose_a;
              form.transpose_b = transpose_b;

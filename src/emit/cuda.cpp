@@ -2,6 +2,7 @@
 #include <cctype>
 
 #include "analysis/effects.h"
+#include "emit/basic_blocks.h"
 #include "emit/c_like.h"
 #include "emit/communication.h"
 #include "emit/conversions.h"
@@ -11,7 +12,6 @@
 #include "emit/identifiers.h"
 #include "emit/ptxas.h"
 #include "emit/rounding.h"
-#include "emit/seams.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
 #include "target/instructions.h"
@@ -118,7 +118,7 @@ class CudaPrinter final : public CLikePrinter {
     const HiddenZeros zeros;
     const Stmt body = work_around_ptxas(launch.body, zeros);
     survey(body);
-    seams_ = find_seams(body);
+    splits_ = find_basic_block_splits(body);
     reports_ = reports_in(body);
     outlines_ = costly_calls(body) > kMostInlinedCalls;
     // Under programmatic dependent launch, a kernel is alive while its inputs are being written.
@@ -189,7 +189,7 @@ class CudaPrinter final : public CLikePrinter {
 
   /// Grids have one axis, which NVRTC cannot know.
   void print_after(const Stmt& s) override {
-    if (seams_.contains(s.id())) line(R"(if (blockIdx.y) asm volatile("");)");
+    if (splits_.contains(s.id())) line(R"(if (blockIdx.y) asm volatile("");)");
   }
 
   std::string loop_pragma(const For& loop) const override {
@@ -411,7 +411,7 @@ __device__ __noinline__
          }));
   }
 
-  std::set<const void*> seams_;
+  std::set<const void*> splits_;
   std::vector<Stmt> reports_;
   bool outlines_ = false;
   std::set<Buffer> accessed_, written_;

@@ -9,7 +9,7 @@ namespace tw::cuda {
 Spare::Spare(Device device, void* stream) {
   constexpr size_t kMostStreams = 128;
   struct Kept {
-    std::mutex turns;
+    std::mutex mutex;
     void* memory = nullptr;
   };
   static std::mutex table;
@@ -26,7 +26,7 @@ Spare::Spare(Device device, void* stream) {
   if (all.size() == kMostStreams && !all.contains({device.ordinal, id})) return;
   Kept& kept = all[{device.ordinal, id}];
   lock.unlock();
-  turn_ = std::unique_lock(kept.turns);
+  held_ = std::unique_lock(kept.mutex);
   if (kept.memory == nullptr) {
     const RelaxedCapture relaxed;
     driver().allocate(&kept.memory, kBytes);

@@ -20,7 +20,7 @@ class Spare {
   std::byte* memory() const { return memory_; }
 
  private:
-  std::unique_lock<std::mutex> turn_;
+  std::unique_lock<std::mutex> held_;
   std::byte* memory_ = nullptr;
 };
 

@@ -144,7 +144,7 @@ class HostProgram::Planner {
             .is_cooperative = launch.cooperative,
             .communicates = launch.communicates,
             .uses_library = launch.uses_library,
-            .starts_early = contains(launch.body, Opcode::AwaitEarlierKernels),
+            .is_dependent_launch = contains(launch.body, Opcode::AwaitEarlierKernels),
             .polls = polls_memory(launch),
             .parameter_count = std::ssize(launch.parameters),
             .counter = counter_of(launch).value_or(-1),

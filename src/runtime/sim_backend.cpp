@@ -1,5 +1,5 @@
 #include "runtime/backend.h"
-#include "sim/ledger.h"
+#include "sim/undefined_tracker.h"
 #include "support/settings.h"
 
 namespace tw {
@@ -26,20 +26,20 @@ class SimulatorBackend final : public Backend {
       : sites_(sites), target_(std::move(target)), config_(config) {}
 
   void launch(size_t index, int64_t grid, void** arguments, Stream /*stream*/) override {
-    sim::Ledger ledger;
-    run(index, grid, arguments, ledger);
+    sim::UndefinedTracker tracker;
+    run(index, grid, arguments, tracker);
   }
 
   std::unique_ptr<WatchedCall> watch_call() const override;
   uint64_t seed() const { return config_.seed; }
 
-  void run(size_t index, int64_t grid, void** arguments, sim::Ledger& ledger) const {
+  void run(size_t index, int64_t grid, void** arguments, sim::UndefinedTracker& tracker) const {
     const LaunchSite& site = sites_[index];
     std::vector<sim::Argument> values;
     for (size_t i = 0; i < site.maps.size(); ++i) {
       values.push_back(convert(site.launch->parameters[i], site.maps[i], arguments[i]));
     }
-    sim::simulate(*site.launch, grid, values, target_, config_, ledger);
+    sim::simulate(*site.launch, grid, values, target_, config_, tracker);
   }
 
  private:
@@ -52,17 +52,17 @@ class SimulatedCall final : public WatchedCall {
  public:
   explicit SimulatedCall(const SimulatorBackend& simulator) : simulator_(simulator) {}
 
-  void add_output(const sim::Memory& memory) override { ledger_.add_output(memory); }
+  void add_output(const sim::Memory& memory) override { tracker_.add_output(memory); }
 
   void* allocate(int64_t bytes, Stream stream) override {
     const auto release = [&](void* memory) { Backend::release(memory, stream); };
     std::unique_ptr<void, decltype(release)> memory(Backend::allocate(bytes, stream), release);
-    ledger_.add_scratch({static_cast<std::byte*>(memory.get()), bytes});
+    tracker_.add_scratch({static_cast<std::byte*>(memory.get()), bytes});
     return memory.release();
   }
 
   void release(void* memory, Stream stream) noexcept override {
-    ledger_.remove(memory);
+    tracker_.remove(memory);
     Backend::release(memory, stream);
   }
 
@@ -72,11 +72,11 @@ class SimulatedCall final : public WatchedCall {
   }
 
   void launch(size_t index, int64_t grid, void** arguments, Stream /*stream*/) override {
-    simulator_.run(index, grid, arguments, ledger_);
+    simulator_.run(index, grid, arguments, tracker_);
   }
 
   std::vector<sim::Warning> warnings() const override {
-    const std::vector<sim::Warning>& all = ledger_.warnings();
+    const std::vector<sim::Warning>& all = tracker_.warnings();
     if (!all.empty() && Settings::read().warnings == Settings::Warnings::Fail) {
       throw KernelFault(all[0].loc, all[0].text,
                         " (a warning, and TILEWRIGHT_WARNINGS_AS_ERRORS is on)");
@@ -86,7 +86,7 @@ class SimulatedCall final : public WatchedCall {
 
  private:
   const SimulatorBackend& simulator_;
-  sim::Ledger ledger_;
+  sim::UndefinedTracker tracker_;
 };
 
 std::unique_ptr<WatchedCall> SimulatorBackend::watch_call() const {

@@ -39,58 +39,58 @@ void check_warpgroups_finished(const ThreadBlock& block) {
 
 }  // namespace
 
-Outcome barrier_sync(const Turn& turn) {
-  const int warp_size = turn.machine.target.warp_size;
-  const int64_t id = turn.uniform_operand(0, "the barrier");
-  const int64_t threads = turn.uniform_operand(1, "the barrier's thread count");
-  if (id < 0 || id >= std::ssize(turn.block().barriers)) turn.fault("there is no barrier ", id);
+Outcome barrier_sync(const WarpStep& step) {
+  const int warp_size = step.machine.target.warp_size;
+  const int64_t id = step.uniform_operand(0, "the barrier");
+  const int64_t threads = step.uniform_operand(1, "the barrier's thread count");
+  if (id < 0 || id >= std::ssize(step.block().barriers)) step.fault("there is no barrier ", id);
   if (threads <= 0 || threads % warp_size != 0) {
-    turn.fault("barrier ", id, " must count whole warps, not ", threads, " threads");
+    step.fault("barrier ", id, " must count whole warps, not ", threads, " threads");
   }
 
-  NamedBarrier& barrier = turn.block().barriers[id];
+  NamedBarrier& barrier = step.block().barriers[id];
   if (barrier.arrived == 0) {
     barrier.threads = threads;
-    barrier.first_arrival = &turn.step;
+    barrier.first_arrival = &step.code;
   } else if (barrier.threads != threads) {
-    turn.fault("barrier ", id, " counts ", threads, " threads here, but ", barrier.threads, " at ",
+    step.fault("barrier ", id, " counts ", threads, " threads here, but ", barrier.threads, " at ",
                barrier.first_arrival->source.loc());
   }
-  turn.warp.timeline.release(turn.lanes, barrier.meeting);
-  const bool waits = turn.step.instruction().opcode == Opcode::BarrierSync;
+  step.warp.timeline.release(step.lanes, barrier.meeting);
+  const bool waits = step.code.instruction().opcode == Opcode::BarrierSync;
   if ((barrier.arrived += warp_size) < threads) {
-    if (!waits) return {turn.lanes};
-    barrier.waiting.push_back(&turn.warp);
+    if (!waits) return {step.lanes};
+    barrier.waiting.push_back(&step.warp);
     return {0, Path::State::Parked};
   }
 
   const SharedClock clock = barrier.meeting.publish();
   for (Warp* warp : barrier.waiting) resume(*warp, Opcode::BarrierSync, clock);
-  if (waits) turn.warp.timeline.adopt(turn.lanes, clock);
+  if (waits) step.warp.timeline.adopt(step.lanes, clock);
   barrier = {};
-  return {turn.lanes};
+  return {step.lanes};
 }
 
-Outcome cluster_sync(const Turn& turn) {
-  Cluster& cluster = turn.cluster();
-  turn.warp.timeline.release(turn.lanes, cluster.meeting);
-  cluster.waiting_threads += std::popcount(turn.lanes);
+Outcome cluster_sync(const WarpStep& step) {
+  Cluster& cluster = step.cluster();
+  step.warp.timeline.release(step.lanes, cluster.meeting);
+  cluster.waiting_threads += std::popcount(step.lanes);
   const SharedClock clock = try_to_open(cluster);
   if (!clock) return {0, Path::State::Parked};
-  turn.warp.timeline.adopt(turn.lanes, clock);
-  return {turn.lanes};
+  step.warp.timeline.adopt(step.lanes, clock);
+  return {step.lanes};
 }
 
-Outcome grid_sync(const Turn& turn) {
-  Machine& machine = turn.machine;
-  ThreadBlock& block = turn.block();
+Outcome grid_sync(const WarpStep& step) {
+  Machine& machine = step.machine;
+  ThreadBlock& block = step.block();
   if (!machine.launch.cooperative)
-    turn.fault("blocks wait for each other in a launch that is not cooperative");
-  History& history = turn.warp.timeline.history(lowest(turn.lanes));
+    step.fault("blocks wait for each other in a launch that is not cooperative");
+  History& history = step.warp.timeline.history(lowest(step.lanes));
   if (!std::exchange(block.waits_for_grid, true)) {
     ++block.grid_syncs;
     if (machine.world != nullptr) {
-      fence_memory(turn);
+      fence_memory(step);
       machine.at_grid_barrier.add(machine.releases, history.last_fence, history.acquired_at_fence);
     }
     // All that any block did before is ordered before all that follows.
@@ -98,24 +98,24 @@ Outcome grid_sync(const Turn& turn) {
   }
   block.waits_for_grid = machine.grid_arrivals < block.grid_syncs * machine.blocks;
   if (!block.waits_for_grid) history.acquired.join(machine.at_grid_barrier);
-  return {block.waits_for_grid ? 0 : turn.lanes};
+  return {block.waits_for_grid ? 0 : step.lanes};
 }
 
-void exit_threads(const Turn& turn) {
-  ThreadBlock& block = turn.block();
-  turn.warp.live &= ~turn.lanes;
-  block.live_threads -= std::popcount(turn.lanes);
-  block.cluster.live_threads -= std::popcount(turn.lanes);
+void exit_threads(const WarpStep& step) {
+  ThreadBlock& block = step.block();
+  step.warp.live &= ~step.lanes;
+  block.live_threads -= std::popcount(step.lanes);
+  block.cluster.live_threads -= std::popcount(step.lanes);
 
   // To the cluster's barrier, a thread that has exited has arrived for good.
-  turn.warp.timeline.release(turn.lanes, block.cluster.meeting);
+  step.warp.timeline.release(step.lanes, block.cluster.meeting);
   try_to_open(block.cluster);
 
-  turn.warp.timeline.release(turn.lanes, block.exits);
+  step.warp.timeline.release(step.lanes, block.exits);
   if (block.live_threads == 0) {
     check_warpgroups_finished(block);
     check_left_alone(block);
-    if (turn.machine.world != nullptr) turn.machine.at_exits.join(block.exits.publish()->releases);
+    if (step.machine.world != nullptr) step.machine.at_exits.join(block.exits.publish()->releases);
   }
 }
 

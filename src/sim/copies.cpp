@@ -15,15 +15,15 @@ constexpr int64_t kPiece = 16;
 constexpr size_t kMaxRank = 5;
 
 /// The rules of cuTensorMapEncodeTiled.
-void check_map(const Turn& turn, const TensorMap& map) {
+void check_map(const WarpStep& step, const TensorMap& map) {
   const auto require = [&](bool holds, const auto&... rule) {
-    if (!holds) turn.fault("the tensor map of ", map.tensor->name, " is invalid: ", rule...);
+    if (!holds) step.fault("the tensor map of ", map.tensor->name, " is invalid: ", rule...);
   };
   const size_t rank = map.extents.size();
   require(rank >= 1 && rank <= kMaxRank, "its rank is ", rank, ", not 1 to 5");
   ensure(map.box.size() == rank && map.byte_strides.size() + 1 == rank, "a malformed tensor map");
-  require(std::cmp_equal(rank, turn.modifiers().count), "its rank is ", rank,
-          ", but the instruction's is ", turn.modifiers().count);
+  require(std::cmp_equal(rank, step.modifiers().count), "its rank is ", rank,
+          ", but the instruction's is ", step.modifiers().count);
   require(std::bit_cast<int64_t>(map.memory.data) % kPiece == 0,
           "the tensor does not start on a multiple of 16 bytes");
   for (const int64_t extent : map.extents) {
@@ -48,24 +48,24 @@ void check_map(const Turn& turn, const TensorMap& map) {
 /// with the coordinates.
 class Box {
  public:
-  explicit Box(const Turn& turn)
-      : map_(*turn.step.operands.at(1).map),
+  explicit Box(const WarpStep& step)
+      : map_(*step.code.operands.at(1).map),
         element_bytes_(tw::bytes(map_.tensor->dtype)),
-        address_(turn.operand(0)[lowest(turn.lanes)]) {
-    check_map(turn, map_);
-    const size_t first = turn.step.operands.size() - map_.box.size();
+        address_(step.operand(0)[lowest(step.lanes)]) {
+    check_map(step, map_);
+    const size_t first = step.code.operands.size() - map_.box.size();
     for (size_t axis = 0; axis < map_.box.size(); ++axis) {
-      corner_[axis] = turn.operand(first + axis)[lowest(turn.lanes)];
+      corner_[axis] = step.operand(first + axis)[lowest(step.lanes)];
       bytes_ *= map_.box[axis];
     }
     const int alignment = std::max(128, 8 * map_.swizzle_bytes);
     if (address_ % alignment != 0) {
-      turn.fault("misaligned access: a TMA box at ",
-                 name_shared(turn.machine.program, turn.step, address_),
+      step.fault("misaligned access: a TMA box at ",
+                 name_shared(step.machine.program, step.code, address_),
                  " must start on a multiple of ", alignment, " bytes");
     }
     if (corner_[0] * element_bytes_ % kPiece != 0) {
-      turn.fault("misaligned access: a TMA box starts at column ", corner_[0], " of ",
+      step.fault("misaligned access: a TMA box starts at column ", corner_[0], " of ",
                  map_.tensor->name, ", which is not a multiple of 16 bytes");
     }
   }
@@ -109,21 +109,21 @@ void write_zeros(const Place& place, int64_t size) {
   define(place, size);
 }
 
-void deliver(const Turn& turn, const Box& box, ThreadBlock& to) {
-  const Array& tensor = *turn.step.operands[1].array;
+void deliver(const WarpStep& step, const Box& box, ThreadBlock& to) {
+  const Array& tensor = *step.code.operands[1].array;
   const size_t delivery =
-      start_delivery(turn, to, turn.operand(2)[lowest(turn.lanes)], box.bytes());
-  const Access read = access_by(turn, Touch::TmaLoadRead, delivery);
-  const Access write = access_by(turn, Touch::TmaLoadWrite, delivery);
+      start_delivery(step, to, step.operand(2)[lowest(step.lanes)], box.bytes());
+  const Access read = access_by(step, Touch::TmaLoadRead, delivery);
+  const Access write = access_by(step, Touch::TmaLoadWrite, delivery);
   box.for_each_piece([&](int64_t address, int64_t offset, int64_t size) {
-    const Place piece = shared_bytes(turn, write, to, 0, address, kPiece);
+    const Place piece = shared_bytes(step, write, to, 0, address, kPiece);
     if (size < kPiece) write_zeros(piece, kPiece);
     if (size > 0)
-      copy_bytes(turn, piece, global_bytes(turn, read, tensor, offset, size, kPiece), size);
+      copy_bytes(step, piece, global_bytes(step, read, tensor, offset, size, kPiece), size);
   });
 }
 
-void add_piece(const Turn& turn, const Place& to, const Place& from) {
+void add_piece(const WarpStep& step, const Place& to, const Place& from) {
   constexpr int64_t kBytes = sizeof(float);
   for (int64_t at = 0; at < kPiece; at += kBytes) {
     float sum = 0;
@@ -131,28 +131,28 @@ void add_piece(const Turn& turn, const Place& to, const Place& from) {
     std::memcpy(&sum, to.data + at, kBytes);
     std::memcpy(&term, from.data + at, kBytes);
     const Origin origin =
-        first_of(origin_of_read(turn, to + at, kBytes), origin_of_read(turn, from + at, kBytes));
+        first_of(origin_of_read(step, to + at, kBytes), origin_of_read(step, from + at, kBytes));
     sum += term;
     std::memcpy(to.data + at, &sum, kBytes);
     define(to + at, kBytes);
-    taint(turn, to + at, kBytes, origin);
+    taint(step, to + at, kBytes, origin);
   }
 }
 
 }  // namespace
 
-void copy_async(const Turn& turn) {
-  const int64_t size = turn.modifiers().count;
+void copy_async(const WarpStep& step) {
+  const int64_t size = step.modifiers().count;
   ensure(size == 4 || size == 8 || size == 16, "a cp.async of ", size, " bytes");
-  const Array& source = *turn.step.operands.at(1).array;
-  const Value address = turn.operand(0);
-  const Value present = turn.operand(2);
-  const Mask readers = present.holds(turn.lanes);
-  const Value index = readers != 0 ? turn.with(readers).operand(1) : Value();
-  for (const int lane : Each(turn.lanes)) {
-    const Turn one = turn.with(only(lane));
-    const uint32_t group = turn.warp.timeline.history(lane).copies.open();
-    const Place to = shared_bytes(one, access_by(one, Touch::CopyWrite, group), turn.block(), 0,
+  const Array& source = *step.code.operands.at(1).array;
+  const Value address = step.operand(0);
+  const Value present = step.operand(2);
+  const Mask readers = present.holds(step.lanes);
+  const Value index = readers != 0 ? step.with(readers).operand(1) : Value();
+  for (const int lane : Each(step.lanes)) {
+    const WarpStep one = step.with(only(lane));
+    const uint32_t group = step.warp.timeline.history(lane).copies.open();
+    const Place to = shared_bytes(one, access_by(one, Touch::CopyWrite, group), step.block(), 0,
                                   address[lane], size);
     if (present[lane] == 0) {
       write_zeros(to, size);
@@ -166,12 +166,12 @@ void copy_async(const Turn& turn) {
   }
 }
 
-void tma_load(const Turn& turn) {
-  for (const int lane : Each(turn.lanes)) {
-    const Turn one = turn.with(only(lane));
+void tma_load(const WarpStep& step) {
+  for (const int lane : Each(step.lanes)) {
+    const WarpStep one = step.with(only(lane));
     const Box box(one);
-    if (turn.step.instruction().opcode == Opcode::TmaLoad) {
-      deliver(one, box, turn.block());
+    if (step.code.instruction().opcode == Opcode::TmaLoad) {
+      deliver(one, box, step.block());
       continue;
     }
     const Mask ranks = one.operand(3).bits(lane) & 0xFFFF;
@@ -180,19 +180,19 @@ void tma_load(const Turn& turn) {
   }
 }
 
-void tma_store(const Turn& turn) {
-  const Array& tensor = *turn.step.operands.at(1).array;
-  const bool adds = turn.step.instruction().opcode == Opcode::TmaAdd;
-  for (const int lane : Each(turn.lanes)) {
-    const Turn one = turn.with(only(lane));
+void tma_store(const WarpStep& step) {
+  const Array& tensor = *step.code.operands.at(1).array;
+  const bool adds = step.code.instruction().opcode == Opcode::TmaAdd;
+  for (const int lane : Each(step.lanes)) {
+    const WarpStep one = step.with(only(lane));
     const Box box(one);
     if (box.starts_below_zero()) one.fault("out of bounds: a TMA store at a negative coordinate");
-    const uint32_t group = turn.warp.timeline.history(lane).store_reads.open();
+    const uint32_t group = step.warp.timeline.history(lane).store_reads.open();
     const Access read = access_by(one, Touch::TmaStoreRead, group);
     const Access write =
         adds ? access_by(one, Touch::Update) : access_by(one, Touch::TmaStoreWrite, group);
     box.for_each_piece([&](int64_t address, int64_t offset, int64_t size) {
-      const Place piece = shared_bytes(one, read, turn.block(), 0, address, kPiece);
+      const Place piece = shared_bytes(one, read, step.block(), 0, address, kPiece);
       // The chip writes the whole of a piece that lies partly outside the tensor.
       if (size == 0) return;
       const Place to = global_bytes(one, write, tensor, offset, kPiece, kPiece);
@@ -201,13 +201,13 @@ void tma_store(const Turn& turn) {
   }
 }
 
-void store_remote(const Turn& turn) {
-  const Registers source(turn, 1, 4, Touch::Read);
+void store_remote(const WarpStep& step) {
+  const Registers source(step, 1, 4, Touch::Read);
   const bool tainted = !source.is_defined();
-  const Value address = turn.operand(0);
-  const Value rank = turn.operand(2);
-  for (const int lane : Each(turn.lanes)) {
-    const Turn one = turn.with(only(lane));
+  const Value address = step.operand(0);
+  const Value rank = step.operand(2);
+  for (const int lane : Each(step.lanes)) {
+    const WarpStep one = step.with(only(lane));
     const Place to = shared_bytes(one, access_by(one, Touch::Write), neighbour(one, rank[lane]), 0,
                                   address[lane], kPiece);
     std::memcpy(to.data, source.bytes(lane), kPiece);

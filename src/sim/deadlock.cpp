@@ -35,15 +35,15 @@ struct Wait {
   }
 };
 
-std::pair<Kind, std::string> awaited(const Turn& turn) {
-  if (turn.step.kind == Step::Kind::Goto) {
+std::pair<Kind, std::string> awaited(const WarpStep& step) {
+  if (step.code.kind == Step::Kind::Goto) {
     return {Kind::Spin, "the loop changes nothing, and no other thread can change what it reads"};
   }
-  const Opcode opcode = turn.step.instruction().opcode;
-  const ThreadBlock& block = turn.block();
-  const int lane = lowest(turn.lanes);
-  if (const Mask missing = missing_lanes(turn); missing != 0) {
-    const bool gone = (missing & ~turn.warp.live) != 0;
+  const Opcode opcode = step.code.instruction().opcode;
+  const ThreadBlock& block = step.block();
+  const int lane = lowest(step.lanes);
+  if (const Mask missing = missing_lanes(step); missing != 0) {
+    const bool gone = (missing & ~step.warp.live) != 0;
     return {gone ? Kind::LanesGone : Kind::Lanes,
             cat(opcode, " needs the whole warp, but ", std::popcount(missing),
                 gone ? " of its lanes went past it" : " of its lanes are missing")};
@@ -51,36 +51,36 @@ std::pair<Kind, std::string> awaited(const Turn& turn) {
   switch (opcode) {
     case Opcode::AcquireRegisters:
       return {Kind::Registers,
-              cat("setmaxnreg wants ", turn.modifiers().count, " registers a thread, up from ",
-                  turn.warp.register_limit, ", and too few have been released")};
+              cat("setmaxnreg wants ", step.modifiers().count, " registers a thread, up from ",
+                  step.warp.register_limit, ", and too few have been released")};
     case Opcode::MbarrierWait: {
-      const int64_t address = turn.operand(0)[lane];
+      const int64_t address = step.operand(0)[lane];
       const Mbarrier& barrier = block.mbarriers.at(address);
       return {Kind::Mbarrier, cat("phase ", barrier.phase, " of the mbarrier ",
-                                  name_shared(turn.machine.program, turn.step, address), " lacks ",
+                                  name_shared(step.machine.program, step.code, address), " lacks ",
                                   barrier.pending_arrivals, " of ", barrier.arrivals,
                                   " arrivals and ", barrier.pending_bytes, " bytes")};
     }
     case Opcode::BarrierSync: {
       const auto* barrier = std::ranges::find_if(block.barriers, [&](const NamedBarrier& b) {
-        return std::ranges::count(b.waiting, &turn.warp) != 0;
+        return std::ranges::count(b.waiting, &step.warp) != 0;
       });
 
       return {Kind::Barrier, cat("barrier ", barrier - block.barriers.data(), " has ",
                                  barrier->arrived, " of ", barrier->threads, " threads")};
     }
     case Opcode::AwaitSignal: {
-      const Turn one = turn.with(only(lane));
+      const WarpStep one = step.with(only(lane));
       return {Kind::Signal,
-              cat(name_element(turn.machine.program, *turn.step.operands[1].array,
+              cat(name_element(step.machine.program, *step.code.operands[1].array,
                                one.operand(1)[lane]),
                   " is ", signal_seen_by(one), ", and the wait is for it to be ",
-                  static_cast<Comparison>(turn.modifiers().count), ' ', one.operand(2)[lane])};
+                  static_cast<Comparison>(step.modifiers().count), ' ', one.operand(2)[lane])};
     }
     case Opcode::GridSync:
       return {Kind::Grid,
-              cat("the grid's barrier has ", turn.machine.grid_arrivals % turn.machine.blocks,
-                  " of ", turn.machine.blocks, " blocks")};
+              cat("the grid's barrier has ", step.machine.grid_arrivals % step.machine.blocks,
+                  " of ", step.machine.blocks, " blocks")};
     default:
       return {Kind::Cluster, cat("the cluster's barrier has ", block.cluster.waiting_threads,
                                  " of ", block.cluster.live_threads, " threads")};
@@ -122,7 +122,7 @@ std::string remedy(const Wait& wait, const Program& program, int64_t blocks_not_
 
 }  // namespace
 
-Baton::Stall describe_deadlock(Machine& machine, int64_t blocks_not_started) {
+RankScheduler::Stall describe_deadlock(Machine& machine, int64_t blocks_not_started) {
   const std::vector<Step>& steps = machine.program.steps;
   std::map<Wait, std::vector<int>> waits;
   for (Cluster& cluster : machine.clusters) {

@@ -6,11 +6,11 @@ namespace tw::sim {
 namespace {
 
 /// The instructions that only add to the history of each thread that runs them.
-void add_to_history(const Turn& turn, Opcode opcode) {
-  const Time now = turn.warp.timeline.now();
-  const int pending = turn.modifiers().count;
-  for (const int lane : Each(turn.lanes)) {
-    History& history = turn.warp.timeline.history(lane);
+void add_to_history(const WarpStep& step, Opcode opcode) {
+  const Time now = step.warp.timeline.now();
+  const int pending = step.modifiers().count;
+  for (const int lane : Each(step.lanes)) {
+    History& history = step.warp.timeline.history(lane);
     switch (opcode) {
       case Opcode::FenceProxyAsync:
         history.has_fenced_tensors |= pending == 1;
@@ -29,7 +29,7 @@ void add_to_history(const Turn& turn, Opcode opcode) {
       default: throw InternalError(opcode, " is neither a fence, a commit nor a wait");
     }
   }
-  turn.warp.timeline.tick();
+  step.warp.timeline.tick();
 }
 
 bool is_collective(Opcode opcode) {
@@ -58,60 +58,60 @@ bool is_collective(Opcode opcode) {
 
 }  // namespace
 
-Mask missing_lanes(const Turn& turn) {
-  const Instruction& op = turn.step.instruction();
+Mask missing_lanes(const WarpStep& step) {
+  const Instruction& op = step.code.instruction();
   if (!is_collective(op.opcode)) return 0;
-  Mask needed = turn.warp.all;
-  if (op.opcode == Opcode::WarpSync || is_lane_exchange(turn.step.source)) needed = turn.warp.live;
+  Mask needed = step.warp.all;
+  if (op.opcode == Opcode::WarpSync || is_lane_exchange(step.code.source)) needed = step.warp.live;
   if (has_lane_mask(op)) {
     Mask named = 0;
-    for (const int lane : Each(turn.lanes))
-      named |= turn.operand(op.operands.size() - 1).bits(lane);
+    for (const int lane : Each(step.lanes))
+      named |= step.operand(op.operands.size() - 1).bits(lane);
     needed &= named;
   }
   if (op.opcode == Opcode::Ballot || op.opcode == Opcode::Match)
-    needed &= first_lanes(kVoters) << lowest(turn.lanes) / kVoters * kVoters;
-  return needed & ~turn.lanes;
+    needed &= first_lanes(kVoters) << lowest(step.lanes) / kVoters * kVoters;
+  return needed & ~step.lanes;
 }
 
-Outcome execute(const Turn& turn) {
-  Warp& warp = turn.warp;
-  const Opcode opcode = turn.step.instruction().opcode;
-  if (!has_instruction(turn.machine.target, opcode)) {
-    turn.fault(turn.machine.target.arch, " has no instruction ", opcode);
+Outcome execute(const WarpStep& step) {
+  Warp& warp = step.warp;
+  const Opcode opcode = step.code.instruction().opcode;
+  if (!has_instruction(step.machine.target, opcode)) {
+    step.fault(step.machine.target.arch, " has no instruction ", opcode);
   }
-  if (missing_lanes(turn) != 0) return {0};
+  if (missing_lanes(step) != 0) return {0};
 
   switch (opcode) {
     case Opcode::BarrierSync:
-    case Opcode::BarrierArrive: return barrier_sync(turn);
-    case Opcode::GridSync: return grid_sync(turn);
-    case Opcode::FenceMemory: fence_memory(turn); break;
+    case Opcode::BarrierArrive: return barrier_sync(step);
+    case Opcode::GridSync: return grid_sync(step);
+    case Opcode::FenceMemory: fence_memory(step); break;
     case Opcode::CopyAsyncArrive:
     case Opcode::MbarrierExpect:
     case Opcode::MbarrierArrive:
     case Opcode::MbarrierArriveRemote:
-    case Opcode::MbarrierArriveExpect: mbarrier_arrive(turn); break;
-    case Opcode::ClusterSync: return cluster_sync(turn);
-    case Opcode::MbarrierWait: return mbarrier_wait(turn);
+    case Opcode::MbarrierArriveExpect: mbarrier_arrive(step); break;
+    case Opcode::ClusterSync: return cluster_sync(step);
+    case Opcode::MbarrierWait: return mbarrier_wait(step);
     case Opcode::ReleaseRegisters:
-    case Opcode::AcquireRegisters: return set_register_limit(turn);
+    case Opcode::AcquireRegisters: return set_register_limit(step);
 
-    case Opcode::WarpSync: warp_sync(turn); break;
-    case Opcode::Elect: elect(turn); break;
-    case Opcode::Shuffle: shuffle(turn); break;
+    case Opcode::WarpSync: warp_sync(step); break;
+    case Opcode::Elect: elect(step); break;
+    case Opcode::Shuffle: shuffle(step); break;
     case Opcode::Ballot:
     case Opcode::ActiveLanes:
-    case Opcode::Match: vote(turn); break;
+    case Opcode::Match: vote(step); break;
 
-    case Opcode::MbarrierInit: mbarrier_init(turn); break;
+    case Opcode::MbarrierInit: mbarrier_init(step); break;
 
-    case Opcode::CopyAsync: copy_async(turn); break;
+    case Opcode::CopyAsync: copy_async(step); break;
     case Opcode::TmaLoad:
-    case Opcode::TmaLoadMulticast: tma_load(turn); break;
+    case Opcode::TmaLoadMulticast: tma_load(step); break;
     case Opcode::TmaStore:
-    case Opcode::TmaAdd: tma_store(turn); break;
-    case Opcode::StoreRemote: store_remote(turn); break;
+    case Opcode::TmaAdd: tma_store(step); break;
+    case Opcode::StoreRemote: store_remote(step); break;
 
     case Opcode::FenceProxyAsync:
     case Opcode::FenceBarrierInit:
@@ -119,38 +119,38 @@ Outcome execute(const Turn& turn) {
     case Opcode::CopyAsyncWait:
     case Opcode::TmaCommit:
     case Opcode::TmaWaitRead:
-    case Opcode::TmaWait: add_to_history(turn, opcode); break;
+    case Opcode::TmaWait: add_to_history(step, opcode); break;
 
-    case Opcode::LoadMatrix: load_matrix(turn); break;
-    case Opcode::StoreMatrix: store_matrix(turn); break;
-    case Opcode::MaskAndSet: mask_and_set(turn); break;
-    case Opcode::FmaPairs: fma_pairs(turn); break;
-    case Opcode::Mma: mma(turn); break;
-    case Opcode::Mfma: mfma(turn); break;
+    case Opcode::LoadMatrix: load_matrix(step); break;
+    case Opcode::StoreMatrix: store_matrix(step); break;
+    case Opcode::MaskAndSet: mask_and_set(step); break;
+    case Opcode::FmaPairs: fma_pairs(step); break;
+    case Opcode::Mma: mma(step); break;
+    case Opcode::Mfma: mfma(step); break;
     case Opcode::Wgmma:
-    case Opcode::WgmmaRegisters: wgmma(turn); break;
+    case Opcode::WgmmaRegisters: wgmma(step); break;
     case Opcode::WgmmaFence:
-      keep_in_step(turn);
-      ++warp.product_fences;
+      keep_in_step(step);
+      ++warp.wgmma_fences;
       break;
     case Opcode::WgmmaCommit:
-      keep_in_step(turn);
-      warp.products.commit();
+      keep_in_step(step);
+      warp.wgmmas.commit();
       break;
     case Opcode::WgmmaWait:
-      keep_in_step(turn);
-      warp.products.wait(turn.modifiers().count, warp.timeline.now());
+      keep_in_step(step);
+      warp.wgmmas.wait(step.modifiers().count, warp.timeline.now());
       break;
 
-    case Opcode::AwaitSignal: return await_signal(turn);
+    case Opcode::AwaitSignal: return await_signal(step);
     case Opcode::RemotePut:
-    case Opcode::RemoteGet: remote_move(turn); break;
-    case Opcode::RemoteAccess: remote_access(turn); break;
-    case Opcode::RemoteFence: remote_fence(turn); break;
-    case Opcode::RemoteQuiet: return remote_quiet(turn);
+    case Opcode::RemoteGet: remote_move(step); break;
+    case Opcode::RemoteAccess: remote_access(step); break;
+    case Opcode::RemoteFence: remote_fence(step); break;
+    case Opcode::RemoteQuiet: return remote_quiet(step);
     case Opcode::Publish:
     case Opcode::Observe: throw InternalError(opcode, " in lowered code");
-    case Opcode::AwaitEarlierKernels: warp.early &= ~turn.lanes; break;
+    case Opcode::AwaitEarlierKernels: warp.early &= ~step.lanes; break;
 
     case Opcode::AdmitLaterKernels:
     case Opcode::Sleep:
@@ -158,7 +158,7 @@ Outcome execute(const Turn& turn) {
     case Opcode::TmaPrefetchMap:
     case Opcode::PinRegisters: break;
   }
-  return {turn.lanes};
+  return {step.lanes};
 }
 
 }  // namespace tw::sim

@@ -30,7 +30,7 @@ class Each {
   Mask rest_;
 };
 
-/// Says where an undefined value arose; a Ledger has the details.
+/// Says where an undefined value arose; an UndefinedTracker has the details.
 using Origin = uint32_t;
 inline constexpr Origin kDefined = 0;
 

@@ -27,7 +27,7 @@ Warp::Warp(ThreadBlock& block, int index, const SharedClock& start)
       first_thread(index * block.cluster.machine.target.warp_size),
       all(first_lanes(lanes_from(first_thread, block.cluster.machine))),
       live(all),
-      early(block.cluster.machine.starts_early ? all : 0),
+      early(block.cluster.machine.is_dependent_launch ? all : 0),
       paths{{all}},
       timeline(block.cluster.agents, std::popcount(all), start),
       variables(block.cluster.machine.program.variables * kRow),
@@ -75,7 +75,7 @@ int ThreadBlock::id() const { return cluster.machine.self.first + index; }
 
 const Launched& Machine::launch_of(int block) const {
   if (block >= self.first && block < self.end()) return self;
-  return *std::prev(std::ranges::upper_bound(commons.launches, block, {}, &Launched::first));
+  return *std::prev(std::ranges::upper_bound(launch_history.launches, block, {}, &Launched::first));
 }
 
 Cluster::Cluster(Machine& machine, int first_index)

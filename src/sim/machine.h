@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "sim/commons.h"
+#include "sim/launch_history.h"
 #include "sim/marks.h"
 #include "sim/program.h"
 #include "sim/shadow.h"
@@ -44,18 +44,18 @@ struct Path {
 
 /// What wgmma needs to know about one 32-bit register, for all lanes of a warp.
 struct RegisterState {
-  const Step* product = nullptr;  ///< The last wgmma that used it,
-  uint32_t group = 0;             ///< its group,
-  int64_t accumulator = -1;       ///< and, if it is an accumulator, the first register of that.
-  const Step* writer = nullptr;   ///< The last ordinary write,
-  uint32_t fences = 0;            ///< and the number of wgmma fences before it.
+  const Step* wgmma = nullptr;   ///< The last wgmma that used it,
+  uint32_t group = 0;            ///< its group,
+  int64_t accumulator = -1;      ///< and, if it is an accumulator, the first register of that.
+  const Step* writer = nullptr;  ///< The last ordinary write,
+  uint32_t fences = 0;           ///< and the number of wgmma fences before it.
 };
 
 /// What some lanes have done in a While since anything last changed for others to see.
 struct IdleLoop {
   uint64_t changes = 0;  ///< The machine's count.
-  uint64_t turns = 0;
-  std::vector<std::byte> state{};  ///< Their variables and locals a turn ago, if it was saved.
+  uint64_t iterations = 0;
+  std::vector<std::byte> state{};  ///< Their variables and locals an iteration ago, if saved.
   bool spins = false;
 };
 
@@ -90,8 +90,8 @@ struct Warp {
   RegisterMarks marks;
   std::map<std::pair<const Step*, Mask>, IdleLoop> idle_loops;
 
-  Groups products;
-  uint32_t product_fences = 0;
+  Groups wgmmas;
+  uint32_t wgmma_fences = 0;
   std::vector<RegisterState> registers;
   int register_limit;  ///< For each thread, as setmaxnreg has left it.
 };
@@ -198,10 +198,10 @@ struct Machine {
   const Launch& launch;
   const GpuTarget& target;
   const Config& config;
-  Ledger& ledger;
+  UndefinedTracker& tracker;
   Program program;
   World* world;  ///< Null unless the launch uses symmetric memory.
-  Commons& commons;
+  LaunchHistory& launch_history;
   const Launched& self;
 
   const Launched& launch_of(int block) const;
@@ -209,12 +209,12 @@ struct Machine {
   std::list<Cluster> clusters{};  ///< The resident ones.
   Shadow global_shadow{};         ///< By host address, so tensors that overlap share their state.
   int64_t blocks = 0;
-  bool starts_early = false;
+  bool is_dependent_launch = false;
 
   int64_t grid_arrivals = 0;
   Postings posted{};
-  Releases::Arena& releases = commons.releases;
-  uint64_t& changes = commons.changes;
+  Releases::Arena& releases = launch_history.releases;
+  uint64_t& changes = launch_history.changes;
   Releases at_grid_barrier{}, at_exits{};  ///< In a world: what the blocks knew there.
 
   /// A step, the array and index that it read, and for a local array the thread.

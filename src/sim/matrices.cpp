@@ -13,16 +13,16 @@ namespace tw::sim {
 namespace {
 
 constexpr int kLanes = 32;
-constexpr int kRows = 16;        ///< Of a warp's share of any product.
-constexpr int kDepthBytes = 32;  ///< Of any product.
+constexpr int kRows = 16;        ///< Of a warp's share of any MMA.
+constexpr int kDepthBytes = 32;  ///< Of any MMA.
 
-void require_full_warp(const Turn& turn) {
-  if (turn.lanes == first_lanes(kLanes)) return;
-  turn.fault(turn.step.instruction().opcode, " needs a warp of 32 lanes");
+void require_full_warp(const WarpStep& step) {
+  if (step.lanes == first_lanes(kLanes)) return;
+  step.fault(step.code.instruction().opcode, " needs a warp of 32 lanes");
 }
 
-int matrix_count(const Turn& turn) {
-  const int count = turn.modifiers().count;
+int matrix_count(const WarpStep& step) {
+  const int count = step.modifiers().count;
   ensure(count == 1 || count == 2 || count == 4, "a move of ", count, " matrices");
   return count;
 }
@@ -32,14 +32,14 @@ class Matrices {
  public:
   static constexpr int64_t kRowBytes = 16;
 
-  Matrices(const Turn& turn, Touch touch)
-      : count_(matrix_count(turn)), transposed_(turn.modifiers().transpose_a) {
-    require_full_warp(turn);
-    const Value address = turn.operand(1);
+  Matrices(const WarpStep& step, Touch touch)
+      : count_(matrix_count(step)), transposed_(step.modifiers().transpose_a) {
+    require_full_warp(step);
+    const Value address = step.operand(1);
     for (int lane = 0; lane < 8 * count_; ++lane) {
-      const Turn one = turn.with(only(lane));
+      const WarpStep one = step.with(only(lane));
       rows_[lane] =
-          shared_bytes(one, access_by(one, touch), turn.block(), 1, address[lane], kRowBytes);
+          shared_bytes(one, access_by(one, touch), step.block(), 1, address[lane], kRowBytes);
     }
   }
 
@@ -66,16 +66,16 @@ class Matrices {
 };
 
 /// One warp's d += a b, of 16 rows.
-class Product {
+class MatrixMultiply {
  public:
-  Product(const Modifiers& form, int columns)
+  MatrixMultiply(const Modifiers& form, int columns)
       : dtype_(form.dtype),
         dtype_b_(form.dtype_b.value_or(form.dtype)),
         sign_(form.negates ? -1 : 1),
         per_register_(4 / bytes(dtype_)),
         depth_(kDepthBytes / bytes(dtype_)),
         columns_(columns) {
-    ensure(dtype_ == DType::U8 || tensor_core_sum(dtype_), "a product of ", dtype_);
+    ensure(dtype_ == DType::U8 || tensor_core_sum(dtype_), "an MMA of ", dtype_);
   }
 
   /// These take an element in the low bits.
@@ -191,32 +191,32 @@ class Product {
 /// Where a wgmma operand is in shared memory.
 class Descriptor {
  public:
-  Descriptor(const Turn& turn, size_t operand, uint64_t bits, bool mn_major)
+  Descriptor(const WarpStep& step, size_t operand, uint64_t bits, bool mn_major)
       : operand_(operand),
         start_(field(bits, 0)),
         leading_(field(bits, 16)),
         stride_(field(bits, 32)),
         span_(std::array{16, 128, 64, 32}[bits >> 62]),
-        element_bytes_(bytes(turn.modifiers().dtype)),
+        element_bytes_(bytes(step.modifiers().dtype)),
         mn_major_(mn_major) {
     if (mn_major && element_bytes_ != 2)
-      turn.fault("only 16-bit operands of wgmma can be MN-major");
+      step.fault("only 16-bit operands of wgmma can be MN-major");
     if ((bits & ~0xC000'3FFF'3FFF'3FFFULL) != 0) {
-      turn.fault("a wgmma descriptor has a base offset or reserved bits set");
+      step.fault("a wgmma descriptor has a base offset or reserved bits set");
     }
   }
 
   /// Calls `f(mn, k, bits)` for each element of the rows below `extent`; and, if it may be
   /// undefined, `taint(mn, a function that finds its origin)`.
   template <class F, class G>
-  void read(const Turn& turn, int extent, F f, G taint) const {
-    const Access access = access_by(turn, Touch::WgmmaRead, turn.warp.products.open());
+  void read(const WarpStep& step, int extent, F f, G taint) const {
+    const Access access = access_by(step, Touch::WgmmaRead, step.warp.wgmmas.open());
     const int run = 16 / element_bytes_;
     for (int mn = 0; mn < extent; mn += mn_major_ ? run : 1) {
       for (int k = 0; k < kDepthBytes / element_bytes_; k += mn_major_ ? 1 : run) {
         const int64_t address = swizzle(start_ + offset(mn, k), span_);
         std::array<uint32_t, 4> words{};
-        const Place piece = shared_bytes(turn, access, turn.block(), operand_, address, 16);
+        const Place piece = shared_bytes(step, access, step.block(), operand_, address, 16);
         std::memcpy(words.data(), piece.data, 16);
         for (int i = 0; i < run; ++i) {
           const uint32_t bits = words[i * element_bytes_ / 4] >> i * element_bytes_ % 4 * 8;
@@ -226,7 +226,7 @@ class Descriptor {
         for (int i = 0; i < run; ++i) {
           const Place element = piece + int64_t{i} * element_bytes_;
           taint(mn_major_ ? mn + i : mn,
-                [&] { return origin_of_read(turn, element, element_bytes_); });
+                [&] { return origin_of_read(step, element, element_bytes_); });
         }
       }
     }
@@ -256,35 +256,34 @@ class Descriptor {
 };
 
 /// Hands registers to the tensor cores, until a wait covers the open group.
-void lend(const Turn& turn, const Registers& registers, bool accumulates) {
-  Warp& warp = turn.warp;
+void lend(const WarpStep& step, const Registers& registers, bool accumulates) {
+  Warp& warp = step.warp;
   const int64_t accumulator = accumulates ? registers.first() : -1;
   for (int i = 0; i < registers.count(); ++i) {
     RegisterState& state = warp.registers[registers.first() + i];
-    if (state.fences == warp.product_fences) {
-      if (state.writer == nullptr) turn.fault("the first wgmma needs a wgmma fence before it");
-      turn.fault("wgmma needs a wgmma fence after the write to ", registers.name(i), " at ",
+    if (state.fences == warp.wgmma_fences) {
+      if (state.writer == nullptr) step.fault("the first wgmma needs a wgmma fence before it");
+      step.fault("wgmma needs a wgmma fence after the write to ", registers.name(i), " at ",
                  state.writer->source.loc());
     }
-    if (state.product != nullptr && warp.products.end(state.group) == kNever) {
-      const bool same_shape =
-          state.product->instruction().modifiers.count == turn.modifiers().count;
+    if (state.wgmma != nullptr && warp.wgmmas.end(state.group) == kNever) {
+      const bool same_shape = state.wgmma->instruction().modifiers.count == step.modifiers().count;
       if (state.accumulator != accumulator || (accumulates && !same_shape)) {
-        turn.fault("race on ", registers.name(i), ": the wgmma at ", state.product->source.loc(),
+        step.fault("race on ", registers.name(i), ": the wgmma at ", state.wgmma->source.loc(),
                    " still uses it, in another role or shape; put T.wait_wgmma between them");
       }
     }
-    state.product = &turn.step;
-    state.group = warp.products.open();
+    state.wgmma = &step.code;
+    state.group = warp.wgmmas.open();
     state.accumulator = accumulator;
   }
 }
 
 }  // namespace
 
-void load_matrix(const Turn& turn) {
-  const Registers to(turn, 0, matrix_count(turn), Touch::Write);
-  const Matrices from(turn, Touch::Read);
+void load_matrix(const WarpStep& step) {
+  const Registers to(step, 0, matrix_count(step), Touch::Write);
+  const Matrices from(step, Touch::Read);
   from.for_each_element([&](int lane, int64_t byte, const Place& element) {
     std::memcpy(to.bytes(lane) + byte, element.data, 2);
   });
@@ -292,72 +291,72 @@ void load_matrix(const Turn& turn) {
   const auto is_plain = [](const Place& row) { return plainly_defined(row, Matrices::kRowBytes); };
   if (std::ranges::all_of(from.rows(), is_plain)) return;
   from.for_each_element([&](int lane, int64_t byte, const Place& element) {
-    for (const int i : {0, 1}) to.taint(lane, byte + i, 1, origin_of_read(turn, element + i, 1));
+    for (const int i : {0, 1}) to.taint(lane, byte + i, 1, origin_of_read(step, element + i, 1));
   });
 }
 
-void store_matrix(const Turn& turn) {
-  const Registers from(turn, 0, matrix_count(turn), Touch::Read);
-  const Matrices to(turn, Touch::Write);
+void store_matrix(const WarpStep& step) {
+  const Registers from(step, 0, matrix_count(step), Touch::Read);
+  const Matrices to(step, Touch::Write);
   to.for_each_element([&](int lane, int64_t byte, const Place& element) {
     std::memcpy(element.data, from.bytes(lane) + byte, 2);
   });
   for (const Place& row : to.rows()) define(row, Matrices::kRowBytes);
   if (from.is_defined()) return;
   to.for_each_element([&](int lane, int64_t byte, const Place& element) {
-    for (const int i : {0, 1}) taint(turn, element + i, 1, from.origin(lane, byte + i, 1));
+    for (const int i : {0, 1}) taint(step, element + i, 1, from.origin(lane, byte + i, 1));
   });
 }
 
-void mma(const Turn& turn) {
-  require_full_warp(turn);
-  Product product(turn.modifiers(), 8);
-  product.read_a(Registers(turn, 1, 4, Touch::Read));
-  product.read_b(Registers(turn, 2, 2, Touch::Read));
-  product.write(Registers(turn, 0, 4, Touch::Write), true);
+void mma(const WarpStep& step) {
+  require_full_warp(step);
+  MatrixMultiply multiply(step.modifiers(), 8);
+  multiply.read_a(Registers(step, 1, 4, Touch::Read));
+  multiply.read_b(Registers(step, 2, 2, Touch::Read));
+  multiply.write(Registers(step, 0, 4, Touch::Write), true);
 }
 
-void wgmma(const Turn& turn) {
-  const Modifiers& modifiers = turn.modifiers();
+void wgmma(const WarpStep& step) {
+  const Modifiers& modifiers = step.modifiers();
   const int columns = modifiers.count;
   if (columns < 8 || columns > 256 || columns % 8 != 0) {
-    turn.fault("wgmma takes a multiple of 8 columns up to 256, not ", columns);
+    step.fault("wgmma takes a multiple of 8 columns up to 256, not ", columns);
   }
   if (is_integer(modifiers.dtype) && columns > 32 && columns % 16 != 0) {
-    turn.fault("an integer wgmma of over 32 columns takes a multiple of 16, not ", columns);
+    step.fault("an integer wgmma of over 32 columns takes a multiple of 16, not ", columns);
   }
-  const bool a_in_registers = turn.step.instruction().opcode == Opcode::WgmmaRegisters;
-  const uint64_t a = a_in_registers ? 0 : turn.uniform_operand(1, "the descriptor of a");
-  const uint64_t b = turn.uniform_operand(2, "the descriptor of b");
-  const uint64_t accumulate = turn.uniform_operand(3, "whether to accumulate");
-  keep_in_step(turn, {a, b, accumulate});
+  const bool a_in_registers = step.code.instruction().opcode == Opcode::WgmmaRegisters;
+  const uint64_t a = a_in_registers ? 0 : step.uniform_operand(1, "the descriptor of a");
+  const uint64_t b = step.uniform_operand(2, "the descriptor of b");
+  const uint64_t accumulate = step.uniform_operand(3, "whether to accumulate");
+  keep_in_step(step, {a, b, accumulate});
 
-  Product product(modifiers, columns);
+  MatrixMultiply multiply(modifiers, columns);
   if (a_in_registers) {
-    const Registers registers(turn, 1, 4, Touch::WgmmaRead);
-    lend(turn, registers, false);
-    product.read_a(registers);
+    const Registers registers(step, 1, 4, Touch::WgmmaRead);
+    lend(step, registers, false);
+    multiply.read_a(registers);
   } else {
     // A warp needs only its own rows, but nothing promises that it reads no others.
-    const int share = turn.warp.index % kWarpsPerGroup;
-    Descriptor(turn, 1, a, modifiers.transpose_a)
+    const int share = step.warp.index % kWarpsPerGroup;
+    Descriptor(step, 1, a, modifiers.transpose_a)
         .read(
-            turn, kRows * kWarpsPerGroup,
+            step, kRows * kWarpsPerGroup,
             [&](int m, int k, uint32_t bits) {
-              if (m / kRows == share) product.set_a(m % kRows, k, bits);
+              if (m / kRows == share) multiply.set_a(m % kRows, k, bits);
             },
             [&](int m, auto find) {
-              if (m / kRows == share) product.taint_a(m % kRows, find);
+              if (m / kRows == share) multiply.taint_a(m % kRows, find);
             });
   }
-  Descriptor(turn, 2, b, modifiers.transpose_b)
+  Descriptor(step, 2, b, modifiers.transpose_b)
       .read(
-          turn, columns, [&](int n, int k, uint32_t bits) { product.set_b(n, k, bits); },
-          [&](int n, auto find) { product.taint_b(n, find); });
+          step, columns, [&](int n, int k, uint32_t bits) { multiply.set_b(n, k, bits); },
+          [&](int n, auto find) { multiply.taint_b(n, find); });
 
-  const Registers d(turn, 0, columns / 2, Touch::WgmmaRead);
-  lend(turn, d, true);
-  product.write(d, accumulate != 0);
+  const Registers d(step, 0, columns / 2, Touch::WgmmaRead);
+  lend(step, d, true);
+  multiply.write(d, accumulate != 0);
 }
 
 }  // namespace tw::sim

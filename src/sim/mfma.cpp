@@ -13,12 +13,12 @@ struct Factor {
   std::array<std::array<float, size_t{kGroups} * kLaneBytes>, kSide> lines{};
   std::array<Origin, kSide> origins{};
 
-  Factor(const Turn& turn, size_t operand) {
-    const Registers registers(turn, operand, kLaneBytes / 4, Touch::Read);
-    const DType dtype = turn.modifiers().dtype;
+  Factor(const WarpStep& step, size_t operand) {
+    const Registers registers(step, operand, kLaneBytes / 4, Touch::Read);
+    const DType dtype = step.modifiers().dtype;
     const int64_t size = bytes(dtype), each = kLaneBytes / size;
     const bool is_defined = registers.is_defined();
-    for (const int lane : Each(turn.lanes)) {
+    for (const int lane : Each(step.lanes)) {
       for (int64_t i = 0; i < each; ++i) {
         uint32_t bits = 0;
         std::memcpy(&bits, registers.bytes(lane) + i * size, size);
@@ -35,13 +35,13 @@ struct Factor {
 
 }  // namespace
 
-void mfma(const Turn& turn) {
-  if (turn.lanes != first_lanes(kSide * kGroups)) turn.fault("mfma needs a wave of 64 lanes");
-  const Factor a(turn, 1), b(turn, 2);
-  const Registers d(turn, 0, 4, Touch::Write);
-  const DType dtype = turn.modifiers().dtype;
+void mfma(const WarpStep& step) {
+  if (step.lanes != first_lanes(kSide * kGroups)) step.fault("mfma needs a wave of 64 lanes");
+  const Factor a(step, 1), b(step, 2);
+  const Registers d(step, 0, 4, Touch::Write);
+  const DType dtype = step.modifiers().dtype;
   const int depth = kGroups * kLaneBytes / bytes(dtype);
-  for (const int lane : Each(turn.lanes)) {
+  for (const int lane : Each(step.lanes)) {
     for (int64_t r = 0; r < 4; ++r) {
       const int64_t m = lane % kSide, n = int64_t{4} * (lane / kSide) + r;
       // One instruction's sum of 8-bit integers is exact in a float.

@@ -140,17 +140,17 @@ std::string name_shared(const Program& program, const Step& step, int64_t addres
   return cat("byte ", offset, " of shared memory");
 }
 
-std::string name_place(const Turn& turn, const Place& place) {
-  const Program& program = turn.machine.program;
+std::string name_place(const WarpStep& step, const Place& place) {
+  const Program& program = step.machine.program;
   const Array* array = place.array;
   const std::string name =
       array == nullptr
-          ? name_shared(program, turn.step, kSharedBase + place.offset)
+          ? name_shared(program, step.code, kSharedBase + place.offset)
           : name_element(program, *array,
                          floor_div(place.offset - array->offset, array->element_bytes));
   if (place.is_symmetric())
-    return cat(name, " of rank ", *turn.machine.world->owner_of(place.data));
-  const bool is_remote = place.owner != nullptr && place.owner != &turn.block();
+    return cat(name, " of rank ", *step.machine.world->owner_of(place.data));
+  const bool is_remote = place.owner != nullptr && place.owner != &step.block();
   return is_remote ? cat(name, " of block ", place.owner->index) : name;
 }
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "sim/place.h"
-#include "sim/turn.h"
+#include "sim/warp_step.h"
 
 /// What reports call threads and places.
 namespace tw::sim {
@@ -28,6 +28,6 @@ std::string name_element(const Program& program, const Array& array, int64_t ind
 /// The element at a shared address. Where tiles overlap, the one that `step` speaks of is meant.
 std::string name_shared(const Program& program, const Step& step, int64_t address);
 
-std::string name_place(const Turn& turn, const Place& place);
+std::string name_place(const WarpStep& step, const Place& place);
 
 }  // namespace tw::sim

@@ -17,14 +17,14 @@ float fused(double a, double b, double c) {
 
 /// d = f(a, b, c). As arithmetic, this passes undefined values on, and does not warn of them.
 template <class F>
-void compute(const Turn& turn, F f) {
-  const auto operand = [&](size_t i) { return turn.evaluate(*turn.step.operands.at(i).value); };
+void compute(const WarpStep& step, F f) {
+  const auto operand = [&](size_t i) { return step.evaluate(*step.code.operands.at(i).value); };
   const Value a = operand(1);
   const Value b = operand(2);
   const Value c = operand(3);
-  const Registers result(turn, 0, 1, Touch::Write);
+  const Registers result(step, 0, 1, Touch::Write);
   result.define();
-  for (const int lane : Each(turn.lanes)) {
+  for (const int lane : Each(step.lanes)) {
     result.set(lane, 0, static_cast<uint32_t>(f(a.bits(lane), b.bits(lane), c.bits(lane))));
     result.taint(lane, 0, 4, first_of(a.origin(lane), first_of(b.origin(lane), c.origin(lane))));
   }
@@ -32,11 +32,11 @@ void compute(const Turn& turn, F f) {
 
 }  // namespace
 
-void fma_pairs(const Turn& turn) {
-  const bool is_half = turn.modifiers().dtype == DType::F16;
+void fma_pairs(const WarpStep& step) {
+  const bool is_half = step.modifiers().dtype == DType::F16;
   const auto widen = is_half ? float16_to_float : bfloat16_to_float;
   const auto narrow = is_half ? float_to_float16 : float_to_bfloat16;
-  compute(turn, [&](uint64_t a, uint64_t b, uint64_t c) {
+  compute(step, [&](uint64_t a, uint64_t b, uint64_t c) {
     uint32_t pair = 0;
     for (const int shift : {0, 16}) {
       const auto part = [&](uint64_t bits) { return widen(static_cast<uint16_t>(bits >> shift)); };
@@ -46,8 +46,8 @@ void fma_pairs(const Turn& turn) {
   });
 }
 
-void mask_and_set(const Turn& turn) {
-  compute(turn, [](uint64_t a, uint64_t mask, uint64_t bits) { return (a & mask) | bits; });
+void mask_and_set(const WarpStep& step) {
+  compute(step, [](uint64_t a, uint64_t mask, uint64_t bits) { return (a & mask) | bits; });
 }
 
 }  // namespace tw::sim

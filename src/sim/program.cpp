@@ -36,20 +36,20 @@ class Translator {
     declare(launch.thread);
   }
 
-  Program run(Ledger& ledger) && {
+  Program run(UndefinedTracker& tracker) && {
     scoped(launch_.body);
     emit({Step::Kind::Exit, launch_.body});
     // A store through a bare pointer could have defined anything.
     if (std::ranges::any_of(written_, [](const Array* a) { return a->buffer->is_all_memory; })) {
-      ledger.remove_all();
+      tracker.remove_all();
     }
     for (auto& [buffer, array] : program_.arrays) {
       if (!buffer.in(Scope::Global)) continue;
       // Half of a byte is written by reading the other half.
-      if (buffer->dtype == DType::E2M1x2) ledger.remove(array.data);
+      if (buffer->dtype == DType::E2M1x2) tracker.remove(array.data);
       for (const Array* written : written_) array.watched |= overlap(array, *written);
     }
-    for (auto& [buffer, array] : program_.arrays) array.fresh = ledger.find(array.data);
+    for (auto& [buffer, array] : program_.arrays) array.fresh = tracker.find(array.data);
     return std::move(program_);
   }
 
@@ -389,8 +389,8 @@ class Translator {
 }  // namespace
 
 Program translate(const Launch& launch, int64_t blocks, const std::vector<Argument>& arguments,
-                  const Config& config, Ledger& ledger) {
-  return Translator(launch, blocks, arguments, config).run(ledger);
+                  const Config& config, UndefinedTracker& tracker) {
+  return Translator(launch, blocks, arguments, config).run(tracker);
 }
 
 }  // namespace tw::sim

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "sim/arithmetic.h"
-#include "sim/ledger.h"
 #include "sim/simulate.h"
+#include "sim/undefined_tracker.h"
 
 /// A launch and its arguments, in the form that the simulator executes: a list of steps with jumps,
 /// over trees of operations whose types, variables and buffers are all resolved.
@@ -26,7 +26,7 @@ struct Array {
   /// Accesses need a look: a global that can change during the launch, or a local that wgmma uses.
   bool watched = false;
 
-  Ledger::Fresh* fresh = nullptr;  ///< Of a global buffer that starts out unwritten.
+  UndefinedTracker::Fresh* fresh = nullptr;  ///< Of a global buffer that starts out unwritten.
   MemoryMarks::Tag tag = MemoryMarks::kAnyTile;
   bool is_symmetric = false;
 
@@ -109,6 +109,6 @@ struct Program {
 
 /// The program refers to `arguments`, which must outlive it.
 Program translate(const Launch& launch, int64_t blocks, const std::vector<Argument>& arguments,
-                  const Config& config, Ledger& ledger);
+                  const Config& config, UndefinedTracker& tracker);
 
 }  // namespace tw::sim

@@ -73,7 +73,7 @@ struct Observer {
       return {known ? Gap::None : Gap::NotAwaited, earlier.lanes};
     }
     const Warp& other = cluster.warp_of(earlier);
-    if (earlier.touch == Touch::WgmmaRead) return {gap_to_product(earlier, other), earlier.lanes};
+    if (earlier.touch == Touch::WgmmaRead) return {gap_to_wgmma(earlier, other), earlier.lanes};
     // Lanes that wrote one value to one place together each know that it is there.
     if (is_store(earlier.touch) && &other == warp && (lanes & ~earlier.lanes) == 0 && !async_proxy)
       return {};
@@ -87,7 +87,7 @@ struct Observer {
   /// its thread must do.
   Gap gap_to_other_cluster(const Access& earlier) const {
     const Machine& machine = cluster.machine;
-    if (earlier.block < machine.commons.releases.horizon) return Gap::None;
+    if (earlier.block < machine.launch_history.releases.horizon) return Gap::None;
     const Launched& by = machine.launch_of(earlier.block);
     const bool is_over = by.rank == machine.self.rank
                              ? &by != &machine.self
@@ -130,9 +130,9 @@ struct Observer {
                        [&](const CopyArrival& a) { return a.end <= time_of(a.barrier); });
   }
 
-  /// A warp waits for its products as one, so any of its lanes can pass the news on.
-  Gap gap_to_product(const Access& earlier, const Warp& other) const {
-    const Time end = other.products.end(earlier.when);
+  /// A warp waits for its wgmmas as one, so any of its lanes can pass the news on.
+  Gap gap_to_wgmma(const Access& earlier, const Warp& other) const {
+    const Time end = other.wgmmas.end(earlier.when);
     if (end == kNever) return Gap::NotAwaited;
     if (&other == warp) return Gap::None;
     for (const int lane : Each(earlier.lanes)) {
@@ -228,9 +228,9 @@ bool has_retired(const Machine& machine, int block) {
 
 /// Whether all who see a thread's `next` access end have seen the end of its `old` one of the same
 /// kind. Only TMA loads can overtake each other.
-bool ends_first(const Turn& turn, const Access& old, const Access& next) {
+bool ends_first(const WarpStep& step, const Access& old, const Access& next) {
   if (!is_delivery(old.touch)) return true;
-  const std::vector<Delivery>& all = turn.cluster().deliveries;
+  const std::vector<Delivery>& all = step.cluster().deliveries;
   return all[old.when].barrier == all[next.when].barrier && all[old.when].end != kNever;
 }
 
@@ -250,21 +250,22 @@ void supersede(Shadow::Cell& cell, const Access& write) {
 
 /// Drops what `access` makes redundant, and adds it. A write stands for all that came before it. A
 /// read, or a write that only `repeats` another, stands for the same threads' earlier ones.
-void record(const Turn& turn, Shadow::Cell& cell, const Access& access, bool repeats) {
+void record(const WarpStep& step, Shadow::Cell& cell, const Access& access, bool repeats) {
   if (access.touch == Touch::UniformWrite && !repeats) return supersede(cell, access);
   bool recorded = false;
   bool emptied = false;
   for (Access& old : cell) {
     if ((old.bytes & access.bytes) == 0) continue;
-    if ((writes(access.touch) && !repeats) || old.block < turn.machine.commons.releases.horizon) {
+    if ((writes(access.touch) && !repeats) ||
+        old.block < step.machine.launch_history.releases.horizon) {
       old.bytes &= ~access.bytes;
     } else if (old.superseded) {
       continue;
-    } else if (!turn.cluster().has(old.block)) {
+    } else if (!step.cluster().has(old.block)) {
       // A read by a block that is gone races with every write to come, so one of them is enough.
-      recorded |= !repeats && !turn.machine.program.has_fences &&
-                  !turn.machine.program.has_block_atomics && (access.bytes & ~old.bytes) == 0 &&
-                  has_retired(turn.machine, old.block);
+      recorded |= !repeats && !step.machine.program.has_fences &&
+                  !step.machine.program.has_block_atomics && (access.bytes & ~old.bytes) == 0 &&
+                  has_retired(step.machine, old.block);
     } else if (old.warp == access.warp && old.block == access.block && old.touch == access.touch) {
       if (old.when == access.when && old.step == access.step && old.bytes == access.bytes) {
         old.lanes |= access.lanes;
@@ -272,7 +273,7 @@ void record(const Turn& turn, Shadow::Cell& cell, const Access& access, bool rep
       } else if (repeats) {
         // More threads know of the older write.
         recorded |= old.bytes == access.bytes && (access.lanes & ~old.lanes) == 0;
-      } else if ((old.bytes & ~access.bytes) == 0 && ends_first(turn, old, access)) {
+      } else if ((old.bytes & ~access.bytes) == 0 && ends_first(step, old, access)) {
         old.lanes &= ~access.lanes;
       }
     }
@@ -295,12 +296,12 @@ bool out_of_reach(const Machine& machine, const Access& a, const Access& b) {
 }
 
 /// Throws if `earlier` does not happen before `access`. `start` is the first byte of their cell.
-void check_order(const Turn& turn, const Access& access, const Access& earlier,
+void check_order(const WarpStep& step, const Access& access, const Access& earlier,
                  const Shadow::Cell& cell, const Place& start) {
   const bool is_later_message =
-      access.block == earlier.block && turn.machine.self.is_outbox(access.block);
+      access.block == earlier.block && step.machine.self.is_outbox(access.block);
   if (is_later_message && earlier.touch != Touch::Read &&
-      turn.block().outbox.is_fenced(earlier.when))
+      step.block().outbox.is_fenced(earlier.when))
     return;
   const auto bytes = static_cast<uint16_t>(earlier.bytes & access.bytes);
   const auto conflict_for = [&](const Observer& observer) {
@@ -310,25 +311,25 @@ void check_order(const Turn& turn, const Access& access, const Access& earlier,
                                                                                      : found;
   };
   const auto report = [&](Mask lanes, const Conflict& found) {
-    throw KernelFault(turn.step.source.loc(), "race on ", name_place(turn, start + lowest(bytes)),
-                      ": ", describe(access, lanes, turn.machine), " follows ",
-                      describe(earlier, found.earlier_lanes, turn.machine), "; ",
-                      explain(found.gap, earlier, access), turn.machine.suspects);
+    throw KernelFault(step.code.source.loc(), "race on ", name_place(step, start + lowest(bytes)),
+                      ": ", describe(access, lanes, step.machine), " follows ",
+                      describe(earlier, found.earlier_lanes, step.machine), "; ",
+                      explain(found.gap, earlier, access), step.machine.suspects);
   };
 
-  for (const Timeline::View& view : turn.warp.timeline.views()) {
+  for (const Timeline::View& view : step.warp.timeline.views()) {
     const Mask lanes = view.lanes & access.lanes;
     if (lanes == 0) continue;
     Observer observer{
-        turn.cluster(),        *view.clock, &turn.warp, lanes, in_async_proxy(access.touch),
+        step.cluster(),        *view.clock, &step.warp, lanes, in_async_proxy(access.touch),
         start.owner == nullptr};
     const Conflict found = conflict_for(observer);
     if (found.gap == Gap::None) continue;
-    if (!turn.machine.program.has_fences) report(lanes, found);
+    if (!step.machine.program.has_fences) report(lanes, found);
     for (const int lane : Each(lanes)) {
       observer.lanes = only(lane);
       observer.news = {&view.clock->releases.news(),
-                       &turn.warp.timeline.history(lane).acquired.news()};
+                       &step.warp.timeline.history(lane).acquired.news()};
       if (const Conflict left = conflict_for(observer); left.gap != Gap::None)
         report(only(lane), left);
     }
@@ -337,40 +338,41 @@ void check_order(const Turn& turn, const Access& access, const Access& earlier,
 
 /// An update that directly follows a fence is part of that release, since whoever has seen it knows
 /// of it.
-Time time_of_signal(const Turn& turn, const Access& update) {
-  const Release& fence = turn.warp.timeline.history(lowest(update.lanes)).last_fence;
+Time time_of_signal(const WarpStep& step, const Access& update) {
+  const Release& fence = step.warp.timeline.history(lowest(update.lanes)).last_fence;
   return fence.known && fence.time + 1 == update.when ? fence.time : update.when;
 }
 
 }  // namespace
 
-Access access_by(const Turn& turn, Touch touch) {
-  return access_by(turn, touch, turn.warp.timeline.now());
+Access access_by(const WarpStep& step, Touch touch) {
+  return access_by(step, touch, step.warp.timeline.now());
 }
 
-Access access_by(const Turn& turn, Touch touch, size_t when) {
-  return {.lanes = turn.lanes,
+Access access_by(const WarpStep& step, Touch touch, size_t when) {
+  return {.lanes = step.lanes,
           .when = static_cast<uint32_t>(when),
-          .block = turn.block().id(),
-          .step = static_cast<int32_t>(&turn.step - turn.machine.program.steps.data()),
+          .block = step.block().id(),
+          .step = static_cast<int32_t>(&step.code - step.machine.program.steps.data()),
           .bytes = 0,
-          .warp = static_cast<uint8_t>(turn.warp.index),
+          .warp = static_cast<uint8_t>(step.warp.index),
           .touch = touch};
 }
 
-void track(const Turn& turn, const Access& whole, const Place& place, int64_t size, bool is_there) {
-  if (!turn.machine.config.sanitizes) return;
+void track(const WarpStep& step, const Access& whole, const Place& place, int64_t size,
+           bool is_there) {
+  if (!step.machine.config.sanitizes) return;
   const bool is_shared = place.owner != nullptr;
   const int64_t address =
       is_shared ? kSharedBase + place.offset : std::bit_cast<int64_t>(place.data);
   const int64_t start = address % Shadow::kCellBytes;
   Access access = whole;
   access.bytes = static_cast<uint16_t>(((1 << size) - 1) << start);
-  if (place.is_symmetric() && turn.step.source.as<Update>())
-    access.when = time_of_signal(turn, access);
+  if (place.is_symmetric() && step.code.source.as<Update>())
+    access.when = time_of_signal(step, access);
   Shadow::Cell& cell = (is_shared              ? place.owner->shadow
-                        : place.is_symmetric() ? turn.machine.commons.shadow
-                                               : turn.machine.global_shadow)
+                        : place.is_symmetric() ? step.machine.launch_history.shadow
+                                               : step.machine.global_shadow)
                            .at(address);
 
   // Repeating a write changes nothing for those who came after it.
@@ -386,11 +388,11 @@ void track(const Turn& turn, const Access& whole, const Place& place, int64_t si
       });
   for (const Access& earlier : cell) {
     if ((earlier.bytes & access.bytes) == 0) continue;
-    if (!conflict(earlier.touch, access.touch) && !out_of_reach(turn.machine, earlier, access))
+    if (!conflict(earlier.touch, access.touch) && !out_of_reach(step.machine, earlier, access))
       continue;
-    if (earlier.superseded == repeats) check_order(turn, access, earlier, cell, place + -start);
+    if (earlier.superseded == repeats) check_order(step, access, earlier, cell, place + -start);
   }
-  record(turn, cell, access, repeats);
+  record(step, cell, access, repeats);
 }
 
 void check_left_alone(const ThreadBlock& block) {

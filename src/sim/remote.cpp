@@ -12,17 +12,19 @@
 namespace tw::sim {
 namespace {
 
-int64_t scalar(const Turn& one, size_t operand) { return one.operand(operand)[lowest(one.lanes)]; }
-
-int64_t byte_offset(const Turn& one, size_t operand) {
-  return scalar(one, operand) * one.step.operands[operand].array->element_bytes;
+int64_t scalar(const WarpStep& one, size_t operand) {
+  return one.operand(operand)[lowest(one.lanes)];
 }
 
-History& history_of(const Turn& one) { return one.warp.timeline.history(lowest(one.lanes)); }
+int64_t byte_offset(const WarpStep& one, size_t operand) {
+  return scalar(one, operand) * one.code.operands[operand].array->element_bytes;
+}
 
-int outbox_of(const Turn& turn) { return turn.machine.self.outbox_of(turn.block().index); }
+History& history_of(const WarpStep& one) { return one.warp.timeline.history(lowest(one.lanes)); }
 
-void set_result(const Turn& one, size_t operand, int words, uint64_t bits) {
+int outbox_of(const WarpStep& step) { return step.machine.self.outbox_of(step.block().index); }
+
+void set_result(const WarpStep& one, size_t operand, int words, uint64_t bits) {
   const Registers result(one, operand, words, Touch::Write);
   std::memcpy(result.bytes(lowest(one.lanes)), &bits, size_t{4} * words);
   result.define();
@@ -43,7 +45,7 @@ uint64_t updated(RemoteAction action, uint64_t old, uint64_t value, uint64_t exp
 /// The next message of a thread's block.
 class Sending {
  public:
-  Sending(const Turn& one, int64_t peer, bool obeys_fences)
+  Sending(const WarpStep& one, int64_t peer, bool obeys_fences)
       : one_(one),
         outbox_(one.block().outbox),
         number_(outbox_.sent.size()),
@@ -61,16 +63,16 @@ class Sending {
   /// value if the action waits for it.
   uint64_t update(size_t operand, int size, RemoteAction action, uint64_t value,
                   uint64_t expected) const {
-    const Place place = peer_bytes(one_, access(Touch::Update), *one_.step.operands[operand].array,
+    const Place place = peer_bytes(one_, access(Touch::Update), *one_.code.operands[operand].array,
                                    byte_offset(one_, operand), size, peer_);
-    Commons& commons = one_.machine.commons;
+    LaunchHistory& launch_history = one_.machine.launch_history;
     History& history = history_of(one_);
     Releases told = news();
     if (history.last_fence.known)
-      told.add(commons.releases, history.last_fence, history.acquired_at_fence);
+      told.add(launch_history.releases, history.last_fence, history.acquired_at_fence);
 
     const auto old = std::make_shared<uint64_t>();
-    const auto land = [=, &posted = commons.posted[place.data], data = place.data] {
+    const auto land = [=, &posted = launch_history.posted[place.data], data = place.data] {
       std::memcpy(old.get(), data, size);
       const uint64_t next = updated(action, *old, value, expected);
       std::memcpy(data, &next, size);
@@ -79,7 +81,7 @@ class Sending {
     const World::Message message{outbox_of(one_), peer_, number_, outbox_.fenced, land};
     if (action < RemoteAction::Get) return one_.machine.world->post(message), 0;
     one_.machine.world->deliver(message);
-    history.heard.join(commons.posted[place.data]);
+    history.heard.join(launch_history.posted[place.data]);
     history.acquired.join(news());
     return *old;
   }
@@ -97,18 +99,18 @@ class Sending {
     return releases;
   }
 
-  const Turn& one_;
+  const WarpStep& one_;
   Outbox& outbox_;
   size_t number_;
   int peer_;
 };
 
-void access_element(const Turn& one) {
+void access_element(const WarpStep& one) {
   const auto action = static_cast<RemoteAction>(one.modifiers().count);
   const int size = bytes(one.modifiers().dtype);
   const int64_t peer = scalar(one, 5);
   const auto place = [&](const Access& access) {
-    return peer_bytes(one, access, *one.step.operands[2].array, byte_offset(one, 2), size, peer)
+    return peer_bytes(one, access, *one.code.operands[2].array, byte_offset(one, 2), size, peer)
         .data;
   };
   uint64_t old = 0;
@@ -125,14 +127,14 @@ void access_element(const Turn& one) {
 
 }  // namespace
 
-void remote_access(const Turn& turn) {
-  for (const int lane : Each(turn.lanes)) access_element(turn.with(only(lane)));
+void remote_access(const WarpStep& step) {
+  for (const int lane : Each(step.lanes)) access_element(step.with(only(lane)));
 }
 
-void remote_move(const Turn& turn) {
-  if ((turn.lanes & only(0)) == 0) return;
-  const Turn one = turn.with(only(0));
-  const bool gets = one.step.instruction().opcode == Opcode::RemoteGet;
+void remote_move(const WarpStep& step) {
+  if ((step.lanes & only(0)) == 0) return;
+  const WarpStep one = step.with(only(0));
+  const bool gets = one.code.instruction().opcode == Opcode::RemoteGet;
   const bool defers = one.modifiers().defers;
   const int64_t peer = scalar(one, 7);
   const Sending message(one, peer, !gets);
@@ -142,8 +144,8 @@ void remote_move(const Turn& turn) {
   };
   const Access there = side(!gets, !gets || defers), here = side(gets, defers);
 
-  const Array& remote = *one.step.operands[1].array;
-  const Array& local = *one.step.operands[2].array;
+  const Array& remote = *one.code.operands[1].array;
+  const Array& local = *one.code.operands[2].array;
   const auto left_in_cell = [](const Array& array, int64_t offset) {
     return Shadow::kCellBytes - (std::bit_cast<int64_t>(array.data) + offset) % Shadow::kCellBytes;
   };
@@ -158,45 +160,45 @@ void remote_move(const Turn& turn) {
       far += size, near += size, rest -= size;
     }
   }
-  if (one.step.operands.size() == 8) return;
+  if (one.code.operands.size() == 8) return;
   fence_memory(one);
   message.update(8, sizeof(uint64_t), static_cast<RemoteAction>(one.modifiers().count),
                  scalar(one, 9), 0);
 }
 
-void remote_fence(const Turn& turn) {
-  Outbox& outbox = turn.block().outbox;
+void remote_fence(const WarpStep& step) {
+  Outbox& outbox = step.block().outbox;
   outbox.fenced = outbox.sent.size();
-  fence_memory(turn);
+  fence_memory(step);
 }
 
-Outcome remote_quiet(const Turn& turn) {
-  if (turn.machine.world->has_messages_from(outbox_of(turn))) return {0};
+Outcome remote_quiet(const WarpStep& step) {
+  if (step.machine.world->has_messages_from(outbox_of(step))) return {0};
   const auto all = std::make_shared<Times>();
-  for (size_t number = 0; number < turn.block().outbox.sent.size(); ++number) all->raise(number, 1);
-  for (const int lane : Each(turn.lanes))
-    turn.warp.timeline.history(lane).acquired.add(turn.machine.releases, {all, outbox_of(turn)},
+  for (size_t number = 0; number < step.block().outbox.sent.size(); ++number) all->raise(number, 1);
+  for (const int lane : Each(step.lanes))
+    step.warp.timeline.history(lane).acquired.add(step.machine.releases, {all, outbox_of(step)},
                                                   {});
-  return {turn.lanes};
+  return {step.lanes};
 }
 
-int64_t signal_seen_by(const Turn& one) {
+int64_t signal_seen_by(const WarpStep& one) {
   int64_t seen = 0;
-  std::memcpy(&seen, one.step.operands[1].array->data + byte_offset(one, 1), sizeof seen);
+  std::memcpy(&seen, one.code.operands[1].array->data + byte_offset(one, 1), sizeof seen);
   return seen;
 }
 
-Outcome await_signal(const Turn& turn) {
-  const auto comparison = static_cast<Comparison>(turn.modifiers().count);
+Outcome await_signal(const WarpStep& step) {
+  const auto comparison = static_cast<Comparison>(step.modifiers().count);
   Mask passed = 0;
-  for (const int lane : Each(turn.lanes)) {
-    const Turn one = turn.with(only(lane));
+  for (const int lane : Each(step.lanes)) {
+    const WarpStep one = step.with(only(lane));
     const int64_t seen = signal_seen_by(one), wanted = scalar(one, 2);
-    if (!(is_signed(turn.modifiers().dtype) ? holds(comparison, seen, wanted)
+    if (!(is_signed(step.modifiers().dtype) ? holds(comparison, seen, wanted)
                                             : holds<uint64_t>(comparison, seen, wanted)))
       continue;
     const Place place =
-        global_bytes(one, access_by(one, Touch::Update), *one.step.operands[1].array,
+        global_bytes(one, access_by(one, Touch::Update), *one.code.operands[1].array,
                      byte_offset(one, 1), sizeof seen, sizeof seen);
     pass_news(one, lane, place, false);
     fence_memory(one);

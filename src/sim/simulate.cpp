@@ -32,10 +32,10 @@ Path take_hindmost(std::vector<Path>& paths) {
   return taken;
 }
 
-void print(const Turn& turn) {
-  const Print& op = *turn.step.source.as<Print>();
-  for (const int lane : Each(turn.lanes)) {
-    const Turn one = turn.with(only(lane));
+void print(const WarpStep& step) {
+  const Print& op = *step.code.source.as<Print>();
+  for (const int lane : Each(step.lanes)) {
+    const WarpStep one = step.with(only(lane));
     if (op.fails && op.texts.size() == 1) one.fault(op.texts.front());
     std::ostringstream line;
     for (size_t i = 0; i < op.values.size(); ++i) {
@@ -52,14 +52,14 @@ void print(const Turn& turn) {
 
 /// Takes the step at `path`, and returns whether that changed anything.
 bool take_step(Machine& machine, Warp& warp, const Path& path) {
-  const Step& step = machine.program.steps[path.step];
-  const Turn turn{machine, warp, step, path.lanes};
+  const Step& code = machine.program.steps[path.step];
+  const WarpStep step{machine, warp, code, path.lanes};
   Mask onward = path.lanes;
-  Path others{0, step.target};
-  switch (step.kind) {
-    case Step::Kind::Assign: warp.assign(step.target, turn.operand(0), path.lanes); break;
+  Path others{0, code.target};
+  switch (code.kind) {
+    case Step::Kind::Assign: warp.assign(code.target, step.operand(0), path.lanes); break;
     case Step::Kind::Allocate: {
-      const Array& array = *step.operands[0].array;
+      const Array& array = *code.operands[0].array;
       for (const int lane : Each(path.lanes)) {
         std::fill_n(warp.locals_of(lane) + array.offset, array.bytes, kPoison);
       }
@@ -67,31 +67,31 @@ bool take_step(Machine& machine, Warp& warp, const Path& path) {
       break;
     }
     case Step::Kind::Store:
-      store(turn, *step.operands[0].array, turn.operand(0), step.width, turn.operand(1));
+      store(step, *code.operands[0].array, step.operand(0), code.width, step.operand(1));
       break;
-    case Step::Kind::Update: update(turn); break;
-    case Step::Kind::Print: print(turn); break;
+    case Step::Kind::Update: update(step); break;
+    case Step::Kind::Print: print(step); break;
     case Step::Kind::Branch: {
-      const Value condition = turn.operand(0);
-      if (condition.tainted) check_decider(turn, condition, "a branch");
+      const Value condition = step.operand(0);
+      if (condition.tainted) check_decider(step, condition, "a branch");
       onward = condition.holds(path.lanes);
       break;
     }
     case Step::Kind::Goto:
       onward = 0;
-      if (step.source.as<While>() && is_spinning(turn))
+      if (code.source.as<While>() && is_spinning(step))
         others = {0, path.step, Path::State::Stalled};
       break;
     case Step::Kind::Instruction: {
-      const Outcome outcome = execute(turn);
+      const Outcome outcome = execute(step);
       onward = outcome.passed;
       others = {0, path.step, outcome.others};
-      const Opcode opcode = step.instruction().opcode;
+      const Opcode opcode = code.instruction().opcode;
       if (onward != 0 && opcode != Opcode::FenceMemory && opcode != Opcode::Sleep)
         ++machine.changes;
       break;
     }
-    case Step::Kind::Exit: exit_threads(turn); return true;
+    case Step::Kind::Exit: exit_threads(step); return true;
   }
   others.lanes = path.lanes & ~onward;
   if (onward != 0) warp.paths.push_back({onward, path.step + 1});
@@ -117,7 +117,7 @@ bool run(Machine& machine, Warp& warp, int64_t steps) {
   return moved;
 }
 
-/// Deals out time to the resident warps and TMA, as the seed decides.
+/// Schedules the resident warps and TMA, as the seed decides.
 class Scheduler {
  public:
   Scheduler(Machine& machine, int64_t blocks, size_t resident_clusters)
@@ -180,7 +180,9 @@ class Scheduler {
   size_t resident_clusters_;
   std::mt19937_64 random_;
   std::vector<Warp*> order_;
-  Baton::Describe describe_ = [this] { return describe_deadlock(machine_, blocks_ - started_); };
+  RankScheduler::Describe describe_ = [this] {
+    return describe_deadlock(machine_, blocks_ - started_);
+  };
 };
 
 void check_launch(const Launch& launch, int64_t grid, const GpuTarget& target) {
@@ -225,26 +227,26 @@ World* join_world(const Launch& launch, Program& program) {
 }  // namespace
 
 void simulate(const Launch& launch, int64_t grid, const std::vector<Argument>& arguments,
-              const GpuTarget& target, const Config& config, Ledger& ledger) {
+              const GpuTarget& target, const Config& config, UndefinedTracker& tracker) {
   if (grid <= 0) return;
   const int64_t resident = std::max(config.resident_blocks / std::max(launch.cluster, 1), 1);
   if (launch.persistent) grid = std::min(grid, resident * launch.cluster);
   check_launch(launch, grid, target);
-  Program program = translate(launch, grid, arguments, config, ledger);
+  Program program = translate(launch, grid, arguments, config, tracker);
   World* world = join_world(launch, program);
   Launched alone{0, static_cast<int>(grid), launch.cluster, launch.threads, {}};
   for (const Step& step : program.steps) alone.lines.push_back(step.source.loc());
-  Commons own;
+  LaunchHistory own;
   Machine machine{launch,
                   target,
                   config,
-                  ledger,
+                  tracker,
                   std::move(program),
                   world,
-                  world ? world->commons() : own,
+                  world ? world->launch_history() : own,
                   world ? world->begin(alone) : alone};
   machine.blocks = grid;
-  machine.starts_early = contains(launch.body, Opcode::AwaitEarlierKernels);
+  machine.is_dependent_launch = contains(launch.body, Opcode::AwaitEarlierKernels);
   Scheduler(machine, grid, launch.cooperative ? grid : resident).run_to_end();
   if (world != nullptr) world->end(machine.self, machine.at_exits);
 }

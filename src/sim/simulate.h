@@ -52,12 +52,12 @@ struct Warning {
   std::string text;
 };
 
-class Ledger;
+class UndefinedTracker;
 
 /// Runs a launch on `grid` blocks (fewer if it is persistent), with one argument per parameter.
 /// Throws KernelFault on a race, a deadlock, or an access that is out of bounds or misaligned.
-/// Warnings go to `ledger`, which the launches of one call share.
+/// Warnings go to `tracker`, which the launches of one call share.
 void simulate(const Launch& launch, int64_t grid, const std::vector<Argument>& arguments,
-              const GpuTarget& target, const Config& config, Ledger& ledger);
+              const GpuTarget& target, const Config& config, UndefinedTracker& tracker);
 
 }  // namespace tw::sim

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "sim/place.h"
-#include "sim/turn.h"
+#include "sim/warp_step.h"
 
 /// Follows undefined values: those read from where nothing was written, and those that overflowed.
 ///
@@ -9,11 +9,12 @@
 /// each one only carries its Origin along, and draws a warning if it ever matters.
 namespace tw::sim {
 
-/// The origin of what the turn reads from `size` bytes; a new one if they are unwritten.
-Origin origin_of_read(const Turn& turn, const Place& place, int64_t size);
-Origin origin_of_read(const Turn& turn, int lane, const Array& local, int64_t offset, int64_t size);
+/// The origin of what the step reads from `size` bytes; a new one if they are unwritten.
+Origin origin_of_read(const WarpStep& step, const Place& place, int64_t size);
+Origin origin_of_read(const WarpStep& step, int lane, const Array& local, int64_t offset,
+                      int64_t size);
 
-Origin origin_of_overflow(const Turn& turn, int lane, int64_t exact);
+Origin origin_of_overflow(const WarpStep& step, int lane, int64_t exact);
 
 /// A quick test, for 1 to 16 bytes, that spares nearly all reads the search for an origin.
 inline bool plainly_defined(const Place& place, int64_t size) {
@@ -25,14 +26,14 @@ inline bool plainly_defined(const Place& place, int64_t size) {
 inline void define(const Place& place, int64_t size) {
   if (MemoryMarks* marks = place.marks()) marks->set(place.offset, size, place.tag(), kDefined);
 }
-void taint(const Turn& turn, const Place& place, int64_t size, Origin origin);
-void taint(const Turn& turn, int lane, const Array& local, int64_t offset, int64_t size,
+void taint(const WarpStep& step, const Place& place, int64_t size, Origin origin);
+void taint(const WarpStep& step, int lane, const Array& local, int64_t offset, int64_t size,
            Origin origin);
 
 /// Copies 1 to 16 bytes, and their origins.
-void copy_bytes(const Turn& turn, const Place& to, const Place& from, int64_t size);
+void copy_bytes(const WarpStep& step, const Place& to, const Place& from, int64_t size);
 
-/// Warns if `value` is undefined in a lane of the turn. `what` it decides is "a branch", say.
-void check_decider(const Turn& turn, Value value, std::string_view what);
+/// Warns if `value` is undefined in a lane of the step. `what` it decides is "a branch", say.
+void check_decider(const WarpStep& step, Value value, std::string_view what);
 
 }  // namespace tw::sim

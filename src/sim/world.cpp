@@ -18,14 +18,16 @@ World::World(int ranks, uint64_t seed)
     : ranks_(ranks),
       is_contrary_(seed == 0),
       random_(seed),
-      baton_(ranks, seed, [this] { return deliver_any(); }) {}
+      scheduler_(ranks, seed, [this] { return deliver_any(); }) {}
 
 void World::enter(int rank) {
-  baton_.take(rank);
+  scheduler_.enter(rank);
   own_seat = {this, rank};
 }
 
-void World::leave(bool has_failed) { baton_.drop(std::exchange(own_seat, {}).rank, has_failed); }
+void World::leave(bool has_failed) {
+  scheduler_.leave(std::exchange(own_seat, {}).rank, has_failed);
+}
 
 const World::Seat& World::seat() { return own_seat; }
 
@@ -36,14 +38,14 @@ std::vector<std::string> World::gather(const std::string& text) {
   gathering.texts.resize(ranks_.size());
   gathering.texts[rank] = text;
   if (++gathering.arrived == size()) {
-    commons_ = std::make_unique<Commons>();
+    launch_history_ = std::make_unique<LaunchHistory>();
     for (Rank& each : ranks_) each.knowledge = {};
   }
-  const Baton::Describe stall = [&]() -> Baton::Stall {
+  const RankScheduler::Describe stall = [&]() -> RankScheduler::Stall {
     return {{},
             cat(" is waiting on the host for the others, in ", text.substr(0, text.find('\n')))};
   };
-  for (baton_.pass(rank, nullptr); gathering.arrived < size();) baton_.pass(rank, &stall);
+  for (scheduler_.yield(rank, nullptr); gathering.arrived < size();) scheduler_.yield(rank, &stall);
   std::vector<std::string> texts = gathering.texts;
   if (++gathering.left == size()) gatherings_.erase(number);
   return texts;
@@ -89,11 +91,11 @@ std::byte* World::copy_of(const std::byte* address, int rank) const {
 }
 
 Launched& World::begin(Launched launch) {
-  std::deque<Launched>& launches = commons_->launches;
+  std::deque<Launched>& launches = launch_history_->launches;
   launch.first = launches.empty() ? 0 : launches.back().end();
   launch.rank = seat().rank;
   launch.ordinal = ranks_[launch.rank].launches;
-  commons_->releases.newest = launch.first;
+  launch_history_->releases.newest = launch.first;
   return launches.emplace_back(std::move(launch));
 }
 
@@ -101,24 +103,24 @@ void World::end(const Launched& launch, Releases learned) {
   Rank& rank = ranks_[launch.rank];
   const Release past{std::make_shared<const Times>(), Launched::past_of(launch.rank), 0,
                      ++rank.launches};
-  rank.knowledge.add(commons_->releases, past, learned);
+  rank.knowledge.add(launch_history_->releases, past, learned);
 
   const auto is_known_to_be_over = [&](const Launched& old) {
     return std::ranges::all_of(ranks_, [&](const Rank& each) {
       return each.knowledge.news().of(Launched::past_of(old.rank), 0) > old.ordinal;
     });
   };
-  const std::deque<Launched>& launches = commons_->launches;
-  int& horizon = commons_->releases.horizon;
+  const std::deque<Launched>& launches = launch_history_->launches;
+  int& horizon = launch_history_->releases.horizon;
   for (auto old = std::ranges::lower_bound(launches, horizon, {}, &Launched::first);
        old != launches.end() && is_known_to_be_over(*old); ++old)
     horizon = old->end();
 }
 
-void World::pause(const Baton::Describe* stall) {
-  constexpr uint64_t kUsualDelay = 8;  // In turns.
+void World::pause(const RankScheduler::Describe* stall) {
+  constexpr uint64_t kUsualDelay = 8;  // In pauses.
   const bool has_delivered = !is_contrary_ && random_() % kUsualDelay == 0 && deliver_any();
-  baton_.pass(seat().rank, has_delivered ? nullptr : stall);
+  scheduler_.yield(seat().rank, has_delivered ? nullptr : stall);
 }
 
 bool World::has_messages_from(int outbox) const {
@@ -134,7 +136,7 @@ void World::deliver(const Message& message) {
   std::for_each(due, under_way_.end(), [](const Message& earlier) { earlier.land(); });
   under_way_.erase(due, under_way_.end());
   message.land();
-  ++commons_->changes;
+  ++launch_history_->changes;
 }
 
 bool World::deliver_any() {

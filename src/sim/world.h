@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "sim/baton.h"
-#include "sim/commons.h"
+#include "sim/launch_history.h"
+#include "sim/rank_scheduler.h"
 
 namespace tw::sim {
 
@@ -51,12 +51,12 @@ class World {
   std::byte* copy_of(const std::byte* address, int rank) const;
 
   // For the calling rank's launches.
-  Commons& commons() { return *commons_; }
+  LaunchHistory& launch_history() { return *launch_history_; }
   Launched& begin(Launched launch);
   void end(const Launched& launch, Releases learned);
   Releases knowledge() const { return ranks_[seat().rank].knowledge; }
   uint64_t next_seed() { return random_(); }
-  void pause(const Baton::Describe* stall);
+  void pause(const RankScheduler::Describe* stall);
 
   void post(Message message) { under_way_.push_back(std::move(message)); }
   bool has_messages_from(int outbox) const;
@@ -87,8 +87,8 @@ class World {
   std::vector<Rank> ranks_;
   bool is_contrary_;  ///< Messages arrive as late as they can, and the newest first.
   std::mt19937_64 random_;
-  Baton baton_;
-  std::unique_ptr<Commons> commons_ = std::make_unique<Commons>();
+  RankScheduler scheduler_;
+  std::unique_ptr<LaunchHistory> launch_history_ = std::make_unique<LaunchHistory>();
   std::map<size_t, Gathering> gatherings_;
   std::vector<std::byte*> starts_;  ///< Of the allocations, in their order.
   std::map<const std::byte*, Allocation> allocations_;

@@ -74,18 +74,18 @@ static void launch_cooperative(const cuda_device* self, tw_call* call, const tw_
 
 static void launch_ordinary(const cuda_device* self, tw_call* call, const tw_kernel* kernel,
                             const loaded_kernel* loaded, int64_t grid, void** arguments) {
-  enum { MAY_START_EARLY = 6, GRAPHS_START_EARLY_SINCE = 12030 };
+  enum { PROGRAMMATIC_STREAM_SERIALIZATION = 6, IN_GRAPHS_SINCE = 12030 };
   const tw_libcuda* api = self->gpu->api;
   const bool lacks_counter = kernel->counter >= 0 && *(int64_t*)arguments[kernel->counter] == 0;
   const int64_t spare = lacks_counter ? grid / kernel->tiles_per_spare_block : 0;
-  tw_launch_attribute early = {.id = MAY_START_EARLY, .value = {1}};
+  tw_launch_attribute dependent = {.id = PROGRAMMATIC_STREAM_SERIALIZATION, .value = {1}};
   const tw_launch_config config = {
       .grid = {tw_min(grid, loaded->most_blocks + spare), 1, 1},
       .block = {kernel->threads, 1, 1},
       .shared_bytes = kernel->shared_bytes,
       .stream = call->stream,
-      .attributes = &early,
-      .attribute_count = kernel->starts_early && api->release_number >= GRAPHS_START_EARLY_SINCE};
+      .attributes = &dependent,
+      .attribute_count = kernel->is_dependent_launch && api->release_number >= IN_GRAPHS_SINCE};
   TW_TRY(call, api, launch, &config, loaded->function, arguments, NULL);
 }
 

@@ -8,7 +8,7 @@
 enum { LARGEST_GANG = 8192 };
 
 typedef struct {
-  pthread_mutex_t turn;
+  pthread_mutex_t in_use;
   pthread_mutex_t mutex;  // Guards all that follows.
   pthread_cond_t offered, all_ended;
   tw_cpus cpus;
@@ -19,7 +19,7 @@ typedef struct {
 
 #define EMPTY_GANG                                                             \
   {                                                                            \
-    .turn = PTHREAD_MUTEX_INITIALIZER, .mutex = PTHREAD_MUTEX_INITIALIZER,     \
+    .in_use = PTHREAD_MUTEX_INITIALIZER, .mutex = PTHREAD_MUTEX_INITIALIZER,   \
     .offered = PTHREAD_COND_INITIALIZER, .all_ended = PTHREAD_COND_INITIALIZER \
   }
 
@@ -91,7 +91,7 @@ static void watch_gang(void) {
 bool tw_run_together(int64_t count, int64_t width, tw_task* task, void* context) {
   if (count == 1) task(context, 0, 1);
   if (count <= 1) return true;
-  pthread_mutex_lock(&gang.turn);
+  pthread_mutex_lock(&gang.in_use);
   pthread_mutex_lock(&gang.mutex);
   // Where all must run at once, the caller is one of them. Otherwise it watches.
   const bool takes_part = width >= count;
@@ -108,6 +108,6 @@ bool tw_run_together(int64_t count, int64_t width, tw_task* task, void* context)
     while (gang.ended < gang.count) pthread_cond_wait(&gang.all_ended, &gang.mutex);
   }
   pthread_mutex_unlock(&gang.mutex);
-  pthread_mutex_unlock(&gang.turn);
+  pthread_mutex_unlock(&gang.in_use);
   return is_staffed;
 }

@@ -44,8 +44,8 @@ typedef struct {
   tw_text name;
   int64_t threads, shared_bytes, cluster;
   tw_flag is_persistent, is_cooperative, communicates, uses_library;
-  tw_flag starts_early;  // By programmatic dependent launch.
-  tw_flag polls;         // A loop in it may be waiting, by atomic operations, for another block.
+  tw_flag is_dependent_launch;  // A programmatic one: it may start before the last kernel ends.
+  tw_flag polls;  // A loop in it may be waiting, by atomic operations, for another block.
   int64_t parameter_count;
   int64_t counter;                // Which parameter is one; or -1.
   int64_t tiles_per_spare_block;  // Without that counter, it needs a further block for so many.

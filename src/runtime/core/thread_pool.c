@@ -24,7 +24,7 @@ typedef struct {
 } pool_job;
 
 typedef struct {
-  pthread_mutex_t turn;
+  pthread_mutex_t in_use;
   _Atomic int threads;  // With the caller's; 0 until it starts.
   tw_cpus cpus;
   int avoided;
@@ -37,7 +37,7 @@ typedef struct {
 #define EMPTY_EVENT \
   { .mutex = PTHREAD_MUTEX_INITIALIZER, .woken = PTHREAD_COND_INITIALIZER }
 #define EMPTY_POOL \
-  { .turn = PTHREAD_MUTEX_INITIALIZER, .work_offered = EMPTY_EVENT, .helper_left = EMPTY_EVENT }
+  { .in_use = PTHREAD_MUTEX_INITIALIZER, .work_offered = EMPTY_EVENT, .helper_left = EMPTY_EVENT }
 
 static pool_state the_pool = EMPTY_POOL;
 static pthread_t pool_threads[LARGEST_POOL];
@@ -116,9 +116,9 @@ static void start_pool(void) {
 
 int tw_pool_size(void) {
   if (the_pool.threads == 0) {
-    pthread_mutex_lock(&the_pool.turn);
+    pthread_mutex_lock(&the_pool.in_use);
     if (the_pool.threads == 0) start_pool();
-    pthread_mutex_unlock(&the_pool.turn);
+    pthread_mutex_unlock(&the_pool.in_use);
   }
   return the_pool.threads;
 }
@@ -135,7 +135,7 @@ void tw_run_in_parallel(int64_t count, tw_task* task, void* context) {
   if (count == 1) task(context, 0, 1);
   if (count <= 1) return;
   pool_job job = {task, context, count, tw_max(1, count / 64 / tw_pool_size()), 0};
-  pthread_mutex_lock(&the_pool.turn);
+  pthread_mutex_lock(&the_pool.in_use);
   if (the_pool.work_offered.sleepers != 0) keep_helpers_off(tw_current_cpu());
   the_pool.job = &job;
   ++the_pool.offers;
@@ -144,5 +144,5 @@ void tw_run_in_parallel(int64_t count, tw_task* task, void* context) {
   // Threads that have not joined by now are not waited for.
   the_pool.job = NULL;
   wait_until(&the_pool.helper_left, has_helpers, 0);
-  pthread_mutex_unlock(&the_pool.turn);
+  pthread_mutex_unlock(&the_pool.in_use);
 }

@@ -98,13 +98,13 @@ Stmt for_each_slot(const Problem& p, const Expr& thread, const std::function<Stm
   });
 }
 
-/// Wraps `product` in the loading of C into `acc` and the storing of it.
-void accumulate(Experiment& e, const Problem& p, const Buffer& acc, const Stmts& product) {
+/// Wraps `multiply` in the loading of C into `acc` and the storing of it.
+void accumulate(Experiment& e, const Problem& p, const Buffer& acc, const Stmts& multiply) {
   const Buffer c = e.tensor("C", acc->dtype, {p.m, p.n}, p.c);
   const Buffer d = e.output(acc->dtype, p.d);
   e.body = {
       for_each_slot(p, e.thread, [&](int i, const Expr& j) { return put(acc, i, get(c, j)); }),
-      block(product),
+      block(multiply),
       for_each_slot(p, e.thread, [&](int i, const Expr& j) { return put(d, j, get(acc, i)); })};
 }
 
@@ -216,14 +216,14 @@ Experiment wgmma(const Form& form) {
         unrolled(kSteps, [&](int s) -> Stmts { return {load_a(p, e.thread, from, ar, s)}; });
     pin = block({pin, op(PinRegisters, {at(ar)}, {4 * kSteps})});
   }
-  const Stmt products = unrolled(kSteps, [&](int s) -> Stmts {
+  const Stmt wgmmas = unrolled(kSteps, [&](int s) -> Stmts {
     return {op(form.a_in_registers ? WgmmaRegisters : Wgmma,
                {at(acc), form.a_in_registers ? at(ar, s * per_step) : a.at_step(s), b.at_step(s),
                 i32(form.adds || s > 0 ? 1 : 0)},
                {p.n, p.dtype, form.a_mn_major, form.b_mn_major})};
   });
   accumulate(e, p, acc,
-             {prepare_a, b.fill, op(FenceProxyAsync), sync(0, 128), pin, op(WgmmaFence), products,
+             {prepare_a, b.fill, op(FenceProxyAsync), sync(0, 128), pin, op(WgmmaFence), wgmmas,
               op(WgmmaCommit), op(WgmmaWait), pin});
   return e;
 }

@@ -30,7 +30,7 @@ struct SimRace : testing::Test, Rig {
   Stmt store_tile() const {
     return by(0, {line(40, op(TmaStore, {at(s), tile_map, i32(0), i32(0)}, {2})), op(TmaCommit)});
   }
-  Stmt product(int columns = 8) const {
+  Stmt wgmma(int columns = 8) const {
     const Expr operand = descriptor(at(s), 16, 1024, 128);
     return line(50, op(Wgmma, {at(acc), operand, operand, i32(0)}, {columns, F32}));
   }
@@ -219,7 +219,7 @@ TEST_F(SimRace, ACopyMustBeFinishedBeforeItIsFenced) {
             x,
             everyone,
             fence,
-            product(),
+            wgmma(),
             finish};
   };
   expect_needed(*this, {op(FenceProxyAsync)}, program, race("S.0.", 30, 50, ".*proxy fence"));
@@ -239,22 +239,22 @@ TEST_F(SimRace, ATmaStoreWritesUntilTheFullWait) {
   expect_needed(*this, {op(TmaWait)}, program, race("G.1, 1.", 20, 40, "no wait"));
 }
 
-TEST_F(SimRace, AProductReadsUntilItsWait) {
+TEST_F(SimRace, AWgmmaReadsUntilItsWait) {
   const auto program = [&](const Stmt& x) -> Stmts {
-    return {fence, product(), x, everyone, by(0, {write(i32(0))}), finish};
+    return {fence, wgmma(), x, everyone, by(0, {write(i32(0))}), finish};
   };
   expect_needed(*this, {finish}, program, race("S.0.", 10, 50, "no (wait|barrier)"));
 }
 
-TEST_F(SimRace, AProductOwnsItsAccumulator) {
+TEST_F(SimRace, AWgmmaOwnsItsAccumulator) {
   const auto program = [&](const Stmt& x) -> Stmts {
-    return {fence, product(), x, line(20, put(r, 0, get(acc, 3))), finish};
+    return {fence, wgmma(), x, line(20, put(r, 0, get(acc, 3))), finish};
   };
   expect_needed(*this, {finish}, program,
                 "kernel.py:20: race on acc.3.: it is read while the wgmma at kernel.py:50");
 }
 
-TEST_F(SimRace, AProductOwnsItsRegisterOperand) {
+TEST_F(SimRace, AWgmmaOwnsItsRegisterOperand) {
   const Stmt from_registers = line(
       50, op(WgmmaRegisters, {at(acc), at(r), descriptor(at(s), 16, 1024, 128), i32(0)}, {8, F32}));
   const auto program = [&](const Stmt& x) -> Stmts {
@@ -265,16 +265,16 @@ TEST_F(SimRace, AProductOwnsItsRegisterOperand) {
                 "kernel.py:20: race on r.0.: it is written while the wgmma at kernel.py:50");
 }
 
-TEST_F(SimRace, OnlyProductsOfOneShapeChain) {
+TEST_F(SimRace, OnlyWgmmasOfOneShapeChain) {
   const auto program = [&](const Stmt& x) -> Stmts {
-    return {fence, product(8), product(8), x, product(16), finish};
+    return {fence, wgmma(8), wgmma(8), x, wgmma(16), finish};
   };
   expect_needed(*this, {finish}, program, "kernel.py:50: race on acc.0.: .* another role or shape");
 }
 
-TEST_F(SimRace, AProductNeedsAFenceAfterWritesToItsRegisters) {
+TEST_F(SimRace, AWgmmaNeedsAFenceAfterWritesToItsRegisters) {
   const auto program = [&](const Stmt& x) -> Stmts {
-    return {fence, line(10, put(acc, 2, i32(0))), x, product(), finish};
+    return {fence, line(10, put(acc, 2, i32(0))), x, wgmma(), finish};
   };
   expect_needed(
       *this, {fence}, program,
@@ -316,7 +316,7 @@ TEST_F(SimRace, AnMbarrierIsPublishedLikeData) {
   expect_needed(*this, {everyone}, program, race("bar.0.", 10, 20, "no barrier"));
 }
 
-TEST_F(SimRace, TheCopyEngineSeesAnMbarrierOnlyAfterAFence) {
+TEST_F(SimRace, TmaSeesAnMbarrierOnlyAfterAFence) {
   const auto program = [&](const Stmt& x) -> Stmts {
     return {by(0, {line(10, op(MbarrierInit, {at(bar), i32(1)})), x}), everyone, load_tile(),
             arrived};

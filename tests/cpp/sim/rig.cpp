@@ -4,7 +4,7 @@
 #include <cstring>
 #include <random>
 
-#include "sim/ledger.h"
+#include "sim/undefined_tracker.h"
 #include "support/half.h"
 #include "support/integer.h"
 
@@ -185,19 +185,19 @@ Function Rig::function() const {
 }
 
 Tensors Rig::simulate(uint64_t seed) const {
-  Ledger ledger;
-  return simulate(seed, ledger);
+  UndefinedTracker tracker;
+  return simulate(seed, tracker);
 }
 
 std::string Rig::warnings() const {
-  Ledger ledger;
-  simulate(0, ledger);
+  UndefinedTracker tracker;
+  simulate(0, tracker);
   std::string all;
-  for (const auto& [loc, text] : ledger.warnings()) all += cat(loc, ": ", text, '\n');
+  for (const auto& [loc, text] : tracker.warnings()) all += cat(loc, ": ", text, '\n');
   return all;
 }
 
-Tensors Rig::simulate(uint64_t seed, Ledger& ledger) const {
+Tensors Rig::simulate(uint64_t seed, UndefinedTracker& tracker) const {
   Tensors result = tensors;
   std::vector<Argument> arguments;
   for (auto& [buffer, data] : result) arguments.emplace_back(data.memory());
@@ -205,7 +205,7 @@ Tensors Rig::simulate(uint64_t seed, Ledger& ledger) const {
     arguments.emplace_back(TensorMap{map.tensor, result.at(map.tensor).memory(), ints(map.extents),
                                      ints(map.byte_strides), map.box, map.swizzle_bytes});
   }
-  sim::simulate(complete_launch(), grid, arguments, target, {.seed = seed}, ledger);
+  sim::simulate(complete_launch(), grid, arguments, target, {.seed = seed}, tracker);
   return result;
 }
 

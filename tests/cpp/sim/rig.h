@@ -110,7 +110,7 @@ struct Rig {
 
  private:
   Launch complete_launch() const;
-  Tensors simulate(uint64_t seed, Ledger& ledger) const;
+  Tensors simulate(uint64_t seed, UndefinedTracker& tracker) const;
 };
 
 }  // namespace tw::sim

@@ -1,7 +1,7 @@
 #include <set>
 
 #include "sim/faults.h"
-#include "sim/ledger.h"
+#include "sim/undefined_tracker.h"
 
 namespace tw::sim {
 namespace {
@@ -14,10 +14,10 @@ std::string shifted_copy(Memory x_memory, Memory y_memory, int32_t shift) {
   const Buffer y(BufferInfo{"y", I32, Scope::Global, {i32(8), width}});
   Launch launch{"copy", {x, y, offset, width}, i64(1), Var("b"), Var("n"), Var("t"), {}, 32};
   launch.body = line(3, put(y, launch.thread + 8 + offset, get(x, launch.thread)));
-  Ledger ledger;
+  UndefinedTracker tracker;
   try {
     simulate(launch, 1, {x_memory, y_memory, Scalar{static_cast<uint32_t>(shift)}, Scalar{5}},
-             GpuTarget::named("sm_80"), {}, ledger);
+             GpuTarget::named("sm_80"), {}, tracker);
     return "";
   } catch (const KernelFault& fault) {
     return fault.what();

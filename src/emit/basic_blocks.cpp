@@ -1,4 +1,4 @@
-#include "emit/seams.h"
+#include "emit/basic_blocks.h"
 
 #include <algorithm>
 
@@ -8,8 +8,8 @@
 namespace tw {
 namespace {
 
-// In statements, with loops unrolled. Seams cost a few instructions, so usual kernels get none.
-constexpr int64_t kLongestUncut = 4000;
+// In statements, with loops unrolled. Splits cost a few instructions, so usual kernels get none.
+constexpr int64_t kLongestUnsplit = 4000;
 constexpr int64_t kPiece = 400;
 
 const For* as_unrolled(const Stmt& s) {
@@ -20,15 +20,15 @@ const For* as_unrolled(const Stmt& s) {
 int64_t length_of(const Stmt& s) {
   int64_t length = s.as<Block>() ? 0 : 1;
   if (const For* loop = as_unrolled(s)) {
-    length = std::min(as_int(loop->extent).value_or(1), kLongestUncut) * length_of(loop->body);
+    length = std::min(as_int(loop->extent).value_or(1), kLongestUnsplit) * length_of(loop->body);
   } else if (const auto* sequence = s.as<Block>()) {
     for (const Stmt& part : sequence->stmts) length += length_of(part);
   }
-  return std::min(length, kLongestUncut + 1);
+  return std::min(length, kLongestUnsplit + 1);
 }
 
 /// A branch while a wgmma is in flight would make the assembler wait for it.
-void cut(const Stmt& run, int64_t since, std::set<const void*>& seams) {
+void split_run(const Stmt& run, int64_t since, std::set<const void*>& splits) {
   bool in_flight = false;
   for (const Stmt& s : statements(run)) {
     const auto* op = s.as<Instruction>();
@@ -37,21 +37,21 @@ void cut(const Stmt& run, int64_t since, std::set<const void*>& seams) {
     since += length_of(s);
     if (in_flight || since < kPiece || s.as<Allocate>() || s.as<Let>()) continue;
     const For* loop = as_unrolled(s);
-    if (loop && length_of(s) > kLongestUncut && length_of(loop->body) >= kPiece / 4)
-      cut(loop->body, kPiece, seams);
-    seams.insert(s.id());
+    if (loop && length_of(s) > kLongestUnsplit && length_of(loop->body) >= kPiece / 4)
+      split_run(loop->body, kPiece, splits);
+    splits.insert(s.id());
     since = 0;
   }
 }
 
 }  // namespace
 
-std::set<const void*> find_seams(const Stmt& body) {
-  std::set<const void*> seams;
+std::set<const void*> find_basic_block_splits(const Stmt& body) {
+  std::set<const void*> splits;
   for_each_stmt(body, [&](const Stmt& s) {
-    if (s.as<Block>() && length_of(s) > kLongestUncut) cut(s, 0, seams);
+    if (s.as<Block>() && length_of(s) > kLongestUnsplit) split_run(s, 0, splits);
   });
-  return seams;
+  return splits;
 }
 
 }  // namespace tw

@@ -1,56 +1,56 @@
-#include "sim/baton.h"
+#include "sim/rank_scheduler.h"
 
 namespace tw::sim {
 
-Baton::Baton(int ranks, uint64_t seed, std::function<bool()> nudge)
+RankScheduler::RankScheduler(int ranks, uint64_t seed, std::function<bool()> nudge)
     : runners_(ranks), random_(seed), nudge_(std::move(nudge)) {
-  hand_on();
+  pick_next();
 }
 
-void Baton::take(int rank) {
+void RankScheduler::enter(int rank) {
   std::unique_lock lock(mutex_);
-  runners_[rank].turn.wait(lock, [&] { return holder_ == rank; });
+  runners_[rank].picked.wait(lock, [&] { return running_ == rank; });
 }
 
-void Baton::drop(int rank, bool has_failed) {
+void RankScheduler::leave(int rank, bool has_failed) {
   const std::lock_guard lock(mutex_);
   runners_[rank].is_done = true;
   has_failed_ |= has_failed;
   wake_all();
-  hand_on();
+  pick_next();
 }
 
-void Baton::pass(int rank, const Describe* stall) {
+void RankScheduler::yield(int rank, const Describe* stall) {
   std::unique_lock lock(mutex_);
   if (has_failed_) throw Abandoned();
   if (stall == nullptr) wake_all();
   runners_[rank].stall = stall;
-  if (!hand_on()) {
+  if (!pick_next()) {
     if (!nudge_()) report_deadlock();
     wake_all();
-    hand_on();
+    pick_next();
   }
-  runners_[rank].turn.wait(lock, [&] { return holder_ == rank; });
+  runners_[rank].picked.wait(lock, [&] { return running_ == rank; });
   if (has_failed_) throw Abandoned();
 }
 
-void Baton::wake_all() {
+void RankScheduler::wake_all() {
   for (Runner& runner : runners_) runner.stall = nullptr;
 }
 
-/// Returns whether any rank could take it.
-bool Baton::hand_on() {
+/// Returns whether any rank could run.
+bool RankScheduler::pick_next() {
   std::vector<int> ready;
   for (int rank = 0; rank < std::ssize(runners_); ++rank) {
     if (!runners_[rank].is_done && runners_[rank].stall == nullptr) ready.push_back(rank);
   }
   if (ready.empty()) return false;
-  holder_ = ready[random_() % ready.size()];
-  runners_[holder_].turn.notify_one();
+  running_ = ready[random_() % ready.size()];
+  runners_[running_].picked.notify_one();
   return true;
 }
 
-void Baton::report_deadlock() {
+void RankScheduler::report_deadlock() {
   has_failed_ = true;
   SourceLoc first;
   std::string text = "deadlock between ranks";

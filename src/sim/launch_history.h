@@ -33,7 +33,7 @@ struct Launched {
 };
 
 /// What the launches of a world's ranks share. A launch outside any world has its own.
-struct Commons {
+struct LaunchHistory {
   std::deque<Launched> launches;
   Releases::Arena releases;
   uint64_t changes = 0;  ///< Counts what could end another thread's spinning.

@@ -1,4 +1,4 @@
-#include "sim/turn.h"
+#include "sim/warp_step.h"
 
 #include "sim/memory.h"
 #include "sim/names.h"
@@ -12,16 +12,16 @@ Value result_of(const Node& node, const uint64_t* data, bool uniform, bool taint
   return {data, uniform ? 0 : 1, static_cast<int16_t>(node.width > 1 ? kRow : 0), tainted};
 }
 
-Value apply(const Turn& turn, const Node& node, uint64_t* result) {
-  const Value a = turn.evaluate(*node.a);
-  const Value b = node.b != nullptr ? turn.evaluate(*node.b) : a;
+Value apply(const WarpStep& step, const Node& node, uint64_t* result) {
+  const Value a = step.evaluate(*node.a);
+  const Value b = node.b != nullptr ? step.evaluate(*node.b) : a;
   const bool uniform = a.uniform() && b.uniform();
   const bool tainted = a.tainted || b.tainted;
-  const int lanes = uniform ? 1 : static_cast<int>(std::bit_width(turn.lanes));
+  const int lanes = uniform ? 1 : static_cast<int>(std::bit_width(step.lanes));
   for (int64_t i = 0; i < node.width; ++i) {
     if (node.kind == Node::Kind::Divide) {
-      const Mask by_zero = turn.lanes & ~b.element(i).holds(turn.lanes);
-      if (by_zero != 0) turn.with(only(lowest(by_zero))).fault("division by zero");
+      const Mask by_zero = step.lanes & ~b.element(i).holds(step.lanes);
+      if (by_zero != 0) step.with(only(lowest(by_zero))).fault("division by zero");
     }
     uint64_t* row = result + i * kRow;
     node.operation(row, a.element(i), b.element(i), lanes);
@@ -32,20 +32,20 @@ Value apply(const Turn& turn, const Node& node, uint64_t* result) {
   return result_of(node, result, uniform, tainted);
 }
 
-Value round(const Turn& turn, const Node& node, uint64_t* result) {
-  const Value a = turn.evaluate(*node.a);
-  const Value b = turn.evaluate(*node.b);
-  const Value c = turn.evaluate(*node.c);
-  for (const int lane : Each(turn.lanes)) {
+Value round(const WarpStep& step, const Node& node, uint64_t* result) {
+  const Value a = step.evaluate(*node.a);
+  const Value b = step.evaluate(*node.b);
+  const Value c = step.evaluate(*node.c);
+  for (const int lane : Each(step.lanes)) {
     result[lane] = rounded_bits(*node.rounded, {a.bits(lane), b.bits(lane), c.bits(lane)});
     result[kMaxLanes + lane] = first_of(a.origin(lane), first_of(b.origin(lane), c.origin(lane)));
   }
   return result_of(node, result, false, a.tainted || b.tainted || c.tainted);
 }
 
-Value narrow(const Turn& turn, const Node& node, uint64_t* result) {
-  const Value exact = turn.evaluate(*node.a);
-  const int lanes = exact.uniform() ? 1 : static_cast<int>(std::bit_width(turn.lanes));
+Value narrow(const WarpStep& step, const Node& node, uint64_t* result) {
+  const Value exact = step.evaluate(*node.a);
+  const int lanes = exact.uniform() ? 1 : static_cast<int>(std::bit_width(step.lanes));
   uint64_t biased = 0;
   for (int64_t i = 0; i < node.width; ++i) {
     const uint64_t* row = exact.element(i).data;
@@ -54,11 +54,11 @@ Value narrow(const Turn& turn, const Node& node, uint64_t* result) {
   if (biased >> 32 == 0) return exact;
 
   for (int64_t i = 0; i < node.width; ++i) {
-    for (const int lane : Each(turn.lanes)) {
+    for (const int lane : Each(step.lanes)) {
       const int64_t wide = exact.element(i)[lane];
       const int64_t wrapped = static_cast<int32_t>(wide);
       Origin origin = exact.element(i).origin(lane);
-      if (origin == kDefined && wrapped != wide) origin = origin_of_overflow(turn, lane, wide);
+      if (origin == kDefined && wrapped != wide) origin = origin_of_overflow(step, lane, wide);
       result[i * kRow + lane] = wrapped;
       result[i * kRow + kMaxLanes + lane] = origin;
     }
@@ -67,17 +67,17 @@ Value narrow(const Turn& turn, const Node& node, uint64_t* result) {
 }
 
 /// An undefined condition makes the result undefined, which may never matter.
-Value choose(const Turn& turn, const Node& node, uint64_t* result) {
-  const Value condition = turn.evaluate(*node.c);
-  const Mask first = condition.holds(turn.lanes);
+Value choose(const WarpStep& step, const Node& node, uint64_t* result) {
+  const Value condition = step.evaluate(*node.c);
+  const Mask first = condition.holds(step.lanes);
   if (!condition.tainted) {
-    if (first == turn.lanes) return turn.evaluate(*node.a);
-    if (first == 0) return turn.evaluate(*node.b);
+    if (first == step.lanes) return step.evaluate(*node.a);
+    if (first == 0) return step.evaluate(*node.b);
   }
   bool tainted = condition.tainted;
   const auto take = [&](const Node& arm, Mask lanes) {
     if (lanes == 0) return;
-    const Value value = turn.with(lanes).evaluate(arm);
+    const Value value = step.with(lanes).evaluate(arm);
     tainted |= value.tainted;
     for (int64_t i = 0; i < node.width; ++i) {
       uint64_t* row = result + i * kRow;
@@ -88,14 +88,14 @@ Value choose(const Turn& turn, const Node& node, uint64_t* result) {
     }
   };
   take(*node.a, first);
-  take(*node.b, turn.lanes & ~first);
+  take(*node.b, step.lanes & ~first);
   return result_of(node, result, false, tainted);
 }
 
-Value fetch(const Turn& turn, const Node& node, uint64_t* result) {
-  const bool tainted = load(turn, *node.array, turn.evaluate(*node.a), node.width, result);
+Value fetch(const WarpStep& step, const Node& node, uint64_t* result) {
+  const bool tainted = load(step, *node.array, step.evaluate(*node.a), node.width, result);
   const Value value = result_of(node, result, false, tainted);
-  const auto lanes = static_cast<int>(std::bit_width(turn.lanes));
+  const auto lanes = static_cast<int>(std::bit_width(step.lanes));
   for (int64_t i = 0; node.operation != nullptr && i < node.width; ++i) {
     node.operation(result + i * kRow, value.element(i), {}, lanes);
   }
@@ -104,7 +104,7 @@ Value fetch(const Turn& turn, const Node& node, uint64_t* result) {
 
 }  // namespace
 
-Value Turn::evaluate(const Node& node) const {
+Value WarpStep::evaluate(const Node& node) const {
   switch (node.kind) {
     case Node::Kind::Constant: return {&node.bits};
     case Node::Kind::Variable: return warp.variable(node.slot);
@@ -116,17 +116,17 @@ Value Turn::evaluate(const Node& node) const {
   }
 }
 
-Value Turn::operand(size_t index) const {
-  const Operand& operand = step.operands.at(index);
+Value WarpStep::operand(size_t index) const {
+  const Operand& operand = code.operands.at(index);
   const Value value = evaluate(*operand.value);
-  if (value.tainted && step.kind == Step::Kind::Instruction) {
+  if (value.tainted && code.kind == Step::Kind::Instruction) {
     const bool is_address = operand.array != nullptr || operand.tile != nullptr;
     check_decider(*this, value, is_address ? "an address" : "an operand of an instruction");
   }
   return value;
 }
 
-int64_t Turn::uniform_operand(size_t index, std::string_view what) const {
+int64_t WarpStep::uniform_operand(size_t index, std::string_view what) const {
   const Value value = operand(index);
   if (const Mask others = lanes & ~value.like_first(lanes); others != 0) {
     fault("the lanes of a warp disagree on ", what, ": ", value[lowest(lanes)], " and ",
@@ -135,7 +135,7 @@ int64_t Turn::uniform_operand(size_t index, std::string_view what) const {
   return value[lowest(lanes)];
 }
 
-std::string Turn::who() const {
+std::string WarpStep::who() const {
   return name_threads(block().index, warp.first_thread, lanes) + name_rank(machine.self);
 }
 

@@ -11,7 +11,7 @@ namespace tw::sim {
 
 /// What the launches of one call know about undefined values: which global memory is still
 /// unwritten, where each such value arose, and which of them have mattered.
-class Ledger {
+class UndefinedTracker {
  public:
   /// Global memory that starts out unwritten.
   struct Fresh {

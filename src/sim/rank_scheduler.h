@@ -16,7 +16,7 @@ struct Abandoned : std::runtime_error {
 };
 
 /// Lets the threads of simulated ranks run one at a time, in an order that the seed decides.
-class Baton {
+class RankScheduler {
  public:
   /// What a rank that cannot move is waiting for.
   struct Stall {
@@ -26,32 +26,32 @@ class Baton {
   using Describe = std::function<Stall()>;
 
   /// `nudge` is called when no rank can move, and says whether it has changed anything.
-  Baton(int ranks, uint64_t seed, std::function<bool()> nudge);
+  RankScheduler(int ranks, uint64_t seed, std::function<bool()> nudge);
 
   /// A rank begins with the one, and ends with the other.
-  void take(int rank);
-  void drop(int rank, bool has_failed);
+  void enter(int rank);
+  void leave(int rank, bool has_failed);
 
-  /// Gives the others a turn. `stall` is null if this rank has moved. Throws KernelFault if none
+  /// Lets the others run. `stall` is null if this rank has moved. Throws KernelFault if none
   /// ever will again, and Abandoned if another has failed.
-  void pass(int rank, const Describe* stall);
+  void yield(int rank, const Describe* stall);
 
  private:
   struct Runner {
     const Describe* stall = nullptr;
     bool is_done = false;
-    std::condition_variable turn;
+    std::condition_variable picked;
   };
 
   void wake_all();
-  bool hand_on();
+  bool pick_next();
   [[noreturn]] void report_deadlock();
 
   std::mutex mutex_;
   std::vector<Runner> runners_;
   std::mt19937_64 random_;
   std::function<bool()> nudge_;
-  int holder_ = 0;
+  int running_ = 0;
   bool has_failed_ = false;
 };
 
