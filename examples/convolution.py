@@ -1,4 +1,4 @@
-"""A convolution as a product: `T.im2col` gathers patches, and views flatten the other tensors."""
+"""A convolution as a GEMM: `T.im2col` gathers patches, and views flatten the other tensors."""
 
 import numpy as np
 

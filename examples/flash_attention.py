@@ -1,4 +1,4 @@
-"""Attention in one pass over the keys: two chained products around a running softmax."""
+"""Attention in one pass over the keys: two chained GEMMs around a running softmax."""
 
 import numpy as np
 

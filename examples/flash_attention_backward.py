@@ -1,4 +1,4 @@
-"""The gradients of attention: five products for each pair of tiles, and a scratch tensor.
+"""The gradients of attention: five GEMMs for each pair of tiles, and a scratch tensor.
 
 The weights are computed again from `LogTotal`, which a forward pass leaves behind: for each query,
 the logarithm of the sum of its exponentiated scores. The first axis is batches times heads.

@@ -1,4 +1,4 @@
-"""A matrix product in tiles, checked and timed beside the platform's library.
+"""A GEMM in tiles, checked and timed beside the platform's library.
 
     python examples/gemm.py
 

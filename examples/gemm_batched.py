@@ -1,4 +1,4 @@
-"""A batch of products: a third axis of the grid, a transposed operand, and an epilogue."""
+"""A batch of GEMMs: a third axis of the grid, a transposed operand, and an epilogue."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A product with 4-bit weights, which are unpacked in registers and multiplied from there."""
+"""A GEMM with 4-bit weights, which are unpacked in registers and multiplied from there."""
 
 import numpy as np
 

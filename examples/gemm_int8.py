@@ -1,4 +1,4 @@
-"""A product of 8-bit integers: one kernel quantises rows, and another multiplies and rescales."""
+"""A GEMM of 8-bit integers: one kernel quantises rows, and another multiplies and rescales."""
 
 import numpy as np
 
@@ -40,16 +40,16 @@ def matmul(A, A_step, B, B_step, block_M=64, block_N=64, block_K=64):
     with T.Kernel(T.ceildiv(N, block_N), T.ceildiv(M, block_M)) as (bx, by):
         a = T.alloc_shared((block_M, block_K), T.int8)
         b = T.alloc_shared((block_N, block_K), T.int8)
-        sums = T.alloc_fragment((block_M, block_N), T.int32)
+        acc = T.alloc_fragment((block_M, block_N), T.int32)
 
-        T.clear(sums)
+        T.clear(acc)
         for k in T.Pipelined(T.ceildiv(K, block_K), num_stages=3):
             T.copy(A[by * block_M, k * block_K], a)
             T.copy(B[bx * block_N, k * block_K], b)
-            T.gemm(a, b, sums, transpose_B=True)
+            T.gemm(a, b, acc, transpose_B=True)
         for i, j in T.Parallel(block_M, block_N):
             row, column = by * block_M + i, bx * block_N + j
-            C[row, column] = sums[i, j] * A_step[row] * B_step[column]
+            C[row, column] = acc[i, j] * A_step[row] * B_step[column]
 
     return C
 

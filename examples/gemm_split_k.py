@@ -1,4 +1,4 @@
-"""A small product of long operands: blocks share out K, and add their parts atomically."""
+"""Split-K, for a small GEMM of long operands: blocks share K, and add their parts atomically."""
 
 import numpy as np
 

@@ -90,7 +90,7 @@ class Builder {
   /// Independent iterations, shared among the threads.
   void parallel(const Shape& extents, const Body& body, Location at = {});
 
-  /// Loops from 0, or from `start`. The copies of a pipelined one may run `stages` turns ahead.
+  /// Loops from 0, or from `start`. A pipelined one's copies may run `stages` iterations ahead.
   void serial(const Value& stop, const Body& body, Location at = {});
   void serial(const Value& start, const Value& stop, const Value& step, const Body& body,
               Location at = {});

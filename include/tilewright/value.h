@@ -28,7 +28,7 @@ class Value {
   // There are no moves, so that none is ever empty.
   Value(const Value& other);
   /// What is assigned within a run-time branch or loop may not be used after it, nor in a later
-  /// turn.
+  /// iteration.
   Value& operator=(const Value& other) &;
 
   /// The parts of a tuple. A number has one.

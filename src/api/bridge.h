@@ -51,7 +51,7 @@ class ControlScope {
   ControlScope& operator=(const ControlScope&) = delete;
   ~ControlScope();
 
-  /// Throws if a loop's body has left a Value for its next turn.
+  /// Throws if a loop's body has left a Value for its next iteration.
   void check() const;
 
  private:

@@ -67,7 +67,7 @@ void ControlScope::check() const {
   if (kind_ != Loop || !open_loops.back().carries) return;
   throw tw::CompileError(
       {},
-      "a Value is read and then assigned to in this loop, but the next turn would not see the "
+      "a Value is read and then assigned to in this loop, but the next iteration would not see the "
       "change; for a value that changes at run time, use Builder::variable");
 }
 

@@ -244,7 +244,7 @@ def test_too_many_tokens_for_an_expert_are_an_error():
 
 
 @pytest.mark.parametrize("kind", [comm.GatherMatmul, comm.MatmulScatter])
-def test_ranks_that_disagree_on_a_products_rows_are_stopped(kind):
+def test_ranks_that_disagree_on_a_gemms_rows_are_stopped(kind):
     def work():
         x, weight = (np.ones((rows, 16), "float16") for rows in (4 + 4 * comm.rank(), 16))
         kind(8, 16, "float16")(x, weight)

@@ -6,7 +6,7 @@ from comm_cases import CASES
 
 import tilewright as tw
 from tilewright import _native, comm
-from tilewright.comm._product_programs import scatter_kernel
+from tilewright.comm._gemm_programs import scatter_kernel
 from tilewright.ops._machines import Machine
 from tilewright.ops._tiles import ProductTiles
 
@@ -33,7 +33,7 @@ def test_all_ranks_get_the_same_bits(algorithm):
 
 
 @pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
-def test_an_assertion_does_not_make_the_assembler_wait_for_each_product():
+def test_an_assertion_does_not_make_the_assembler_wait_for_each_wgmma():
     try:
         _native.describe_nvrtc()
     except RuntimeError as error:

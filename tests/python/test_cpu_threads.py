@@ -114,9 +114,9 @@ SPINNING = """
     import tilewright.language as T
 
     @tw.jit(target={target!r})
-    def spin(x: T.Tensor(({blocks},), "uint32"), turns: T.int64):
+    def spin(x: T.Tensor(({blocks},), "uint32"), iterations: T.int64):
         with T.Kernel({blocks}, threads=1) as b:
-            for _ in T.serial(turns):
+            for _ in T.serial(iterations):
                 T.atomic_add(x[b], 1)
 
     x = np.zeros({blocks}, "uint32")

@@ -1,4 +1,4 @@
-"""Leaves each barrier, wait, arrival and fence out of a lowered kernel in turn.
+"""Leaves each barrier, wait, arrival and fence out of a lowered kernel in step.
 
 The simulator must report every deletion. That shows both that it is strict, and that nothing is
 wasted but what is listed here.
@@ -68,15 +68,15 @@ def test_gemm(arch, shape, tile, threads, least):
 
 
 NEEDLESS_IN_ATTENTION = {
-    # It publishes q before the loop, whose every turn starts with a barrier anyway.
+    # It publishes q before the loop, whose every iteration starts with a barrier anyway.
     "sm_80": {"barrier_sync 0"},
     "sm_90a": {
         # The producer's waits for a tile's q and first k, whose slots its other waits show free.
         "mbarrier_wait 0",
         "mbarrier_wait 1",
-        # A warpgroup's wait for its turn, which is for speed alone.
+        # The wait of ping-pong, which is for speed alone.
         "barrier_sync 1",
-        # The second of two products that start with no register written between them.
+        # The second of two wgmmas that start with no register written between them.
         "wgmma_fence 2",
     },
 }
@@ -92,16 +92,16 @@ def test_attention(arch, least, settings):
     assert needless(kernel, arguments, least) == NEEDLESS_IN_ATTENTION[arch]
 
 
-@pytest.mark.parametrize(("width", "turns"), [(64, 1), (128, 1), (64, 2)])
-def test_stores_that_share_a_staging_tile(width, turns):
-    """It is used again by a later chunk, a later store, or a later turn of a loop."""
+@pytest.mark.parametrize(("width", "iterations"), [(64, 1), (128, 1), (64, 2)])
+def test_stores_that_share_a_staging_tile(width, iterations):
+    """It is used again by a later chunk, a later store, or a later iteration of a loop."""
 
     @T.prim_func
     def twice(
         A: T.Tensor((64, 32), T.float16),
         B: T.Tensor((32, width), T.float16),
-        C: T.Tensor((64 * turns, width), T.float16),
-        D: T.Tensor((64 * turns, width), T.float16),
+        C: T.Tensor((64 * iterations, width), T.float16),
+        D: T.Tensor((64 * iterations, width), T.float16),
     ):
         with T.Kernel(1, threads=128):
             a = T.alloc_shared((64, 32), T.float16)
@@ -110,17 +110,17 @@ def test_stores_that_share_a_staging_tile(width, turns):
             T.copy(A, a)
             T.copy(B, b)
             T.gemm(a, b, c, clear_accum=True, policy=T.GemmWarpPolicy.FullRow)
-            for turn in T.serial(turns):
-                T.copy(c, C[64 * turn, 0])
-                T.copy(c, D[64 * turn, 0])
+            for step in T.serial(iterations):
+                T.copy(c, C[64 * step, 0])
+                T.copy(c, D[64 * step, 0])
 
     kernel = tw.compile(twice, target="sim -arch=sm_80")
     assert "_staging" in kernel._lowered()
     a, b = small_integers((64, 32), "float16"), small_integers((32, width), "float16")
-    results = [poisoned((64 * turns, width), "float16") for _ in range(2)]
+    results = [poisoned((64 * iterations, width), "float16") for _ in range(2)]
     kernel(a, b, *results)
     for result in results:
-        np.testing.assert_array_equal(result, np.tile(a @ b, (turns, 1)))
-    # Each turn of a loop has a barrier of the block and one of the warp, and either is enough.
-    spare = {"barrier_sync 1", "warp_sync 0"} if turns > 1 else set()
+        np.testing.assert_array_equal(result, np.tile(a @ b, (iterations, 1)))
+    # Each iteration of a loop has a barrier of the block and one of the warp, and either is enough.
+    spare = {"barrier_sync 1", "warp_sync 0"} if iterations > 1 else set()
     assert needless(kernel, (a, b, *results), 4) == spare

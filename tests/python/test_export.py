@@ -153,7 +153,7 @@ def test_any_size_and_alignment(library, shape, offset):
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(256, 128, 64), (131, 67, 45)])
-def test_a_product(library, m, n, k):
+def test_a_gemm(library, m, n, k):
     a, b = small_integers((m, k), "float16"), small_integers((n, k), "float16")
     c = poisoned((m, n), "float32")
     library("gemm", a, b, c)

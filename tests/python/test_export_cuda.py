@@ -180,7 +180,7 @@ def is_on_hopper():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("target", "static"), [("cuda", False), ("cuda -arch=sm_80", True)])
-def test_a_c_program_runs_a_product_on_the_gpu(target, static, tmp_path):
+def test_a_c_program_runs_a_gemm_on_the_gpu(target, static, tmp_path):
     """From Hopper on, the second library runs by its PTX."""
     files = tw.build_library(tmp_path / "kernels", gemm(), targets=target, static=static)
     if target == "cuda" and is_on_hopper():

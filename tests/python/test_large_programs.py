@@ -47,13 +47,13 @@ def test_a_helper_that_uses_each_value_several_times(target):
 
 
 def test_very_long_straight_code_is_cut_into_pieces(target):
-    def make(turns):
+    def make(iterations):
         @T.prim_func
         def program(X: T.Tensor((32, 128), T.uint32)):
             with T.Kernel(1, threads=32):
                 f = T.alloc_fragment((32, 128), T.uint32)
                 T.copy(X, f)
-                for _ in T.unroll(turns):
+                for _ in T.unroll(iterations):
                     for i, j in T.Parallel(32, 128):
                         f[i, j] = f[i, j] * 3 + 1
                 T.copy(f, X)

@@ -123,7 +123,7 @@ def test_values_may_have_a_size_of_their_own(everywhere, size, value_size):
 
 
 @pytest.mark.parametrize("causal", [False, True])
-def test_every_tiling_for_hopper_leaves_the_registers_to_rotate_its_loop(causal):
+def test_every_tiling_for_hopper_leaves_the_registers_to_pipeline_its_loop(causal):
     machine = Machine("sm_90a", 132, "sim -arch=sm_90a")
     for size, tilings in _attention_costs._HOPPER.items():
         for tiles in tilings:
@@ -171,7 +171,7 @@ def reference_gradients(grad, q, k, v, **mask):
 
 @pytest.mark.parametrize(("sizes", "mask"), CASES)
 def test_backward(everywhere, sizes, mask):
-    if sizes[5] > 128:  # Warps then share a row of sums, and must pass their weights round.
+    if sizes[5] > 128:  # Warps then share an accumulator's row, and must pass their weights round.
         warnings.simplefilter("ignore", PerformanceWarning)
     q, k, v = operands(*sizes)
     grad = np.random.default_rng(0).standard_normal(q.shape).astype(q.dtype)

@@ -1,4 +1,4 @@
-"""Grouped products and convolutions, against NumPy in float64."""
+"""Grouped GEMMs and convolutions, against NumPy in float64."""
 
 import numpy as np
 import pytest

@@ -128,7 +128,7 @@ def test_a_graph_that_was_traced_without_gradients_has_them(name):
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
-def test_autocast_narrows_products_as_it_does_those_of_torch(wrap):
+def test_autocast_narrows_gemms_as_it_does_those_of_torch(wrap):
     def layers(linear):
         def run(x, w, b):
             with torch.autocast(DEVICE, torch.bfloat16):
@@ -199,7 +199,7 @@ def test_inference_is_compiled_whole_with_dynamic_sizes():
         torch.testing.assert_close((found, caches[0]), (expected, caches[1]), rtol=0, atol=0)
 
 
-def test_narrow_products_are_compiled_whole():
+def test_narrow_gemms_are_compiled_whole():
     def infer(x, a, scale, weight):
         scaled = ops.scaled_matmul(a, a, scale, scale, out_dtype=torch.float32)
         return scaled, ops.quantized_linear(x, weight)

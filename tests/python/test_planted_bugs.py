@@ -346,7 +346,7 @@ def a_tma_copy_on_the_wrong_barrier(g, bug):
 
 
 @planted(r"race on c\[\d+, \d+\].*T.wait_wgmma")
-def no_wait_for_a_product(g, bug):
+def no_wait_for_a_gemm(g, bug):
     a, c = T.alloc_shared((64, 64), T.float16), T.alloc_fragment((64, 64), T.float32)
     T.copy(g.H[0, 0], a)
     T.wgmma_gemm(a, a, c, clear_accum=True)  # !
@@ -356,7 +356,7 @@ def no_wait_for_a_product(g, bug):
 
 
 @planted(r"race on a\[\d+, \d+\].*wgmma read")
-def an_operand_replaced_under_a_product(g, bug):
+def an_operand_replaced_under_a_gemm(g, bug):
     a, c = T.alloc_shared((64, 64), T.float16), T.alloc_fragment((64, 64), T.float32)
     T.copy(g.H[0, 0], a)
     T.wgmma_gemm(a, a, c, clear_accum=True)  # !
@@ -515,7 +515,7 @@ def a_tma_copy_past_the_last_stage(g, bug):
 
 
 @planted(r"out of bounds.*ring\[2, \d+, \d+\]")
-def a_product_past_the_last_stage(g, bug):
+def a_gemm_past_the_last_stage(g, bug):
     ring, b = T.alloc_shared((2, 64, 64), T.float16), T.alloc_shared((64, 64), T.float16)
     c = T.alloc_fragment((64, 64), T.float32)
     T.clear(ring)

@@ -85,7 +85,7 @@ def program():
 """
 
 ENDED = "was changed inside a run-time"
-CARRIED = "the next turn would not see"
+CARRIED = "the next iteration would not see"
 REBOUND = "was rebound on line"
 FLAG = "marks a first time in a run-time"
 KEY = "cannot be looked up in a set or a dict"

@@ -96,9 +96,7 @@ def test_every_shape_of_mma(target, shape, a_type, b_type, total):
         ("float64", "float64", False, True, 8),
     ],
 )
-def test_a_pipelined_product_by_the_emitter(
-    target, dtype, total, a_transposed, b_transposed, columns
-):
+def test_a_pipelined_gemm_by_the_emitter(target, dtype, total, a_transposed, b_transposed, columns):
     m, n, k, chunk = 64, 2 * columns, 96, 32
     emitter = T.TensorCoreIntrinEmitter(
         dtype, dtype, total, a_transposed, b_transposed, 2, 2, 32, columns, chunk

@@ -31,7 +31,7 @@ def ints(*values):
     return np.array(values, np.int32)
 
 
-def product_with_a_hole(operand, transposed, dtype):
+def gemm_with_a_hole(operand, transposed, dtype):
     """One element of an operand is unwritten, and one row or column of the result is kept."""
 
     @T.prim_func
@@ -64,7 +64,7 @@ def product_with_a_hole(operand, transposed, dtype):
     ],
 )
 def test_a_hole_in_an_operand_spoils_one_line(simulator, operand, transposed, dtype, spoilt):
-    program, x = product_with_a_hole(operand, transposed, dtype), small_integers((128, 128), dtype)
+    program, x = gemm_with_a_hole(operand, transposed, dtype), small_integers((128, 128), dtype)
     y = poisoned((128,), "float32")
     for kept in (spoilt - 1, spoilt + 8):
         assert run(program, simulator, x, ints(77, 101, kept), y) == []

@@ -56,7 +56,7 @@ def _line(number: int, text: str, notes: Sequence[str]) -> str:
 
 def _source(kernel: JITKernel, notes: Notes) -> Iterator[str]:
     yield "<h3>Source and choices</h3>"
-    yield "<p>Counts are for one thread and one turn of the serial loops.</p>"
+    yield "<p>Counts are for one thread and one iteration of the serial loops.</p>"
     runs: list[list[tuple[str, int]]] = []
     for filename, number in _lines(kernel, notes):
         if not runs or runs[-1][-1] != (filename, number - 1):

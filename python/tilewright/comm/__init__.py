@@ -8,7 +8,7 @@ from tilewright.comm._collectives import (
     reduce_scatter,
 )
 from tilewright.comm._experts import Experts
-from tilewright.comm._products import GatherMatmul, MatmulScatter
+from tilewright.comm._gemms import GatherMatmul, MatmulScatter
 from tilewright.comm._simulation import simulate
 from tilewright.comm._startup import init, shutdown
 from tilewright.comm._teams import Team, barrier, rank, size, team, zeros

@@ -39,8 +39,8 @@ def _gathering_through_torch(rank: int, size: int) -> Callable[[bytes], list[byt
     store, rounds = distributed.PrefixStore(f"tilewright/{restarts}", shared), itertools.count()
 
     def gather(own: bytes) -> list[bytes]:
-        turn = next(rounds)
-        keys = [f"{turn}/{other}" for other in range(size)]
+        number = next(rounds)
+        keys = [f"{number}/{other}" for other in range(size)]
         store.set(keys[rank], own)
         store.wait(keys, datetime.timedelta(days=30))  # The watchdog keeps the time.
         return [bytes(store.get(key)) for key in keys]

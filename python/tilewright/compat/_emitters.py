@@ -1,4 +1,4 @@
-"""TileLang's helper for products that a program writes with `ldmatrix` and `mma.sync`."""
+"""TileLang's helper for GEMMs that a program writes with `ldmatrix` and `mma.sync`."""
 
 import dataclasses
 from typing import Any
@@ -23,7 +23,7 @@ def get_mma_micro_size(dtype: Any) -> tuple[int, int, int]:
 
 
 def mma_store_index_map(thread_id: Any, local_id: Any) -> tuple[Any, Any]:
-    """The row and the column of one of a lane's sums, in a tile of 16 by 16."""
+    """The row and the column of one of a lane's accumulators, in a tile of 16 by 16."""
     return (
         local_id % 4 // 2 * 8 + thread_id // 4,
         local_id // 4 * 8 + thread_id % 4 * 2 + local_id % 2,
@@ -194,7 +194,7 @@ class TensorCoreIntrinEmitter:
     def stmatrix(
         self, C_local_buf: Buffer, C_buf: Buffer, pid_m: Any = None, pid_n: Any = None
     ) -> None:
-        """Stores the sums to a matrix, at the block's place in it, or to a matrix of tiles."""
+        """Stores the accumulator at the block's place in a matrix, or to a matrix of tiles."""
         lane, warp_n, warp_m = self.extract_thread_binding(self.get_thread_binding())
         if pid_m is not None and pid_n is not None:
             warp_m, warp_n = (

@@ -12,7 +12,7 @@ from tilewright.utils.target import get_target_compute_version, parse_compute_ve
 Capability = tuple[int, int]
 
 _UNITS = {"bytes": 1, "kb": 2**10, "mb": 2**20}
-_RESERVED = 1024  # Of a multiprocessor's shared memory, for each block, since Ampere.
+_RESERVED = 1024  # Of an SM's shared memory, for each block, since Ampere.
 
 # The first capability of which each is true, and for targets the first of which it is no longer.
 _OF_VERSIONS = {
@@ -142,5 +142,5 @@ def get_max_dynamic_shared_memory(device: Any = None) -> int:
 
 
 def get_max_dynamic_shared_size_bytes(device_id: int = 0, format: str = "bytes") -> int:
-    """All that a multiprocessor has."""
+    """All that an SM has."""
     return _in_units(get_max_dynamic_shared_memory(device_id) + _RESERVED, format)

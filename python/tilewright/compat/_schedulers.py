@@ -48,8 +48,8 @@ class BaseTileScheduler:
         """Is to set `_m_idx[0]` and `_n_idx[0]`."""
         raise NotImplementedError(f"{type(self).__name__} must define update_current_idx")
 
-    def _go_to(self, tile: Scalar, turn: Scalar) -> None:
-        self._linear_idx[0], self._current_iter[0] = tile, turn
+    def _go_to(self, tile: Scalar, iteration: Scalar) -> None:
+        self._linear_idx[0], self._current_iter[0] = tile, iteration
         self.update_current_idx(self.linear_idx)
 
     def init(self, linear_init: Scalar) -> None:

@@ -147,12 +147,12 @@ def wgmma_gemm(
 
 
 def wait_wgmma(id: int) -> None:
-    """Waits until at most this many products are pending."""
+    """Waits until at most this many wgmmas are pending."""
     _trace.builder().order("wgmma_wait", operator.index(id))
 
 
 def fence_proxy_async() -> None:
-    """Orders the thread's uses of shared tiles before those by products and `T.tma_copy`."""
+    """Orders the thread's uses of shared tiles before those by wgmma and `T.tma_copy`."""
     _trace.builder().order("fence_proxy_async", 0)
 
 

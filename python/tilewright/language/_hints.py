@@ -27,7 +27,7 @@ def annotate_consumer_reg_alloc(reg_count: int = 240) -> None: ...
 def warpgroup_fence_operand(
     buffer_or_ptr: object, offset: Scalar = 0, num_regs: Scalar | None = None, dtype: object = None
 ) -> None:
-    """Keeps registers in place around a product. The compiler does so wherever it is needed."""
+    """Keeps registers in place around a wgmma. The compiler does so wherever it is needed."""
 
 
 def pdl_sync() -> None:
@@ -35,4 +35,4 @@ def pdl_sync() -> None:
 
 
 def pdl_trigger() -> None:
-    """Lets the next kernel start early, as every kernel does by itself."""
+    """Triggers programmatic dependent launch, as every kernel does by itself."""

@@ -1,4 +1,4 @@
-"""The instructions of the tensor cores and of the copy engine, one at a time.
+"""The instructions of the tensor cores and of TMA, one at a time.
 
 Their operands lie in each thread's own arrays, as NVIDIA's PTX manual has it.
 """
@@ -35,7 +35,7 @@ _SHORT_NAMES = {
     "e5m2": "float8_e5m2",
 }
 # The types that multiply each other, and what they may be summed in.
-_PRODUCTS = {
+_ACCUMULATORS = {
     ("float16",): ("float32", "float16"),
     ("bfloat16",): ("float32",),
     ("float32",): ("float32",),
@@ -54,7 +54,7 @@ _MAP_TYPES = (
 
 def _types(*names: str) -> list[_dtypes.dtype]:
     a, b, total = kinds = [_dtypes.dtype(_SHORT_NAMES.get(name, name)) for name in names]
-    if not any({a, b} <= {*inputs} and total in sums for inputs, sums in _PRODUCTS.items()):
+    if not any({a, b} <= {*inputs} and total in totals for inputs, totals in _ACCUMULATORS.items()):
         raise CompileError(f"no instruction multiplies {a} by {b} into {total}")
     return kinds
 
@@ -128,18 +128,18 @@ def ptx_mma(
     ):
         raise CompileError(f"there is no mma of {a_type} with the shape {shape}")
 
-    # A smaller instruction is the whole one with zeros, and sums of float16 are kept wider.
+    # A smaller instruction is the whole one with zeros, and float16 accumulators are wider.
     if halves == 1:
         a, b = _padded(a, rows // 8, 4), _padded(b, 1, 2)
-    sums = (
+    acc = (
         alloc_local(4, "int32" if is_short else float32) if is_short or total == "float16" else None
     )
-    if sums is None:
+    if acc is None:
         return _trace.builder().multiply_in_warp(d, a, b, [a_type, b_type])
     own = _as(d, total)
-    _copy(4, lambda number: own(number) if number < rows // 4 else 0, sums.__getitem__)
-    _trace.builder().multiply_in_warp(view_of(sums, "sums"), a, b, [a_type, b_type])
-    return _copy(rows // 4, sums.__getitem__, own)
+    _copy(4, lambda number: own(number) if number < rows // 4 else 0, acc.__getitem__)
+    _trace.builder().multiply_in_warp(view_of(acc, "acc"), a, b, [a_type, b_type])
+    return _copy(rows // 4, acc.__getitem__, own)
 
 
 def _padded(start: _native.View, count: int, wanted: int) -> _native.View:
@@ -210,9 +210,9 @@ def _wgmma(
     a_flips, b_flips = (not each for each in k_major)
     negates = (int(signs[0]) > 0) != (int(signs[1]) > 0)
 
-    def start(sums: _native.View) -> None:
+    def start(acc: _native.View) -> None:
         _trace.builder().multiply_in_warpgroup(
-            sums, a, b, node(accumulates), [a_type, b_type], columns, a_flips, b_flips, negates
+            acc, a, b, node(accumulates), [a_type, b_type], columns, a_flips, b_flips, negates
         )
 
     if total != "float16":
@@ -220,7 +220,7 @@ def _wgmma(
     wide, own = alloc_local(columns // 2, float32), _as(d, total)
     _copy(columns // 2, lambda n: _math.if_then_else(accumulates, own(n), 0), wide.__getitem__)
     warpgroup_arrive()
-    start(view_of(wide, "sums"))
+    start(view_of(wide, "acc"))
     warpgroup_commit_batch()
     wait_wgmma(0)
     return _copy(columns // 2, wide.__getitem__, own)
@@ -248,7 +248,7 @@ def ptx_wgmma_ss(
     scale_in_a: Scalar,
     scale_in_b: Scalar,
 ) -> None:
-    """Starts a warpgroup's product of two shared operands, whose offsets count 16 bytes.
+    """Starts a warpgroup's MMA of two shared operands, whose offsets count 16 bytes.
 
     It adds to C if `scale_out`. A `scale_in` that is false or -1 negates its operand.
     """
@@ -287,12 +287,12 @@ def warpgroup_arrive() -> None:
 
 
 def warpgroup_commit_batch() -> None:
-    """Makes a group, for `T.wait_wgmma`, of the products that have started since the last."""
+    """Makes a group, for `T.wait_wgmma`, of the wgmmas that have started since the last."""
     _trace.builder().order("wgmma_commit", 0)
 
 
 def create_tma_descriptor(data_type: int, rank: int, tensor: Buffer, *numbers: Scalar) -> Expr:
-    """Describes a tensor to the copy engine, by the arguments of `cuTensorMapEncodeTiled`.
+    """Describes a tensor to TMA, by the arguments of `cuTensorMapEncodeTiled`.
 
     Each axis, innermost first, has an extent, a stride in bytes, a side of the box and a step. Then
     come the interleaving, the swizzle, the promotion and the filling.

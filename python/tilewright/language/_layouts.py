@@ -88,7 +88,7 @@ class Layout:
 
 
 class Swizzled(Layout):
-    """Panels with lines of 32, 64 or 128 bytes, as the copy engine and wgmma have them."""
+    """Panels with lines of 32, 64 or 128 bytes, as TMA and wgmma have them."""
 
     def __init__(self, shape: Any, line_bytes: int, element_bytes: int) -> None:
         width, piece = line_bytes // element_bytes, 16 // element_bytes

@@ -39,7 +39,7 @@ class Loop:
         trace.open("loop")
         return indices if unpacked or self._rank > 1 else indices[0]
 
-    def turns(self, names: tuple[str, ...], unpacked: bool) -> Iterable[Any]:
+    def iterations(self, names: tuple[str, ...], unpacked: bool) -> Iterable[Any]:
         return [self.begin(names, unpacked)]
 
     def jump(self, leaves_loop: bool) -> bool:
@@ -63,7 +63,7 @@ class Expansion:
         self._items: Iterable[Any] = items
         self._depth = len(_trace.current().scopes)
 
-    def turns(self, names: tuple[str, ...], unpacked: bool) -> Iterable[Any]:
+    def iterations(self, names: tuple[str, ...], unpacked: bool) -> Iterable[Any]:
         return self._items
 
     def jump(self, leaves_loop: bool) -> bool:
@@ -228,9 +228,9 @@ def Pipelined(
     *,
     splits: int = 0,
 ) -> Loop:
-    """A serial loop whose copies may run `num_stages` turns ahead. The other keywords are hints.
+    """A serial loop whose copies may run `num_stages` iterations ahead. Other keywords are hints.
 
-    If the loop only adds up products, `splits` blocks may share its turns.
+    If the loop only accumulates, `splits` blocks may share its iterations (split-K).
     """
     stages, splits = operator.index(num_stages), operator.index(splits)
     return _Nest([(start, stop, None)], stages=stages, splits=splits)

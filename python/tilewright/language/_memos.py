@@ -1,8 +1,8 @@
 """Telling a helper's memo from its flag for the first time.
 
 Both fill an empty place under run-time control flow, which is traced once. But only with a memo is
-the program the same when the place is full already, as it is in a loop's later turns. So that is
-tried.
+the program the same when the place is full already, as it is in a loop's later iterations. So
+that is tried.
 """
 
 from __future__ import annotations

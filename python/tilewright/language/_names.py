@@ -118,7 +118,7 @@ class Names(Call):
         hides = old and self._hidden(old, value, control)
         if old is not None and old is not hides and any(loop.is_open for loop in old.read_in):
             message = (
-                f"'{name}' is rebound in a run-time loop that has read it, but the next turn "
+                f"'{name}' is rebound in a run-time loop that has read it, but the next iteration "
                 f"would not see the new value; {ADVICE}"
             )
             if not self._is_reuse(old, value, control):

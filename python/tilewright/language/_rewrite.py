@@ -316,13 +316,13 @@ class _Rewriter(ast.NodeTransformer):
             space.func = _call("loop_maker", space.func)
             _place(space.func, space)
         loop, item = next(self._temporaries), next(self._temporaries)
-        turns = _call(
-            "turns", _names_in(node.target), not isinstance(node.target, ast.Name), on=loop
+        iterations = _call(
+            "iterations", _names_in(node.target), not isinstance(node.target, ast.Name), on=loop
         )
         body = self._store(node.target, _load(item), "bind") + self._loop_body(loop, node.body)
         return [
             _set(loop, _call("loop", space)),
-            ast.For(ast.Name(item, ast.Store()), turns, body, [], lineno=0),
+            ast.For(ast.Name(item, ast.Store()), iterations, body, [], lineno=0),
             ast.Expr(_call("end", on=loop)),
         ]
 

@@ -71,7 +71,7 @@ class Fill:
                     del owner[key]
 
     def error(self) -> CompileError:
-        later = "the next turn" if self.kind == "loop" else "what follows"
+        later = "the next iteration" if self.kind == "loop" else "what follows"
         return CompileError(
             f"{_what(self.access.name, self.reading)} marks a first time in a run-time "
             f"{self.kind}, but {later} would not see that as Python does; {ADVICE}",
@@ -295,7 +295,7 @@ class State:
             if carried and scope.kind == "loop":
                 raise (Unsettled if self._head else CompileError)(
                     f"{_what(carried.name, old)} is read here and changed in a run-time loop, but "
-                    f"the next turn would not see the change; {ADVICE}",
+                    f"the next iteration would not see the change; {ADVICE}",
                     carried.filename,
                     carried.line,
                 )

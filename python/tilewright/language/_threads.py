@@ -31,7 +31,7 @@ def get_thread_binding(dim: int = 0) -> Expr:
 
 
 class _Binding(Expr):
-    """A thread's index, which a `for` takes as a loop of one turn."""
+    """A thread's index, which a `for` takes as a loop of one iteration."""
 
     def __iter__(self) -> Iterator[Expr]:
         yield +self

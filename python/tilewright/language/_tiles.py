@@ -10,7 +10,7 @@ from tilewright.language._values import Scalar, converted, node
 
 
 class GemmWarpPolicy(enum.IntEnum):
-    """A hint: how to divide a product among warps."""
+    """A hint: how to divide a GEMM among warps."""
 
     Square = 0
     FullRow = 1

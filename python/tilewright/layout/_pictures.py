@@ -105,7 +105,7 @@ def _require_size(name: str, size: Any) -> None:
 
 
 def conflicts(layout: AnyLayout, itemsize: int, vector: int = 1) -> int:
-    """How many turns the busiest bank takes, if lane i reads `vector` elements at `layout(i)`."""
+    """The busiest bank's wavefronts, if lane i reads `vector` elements at `layout(i)`."""
     a = as_any_layout(layout)
     _require_size("an element", itemsize)
     _require_size("an access", itemsize * integer(vector, "vector"))

@@ -138,7 +138,7 @@ class Commands:
 
     @entry_point
     def tensorize(self: Self, *loops: str) -> Self:
-        """Turns the three innermost loops of a matrix product into copies and products of tiles."""
+        """Turns the three innermost loops of a matrix product into copies and GEMMs of tiles."""
         return self._give("tensorize", _names(*loops))
 
     @entry_point

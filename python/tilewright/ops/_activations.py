@@ -1,4 +1,4 @@
-"""Activations outside a product: the gated one of a Llama, and those that training keeps apart."""
+"""Activations outside a GEMM: the gated one of a Llama, and those that training keeps apart."""
 
 from collections.abc import Callable
 from typing import Any
@@ -75,7 +75,7 @@ def _apply(function: Callable[[Any], Any], x: Tensor, factor: Tensor, out: Tenso
 
 
 def swiglu(gate: Tensor, up: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`silu(gate) * up`. They may be the two halves of one product, which are not copied."""
+    """`silu(gate) * up`. They may be the two halves of one GEMM's result, which are not copied."""
     require_rows("gate", gate, FLOATS)
     require("up", up, gate.shape, [dtype_of(gate)])
     given, out = out, result(gate, gate.shape, dtype_of(gate), out)

@@ -1,7 +1,7 @@
 """The gradients of attention, as a tile program.
 
-A block holds a tile of keys and the sums of their gradients, and goes through the queries that see
-them. It adds to the gradients of those queries atomically.
+A block holds a tile of keys and the accumulators of their gradients, and goes through the queries
+that see them. It adds to the gradients of those queries atomically.
 """
 
 import math

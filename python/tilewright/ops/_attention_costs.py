@@ -34,7 +34,7 @@ def forward_tiles(
 
     def cost(tiles: AttentionTiles) -> float:
         count, longest = heads * cdiv(queries, tiles.queries), cdiv(keys, tiles.keys)
-        if masked:  # Tiles are dealt on demand, and the longest may be all that counts.
+        if masked:  # The tile scheduler is dynamic, and the longest tile may be all that counts.
             mean = max(keys - (queries - tiles.queries) / 2, 0) / tiles.keys + _STEPS_TO_START
             steps = max(count * mean / machine.units, longest)
         else:

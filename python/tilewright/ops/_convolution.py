@@ -1,4 +1,4 @@
-"""Convolution, as the product of a matrix of patches that is never stored and one of filters."""
+"""Convolution, as the GEMM of a matrix of patches that is never stored and one of filters."""
 
 import functools
 from typing import Any, NamedTuple
@@ -65,7 +65,7 @@ def _tiles(machine: Machine, shifts: bool, waves: int, filters: int, itemsize: i
 def _gather(
     X: Any, W: Any, y: Any, m: Any, n: Any, axes: tuple[Axis, Axis], tiles: ProductTiles
 ) -> None:
-    """Sums the products of patches that are gathered element by element."""
+    """Accumulates the GEMMs of patches that are gathered element by element."""
     (down, across), (filters, taps, channels), depth = axes, W.shape, tiles.k
     x = T.alloc_shared((tiles.m, depth), X.dtype)
     w = T.alloc_shared((tiles.n, depth), X.dtype)

@@ -1,4 +1,4 @@
-"""The dense matrix product on a CPU: strips of one operand pass a panel of the other."""
+"""The dense GEMM on a CPU: strips of one operand pass a panel of the other."""
 
 from typing import Any
 
@@ -77,7 +77,7 @@ def choose(
     machine: Machine, form: Form, shape: tuple[int, int, int, int]
 ) -> tuple[JITKernel, tuple[int, ...]]:
     """For so many matrices, rows, columns and depth: a kernel, and what it takes after C."""
-    tiles, height = _cpu_plans.product(machine, form.a_transposed, form.b_transposed, *shape)
+    tiles, height = _cpu_plans.gemm(machine, form.a_transposed, form.b_transposed, *shape)
     if isinstance(tiles, Strips):
         return _in_strips(machine, form, tiles), (height,)
     return product_kernel(machine, form, tiles), ()

@@ -1,4 +1,4 @@
-"""The tiles of products and of attention on a CPU.
+"""The tiles of GEMMs and of attention on a CPU.
 
 Sizes come from a few classes in each octave, so that most new shapes find their kernel built. Costs
 are in cycles.
@@ -23,7 +23,7 @@ _MOST_DOTTED = 8  # The compiler multiplies so many rows by a transposed operand
 _MOST_SUMS = 1 << 20  # In a block.
 
 # For each element that is: read from a long run; packed from afar; copied into a strip;
-# added to the sums; and stored across the rows of the result.
+# added to the accumulator; and stored across the rows of the result.
 _READ, _PACK, _COPY, _UPDATE, _SCATTER = 0.5, 2.0, 1.0, 0.3, 1.5
 _START = 3000  # Of a block, until memory is streaming.
 _WAKING = 300_000  # Of a thread.
@@ -121,7 +121,7 @@ def _height(machine: Machine, tiles: Strips, count: int, shape: Shape) -> tuple[
     rows, columns, depth = (shape[1], shape[0], shape[2]) if tiles.swapped else shape
     n, k, core = tiles.columns, tiles.depth, _core(machine.arch)
     steps, strips, is_far = cdiv(depth, k), cdiv(rows, tiles.rows), n * k > core.near
-    # A panel of one vector has too few sums to keep the multipliers busy.
+    # A panel of one vector has too few accumulators to keep the multipliers busy.
     panels = n // (2 * core.lanes) + (0.75 if n % (2 * core.lanes) else 0)
     copying = _COPY if rows * depth > 2 * core.near else _COPY / 4
     each_step = k * panels * (1.01 if is_far else 1) + k * copying + n * _UPDATE
@@ -159,7 +159,7 @@ def _tiles(
 
 
 @functools.lru_cache(4096)
-def product(
+def gemm(
     machine: Machine, a_transposed: bool, b_transposed: bool, *sizes: int
 ) -> tuple[ProductTiles | Strips, int]:
     """For so many matrices, rows, columns and depth: the tiles, and how many strips a block has.

@@ -1,4 +1,4 @@
-"""Spares products of NumPy's matrices the checks and choices that an earlier call has made.
+"""Spares GEMMs of NumPy's matrices the checks and choices that an earlier call has made.
 
 With cold caches those take as long as multiplying matrices of 128 rows.
 """

@@ -1,7 +1,7 @@
 """What the decoding kernels share: pages, a running softmax, and keys split among blocks.
 
-A block that has only a part of a sequence leaves its sums unnormalised, with their greatest score
-and total weight after them, and a second kernel merges the parts in a fixed order.
+A block that has only a part of a sequence leaves its accumulator unnormalised, with its greatest
+score and total weight after it, and a second kernel merges the parts in a fixed order.
 """
 
 import functools
@@ -24,7 +24,7 @@ from tilewright.ops._operands import (
 from tilewright.ops._programs import LOG2_E
 
 MARGIN = 4
-"""Room after a part's sums for its two statistics. It keeps the rows aligned."""
+"""Room after a part's accumulator for its two statistics. It keeps the rows aligned."""
 
 _MOST_SPLITS = 64
 _LOWEST = -3.4028234663852886e38  # The top of no scores. Unlike -inf, it can be taken from itself.
@@ -158,7 +158,7 @@ class RunningSoftmax:
 
     @T.macro
     def weigh(self, scores: Any, valid: Any, weights: Any) -> None:
-        """Turns the first `valid` columns of scores into weights, and rescales the sums to suit."""
+        """Turns the first `valid` columns of scores into weights, and rescales the accumulator."""
         top, totals = self._top, self._totals
         shrink = T.alloc_fragment(top.shape, T.float32)
         for i, j in T.Parallel(*scores.shape):
@@ -177,7 +177,7 @@ class RunningSoftmax:
 
     @T.macro
     def _rescale(self, factors: Any, dtype: str) -> None:
-        if dtype == "float32":  # Without tensor cores, the two products deal their rows out apart.
+        if dtype == "float32":  # Without tensor cores, the two GEMMs lay their rows out apart.
             held, factors = factors, T.alloc_shared(factors.shape, T.float32)
             T.copy(held, factors)
         for i, j in T.Parallel(*self.sums.shape):

@@ -1,4 +1,4 @@
-"""The products of a mixture of experts: each run of rows meets its own weights."""
+"""The GEMMs of a mixture of experts: each run of rows meets its own weights."""
 
 import functools
 import math
@@ -28,7 +28,7 @@ _BAND = 8
 
 @functools.cache
 def _tiles(machine: Machine, usual_rows: int, columns: int, itemsize: int) -> ProductTiles:
-    """Few rows to an expert leave only its weights to be read, by many blocks with deep rings."""
+    """Few rows to an expert leave only its weights to be read, by many blocks with many stages."""
     if not machine.is_gpu:
         return ProductTiles(min(usual_rows, 128), 128, 256)
     if itemsize == 4:

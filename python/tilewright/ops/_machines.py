@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 from tilewright import _devices, _native
 from tilewright._arrays import is_torch
 
-_SIMULATED_MULTIPROCESSORS = 4
+_SIMULATED_SMS = 4
 _CPU_TILE_BYTES = 99 << 10
 
 
 class Machine(NamedTuple):
     arch: str
     units: int
-    """Multiprocessors of a GPU, or threads of a CPU."""
+    """SMs of a GPU, or threads of a CPU."""
     target: str | None = None
     """The target that the settings name, if they name one."""
 
@@ -46,4 +46,4 @@ def _machine(ordinal: int | None, is_simulated: bool, settings: bytes) -> Machin
         return Machine(arch, _devices.cpu_threads(), named)
     if kind == "cuda" and _native.has_gpu():
         return Machine(arch, _devices.gpu(ordinal).multiprocessors, named)
-    return Machine(arch, _SIMULATED_MULTIPROCESSORS, named)
+    return Machine(arch, _SIMULATED_SMS, named)

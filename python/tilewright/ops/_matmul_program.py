@@ -1,4 +1,4 @@
-"""The dense matrix product, as a tile program."""
+"""The dense GEMM, as a tile program."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ ACTIVATIONS: dict[str | None, Callable[[Any], Any]] = {
 
 
 class Form(NamedTuple):
-    """All that a product's kernel is compiled for, but its tiles. Sizes are not among it."""
+    """All that a GEMM's kernel is compiled for, but its tiles. Sizes are not among it."""
 
     dtype: str
     a_batched: bool = False

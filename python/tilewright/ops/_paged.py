@@ -36,12 +36,12 @@ def _tiling(machine: Machine, group: int, page_size: int, size: int, itemsize: i
 
 
 def _blocks_at_once(machine: Machine, tiling: Tiling, page_size: int, row_bytes: int) -> int:
-    """How many it takes to keep memory busy. Threads that gather need more than a copy engine."""
+    """How many it takes to keep memory busy. Threads that gather need more than TMA."""
     if not machine.is_gpu:
         return machine.units
-    has_engine = machine.has_wgmma and page_size % tiling.keys == 0
-    ring = 2 * tiling.stages * tiling.keys * row_bytes
-    return machine.units * min(max((96 if has_engine else 192) * 1024 // ring, 1), 4)
+    uses_tma = machine.has_wgmma and page_size % tiling.keys == 0
+    staged = 2 * tiling.stages * tiling.keys * row_bytes
+    return machine.units * min(max((96 if uses_tma else 192) * 1024 // staged, 1), 4)
 
 
 @kernels(FAST_MATH, EXACT_FLOAT32)

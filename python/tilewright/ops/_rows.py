@@ -2,7 +2,7 @@
 
 Rows are read from memory once. Short ones stay in registers, and longer ones in shared memory. The
 longest are split among blocks that exchange their totals, since memory would idle while a block
-with a multiprocessor to itself computes. Whatever still does not fit is read again in each sweep.
+with an SM to itself computes. Whatever still does not fit is read again in each sweep.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ _PATIENCE = 256  # Polls, after which a part that nobody has begun is not waited
 
 
 def board() -> Any:
-    """Annotates where blocks post their totals: by row, part and turn.
+    """Annotates where blocks post their totals: by row, part and exchange.
 
     After a row's last part comes the count of those that are taken.
     """

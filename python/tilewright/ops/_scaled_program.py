@@ -1,4 +1,4 @@
-"""The product of 8-bit matrices that have scales, as a tile program.
+"""The GEMM of 8-bit matrices that have scales, as a tile program.
 
 Tensor cores keep only about 14 bits of a sum of 8-bit floats. So such a sum starts anew after each
 128 terms, and its parts are added up in float32. That is also where the scales of blocks come in.

@@ -125,7 +125,7 @@ def _matmul_fake(call: Any) -> Tensor:
 
 
 def _before_activation(call: Any, grad: Tensor, product: Callable[[], Tensor]) -> Tensor:
-    """A call stays fused if it was traced without gradients. Its product is then made again."""
+    """A call stays fused if it was traced without gradients. Its GEMM is then made again."""
     if call.activation is None:
         return grad
     return operators.activate_backward(grad, product(), call.activation)

@@ -64,10 +64,10 @@ def do_bench(
 
         start = time.perf_counter()
         times = clock.measure(_TRIAL_CALLS)
-        turn = (time.perf_counter() - start) * 1e3 / _TRIAL_CALLS
+        per_call = (time.perf_counter() - start) * 1e3 / _TRIAL_CALLS
         if early_stop_baseline is None or statistics.median(times) <= early_stop_baseline:
-            clock.measure(_n_warmup or int(warmup / turn))
-            count = _n_repeat or max(int(rep / turn), _TRIAL_CALLS)
+            clock.measure(_n_warmup or int(warmup / per_call))
+            count = _n_repeat or max(int(rep / per_call), _TRIAL_CALLS)
             # Tracing is slow to start, so only the calls that count are traced.
             times = (clock.trace if isinstance(clock, _clocks.CuptiClock) else clock.measure)(count)
 

@@ -11,7 +11,7 @@ def get_current_device() -> str:
 
 
 def get_num_sms(device_id: int = 0) -> int:
-    """The number of a GPU's multiprocessors; without any GPU, that of the CPU target's threads."""
+    """The number of a GPU's SMs; without any GPU, that of the CPU target's threads."""
     if _native.has_gpu():
         return _devices.gpu(device_id).multiprocessors
     return _devices.cpu_threads()

@@ -232,7 +232,7 @@ TEST(ProgramErrors, AreAtTheUsersLine) {
   expect_error<CompileError>(rebound, "assigned to inside a run-time branch or loop");
   Value sum = 0;
   const auto carried = [&](Builder& b, auto) { b.serial(4, [&](Value k) { sum = sum + k; }); };
-  expect_error<CompileError>(carried, "the next turn would not see the change");
+  expect_error<CompileError>(carried, "the next iteration would not see the change");
   const auto early = [](Builder& b, const Buffer&) { b.finish(); };
   expect_error<CompileError>(early, "cannot finish inside a body");
   const auto race = [](Builder& b, auto x) { b.parallel({32}, [&](Value i) { x(0) = i; }); };

@@ -1,6 +1,6 @@
-"""Products that communicate while they multiply, as tile programs.
+"""GEMMs that communicate while they multiply, as tile programs.
 
-Their blocks all run at once, and each takes tiles in turn. Each block counts the calls for itself,
+Their blocks all run at once, with a static tile scheduler. Each block counts the calls for itself,
 and flags rise with that count, so nothing is cleared. A rank says in `Ready` that its last call is
 over.
 """

@@ -1,4 +1,4 @@
-"""Products of 8-bit and 4-bit matrices against NumPy in float64."""
+"""GEMMs of 8-bit and 4-bit matrices against NumPy in float64."""
 
 import pickle
 

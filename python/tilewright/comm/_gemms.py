@@ -1,11 +1,11 @@
-"""The two products of a layer whose weights are divided among ranks."""
+"""The two GEMMs of a layer whose weights are divided among ranks."""
 
 from typing import Any
 
 from tilewright._arrays import detached
 from tilewright._tracebacks import entry_point
+from tilewright.comm._gemm_programs import gather_kernel, scatter_kernel
 from tilewright.comm._plans import Plan
-from tilewright.comm._product_programs import gather_kernel, scatter_kernel
 from tilewright.math import cdiv
 from tilewright.ops._operands import Tensor
 from tilewright.ops._tiles import ProductTiles
@@ -14,7 +14,7 @@ _UNITS_TO_A_SENDER = 16
 _PIECE_ROWS, _BYTES_IN_A_THREAD = 32, 128
 
 
-class _Product(Plan):
+class _FusedGemm(Plan):
     def __init__(self, rows: int, dtype: Any, **sizes: int) -> None:
         super().__init__(dtype, rows=rows, **sizes)
         self._rows, self._tiles = rows, self._choose_tiles()
@@ -46,7 +46,7 @@ class _Product(Plan):
             raise ValueError(f"'x' has {rows} rows for a rank, but there is room for {self._rows}")
 
 
-class GatherMatmul(_Product):
+class GatherMatmul(_FusedGemm):
     """`all_gather(x) @ weight.T` in one kernel, for an `x` of up to `rows` by exactly `depth`."""
 
     __module__ = "tilewright.comm"
@@ -74,7 +74,7 @@ class GatherMatmul(_Product):
         return y
 
 
-class MatmulScatter(_Product):
+class MatmulScatter(_FusedGemm):
     """`reduce_scatter(x @ weight.T)` in one kernel, for a result of up to `rows` by `columns`."""
 
     __module__ = "tilewright.comm"
