@@ -14,14 +14,12 @@
 #include "ir/traverse.h"
 #include "kernel.h"
 #include "runtime/cuda_driver.h"
-#include "target/product_time.h"
 #include "target/target.h"
 
 namespace tw::python {
 namespace {
 
 using Integers = std::vector<int64_t>;
-using Six = std::array<int64_t, 6>;
 
 nb::list parameters(const Callable& callable) {
   nb::list result;
@@ -122,10 +120,6 @@ void bind_host(nb::module_& module) {
   module.def("declared_strides", declared_strides);
   module.def("shared_bytes",
              [](const std::string& arch) { return GpuTarget::named(arch).shared_bytes_per_block; });
-  module.def("product_time", [](const Six& s, const Six& t, int64_t processors) {
-    return product_time({s[0], s[1], s[2], s[3], s[4], s[5]}, {t[0], t[1], t[2], t[3], t[4], t[5]},
-                        processors);
-  });
   module.def("current_gpu", [] { return cuda::current_device().ordinal; });
   module.def("describe_gpu", describe_gpu);
 }

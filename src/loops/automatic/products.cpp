@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "analysis/linear.h"
+#include "cost/gemm_tilings.h"
 #include "loops/automatic/plans.h"
 #include "loops/commands/names.h"
 #include "loops/nest/contraction.h"
 #include "support/integer.h"
-#include "target/product_time.h"
 #include "target/target.h"
 
 namespace tw::loops {
@@ -29,20 +29,25 @@ int64_t even(int64_t extent, int64_t most, int64_t unit) {
   return round_up(ceil_div(extent, ceil_div(extent, most)), unit);
 }
 
+/// A schedule gives only a tile's extents, and the same ones however B is stored.
+bool can_be_scheduled(const GemmTiling& tiling) {
+  return tiling.splits * tiling.cluster_m * tiling.cluster_n == 1 && tiling.m >= 64 &&
+         (tiling.n <= 128 || (tiling.m >= 128 && tiling.n % 64 == 0));
+}
+
 /// The few that the model likes best, in its order.
-std::vector<Sizes> tilings_for_tensor_cores(const ProductShape& shape) {
+std::vector<Sizes> tilings_for_tensor_cores(const GemmShape& shape) {
   constexpr size_t kOffered = 4;
-  const int64_t depth = 128 / shape.element;
-  const int64_t processors = GpuTarget::named("sm_90a").typical_sms;
-  std::vector<Sizes> all;
-  for (const int64_t columns : {32, 64, 128}) all.push_back({64, columns, depth});
-  for (const int64_t columns : {64, 96, 128, 192, 256}) all.push_back({128, columns, depth});
-  for (const int64_t columns : {96, 128, 192}) all.push_back({192, columns, depth});
-  std::ranges::stable_sort(all, {}, [&](const Sizes& tile) {
-    return product_time(shape, {tile[0], tile[1], tile[2]}, processors);
-  });
-  all.resize(kOffered);
-  return all;
+  const GpuTarget hopper = GpuTarget::named("sm_90a");
+  GemmTilings all = gemm_tilings(shape, /*b_transposed=*/true, hopper);
+  for (GemmTiling& tiling : all) tiling.k = tiling.k * 2 / shape.element_bytes;
+  std::ranges::stable_sort(all, {}, [&](const auto& t) { return gemm_time(shape, t, hopper); });
+  std::vector<Sizes> offered;
+  for (const GemmTiling& tiling : all) {
+    if (can_be_scheduled(tiling) && offered.size() < kOffered)
+      offered.push_back({tiling.m, tiling.n, 128 / shape.element_bytes});
+  }
+  return offered;
 }
 
 std::vector<Sizes> tilings(const Axes& axes, DType operands, bool for_gpu) {

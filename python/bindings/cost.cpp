@@ -1,0 +1,79 @@
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "bindings.h"
+#include "cost/gemm_tilings.h"
+
+namespace tw::python {
+namespace {
+
+using Shape = std::array<int64_t, 6>;
+using Tiling = std::array<int64_t, 8>;
+using Gpu = std::pair<std::string, int>;  ///< An architecture, and the card's SMs.
+
+GemmShape shape_of(const Shape& s) { return {s[0], s[1], s[2], s[3], s[4], s[5]}; }
+GemmTiling tiling_of(const Tiling& t) { return {t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7]}; }
+
+GpuTarget target_of(const Gpu& gpu) {
+  GpuTarget target = GpuTarget::named(gpu.first);
+  target.typical_sms = gpu.second;
+  return target;
+}
+
+nb::tuple as_tuple(const GemmTiling& t) {
+  return nb::make_tuple(t.m, t.n, t.k, t.stages, t.threads, t.splits, t.cluster_m, t.cluster_n);
+}
+
+nb::list as_list(const GemmTilings& tilings) {
+  nb::list result;
+  for (const GemmTiling& tiling : tilings) result.append(as_tuple(tiling));
+  return result;
+}
+
+nb::tuple best(const Shape& shape, const std::vector<Tiling>& tilings, const Gpu& gpu,
+               const GemmCosts& costs) {
+  GemmTilings candidates;
+  std::ranges::transform(tilings, std::back_inserter(candidates), tiling_of);
+  return as_tuple(best_gemm_tiling(shape_of(shape), candidates, target_of(gpu), costs));
+}
+
+}  // namespace
+
+void bind_cost(nb::module_& module) {
+  nb::class_<GemmCosts>(module, "GemmCosts")
+      .def("__init__", [](GemmCosts* self) { new (self) GemmCosts(kH100Costs); })
+      .def_rw("launch", &GemmCosts::launch)
+      .def_rw("cluster", &GemmCosts::cluster)
+      .def_rw("split_k", &GemmCosts::split_k)
+      .def_rw("store", &GemmCosts::store)
+      .def_rw("ragged_line", &GemmCosts::ragged_line)
+      .def_rw("mma", &GemmCosts::mma)
+      .def_rw("latency", &GemmCosts::latency)
+      .def_rw("receive", &GemmCosts::receive)
+      .def_rw("memory", &GemmCosts::memory)
+      .def_rw("l2_read", &GemmCosts::l2_read)
+      .def_rw("l2_deliver", &GemmCosts::l2_deliver)
+      .def_rw("l2_outside", &GemmCosts::l2_outside)
+      .def_rw("straddle_32", &GemmCosts::straddle_32)
+      .def_rw("straddle_16", &GemmCosts::straddle_16)
+      .def_rw("l2_straddle", &GemmCosts::l2_straddle)
+      .def_rw("norm", &GemmCosts::norm);
+  module.def("gemm_time",
+             [](const Shape& shape, const Tiling& tiling, const Gpu& gpu, const GemmCosts& costs) {
+               return gemm_time(shape_of(shape), tiling_of(tiling), target_of(gpu), costs);
+             });
+  module.def("gemm_tilings", [](const Shape& shape, bool b_transposed, const std::string& arch) {
+    return as_list(gemm_tilings(shape_of(shape), b_transposed, GpuTarget::named(arch)));
+  });
+  module.def("scaled_gemm_tilings", [](bool block_scales, const std::string& arch) {
+    return as_list(scaled_gemm_tilings(block_scales, GpuTarget::named(arch)));
+  });
+  module.def("best_gemm_tiling", best);
+}
+
+}  // namespace tw::python

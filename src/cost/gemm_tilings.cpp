@@ -1,0 +1,113 @@
+#include "cost/gemm_tilings.h"
+
+#include <algorithm>
+#include <bit>
+#include <iterator>
+
+#include "support/error.h"
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+// clang-format off
+// M, N, K, stages, threads, splits, and the cluster's M and N.
+constexpr GemmTiling kHopper[] = {
+    {16, 64, 128, 5},       {16, 64, 128, 4, 128, 4},       {16, 64, 128, 4, 128, 8},
+    {16, 128, 128, 5},
+    {32, 64, 128, 5},       {32, 64, 128, 4, 128, 4},       {32, 64, 128, 4, 128, 8},
+    {32, 128, 128, 5},
+    {64, 32, 128, 8},
+    {64, 64, 128, 6},       {64, 64, 128, 6, 128, 1, 2},    {64, 64, 128, 6, 128, 4},
+    {64, 96, 64, 10},       {64, 96, 64, 10, 128, 1, 2},
+    {64, 128, 64, 8},       {64, 128, 64, 7, 128, 2},       {64, 128, 64, 7, 128, 4},
+    {64, 192, 64, 6},
+    {64, 256, 64, 5},
+    {128, 64, 64, 4, 256},
+    {128, 96, 64, 7, 256},
+    {128, 128, 64, 6, 256}, {128, 128, 64, 6, 256, 1, 2},   {128, 128, 64, 5, 256, 2},
+                            {128, 128, 64, 5, 256, 4},      {128, 128, 64, 5, 256, 8},
+    {128, 144, 64, 6, 256},
+    {128, 160, 64, 5, 256},
+    {128, 176, 64, 5, 256},
+    {128, 192, 64, 5, 256}, {128, 192, 64, 5, 256, 1, 2},
+    {128, 224, 64, 4, 256}, {128, 224, 64, 4, 256, 1, 2},
+    {128, 256, 64, 4, 256}, {128, 256, 64, 4, 256, 1, 2},
+    {192, 96, 64, 6, 384},
+    {192, 128, 64, 5, 384},
+    {192, 192, 64, 4, 384}, {192, 192, 64, 4, 384, 1, 2},
+                            {192, 208, 64, 4, 384, 1, 2},
+                            {256, 160, 64, 4, 256, 1, 1, 2},
+};
+constexpr GemmTiling kAmpere[] = {
+    {16, 64, 128, 4}, {32, 64, 128, 4}, {64, 64, 64, 4}, {64, 128, 64, 3},
+    {128, 128, 32, 4}, {128, 256, 32, 4, 256},
+};
+// A K of 256 is two GEMMs in each iteration.
+constexpr GemmTiling kScaled[] = {
+    {16, 64, 128, 8}, {16, 128, 128, 8}, {32, 64, 128, 8}, {32, 128, 128, 8},
+    {64, 64, 128, 8}, {64, 128, 128, 8},
+    {128, 64, 256, 4, 256}, {128, 128, 256, 3, 256},
+    {128, 176, 128, 5, 256, 1, 2}, {128, 192, 128, 5, 256, 1, 2},
+};
+// clang-format on
+
+/// Among large tiles, multicast pays only where rows straddle the cache's lines.
+bool multicasts_in_vain(const GemmShape& shape, const GemmTiling& tiling) {
+  return tiling.cluster_m * tiling.cluster_n > 1 && tiling.n > 128 && shape.alignment >= 128;
+}
+
+/// A row of a K x N tile comes in pieces, and narrow ones are slow.
+bool has_narrow_pieces(const GemmTiling& tiling) { return tiling.n > 64 && tiling.n % 64 != 0; }
+
+/// A large B that is read just once leaves the cache first, and so waits for no dirty lines of
+/// earlier kernels. `gemm_time` knows only a clean cache.
+bool rereads_a_stream(const GemmShape& shape, const GemmTiling& tiling) {
+  constexpr double kHalfOfL2 = 24 << 20;
+  return shape.m <= 128 && tiling.m * tiling.cluster_m < shape.m &&
+         static_cast<double>(shape.n) * static_cast<double>(shape.k * shape.element_bytes) >=
+             kHalfOfL2;
+}
+
+}  // namespace
+
+GemmTilings gemm_tilings(const GemmShape& shape, bool b_transposed, const GpuTarget& target) {
+  if (!target.has_wgmma) return {std::begin(kAmpere), std::end(kAmpere)};
+  GemmTilings tilings;
+  for (const GemmTiling& tiling : kHopper) {
+    if (!multicasts_in_vain(shape, tiling) && !rereads_a_stream(shape, tiling) &&
+        (b_transposed || !has_narrow_pieces(tiling)))
+      tilings.push_back(tiling);
+  }
+  return tilings;
+}
+
+GemmTilings scaled_gemm_tilings(bool block_scales, const GpuTarget& target) {
+  constexpr int64_t kScaleBlock = 128;
+  // Without wgmma there are copies in float16 too.
+  const int64_t widest = target.shared_bytes_per_block > 64 << 10 ? 128 : 64;
+  GemmTilings tilings;
+  for (GemmTiling tiling : kScaled) {
+    if (block_scales && kScaleBlock % tiling.n != 0) continue;
+    if (!target.has_wgmma) {
+      if (tiling.m > 64 || tiling.n > widest) continue;
+      tiling.stages = 3;
+    }
+    tilings.push_back(tiling);
+  }
+  return tilings;
+}
+
+GemmTiling best_gemm_tiling(GemmShape shape, GemmTilings candidates, const GpuTarget& target,
+                            const GemmCosts& costs) {
+  shape.m = shape.m > 128 ? round_up(shape.m, 64)
+                          : std::max<int64_t>(std::bit_ceil(static_cast<uint8_t>(shape.m)), 16);
+  const int64_t lowest = shape.m == 16 ? 16 : shape.m <= 128 ? 32 : 64;
+  std::erase_if(candidates, [&](const GemmTiling& t) { return t.m < lowest || t.m > shape.m; });
+  ensure(!candidates.empty(), "no tiling suits ", shape.m, " rows");
+  return std::ranges::min(candidates, {}, [&](const GemmTiling& tiling) {
+    return gemm_time(shape, tiling, target, costs);
+  });
+}
+
+}  // namespace tw

@@ -1,0 +1,88 @@
+#include "cost/gemm_time.h"
+
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+
+#include "support/integer.h"
+
+namespace tw {
+namespace {
+
+double real(int64_t n) { return static_cast<double>(n); }
+
+double norm(std::initializer_list<double> terms, double order) {
+  double total = 0;
+  for (const double term : terms) total += std::pow(term, order);
+  return std::pow(total, 1 / order);
+}
+
+/// How tiles, in whole clusters, cover one axis of the result.
+struct Cover {
+  Cover(int64_t extent, int64_t tile, int64_t cluster)
+      : tiles(round_up(ceil_div(extent, tile), cluster)),
+        outside(real(std::min(tiles * tile - extent, tile)) / real(tiles)) {}
+
+  int64_t tiles;
+  double outside;  ///< The rows or columns past the end, for each tile.
+};
+
+/// Clusters of more than two do not fill the chip's GPCs.
+int64_t usable_sms(const GemmTiling& tiling, const GpuTarget& target) {
+  return target.typical_sms - (tiling.splits > 2 ? target.typical_sms / 11 : 0);
+}
+
+int64_t blocks_per_sm(const GemmTiling& tiling, int64_t element_bytes, const GpuTarget& target) {
+  constexpr int64_t kBesideStages = 2 << 10;
+  const int64_t stages = tiling.stages * (tiling.m + tiling.n) * tiling.k * element_bytes;
+  return std::max<int64_t>(target.shared_bytes_per_sm / (stages + kBesideStages), 1);
+}
+
+}  // namespace
+
+double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarget& target,
+                 const GemmCosts& costs) {
+  if (std::min({shape.batch, shape.m, shape.n}) == 0) return costs.launch;
+  const Cover down(shape.m, tiling.m, tiling.cluster_m);
+  const Cover across(shape.n, tiling.n, tiling.cluster_n);
+  const double all_blocks =
+      real(shape.batch) * real(down.tiles) * real(across.tiles) * real(tiling.splits);
+  const double sms = real(usable_sms(tiling, target));
+  const double resident = sms * real(blocks_per_sm(tiling, shape.element_bytes, target));
+
+  // What one block moves, in bytes.
+  const double m = real(tiling.m), n = real(tiling.n);
+  const double iterations = real(ceil_div(ceil_div(shape.k, tiling.k), tiling.splits));
+  const double line = iterations * real(tiling.k * shape.element_bytes);
+  const double received = line * (m + n);
+  const double asked = line * (m / real(tiling.cluster_n) + n / real(tiling.cluster_m));
+  const double from_memory = real(shape.batch) * (real(shape.m) + real(shape.n)) * real(shape.k) *
+                             real(shape.element_bytes) / all_blocks;
+
+  // What that costs its SM, and the chip.
+  const double straddling = asked * (shape.alignment >= 128  ? 0
+                                     : shape.alignment >= 32 ? costs.straddle_32
+                                                             : costs.straddle_16);
+  const double latency = iterations * costs.latency / real(std::max<int64_t>(tiling.stages - 1, 1));
+  const double l2 = asked * costs.l2_read + received * costs.l2_deliver +
+                    line * (down.outside + across.outside) * costs.l2_outside +
+                    straddling * costs.l2_straddle;
+  const double store = m * n * costs.store * (tiling.n % 64 == 0 ? 1 : costs.ragged_line);
+
+  // Blocks on one SM share its units, but hide each other's latency.
+  const auto time_of = [&](double blocks) {
+    const double waves = std::ceil(blocks / sms), rounds = std::ceil(blocks / resident);
+    const double main_loop = norm(
+        {waves * line * m * n * costs.mma, waves * received * costs.receive, waves * straddling,
+         rounds * latency, blocks * l2, blocks * from_memory * costs.memory},
+        costs.norm);
+    return main_loop + waves * store + (tiling.splits > 1 ? rounds * costs.split_k : 0);
+  };
+  // A thin last round meets other limits than the full ones.
+  const double tail = std::fmod(all_blocks, resident);
+  const bool multicasts = tiling.cluster_m * tiling.cluster_n > 1;
+  return costs.launch + (multicasts ? costs.cluster : 0) + time_of(all_blocks - tail) +
+         time_of(tail);
+}
+
+}  // namespace tw

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cost/gemm_costs.h"
+#include "target/target.h"
+
+namespace tw {
+
+/// A batch of GEMMs, each of M x K by K x N.
+struct GemmShape {
+  int64_t batch, m, n, k;
+  int64_t element_bytes;
+  int64_t alignment = 128;  ///< What the rows of both operands start on a multiple of.
+};
+
+/// What one block takes of a GEMM, and how.
+struct GemmTiling {
+  int64_t m, n, k;
+  int64_t stages;
+  int64_t threads = 128;
+  int64_t splits = 1;                    ///< Split-K: how many blocks share a tile.
+  int64_t cluster_m = 1, cluster_n = 1;  ///< The extents of a cluster that multicasts its loads.
+};
+
+/// A model of the microseconds that tensor cores take, from a cold cache.
+double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarget& target,
+                 const GemmCosts& costs = kH100Costs);
+
+}  // namespace tw
