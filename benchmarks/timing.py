@@ -54,17 +54,21 @@ def compare(ours: Run, peer: Run, timer: Timer, rounds: int = 7) -> Comparison:
     return result
 
 
-def gpu_timer(calls: int = 30) -> Timer:
-    """The median device time of a call, with the L2 cache overwritten before each."""
+def gpu_timer(calls: int = 30, clean: bool = False) -> Timer:
+    """The median device time of a call, with the L2 cache overwritten before each.
+
+    A `clean` cache is filled by reading, so that the call has nothing to write back.
+    """
     import torch
 
-    eraser = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
+    eraser = torch.zeros(256 << 20, dtype=torch.uint8, device="cuda")
+    erase = eraser.view(torch.float32).sum if clean else eraser.zero_
 
     def timer(run: Run) -> float:
         run()
         spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
         for start, end in spans:
-            eraser.zero_()
+            erase()
             start.record()
             run()
             end.record()

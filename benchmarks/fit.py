@@ -1,0 +1,235 @@
+"""Times the ready GEMM in many tilings, and fits the constants of its cost model to those times.
+
+    python benchmarks/fit.py measure   # On an H100. It writes gemm_times.csv.
+    python benchmarks/fit.py fit       # On any machine, with scipy. It prints the constants.
+
+The model is `gemm_time` in src/cost. The shapes that are held out judge it, and are never fitted.
+"""
+
+import argparse
+import csv
+import itertools
+import math
+import random
+import re
+import statistics
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from timing import Run, Timer, check, gpu_timer
+
+from tilewright import _native
+from tilewright._native import GemmCosts
+from tilewright.ops._machines import Machine
+from tilewright.ops._matmul_program import Form, product_kernel
+from tilewright.ops._product_costs import Problem, tiles_of
+
+TIMES = Path(__file__).with_name("gemm_times.csv")
+H100 = "sm_90a", 132
+SHAPES, SEED = 1000, 2
+CONSTANTS = [name for name in vars(GemmCosts) if not name.startswith("_")]
+
+Tiling = tuple[int, ...]
+"""M, N, K, stages, threads, splits, and the cluster's M and N."""
+
+
+class Shape(NamedTuple):
+    m: int
+    n: int
+    k: int
+    b_transposed: int
+
+    @property
+    def problem(self) -> Problem:
+        alignment = math.gcd(128, 2 * self.k, 0 if self.b_transposed else 2 * self.n)
+        return Problem(1, self.m, self.n, self.k, 2, alignment)
+
+    @property
+    def candidates(self) -> list[Tiling]:
+        return _native.gemm_tilings(self.problem, bool(self.b_transposed), H100[0])
+
+    def predict(self, tilings: list[Tiling], costs: GemmCosts) -> list[float]:
+        problem = self.problem
+        return [_native.gemm_time(problem, tiling, H100, costs) for tiling in tilings]
+
+
+class Sample(NamedTuple):
+    """The microseconds that one shape took."""
+
+    shape: Shape
+    cublas: float
+    times: dict[Tiling, float]
+
+
+def write(samples: list[Sample], path: Path) -> None:
+    tilings = sorted({tiling for sample in samples for tiling in sample.times})
+    names = ["{}x{}x{}/{}/{}/{}/{}x{}".format(*tiling) for tiling in tilings]
+    with path.open("w") as file:
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow([*Shape._fields, "cublas", *names])
+        for shape, cublas, times in samples:
+            cells = cublas, *map(times.get, tilings)
+            table.writerow([*shape, *(cell and f"{cell:.4g}" for cell in cells)])
+
+
+def read(path: Path) -> dict[str, list[Sample]]:
+    """Every second shape is held out."""
+    header, *rows = csv.reader(path.read_text().splitlines())
+    tilings = [tuple(map(int, re.findall(r"\d+", name))) for name in header[5:]]
+    samples = []
+    for row in rows:
+        times = {tiling: float(cell) for tiling, cell in zip(tilings, row[5:], strict=True) if cell}
+        samples.append(Sample(Shape(*map(int, row[:4])), float(row[4]), times))
+    return {"fitted": samples[::2], "held out": samples[1::2]}
+
+
+def random_shapes(seed: int) -> Iterator[Shape]:
+    """Half are ragged. None takes much over a millisecond."""
+    draw = random.Random(seed)
+
+    def size(least: int, most: int, unit: int) -> int:
+        return round(least * (most / least) ** draw.random() / unit) * unit
+
+    while True:
+        is_ragged = draw.random() < 0.5
+        m = size(draw.choice((1, 64)), 16384, 1)
+        m = m if is_ragged or m < 64 else round(m / 64) * 64
+        n, k = (size(draw.choice((64, 512)), 32768, 8 if is_ragged else 64) for _ in "nk")
+        if m * n * k <= 2**38 and n * max(m, k) <= 2**28:
+            yield Shape(m, n, k, int(draw.random() < 0.7))
+
+
+def worth_timing(shape: Shape) -> list[Tiling]:
+    """The candidates, but for those that are far too tall or that the model finds hopeless."""
+    tilings = [tiling for tiling in shape.candidates if tiling[0] < 2 * max(shape.m, 16)]
+    times = shape.predict(tilings, GemmCosts())
+    return [tiling for tiling, t in zip(tilings, times, strict=True) if t < 2 * min(times)]
+
+
+def runs_of(shape: Shape, tilings: list[Tiling]) -> tuple[Any, list[Run]]:
+    """A result, and what computes it: first cuBLAS, and then each tiling."""
+    import torch
+    from products import normal
+
+    m, n, k, b_transposed = shape
+    a, b, c = normal(m, k), normal(n, k) if b_transposed else normal(k, n), normal(m, n)
+    form = Form("bfloat16", b_transposed=bool(b_transposed))
+    kernels = (product_kernel(Machine(*H100), form, tiles_of(tiling)) for tiling in tilings)
+    cublas = partial(torch.matmul, a, b.T if b_transposed else b, out=c)
+    return c, [cublas, *(partial(kernel, a, b, None, None, c) for kernel in kernels)]
+
+
+def compile_for(shapes: list[Shape]) -> None:
+    """Sizes are dynamic, so a small call compiles the kernel that serves them all."""
+    needed = {(shape.b_transposed, tiling) for shape in shapes for tiling in worth_timing(shape)}
+    calls = [runs_of(Shape(256, 256, 256, form), [tiling])[1][-1] for form, tiling in needed]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda call: call(), calls))
+
+
+def sample_of(shape: Shape, timer: Timer, rounds: int = 3) -> Sample:
+    tilings = worth_timing(shape)
+    c, runs = runs_of(shape, tilings)
+    expected = runs[0]().clone()
+    for run in runs[1:]:
+        c.fill_(math.nan)
+        run()
+        check(c, expected, 1e-2)
+    times: dict[Run, list[float]] = {run: [] for run in runs}
+    for _ in range(rounds):
+        for run in random.sample(runs, len(runs)):
+            times[run].append(timer(run) * 1e6)
+    cublas, *ours = map(statistics.median, times.values())
+    return Sample(shape, cublas, dict(zip(tilings, ours, strict=True)))
+
+
+def measure(seconds: float) -> list[Sample]:
+    deadline = time.monotonic() + seconds
+    shapes = list(itertools.islice(random_shapes(SEED), SHAPES))
+    compile_for(shapes)
+    timer = gpu_timer(calls=3, clean=True)
+    return [sample_of(shape, timer) for shape in shapes if time.monotonic() < deadline]
+
+
+def errors(sample: Sample, costs: GemmCosts) -> np.ndarray:
+    """The logarithm of each tiling's predicted time over its measured one."""
+    predicted = sample.shape.predict(list(sample.times), costs)
+    return np.log(np.divide(predicted, list(sample.times.values())))
+
+
+def fit(samples: list[Sample]) -> GemmCosts:
+    """Fast tilings count most. An error that all of a shape's share spoils no choice, so less."""
+    from scipy.optimize import least_squares
+
+    times = [np.array(list(sample.times.values())) for sample in samples]
+    weights = [(each.min() / each) ** 2 for each in times]
+
+    def scaled(logarithms: np.ndarray) -> GemmCosts:
+        costs = GemmCosts()
+        for name, factor in zip(CONSTANTS, np.exp(logarithms), strict=True):
+            setattr(costs, name, getattr(costs, name) * factor)
+        return costs
+
+    def residuals(logarithms: np.ndarray) -> np.ndarray:
+        costs, parts = scaled(logarithms), []
+        for sample, weight in zip(samples, weights, strict=True):
+            error = errors(sample, costs)
+            parts.append(weight * (error - 0.7 * np.average(error, weights=weight**2)))
+        return np.concatenate(parts)
+
+    start = np.zeros(len(CONSTANTS))
+    return scaled(least_squares(residuals, start, loss="soft_l1", f_scale=0.05).x)
+
+
+class Quality(NamedTuple):
+    errors: np.ndarray
+    """Of each predicted time, as a fraction of the measured one."""
+    over_best: list[float]
+    """For each shape, the time of the model's choice over that of the fastest tiling."""
+    over_cublas: list[float]
+
+
+def judge(samples: list[Sample], costs: GemmCosts) -> Quality:
+    over_best, over_cublas = [], []
+    for shape, cublas, times in samples:
+        chosen = times[_native.best_gemm_tiling(shape.problem, shape.candidates, H100, costs)]
+        over_best.append(chosen / min(times.values()))
+        over_cublas.append(chosen / cublas)
+    logarithms = np.concatenate([errors(sample, costs) for sample in samples])
+    return Quality(abs(np.expm1(logarithms)), over_best, over_cublas)
+
+
+def report(name: str, quality: Quality) -> None:
+    median, high = np.percentile(quality.errors, (50, 95))
+    print(f"{len(quality.over_best)} shapes {name}")
+    print(f"  error of a time:    median {median:.1%}, 95th percentile {high:.1%}")
+    for peer, ratios in ("best:  ", quality.over_best), ("cuBLAS:", quality.over_cublas):
+        mean, high = statistics.geometric_mean(ratios), np.percentile(ratios, 95)
+        spread = f"95th percentile {high:.2f}, worst {max(ratios):.2f}"
+        print(f"  choice over {peer} geometric mean {mean:.3f}, {spread}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("command", choices=["measure", "fit"])
+    parser.add_argument("--csv", type=Path, default=TIMES, help="the file of times")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="when to stop measuring")
+    arguments = parser.parse_args()
+    if arguments.command == "measure":
+        write(measure(arguments.seconds), arguments.csv)
+        return
+    samples = read(arguments.csv)
+    costs = fit(samples["fitted"])
+    for name in CONSTANTS:
+        print(f"    .{name} = {getattr(costs, name):.3g},")
+    for name, part in samples.items():
+        report(name, judge(part, costs))
+
+
+if __name__ == "__main__":
+    main()
