@@ -9,6 +9,7 @@ A speed is the peer's time over ours: the median over the rounds, then their lea
 import argparse
 import importlib
 import importlib.util
+import random
 import shutil
 import statistics
 from pathlib import Path
@@ -34,6 +35,8 @@ TABLES = {
     "int4": Table("int4 weights, over cuBLAS in bfloat16", "products", "int4"),
     "attention": Table("Attention, over cuDNN", "attention", "forward"),
     "backward": Table("Attention's gradients, over cuDNN", "attention", "backward"),
+    "plain_gemm": Table("The plain GEMM program, over cuBLAS", "plain", "gemm"),
+    "plain_attention": Table("The plain causal attention, over cuDNN", "plain", "attention"),
     "rewrites": Table("Harmless rewrites, over the usual form", "rewrites", "harmless"),
     "harder": Table("A gather and a second mask, over the plain kernel", "rewrites", "harder"),
     "softmax": Table("Softmax, over a copy", "rows", "softmax"),
@@ -140,6 +143,7 @@ def main() -> None:
     )
     parser.add_argument("tables", nargs="*", help=", ".join(TABLES))
     parser.add_argument("--quick", action="store_true", help="two rounds instead of seven")
+    parser.add_argument("--seed", type=int, default=0, help="for tables that draw their shapes")
     parser.add_argument("--svg", type=Path, default="build/benchmarks.svg", help="where to draw")
     options = parser.parse_args()
     for name in set(options.tables) - TABLES.keys():
@@ -154,6 +158,7 @@ def main() -> None:
         if missing:
             print(f"Leaving out '{name}', which needs {missing}.")
         else:
+            random.seed(options.seed)
             measured[table.title] = measure(table, 2 if options.quick else 7)
     if not is_present("matplotlib"):
         print("\nTo draw the tables as well, pip install matplotlib.")

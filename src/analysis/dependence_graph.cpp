@@ -13,7 +13,7 @@ bool does_more_than_compute(const Stmt& s) {
     if (const auto* loop = part.as<For>()) return loop->loop_kind != LoopKind::Unrolled;
     if (const auto* op = part.as<Update>())
       return bool(op->previous) || op->kind != UpdateKind::Combine;
-    return part.as<While>() || part.as<Jump>() || part.as<Gemm>() || part.as<Team>() ||
+    return part.as<While>() || part.as<Jump>() || part.as<Gemm>() || part.as<WarpRole>() ||
            part.as<Call>() || part.as<Print>() ||
            (part.as<Instruction>() && !is_lane_exchange(part));
   });
@@ -69,21 +69,25 @@ bool only_adds_to(const Stmt& s, const Buffer& buffer) {
 
 }  // namespace
 
-DependenceGraph::DependenceGraph(const Stmt& body, const Facts& facts, const BufferMap& stand_ins)
-    : facts_(facts) {
-  for (const Stmt& s : statements(body)) nodes_.push_back(describe(s, stand_ins));
+DependenceGraph::DependenceGraph(const Stmt& body, const Facts& facts) : facts_(facts) {
+  struct Finder final : Visitor {
+    BufferMap fragments;
+    using Visitor::visit;
+    void visit(const Buffer& buffer) override {
+      if (buffer->fragment) fragments[buffer.registers()] = buffer;
+    }
+  } finder;
+  finder.visit(body);
+  for (const Stmt& s : statements(body)) nodes_.push_back(describe(s, finder.fragments));
 }
 
-DependenceGraph::Node DependenceGraph::describe(const Stmt& s, const BufferMap& stand_ins) const {
+DependenceGraph::Node DependenceGraph::describe(const Stmt& s, const BufferMap& fragments) const {
   Node node{.stmt = s, .is_opaque = does_more_than_compute(s)};
   const auto reach = [&](bool writes, const Region& region) {
-    Box box;
-    for (int axis = 0; axis < region.buffer.rank(); ++axis)
-      box.push_back({facts_.range(region.origin[axis]).min,
-                     facts_.range(region.origin[axis] + (region.extent_on(axis) - 1)).max});
-    Box& all = (writes ? node.writes : node.reads).try_emplace(region.buffer, box).first->second;
-    for (size_t axis = 0; axis < box.size(); ++axis)
-      all[axis] = {std::min(all[axis].min, box[axis].min), std::max(all[axis].max, box[axis].max)};
+    const Footprint part(region, facts_);
+    (writes ? node.writes : node.reads)
+        .try_emplace(region.buffer, part)
+        .first->second.include(part);
   };
   for (const Access& access : accesses_in(s)) {
     if (access.buffer->scope <= Scope::Shared)
@@ -92,16 +96,15 @@ DependenceGraph::Node DependenceGraph::describe(const Stmt& s, const BufferMap& 
   for_each<Copy>(s, [&](const Copy& op) { reach(false, op.source), reach(true, op.destination); });
   for_each<Gemm>(s, [&](const Gemm& op) { reach(false, op.a), reach(false, op.b); });
   // An instruction reaches beyond the address that it is given.
-  if (contains<Instruction>(s) || contains<Call>(s)) node.reads = node.writes = {};
+  if (contains<Instruction>(s) || contains<Call>(s) || contains<Await>(s))
+    node.reads = node.writes = {};
 
-  // An empty box is the whole buffer.
   const Effects raw = effects_of(s);
   for (const bool writes : {false, true}) {
     for (const Buffer& own : writes ? raw.writes : raw.reads) {
-      const Buffer& buffer = stand_ins.contains(own) ? stand_ins.at(own) : own;
+      const Buffer& buffer = fragments.contains(own) ? fragments.at(own) : own;
       (writes ? node.effects.writes : node.effects.reads).insert(buffer);
-      Box& box = (writes ? node.writes : node.reads)[buffer];
-      if (buffer->scope > Scope::Shared) box.clear();
+      (writes ? node.writes : node.reads).try_emplace(buffer);
     }
   }
   return node;
@@ -113,18 +116,10 @@ Effects DependenceGraph::effects(int first, int end) const {
   return all;
 }
 
-Buffer DependenceGraph::overlap(const Footprint& these, const Footprint& those) const {
-  const auto are_apart = [](const Box& a, const Box& b) {
-    for (size_t axis = 0; axis < std::min(a.size(), b.size()); ++axis) {
-      if (a[axis].max < b[axis].min || b[axis].max < a[axis].min) return true;
-    }
-    return false;
-  };
-  for (const auto& [buffer, box] : these) {
-    for (const auto& [other, other_box] : those) {
-      // A tensor's strides may make different indices meet.
-      const bool is_dense = buffer == other && !buffer.in(Scope::Global);
-      if (is_dense ? !are_apart(box, other_box) : facts_.may_alias(buffer, other)) return buffer;
+Buffer DependenceGraph::overlap(const Footprints& these, const Footprints& those) const {
+  for (const auto& [buffer, part] : these) {
+    for (const auto& [other, other_part] : those) {
+      if (buffer == other ? part.meets(other_part) : facts_.may_alias(buffer, other)) return buffer;
     }
   }
   return {};

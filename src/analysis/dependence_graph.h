@@ -4,6 +4,7 @@
 
 #include "analysis/effects.h"
 #include "analysis/facts.h"
+#include "analysis/footprint.h"
 #include "ir/traverse.h"
 
 namespace tw {
@@ -25,8 +26,8 @@ struct Dependence {
 /// that they reach may overlap. Edges are worked out when asked for, so a long block costs little.
 class DependenceGraph {
  public:
-  /// `stand_ins` gives the buffer that another is only a second name for.
-  DependenceGraph(const Stmt& body, const Facts& facts, const BufferMap& stand_ins = {});
+  /// A fragment and its registers are one buffer here.
+  DependenceGraph(const Stmt& body, const Facts& facts);
 
   int size() const { return static_cast<int>(nodes_.size()); }
   const Stmt& operator[](int node) const { return nodes_[node].stmt; }
@@ -52,19 +53,16 @@ class DependenceGraph {
   bool accumulates(int node, const Buffer& buffer) const;
 
  private:
-  /// Bounds on each index, over all iterations.
-  using Box = std::vector<Interval>;
-  using Footprint = std::map<Buffer, Box>;
-
+  using Footprints = std::map<Buffer, Footprint>;
   struct Node {
     Stmt stmt;
     Effects effects{};
-    Footprint reads{}, writes{};
+    Footprints reads{}, writes{};
     bool is_opaque = false;
   };
 
-  Node describe(const Stmt& s, const BufferMap& stand_ins) const;
-  Buffer overlap(const Footprint& these, const Footprint& those) const;
+  Node describe(const Stmt& s, const BufferMap& fragments) const;
+  Buffer overlap(const Footprints& these, const Footprints& those) const;
 
   const Facts& facts_;
   std::vector<Node> nodes_;

@@ -41,6 +41,14 @@ struct Collector final : Visitor {
     }
     if (const auto* op = s.as<Instruction>())
       effects.reads.insert(op->reads.begin(), op->reads.end());
+    if (const auto* op = s.as<Await>()) {
+      effects.reads.insert(op->operands.begin(), op->operands.end());
+      for (const Buffer& accumulator : op->accumulators) note(accumulator, accumulator);
+    }
+    if (const auto* op = s.as<Handover>()) {
+      effects.reads.insert(op->slot);
+      if (op->step == Handover::Step::Advance) effects.writes.insert(op->slot);
+    }
     if (const auto* op = s.as<MakeTensorMap>()) effects.reads.insert(op->tensor);
     if (is_instruction(s, Opcode::Prefetch))
       return visit_children(s.as<Instruction>()->operands[0]);

@@ -112,6 +112,7 @@ void Facts::learn(const Stmt& root) {
     if (const auto* op = s.as<Kernel>()) {
       indices(op->blocks, op->grid);
       define_index(op->thread, i32(op->threads));
+      if (op->split) define_index(op->split, i32(op->splits));
     }
     if (const auto* op = s.as<Allocate>(); op && op->buffer.in(Scope::Global)) {
       const auto positive = [&](const Expr& extent) { return range(extent).min > 0; };

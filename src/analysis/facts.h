@@ -14,6 +14,7 @@ struct Interval {
 
   bool within(int64_t low, int64_t high) const { return low <= min && max <= high; }
   static Interval of(DType type);
+  auto operator<=>(const Interval&) const = default;
 };
 
 /// What is known about the variables and tensors of a function. Every answer is conservative.

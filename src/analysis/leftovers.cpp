@@ -37,8 +37,8 @@ class Follower {
       read(read_first_in(s), s);
     } else if (const auto* sequence = s.as<Block>()) {
       for (const Stmt& part : sequence->stmts) follow(part);
-    } else if (const auto* team = s.as<Team>()) {
-      perhaps(team->body);
+    } else if (const auto* role = s.as<WarpRole>()) {
+      perhaps(role->body);
     } else if (const auto* branch = s.as<If>()) {
       read(effects_of(branch->condition), s);
       perhaps(branch->then_body);

@@ -33,7 +33,7 @@ class Simplifier final : public Mutator {
     if (const auto* op = s.as<For>()) return loop(s.loc(), *op);
     if (const auto* op = s.as<Parallel>()) return parallel(s.loc(), *op);
     Stmt result = mutate_children(s);
-    return result.as<Team>() && !result.as<Team>()->body ? Stmt() : result;
+    return result.as<WarpRole>() && !result.as<WarpRole>()->body ? Stmt() : result;
   }
 
  private:

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/leftovers.h"
-#include "analysis/teams.h"
+#include "analysis/roles.h"
 #include "ir/traverse.h"
 
 namespace tw {
@@ -15,15 +15,15 @@ std::vector<Stmt> parts_of(const Stmt& s) {
   if (const auto* op = s.as<If>()) return {op->then_body, op->else_body};
   if (const auto* op = s.as<For>()) return {op->body};
   if (const auto* op = s.as<While>()) return {op->body};
-  if (const auto* op = s.as<Team>()) return {op->body};
+  if (const auto* op = s.as<WarpRole>()) return {op->body};
   return {};
 }
 
-/// The locals that one team writes, and that are read by threads both within it and outside.
+/// The locals that one role writes, and that are read by threads both within it and outside.
 std::set<Buffer> written_by_some(const Stmt& body) {
-  if (!contains<Team>(body)) return {};
+  if (!contains<WarpRole>(body)) return {};
   std::set<Buffer> result;
-  const auto effects = effects_by_team(body, {0, INT32_MAX});
+  const auto effects = effects_by_role(body, {0, INT32_MAX});
   for (const auto& [writers, written] : effects) {
     for (const auto& [readers, read] : effects) {
       if (!writers.meets(readers) || writers.holds(readers)) continue;

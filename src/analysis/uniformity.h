@@ -6,7 +6,7 @@
 
 namespace tw {
 
-/// What may differ between the threads of a block or team, in the code outside Parallel loops.
+/// What may differ between the threads of a block or role, in the code outside Parallel loops.
 class Uniformity {
  public:
   /// `sources` are the variables that tell threads apart.

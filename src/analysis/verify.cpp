@@ -15,7 +15,7 @@ bool roles_agree(const std::vector<Stmt>& stmts) {
   std::vector<ThreadRange> roles;
   std::set<TileScheduling> schedulings;
   for (const Stmt& s : stmts) {
-    const auto* role = s.as<Team>();
+    const auto* role = s.as<WarpRole>();
     if (!role || !contains<TileLoop>(s)) continue;
     if (std::ranges::any_of(roles, [&](ThreadRange other) { return other.meets(role->threads); }))
       return false;
@@ -23,6 +23,30 @@ bool roles_agree(const std::vector<Stmt>& stmts) {
     for_each<TileLoop>(s, [&](const TileLoop& loop) { schedulings.insert(loop.scheduling); });
   }
   return schedulings.size() <= 1;
+}
+
+/// Of each pipe that a block opens, one role takes the writer's steps and another the reader's.
+bool pipes_pair_up(const std::vector<Stmt>& stmts) {
+  using enum Handover::Step;
+  const auto roles_that = [&](const Pipe& pipe, Handover::Step step) {
+    std::vector<ThreadRange> roles;
+    for (const Stmt& s : stmts) {
+      const auto takes = [&](const Stmt& part) {
+        return (is_step(part, step) || (step == Release && is_step(part, ReleasePrevious))) &&
+               part.as<Handover>()->pipe == pipe.barriers;
+      };
+      if (s.as<WarpRole>() && any_stmt(s, takes)) roles.push_back(s.as<WarpRole>()->threads);
+    }
+    return roles;
+  };
+  return std::ranges::all_of(stmts, [&](const Stmt& s) {
+    const auto* pipe = s.as<Pipe>();
+    if (!pipe) return true;
+    const auto writers = roles_that(*pipe, Acquire);
+    const auto readers = roles_that(*pipe, Wait);
+    return writers.size() == 1 && readers.size() == 1 && writers != readers &&
+           writers == roles_that(*pipe, Commit) && readers == roles_that(*pipe, Release);
+  });
 }
 
 class Verifier final : public Visitor {
@@ -71,7 +95,9 @@ class Verifier final : public Visitor {
     const auto* op = s.as<Kernel>();
     if (!op) return {};
     std::vector<Var> vars = op->blocks;
-    vars.push_back(op->thread);
+    for (const Var& var : {op->thread, op->warp, op->lane, op->leader, op->split}) {
+      if (var) vars.push_back(var);
+    }
     return vars;
   }
 
@@ -129,11 +155,12 @@ class Verifier final : public Visitor {
     if (const auto* op = s.as<Copy>()) require(op->source.shape == op->destination.shape);
     if (const auto* op = s.as<Gemm>())
       require(op->a.rank() == 2 && op->b.rank() == 2 && op->c.rank() == 2);
-    if (thread_level_) require(!is_collective(s) && !s.as<Team>() && !s.as<TileLoop>());
+    if (s.as<Async>()) require(starts_filling(s) || started<Gemm>(s));
+    if (thread_level_) require(s.kind() < StmtKind::Parallel || s.kind() > StmtKind::Handover);
     if (const auto* op = s.as<TileLoop>())
       require(!contains<TileLoop>(op->body) &&
               bool(op->mailbox) == (op->scheduling == TileScheduling::Dynamic));
-    if (const auto* op = s.as<Block>()) require(roles_agree(op->stmts));
+    if (const auto* op = s.as<Block>()) require(roles_agree(op->stmts) && pipes_pair_up(op->stmts));
   }
 
   bool closed_;

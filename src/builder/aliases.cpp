@@ -247,7 +247,6 @@ Stmt Aliases::spell_out(const Stmt& s) const {
       before.push_back(element_by_element({loc, Copy{*operand, tile}}));
     if (operand == &gemm.c) after = element_by_element({loc, Copy{tile, *operand}});
     *operand = tile;
-    gemm.asynchronous = false;
   }
   return before.empty() ? s : block({block(before), {loc, gemm}, after});
 }

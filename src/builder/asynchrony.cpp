@@ -89,7 +89,7 @@ void Builder::start_copy(const View& source, const View& destination,
   if (emitted_ == before) return;
   Stmt& last = frames_.back().stmts.back();
   if (const auto* op = last.as<Copy>()) {
-    last = {loc_, Copy{op->source, op->destination, true, signalled}};
+    last = {loc_, Async{{loc_, Copy{op->source, op->destination, signalled}}}};
   } else if (barrier) {
     this->barrier();  // It has been done at once, and any of the threads may say so.
   }

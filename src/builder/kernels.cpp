@@ -9,7 +9,7 @@
 #include "builder/own_products.h"
 #include "builder/padding.h"
 #include "builder/returns.h"
-#include "builder/teams.h"
+#include "builder/roles.h"
 #include "check/check.h"
 #include "check/threads.h"
 #include "ir/traverse.h"
@@ -79,7 +79,7 @@ Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
   kernel.body = tie_own_products(settle_tiles(kernel.body, seen, kernel_.tile_layouts));
   kernel.body = honour_layouts(kernel, kernel_.fragment_layouts, kernel_.loop_layouts);
   kernel.body = widen_nibbles(kernel.body);
-  kernel.body = form_teams(kernel);
+  kernel.body = form_roles(kernel);
   kernel.body = settle_own_fragments(kernel, reducers_);
   if (!lenient_) check_threads(kernel);
   return {loc, kernel};
@@ -114,10 +114,11 @@ void Builder::place_loop(const Var& first, Ownership wish) {
 
 void Builder::place_copy(const Ownership& wish) {
   std::vector<Stmt>& stmts = frames_.back().stmts;
-  if (stmts.empty() || !stmts.back().as<Copy>()) return;
-  Copy copy = *stmts.back().as<Copy>();
-  copy.wish = layout_for(wish, copy.source.shape, static_cast<int>(kernel_.threads));
-  stmts.back() = {stmts.back().loc(), copy};
+  if (stmts.empty() || (!stmts.back().as<Copy>() && !starts_filling(stmts.back()))) return;
+  stmts.back() = rewrite<Copy>(stmts.back(), [&](Copy copy, const Stmt& s) {
+    copy.wish = layout_for(wish, copy.source.shape, static_cast<int>(kernel_.threads));
+    return Stmt(s.loc(), copy);
+  });
 }
 
 }  // namespace tw

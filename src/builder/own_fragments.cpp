@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/teams.h"
+#include "analysis/roles.h"
 #include "analysis/uniformity.h"
 #include "builder/loops.h"
 #include "ir/operators.h"
@@ -13,13 +13,13 @@ namespace {
 
 Expr uncast(const Expr& e) { return e.as<Cast>() ? e.as<Cast>()->value : e; }
 
-/// Whether a team sets a fragment before it reads it, and so takes nothing over from another.
-bool starts_afresh(ThreadRange team, const Buffer& fragment, const Stmt& body, ThreadRange whole) {
+/// Whether a role sets a fragment before it reads it, and so takes nothing over from another.
+bool starts_afresh(ThreadRange role, const Buffer& fragment, const Stmt& body, ThreadRange whole) {
   std::optional<bool> afresh;
-  for_each_with_team(body, whole, [&](const Stmt& s, ThreadRange threads) {
+  for_each_with_role(body, whole, [&](const Stmt& s, ThreadRange threads) {
     const bool is_simple = s.as<Let>() || s.as<Store>() || s.as<Update>() || s.as<Fill>() ||
                            s.as<Copy>() || s.as<Gemm>();
-    if (afresh || !is_simple || !threads.meets(team)) return;
+    if (afresh || !is_simple || !threads.meets(role)) return;
     const Effects effects = effects_of(s);
     if (!effects.touches(fragment)) return;
     const auto* gemm = s.as<Gemm>();
@@ -29,7 +29,7 @@ bool starts_afresh(ThreadRange team, const Buffer& fragment, const Stmt& body, T
   return afresh.value_or(true);
 }
 
-/// Gives a fragment of its own to each team that uses it, if they are apart and all write it. What
+/// Gives a fragment of its own to each role that uses it, if they are apart and all write it. What
 /// fills it for all of them is done by each.
 Stmt share_out(const Buffer& fragment, const Stmt& body, ThreadRange whole) {
   const auto fills = [&](const Stmt& s) {
@@ -37,9 +37,9 @@ Stmt share_out(const Buffer& fragment, const Stmt& body, ThreadRange whole) {
   };
   std::map<ThreadRange, Buffer> copies;
   const Stmt uses = rewrite_stmts(body, [&](const Stmt& s) { return fills(s) ? Stmt() : s; });
-  for (const auto& [threads, effects] : effects_by_team(uses, whole)) {
+  for (const auto& [threads, effects] : effects_by_role(uses, whole)) {
     if (!effects.touches(fragment)) continue;
-    const auto meets = [team = threads](const auto& other) { return other.first.meets(team); };
+    const auto meets = [role = threads](const auto& other) { return other.first.meets(role); };
     if (threads == whole || !effects.writes.contains(fragment) ||
         std::ranges::any_of(copies, meets) || !starts_afresh(threads, fragment, body, whole))
       return body;
@@ -47,13 +47,13 @@ Stmt share_out(const Buffer& fragment, const Stmt& body, ThreadRange whole) {
   }
   std::map<const void*, Stmt> replacements;
   bool possible = !copies.empty();
-  for_each_with_team(body, whole, [&](const Stmt& s, ThreadRange threads) {
+  for_each_with_role(body, whole, [&](const Stmt& s, ThreadRange threads) {
     const bool allocates = s.as<Allocate>() && s.as<Allocate>()->buffer == fragment;
     if (!allocates && (!fills(s) || copies.contains(threads))) return;
     std::vector<Stmt> parts;
-    for (const auto& [team, copy] : copies) {
+    for (const auto& [role, copy] : copies) {
       if (allocates) parts.emplace_back(s.loc(), Allocate{copy});
-      if (!allocates && threads.holds(team)) parts.emplace_back(s.loc(), Team{team, s});
+      if (!allocates && threads.holds(role)) parts.emplace_back(s.loc(), WarpRole{role, s});
     }
     possible &= !parts.empty();
     replacements[s.id()] = block(parts);
@@ -62,8 +62,8 @@ Stmt share_out(const Buffer& fragment, const Stmt& body, ThreadRange whole) {
   const Stmt narrowed = rewrite_stmts(body, [&](const Stmt& s) {
     return replacements.contains(s.id()) ? replacements[s.id()] : s;
   });
-  return rewrite<Team>(narrowed, [&](const Team& team, const Stmt& s) {
-    return copies.contains(team.threads) ? replace_buffers(s, {{fragment, copies[team.threads]}})
+  return rewrite<WarpRole>(narrowed, [&](const WarpRole& role, const Stmt& s) {
+    return copies.contains(role.threads) ? replace_buffers(s, {{fragment, copies[role.threads]}})
                                          : s;
   });
 }
@@ -119,9 +119,9 @@ Expr contribution_to(const Expr& element, const Expr& value, BinaryOp op) {
 }
 
 Stmt settle_own_fragments(const Kernel& kernel, const std::map<Buffer, BinaryOp>& reducers) {
-  if (!uses(kernel.body, kernel.thread) && !contains<Team>(kernel.body)) return kernel.body;
+  if (!uses(kernel.body, kernel.thread) && !contains<WarpRole>(kernel.body)) return kernel.body;
   Stmt body = gather_from_threads(kernel, reducers);
-  if (contains<Team>(body)) {
+  if (contains<WarpRole>(body)) {
     for (const Buffer& buffer : effects_of(body).writes) {
       if (buffer.in(Scope::Fragment)) body = share_out(buffer, body, {0, kernel.threads});
     }

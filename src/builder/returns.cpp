@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/effects.h"
-#include "analysis/teams.h"
+#include "analysis/roles.h"
 #include "analysis/uniformity.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"

@@ -199,11 +199,11 @@ void Builder::fill(const View& destination, const Expr& value) {
 }
 
 void Builder::gemm(const View& a, const View& b, const View& c, bool transpose_a, bool transpose_b,
-                   WarpPolicy policy, const Expr& clear, bool asynchronous) {
+                   WarpPolicy policy, const Expr& clear, bool only_starts) {
   require_kernel("T.gemm");
   require_usable(clear);
   const Gemm op{matrix(a, "A"), matrix(b, "B"),         matrix(c, "C"), transpose_a,
-                transpose_b,    language::truth(clear), policy,         asynchronous};
+                transpose_b,    language::truth(clear), policy};
   is_collective("T.gemm", {&a, &b, &c});
   const int64_t m = op.a.shape[transpose_a ? 1 : 0];
   const int64_t k = op.b.shape[transpose_b ? 1 : 0];
@@ -218,7 +218,7 @@ void Builder::gemm(const View& a, const View& b, const View& c, bool transpose_a
   if (c.buffer == a.buffer || c.buffer == b.buffer) {
     refuse("T.gemm cannot accumulate into '", c.buffer->name, "', which is also an operand");
   }
-  emit({loc_, op});
+  emit(only_starts ? Stmt(loc_, Async{{loc_, op}}) : Stmt(loc_, op));
 }
 
 /// Whether the threads share an operation. Only one on a thread's own array may be in a Parallel.

@@ -4,8 +4,8 @@
 #include <map>
 #include <span>
 
+#include "analysis/roles.h"
 #include "analysis/simplify.h"
-#include "analysis/teams.h"
 #include "analysis/uniformity.h"
 #include "check/bounds.h"
 #include "check/check.h"

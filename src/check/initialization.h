@@ -15,7 +15,7 @@ class Initialization {
   explicit Initialization(std::set<Buffer> blank_tensors) : blank_(std::move(blank_tensors)) {}
 
   /// Refutes where a buffer is read that nothing can have written any of, once for each buffer.
-  /// Unless `in_order`, the text does not say which team comes first.
+  /// Unless `in_order`, the text does not say which role comes first.
   void follow(const std::vector<Site>& sites, bool in_order, const Evaluator& names);
 
   const std::vector<Verdict>& refutations() const { return refutations_; }

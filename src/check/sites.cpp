@@ -48,7 +48,7 @@ class Collector final : public Visitor {
     if (!s) return;
     here_.loc = s.loc();
     if (const auto* op = s.as<If>()) return either_of(op->condition, op->then_body, op->else_body);
-    if (const auto* op = s.as<Team>()) {
+    if (const auto* op = s.as<WarpRole>()) {
       const ThreadRange outer = std::exchange(here_.threads, op->threads);
       visit(op->body);
       here_.threads = outer;

@@ -23,7 +23,7 @@ struct Site {
   std::vector<Loop> loops{};
   std::vector<Expr> guards{};
   Var thread{};
-  ThreadRange threads{};  ///< The team.
+  ThreadRange threads{};  ///< The role.
   bool certain = true;    ///< No jump or `while` has a say in whether it is reached.
   const Parallel* parallel = nullptr;
 };

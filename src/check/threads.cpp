@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/effects.h"
-#include "analysis/teams.h"
+#include "analysis/roles.h"
 #include "analysis/uniformity.h"
 #include "check/exchanges.h"
 #include "ir/operators.h"
@@ -62,7 +62,7 @@ void check_attendance(const Stmt& region) {
 
 void check_communication(const Kernel& kernel, const Uniformity& uniformity) {
   std::vector<Stmt> parts = uniformity.per_thread_parts(kernel.body);
-  for_each<Team>(kernel.body, [&](const Team& team) { parts.push_back(team.body); });
+  for_each<WarpRole>(kernel.body, [&](const WarpRole& role) { parts.push_back(role.body); });
   for_each_stmt(block(parts), [](const Stmt& s) {
     if (!is_instruction(s, Opcode::Publish)) return;
     throw CompileError(s.loc(),
@@ -94,7 +94,7 @@ void check_threads(const Kernel& kernel) {
     if (parts_by_number(region, by_number, by_data)) check_attendance(region);
     if (!any_stmt(region, is_collective)) check_exchanges(kernel, region, uniformity);
   }
-  for_each_with_team(kernel.body, {0, kernel.threads}, [&](const Stmt& s, ThreadRange threads) {
+  for_each_with_role(kernel.body, {0, kernel.threads}, [&](const Stmt& s, ThreadRange threads) {
     if (threads.count > 1 && stores.contains(s.id())) check_sole_writer(s, uniformity);
   });
   for_each_stmt(kernel.body, [&](const Stmt& s) {

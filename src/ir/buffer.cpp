@@ -28,7 +28,24 @@ std::vector<Expr> dense_strides(const std::vector<Expr>& shape) {
 Buffer::Buffer(BufferInfo info) {
   ensure(!info.shape.empty(), "the buffer ", info.name, " has no axes");
   if (info.scope == Scope::Global && info.strides.empty()) info.strides = dense_strides(info.shape);
-  node_ = std::make_shared<const Node>(Node{std::move(info), next_serial++});
+  Buffer registers;
+  if (info.fragment) {
+    registers = Buffer(BufferInfo{.name = info.name,
+                                  .dtype = info.dtype,
+                                  .scope = Scope::Local,
+                                  .shape = {i32(info.fragment->slots())},
+                                  .unguarded = info.unguarded,
+                                  .made_from = std::make_shared<const BufferInfo>(info),
+                                  .first_thread = info.first_thread});
+  }
+  node_ = std::make_shared<const Node>(Node{std::move(info), next_serial++, registers.node_});
+}
+
+Buffer Buffer::registers() const {
+  ensure(node_->registers != nullptr, node_->info.name, " is no fragment with a layout");
+  Buffer array;
+  array.node_ = node_->registers;
+  return array;
 }
 
 Buffer::Buffer(std::string name, DType dtype, Scope scope, const std::vector<int64_t>& shape)

@@ -55,9 +55,9 @@ struct BufferInfo {
   TeamRole role = TeamRole::None;
 
   /// For reports: the tile that lowering has turned into this, by flattening it or by putting axes
-  /// in front; and, if that is a fragment, the thread that its layout counts from.
+  /// in front.
   std::shared_ptr<const BufferInfo> made_from{};
-  int first_thread = 0;
+  int first_thread = 0;  ///< Of a fragment and its registers: the one that the layout counts from.
 };
 
 /// A named piece of storage. Two buffers are the same only if they are the same object.
@@ -81,6 +81,9 @@ class Buffer {
   int64_t storage_size() const;
   int64_t storage_bytes() const { return storage_size() * bytes(node_->info.dtype); }
 
+  /// For a fragment that has a layout: the local array in which each thread keeps its part.
+  Buffer registers() const;
+
   const void* id() const { return node_.get(); }
   bool operator==(const Buffer& other) const { return node_ == other.node_; }
   bool operator<(const Buffer& other) const { return node_->serial < other.node_->serial; }
@@ -89,6 +92,7 @@ class Buffer {
   struct Node {
     BufferInfo info;
     uint64_t serial;
+    std::shared_ptr<const Node> registers;
   };
 
   std::shared_ptr<const Node> node_;

@@ -98,6 +98,15 @@ class Parser {
     read(s);
   }
 
+  void in_line(Stmt& s) {
+    const SourceLoc loc = in_.loc();
+    const auto read_as = [&](auto& op) {
+      if (in_.attempt([&] { return spell(*this, op); })) s = {loc, std::move(op)};
+      return static_cast<bool>(s);
+    };
+    if (!any_kind(read_as) && !word("pass")) in_.expected("a statement");
+  }
+
   void clause(std::string_view heading, Stmt& s) {
     if (in_.indent() == indent_ && !is_at_element() && word(heading)) body(s);
   }
@@ -122,11 +131,7 @@ class Parser {
   Stmt statement() {
     const SourceLoc loc = in_.loc();
     Stmt s;
-    const auto read_as = [&](auto& op) {
-      if (in_.attempt([&] { return spell(*this, op); })) s = {loc, std::move(op)};
-      return static_cast<bool>(s);
-    };
-    if (!any_kind(read_as) && !word("pass")) in_.expected("a statement");
+    in_line(s);
     if (in_.loc().line() == loc.line()) in_.end_line();
     return s;
   }

@@ -85,6 +85,13 @@ class Printer {
     --depth_;
   }
 
+  void in_line(const Stmt& s) {
+    const auto write_as = [&]<class Op>(Op& op) {
+      return s.as<Op>() && spell(*this, op = *s.as<Op>());
+    };
+    ensure(s ? any_kind(write_as) : word("pass"), "a kind of statement is not in ir/syntax.h");
+  }
+
   void clause(std::string_view heading, const Stmt& s) {
     if (!s) return;
     indent();
@@ -107,10 +114,7 @@ class Printer {
       return;
     }
     indent();
-    const auto write_as = [&]<class Op>(Op& op) {
-      return s.as<Op>() && spell(*this, op = *s.as<Op>());
-    };
-    ensure(s ? any_kind(write_as) : word("pass"), "a kind of statement is not in ir/syntax.h");
+    in_line(s);
     word("\n", !out_.ends_with('\n'));
   }
 

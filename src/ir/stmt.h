@@ -14,15 +14,13 @@
 /// Statements, for all levels of the IR.
 ///
 /// - Host level is what stands outside kernels: Block, Let, Allocate of global scratch, If, For,
-/// and
-///   either Kernel (before lowering) or MakeTensorMap and Launch (after).
+///   and either Kernel (before lowering) or MakeTensorMap and Launch (after).
 /// - Tile level is the body of a Kernel. It means what one thread would compute by running it in
 ///   order, block by block.
-/// - Scheduled level is what a GPU's block runs: warp roles, which are Teams side by side, each
-/// with
-///   a TileLoop. Shared buffers have their places, and roles wait for each other by mbarriers.
+/// - Scheduled level is what a GPU's block runs: WarpRoles side by side, each with a TileLoop, and
+///   Pipes between them. Shared buffers have their places.
 /// - Thread level is the body of a Launch: what each thread runs. It has instructions and flat
-///   offsets, and no Parallel, Copy, Fill, Gemm, Team, TileLoop or fragments.
+///   offsets, and no tile operations, roles, pipes or fragments.
 namespace tw {
 
 enum class StmtKind : uint8_t {
@@ -39,8 +37,12 @@ enum class StmtKind : uint8_t {
   Copy,
   Fill,
   Gemm,
-  Team,
+  Async,
+  Await,
+  WarpRole,
   TileLoop,
+  Pipe,
+  Handover,
   Instruction,
   Call,
   Print,
@@ -187,8 +189,6 @@ struct Parallel {
   std::vector<Expr> extents;
   Stmt body;
   std::optional<FragmentLayout> layout{};  ///< Set by layout inference, or from the wish.
-  /// Set by lowering: the loop gathers a tile, and is only started, like an asynchronous Copy.
-  bool asynchronous = false;
   bool is_tile_operation = false;        ///< It spells one out, and must not depend on the thread.
   std::optional<FragmentLayout> wish{};  ///< The program's layout, kept if it could tell.
 };
@@ -199,10 +199,12 @@ struct Copy {
   static constexpr StmtKind kKind = StmtKind::Copy;
   Region source, destination;
 
-  /// The copy is only started. If there is a `barrier`, the Address of an mbarrier, its current
-  /// phase waits for the copy; otherwise the copy is part of the threads' next group.
-  bool asynchronous = false;
+  /// For one that is only started: the Address of an mbarrier whose current phase waits for it.
+  /// Without that, it is part of the threads' next group of cp.async.
   Expr barrier{};
+  /// If set, both blocks of a cluster want the copy, and each multicasts the half of this number.
+  Expr multicast_rank{};
+  Expr cache_policy{};                   ///< For TMA, if set.
   std::optional<FragmentLayout> wish{};  ///< As for a Parallel.
 };
 
@@ -212,10 +214,8 @@ struct Fill {
   Expr value;  ///< Has the buffer's dtype.
 };
 
-/// A hint: how to divide a product's result among warps. The numbers are TileLang's.
+/// A hint: how to divide a GEMM's accumulator among warps. The numbers are TileLang's.
 enum class WarpPolicy : uint8_t { Square = 0, FullRow = 1, FullCol = 2 };
-
-enum class GemmUnit : uint8_t { Undecided, Mma, Wgmma, Mfma };
 
 /// c += op(a) op(b), or c = op(a) op(b) if `clear` is true. All three regions have rank 2.
 struct Gemm {
@@ -226,20 +226,29 @@ struct Gemm {
   Expr clear;                ///< A bool.
   WarpPolicy policy = WarpPolicy::Square;
 
-  bool asynchronous = false;  ///< The product is only started, for a later wait to finish.
-
-  /// Set by lowering: the instruction, and how many warps divide each axis of c.
-  GemmUnit unit = GemmUnit::Undecided;
+  /// Set by lowering: the name of an MmaAtom, and how many warps divide each axis of c.
+  std::string atom{};
   int warps_m = 1;
   int warps_n = 1;
-
-  /// Set by lowering: this statement is only the wait that finishes the product, which an earlier
-  /// one has started. So many later products may go on running.
-  std::optional<int> finishes_before{};
 
   int64_t m() const { return c.shape[0]; }
   int64_t n() const { return c.shape[1]; }
   int64_t k() const { return a.shape[transpose_a ? 0 : 1]; }
+};
+
+/// Only starts a Copy, a Gemm, or a Parallel that gathers a tile; a later wait finishes it. Doing
+/// it at once is always right, so a rewrite that makes something else of the operation unwraps it.
+struct Async {
+  static constexpr StmtKind kKind = StmtKind::Async;
+  Stmt operation;
+};
+
+/// Finishes all the GEMMs that have been started but the last few. Those that it finishes have used
+/// their operands until here.
+struct Await {
+  static constexpr StmtKind kKind = StmtKind::Await;
+  int left_running = 0;
+  std::vector<Buffer> operands{}, accumulators{};
 };
 
 /// Threads of a block with consecutive numbers.
@@ -257,8 +266,8 @@ struct ThreadRange {
 
 /// Some of a block's threads run `body` as if they were a block themselves, and share its tile
 /// operations. They are whole warps, or one thread. The others go on to the next statement.
-struct Team {
-  static constexpr StmtKind kKind = StmtKind::Team;
+struct WarpRole {
+  static constexpr StmtKind kKind = StmtKind::WarpRole;
   ThreadRange threads;
   Stmt body;
 };
@@ -289,6 +298,35 @@ struct TileLoop {
   Stmt body;
   bool is_producer = false;
   Buffer mailbox{};  ///< If dynamic: where the producer tells the others which tile comes next.
+};
+
+/// Opens a ring of slots that one role fills and another empties. The tiles in it have a first axis
+/// that counts the slots.
+struct Pipe {
+  static constexpr StmtKind kKind = StmtKind::Pipe;
+  Buffer barriers;  ///< Names the pipe. Row 0 says that a slot is full, and row 1 that it is empty.
+  int writers = 1, readers = 1;  ///< How many threads, and how many warps, arrive on those.
+  int64_t tma_bytes = 0;         ///< Of a slot.
+  bool gathers = false;          ///< All the writing role's threads fill a tile by cp.async.
+  int blocks = 1;                ///< Of a cluster, that write each other's slots.
+
+  int depth() const { return static_cast<int>(barriers.static_shape().back()); }
+};
+
+/// One role's step at a Pipe. Each role counts slots as its own code runs.
+struct Handover {
+  static constexpr StmtKind kKind = StmtKind::Handover;
+  enum class Step : uint8_t {
+    Acquire,  ///< The writer waits until the slot is empty.
+    Commit,   ///< The slot is full once the copies into it have landed.
+    Wait,     ///< The reader waits until it is.
+    Release,
+    ReleasePrevious,  ///< The same for the slot before.
+    Advance,          ///< Either goes on to the next slot.
+  };
+  Step step{};
+  Buffer pipe;
+  Buffer slot;  ///< The role's own int32 variable.
 };
 
 /// One GPU instruction; ir/opcode.h lists the operands, and says which may stand at tile level.
@@ -335,6 +373,16 @@ struct Kernel {
   Stmt body;
   std::vector<std::string> sources{};  ///< CUDA source that defines what the body calls.
   int blocks_per_sm = 0;  ///< If positive, registers should be rationed so that this many fit.
+
+  // Lowering for a GPU sets the rest.
+  Var warp{};  ///< Known to the assembler to be the same in all lanes.
+  Var lane{};
+  Var leader{};                   ///< A bool that is true in one lane of each warp.
+  bool counts_by_warp = false;    ///< Layouts' indices are written in `warp` and `lane`.
+  bool schedules_itself = false;  ///< The compiler adds no threads, and moves no copies.
+  /// The blocks of a cluster that split-K gives each tile to, and this one's number among them.
+  int splits = 1;
+  Var split{};
 };
 
 /// Describes a tensor to TMA, and names the description for the rest of the block. The
@@ -385,7 +433,7 @@ Stmt block(const std::vector<Stmt>& stmts);
 /// The inverse: a block's statements, or the statement alone, or none.
 std::vector<Stmt> statements(const Stmt& s);
 
-/// Whether a statement is work that the threads of a block or team share.
+/// Whether a statement is work that the threads of a block or role share.
 inline bool is_collective(const Stmt& s) {
   return s.as<Parallel>() || s.as<Copy>() || s.as<Fill>() || s.as<Gemm>();
 }
@@ -414,11 +462,18 @@ inline bool is_matrix_instruction(const Stmt& s) {
   return is_wgmma(s) || is_instruction(s, Opcode::Mma) || is_instruction(s, Opcode::LoadMatrix);
 }
 
-/// Whether a statement only starts to fill a tile.
-inline bool starts_filling(const Stmt& s) {
-  return (s.as<Copy>() && s.as<Copy>()->asynchronous) ||
-         (s.as<Parallel>() && s.as<Parallel>()->asynchronous);
+/// The operation, if a statement only starts one of this kind.
+template <class Op>
+const Op* started(const Stmt& s) {
+  return s.as<Async>() ? s.as<Async>()->operation.as<Op>() : nullptr;
 }
+
+inline bool starts_filling(const Stmt& s) { return started<Copy>(s) || started<Parallel>(s); }
+
+inline bool is_step(const Stmt& s, Handover::Step step) {
+  return s.as<Handover>() && s.as<Handover>()->step == step;
+}
+
 inline bool is_plain_barrier(const Stmt& s) {
   return is_instruction(s, Opcode::BarrierSync) && s.as<Instruction>()->operands.empty();
 }

@@ -16,6 +16,7 @@
 ///     io.word(text, wanted)            Text that may be absent. Says whether it is there.
 ///     io.setting(text, field, usual)   A number or an enum after the text, unless it is the usual.
 ///     io.body(stmt)                    A colon, and indented statements.
+///     io.in_line(stmt)                 One statement, on the same line.
 ///     io.clause(text, stmt)            Another such body under a heading, if there is one.
 ///
 /// A `spell` returns false if the text is not of its kind. It starts by binding all the node's
@@ -252,8 +253,7 @@ bool spell(Io& io, Jump& op) {
 
 template <class Io>
 bool spell(Io& io, Parallel& op) {
-  auto& [vars, extents, body, layout, asynchronous, is_tile_operation, wish] = op;
-  flag(io, "start ", asynchronous);
+  auto& [vars, extents, body, layout, is_tile_operation, wish] = op;
   if (!io.word("parallel ")) return false;
   io(Indices{vars}, " in (", extents, ")");
   if (io.has_details()) flag(io, " as a tile operation", is_tile_operation);
@@ -265,11 +265,12 @@ bool spell(Io& io, Parallel& op) {
 
 template <class Io>
 bool spell(Io& io, Copy& op) {
-  auto& [source, destination, asynchronous, barrier, wish] = op;
-  flag(io, "start ", asynchronous);
+  auto& [source, destination, barrier, multicast_rank, cache_policy, wish] = op;
   if (!io.word("copy ")) return false;
   io(source, " -> ", destination);
   option(io, " on ", barrier);
+  option(io, " multicast as ", multicast_rank);
+  option(io, " cached by ", cache_policy);
   option(io, " wish ", wish);
   return true;
 }
@@ -284,9 +285,7 @@ bool spell(Io& io, Fill& op) {
 
 template <class Io>
 bool spell(Io& io, Gemm& op) {
-  auto& [a, b, c, transpose_a, transpose_b, clear, policy, asynchronous, unit, warps_m, warps_n,
-         finishes_before] = op;
-  flag(io, "start ", asynchronous);
+  auto& [a, b, c, transpose_a, transpose_b, clear, policy, atom, warps_m, warps_n] = op;
   if (!io.word("gemm ")) return false;
   io(c, " += ", a);
   flag(io, "^T", transpose_a);
@@ -299,16 +298,54 @@ bool spell(Io& io, Gemm& op) {
   }
   means(io, " full-row", policy, WarpPolicy::FullRow);
   means(io, " full-column", policy, WarpPolicy::FullCol);
-  means(io, " on mma", unit, GemmUnit::Mma);
-  means(io, " on wgmma", unit, GemmUnit::Wgmma);
-  means(io, " on mfma", unit, GemmUnit::Mfma);
+  if (io.word(" on ", !atom.empty())) io(Name{atom});
   if (io.word(" by ", warps_m != 1 || warps_n != 1)) io(warps_m, " x ", warps_n, " warps");
-  option(io, " finished before ", finishes_before, " others");
   return true;
 }
 
 template <class Io>
-bool spell(Io& io, Team& op) {
+bool spell(Io& io, Async& op) {
+  auto& [operation] = op;
+  if (!io.word("start ")) return false;
+  io.in_line(operation);
+  return true;
+}
+
+template <class Io>
+bool spell(Io& io, Await& op) {
+  auto& [left_running, operands, accumulators] = op;
+  if (!io.word("await gemms")) return false;
+  io.setting(" but ", left_running, 0);
+  option(io, " of (", operands, ")");
+  option(io, " into (", accumulators, ")");
+  return true;
+}
+
+template <class Io>
+bool spell(Io& io, Pipe& op) {
+  auto& [barriers, writers, readers, tma_bytes, gathers, blocks] = op;
+  if (!io.word("open ")) return false;
+  io(barriers, " for ", writers, " writers and ", readers, " readers");
+  if (io.setting(" of ", tma_bytes, int64_t{0})) io(" bytes");
+  flag(io, " gathered", gathers);
+  if (io.setting(" across ", blocks, 1)) io(" blocks");
+  return true;
+}
+
+template <class Io>
+bool spell(Io& io, Handover& op) {
+  using enum Handover::Step;
+  auto& [step, pipe, slot] = op;
+  if (!means(io, "acquire ", step, Acquire) && !means(io, "commit ", step, Commit) &&
+      !means(io, "wait for ", step, Wait) && !means(io, "release behind ", step, ReleasePrevious) &&
+      !means(io, "release ", step, Release) && !means(io, "advance ", step, Advance))
+    return false;
+  io(pipe, " at ", slot);
+  return true;
+}
+
+template <class Io>
+bool spell(Io& io, WarpRole& op) {
   auto& [threads, body] = op;
   if (!io.word("threads ")) return false;
   int last = threads.end() - 1;
@@ -370,10 +407,16 @@ bool spell(Io& io, Print& op) {
 
 template <class Io>
 bool spell(Io& io, Kernel& op) {
-  auto& [blocks, grid, thread, threads, body, sources, blocks_per_sm] = op;
+  auto& [blocks, grid, thread, threads, body, sources, blocks_per_sm, warp, lane, leader,
+         counts_by_warp, schedules_itself, splits, split] = op;
   if (!io.word("kernel ")) return false;
   io(Indices{blocks}, " in (", grid, ") on ", threads, " threads",
      Implied{" as ", thread, "thread"});
+  if (io.word(" (", bool(warp)))
+    io(New{warp, DType::I32}, ", ", New{lane, DType::I32}, ", ", New{leader, DType::Bool}, ")");
+  flag(io, " counted by warp", counts_by_warp);
+  flag(io, " scheduled by hand", schedules_itself);
+  if (io.word(" split ", splits != 1)) io(New{split, DType::I32}, " of ", splits);
   io.setting(" blocks per SM ", blocks_per_sm, 0);
   option(io, " including ", sources);
   io.body(body);
@@ -425,8 +468,8 @@ template <class Attempt>
 bool any_kind(Attempt attempt) {
   const auto any_of = [&](auto... blanks) { return (attempt(blanks) || ...); };
   return any_of(Store(), Let(), Allocate(), Update(), If(), For(), While(), Jump(), Parallel(),
-                Copy(), Fill(), Gemm(), Team(), TileLoop(), Instruction(), Call(), Print(),
-                Kernel(), MakeTensorMap(), Launch());
+                Copy(), Fill(), Gemm(), Async(), Await(), WarpRole(), TileLoop(), Pipe(),
+                Handover(), Instruction(), Call(), Print(), Kernel(), MakeTensorMap(), Launch());
 }
 
 }  // namespace tw::syntax

@@ -1,5 +1,6 @@
 #include "ir/traverse.h"
 
+#include <algorithm>
 #include <type_traits>
 #include <utility>
 
@@ -38,11 +39,16 @@ void each_child(Op& op, F f) {
   if constexpr (kIs<Op, While>) fields(op.condition, op.body);
   if constexpr (kIs<Op, Jump>) fields();
   if constexpr (kIs<Op, Parallel>) fields(op.extents, op.body);
-  if constexpr (kIs<Op, Copy>) fields(op.source, op.destination, op.barrier);
+  if constexpr (kIs<Op, Copy>)
+    fields(op.source, op.destination, op.barrier, op.multicast_rank, op.cache_policy);
   if constexpr (kIs<Op, Fill>) fields(op.value, op.destination);
   if constexpr (kIs<Op, Gemm>) fields(op.clear, op.a, op.b, op.c);
   if constexpr (kIs<Op, Instruction>) fields(op.operands, op.completes, op.reads);
-  if constexpr (kIs<Op, Team>) fields(op.body);
+  if constexpr (kIs<Op, Async>) fields(op.operation);
+  if constexpr (kIs<Op, Await>) fields(op.operands, op.accumulators);
+  if constexpr (kIs<Op, Pipe>) fields(op.barriers);
+  if constexpr (kIs<Op, Handover>) fields(op.pipe, op.slot);
+  if constexpr (kIs<Op, WarpRole>) fields(op.body);
   if constexpr (kIs<Op, TileLoop>) fields(op.mailbox, op.body);
   if constexpr (kIs<Op, Call>) fields(op.arguments, op.result);
   if constexpr (kIs<Op, Print>) fields(op.values);
@@ -68,7 +74,11 @@ auto dispatch(const Stmt& s, F f) {
     case StmtKind::Fill: return f(*s.as<Fill>());
     case StmtKind::Gemm: return f(*s.as<Gemm>());
     case StmtKind::Instruction: return f(*s.as<Instruction>());
-    case StmtKind::Team: return f(*s.as<Team>());
+    case StmtKind::Async: return f(*s.as<Async>());
+    case StmtKind::Await: return f(*s.as<Await>());
+    case StmtKind::Pipe: return f(*s.as<Pipe>());
+    case StmtKind::Handover: return f(*s.as<Handover>());
+    case StmtKind::WarpRole: return f(*s.as<WarpRole>());
     case StmtKind::TileLoop: return f(*s.as<TileLoop>());
     case StmtKind::Call: return f(*s.as<Call>());
     case StmtKind::Print: return f(*s.as<Print>());
@@ -77,6 +87,17 @@ auto dispatch(const Stmt& s, F f) {
     case StmtKind::Launch: return f(*s.as<Launch>());
   }
   throw InternalError("a statement of unknown kind");
+}
+
+/// `rewritten` is still only started if it is the same kind of operation, after any new names.
+Stmt start_again(const Stmt& start, const Stmt& rewritten) {
+  std::vector<Stmt> stmts = statements(rewritten);
+  const auto is_name = [](const Stmt& s) { return s.as<Let>() != nullptr; };
+  if (stmts.empty() || stmts.back().kind() != start.as<Async>()->operation.kind() ||
+      !std::all_of(stmts.begin(), stmts.end() - 1, is_name))
+    return rewritten;
+  stmts.back() = {start.loc(), Async{stmts.back()}};
+  return block(stmts);
 }
 
 /// Mutates children in place, and remembers whether any changed.
@@ -231,6 +252,8 @@ Stmt Mutator::mutate_children(const Stmt& s) {
     if (!child.changed()) return s;
     if constexpr (kIs<Op, Block>) {
       return block(op.stmts);
+    } else if constexpr (kIs<Op, Async>) {
+      return start_again(s, op.operation);
     } else {
       return {s.loc(), std::move(op)};
     }
@@ -336,7 +359,10 @@ Stmt clone(const Stmt& root) {
     vars[old] = var;
   };
   const Stmt redefined = rewrite_stmts(root, [&](const Stmt& s) -> Stmt {
-    if (const auto* op = s.as<Allocate>()) buffers[op->buffer] = Buffer(*op->buffer);
+    if (const auto* op = s.as<Allocate>()) {
+      const Buffer& twin = buffers[op->buffer] = Buffer(*op->buffer);
+      if (twin->fragment) buffers[op->buffer.registers()] = twin.registers();
+    }
     if (const auto* op = s.as<Let>()) {
       Let let = *op;
       renew(let.var);

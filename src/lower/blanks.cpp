@@ -1,6 +1,6 @@
 #include "lower/blanks.h"
 
-#include "analysis/teams.h"
+#include "analysis/roles.h"
 #include "check/initialization.h"
 #include "ir/traverse.h"
 #include "lower/code.h"

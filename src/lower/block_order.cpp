@@ -21,15 +21,13 @@ constexpr int kWavesInSection = 2;
 
 /// The quotient and remainder of a natural int32, by a divisor that the host knows. The host works
 /// out a reciprocal, which gives the quotient or one less: a block would wait long for a division.
-std::pair<Expr, Expr> divide(Code& code, const Expr& number, const Expr& divisor,
-                             Context& context) {
-  const Expr n = code.let("number", simplify(max(number, 0), context.facts));
-  if (const Expr d = simplify(max(divisor, 1), context.facts); as_int(d)) return {n / d, n % d};
-  Code host(context.loc, context.facts);
+std::pair<Expr, Expr> divide(Code& code, Code& host, const Expr& number, const Expr& divisor,
+                             const Env& env) {
+  const Expr n = code.let("number", simplify(max(number, 0), env.facts));
+  if (const Expr d = simplify(max(divisor, 1), env.facts); as_int(d)) return {n / d, n % d};
   const Expr d = host.let("divisor", max(divisor, 1));
   const Expr reciprocal =
       host.let("reciprocal", cast(DType::U32, int64_t{UINT32_MAX} / cast(DType::I64, d)));
-  context.host.push_back(host.finish());
   const Expr product = cast(DType::U64, cast(DType::U32, n)) * cast(DType::U64, reciprocal);
   const Expr estimate = code.let("estimate", cast(DType::I32, binary(BinaryOp::Shr, product, 32)));
   const Expr quotient =
@@ -43,14 +41,14 @@ struct Place {
 
 /// Numbers the points of `lines` lines of one `length` in strips of `height` lines, each of which
 /// is crossed before the next step along it. The last strip may be lower.
-Place in_strips(Code& code, const Expr& number, const Expr& lines, const Expr& height,
-                const Expr& length, Context& context) {
-  const auto [strip, within] = divide(code, number, height * length, context);
-  const Expr first = code.let("first", simplify(strip * height, context.facts));
-  const auto [along, across] = divide(code, within, height, context);
-  const Expr left_over = simplify(lines % max(height, 1), context.facts);
+Place in_strips(Code& code, Code& host, const Expr& number, const Expr& lines, const Expr& height,
+                const Expr& length, const Env& env) {
+  const auto [strip, within] = divide(code, host, number, height * length, env);
+  const Expr first = code.let("first", simplify(strip * height, env.facts));
+  const auto [along, across] = divide(code, host, within, height, env);
+  const Expr left_over = simplify(lines % max(height, 1), env.facts);
   if (is_int(left_over, 0)) return {first + across, along};
-  const auto [last_along, last_across] = divide(code, within, left_over, context);
+  const auto [last_along, last_across] = divide(code, host, within, left_over, env);
   const Expr is_whole = le(first + height, lines);
   return {first + select(is_whole, across, last_across), select(is_whole, along, last_along)};
 }
@@ -97,17 +95,15 @@ TileOrder choose_tile_order(const Kernel& kernel, const Stmt& body, int concurre
   return order;
 }
 
-BlockOrder::BlockOrder(Context& context, const TileOrder& order)
-    : context_(context), tiles_(i64(1)), order_(order) {
-  Code host(context.loc, context.facts);
-  for (size_t axis = 0; axis < context.kernel.grid.size(); ++axis) {
-    const Expr extent = simplify(max(context.kernel.grid[axis], 0), context.facts);
+BlockOrder::BlockOrder(const TileOrder& order, Code& host, const Env& env)
+    : env_(env), host_(host), tiles_(i64(1)), order_(order) {
+  for (size_t axis = 0; axis < env.kernel.grid.size(); ++axis) {
+    const Expr extent = simplify(max(env.kernel.grid[axis], 0), env.facts);
     tiles_ = tiles_ * cast(DType::I64, extent);
     extents_.push_back(as_int(extent) ? cast(DType::I32, extent)
-                                      : host.let(context.kernel.blocks[axis].name() + "_extent",
+                                      : host.let(env.kernel.blocks[axis].name() + "_extent",
                                                  cast(DType::I32, extent)));
   }
-  context.host.push_back(host.finish());
   if (order.paired_axis >= 0) extents_[order.paired_axis] = extents_[order.paired_axis] / 2;
 }
 
@@ -120,7 +116,7 @@ void BlockOrder::unravel(Code& code, Expr number, std::vector<Expr>& point, int 
     if (axis == last) {
       point[axis] = number;
     } else {
-      std::tie(number, point[axis]) = divide(code, number, extents_[axis], context_);
+      std::tie(number, point[axis]) = divide(code, host_, number, extents_[axis], env_);
     }
   }
 }
@@ -130,9 +126,9 @@ std::vector<Expr> BlockOrder::in_bands(Code& code, const Expr& number) const {
   if (order_.band == 1) return unravel(code, number, point, -1), point;
   Expr in_plane = number;
   if (extents_.size() > 2)
-    std::tie(point[2], in_plane) = divide(code, number, extents_[0] * extents_[1], context_);
-  const Place place =
-      in_strips(code, in_plane, extents_[1], min(extents_[1], order_.band), extents_[0], context_);
+    std::tie(point[2], in_plane) = divide(code, host_, number, extents_[0] * extents_[1], env_);
+  const Place place = in_strips(code, host_, in_plane, extents_[1], min(extents_[1], order_.band),
+                                extents_[0], env_);
   point[0] = place.along;
   point[1] = place.line;
   return point;
@@ -147,7 +143,7 @@ std::vector<Expr> BlockOrder::longest_first(Code& code, const Expr& number) cons
   }
   const Expr section = min((kWavesInSection * order_.concurrent - 1) / max(length, 1) + 1, lines);
   const Place place =
-      in_strips(code, lines * length - 1 - number, lines, section, length, context_);
+      in_strips(code, host_, lines * length - 1 - number, lines, section, length, env_);
   std::vector<Expr> point(extents_.size());
   point[order_.sloping_axis] = order_.rises ? place.along : length - 1 - place.along;
   unravel(code, max(lines - 1 - place.line, 0), point, order_.sloping_axis);
@@ -155,7 +151,7 @@ std::vector<Expr> BlockOrder::longest_first(Code& code, const Expr& number) cons
 }
 
 Stmt BlockOrder::at(const Expr& tile, const Stmt& body) const {
-  Code code(context_.loc, context_.facts);
+  Code code(env_.loc, env_.facts);
   const int paired = order_.paired_axis;
   std::vector<Expr> point = order_.sloping_axis >= 0
                                 ? longest_first(code, tile)
@@ -164,8 +160,8 @@ Stmt BlockOrder::at(const Expr& tile, const Stmt& body) const {
 
   Substitution indices;
   for (size_t axis = 0; axis < point.size(); ++axis) {
-    const Var& index = context_.kernel.blocks[axis];
-    indices[index] = code.let(index.name(), simplify(point[axis], context_.facts));
+    const Var& index = env_.kernel.blocks[axis];
+    indices[index] = code.let(index.name(), simplify(point[axis], env_.facts));
   }
   code.add(substitute(body, indices));
   return code.finish();

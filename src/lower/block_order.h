@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lower/code.h"
-#include "lower/context.h"
+#include "lower/env.h"
 
 namespace tw {
 
@@ -20,7 +20,8 @@ TileOrder choose_tile_order(const Kernel& kernel, const Stmt& body, int concurre
 /// Writes the code that finds a tile from its number.
 class BlockOrder {
  public:
-  BlockOrder(Context& context, const TileOrder& order);
+  /// `host` gets what is worked out before the launch.
+  BlockOrder(const TileOrder& order, Code& host, const Env& env);
 
   /// How many tiles there are: a host-level int64.
   const Expr& tiles() const { return tiles_; }
@@ -33,7 +34,8 @@ class BlockOrder {
   std::vector<Expr> in_bands(Code& code, const Expr& number) const;
   std::vector<Expr> longest_first(Code& code, const Expr& number) const;
 
-  Context& context_;
+  const Env& env_;
+  Code& host_;
   std::vector<Expr> extents_;
   Expr tiles_;
   TileOrder order_;

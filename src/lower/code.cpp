@@ -1,5 +1,6 @@
 #include "lower/code.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "ir/traverse.h"
@@ -107,6 +108,11 @@ Stmt add_leading_index(const Stmt& root, const Buffer& buffer, const Buffer& rep
       region(gemm.b);
       return {s.loc(), gemm};
     }
+    if (const auto* op = s.as<Await>()) {
+      Await wait = *op;
+      std::ranges::replace(wait.operands, buffer, replacement);
+      return {s.loc(), wait};
+    }
     return s;
   });
 }
@@ -124,10 +130,9 @@ Buffer sibling(const Buffer& model, Scope scope, const std::vector<int64_t>& sha
                            .unguarded = model->unguarded});
 }
 
-Buffer storage_for(const Buffer& tile, Scope scope, int first_thread) {
-  BufferInfo info = *sibling(tile, scope, {tile.storage_size()});
+Buffer storage_for(const Buffer& tile) {
+  BufferInfo info = *sibling(tile, tile->scope, {tile.storage_size()});
   info.made_from = std::make_shared<const BufferInfo>(*tile);
-  info.first_thread = first_thread;
   return Buffer(info);
 }
 

@@ -64,8 +64,8 @@ Stmt drop_allocations(const Stmt& root, const std::function<bool(const Buffer&)>
 /// A buffer of the same name and dtype as `model`.
 Buffer sibling(const Buffer& model, Scope scope, const std::vector<int64_t>& shape);
 
-/// The flat array that stores a tile; for a fragment, one thread's part of it.
-Buffer storage_for(const Buffer& tile, Scope scope, int first_thread = 0);
+/// The flat array that stores a tile.
+Buffer storage_for(const Buffer& tile);
 
 /// A shared tile to hold the elements of a fragment.
 Buffer in_memory(const Buffer& fragment);

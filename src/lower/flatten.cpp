@@ -76,7 +76,7 @@ class Flatten final : public Mutator {
   Buffer mutate(const Buffer& buffer) override {
     if (buffer.in(Scope::Global) || buffer.rank() == 1) return buffer;
     Buffer& result = flat_[buffer];
-    if (!result) result = storage_for(buffer, buffer->scope);
+    if (!result) result = storage_for(buffer);
     return result;
   }
 

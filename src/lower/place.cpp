@@ -1,7 +1,6 @@
 #include "lower/place.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "ir/traverse.h"
 #include "support/integer.h"
@@ -23,17 +22,11 @@ int64_t alignment_of(const Buffer& buffer) {
 /// Reusing the memory of a buffer this small would save less than the barrier that it takes.
 constexpr int64_t kNotWorthSharing = 128;
 
-struct Lifetime {
-  int first = std::numeric_limits<int>::max();
-  int last = -1;
-
-  void include(int time) { *this = {std::min(first, time), std::max(last, time)}; }
-  bool meets(const Lifetime& other) const { return first <= other.last && other.first <= last; }
-};
-
-class Lifetimes final : public Visitor {
+class Follower final : public Visitor {
  public:
-  std::map<Buffer, Lifetime> of;
+  explicit Follower(const std::set<Buffer>& hoisted) : hoisted_(hoisted) {}
+
+  Lifetimes of;
 
   using Visitor::visit;
   void visit(const Buffer& buffer) override {
@@ -43,7 +36,7 @@ class Lifetimes final : public Visitor {
   void visit(const Stmt& s) override {
     const int start = ++now_;
     if (const auto* op = s.as<Allocate>()) {
-      born_[op->buffer] = start;
+      if (!hoisted_.contains(op->buffer)) born_[op->buffer] = start;
       return;
     }
     visit_children(s);
@@ -56,6 +49,7 @@ class Lifetimes final : public Visitor {
   }
 
  private:
+  const std::set<Buffer>& hoisted_;
   std::map<Buffer, int> born_;
   int now_ = 0;
 };
@@ -94,23 +88,29 @@ Stmt Placement::apply(const Stmt& body) const {
   });
 }
 
-Placement place_shared(const Stmt& body, const std::set<Buffer>& lasting) {
-  Lifetimes lifetimes;
-  lifetimes.visit(body);
-  for (auto& [buffer, lifetime] : lifetimes.of) {
-    if (lasting.contains(buffer) || buffer.storage_bytes() <= kNotWorthSharing)
-      lifetime = {0, std::numeric_limits<int>::max()};
+Lifetimes lifetimes_in(const Stmt& body, const std::set<Buffer>& lasting,
+                       const std::set<Buffer>& hoisted) {
+  Follower follower(hoisted);
+  follower.visit(body);
+  for (auto& [buffer, lifetime] : follower.of) {
+    if (lasting.contains(buffer)) lifetime = Lifetime::always();
   }
+  return follower.of;
+}
 
+Placement place_shared(Lifetimes lifetimes) {
+  for (auto& [buffer, lifetime] : lifetimes) {
+    if (buffer.storage_bytes() <= kNotWorthSharing) lifetime = Lifetime::always();
+  }
   std::vector<Buffer> buffers;
-  for (const auto& [buffer, lifetime] : lifetimes.of) buffers.push_back(buffer);
+  for (const auto& [buffer, lifetime] : lifetimes) buffers.push_back(buffer);
   std::ranges::stable_sort(buffers, std::greater(), &Buffer::storage_bytes);
 
   Placement placement;
   for (const Buffer& buffer : buffers) {
     std::vector<std::pair<int64_t, int64_t>> taken;
     for (const auto& [other, start] : placement.offsets) {
-      if (lifetimes.of[other].meets(lifetimes.of[buffer]))
+      if (lifetimes[other].meets(lifetimes[buffer]))
         taken.emplace_back(start, start + other.storage_bytes());
     }
     std::ranges::sort(taken);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -27,9 +28,23 @@ struct Placement {
   Stmt apply(const Stmt& body) const;
 };
 
-/// Lets shared buffers use the same memory if they are never alive together. A buffer is alive
-/// from its first use to its last, throughout any loop that uses it and does not allocate it, and,
-/// if it is among `lasting`, always.
-Placement place_shared(const Stmt& body, const std::set<Buffer>& lasting);
+/// The first and the last statement of a kernel at which a shared buffer is alive.
+struct Lifetime {
+  int first = INT32_MAX;
+  int last = -1;
+
+  static Lifetime always() { return {0, INT32_MAX}; }
+  void include(int time) { *this = {std::min(first, time), std::max(last, time)}; }
+  bool meets(const Lifetime& other) const { return first <= other.last && other.first <= last; }
+};
+using Lifetimes = std::map<Buffer, Lifetime>;
+
+/// A buffer is alive from its first use to its last, throughout any loop that uses it and does not
+/// allocate it, and, if it is among `lasting`, always. `hoisted` are taken to be allocated first.
+Lifetimes lifetimes_in(const Stmt& body, const std::set<Buffer>& lasting = {},
+                       const std::set<Buffer>& hoisted = {});
+
+/// Lets shared buffers use the same memory if they are never alive together.
+Placement place_shared(Lifetimes lifetimes);
 
 }  // namespace tw

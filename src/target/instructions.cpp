@@ -102,7 +102,7 @@ AsmTemplate match(const std::string& name, int bits) {
 
 AsmTemplate mma(const Modifiers& m) {
   const DType dtype = m.dtype;
-  const std::string shape = cat("m16n8k", kMmaDepthBytes / bytes(dtype));
+  const std::string shape = cat("m16n8k", MmaAtom::named("mma_sm80").depth(dtype));
   return {cat("mma_", shape, '_', input_names(m)),
           cat("mma.sync.aligned.", shape, ".row.col.", sum_type(dtype), '.', input_types(m), '.',
               sum_type(dtype), " {$d}, {$a}, {$b}, {$d};"),
@@ -137,7 +137,7 @@ AsmTemplate mma_in_pieces(const Modifiers& m) {
 }
 
 AsmTemplate wgmma(const std::string& name, bool a_in_registers, const Modifiers& m) {
-  const std::string shape = cat("m64n", m.count, 'k', kMmaDepthBytes / bytes(m.dtype));
+  const std::string shape = cat("m64n", m.count, 'k', MmaAtom::named("wgmma").depth(m.dtype));
   std::string immediates = is_integer(m.dtype) ? "" : m.negates ? ", -1, 1" : ", 1, 1";
   if (bytes(m.dtype) == 2) {
     if (!a_in_registers) immediates += m.transpose_a ? ", 1" : ", 0";
@@ -344,7 +344,7 @@ bool has_instruction(const GpuTarget& target, Opcode opcode) {
     case Opcode::CopyAsyncWait:
     case Opcode::MbarrierInit: return target.has_async_copy;
     case Opcode::Mma:
-    case Opcode::LoadMatrix: return target.has_mma;
+    case Opcode::LoadMatrix: return target.has_matrix_loads;
     case Opcode::Mfma: return target.is_amd;
     default: return true;
   }
@@ -352,71 +352,6 @@ bool has_instruction(const GpuTarget& target, Opcode opcode) {
 
 std::string_view ptx_scope(Reach reach) {
   return reach == Reach::Block ? "cta" : reach == Reach::Device ? "gpu" : "sys";
-}
-
-std::optional<DType> tensor_core_sum(DType input) {
-  if (input == DType::I8) return DType::I32;
-  const bool is_taken = is_float8(input) || (input >= DType::F16 && input <= DType::F32);
-  return is_taken ? std::optional(DType::F32) : std::nullopt;
-}
-
-bool wgmma_has_columns(int64_t columns, DType input) {
-  return columns <= 256 && columns % (is_integer(input) && columns > 32 ? 16 : kMmaColumns) == 0;
-}
-
-int64_t WarpTiling::row_tiles() const { return ceil_div(m, int64_t{kMmaRows} * warps_m); }
-
-int64_t WarpTiling::warp_columns() const {
-  return round_up(ceil_div(n, warps_n), instruction_columns());
-}
-
-FragmentLayout WarpTiling::accumulator() const {
-  if (is_mfma) {
-    return {{m, n},
-            {{16, 0, 1}, {4, 1, 4}, {warps_m, 0, 16}, {warps_n, 1, warp_columns()}},
-            {{4, 1, 1}, {warp_columns() / 16, 1, 16}, {row_tiles(), 0, int64_t{16} * warps_m}}};
-  }
-  return {
-      {m, n},
-      {{4, 1, 2}, {8, 0, 1}, {warps_m, 0, 16}, {warps_n, 1, warp_columns()}},
-      {{2, 1, 1}, {2, 0, 8}, {warp_columns() / 8, 1, 8}, {row_tiles(), 0, int64_t{16} * warps_m}}};
-}
-
-FragmentLayout WarpTiling::operand_a(int64_t depth, DType dtype, bool k_first) const {
-  const int k = k_first ? 0 : 1;
-  const int row = 1 - k;
-  const int64_t packed = 4 / bytes(dtype);
-  if (is_mfma) {
-    return {k_first ? std::vector{depth, m} : std::vector{m, depth},
-            {{16, row, 1}, {4, k, 2 * packed}, {warps_m, row, 16}, {warps_n}},
-            {{2 * packed, k, 1},
-             {ceil_div(depth, 8 * packed), k, 8 * packed},
-             {row_tiles(), row, int64_t{16} * warps_m}}};
-  }
-  return {k_first ? std::vector{depth, m} : std::vector{m, depth},
-          {{4, k, packed}, {8, row, 1}, {warps_m, row, 16}, {warps_n}},
-          {{packed, k, 1},
-           {2, row, 8},
-           {2 * ceil_div(depth, 8 * packed), k, 4 * packed},
-           {row_tiles(), row, int64_t{16} * warps_m}}};
-}
-
-FragmentLayout WarpTiling::operand_b(int64_t depth, DType dtype, bool k_first) const {
-  const int k = k_first ? 0 : 1;
-  const int column = 1 - k;
-  const int64_t packed = 4 / bytes(dtype);
-  if (is_mfma) {
-    return {k_first ? std::vector{depth, n} : std::vector{n, depth},
-            {{16, column, 1}, {4, k, 2 * packed}, {warps_m}, {warps_n, column, warp_columns()}},
-            {{2 * packed, k, 1},
-             {ceil_div(depth, 8 * packed), k, 8 * packed},
-             {warp_columns() / 16, column, 16}}};
-  }
-  return {k_first ? std::vector{depth, n} : std::vector{n, depth},
-          {{4, k, packed}, {8, column, 1}, {warps_m}, {warps_n, column, warp_columns()}},
-          {{packed, k, 1},
-           {2 * ceil_div(depth, 8 * packed), k, 4 * packed},
-           {warp_columns() / 8, column, 8}}};
 }
 
 uint64_t descriptor_bits(int64_t width_bytes, int64_t lines, bool k_major) {

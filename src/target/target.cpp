@@ -11,6 +11,14 @@ namespace {
 
 constexpr int64_t kKiB = 1024;
 
+std::vector<const MmaAtom*> atoms_of(int version) {
+  if (version < 75) return {};
+  const MmaAtom* mma = &MmaAtom::named(version >= 89   ? "mma_sm89"
+                                       : version >= 80 ? "mma_sm80"
+                                                       : "mma_sm75");
+  return version == 90 ? std::vector{&MmaAtom::named("wgmma"), mma} : std::vector{mma};
+}
+
 GpuTarget gpu(int version, int64_t shared_kib, int threads, int sms) {
   const bool hopper = version == 90;
   const int64_t drivers_kib = version >= 80 ? 1 : 0;  // Of each block's share.
@@ -20,10 +28,10 @@ GpuTarget gpu(int version, int64_t shared_kib, int threads, int sms) {
           .shared_bytes_per_block = (shared_kib - drivers_kib) * kKiB,
           .shared_bytes_per_sm = shared_kib * kKiB,
           .typical_sms = sms,
-          .has_mma = version >= 75,
-          .has_deep_mma = version >= 80,
+          .atoms = atoms_of(version),
+          .has_matrix_loads = version >= 75,
+          .has_pair_conversions = version >= 80,
           .has_async_copy = version >= 80,
-          .has_float8_mma = version >= 89,
           .has_tma = version >= 90,
           .has_wgmma = hopper,
           .has_multicast = hopper};
@@ -36,7 +44,8 @@ GpuTarget amd_gpu(std::string arch, int compute_units) {
           .shared_bytes_per_sm = 64 * kKiB,
           .registers_per_sm = 131072,
           .typical_sms = compute_units,
-          .is_amd = true};
+          .is_amd = true,
+          .atoms = {&MmaAtom::named("mfma")}};
 }
 
 /// Oldest first.
@@ -85,6 +94,10 @@ GpuTarget GpuTarget::for_capability(int capability) {
   if (portable().ptx_runs_on(capability)) return portable();
   throw std::runtime_error(cat("this GPU has compute capability ", capability / 10, '.',
                                capability % 10, ", but 7.0 is the least that Tilewright serves"));
+}
+
+bool GpuTarget::multiplies(DType input) const {
+  return std::ranges::any_of(atoms, [&](const MmaAtom* atom) { return atom->takes(input); });
 }
 
 CpuTarget CpuTarget::named(std::string_view arch) { return find(cpus(), arch, "CPU"); }

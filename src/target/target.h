@@ -3,6 +3,9 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "target/mma_atom.h"
 
 namespace tw {
 
@@ -18,15 +21,14 @@ struct GpuTarget {
   int registers_per_sm = 65536;
   int typical_sms = 0;  ///< For cost models only: the number on the card is found at launch.
 
-  bool is_amd = false;   ///< It has MFMA, waves of 64 lanes, and no barrier for only some waves.
-  bool has_mma = false;  ///< For float16 and int8. With it comes ldmatrix.
-  bool has_deep_mma =
-      false;  ///< 32 bytes deep at once. With it come TF32, bfloat16, and pairs of conversions.
+  bool is_amd = false;  ///< It has waves of 64 lanes, and no barrier for only some waves.
+  std::vector<const MmaAtom*> atoms{};  ///< Its matrix instructions, the fastest first.
+  bool has_matrix_loads = false;
+  bool has_pair_conversions = false;
   bool has_async_copy = false;  ///< With it come mbarriers.
-  bool has_float8_mma = false;
-  bool has_tma = false;        ///< With it come mbarrier byte counts, clusters and stmatrix.
-  bool has_wgmma = false;      ///< With it comes setmaxnreg.
-  bool has_multicast = false;  ///< TMA serves several blocks at full speed.
+  bool has_tma = false;         ///< With it come mbarrier byte counts, clusters and stmatrix.
+  bool has_wgmma = false;       ///< With it comes setmaxnreg.
+  bool has_multicast = false;   ///< TMA serves several blocks at full speed.
 
   /// Throws std::invalid_argument, naming the known ones, for an architecture that is not.
   static GpuTarget named(std::string_view arch);
@@ -37,6 +39,9 @@ struct GpuTarget {
   /// What every chip from this one on can run, through PTX. Hopper's own instructions are in no
   /// later one, and some of those have only this one's shared memory.
   static GpuTarget portable() { return named("sm_89"); }
+
+  /// Whether any atom takes operands of this type.
+  bool multiplies(DType input) const;
 
   bool cubin_runs_on(int card) const { return card / 10 == capability / 10 && card >= capability; }
   bool ptx_runs_on(int card) const { return card >= capability && !has_wgmma; }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lower/context.h"
+#include "lower/env.h"
 
 /// One form for one meaning, so that later passes need know no other spelling.
 namespace tw {
@@ -13,11 +13,11 @@ Stmt replace_counters(const Stmt& body);
 /// over its elements, with or without tests that restate the tensor's bounds; copies of its parts;
 /// or two copies through a tile that has no other use. Rows from computed places become one
 /// Parallel in the tile's shape.
-Stmt recognize_copies(const Stmt& body, Context& context);
+Stmt recognize_copies(const Stmt& body, const Env& env);
 
 /// In loops of tile operations, a `continue` becomes a guard on the rest. A guard or a `break`
 /// whose test is linear in the loop's index shortens the loop instead.
-Stmt shorten_loops(const Stmt& body, Context& context);
+Stmt shorten_loops(const Stmt& body, const Env& env);
 
 /// A mask is a choice, in a Parallel of a pipelined loop, between a constant and something else.
 ///
@@ -25,6 +25,6 @@ Stmt shorten_loops(const Stmt& body, Context& context);
 /// - The part of its test that is linear in the Parallel's variables is decided for the whole tile,
 ///   at a corner. Where that hides nothing, a version of the Parallel runs without it.
 /// - A version that only zeroes an accumulator leaves that to the GEMM.
-Stmt split_masks(const Stmt& body, Context& context);
+Stmt split_masks(const Stmt& body, const Env& env, Report& report);
 
 }  // namespace tw

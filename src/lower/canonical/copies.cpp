@@ -4,8 +4,8 @@
 #include "analysis/boxes.h"
 #include "analysis/effects.h"
 #include "analysis/linear.h"
+#include "analysis/roles.h"
 #include "analysis/simplify.h"
-#include "analysis/teams.h"
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
 #include "lower/canonical/canonical.h"
@@ -203,8 +203,8 @@ bool is_place_in(const Buffer& buffer, const Copy& copy) {
 
 class Recognizer {
  public:
-  Recognizer(const Stmt& body, Context& context)
-      : body_(body), facts_(context.facts), uniformity_(body, {context.kernel.thread}) {}
+  Recognizer(const Stmt& body, const Env& env)
+      : body_(body), facts_(env.facts), uniformity_(body, {env.kernel.thread}) {}
 
   Stmt recognize(const Stmt& s) const {
     if (const auto* loop = s.as<For>(); loop && loop->body) {
@@ -274,9 +274,9 @@ class Recognizer {
 
 }  // namespace
 
-Stmt recognize_copies(const Stmt& body, Context& context) {
-  if (!context.options.automatic_barriers || is_scheduled_by_hand(body)) return body;
-  const Recognizer recognizer(body, context);
+Stmt recognize_copies(const Stmt& body, const Env& env) {
+  if (!env.options.automatic_barriers || is_scheduled_by_hand(body)) return body;
+  const Recognizer recognizer(body, env);
   return rewrite_stmts(body, [&](const Stmt& s) { return recognizer.recognize(s); });
 }
 

@@ -173,15 +173,15 @@ Stmt guard_instead_of_continue(const Stmt& body, const Uniformity& uniformity) {
 
 }  // namespace
 
-Stmt shorten_loops(const Stmt& body, Context& context) {
-  const Uniformity uniformity(body, {context.kernel.thread});
+Stmt shorten_loops(const Stmt& body, const Env& env) {
+  const Uniformity uniformity(body, {env.kernel.thread});
   return rewrite<For>(body, [&](For loop, const Stmt& s) {
     // Across a wait, what a tensor holds may change without a store.
     if ((loop.stages == 0 && !contains<Gemm>(s)) || contains<Instruction>(s) ||
         loop.loop_kind == LoopKind::Unrolled || uniformity.varies(loop.extent))
       return s;
     loop.body = guard_instead_of_continue(loop.body, uniformity);
-    return Shortener(loop, context.facts, uniformity).loop(s.loc(), context.facts);
+    return Shortener(loop, env.facts, uniformity).loop(s.loc(), env.facts);
   });
 }
 

@@ -172,8 +172,9 @@ bool leave_to_gemm(const Buffer& sums, const Expr& condition, std::span<Stmt> la
 }
 
 /// Where the program has put a mask under a test of its own, no `other_version` is needed.
-Stmt split(const Stmt& s, std::span<Stmt> later, bool other_version, Context& context) {
-  Facts& facts = context.facts;
+Stmt split(const Stmt& s, std::span<Stmt> later, bool other_version, const Env& env,
+           Report& report) {
+  Facts& facts = env.facts;
   Parallel loop = *s.as<Parallel>();
   if (const Buffer sums = zeroed_by(loop); sums && leave_to_gemm(sums, boolean(true), later))
     return {};
@@ -189,8 +190,8 @@ Stmt split(const Stmt& s, std::span<Stmt> later, bool other_version, Context& co
   const Stmt cut = simplify({s.loc(), loop}, facts);
   const Expr is_uncut = simplify(masks.is_uncut, facts);
   if (as_int(is_uncut) || !other_version) return block({code.finish(), cut});
-  context.take(s.loc(), "mask splitting",
-               "the linear part of the test is skipped where it hides nothing");
+  report.take(s.loc(), "mask splitting",
+              "the linear part of the test is skipped where it hides nothing");
 
   const Var within = code.let("within_mask", is_uncut);
   const Buffer sums = zeroed_by(uncut);
@@ -199,12 +200,12 @@ Stmt split(const Stmt& s, std::span<Stmt> later, bool other_version, Context& co
   return code.finish();
 }
 
-Stmt split_in(const Stmt& body, const Uniformity& uniformity, Context& context) {
+Stmt split_in(const Stmt& body, const Uniformity& uniformity, const Env& env, Report& report) {
   std::vector<Stmt> stmts = statements(body);
   for (size_t i = 0; i < stmts.size(); ++i) {
     const Stmt s = stmts[i];
     if (s.as<Parallel>() && !uniformity.observes_threads(s)) {
-      stmts[i] = split(s, std::span(stmts).subspan(i + 1), contains<Gemm>(body), context);
+      stmts[i] = split(s, std::span(stmts).subspan(i + 1), contains<Gemm>(body), env, report);
     } else if (const auto* op = s.as<If>()) {
       const auto* only = op->else_body ? nullptr : op->then_body.as<Parallel>();
       const Buffer sums = only && !reads_memory(op->condition) && !uniformity.varies(op->condition)
@@ -214,8 +215,8 @@ Stmt split_in(const Stmt& body, const Uniformity& uniformity, Context& context) 
         stmts[i] = {};
         continue;
       }
-      stmts[i] = {s.loc(), If{op->condition, split_in(op->then_body, uniformity, context),
-                              split_in(op->else_body, uniformity, context)}};
+      stmts[i] = {s.loc(), If{op->condition, split_in(op->then_body, uniformity, env, report),
+                              split_in(op->else_body, uniformity, env, report)}};
     }
   }
   return block(stmts);
@@ -223,11 +224,11 @@ Stmt split_in(const Stmt& body, const Uniformity& uniformity, Context& context) 
 
 }  // namespace
 
-Stmt split_masks(const Stmt& body, Context& context) {
-  const Uniformity uniformity(body, {context.kernel.thread});
+Stmt split_masks(const Stmt& body, const Env& env, Report& report) {
+  const Uniformity uniformity(body, {env.kernel.thread});
   return rewrite<For>(body, [&](For loop, const Stmt& s) {
     if (loop.stages == 0 || !contains<Gemm>(s)) return s;
-    loop.body = split_in(loop.body, uniformity, context);
+    loop.body = split_in(loop.body, uniformity, env, report);
     return Stmt(s.loc(), loop);
   });
 }

@@ -15,6 +15,7 @@
 #include "lower/cpu/vector_loops.h"
 #include "lower/elementwise.h"
 #include "lower/flatten.h"
+#include "lower/passes.h"
 #include "lower/place.h"
 #include "lower/tile_guards.h"
 
@@ -48,52 +49,70 @@ bool loads_a_tile(const Copy& copy) {
          (to.in(Scope::Shared) || to.in(Scope::Fragment)) && from->dtype == to->dtype;
 }
 
-Stmt lower_kernel(Context& context, const CpuTarget& target, const std::string& name) {
-  Facts& facts = context.facts;
-  Stmt s = context.after("input", context.kernel.body);
-  const BlockOrder order(context, choose_tile_order(context.kernel, s, kConcurrentTasks));
+Stmt keep_only_loads(const Stmt& body, Facts& facts) {
+  return lower_elementwise(body, facts, loads_a_tile);
+}
 
-  s = context.after("loop over threads", loop_over_threads(s, context));
-  s = context.after("bypass copies of tiles", bypass_copies_of_tiles(s, facts));
-  s = context.after("lower elementwise", lower_elementwise(s, facts, loads_a_tile));
-  s = context.after("keep tiles in scratch", keep_tiles_in_scratch(s));
-  s = context.after("lower private updates", lower_private_updates(s, target, context));
-  s = context.after("pack operands", pack_operands(s, target, context));
-  s = context.after("stream operands", stream_operands(s, target, context));
-  s = context.after("prefetch tensors", prefetch_tensors(s, target, context));
-  s = context.after("lower loads", lower_elementwise(s, facts, [](const Copy&) { return false; }));
-  s = context.after("transpose in registers", transpose_in_registers(s, target, context));
-  const Placement placement = place_shared(s, {});
-  s = context.after("expand to vector loops", expand_to_vector_loops(placement.apply(s), context));
-  s = context.after("guard tensors", guard_tensors(s, facts));
-  s = context.after("guard tiles", guard_tiles(s, facts));
-  s = context.after("expand micro-kernels",
-                    simplify(expand_micro_kernels(s, target, context), facts));
-  s = context.after("specialize vector loops", specialize_vector_loops(s, context));
-  s = simplify(flatten(without_marks(s)), facts);
+Stmt lower_loads(const Stmt& body, Facts& facts) {
+  return lower_elementwise(body, facts, [](const Copy&) { return false; });
+}
 
-  Launch launch{.name = name,
+Stmt place_tiles(const Stmt& body) { return place_shared(lifetimes_in(body)).apply(body); }
+
+Stmt tidy(const Stmt& body, Facts& facts) { return simplify(body, facts); }
+
+const std::vector<Pass<CpuEnv>>& passes() {
+  static const std::vector<Pass<CpuEnv>> table{
+      {"loop over threads", loop_over_threads},
+      {"bypass copies of tiles", bypass_copies_of_tiles},
+      {"lower elementwise", keep_only_loads},
+      {"keep tiles in scratch", keep_tiles_in_scratch},
+      {"lower private updates", lower_private_updates},
+      {"pack operands", pack_operands},
+      {"stream operands", stream_operands},
+      {"prefetch tensors", prefetch_tensors},
+      {"lower loads", lower_loads},
+      {"transpose in registers", transpose_in_registers},
+      {"place tiles", place_tiles},
+      {"expand to vector loops", expand_to_vector_loops},
+      {"guard tensors", guard_tensors},
+      {"guard tiles", guard_tiles},
+      {"expand micro-kernels", expand_micro_kernels},
+      {"simplify", tidy},
+      {"specialize vector loops", specialize_vector_loops},
+      {"drop marks", without_marks},
+      {"flatten", flatten, Indexing::Flat},
+      {"simplify offsets", tidy, Indexing::Flat},
+  };
+  return table;
+}
+
+Stmt assemble(const Kernel& kernel, const TileOrder& tile_order, const Env& env) {
+  Code host(env.loc, env.facts);
+  const BlockOrder order(tile_order, host, env);
+  Launch launch{.name = {},
                 .parameters = {},
                 .grid = order.tiles(),
                 .block = Var("block"),
                 .block_count = Var("blocks"),
-                .thread = context.kernel.thread,
+                .thread = kernel.thread,
                 .body = {},
-                .shared_bytes = placement.bytes,
-                .cooperative = contains(s, Opcode::AwaitSignal)};
-  facts.define_index(launch.block, cast(DType::I32, order.tiles()));
-  launch.body = order.at(launch.block, s);
-  return make_launch(std::move(launch), context);
+                .shared_bytes = Placement::of(kernel.body).bytes,
+                .cooperative = contains(kernel.body, Opcode::AwaitSignal)};
+  env.facts.define_index(launch.block, cast(DType::I32, order.tiles()));
+  launch.body = order.at(launch.block, kernel.body);
+  return make_launch(host.finish(), std::move(launch), env);
 }
 
 }  // namespace
 
 Lowered lower(const Function& function, const CpuTarget& target, const Assumptions& assumptions,
               const Options& options) {
-  return lower_kernels(function, assumptions, options,
-                       [&](Context& context, const std::string& name) {
-                         return lower_kernel(context, target, name);
-                       });
+  return lower_kernels(function, assumptions, options, [&](const Env& env, Report& report) {
+    const TileOrder order = choose_tile_order(env.kernel, env.kernel.body, kConcurrentTasks);
+    const Kernel kernel = run_passes(passes(), env, target, report);
+    return assemble(kernel, order, env_of<CpuEnv>(kernel, env, target));
+  });
 }
 
 }  // namespace tw

@@ -273,8 +273,8 @@ class Expander final : public Mutator {
 
 }  // namespace
 
-Stmt expand_micro_kernels(const Stmt& body, const CpuTarget& target, Context& context) {
-  return Expander(target, context.facts).mutate(body);
+Stmt expand_micro_kernels(const Stmt& body, const CpuEnv& env) {
+  return Expander(env.target, env.facts).mutate(body);
 }
 
 }  // namespace tw

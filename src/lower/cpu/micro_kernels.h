@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lower/context.h"
+#include "lower/env.h"
 
 namespace tw {
 
@@ -10,6 +10,6 @@ namespace tw {
 ///
 /// A block is a sum of outer products. Where b is a transposed tensor, whose vectors lie along K,
 /// it is a set of dot products instead.
-Stmt expand_micro_kernels(const Stmt& body, const CpuTarget& target, Context& context);
+Stmt expand_micro_kernels(const Stmt& body, const CpuEnv& env);
 
 }  // namespace tw

@@ -13,7 +13,7 @@ namespace {
 
 class Packer {
  public:
-  Packer(const CpuTarget& target, Context& context) : target_(target), facts_(context.facts) {}
+  Packer(const CpuTarget& target, const Env& env) : target_(target), facts_(env.facts) {}
 
   Stmt prepare(Gemm gemm, const SourceLoc& loc) {
     Code code(loc, facts_);
@@ -151,8 +151,8 @@ class Packer {
 
 }  // namespace
 
-Stmt pack_operands(const Stmt& body, const CpuTarget& target, Context& context) {
-  Packer packer(target, context);
+Stmt pack_operands(const Stmt& body, const CpuEnv& env) {
+  Packer packer(env.target, env);
   return packer.apply(rewrite_stmts(body, [&](const Stmt& s) {
     if (const auto* gemm = s.as<Gemm>()) return packer.prepare(*gemm, s.loc());
     return s.as<For>() ? packer.hoist(*s.as<For>(), s.loc()) : s;

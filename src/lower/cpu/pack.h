@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lower/context.h"
+#include "lower/env.h"
 
 namespace tw {
 
@@ -14,6 +14,6 @@ namespace tw {
 /// as many rows, each holding two steps of K.
 ///
 /// The only Copy statements must be those from a tensor to a tile of its dtype.
-Stmt pack_operands(const Stmt& body, const CpuTarget& target, Context& context);
+Stmt pack_operands(const Stmt& body, const CpuEnv& env);
 
 }  // namespace tw

@@ -162,8 +162,8 @@ class Prefetcher {
 
 }  // namespace
 
-Stmt prefetch_tensors(const Stmt& body, const CpuTarget& target, Context& context) {
-  return Prefetcher(target, context.facts).run(body, {});
+Stmt prefetch_tensors(const Stmt& body, const CpuEnv& env) {
+  return Prefetcher(env.target, env.facts).run(body, {});
 }
 
 bool is_prefetch(const Stmt& s) {

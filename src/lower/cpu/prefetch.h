@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lower/context.h"
+#include "lower/env.h"
 
 namespace tw {
 
@@ -8,7 +8,7 @@ namespace tw {
 /// place, will read when its loops next come to it is prefetched by the product that follows it, in
 /// equal shares if that is in an inner loop. So is a small part of a tensor that is stored to just
 /// after a product. Each share is a loop of its own just before the Gemm.
-Stmt prefetch_tensors(const Stmt& body, const CpuTarget& target, Context& context);
+Stmt prefetch_tensors(const Stmt& body, const CpuEnv& env);
 
 /// Whether a statement is such a loop.
 bool is_prefetch(const Stmt& s);

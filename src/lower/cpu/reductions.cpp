@@ -137,14 +137,14 @@ class Row {
 
 }  // namespace
 
-Stmt lower_private_updates(const Stmt& body, const CpuTarget& target, Context& context) {
+Stmt lower_private_updates(const Stmt& body, const CpuEnv& env) {
   const Stmt split = rewrite<Parallel>(body, [&](const Parallel& loop, const Stmt& s) -> Stmt {
     if (!any_stmt(s, [](const Stmt& part) {
           return part.as<Update>() && is_private(*part.as<Update>());
         }))
       return s;
     Stmt nest =
-        Row(loop.vars.back(), loop.extents.back(), loop.body, target, context.facts).lower();
+        Row(loop.vars.back(), loop.extents.back(), loop.body, env.target, env.facts).lower();
     for (size_t axis = loop.vars.size() - 1; axis-- > 0;)
       nest = {s.loc(), For{loop.vars[axis], loop.extents[axis], nest}};
     return nest;

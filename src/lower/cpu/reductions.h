@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lower/context.h"
+#include "lower/env.h"
 
 namespace tw {
 
@@ -9,6 +9,6 @@ namespace tw {
 /// Where the last axis of a Parallel updates one element, the loop gathers a vector of partial
 /// results and combines them at its end. Where iterations of that axis may collide in any other
 /// way, it becomes serial.
-Stmt lower_private_updates(const Stmt& body, const CpuTarget& target, Context& context);
+Stmt lower_private_updates(const Stmt& body, const CpuEnv& env);
 
 }  // namespace tw

@@ -166,8 +166,8 @@ class Streamer {
 
 }  // namespace
 
-Stmt stream_operands(const Stmt& body, const CpuTarget& target, Context& context) {
-  const Streamer streamer(body, target, context.facts);
+Stmt stream_operands(const Stmt& body, const CpuEnv& env) {
+  const Streamer streamer(body, env.target, env.facts);
   return rewrite<Block>(body,
                         [&](const Block& op, const Stmt&) { return streamer.rewrite(op.stmts); });
 }

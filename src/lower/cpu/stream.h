@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lower/context.h"
+#include "lower/env.h"
 
 namespace tw {
 
@@ -10,6 +10,6 @@ namespace tw {
 /// copied at all, unless they cross the tensor's edge.
 ///
 /// It runs after `pack_operands`, so that the other operands are packed once for all the pieces.
-Stmt stream_operands(const Stmt& body, const CpuTarget& target, Context& context);
+Stmt stream_operands(const Stmt& body, const CpuEnv& env);
 
 }  // namespace tw

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "analysis/handshakes.h"
-#include "analysis/teams.h"
+#include "analysis/roles.h"
 #include "analysis/uniformity.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
@@ -19,32 +19,32 @@ constexpr int kLanes = 32;
 
 class ThreadLoops final : public Mutator {
  public:
-  ThreadLoops(const Stmt& body, Context& context)
-      : context_(context),
-        thread_(context.kernel.thread),
-        team_{0, context.kernel.threads},
+  ThreadLoops(const Stmt& body, const Env& env)
+      : env_(env),
+        thread_(env.kernel.thread),
+        role_{0, env.kernel.threads},
         uniformity_(body, {thread_}) {}
 
   using Mutator::mutate;
   Stmt mutate(const Stmt& s) override {
-    Code code(s.loc(), context_.facts);
+    Code code(s.loc(), env_.facts);
     if (const auto* op = s.as<Allocate>(); op && uniformity_.varies(op->buffer)) {
       arrays_[op->buffer] = code.allocate(for_each_thread(op->buffer));
     } else if (is_instruction(s, Opcode::Shuffle)) {
       shuffle(code, *s.as<Instruction>());
     } else if (is_lane_exchange(s)) {
       vote(code, *s.as<Instruction>());
-    } else if (const auto* team = s.as<Team>()) {
-      const ThreadRange outer = std::exchange(team_, team->threads);
-      code.add(mutate(team->body));
-      team_ = outer;
+    } else if (const auto* role = s.as<WarpRole>()) {
+      const ThreadRange outer = std::exchange(role_, role->threads);
+      code.add(mutate(role->body));
+      role_ = outer;
     } else if (!uniformity_.is_per_thread(s)) {
       return s.as<Parallel>() ? s : mutate_children(s);
     } else if (const auto* let = s.as<Let>();
                let && !reads_memory(let->value) && is_small(let->value)) {
       values_[let->var] = substitute(let->value, values_);
     } else if (let) {
-      const Buffer kept = code.local(let->var.name(), let->var.dtype(), context_.kernel.threads);
+      const Buffer kept = code.local(let->var.name(), let->var.dtype(), env_.kernel.threads);
       in_each_thread(code, {s.loc(), Store{kept, {thread_}, let->value}});
       values_[let->var] = load(kept, {thread_});
     } else {
@@ -56,7 +56,7 @@ class ThreadLoops final : public Mutator {
  private:
   Buffer for_each_thread(const Buffer& local) const {
     std::vector<int64_t> shape = local.static_shape();
-    shape.insert(shape.begin(), context_.kernel.threads);
+    shape.insert(shape.begin(), env_.kernel.threads);
     return sibling(local, Scope::Local, shape);
   }
 
@@ -71,7 +71,7 @@ class ThreadLoops final : public Mutator {
     // An atomic operation leaves the old value in a variable, so that goes by way of a new one.
     s = rewrite<Update>(s, [&](Update op, const Stmt& self) {
       if (!op.previous || !arrays_.contains(op.previous)) return self;
-      Code inner(self.loc(), context_.facts);
+      Code inner(self.loc(), env_.facts);
       const Buffer kept = std::exchange(op.previous, inner.local("previous", op.buffer->dtype));
       inner.store(op.previous, {i32(0)}, i32(0));
       inner.add(op);
@@ -79,20 +79,18 @@ class ThreadLoops final : public Mutator {
       return inner.finish();
     });
     for (const auto& [local, array] : arrays_) s = add_leading_index(s, local, array, thread_);
-    code.loop("thread", i32(team_.count), LoopKind::Serial, [&](const Var& thread) {
-      code.add(substitute(substitute(s, values_), {{thread_, thread + team_.first}}));
+    code.loop("thread", i32(role_.count), LoopKind::Serial, [&](const Var& thread) {
+      code.add(substitute(substitute(s, values_), {{thread_, thread + role_.first}}));
     });
   }
 
   void shuffle(Code& code, const Instruction& op) const {
     const Address& result = *op.operands[0].as<Address>();
     const Address& value = *op.operands[1].as<Address>();
-    const Buffer offered = code.local("offered", value.buffer->dtype, context_.kernel.threads);
+    const Buffer offered = code.local("offered", value.buffer->dtype, env_.kernel.threads);
     const Expr source = thread_ / kLanes * kLanes + op.operands[2] % kLanes;
-    in_each_thread(code,
-                   {context_.loc, Store{offered, {thread_}, load(value.buffer, value.indices)}});
-    in_each_thread(code,
-                   {context_.loc, Store{result.buffer, result.indices, load(offered, {source})}});
+    in_each_thread(code, {env_.loc, Store{offered, {thread_}, load(value.buffer, value.indices)}});
+    in_each_thread(code, {env_.loc, Store{result.buffer, result.indices, load(offered, {source})}});
   }
 
   /// Each thread has a bit for every lane whose value is its own, or for a ballot, is true.
@@ -101,12 +99,11 @@ class ThreadLoops final : public Mutator {
     const bool matches = op.opcode == Opcode::Match;
     const int64_t compared = matches ? (int64_t{1} << op.modifiers.count) - 1 : 1;
     const Expr own = op.opcode == Opcode::ActiveLanes ? i32(1) : op.operands[1];
-    const Buffer offered =
-        code.local("offered", DType::U32, round_up(context_.kernel.threads, kLanes));
+    const Buffer offered = code.local("offered", DType::U32, round_up(env_.kernel.threads, kLanes));
     code.loop("lane", offered->shape[0], LoopKind::Serial,
               [&](const Var& lane) { code.store(offered, {lane}, i32(0)); });
     in_each_thread(
-        code, {context_.loc,
+        code, {env_.loc,
                Store{offered, {thread_}, binary(BinaryOp::And, cast(DType::U32, own), compared)}});
     const Expr votes = load(result.buffer, result.indices);
     in_each_thread(code, code.capture([&] {
@@ -119,20 +116,21 @@ class ThreadLoops final : public Mutator {
     }));
   }
 
-  Context& context_;
+  const Env& env_;
   Var thread_;
-  ThreadRange team_;
+  ThreadRange role_;
   Uniformity uniformity_;
   BufferMap arrays_;
   Substitution values_;
 };
 
 /// Copies and products finish at once here, so there is nothing to wait for.
-Stmt drop_asynchrony(const Stmt& body, Context& context) {
+Stmt drop_asynchrony(const Stmt& body, const Env& env) {
   return rewrite_stmts(body, [&](const Stmt& s) {
+    if (const auto* start = s.as<Async>()) return start->operation;
     const auto* op = s.as<Instruction>();
     if (!op || is_lane_exchange(s) || orders_memory(s) || op->opcode == Opcode::Prefetch) return s;
-    return op->opcode == Opcode::CopyAsync ? as_loop(*op, s.loc(), context.facts) : Stmt();
+    return op->opcode == Opcode::CopyAsync ? as_loop(*op, s.loc(), env.facts) : Stmt();
   });
 }
 
@@ -163,7 +161,7 @@ std::optional<Remark> need_for_real_threads(const Kernel& kernel) {
     because(waiter, "threads may wait here for each other");
   const ThreadRange whole{0, kernel.threads};
   const Uniformity uniformity(kernel.body, {kernel.thread});
-  for_each_with_team(kernel.body, whole, [&](const Stmt& s, ThreadRange threads) {
+  for_each_with_role(kernel.body, whole, [&](const Stmt& s, ThreadRange threads) {
     if (is_matrix_instruction(s) || is_instruction(s, Opcode::TmaLoad))
       because(s, "this is an instruction of a GPU");
     if (is_instruction(s, Opcode::GridSync)) because(s, "blocks wait for each other");
@@ -177,19 +175,19 @@ std::optional<Remark> need_for_real_threads(const Kernel& kernel) {
     if (kernel.threads > 1 && region.as<While>() && any_stmt(region, may_take_a_lock))
       because(region, "threads may wait here for each other");
     for_each_stmt(region.as<Instruction>() ? Stmt() : region, [&](const Stmt& s) {
-      if (is_collective(s) || s.as<Team>() || waits_for_others(s) || is_plain_barrier(s) ||
+      if (is_collective(s) || s.as<WarpRole>() || waits_for_others(s) || is_plain_barrier(s) ||
           is_lane_exchange(s) || is_instruction(s, Opcode::WarpSync)) {
         because(s, "threads that have parted ways meet here");
       }
     });
   }
-  // One copy of a variable serves all threads that agree on it, but not two teams.
+  // One copy of a variable serves all threads that agree on it, but not two roles.
   std::map<Buffer, ThreadRange> writers;
-  for (const auto& [threads, effects] : effects_by_team(kernel.body, whole)) {
+  for (const auto& [threads, effects] : effects_by_role(kernel.body, whole)) {
     for (const Buffer& buffer : effects.writes) {
       if (threads == whole || !buffer.in(Scope::Local) || uniformity.varies(buffer)) continue;
       if (!writers.try_emplace(buffer, threads).second)
-        because(kernel.body, "two teams keep their own values in one variable");
+        because(kernel.body, "two roles keep their own values in one variable");
     }
   }
   return need;
@@ -205,9 +203,9 @@ std::optional<Remark> need_for_real_threads(const Function& function) {
   return need;
 }
 
-Stmt loop_over_threads(const Stmt& body, Context& context) {
-  const Stmt s = drop_asynchrony(body, context);
-  return ThreadLoops(s, context).mutate(s);
+Stmt loop_over_threads(const Stmt& body, const Env& env) {
+  const Stmt s = drop_asynchrony(body, env);
+  return ThreadLoops(s, env).mutate(s);
 }
 
 }  // namespace tw

@@ -10,7 +10,7 @@
 
 namespace tw {
 
-Stmt transpose_in_registers(const Stmt& body, const CpuTarget& target, Context& context) {
+Stmt transpose_in_registers(const Stmt& body, const CpuEnv& env) {
   return rewrite<Parallel>(body, [&](const Parallel& loop, const Stmt& s) {
     const std::vector<Stmt> stmts = statements(loop.body);
     const auto* store = stmts.empty() ? nullptr : stmts.back().as<Store>();
@@ -23,11 +23,11 @@ Stmt transpose_in_registers(const Stmt& body, const CpuTarget& target, Context& 
         !equal(loop.extents, tile->shape))
       return s;
 
-    const int64_t size = target.vector_bytes / 4;
+    const int64_t size = env.target.vector_bytes / 4;
     const std::vector<int64_t> shape = tile.static_shape();
     const std::vector<int64_t> band{size, shape[1]};
     const Form form = Form::in_rows(band, tile->dtype);
-    Code code(s.loc(), context.facts);
+    Code code(s.loc(), env.facts);
     const Buffer rows = code.allocate(form.tile(tile->name + "_rows", band));
     // A square that is short of rows turns what was there before into the tile's padding.
     in_steps(code, "band", shape[0], size, [&](const Expr& first, int64_t count) {

@@ -205,9 +205,9 @@ class Specializer final : public Mutator {
 
 }  // namespace
 
-Stmt expand_to_vector_loops(const Stmt& body, Context& context) {
+Stmt expand_to_vector_loops(const Stmt& body, const Env& env) {
   return rewrite<Parallel>(body, [&](Parallel loop, const Stmt& s) {
-    Code code(s.loc(), context.facts);
+    Code code(s.loc(), env.facts);
     for (Expr& extent : loop.extents) {
       if (reads_memory(extent)) extent = code.let("extent", extent);
     }
@@ -217,8 +217,8 @@ Stmt expand_to_vector_loops(const Stmt& body, Context& context) {
   });
 }
 
-Stmt specialize_vector_loops(const Stmt& body, Context& context) {
-  return Specializer(context.facts).mutate(body);
+Stmt specialize_vector_loops(const Stmt& body, const Env& env) {
+  return Specializer(env.facts).mutate(body);
 }
 
 }  // namespace tw

@@ -1,16 +1,16 @@
 #pragma once
 
-#include "lower/context.h"
+#include "lower/env.h"
 
 namespace tw {
 
 /// Replaces each Parallel by a nest of loops whose innermost is marked for the C compiler to
 /// vectorise. A loop that goes across the panels of a tile is cut at their edges.
-Stmt expand_to_vector_loops(const Stmt& body, Context& context);
+Stmt expand_to_vector_loops(const Stmt& body, const Env& env);
 
 /// Gives each vector loop a second version without the tests that hold throughout it, such as those
 /// of a tensor's bounds away from its edges, and reads before it what it
 /// would read again and again; or unmarks a loop whose iterations share a variable.
-Stmt specialize_vector_loops(const Stmt& body, Context& context);
+Stmt specialize_vector_loops(const Stmt& body, const Env& env);
 
 }  // namespace tw

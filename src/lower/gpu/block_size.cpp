@@ -1,6 +1,6 @@
 #include "lower/gpu/block_size.h"
 
-#include "analysis/teams.h"
+#include "analysis/roles.h"
 #include "analysis/uniformity.h"
 #include "support/integer.h"
 
@@ -18,48 +18,46 @@ int64_t sums_in(const Stmt& s) {
 
 /// A block whose accumulators would not fit its threads' registers gets twice as many threads,
 /// while that adds registers, unless the program could tell.
-void widen_block(const Stmt& body, GpuContext& context) {
+int widened_block(const Stmt& body, const GpuEnv& env, Report& report) {
   constexpr int64_t kMostSumsPerThread = 191;
-  const Var& thread = context.kernel.thread;
+  const Var& thread = env.kernel.thread;
   const auto is_particular = [](const Stmt& s) {
-    return s.as<Team>() || s.as<Call>() || (s.as<Instruction>() && !is_plain_barrier(s));
+    return s.as<WarpRole>() || s.as<Call>() || (s.as<Instruction>() && !is_plain_barrier(s));
   };
   if (uses(body, thread) || any_stmt(body, is_particular) || is_scheduled_by_hand(body) ||
       !Uniformity(body, {thread}).per_thread_parts(body).empty())
-    return;
+    return env.threads();
   int64_t total = 0;
   for_each_stmt(body, [&](const Stmt& s) {
     if (s.as<Gemm>() || s.as<For>() || s.as<While>()) total = std::max(total, sums_in(s));
   });
-  int& threads = context.kernel.threads;
-  while (total > kMostSumsPerThread * threads &&
-         2 * threads * 256 <= context.target.registers_per_sm)
+  int threads = env.kernel.threads;
+  while (total > kMostSumsPerThread * threads && 2 * threads * 256 <= env.target.registers_per_sm)
     threads *= 2;
-  if (threads != context.threads()) {
-    context.take(context.loc, "a wider block", threads, " threads instead of ", context.threads(),
-                 ", so that its ", total, " accumulators fit their registers");
+  if (threads != env.threads()) {
+    report.take(env.loc, "a wider block", threads, " threads instead of ", env.threads(),
+                ", so that its ", total, " accumulators fit their registers");
   }
-  context.team.count = threads;
-  context.facts.define_index(thread, i32(threads));
+  return threads;
 }
 
 }  // namespace
 
 /// Matrix instructions and reductions think in warps and lanes, and their indices simplify best in
 /// those terms.
-Stmt number_threads(const Stmt& body, GpuContext& context) {
-  widen_block(body, context);
-  const int lanes = context.target.warp_size;
-  if (context.threads() > context.target.max_threads) {
-    throw CompileError(context.loc, "this kernel has ", context.threads(),
-                       " threads, but a block on ", context.target.arch, " can have ",
-                       context.target.max_threads);
+Kernel number_threads(Kernel kernel, const GpuEnv& env, Report& report) {
+  const Stmt& body = kernel.body;
+  kernel.threads = widened_block(body, env, report);
+  if (kernel.threads > env.target.max_threads) {
+    throw CompileError(env.loc, "this kernel has ", kernel.threads, " threads, but a block on ",
+                       env.target.arch, " can have ", env.target.max_threads);
   }
-  context.facts.define_index(context.warp, i32(ceil_div(context.threads(), lanes)));
-  context.facts.define_index(context.lane, i32(lanes));
-  const bool by_warp = contains<Gemm>(body) || contains<Update>(body) || contains<Team>(body);
-  context.thread = by_warp ? context.warp * lanes + context.lane : context.kernel.thread;
-  return body;
+  kernel.warp = Var("warp");
+  kernel.lane = Var("lane");
+  kernel.leader = Var("leader", DType::Bool);
+  kernel.counts_by_warp =
+      contains<Gemm>(body) || contains<Update>(body) || contains<WarpRole>(body);
+  return kernel;
 }
 
 }  // namespace tw

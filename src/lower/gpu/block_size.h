@@ -1,10 +1,10 @@
 #pragma once
 
-#include "lower/gpu/gpu_context.h"
+#include "lower/gpu/gpu_env.h"
 
 namespace tw {
 
 /// Settles how many threads the block has, and in what terms the passes speak of them.
-Stmt number_threads(const Stmt& body, GpuContext& context);
+Kernel number_threads(Kernel kernel, const GpuEnv& env, Report& report);
 
 }  // namespace tw

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "analysis/effects.h"
+#include "analysis/roles.h"
 #include "analysis/simplify.h"
-#include "analysis/teams.h"
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
 #include "lower/elementwise.h"
@@ -26,16 +26,16 @@ bool joins_global_and_shared(const Copy& copy) {
   return outer == Scope::Global && inner == Scope::Shared && copy.source.rank() > 0;
 }
 
-Stmt with_constant_extents(const Parallel& loop, const Stmt& s, GpuContext& context) {
+Stmt with_constant_extents(const Parallel& loop, const Stmt& s, const GpuEnv& env) {
   if (std::ranges::all_of(loop.extents, [](const Expr& e) { return as_int(e).has_value(); }))
     return s;
-  Code code(s.loc(), context.facts);
+  Code code(s.loc(), env.facts);
   std::vector<Expr> extents;
   std::vector<int64_t> bounds;
   double points = 1;
   for (const Expr& extent : loop.extents) {
     extents.push_back(as_int(extent) ? extent : code.let("extent", max(extent, 0)));
-    bounds.push_back(context.facts.range(extent).max);
+    bounds.push_back(env.facts.range(extent).max);
     points *= static_cast<double>(bounds.back());
   }
 
@@ -56,7 +56,7 @@ Stmt with_constant_extents(const Parallel& loop, const Stmt& s, GpuContext& cont
   }
 
   // Otherwise the threads go through the points in order, a few each at a time.
-  const int64_t step = int64_t{4} * context.threads();
+  const int64_t step = int64_t{4} * env.threads();
   Expr count = i64(1);
   for (const Expr& extent : extents) count = count * cast(DType::I64, extent);
   code.loop("round", ceil_div(count, step), LoopKind::Rolled, [&](const Var& round) {
@@ -81,13 +81,13 @@ Stmt test_in_body(const While& loop, const Stmt& s) {
   return {s.loc(), While{boolean(true), block({leave, loop.body})}};
 }
 
-Stmt demote_fragments(const Stmt& body, GpuContext& context) {
+Stmt demote_fragments(const Stmt& body, const GpuEnv& env, Report& report) {
   const std::set<Buffer> indexed = fragments_indexed_serially(body);
   const Effects by_threads =
-      effects_of(block(Uniformity(body, {context.kernel.thread}).per_thread_parts(body)));
-  std::map<Buffer, int> teams;
-  for (const auto& [threads, effects] : effects_by_team(body, context.team)) {
-    for (const Buffer& buffer : effects.touched()) ++teams[buffer];
+      effects_of(block(Uniformity(body, {env.kernel.thread}).per_thread_parts(body)));
+  std::map<Buffer, int> roles;
+  for (const auto& [threads, effects] : effects_by_role(body, env.role)) {
+    for (const Buffer& buffer : effects.touched()) ++roles[buffer];
   }
   BufferMap demoted;
   for_each_stmt(body, [&](const Stmt& s) {
@@ -97,41 +97,41 @@ Stmt demote_fragments(const Stmt& body, GpuContext& context) {
     const bool all_can_hold = fragment->fragment
                                   ? fragment->fragment->slots() == product(fragment.static_shape())
                                   : fragment.storage_size() <= kMostReplicated;
-    if (teams[fragment] <= 1 &&
+    if (roles[fragment] <= 1 &&
         (!indexed.contains(fragment) || (all_can_hold && !by_threads.writes.contains(fragment))))
       return;
     demoted[fragment] = in_memory(fragment);
-    context.remark(s.loc(), "the fragment '", fragment->name,
-                   "' is kept in shared memory, because ",
-                   teams[fragment] > 1 ? "different groups of threads use it"
-                                       : "it is indexed outside T.Parallel");
+    report.remark(s.loc(), "the fragment '", fragment->name, "' is kept in shared memory, because ",
+                  roles[fragment] > 1 ? "different groups of threads use it"
+                                      : "it is indexed outside T.Parallel");
   });
   return replace_buffers(body, demoted);
 }
 
 class StoreOnce final : public Mutator {
  public:
-  StoreOnce(const Stmt& body, const GpuContext& context)
-      : context_(context), uniformity_(body, {context.kernel.thread}) {}
+  StoreOnce(const Stmt& body, const GpuEnv& env)
+      : env_(env), uniformity_(body, {env.kernel.thread}) {}
 
   using Mutator::mutate;
   Stmt mutate(const Stmt& s) override {
     if (s.as<Parallel>() || uniformity_.is_per_thread(s)) return s;
     if (const auto* op = s.as<Store>(); op && op->buffer->scope <= Scope::Shared) {
       // The program cannot have a barrier for what it does not know of.
-      const Stmt barrier = context_.options.automatic_barriers
+      const Stmt barrier = env_.options.automatic_barriers
                                ? Stmt()
                                : Stmt(s.loc(), Instruction{Opcode::BarrierSync});
-      return block({barrier, {s.loc(), If{eq(context_.kernel.thread, first_), s}}, barrier});
+      return block({barrier, {s.loc(), If{eq(env_.kernel.thread, first_), s}}, barrier});
     }
-    const int outer = std::exchange(first_, s.as<Team>() ? s.as<Team>()->threads.first : first_);
+    const int outer =
+        std::exchange(first_, s.as<WarpRole>() ? s.as<WarpRole>()->threads.first : first_);
     Stmt result = mutate_children(s);
     first_ = outer;
     return result;
   }
 
  private:
-  const GpuContext& context_;
+  const GpuEnv& env_;
   Uniformity uniformity_;
   int first_ = 0;
 };
@@ -189,17 +189,17 @@ std::set<Buffer> fragments_indexed_serially(const Stmt& body) {
   return finder.found;
 }
 
-Stmt normalize(const Stmt& body, GpuContext& context) {
-  Stmt s = lower_elementwise(body, context.facts, joins_global_and_shared);
-  const bool by_hand = !context.options.automatic_barriers;
+Stmt normalize(const Stmt& body, const GpuEnv& env, Report& report) {
+  Stmt s = lower_elementwise(body, env.facts, joins_global_and_shared);
+  const bool by_hand = !env.options.automatic_barriers;
   if (by_hand) s = leave_ordering_to_program(s);
-  s = by_hand || tells_threads_apart(context.kernel) ? grant_wishes(s) : forget_wishes(s);
-  s = rewrite_in_teams(s, context, [&](const Stmt& part) {
-    return part.as<Parallel>() ? with_constant_extents(*part.as<Parallel>(), part, context) : part;
+  s = by_hand || tells_threads_apart(env.kernel) ? grant_wishes(s) : forget_wishes(s);
+  s = rewrite_in_roles(s, env, [](const Stmt& part, const GpuEnv& here) {
+    return part.as<Parallel>() ? with_constant_extents(*part.as<Parallel>(), part, here) : part;
   });
   s = rewrite<While>(s, test_in_body);
-  s = demote_fragments(s, context);
-  return simplify(StoreOnce(s, context).mutate(s), context.facts);
+  s = demote_fragments(s, env, report);
+  return simplify(StoreOnce(s, env).mutate(s), env.facts);
 }
 
 }  // namespace tw

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lower/gpu/gpu_context.h"
+#include "lower/gpu/gpu_env.h"
 
 namespace tw {
 
@@ -13,10 +13,10 @@ namespace tw {
 /// - A While reads memory only in its body, where a barrier can come before the read.
 /// - A fragment that is indexed outside Parallel, where no thread can be said to own the access,
 ///   lives in shared memory if it is large or if single threads write it. So does one that two
-///   teams use.
+///   roles use.
 /// - Where all threads would store the same thing to the same memory, one does.
 
-Stmt normalize(const Stmt& body, GpuContext& context);
+Stmt normalize(const Stmt& body, const GpuEnv& env, Report& report);
 
 /// The fragments that are indexed outside any Parallel.
 std::set<Buffer> fragments_indexed_serially(const Stmt& body);

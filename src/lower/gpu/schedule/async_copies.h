@@ -1,18 +1,14 @@
 #pragma once
 
-#include "lower/gpu/schedule/live_ranges.h"
+#include "lower/gpu/schedule/schedule.h"
 
+/// In a pipelined loop, the threads themselves can start the copies and gathers that no producer
+/// takes: by cp.async, `stages - 1` iterations early, into slots that are used in turn.
 namespace tw {
 
-struct AsyncCopies {
-  Stmt body;
-  std::map<Buffer, int> depths{};
-  std::map<Buffer, Declined> declined{};
-};
+EarlyLoads loads_for_threads(const Stmt& body, const GpuEnv& env);
 
-/// In pipelined loops, has the threads themselves start copies `stages - 1` iterations early, with
-/// cp.async, into tiles that are used in turn. It takes the copies and gathers that no producer
-/// took.
-AsyncCopies start_copies_early(const Stmt& body, GpuContext& context, int most_stages);
+/// Moves the copies of `schedule.by_threads`, which have been made Async, to their earlier places.
+Stmt start_copies_early(const Stmt& body, const Schedule& schedule, const GpuEnv& env);
 
 }  // namespace tw

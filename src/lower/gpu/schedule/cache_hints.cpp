@@ -25,8 +25,8 @@ bool moves_with(const Region& source, const Var& var, const Stmt& body) {
 
 }  // namespace
 
-Expr cache_policy(const LiveRange& range, const Stmt& body, const Pipes& pipes,
-                  const GpuContext& context) {
+Expr cache_policy(const LiveRange& range, const Stmt& body, std::optional<int> paired_axis,
+                  const GpuEnv& env) {
   const Region& source = range.copy.as<Copy>()->source;
   const auto holds_copy = [&](const Stmt& s) { return s.same_as(range.copy); };
   const auto reads_again = [&](const Stmt& s) {
@@ -36,12 +36,12 @@ Expr cache_policy(const LiveRange& range, const Stmt& body, const Pipes& pipes,
   if (range.stages == 0 || any_stmt(body, reads_again)) return {};
 
   Expr once = boolean(true);
-  for (int axis = 0; axis < std::ssize(context.kernel.grid); ++axis) {
-    if (moves_with(source, context.kernel.blocks[axis], body)) continue;
-    const bool shared = pipes.paired_axis == axis && pipes.multicast.contains(range.copy.id());
-    once = both(once, le(context.kernel.grid[axis], shared ? 2 : 1));
+  for (int axis = 0; axis < std::ssize(env.kernel.grid); ++axis) {
+    if (moves_with(source, env.kernel.blocks[axis], body)) continue;
+    const bool shared = paired_axis == axis && range.is_multicast;
+    once = both(once, le(env.kernel.grid[axis], shared ? 2 : 1));
   }
-  if (can_prove(negation(once), context.facts)) return {};
+  if (can_prove(negation(once), env.facts)) return {};
   return select(once, constant(DType::U64, kEvictFirst), constant(DType::U64, kEvictNormally));
 }
 

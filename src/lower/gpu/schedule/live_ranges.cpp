@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "analysis/slices.h"
-#include "lower/gpu/gathers.h"
+#include "lower/gpu/memory/gathers.h"
 #include "support/integer.h"
 
 namespace tw {
@@ -24,8 +24,8 @@ std::string name_of(const Expr& source) {
 
 class Finder {
  public:
-  Finder(const Stmt& body, const GpuContext& context, Issuer issuer, const Obstacle& obstacle)
-      : context_(context),
+  Finder(const Stmt& body, const GpuEnv& env, Issuer issuer, const Obstacle& obstacle)
+      : env_(env),
         issuer_(issuer),
         obstacle_(obstacle),
         written_(effects_of(body).writes),
@@ -73,18 +73,17 @@ class Finder {
  private:
   bool is_constant(const Buffer& buffer) const {
     return buffer.in(Scope::Global) && buffer->role == TeamRole::None &&
-           !context_.facts.may_alias(written_, buffer);
+           !env_.facts.may_alias(written_, buffer);
   }
 
   bool is_unknown(const Expr& e) const {
     if (const auto* op = e.as<Load>()) {
       const Buffer& buffer = op->buffer;
       if (buffer.in(Scope::Global))
-        return context_.communicates || (issuer_ == Issuer::Producer && !is_constant(buffer));
+        return env_.communicates || (issuer_ == Issuer::Producer && !is_constant(buffer));
       return !is_variable(buffer) && (issuer_ == Issuer::Producer || !buffer.in(Scope::Shared));
     }
-    return e.same_as(context_.kernel.thread) || e.same_as(context_.warp) ||
-           e.same_as(context_.lane);
+    return e.same_as(env_.kernel.thread) || e.same_as(env_.warp) || e.same_as(env_.lane);
   }
 
   bool note(const Buffer& tile, const std::optional<Declined>& obstacle) {
@@ -122,7 +121,7 @@ class Finder {
   Expr changing_input(const Stmt& copy, const For& loop) const {
     const std::set<Buffer> changed = effects_of(loop.body).writes;
     const ForwardSlice changes(loop.body, [&](const Expr& e) {
-      return e.as<Load>() && context_.facts.may_alias(changed, e.as<Load>()->buffer);
+      return e.as<Load>() && env_.facts.may_alias(changed, e.as<Load>()->buffer);
     });
     Expr source;
     for_each_expr(copy, [&](const Expr& e) { source = source ? source : changes.source_of(e); });
@@ -151,15 +150,15 @@ class Finder {
       return under(op->condition) && find(tile, op->then_body, setting, found) &&
              find(tile, op->else_body, setting, found);
     }
-    setting.unforeseen = because("it is in the ", s.as<Team>() ? "branch" : "while loop",
+    setting.unforeseen = because("it is in the ", s.as<WarpRole>() ? "branch" : "while loop",
                                  " of line ", s.loc().line());
-    if (const auto* team = s.as<Team>()) return find(tile, team->body, setting, found);
+    if (const auto* role = s.as<WarpRole>()) return find(tile, role->body, setting, found);
     const auto* repeat = s.as<While>();
     return repeat && !effects_of(repeat->condition).touches(tile) &&
            find(tile, repeat->body, setting, found);
   }
 
-  const GpuContext& context_;
+  const GpuEnv& env_;
   Issuer issuer_;
   const Obstacle& obstacle_;
   std::set<Buffer> written_;
@@ -178,14 +177,14 @@ Buffer tile_loaded_by(const Stmt& s) {
   return loads ? copy->destination.buffer : Buffer();
 }
 
-EarlyLoads find_live_ranges(const Stmt& body, const GpuContext& context, Issuer issuer,
+EarlyLoads find_live_ranges(const Stmt& body, const GpuEnv& env, Issuer issuer,
                             const Obstacle& obstacle) {
   std::set<Buffer> tiles;
   for_each_stmt(body, [&](const Stmt& s) {
     if (const Buffer tile = tile_loaded_by(s)) tiles.insert(tile);
   });
   if (tiles.empty()) return {};
-  Finder finder(body, context, issuer, obstacle);
+  Finder finder(body, env, issuer, obstacle);
   EarlyLoads loads;
   for (const Buffer& tile : tiles) {
     std::vector<LiveRange> found;

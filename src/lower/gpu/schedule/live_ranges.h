@@ -1,9 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 
-#include "lower/gpu/gpu_context.h"
+#include "lower/gpu/gpu_env.h"
 
 namespace tw {
 
@@ -15,15 +16,21 @@ struct LiveRange {
   Stmt loop;                  ///< The For whose body is that block, if there is one.
   int stages = 0;             ///< Those of the nearest enclosing loop that asks for any.
   std::vector<Expr> control;  ///< The extents and conditions that decide how often it happens.
+  bool is_multicast = false;
 };
 
 using LiveRanges = std::map<Buffer, std::vector<LiveRange>>;
 
+template <class Test>
+bool any_range(const LiveRanges& ranges, Test test) {
+  return std::ranges::any_of(
+      ranges, [&](const auto& entry) { return std::ranges::any_of(entry.second, test); });
+}
+
 /// Who would make a copy early, which decides what its place may follow from.
 enum class Issuer : uint8_t {
-  /// It can work out what follows from indices, scalar arguments and unwritten tensors, also
-  /// through
-  /// variables. In a kernel that communicates no tensor counts, and no copy may pass an Observe.
+  /// It can work out what follows from indices, scalar arguments, unwritten tensors and variables
+  /// made of those. In a kernel that communicates no tensor counts, and no copy passes an Observe.
   Producer,
   Threads,  ///< They know all that the copy's own loop does not change.
 };
@@ -37,7 +44,7 @@ struct EarlyLoads {
 
 /// `obstacle` says why an instruction cannot make a copy, if it cannot.
 using Obstacle = std::function<std::optional<Declined>(const Stmt& copy)>;
-EarlyLoads find_live_ranges(const Stmt& body, const GpuContext& context, Issuer issuer,
+EarlyLoads find_live_ranges(const Stmt& body, const GpuEnv& env, Issuer issuer,
                             const Obstacle& obstacle);
 
 /// The shared tile, if a statement copies or gathers some of a tensor into one.

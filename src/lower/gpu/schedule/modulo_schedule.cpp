@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "lower/gpu/gathers.h"
+#include "lower/gpu/memory/gathers.h"
 #include "lower/gpu/schedule/waits.h"
 #include "support/integer.h"
 

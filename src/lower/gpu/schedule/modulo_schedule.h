@@ -1,5 +1,6 @@
 #pragma once
 
+#include "analysis/dependence_graph.h"
 #include "lower/gpu/schedule/live_ranges.h"
 
 namespace tw {

@@ -9,19 +9,21 @@
 namespace tw {
 namespace {
 
-bool starts_gemm(const Stmt& s) { return s.as<Gemm>() && s.as<Gemm>()->asynchronous; }
+bool starts_gemm(const Stmt& s) { return started<Gemm>(s) != nullptr; }
 
 bool frees_slot(const Stmt& s) {
-  return contains(s, Opcode::MbarrierArrive) || contains(s, Opcode::MbarrierArriveRemote);
+  return any_stmt(s, [](const Stmt& part) {
+    return part.as<Handover>() && !is_step(part, Handover::Step::Wait);
+  });
 }
 
 /// Each warpgroup waits for its turn at a barrier of its own, at which the one before it arrives.
 class Turns {
  public:
-  explicit Turns(const GpuContext& context)
-      : groups_(context.whole_warps() / kWarpgroupWarps),
-        mine_(context.warp / kWarpgroupWarps),
-        two_groups_(i32(2 * kWarpgroupWarps * context.target.warp_size)) {}
+  explicit Turns(const GpuEnv& env)
+      : groups_(env.whole_warps() / kWarpgroupWarps),
+        mine_(env.warp / kWarpgroupWarps),
+        two_groups_(i32(2 * kWarpgroupWarps * env.target.warp_size)) {}
 
   Instruction await() const { return {Opcode::BarrierSync, {mine_ + 1, two_groups_}}; }
   Instruction pass() const {
@@ -35,15 +37,14 @@ class Turns {
 };
 
 /// The first and the last statement of a run of GEMMs that thread work follows.
-Choice<std::pair<size_t, size_t>> find_turn(const std::vector<Stmt>& stmts,
-                                            const GpuContext& context) {
-  if (context.whole_warps() < 2 * kWarpgroupWarps) return because("the block has one warpgroup");
+Choice<std::pair<size_t, size_t>> find_turn(const std::vector<Stmt>& stmts, const GpuEnv& env) {
+  if (env.whole_warps() < 2 * kWarpgroupWarps) return because("the block has one warpgroup");
   const auto first = std::ranges::find_if(stmts, starts_gemm);
   const auto work = std::find_if(first, stmts.end(), contains<Parallel>);
   if (work == stmts.end() || std::count_if(first, work, starts_gemm) < 2)
     return because("the loop does not begin with several GEMMs that run beside its other work");
   // Turns that covered only some GEMMs made attention's backward pass 6% slower.
-  const auto issues = [](const Stmt& s) { return s.as<Gemm>() && !s.as<Gemm>()->finishes_before; };
+  const auto issues = [](const Stmt& s) { return s.as<Gemm>() || starts_gemm(s); };
   if (const auto later = std::find_if(work, stmts.end(), issues); later != stmts.end())
     return because("the GEMM of line ", later->loc().line(), " would come outside the turn");
   for (const Stmt& s : stmts) {
@@ -59,19 +60,19 @@ Choice<std::pair<size_t, size_t>> find_turn(const std::vector<Stmt>& stmts,
 
 }  // namespace
 
-Stmt ping_pong(const Stmt& kernel, GpuContext& context) {
+Stmt ping_pong(const Stmt& kernel, const GpuEnv& env, Report& report) {
   TileLoop consumer = consumer_loop(kernel);
-  if (!has_producer(kernel) || contains<Team>(consumer.body)) return kernel;
-  const Turns turns(context);
+  if (!has_producer(kernel) || contains<WarpRole>(consumer.body)) return kernel;
+  const Turns turns(env);
   consumer.body = rewrite<For>(consumer.body, [&](For loop, const Stmt& s) {
     std::vector<Stmt> stmts = statements(loop.body);
     if (std::ranges::none_of(stmts, starts_gemm) || !contains<Parallel>(s)) return s;
-    const auto turn = find_turn(stmts, context);
+    const auto turn = find_turn(stmts, env);
     if (!turn) {
-      context.decline(s.loc(), "ping-pong", turn.why());
+      report.decline(s.loc(), "ping-pong", turn.why());
       return s;
     }
-    context.take(s.loc(), "ping-pong", "the warpgroups take turns at the tensor cores");
+    report.take(s.loc(), "ping-pong", "the warpgroups take turns at the tensor cores");
     Stmt& first = stmts[turn->first];
     Stmt& last = stmts[turn->second];
     last = block({last, {last.loc(), turns.pass()}});
@@ -81,10 +82,10 @@ Stmt ping_pong(const Stmt& kernel, GpuContext& context) {
   });
   if (!contains(consumer.body, Opcode::BarrierArrive)) return kernel;
 
-  Code code(context.loc, context.facts);
+  Code code(env.loc, env.facts);
   code.when(turns.is_last(), [&] { code.add(turns.pass()); });
   code.add(consumer);
-  return rewrite_consumer(kernel, [&](const TileLoop&) { return code.finish(); });
+  return rewrite_consumer(kernel, env, [&](const TileLoop&) { return code.finish(); });
 }
 
 }  // namespace tw

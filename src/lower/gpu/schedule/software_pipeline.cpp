@@ -2,7 +2,11 @@
 
 #include <algorithm>
 
+#include "analysis/simplify.h"
+#include "lower/gpu/memory/registers.h"
+#include "lower/gpu/memory/spill.h"
 #include "lower/gpu/schedule/modulo_schedule.h"
+#include "lower/gpu/schedule/producer.h"
 #include "lower/gpu/schedule/waits.h"
 
 namespace tw {
@@ -12,6 +16,8 @@ constexpr std::string_view kFeature = "software pipelining";
 
 /// Scheduling takes cubic time.
 constexpr int kMostNodes = 200;
+/// Beside its fragments, a thread needs about so many registers in a software pipeline.
+constexpr int kRegistersBesideFragments = 22;
 
 /// Writes the prologue, the steady loop and the drain of a schedule with two stages.
 Stmt expand(const For& loop, const SourceLoc& loc, const DependenceGraph& graph,
@@ -65,34 +71,48 @@ std::optional<Declined> obstacle(const For& loop, const DependenceGraph& graph, 
                  registers);
 }
 
-}  // namespace
-
-Stmt software_pipeline(const Stmt& body, const LiveRanges& produced, int registers,
-                       GpuContext& context) {
+Stmt software_pipeline(const Stmt& body, const LiveRanges& produced, const GpuEnv& env,
+                       Report& report) {
+  const int registers = most_consumer_registers(env) - kRegistersBesideFragments;
   return rewrite<For>(body, [&](For loop, const Stmt& s) {
     int gemms = 0;
     for_each_stmt(s, [&](const Stmt& part) { gemms += is_warpgroup_gemm(part) ? 1 : 0; });
     if (loop.stages == 0 || gemms < 2 || only_multiplies(loop)) return s;
-    const DependenceGraph graph = context.graph_of(loop.body);
+    const DependenceGraph graph(loop.body, env.facts);
     if (const auto why = obstacle(loop, graph, registers)) {
-      context.decline(s.loc(), kFeature, *why);
+      report.decline(s.loc(), kFeature, *why);
       return s;
     }
-    const ModuloScheduler scheduler(graph, produced, context.facts);
+    const ModuloScheduler scheduler(graph, produced, env.facts);
     const Choice<ModuloSchedule> schedule = scheduler.pipelined();
     if (schedule) {
       const auto last = std::ranges::max(
           schedule->slots, {}, [](const auto& slot) { return std::pair(slot.stage, slot.node); });
-      context.take(s.loc(), kFeature, "the GEMM of line ", graph[last.node].loc().line(),
-                   " runs one iteration late");
-      return expand(loop, s.loc(), graph, scheduler, *schedule, context.facts);
+      report.take(s.loc(), kFeature, "the GEMM of line ", graph[last.node].loc().line(),
+                  " runs one iteration late");
+      return expand(loop, s.loc(), graph, scheduler, *schedule, env.facts);
     }
-    context.decline(s.loc(), kFeature, schedule.why());
+    report.decline(s.loc(), kFeature, schedule.why());
     std::vector<Stmt> ordered;
     for (const auto& slot : scheduler.flat().slots) ordered.push_back(graph[slot.node]);
     loop.body = block(ordered);
     return Stmt(s.loc(), loop);
   });
+}
+
+}  // namespace
+
+Stmt overlap_gemms(const Stmt& body, const GpuEnv& env, Report& report) {
+  if (!env.options.overlap || contains<WarpRole>(body) || !any_stmt(body, is_warpgroup_gemm))
+    return body;
+  const Choice<EarlyLoads> loads = loads_for_producer(body, env);
+  if (!loads || loads->ranges.empty()) return body;
+  const Stmt pipelined = simplify(software_pipeline(body, loads->ranges, env, report), env.facts);
+  env.facts.learn(pipelined);
+  Stmt overlapped = place_waits(pipelined, env);
+  if (place_plainly(overlapped, env).bytes <= env.target.shared_bytes_per_block) return overlapped;
+  report.decline(env.loc, "overlap of GEMMs", because("shared memory is full"));
+  return body;
 }
 
 }  // namespace tw

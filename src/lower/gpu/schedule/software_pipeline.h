@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lower/gpu/schedule/live_ranges.h"
+#include "lower/gpu/gpu_env.h"
 
 namespace tw {
 
@@ -12,9 +12,8 @@ namespace tw {
 ///       work(j)          ->          first(j); late(j - 1); work(j)
 ///       late(j)                    late(n - 1)
 ///
-/// A loop is left alone if its fragments, which then live longer, would not fit in `registers` of
-/// each thread. `produced` are the tiles that a producer fills.
-Stmt software_pipeline(const Stmt& body, const LiveRanges& produced, int registers,
-                       GpuContext& context);
+/// Then it places the waits. All that needs a producer, which alone keeps the operands coming
+/// meanwhile, and room for fragments and tiles that live longer.
+Stmt overlap_gemms(const Stmt& body, const GpuEnv& env, Report& report);
 
 }  // namespace tw

@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
+#include "analysis/dependence_graph.h"
+#include "analysis/roles.h"
 #include "analysis/simplify.h"
-#include "analysis/teams.h"
 #include "analysis/uniformity.h"
-#include "lower/place.h"
+#include "lower/gpu/memory/spill.h"
 #include "support/integer.h"
 
 namespace tw {
 namespace {
 
 constexpr int kRegistersPerStore = 4;
-constexpr int64_t kSlack = 2048;  ///< Of shared memory, for alignment.
 
 /// Unasked, a block gets at least so many iterations, and sends at most so many bytes to another.
 constexpr int64_t kLeastIterations = 16;
@@ -22,6 +22,7 @@ struct Split {
   std::vector<Buffer> accumulators;
   int blocks = 1;
   int owners = 1;  ///< How many of them finish some warps' work.
+  Var mine{"split"};
 };
 
 /// The loop's body, with a GEMM that clears in the first iteration as one that always adds.
@@ -59,8 +60,8 @@ std::optional<Declined> obstacle_to_repeating(const DependenceGraph& graph, int 
 
 /// All that one iteration passes to another, or to the epilogue.
 Choice<std::vector<Buffer>> find_accumulators(const For& loop, const Effects& epilogue,
-                                              const GpuContext& context) {
-  const DependenceGraph graph = context.graph_of(as_accumulation(loop, context.facts));
+                                              const GpuEnv& env) {
+  const DependenceGraph graph(as_accumulation(loop, env.facts), env.facts);
   if (auto why = obstacle_to_repeating(graph, graph.size())) return *why;
   std::vector<Buffer> accumulators;
   for (const Buffer& buffer : graph.effects(0, graph.size()).writes) {
@@ -72,7 +73,7 @@ Choice<std::vector<Buffer>> find_accumulators(const For& loop, const Effects& ep
       }
     }
     if (!buffer.in(Scope::Fragment) || bytes(buffer->dtype) != 4 || buffer->fragment->overhangs() ||
-        buffer->fragment->threads() != context.threads() ||
+        buffer->fragment->threads() != env.threads() ||
         buffer.storage_size() % kRegistersPerStore != 0)
       return because("'", buffer->name,
                      "' is not a fragment of 32-bit elements that fills every thread alike");
@@ -101,40 +102,37 @@ bool crosses_warps(const DependenceGraph& graph, int first, const Facts& facts) 
 }
 
 /// `graph` is that of a block, in which `node` is the loop.
-Choice<Split> plan(const Stmt& body, const DependenceGraph& graph, int node,
-                   const GpuContext& context) {
+Choice<Split> plan(const Stmt& body, const DependenceGraph& graph, int node, const GpuEnv& env) {
   const For& loop = *graph[node].as<For>();
-  const int sms = context.target.typical_sms;
-  const int64_t iterations = context.facts.range(loop.extent).min;
+  const int sms = env.target.typical_sms;
+  const int64_t iterations = env.facts.range(loop.extent).min;
   if (loop.splits == 1) return because("the loop asks for none");
   if (loop.splits == 0) {
-    if (context.most_tiles() * 2 > sms)
+    if (env.most_tiles() * 2 > sms)
       return because("the grid may have tiles for over half of ", sms, " SMs");
     if (loop.stages < 2 || iterations < 2 * kLeastIterations)
       return because("the loop is not known to have ", 2 * kLeastIterations,
                      " pipelined iterations");
   }
-  if (!context.can_use_tma()) return because("it needs clusters and TMA");
-  if (!context.options.automatic_barriers || is_scheduled_by_hand(body))
+  if (!env.can_use_tma()) return because("it needs clusters and TMA");
+  if (!env.options.automatic_barriers || env.kernel.schedules_itself)
     return because("the kernel schedules itself");
-  if (!context.facts.tensors_are_distinct()) return because("the tensors may overlap");
+  if (!env.facts.tensors_are_distinct()) return because("the tensors may overlap");
   if (auto why = obstacle_to_repeating(graph, node)) return *why;
-  if (contains<Team>(body) || contains(body, Opcode::GridSync) || context.communicates)
+  if (contains<WarpRole>(body) || contains(body, Opcode::GridSync) || env.communicates)
     return because("parts of the kernel wait for each other");
-  const auto accumulators = find_accumulators(loop, graph.effects(node + 1, graph.size()), context);
+  const auto accumulators = find_accumulators(loop, graph.effects(node + 1, graph.size()), env);
   if (!accumulators) return accumulators.why();
 
-  const bool is_one_piece = crosses_warps(graph, node + 1, context.facts);
+  const bool is_one_piece = crosses_warps(graph, node + 1, env.facts);
   const int64_t room =
-      context.target.shared_bytes_per_block - place_shared(body, {}).bytes - kSlack;
+      env.target.shared_bytes_per_block - place_plainly(body, env).bytes - kSharedSlack;
   for (const int blocks : loop.splits > 0 ? std::vector{loop.splits} : std::vector{4, 2}) {
     const int owners = is_one_piece ? 1 : blocks;
     int64_t each = 0;
-    for (const Buffer& sums : *accumulators)
-      each += sums.storage_bytes() * context.target.warp_size;
-    const int64_t received = each * ceil_div(context.whole_warps(), owners) * (blocks - 1);
-    const bool pays = context.most_tiles() * blocks <= sms &&
-                      iterations >= blocks * kLeastIterations &&
+    for (const Buffer& sums : *accumulators) each += sums.storage_bytes() * env.target.warp_size;
+    const int64_t received = each * ceil_div(env.whole_warps(), owners) * (blocks - 1);
+    const bool pays = env.most_tiles() * blocks <= sms && iterations >= blocks * kLeastIterations &&
                       received <= std::min(kMostBytes * blocks / owners, room / 2);
     if (loop.splits > 0 ? received <= room : pays) return Split{*accumulators, blocks, owners};
   }
@@ -145,19 +143,19 @@ Choice<Split> plan(const Stmt& body, const DependenceGraph& graph, int node,
 /// Where the other blocks leave their parts of a fragment for the warps that this block finishes.
 class Exchange {
  public:
-  Exchange(const Buffer& sums, int owners, GpuContext& context)
-      : context_(context),
-        owners_(owners),
-        registers_(context.registers(sums)),
+  Exchange(const Buffer& sums, const Split& split, const GpuEnv& env)
+      : env_(env),
+        split_(split),
+        registers_(sums.registers()),
         stores_(registers_.storage_size() / kRegistersPerStore),
         parts_(sibling(sums, Scope::Shared,
-                       {context.splits - 1, ceil_div(context.whole_warps(), owners), stores_,
-                        context.target.warp_size, kRegistersPerStore})) {}
+                       {split.blocks - 1, ceil_div(env.whole_warps(), split.owners), stores_,
+                        env.target.warp_size, kRegistersPerStore})) {}
 
   const Buffer& parts() const { return parts_; }
 
   void send(Code& code, const Expr& owner) const {
-    const Expr sender = (context_.split - owner + context_.splits - 1) % context_.splits;
+    const Expr sender = (split_.mine - owner + split_.blocks - 1) % split_.blocks;
     code.unrolled("i", stores_, [&](const Var& i) {
       code.run(Opcode::StoreRemote, {address(parts_, place(sender, i)),
                                      address(registers_, {i * kRegistersPerStore}), owner});
@@ -165,7 +163,7 @@ class Exchange {
   }
 
   void add_up(Code& code) const {
-    code.unrolled("sender", context_.splits - 1, [&](const Var& sender) {
+    code.unrolled("sender", split_.blocks - 1, [&](const Var& sender) {
       code.unrolled("i", stores_, [&](const Var& i) {
         const Buffer part = code.local("part", parts_->dtype, kRegistersPerStore);
         code.store(part, {i32(0)}, load(parts_, place(sender, i), kRegistersPerStore));
@@ -179,75 +177,81 @@ class Exchange {
 
  private:
   std::vector<Expr> place(const Expr& sender, const Expr& store) const {
-    return {sender, context_.warp / owners_, store, context_.lane, i32(0)};
+    return {sender, env_.warp / split_.owners, store, env_.lane, i32(0)};
   }
 
-  const GpuContext& context_;
-  int owners_;
+  const GpuEnv& env_;
+  const Split& split_;
   Buffer registers_;
   int64_t stores_;
   Buffer parts_;
 };
 
-Stmt expand(const Stmt& s, const Stmt& epilogue, const Split& split, GpuContext& context) {
+Stmt expand(const Stmt& s, const Stmt& epilogue, const Split& split, const GpuEnv& env) {
   const For& loop = *s.as<For>();
-  context.splits = split.blocks;
-  context.facts.define_index(context.split, i32(split.blocks));
-  Code code(s.loc(), context.facts);
+  env.facts.define_index(split.mine, i32(split.blocks));
+  Code code(s.loc(), env.facts);
   std::vector<Exchange> exchanges;
   for (const Buffer& sums : split.accumulators) {
-    code.allocate(exchanges.emplace_back(sums, split.owners, context).parts());
-    code.when(gt(context.split, 0), [&] {
+    code.allocate(exchanges.emplace_back(sums, split, env).parts());
+    code.when(gt(split.mine, 0), [&] {
       code.parallel(*sums->fragment,
                     [&](const std::vector<Expr>& i) { code.store(sums, i, i32(0)); });
     });
   }
   const Var share = code.let("share", ceil_div(max(loop.extent, 0), split.blocks));
-  const Var first = code.let("first", share * cast(share.dtype(), context.split));
+  const Var first = code.let("first", share * cast(share.dtype(), split.mine));
   const Var index(loop.var.name(), loop.var.type());
   code.add(For{index, min(loop.extent - first, share),
                substitute(loop.body, {{loop.var, first + index}}), loop.loop_kind, loop.stages});
 
-  const Expr owner = split.owners > 1 ? context.warp % split.owners : i32(0);
-  code.when(ne(owner, context.split), [&] {
+  const Expr owner = split.owners > 1 ? env.warp % split.owners : i32(0);
+  code.when(ne(owner, split.mine), [&] {
     for (const Exchange& exchange : exchanges) exchange.send(code, owner);
   });
   code.run(Opcode::ClusterSync);
-  code.when(eq(owner, context.split), [&] {
+  code.when(eq(owner, split.mine), [&] {
     for (const Exchange& exchange : exchanges) exchange.add_up(code);
     code.add(epilogue);
   });
   return code.finish();
 }
 
-/// `part` is all that is left to do of the kernel's `body`.
-Stmt split_in(const Stmt& part, const Stmt& body, GpuContext& context) {
+/// `part` is all that is left to do of the kernel, which this tells of any split.
+Stmt split_in(const Stmt& part, Kernel& kernel, const GpuEnv& env, Report& report) {
+  const Stmt& body = env.kernel.body;
   const std::vector<Stmt> stmts = statements(part);
   const auto found =
       std::ranges::find_if(stmts, [](const Stmt& s) { return !s.as<Gemm>() && contains<Gemm>(s); });
   if (found == stmts.end()) return part;
   const int node = static_cast<int>(found - stmts.begin());
   const Stmt before = block({stmts.begin(), found});
-  const DependenceGraph graph = context.graph_of(part);
+  const DependenceGraph graph(part, env.facts);
   if (const auto* guard = found->as<If>()) {
     if (guard->else_body || found + 1 != stmts.end() || obstacle_to_repeating(graph, node) ||
-        Uniformity(body, {context.kernel.thread}).varies(guard->condition))
+        Uniformity(body, {env.kernel.thread}).varies(guard->condition))
       return part;
     return block(
-        {before, {found->loc(), If{guard->condition, split_in(guard->then_body, body, context)}}});
+        {before,
+         {found->loc(), If{guard->condition, split_in(guard->then_body, kernel, env, report)}}});
   }
   if (!found->as<For>()) return part;
-  const Choice<Split> split = plan(body, graph, node, context);
+  const Choice<Split> split = plan(body, graph, node, env);
   if (!split) {
-    context.decline(found->loc(), "split-K", split.why());
+    report.decline(found->loc(), "split-K", split.why());
     return part;
   }
-  context.take(found->loc(), "split-K", split->blocks, " blocks share the iterations");
-  return block({before, expand(*found, block({found + 1, stmts.end()}), *split, context)});
+  kernel.splits = split->blocks;
+  kernel.split = split->mine;
+  report.take(found->loc(), "split-K", split->blocks, " blocks share the iterations");
+  return block({before, expand(*found, block({found + 1, stmts.end()}), *split, env)});
 }
 
 }  // namespace
 
-Stmt split_k(const Stmt& body, GpuContext& context) { return split_in(body, body, context); }
+Kernel split_k(Kernel kernel, const GpuEnv& env, Report& report) {
+  kernel.body = split_in(env.kernel.body, kernel, env, report);
+  return kernel;
+}
 
 }  // namespace tw

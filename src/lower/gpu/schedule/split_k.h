@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lower/gpu/gpu_context.h"
+#include "lower/gpu/gpu_env.h"
 
 namespace tw {
 
@@ -11,7 +11,7 @@ namespace tw {
 /// Each warp's accumulators then go to one of the blocks, through its shared memory. That block
 /// adds them in a fixed order, and runs the warp's part of all that follows the loop; if that
 /// crosses warps, one block takes them all. So the result is the same in every run, and no global
-/// memory is needed. Sets `context.splits`.
-Stmt split_k(const Stmt& body, GpuContext& context);
+/// memory is needed.
+Kernel split_k(Kernel kernel, const GpuEnv& env, Report& report);
 
 }  // namespace tw

@@ -4,18 +4,29 @@
 #include <deque>
 #include <span>
 
+#include "analysis/dependence_graph.h"
 #include "analysis/slices.h"
-#include "lower/gpu/expand_gemm.h"
-#include "lower/gpu/gathers.h"
+#include "lower/gpu/memory/gathers.h"
+#include "lower/gpu/thread/expand_gemm.h"
 
 namespace tw {
 namespace {
 
+Await await(const std::vector<Stmt>& gemms, int left_running) {
+  Await wait{left_running};
+  for (const Stmt& s : gemms) {
+    const Gemm& gemm = *s.as<Gemm>();
+    wait.operands.insert(wait.operands.end(), {gemm.a.buffer, gemm.b.buffer});
+    if (std::ranges::count(wait.accumulators, gemm.c.buffer) == 0)
+      wait.accumulators.push_back(gemm.c.buffer);
+  }
+  return wait;
+}
+
 /// Goes through one block, and knows which of its GEMMs are running.
 class WaitPlacer {
  public:
-  WaitPlacer(const Stmt& body, GpuContext& context)
-      : graph_(context.graph_of(body)), context_(context) {}
+  WaitPlacer(const Stmt& body, const GpuEnv& env) : graph_(body, env.facts), env_(env) {}
 
   Stmt place() {
     for (int node = 0; node < graph_.size(); ++node) {
@@ -40,11 +51,11 @@ class WaitPlacer {
 
   /// Pins those of a GEMM's fragments that no running one has.
   Stmt pin_idle_registers(const Stmt& gemm) const {
-    Code code(gemm.loc(), context_.facts);
+    Code code(gemm.loc(), env_.facts);
     for (const Buffer& operand : {gemm.as<Gemm>()->c.buffer, gemm.as<Gemm>()->a.buffer}) {
       const auto holds = [&](const Running& r) { return graph_.effects(r.node).touches(operand); };
       if (operand.in(Scope::Fragment) && std::ranges::none_of(running_, holds))
-        pin(code, context_.registers(operand));
+        pin(code, operand.registers());
     }
     return code.finish();
   }
@@ -63,18 +74,14 @@ class WaitPlacer {
       const Running oldest = running_.front();
       running_.pop_front();
       const Stmt& gemm = graph_[oldest.node];
-      Gemm start = *gemm.as<Gemm>();
-      Gemm end = start;
-      start.asynchronous = true;
-      end.clear = boolean(false);
-      end.finishes_before = static_cast<int>(running_.size());
-      done_[oldest.place] = block({oldest.pins, {gemm.loc(), start}});
+      const Await end = await({gemm}, static_cast<int>(running_.size()));
+      done_[oldest.place] = block({oldest.pins, {gemm.loc(), Async{gemm}}});
       done_.push_back(block({{gemm.loc(), end}, pin_idle_registers(gemm)}));
     }
   }
 
   DependenceGraph graph_;
-  GpuContext& context_;
+  const GpuEnv& env_;
   std::vector<Stmt> done_;
   std::deque<Running> running_;  ///< The oldest first.
 };
@@ -90,6 +97,49 @@ bool keeps_count(const Stmt& s) {
                              [](const Buffer& b) { return b.in(Scope::Global) || is_variable(b); });
 }
 
+/// The releases of a loop that only multiplies, if each is of a pipe that has a slot to spare.
+std::vector<Handover> releases_to_delay(const For& loop) {
+  std::vector<Handover> releases;
+  for (const Stmt& s : statements(loop.body)) {
+    if (tile_filled_by(s)) return {};
+    if (!is_step(s, Handover::Step::Release)) continue;
+    const Handover& release = *s.as<Handover>();
+    if (Pipe{release.pipe}.depth() < 2 ||
+        std::ranges::count(releases, release.pipe, &Handover::pipe) > 0)
+      return {};
+    releases.push_back(release);
+  }
+  return only_multiplies(loop) ? releases : std::vector<Handover>();
+}
+
+Stmt delay_releases(For loop, const std::vector<Handover>& held, const SourceLoc& loc,
+                    const GpuEnv& env) {
+  using enum Handover::Step;
+  Code code(loc, env.facts);
+  if (reads_memory(loop.extent)) loop.extent = code.let("count", loop.extent);
+  const auto for_held = [&](Handover::Step step) {
+    for (const Handover& op : held) code.add(Handover{step, op.pipe, op.slot});
+  };
+  std::vector<Stmt> gemms;
+  loop.body = code.capture([&] {
+    for (const Stmt& s : statements(loop.body)) {
+      if (s.as<Gemm>()) gemms.push_back(s);
+      if (!is_step(s, Release) && !is_step(s, Advance))
+        code.add(s.as<Gemm>() ? Stmt(s.loc(), Async{s}) : s);
+    }
+    code.add(await(gemms, static_cast<int>(gemms.size())));
+    code.when(gt(loop.var, 0), [&] { for_held(ReleasePrevious); });
+    for_held(Advance);
+  });
+  const Await last = await(gemms, 0);
+  for (const Buffer& accumulator : last.accumulators) pin(code, accumulator.registers());
+  code.add(loop);
+  code.add(last);
+  for (const Buffer& accumulator : last.accumulators) pin(code, accumulator.registers());
+  code.when(gt(loop.extent, 0), [&] { for_held(ReleasePrevious); });
+  return code.finish();
+}
+
 }  // namespace
 
 bool must_await(const Stmt& running, const Stmt& next, bool is_joined) {
@@ -100,25 +150,32 @@ bool must_await(const Stmt& running, const Stmt& next, bool is_joined) {
 
 bool only_multiplies(const For& loop) {
   return std::ranges::all_of(statements(loop.body), [](const Stmt& s) {
-    return keeps_count(s) || tile_filled_by(s) ||
+    return keeps_count(s) || tile_filled_by(s) || s.as<Handover>() ||
            (is_warpgroup_gemm(s) && s.as<Gemm>()->a.buffer.in(Scope::Shared));
   });
 }
 
-Stmt place_waits(const Stmt& body, GpuContext& context) {
+Stmt place_waits(const Stmt& body, const GpuEnv& env) {
   if (!any_stmt(body, is_warpgroup_gemm)) return body;
   std::vector<Stmt> stmts = statements(body);
   for (Stmt& s : stmts) {
     if (const auto* op = s.as<For>(); op && !only_multiplies(*op)) {
       For loop = *op;
-      loop.body = place_waits(op->body, context);
+      loop.body = place_waits(op->body, env);
       s = {s.loc(), loop};
     } else if (const auto* branch = s.as<If>()) {
-      s = {s.loc(), If{branch->condition, place_waits(branch->then_body, context),
-                       place_waits(branch->else_body, context)}};
+      s = {s.loc(), If{branch->condition, place_waits(branch->then_body, env),
+                       place_waits(branch->else_body, env)}};
     }
   }
-  return WaitPlacer(block(stmts), context).place();
+  return WaitPlacer(block(stmts), env).place();
+}
+
+Stmt carry_waits(const Stmt& consumer, const GpuEnv& env) {
+  return rewrite<For>(consumer, [&](const For& loop, const Stmt& s) {
+    const std::vector<Handover> held = releases_to_delay(loop);
+    return held.empty() ? s : delay_releases(loop, held, s.loc(), env);
+  });
 }
 
 }  // namespace tw

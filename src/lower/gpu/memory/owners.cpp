@@ -1,0 +1,147 @@
+#include "lower/gpu/memory/owners.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "analysis/boxes.h"
+#include "analysis/evaluator.h"
+#include "analysis/linear.h"
+#include "analysis/simplify.h"
+#include "analysis/uniformity.h"
+#include "lower/indexing.h"
+
+namespace tw {
+namespace {
+
+/// Otherwise two indices may name one element.
+bool is_dense(const Buffer& buffer) {
+  return equal(buffer->strides, Buffer({"", buffer->dtype, buffer->scope, buffer->shape})->strides);
+}
+
+/// ldmatrix and stmatrix go to other lanes than a layout says.
+bool keeps_its_layout(const Stmt& loop, const Buffer& buffer) {
+  const auto is_fragment = [](const Buffer& b) { return b.in(Scope::Fragment); };
+  return loop.as<Parallel>()->layout &&
+         (buffer.in(Scope::Global) ||
+          std::ranges::none_of(effects_of(loop).touched(), is_fragment));
+}
+
+}  // namespace
+
+Owners::Owners(const Stmt& body, const GpuEnv& env) : env_(env), written_(effects_of(body).writes) {
+  const std::vector<Var> of_threads = env.thread_names();
+  for (const Var& var : of_threads) changing_.insert(var.id());
+  const Uniformity uniformity(body, of_threads);
+  for_each_stmt(body, [&](const Stmt& s) {
+    if (const auto* let = s.as<Let>()) {
+      const Expr value = substitute(let->value, names_);
+      if (!reads_memory(value) && is_short(value)) names_[let->var] = value;
+      if (uniformity.varies(let->var)) changing_.insert(let->var.id());
+    }
+    if (const auto* loop = s.as<For>()) changing_.insert(loop->var.id());
+    if (const auto* loop = s.as<Parallel>()) {
+      for (const Var& var : loop->vars) changing_.insert(var.id());
+    }
+    if (s.as<For>() || s.as<While>() || s.as<Parallel>())
+      for_each<Let>(s, [&](const Let& let) { changing_.insert(let.var.id()); });
+  });
+}
+
+Owners::Way Owners::of(const Buffer& buffer, const std::vector<Expr>& indices, const Site& site) {
+  if (!written_.contains(buffer)) return kAnyThread;
+  Key key{buffer, {}, site.role, site.loop.id()};
+  for (const Expr& index : indices) std::get<1>(key).push_back(index.id());
+  if (!known_.contains(key)) known_[key] = {work_out(buffer, indices, site), indices, site.loop};
+  return std::get<Way>(known_[key]);
+}
+
+Owners::Way Owners::work_out(const Buffer& buffer, const std::vector<Expr>& indices,
+                             const Site& site) {
+  const auto way = [&](ThreadRange threads, const std::vector<Expr>& form) {
+    auto found = std::ranges::find_if(
+        ways_, [&](const auto& each) { return each.first == threads && equal(each.second, form); });
+    if (found == ways_.end()) found = ways_.emplace(ways_.end(), threads, form);
+    return static_cast<Way>(found - ways_.begin()) + 1;
+  };
+  if (site.role.count == 1) return way(site.role, {});
+  if (!is_dense(buffer) || buffer->role != TeamRole::None ||
+      (site.loop && !keeps_its_layout(site.loop, buffer)))
+    return kAnyThread;
+
+  Facts facts = env_.facts.branch();
+  ThreadRange threads = site.role;
+  Substitution point;
+  if (const auto* loop = site.loop.as<Parallel>()) {
+    const Var slot("slot");
+    facts.define_index(slot, i32(loop->layout->slots()));
+    threads.count = static_cast<int>(loop->layout->threads());
+    const std::vector<Expr> held =
+        coordinates(*loop->layout, env_.kernel.thread - threads.first, slot);
+    for (size_t axis = 0; axis < held.size(); ++axis) point[loop->vars[axis]] = held[axis];
+  }
+  const Facts::Given among(
+      facts, both(ge(env_.kernel.thread, threads.first), lt(env_.kernel.thread, threads.end())));
+
+  std::vector<Expr> form;
+  std::vector<std::vector<int64_t>> digits(threads.count);
+  for (int axis = 0; axis < buffer.rank(); ++axis) {
+    const Expr index = simplify(substitute(substitute(indices[axis], names_), point), facts);
+    // A persistent block's tiles outlive the names that are the same for one point of the grid.
+    const std::optional<Axis> found = read_off(index, threads, buffer.in(Scope::Global), facts);
+    if (!found) continue;
+    form.insert(form.end(), {i32(axis), found->digit, found->base});
+    for (int thread = 0; thread < threads.count; ++thread)
+      digits[thread].push_back(found->values[thread]);
+  }
+  std::ranges::sort(digits);
+  return std::ranges::adjacent_find(digits) == digits.end() ? way(threads, form) : kAnyThread;
+}
+
+std::optional<Owners::Axis> Owners::read_off(const Expr& index, ThreadRange threads, bool has_base,
+                                             const Facts& facts) const {
+  const Var& thread = env_.kernel.thread;
+  const Linear sum = Linear::of(index);
+  Linear digit{sum.type};
+  Linear others{sum.type};
+  for (const auto& [term, factor] : sum.terms) {
+    const bool has_more = any_expr(term, [&](const Expr& e) {
+      return e.as<Load>() || (e.as<Variable>() && !e.same_as(thread));
+    });
+    (has_more ? others : digit).add(term, factor);
+  }
+  if (sum.overflowed || digit.terms.empty()) return std::nullopt;
+
+  Axis axis{digit.expr(), {}, {}};
+  Evaluator evaluate({});
+  for (int number = threads.first; number < threads.end(); ++number) {
+    evaluate.set(thread, number);
+    const Evaluator::Number value = evaluate(axis.digit);
+    if (!value) return std::nullopt;
+    axis.values.push_back(*value);
+  }
+  const auto [least, most] = std::ranges::minmax(axis.values);
+  int64_t step = 0;
+  for (const int64_t value : axis.values) step = std::gcd(step, value - least);
+  if (step == 0) return std::nullopt;
+  const int64_t whole = most - least + step;
+
+  Linear base{sum.type};
+  Linear small{sum.type};
+  for (const auto& [term, factor] : others.terms) {
+    if (!facts.divides(whole, term * factor))
+      (has_base && is_steady(term) ? base : small).add(term, factor);
+  }
+  const int64_t offset = (sum.offset % whole + whole) % whole;
+  base.offset = offset - offset % step;
+  small.offset = offset % step;
+  if (!facts.range(small.expr()).within(0, step - 1)) return std::nullopt;
+  axis.base = base.expr();
+  return axis;
+}
+
+bool Owners::is_steady(const Expr& e) const {
+  return !any_expr(
+      e, [&](const Expr& part) { return part.as<Load>() || changing_.contains(part.id()); });
+}
+
+}  // namespace tw

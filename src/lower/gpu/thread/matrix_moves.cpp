@@ -1,0 +1,110 @@
+#include "lower/gpu/thread/matrix_moves.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "analysis/contiguity.h"
+#include "analysis/effects.h"
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+#include "lower/indexing.h"
+
+namespace tw {
+namespace {
+
+/// A register of each lane makes a matrix: groups of four lanes go along one axis of the loop,
+/// holding 16 bytes between them, and the eight groups go along another.
+struct MatrixForm {
+  int along, across;
+};
+
+std::optional<MatrixForm> matrix_form(const FragmentLayout& layout, int64_t packed) {
+  const std::vector<Digit>& thread = layout.thread_digits();
+  const std::vector<Digit>& slot = layout.slot_digits();
+  if (thread.size() < 2 || layout.overhangs() || thread[0].replicates() || thread[1].replicates() ||
+      thread[0].extent != 4 || thread[0].stride != packed || thread[1].extent % 8 != 0 ||
+      thread[1].stride != 1) {
+    return std::nullopt;
+  }
+  if (packed > 1 && (slot.empty() || slot[0] != Digit{packed, thread[0].axis, 1}))
+    return std::nullopt;
+  return MatrixForm{thread[0].axis, thread[1].axis};
+}
+
+/// Whether 16 bytes along a loop axis, from a multiple of that, are one aligned piece of the tile.
+bool has_whole_rows(const Parallel& loop, const Load& access, int axis, Facts& facts) {
+  const int64_t row = kVectorBytes / bytes(access.buffer->dtype);
+  const Var piece("piece");
+  const Var within("within");
+  facts.define_index(piece, ceil_div(loop.extents[axis], row));
+  facts.define_index(within, i32(row));
+  std::vector<Expr> indices = access.indices;
+  for (Expr& index : indices)
+    index = simplify(substitute(index, {{loop.vars[axis], piece * row + within}}), facts);
+  return vector_width(access.buffer, indices, within, row, facts) == row;
+}
+
+/// Whether all lanes of a warp would compute the same value, given the same loop variables.
+bool is_uniform(const Expr& index) {
+  return std::ranges::none_of(effects_of(index).reads,
+                              [](const Buffer& b) { return b.in(Scope::Fragment); });
+}
+
+}  // namespace
+
+Stmt try_matrix_moves(const Parallel& loop, const Expr& first, int64_t count,
+                      const Instantiate& iteration, const SourceLoc& loc, const GpuEnv& env) {
+  const auto* store = loop.body.as<Store>();
+  if (!store) return {};
+  const FragmentLayout& layout = loop.layout.value();
+  const Expr source = store->value.as<Cast>() ? store->value.as<Cast>()->value : store->value;
+  const bool loads = store->buffer.in(Scope::Fragment) && source.as<Load>();
+  const Load access = loads ? *source.as<Load>() : Load{store->buffer, store->indices};
+  const int element = bytes(access.buffer->dtype);
+  if (!env.target.has_matrix_loads || !access.buffer.in(Scope::Shared) || element > 4 ||
+      !std::ranges::all_of(access.indices, is_uniform) ||
+      (!loads && (!env.target.has_tma || layout.is_replicated()))) {
+    return {};
+  }
+
+  // One lane stores a whole row, so no other may still be about to read it.
+  if (!loads && effects_of(store->value).reads.contains(access.buffer)) return {};
+
+  const int64_t packed = 4 / element;
+  const auto form = matrix_form(layout, packed);
+  if (!form || count % packed != 0 || layout.threads() % env.target.warp_size != 0) return {};
+  const bool transposed = !has_whole_rows(loop, access, form->along, env.facts);
+  if (transposed && (element != 2 || !has_whole_rows(loop, access, form->across, env.facts)))
+    return {};
+
+  const int matrices = static_cast<int>(std::gcd(count / packed, 4));
+  const Modifiers modifiers{.count = matrices, .transpose_a = transposed};
+  Code code(loc, env.facts);
+  code.unrolled("i", count / packed / matrices, [&](const Var& turn) {
+    // Lane 8q + r gives the address of row r of matrix q.
+    const Expr slot = first + turn * (matrices * packed);
+    const Expr warp_start = env.thread / env.target.warp_size * env.target.warp_size;
+    std::vector<Expr> point =
+        coordinates(layout, warp_start, slot + env.lane / 8 % matrices * packed);
+    Expr& row = point[transposed ? form->along : form->across];
+    row = row + env.lane % 8;
+    Substitution values;
+    for (size_t axis = 0; axis < point.size(); ++axis) values[loop.vars[axis]] = point[axis];
+    const Expr place = substitute(address(access.buffer, access.indices), values);
+
+    const Buffer held = code.local(access.buffer->name + (loads ? "_in" : "_out"),
+                                   access.buffer->dtype, matrices * packed);
+    const std::vector<Expr> operands{address(held, {i32(0)}), place};
+    if (loads) code.run(Opcode::LoadMatrix, operands, modifiers);
+    code.unrolled("e", matrices * packed, [&](const Var& e) {
+      const Store scalar =
+          loads ? Store{store->buffer, store->indices, cast(store->buffer->dtype, load(held, {e}))}
+                : Store{held, {e}, store->value};
+      code.add(iteration({loop.body.loc(), scalar}, slot + e));
+    });
+    if (!loads) code.run(Opcode::StoreMatrix, operands, modifiers);
+  });
+  return code.finish();
+}
+
+}  // namespace tw

@@ -1,0 +1,208 @@
+#include "lower/gpu/thread/vectorize.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "analysis/contiguity.h"
+#include "analysis/effects.h"
+#include "analysis/linear.h"
+#include "analysis/simplify.h"
+#include "ir/traverse.h"
+#include "ir/world.h"
+#include "lower/code.h"
+
+namespace tw {
+namespace {
+
+class Vectorizer final : public Mutator {
+ public:
+  Vectorizer(const Var& lane, int64_t lanes, const Stmt& body, Facts& facts)
+      : lane_(lane),
+        lanes_(lanes),
+        facts_(facts),
+        written_(effects_of(body).writes),
+        before_(body.loc(), facts),
+        after_(body.loc(), facts) {
+    for_each_stmt(body, [&](const Stmt& s) {
+      if (const auto* op = s.as<Let>()) inner_.insert(op->var.id());
+      if (const auto* op = s.as<For>()) inner_.insert(op->var.id());
+    });
+  }
+
+  Stmt run(const Stmt& body) {
+    std::vector<Stmt> stmts = statements(body);
+    std::vector<Effects> later(stmts.size() + 1);
+    for (size_t i = stmts.size(); i-- > 0;) {
+      later[i] = later[i + 1];
+      later[i].add(effects_of(stmts[i]));
+    }
+    for (size_t i = 0; i < stmts.size(); ++i) {
+      const Effects own = effects_of(stmts[i]);
+      const bool simple = stmts[i].as<Let>() || stmts[i].as<Store>() || stmts[i].as<Update>();
+      if (!simple) changed_.insert(own.writes.begin(), own.writes.end());
+      conditional_ = !simple;
+      stmts[i] = sink(mutate(stmts[i]), later[i + 1].touched());
+      changed_.insert(own.writes.begin(), own.writes.end());
+    }
+    const Stmt loop(body.loc(), For{lane_, i32(lanes_), block(stmts), LoopKind::Unrolled});
+    return block({before_.finish(), loop, after_.finish()});
+  }
+
+  using Mutator::mutate;
+  Expr mutate(const Expr& e) override {
+    if (const auto* op = e.as<Load>(); op && e.type().lanes == 1 && can_hoist(*op))
+      return hoist(e, *op);
+    const auto* op = e.as<Binary>();
+    const bool lazy = e.as<Select>() || (op && e.dtype() == DType::Bool && !is_comparison(op->op));
+    const bool was_conditional = std::exchange(conditional_, conditional_ || lazy);
+    Expr result = mutate_children(e);
+    conditional_ = was_conditional;
+    return result;
+  }
+
+ private:
+  /// The width of an access, if its place is known before the lanes begin.
+  int64_t width_of(const Buffer& buffer, const std::vector<Expr>& indices) const {
+    const auto unknown = [&](const Expr& e) {
+      const auto* op = e.as<Load>();
+      return op ? facts_.may_alias(written_, op->buffer) : inner_.contains(e.id());
+    };
+    if (buffer->scope > Scope::Shared ||
+        std::ranges::any_of(indices, [&](const Expr& index) { return any_expr(index, unknown); })) {
+      return 1;
+    }
+    return vector_width(buffer, indices, lane_, lanes_, facts_);
+  }
+
+  /// A tensor has bounds of its own, so reading it needlessly is harmless if nobody writes it and
+  /// its indices read nothing.
+  bool can_hoist(const Load& op) const {
+    const bool harmless = op.buffer.in(Scope::Global) && !op.buffer->unguarded &&
+                          !facts_.may_alias(written_, op.buffer) &&
+                          std::ranges::none_of(op.indices, reads_memory);
+    return (!conditional_ || harmless) && !facts_.may_alias(changed_, op.buffer) &&
+           width_of(op.buffer, op.indices) > 1;
+  }
+
+  /// Calls `move` with the indices and the first lane of each vector.
+  void for_each_vector(
+      Code& code, const Buffer& buffer, const std::vector<Expr>& indices,
+      const std::function<void(const std::vector<Expr>&, const Expr&, int)>& move) const {
+    const int64_t width = width_of(buffer, indices);
+    code.unrolled("v", lanes_ / width, [&](const Var& vector) {
+      std::vector<Expr> at = indices;
+      for (Expr& index : at) index = substitute(index, {{lane_, vector * width}});
+      move(at, vector * width, static_cast<int>(width));
+    });
+  }
+
+  Expr hoist(const Expr& e, const Load& op) {
+    Buffer& held = hoisted_[e];
+    if (!held) {
+      held = before_.local(op.buffer->name + "_in", op.buffer->dtype, lanes_);
+      for_each_vector(before_, op.buffer, op.indices,
+                      [&](const std::vector<Expr>& at, const Expr& lane, int width) {
+                        before_.store(held, {lane}, load(op.buffer, at, width));
+                      });
+    }
+    return load(held, {lane_});
+  }
+
+  Stmt sink(const Stmt& s, const std::set<Buffer>& used_later) {
+    const auto in_vectors = [&](auto op) -> Stmt {
+      if (op.value.type().lanes > 1 || facts_.may_alias(used_later, op.buffer) ||
+          width_of(op.buffer, op.indices) == 1)
+        return s;
+      const Buffer held = before_.local(op.buffer->name + "_out", op.buffer->dtype, lanes_);
+      Code code(s.loc(), facts_);
+      for_each_vector(code, op.buffer, op.indices,
+                      [&](const std::vector<Expr>& at, const Expr& lane, int width) {
+                        auto vector = op;
+                        vector.indices = at;
+                        vector.value = load(held, {lane}, width);
+                        code.add(vector);
+                      });
+      after_.add(code.finish());
+      return {s.loc(), Store{held, {lane_}, op.value}};
+    };
+    if (const auto* op = s.as<Update>(); op && adds_in_vectors(*op)) return in_vectors(*op);
+    return s.as<Store>() ? in_vectors(*s.as<Store>()) : s;
+  }
+
+  /// Such a vector must not lie across the end of its tensor.
+  bool adds_in_vectors(const Update& op) const {
+    const DType dtype = op.buffer->dtype;
+    return op.buffer.in(Scope::Global) && op.kind == UpdateKind::Combine &&
+           op.op == BinaryOp::Add && !op.previous && op.reach != Reach::System &&
+           (dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16) &&
+           facts_.divides(width_of(op.buffer, op.indices), op.buffer->shape.back());
+  }
+
+  Var lane_;
+  int64_t lanes_;
+  Facts& facts_;
+  std::set<Buffer> written_;     ///< By the body.
+  std::set<Buffer> changed_;     ///< By the statements before the current one.
+  std::set<const void*> inner_;  ///< Variables that the body defines.
+  bool conditional_ = false;     ///< The current expression may not be evaluated.
+  std::map<Expr, Buffer, StructuralLess> hoisted_;
+  Code before_, after_;
+};
+
+/// Puts index arithmetic in place of its names, where it can be seen to be contiguous.
+Stmt inline_indices(const Stmt& body, const Facts& facts) {
+  constexpr int kMostNodes = 64;
+  Substitution values;
+  const Stmt result = rewrite_stmts(body, [&](const Stmt& s) {
+    const auto* op = s.as<Let>();
+    if (!op || !is_index_type(op->value.type()) || reads_memory(op->value)) return s;
+    const Expr value = substitute(op->value, values);
+    int nodes = 0;
+    for_each_expr(value, [&](const Expr&) { ++nodes; });
+    if (nodes > kMostNodes) return s;
+    values[op->var] = value;
+    return Stmt();
+  });
+  return values.empty() ? body : simplify(substitute(result, values), facts);
+}
+
+}  // namespace
+
+Expr same_in_all_lanes(const Expr& condition, const Var& lane, int64_t lanes, const Facts& facts) {
+  if (!uses(condition, lane)) return condition;
+  const auto* op = condition.as<Binary>();
+  if (!op) return {};
+  if (op->op == BinaryOp::And || op->op == BinaryOp::Or) {
+    const Expr a = same_in_all_lanes(op->a, lane, lanes, facts);
+    const Expr b = same_in_all_lanes(op->b, lane, lanes, facts);
+    return a && b ? binary(op->op, a, b) : Expr();
+  }
+  if ((op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type())) return {};
+  // `x + lane < y` and `y <= x + lane` change between vectors only, if x - y is a whole number of
+  // them.
+  const Expr start =
+      without_unit_term(op->op == BinaryOp::Lt ? op->a - op->b : op->b - op->a, lane);
+  return start && facts.divides(lanes, start) ? substitute(condition, {{lane, i32(0)}}) : Expr();
+}
+
+Stmt vectorize(const Var& lane, int64_t lanes, const Stmt& body, Facts& facts) {
+  if (!body || lanes == 1) return substitute(body, {{lane, i32(0)}});
+  if (any_stmt(body, orders_memory))
+    return {body.loc(), For{lane, i32(lanes), body, LoopKind::Unrolled}};
+  const Stmt s = inline_indices(body, facts);
+  if (const auto* branch = s.as<If>()) {
+    const Expr condition = same_in_all_lanes(branch->condition, lane, lanes, facts);
+    const std::set<Buffer> written = effects_of(s).writes;
+    const auto is_written = [&](const Buffer& buffer) { return facts.may_alias(written, buffer); };
+    if (condition && std::ranges::none_of(effects_of(condition).reads, is_written)) {
+      const Var other(lane.name());
+      facts.define_index(other, i32(lanes));
+      return {s.loc(),
+              If{condition, vectorize(lane, lanes, branch->then_body, facts),
+                 vectorize(other, lanes, substitute(branch->else_body, {{lane, other}}), facts)}};
+    }
+  }
+  return Vectorizer(lane, lanes, s, facts).run(s);
+}
+
+}  // namespace tw
