@@ -113,6 +113,10 @@ void Facts::learn(const Stmt& root) {
       indices(op->blocks, op->grid);
       define_index(op->thread, i32(op->threads));
       if (op->split) define_index(op->split, i32(op->splits));
+      if (const TileShare& share = op->share; share.iterations) {
+        indices({share.first, share.end, share.slot},
+                {share.iterations, share.iterations + 1, i32(share.slots)});
+      }
     }
     if (const auto* op = s.as<Allocate>(); op && op->buffer.in(Scope::Global)) {
       const auto positive = [&](const Expr& extent) { return range(extent).min > 0; };

@@ -95,7 +95,8 @@ class Verifier final : public Visitor {
     const auto* op = s.as<Kernel>();
     if (!op) return {};
     std::vector<Var> vars = op->blocks;
-    for (const Var& var : {op->thread, op->warp, op->lane, op->leader, op->split}) {
+    for (const Var& var : {op->thread, op->warp, op->lane, op->leader, op->split, op->share.first,
+                           op->share.end, op->share.slot}) {
       if (var) vars.push_back(var);
     }
     return vars;

@@ -49,8 +49,8 @@ struct BufferInfo {
   bool holds_pairs = false;      ///< Each of its bytes has two 4-bit elements of another tensor.
   bool holds_barriers = false;   ///< Its elements are mbarriers.
   bool is_all_memory = false;    ///< It starts at address 0, and stands for what pointers point at.
-  /// One global int32 that the runtime keeps from call to call. Each launch finds it zero, and must
-  /// leave it so. A launch that a graph records has none: its address is then 0.
+  /// Global int32s that the runtime keeps from call to call. Each launch finds them zero, and must
+  /// leave them so. A launch that a graph records has none: the address is then 0.
   bool is_counter = false;
   TeamRole role = TeamRole::None;
 

@@ -363,6 +363,14 @@ struct Print {
   bool goes_on = false;
 };
 
+/// Stream-K: a block runs the iterations from `first` to before `end` of a tile's main loop. If
+/// that is not all of them, another block goes on from there, and they meet at a `slot`.
+struct TileShare {
+  Expr iterations{};  ///< An int32 that the host knows. Without it, every tile is run whole.
+  Var first{}, end{}, slot{};
+  int slots = 0;
+};
+
 /// Runs a tile-level body once for each point of a grid, in any order. An empty grid runs nothing.
 struct Kernel {
   static constexpr StmtKind kKind = StmtKind::Kernel;
@@ -383,6 +391,7 @@ struct Kernel {
   /// The blocks of a cluster that split-K gives each tile to, and this one's number among them.
   int splits = 1;
   Var split{};
+  TileShare share{};
 };
 
 /// Describes a tensor to TMA, and names the description for the rest of the block. The

@@ -408,7 +408,7 @@ bool spell(Io& io, Print& op) {
 template <class Io>
 bool spell(Io& io, Kernel& op) {
   auto& [blocks, grid, thread, threads, body, sources, blocks_per_sm, warp, lane, leader,
-         counts_by_warp, schedules_itself, splits, split] = op;
+         counts_by_warp, schedules_itself, splits, split, share] = op;
   if (!io.word("kernel ")) return false;
   io(Indices{blocks}, " in (", grid, ") on ", threads, " threads",
      Implied{" as ", thread, "thread"});
@@ -417,6 +417,10 @@ bool spell(Io& io, Kernel& op) {
   flag(io, " counted by warp", counts_by_warp);
   flag(io, " scheduled by hand", schedules_itself);
   if (io.word(" split ", splits != 1)) io(New{split, DType::I32}, " of ", splits);
+  if (option(io, " streaming ", share.iterations)) {
+    io(" from ", New{share.first, DType::I32}, " to ", New{share.end, DType::I32}, " through ",
+       New{share.slot, DType::I32}, " of ", share.slots);
+  }
   io.setting(" blocks per SM ", blocks_per_sm, 0);
   option(io, " including ", sources);
   io.body(body);

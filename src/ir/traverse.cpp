@@ -52,7 +52,7 @@ void each_child(Op& op, F f) {
   if constexpr (kIs<Op, TileLoop>) fields(op.mailbox, op.body);
   if constexpr (kIs<Op, Call>) fields(op.arguments, op.result);
   if constexpr (kIs<Op, Print>) fields(op.values);
-  if constexpr (kIs<Op, Kernel>) fields(op.grid, op.body);
+  if constexpr (kIs<Op, Kernel>) fields(op.grid, op.share.iterations, op.body);
   if constexpr (kIs<Op, MakeTensorMap>) fields(op.tensor, op.extents, op.byte_strides);
   if constexpr (kIs<Op, Launch>) fields(op.grid, op.body);
 }

@@ -19,7 +19,9 @@ void Backend::copy(void* to, const void* from, int64_t bytes, Stream /*stream*/)
   std::memcpy(to, from, bytes);
 }
 
-void* Backend::counter(Stream /*stream*/) { return tw_host_counter(nullptr, nullptr); }
+void* Backend::counters(int64_t count, Stream /*stream*/) {
+  return tw_host_counters(nullptr, nullptr, count);
+}
 
 std::unique_ptr<WatchedCall> Backend::watch_call() const { return nullptr; }
 

@@ -57,7 +57,7 @@ class Backend {
   virtual void* allocate(int64_t bytes, Stream stream);
   virtual void release(void* memory, Stream stream) noexcept;
   virtual void copy(void* to, const void* from, int64_t bytes, Stream stream);
-  virtual void* counter(Stream stream);
+  virtual void* counters(int64_t count, Stream stream);
 
   virtual void launch(size_t site, int64_t grid, void** arguments, Stream stream) = 0;
 

@@ -36,7 +36,9 @@ class CudaBackend final : public Backend {
     cuda::driver().copy_in_stream(to, from, bytes, stream);
   }
 
-  void* counter(Stream stream) override { return call_core(call_in(stream), tw_gpu_counter, gpu_); }
+  void* counters(int64_t count, Stream stream) override {
+    return call_core(call_in(stream), tw_gpu_counters, gpu_, count);
+  }
 
   void launch(size_t index, int64_t grid, void** arguments, Stream stream) override {
     call_core(call_in(stream),

@@ -1,7 +1,9 @@
 #include "runtime/hip.h"
 
+#include <array>
 #include <fstream>
 
+#include "runtime/core/program.h"
 #include "runtime/shared_library.h"
 #include "support/settings.h"
 
@@ -66,13 +68,13 @@ class HipBackend final : public Backend {
     call("hipModuleLoadData", &module, image.data());
     for (const LaunchSite& site : sites)
       call("hipModuleGetFunction", &functions_.emplace_back(), module, site.launch->name.c_str());
-    int32_t zero = 0;
-    counter_.reset(allocate_memory(sizeof zero));
-    call("hipMemcpyHtoD", counter_.get(), static_cast<void*>(&zero), sizeof zero);
+    std::array<int32_t, TW_MOST_COUNTERS> zeros{};
+    counters_.reset(allocate_memory(sizeof zeros));
+    call("hipMemcpyHtoD", counters_.get(), static_cast<void*>(zeros.data()), sizeof zeros);
   }
 
-  /// All launches go to the default stream, so one serves.
-  void* counter(Stream /*stream*/) override { return counter_.get(); }
+  /// All launches go to the default stream, so one set serves.
+  void* counters(int64_t /*count*/, Stream /*stream*/) override { return counters_.get(); }
 
   void* allocate(int64_t bytes, Stream /*stream*/) override { return allocate_memory(bytes); }
   void release(void* memory, Stream /*stream*/) noexcept override { release_memory(memory); }
@@ -94,7 +96,7 @@ class HipBackend final : public Backend {
  private:
   std::span<const LaunchSite> sites_;
   std::vector<void*> functions_;
-  std::unique_ptr<void, void (*)(void*)> counter_{nullptr, release_memory};
+  std::unique_ptr<void, void (*)(void*)> counters_{nullptr, release_memory};
 };
 
 }  // namespace

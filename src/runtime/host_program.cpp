@@ -33,8 +33,9 @@ constexpr tw_device kForwarding{
     [](tw_device* self, tw_call* call, void* memory) {
       static_cast<BackendTable*>(self)->backend.release(memory, call->stream);
     },
-    [](tw_device* self, tw_call* call) {
-      return BackendTable::forward(self, call, [&](Backend& b) { return b.counter(call->stream); });
+    [](tw_device* self, tw_call* call, int64_t count) {
+      return BackendTable::forward(self, call,
+                                   [&](Backend& b) { return b.counters(count, call->stream); });
     },
     [](tw_device* self, tw_call* call, int64_t kernel, int64_t grid, void** arguments) {
       BackendTable::forward(self, call,

@@ -67,8 +67,9 @@ class SimulatedCall final : public WatchedCall {
   }
 
   /// Every other interleaving stands for a graph's.
-  void* counter(Stream stream) override {
-    return simulator_.seed() % 2 == sim::Config().seed % 2 ? Backend::counter(stream) : nullptr;
+  void* counters(int64_t count, Stream stream) override {
+    return simulator_.seed() % 2 == sim::Config().seed % 2 ? Backend::counters(count, stream)
+                                                           : nullptr;
   }
 
   void launch(size_t index, int64_t grid, void** arguments, Stream /*stream*/) override {

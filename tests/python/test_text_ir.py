@@ -36,7 +36,7 @@ def check_every_pass(settings, tmp_path):
         paths = sorted(tmp_path.glob("kept/*/*.ir"))
         assert len(paths) > 3
         for path in paths:
-            is_flat = path.stem.endswith(("flatten", "simplify", "launch-early"))
+            is_flat = path.stem.endswith(("flatten", "simplify-offsets", "launch-early"))
             assert reprinted(path.read_text(), is_flat) == path.read_text(), path.name
 
     return check

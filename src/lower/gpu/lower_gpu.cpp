@@ -22,6 +22,7 @@
 #include "lower/gpu/schedule/roles.h"
 #include "lower/gpu/schedule/software_pipeline.h"
 #include "lower/gpu/schedule/split_k.h"
+#include "lower/gpu/schedule/stream_k.h"
 #include "lower/gpu/thread/assemble.h"
 #include "lower/gpu/thread/communication.h"
 #include "lower/gpu/thread/expand.h"
@@ -95,6 +96,8 @@ const std::vector<Pass<GpuEnv>>& passes() {
       {"settle asynchrony", settle_asynchrony},
       {"hoist observations", hoist_observations},
       {"split k", split_k},
+      {"pad grid", pad_grid},
+      {"stream k", stream_k},
       {"spill stand-ins", spill_stand_ins},
       {"overlap gemms", overlap_gemms},
       {"schedule", schedule},
@@ -113,7 +116,7 @@ const std::vector<Pass<GpuEnv>>& passes() {
       {"guard tensors", in_roles(guard_tensors)},
       {"guard tiles", in_roles(guard_tiles)},
       {"flatten", flatten, Indexing::Flat},
-      {"simplify", in_roles(tidy), Indexing::Flat},
+      {"simplify offsets", in_roles(tidy), Indexing::Flat},
       {"launch early", launch_early, Indexing::Flat},
   };
   return table;

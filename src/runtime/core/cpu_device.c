@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "exported_team.h"
@@ -22,11 +23,10 @@ void tw_host_release(tw_device* self, tw_call* call, void* memory) {
   free(memory);
 }
 
-void* tw_host_counter(tw_device* self, tw_call* call) {
+void* tw_host_counters(tw_device* self, tw_call* call, int64_t count) {
   (void)self, (void)call;
-  static __thread int32_t count;
-  count = 0;  // A launch may have stopped at a fault.
-  return &count;
+  static __thread int32_t counters[TW_MOST_COUNTERS];
+  return memset(counters, 0, count * sizeof *counters);  // A launch may have stopped at a fault.
 }
 
 static pthread_key_t tiles_key;
@@ -136,6 +136,6 @@ static void launch_on_cpu(tw_device* self, tw_call* call, int64_t index, int64_t
 }
 
 tw_cpu_device tw_on_cpu(const tw_program* program, tw_block* const* blocks) {
-  const tw_device device = {tw_host_allocate, tw_host_release, tw_host_counter, launch_on_cpu};
+  const tw_device device = {tw_host_allocate, tw_host_release, tw_host_counters, launch_on_cpu};
   return (tw_cpu_device){device, program, blocks, NULL};
 }

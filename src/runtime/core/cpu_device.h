@@ -22,4 +22,4 @@ TW_API tw_cpu_device tw_on_cpu(const tw_program* program, tw_block* const* block
 // The host's memory, for this device and for others that work in it.
 TW_API void* tw_host_allocate(tw_device* self, tw_call* call, int64_t bytes);
 TW_API void tw_host_release(tw_device* self, tw_call* call, void* memory);
-TW_API void* tw_host_counter(tw_device* self, tw_call* call);
+TW_API void* tw_host_counters(tw_device* self, tw_call* call, int64_t count);

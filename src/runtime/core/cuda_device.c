@@ -119,8 +119,8 @@ static void release_on_gpu(tw_device* device, tw_call* call, void* memory) {
   tw_gpu_release(((cuda_device*)device)->gpu, call->stream, memory);
 }
 
-static void* counter_on_gpu(tw_device* device, tw_call* call) {
-  return tw_gpu_counter(call, ((cuda_device*)device)->gpu);
+static void* counters_on_gpu(tw_device* device, tw_call* call, int64_t count) {
+  return tw_gpu_counters(call, ((cuda_device*)device)->gpu, count);
 }
 
 // How many blocks the GPU holds at once: a whole number of clusters, and at least one.
@@ -198,7 +198,7 @@ tw_device* tw_on_gpu(tw_call* call, const tw_gpu* gpu, const tw_program* program
   cuda_device* self = tw_zeroed(call, sizeof *self + program->kernel_count * sizeof(loaded_kernel),
                                 _Alignof(cuda_device));
   if (!self) return NULL;
-  self->device = (tw_device){allocate_on_gpu, release_on_gpu, counter_on_gpu, launch_on_gpu};
+  self->device = (tw_device){allocate_on_gpu, release_on_gpu, counters_on_gpu, launch_on_gpu};
   self->gpu = gpu;
   self->program = program;
   self->image = image;

@@ -7,7 +7,8 @@ enum { COUNTER_BUCKETS = 64 };
 
 typedef struct stream_counter {
   uint64_t stream;
-  int32_t* count;
+  int32_t* first;
+  int64_t count;
   struct stream_counter* next;
 } stream_counter;
 
@@ -99,13 +100,14 @@ static void* zeros_on_gpu(const tw_libcuda* api, tw_call* call, size_t bytes) {
   return memory;
 }
 
-static int32_t* counter_of_stream(gpu_state* state, tw_call* call, uint64_t stream) {
+static int32_t* counters_of_stream(gpu_state* state, tw_call* call, uint64_t stream,
+                                   int64_t count) {
   enum { PER_PAGE = 4096 };
   stream_counter** bucket = &state->counters[stream % COUNTER_BUCKETS];
   for (const stream_counter* known = *bucket; known; known = known->next) {
-    if (known->stream == stream) return known->count;
+    if (known->stream == stream && known->count >= count) return known->first;
   }
-  if (state->spare_counters == state->spare_end) {
+  if (state->spare_end - state->spare_counters < count) {
     int32_t* page = zeros_on_gpu(state->gpu.api, call, PER_PAGE * sizeof *page);
     if (call->status) return NULL;
     state->spare_counters = page;
@@ -113,25 +115,26 @@ static int32_t* counter_of_stream(gpu_state* state, tw_call* call, uint64_t stre
   }
   stream_counter* entry = tw_zeroed(call, sizeof *entry, _Alignof(stream_counter));
   if (!entry) return NULL;
-  *entry = (stream_counter){stream, state->spare_counters++, *bucket};
+  *entry = (stream_counter){stream, state->spare_counters, count, *bucket};
+  state->spare_counters += count;
   *bucket = entry;
-  return entry->count;
+  return entry->first;
 }
 
-void* tw_gpu_counter(tw_call* call, const tw_gpu* gpu) {
+void* tw_gpu_counters(tw_call* call, const tw_gpu* gpu, int64_t count) {
   const bool was_pushed = tw_enter_context(call, gpu->api, gpu->context);
   int is_capturing = 0;
   uint64_t stream = 0;
-  int32_t* count = NULL;
+  int32_t* first = NULL;
   TW_TRY(call, gpu->api, capture_status, call->stream, &is_capturing);
   if (!is_capturing) TW_TRY(call, gpu->api, stream_id, call->stream, &stream);
   if (!is_capturing && !call->status) {
     pthread_mutex_lock(&gpus_mutex);
-    count = counter_of_stream(&gpus[gpu->ordinal], call, stream);
+    first = counters_of_stream(&gpus[gpu->ordinal], call, stream, count);
     pthread_mutex_unlock(&gpus_mutex);
   }
   tw_leave_context(gpu->api, was_pushed);
-  return count;
+  return first;
 }
 
 uint32_t* tw_mapped_word(tw_call* call, const tw_gpu* gpu) {

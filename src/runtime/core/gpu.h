@@ -19,7 +19,7 @@ TW_API const tw_gpu* tw_open_gpu(tw_call* call, int ordinal);
 // These do what a tw_device's functions do.
 TW_API void* tw_gpu_allocate(tw_call* call, const tw_gpu* gpu, int64_t bytes);
 TW_API void tw_gpu_release(const tw_gpu* gpu, void* stream, void* memory);
-TW_API void* tw_gpu_counter(tw_call* call, const tw_gpu* gpu);
+TW_API void* tw_gpu_counters(tw_call* call, const tw_gpu* gpu, int64_t count);
 
 // A zero in the host's memory that kernels can write. The GPU's context must be current.
 TW_API uint32_t* tw_mapped_word(tw_call* call, const tw_gpu* gpu);

@@ -68,8 +68,12 @@ static int64_t buffer_bytes(const program_run* run, const tw_step* step) {
 
 static void define_counter(program_run* run, const tw_step* step) {
   const int64_t bytes = buffer_bytes(run, step);
-  void* counter = run->device && bytes > 0 ? run->device->counter(run->device, run->call) : NULL;
-  define_buffer(run, step, (int64_t)counter, bytes);
+  tw_device* device = run->device;
+  // A run that only measures must allow for the scratch memory that goes with counters.
+  const void* counters = bytes == 0 ? NULL
+                         : device   ? device->counters(device, run->call, bytes / step->bytes)
+                                    : run;
+  define_buffer(run, step, (int64_t)counters, bytes);
 }
 
 static void with_scratch(program_run* run, const tw_step* step, tw_range rest) {

@@ -6,6 +6,8 @@
 enum { TW_SCRATCH_ALIGNMENT = 256, TW_MOST_MAP_AXES = 5 };
 
 // A step defines the words from its `word` on. Those of a buffer last to the end of its block.
+enum { TW_MOST_COUNTERS = 512 };
+
 typedef enum {
   TW_LET,         // The value.
   TW_IF,          // Runs `body` or `otherwise`, as the value says.
@@ -72,9 +74,9 @@ struct tw_device {
   // It is called even if the call has failed.
   void (*release)(tw_device* self, tw_call* call, void* memory);
 
-  // An int32 that is zero between the launches of a stream, and that no other stream uses. There is
-  // none for a graph, whose instances may run at once.
-  void* (*counter)(tw_device* self, tw_call* call);
+  // So many int32s that are zero between the launches of a stream, and that no other stream uses.
+  // There are none for a graph, whose instances may run at once.
+  void* (*counters)(tw_device* self, tw_call* call, int64_t count);
 
   // `arguments[i]` points at the words of parameter i in the frame. The array itself may be
   // overwritten, and has room for one more.

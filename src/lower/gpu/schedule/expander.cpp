@@ -47,6 +47,8 @@ class Expander final : Mutator {
   Expander(const Stmt& body, const Schedule& schedule, const GpuEnv& env)
       : body_(body), schedule_(schedule), env_(env) {
     if (!schedule.has_producer()) return;
+    const int threads = env.threads() + producer_threads(env);
+    env.facts.define_index(env.kernel.warp, i32(threads / env.target.warp_size));
     gate_.pipe.barriers = schedule.gate;
     const std::set<Buffer> handled = touched_by_threads(
         rewrite_stmts(body, [&](const Stmt& s) { return is_produced(s) ? Stmt() : s; }));

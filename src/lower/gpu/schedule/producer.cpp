@@ -36,13 +36,18 @@ std::optional<Declined> obstacle_to_gather(const Stmt& s, const Stmt& body, cons
   return obstacle_to_cp_async(s, env);
 }
 
+bool rows_straddle(const LiveRange& range, int64_t unit) {
+  const auto* copy = range.copy.as<Copy>();
+  if (!copy || copy->source.rank() < 2 || !range.loop) return false;
+  const Buffer& tensor = copy->source.buffer;
+  const int64_t stride = as_int(tensor->strides[copy->source.axes.front()]).value_or(0);
+  return stride % (unit / bytes(tensor->dtype)) != 0;
+}
+
 /// How often a copy's loop is known to make it, if its rows straddle the cache's sectors; else 0.
 int64_t straddling_trips(const LiveRange& range) {
   constexpr int64_t kSectorBytes = 32;
-  const Region& source = range.copy.as<Copy>()->source;
-  if (source.rank() < 2 || !range.loop) return 0;
-  const int64_t stride = as_int(source.buffer->strides[source.axes.front()]).value_or(0);
-  if (stride % (kSectorBytes / bytes(source.buffer->dtype)) == 0) return 0;
+  if (!rows_straddle(range, kSectorBytes)) return 0;
   return std::min<int64_t>(as_int(range.loop.as<For>()->extent).value_or(0), INT32_MAX);
 }
 
@@ -62,6 +67,8 @@ std::optional<Declined> obstacle_to_producer(const Stmt& body, const GpuEnv& env
 }
 
 }  // namespace
+
+bool straddles_cache_lines(const LiveRange& range) { return rows_straddle(range, 128); }
 
 bool gathers(const LiveRanges& produced) {
   return any_range(produced, [](const LiveRange& range) { return !range.copy.as<Copy>(); });

@@ -11,6 +11,9 @@ Choice<EarlyLoads> loads_for_producer(const Stmt& body, const GpuEnv& env);
 /// Whether all its threads gather some tile by cp.async. TMA needs only one of them.
 bool gathers(const LiveRanges& produced);
 
+/// Whether a loop copies rows that are known not to start lines of L2, which is slow to give them.
+bool straddles_cache_lines(const LiveRange& range);
+
 /// How persistent blocks would get their tiles.
 Choice<TileScheduling> choose_tile_scheduler(const Stmt& body, const LiveRanges& produced,
                                              const GpuEnv& env);

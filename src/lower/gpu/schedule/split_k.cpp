@@ -2,17 +2,15 @@
 
 #include <algorithm>
 
-#include "analysis/dependence_graph.h"
 #include "analysis/roles.h"
 #include "analysis/simplify.h"
 #include "analysis/uniformity.h"
 #include "lower/gpu/memory/spill.h"
+#include "lower/gpu/schedule/main_loop.h"
 #include "support/integer.h"
 
 namespace tw {
 namespace {
-
-constexpr int kRegistersPerStore = 4;
 
 /// Unasked, a block gets at least so many iterations, and sends at most so many bytes to another.
 constexpr int64_t kLeastIterations = 16;
@@ -24,63 +22,6 @@ struct Split {
   int owners = 1;  ///< How many of them finish some warps' work.
   Var mine{"split"};
 };
-
-/// The loop's body, with a GEMM that clears in the first iteration as one that always adds.
-Stmt as_accumulation(const For& loop, const Facts& facts) {
-  Substitution names;
-  for_each<Let>(loop.body, [&](const Let& let) {
-    if (let.var.dtype() == DType::Bool && !reads_memory(let.value)) names[let.var] = let.value;
-  });
-  return rewrite<Gemm>(loop.body, [&](Gemm gemm, const Stmt& s) {
-    const Expr clears_later = substitute(substitute(gemm.clear, names), {{loop.var, loop.var + 1}});
-    if (can_prove(negation(clears_later), facts)) gemm.clear = boolean(false);
-    return Stmt(s.loc(), gemm);
-  });
-}
-
-bool is_seen_outside(const Stmt& s) {
-  if (s.as<Instruction>())
-    return !is_plain_barrier(s) && !is_lane_exchange(s) && !is_instruction(s, Opcode::Prefetch);
-  return s.as<Call>() || (s.as<Print>() && !s.as<Print>()->fails);
-}
-
-/// Every block runs the nodes up to `end`, so they must have no effect outside it.
-std::optional<Declined> obstacle_to_repeating(const DependenceGraph& graph, int end) {
-  for (int node = 0; node < end; ++node) {
-    const int line = graph[node].loc().line();
-    if (any_stmt(graph[node], is_seen_outside) || jumps_out(graph[node]))
-      return because("line ", line, " does more than compute values");
-    for (const Buffer& buffer : graph.effects(node).writes) {
-      if (buffer.in(Scope::Global))
-        return because("line ", line, " writes '", buffer->name, "' before the loop ends");
-    }
-  }
-  return std::nullopt;
-}
-
-/// All that one iteration passes to another, or to the epilogue.
-Choice<std::vector<Buffer>> find_accumulators(const For& loop, const Effects& epilogue,
-                                              const GpuEnv& env) {
-  const DependenceGraph graph(as_accumulation(loop, env.facts), env.facts);
-  if (auto why = obstacle_to_repeating(graph, graph.size())) return *why;
-  std::vector<Buffer> accumulators;
-  for (const Buffer& buffer : graph.effects(0, graph.size()).writes) {
-    if (graph.starts_afresh(buffer) && !epilogue.touches(buffer)) continue;
-    for (int node = 0; node < graph.size(); ++node) {
-      if (graph.effects(node).touches(buffer) && !graph.accumulates(node, buffer)) {
-        return because("the loop carries '", buffer->name, "', and line ", graph[node].loc().line(),
-                       " does more than add to it");
-      }
-    }
-    if (!buffer.in(Scope::Fragment) || bytes(buffer->dtype) != 4 || buffer->fragment->overhangs() ||
-        buffer->fragment->threads() != env.threads() ||
-        buffer.storage_size() % kRegistersPerStore != 0)
-      return because("'", buffer->name,
-                     "' is not a fragment of 32-bit elements that fills every thread alike");
-    accumulators.push_back(buffer);
-  }
-  return accumulators;
-}
 
 /// Whether warps need each other for the nodes from `first` on.
 bool crosses_warps(const DependenceGraph& graph, int first, const Facts& facts) {
@@ -114,14 +55,7 @@ Choice<Split> plan(const Stmt& body, const DependenceGraph& graph, int node, con
       return because("the loop is not known to have ", 2 * kLeastIterations,
                      " pipelined iterations");
   }
-  if (!env.can_use_tma()) return because("it needs clusters and TMA");
-  if (!env.options.automatic_barriers || env.kernel.schedules_itself)
-    return because("the kernel schedules itself");
-  if (!env.facts.tensors_are_distinct()) return because("the tensors may overlap");
-  if (auto why = obstacle_to_repeating(graph, node)) return *why;
-  if (contains<WarpRole>(body) || contains(body, Opcode::GridSync) || env.communicates)
-    return because("parts of the kernel wait for each other");
-  const auto accumulators = find_accumulators(loop, graph.effects(node + 1, graph.size()), env);
+  const auto accumulators = find_accumulators(graph, node, env);
   if (!accumulators) return accumulators.why();
 
   const bool is_one_piece = crosses_warps(graph, node + 1, env.facts);
@@ -147,10 +81,10 @@ class Exchange {
       : env_(env),
         split_(split),
         registers_(sums.registers()),
-        stores_(registers_.storage_size() / kRegistersPerStore),
+        stores_(registers_.storage_size() / kRegistersPerMove),
         parts_(sibling(sums, Scope::Shared,
                        {split.blocks - 1, ceil_div(env.whole_warps(), split.owners), stores_,
-                        env.target.warp_size, kRegistersPerStore})) {}
+                        env.target.warp_size, kRegistersPerMove})) {}
 
   const Buffer& parts() const { return parts_; }
 
@@ -158,17 +92,17 @@ class Exchange {
     const Expr sender = (split_.mine - owner + split_.blocks - 1) % split_.blocks;
     code.unrolled("i", stores_, [&](const Var& i) {
       code.run(Opcode::StoreRemote, {address(parts_, place(sender, i)),
-                                     address(registers_, {i * kRegistersPerStore}), owner});
+                                     address(registers_, {i * kRegistersPerMove}), owner});
     });
   }
 
   void add_up(Code& code) const {
     code.unrolled("sender", split_.blocks - 1, [&](const Var& sender) {
       code.unrolled("i", stores_, [&](const Var& i) {
-        const Buffer part = code.local("part", parts_->dtype, kRegistersPerStore);
-        code.store(part, {i32(0)}, load(parts_, place(sender, i), kRegistersPerStore));
-        code.unrolled("e", kRegistersPerStore, [&](const Var& e) {
-          const Expr slot = i * kRegistersPerStore + e;
+        const Buffer part = code.local("part", parts_->dtype, kRegistersPerMove);
+        code.store(part, {i32(0)}, load(parts_, place(sender, i), kRegistersPerMove));
+        code.unrolled("e", kRegistersPerMove, [&](const Var& e) {
+          const Expr slot = i * kRegistersPerMove + e;
           code.store(registers_, {slot}, load(registers_, {slot}) + load(part, {e}));
         });
       });
@@ -221,10 +155,9 @@ Stmt expand(const Stmt& s, const Stmt& epilogue, const Split& split, const GpuEn
 Stmt split_in(const Stmt& part, Kernel& kernel, const GpuEnv& env, Report& report) {
   const Stmt& body = env.kernel.body;
   const std::vector<Stmt> stmts = statements(part);
-  const auto found =
-      std::ranges::find_if(stmts, [](const Stmt& s) { return !s.as<Gemm>() && contains<Gemm>(s); });
+  const int node = main_loop_in(stmts);
+  const auto found = stmts.begin() + node;
   if (found == stmts.end()) return part;
-  const int node = static_cast<int>(found - stmts.begin());
   const Stmt before = block({stmts.begin(), found});
   const DependenceGraph graph(part, env.facts);
   if (const auto* guard = found->as<If>()) {

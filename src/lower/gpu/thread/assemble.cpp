@@ -148,12 +148,11 @@ Stmt assemble(const Kernel& kernel, const GpuEnv& env) {
 
   Code code(env.loc, env.facts);
   const TileScheduler scheduler(consumer.scheduling, launch, tiles, consumer.mailbox, host, env);
-  Substitution split;
-  if (kernel.split) split[kernel.split] = launch.block % kernel.splits;
   const auto expand = [&](const TileLoop& loop, const Stmt&) {
     return code.capture([&] {
-      scheduler.run(code, loop.is_producer, [&](const Expr& tile) {
-        code.add(substitute(order.at(tile, loop.body), split));
+      scheduler.run(code, loop.is_producer, [&](const Expr& tile, Substitution share) {
+        if (kernel.split) share[kernel.split] = launch.block % kernel.splits;
+        code.add(substitute(order.at(tile, loop.body), share));
       });
     });
   };

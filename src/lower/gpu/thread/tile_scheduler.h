@@ -11,7 +11,8 @@ void open_mailbox(Code& code, const Buffer& mailbox, const GpuEnv& env);
 /// Writes the loops in which a block's roles go through its tiles.
 class TileScheduler {
  public:
-  using Play = std::function<void(const Expr& tile)>;
+  /// `share` gives values to the variables of the kernel's TileShare.
+  using Play = std::function<void(const Expr& tile, const Substitution& share)>;
 
   /// `tiles` is their number, an int32. `mailbox` is needed only if the scheduling is dynamic.
   TileScheduler(TileScheduling scheduling, const Launch& launch, Expr tiles, Buffer mailbox,
@@ -20,10 +21,12 @@ class TileScheduler {
   void run(Code& code, bool to_producer, const Play& play) const;
 
  private:
+  void run_streaming(Code& code, const Play& play) const;
   void run_dynamically(Code& code, bool to_producer, const Play& play) const;
 
   TileScheduling scheduling_;
   Var block_, blocks_;
+  int cluster_;
   Expr tiles_;
   Buffer mailbox_, counter_;
   Var has_counter_{"has_counter", DType::Bool};
