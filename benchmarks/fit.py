@@ -25,9 +25,9 @@ from timing import Run, Timer, check, gpu_timer
 
 from tilewright import _native
 from tilewright._native import GemmCosts
+from tilewright.ops._gemm_costs import Problem, tiles_of
 from tilewright.ops._machines import Machine
-from tilewright.ops._matmul_program import Form, product_kernel
-from tilewright.ops._product_costs import Problem, tiles_of
+from tilewright.ops._matmul_program import Form, gemm_kernel
 
 TIMES = Path(__file__).with_name("gemm_times.csv")
 H100 = "sm_90a", 132
@@ -119,7 +119,7 @@ def runs_of(shape: Shape, tilings: list[Tiling]) -> tuple[Any, list[Run]]:
     m, n, k, b_transposed = shape
     a, b, c = normal(m, k), normal(n, k) if b_transposed else normal(k, n), normal(m, n)
     form = Form("bfloat16", b_transposed=bool(b_transposed))
-    kernels = (product_kernel(Machine(*H100), form, tiles_of(tiling)) for tiling in tilings)
+    kernels = (gemm_kernel(Machine(*H100), form, tiles_of(tiling)) for tiling in tilings)
     cublas = partial(torch.matmul, a, b.T if b_transposed else b, out=c)
     return c, [cublas, *(partial(kernel, a, b, None, None, c) for kernel in kernels)]
 

@@ -17,8 +17,9 @@ EXITS = ("guard", "break", "continue", "late break")
 REWRITES = {
     "gemm": [
         LOADS,
-        ("B first",),
-        ("clear by the GEMM", "clear in the loop"),
+        ("B first", "loads in both arms"),
+        ("clear by the GEMM", "clear in the loop", "clear in one arm"),
+        ("barriers", "GEMM by halves"),
         ("ReLU in place", "store through shared"),
         (*EXITS, "counted offset"),
     ],
@@ -26,7 +27,9 @@ REWRITES = {
         ("mask by an if", "mask by a choice", "mask by a sum", "finite mask"),
         ("row sum last",),
         ("rescale early", "rescale last"),
-        ("V first",),
+        ("V first", "K and V in one loop"),
+        ("barriers",),
+        ("store through Q's tile",),
         ("load by a loop",),
         (*EXITS, "counted extent"),
     ],
@@ -122,16 +125,31 @@ def gemm(M, N, K, tile, threads, ways=()):
                         a[i, j] = A[Rows[y * rows + i], start + j]
                 else:
                     load(A, (y * rows, start), a, ways)
-                if "B first" not in ways:
+                if "loads in both arms" in ways and k % 2 == 0:
+                    T.copy(B[x * columns, start // (2 * depth) * (2 * depth)], b)
+                elif "B first" not in ways:
                     T.copy(B[x * columns, start], b)
                 if "clear in the loop" in ways and k == 0:
                     T.clear(c)
                 clears = k == 0 if "clear by the GEMM" in ways else False
-                T.gemm(a, b, c, transpose_B=True, clear_accum=clears)
+                if "barriers" in ways:
+                    T.sync_threads()
+                if "clear in one arm" in ways and k == 0:
+                    T.gemm(a, b, c, transpose_B=True, clear_accum=True)
+                elif "GEMM by halves" in ways and "clear in one arm" not in ways:
+                    for half in T.serial(2):
+                        part = slice(half * depth // 2, half * depth // 2 + depth // 2)
+                        T.gemm(
+                            a[:, part], b[:, part], c, False, True, clear_accum=clears and half == 0
+                        )
+                else:
+                    T.gemm(a, b, c, transpose_B=True, clear_accum=clears)
+                if "barriers" in ways:
+                    T.sync_threads()
                 if "counted offset" in ways:
                     offset += depth
 
-            if not {"clear by the GEMM", "clear in the loop"} & set(ways):
+            if not any(way.startswith("clear") for way in ways):
                 T.clear(c)
             pipelined(step, K, K + 4 * depth, depth, 4, ways)
             if "ReLU in place" in ways:
@@ -196,7 +214,14 @@ def attention(heads, length, size, ways=(), tile=128):
             def step(n):
                 if "V first" in ways:
                     T.copy(V[h, n * tile, 0], v)
-                load(K, (h, n * tile, 0), k, ways)
+                if "K and V in one loop" in ways:
+                    for i, j in T.Parallel(tile, size):
+                        k[i, j] = K[h, n * tile + i, j]
+                        v[i, j] = V[h, n * tile + i, j]
+                else:
+                    load(K, (h, n * tile, 0), k, ways)
+                if "barriers" in ways:
+                    T.sync_threads()
                 if not masks_later:
                     mask(n)
                 T.gemm(q, k, s, transpose_B=True, clear_accum=masks_later)
@@ -216,7 +241,7 @@ def attention(heads, length, size, ways=(), tile=128):
                 if not {"rescale early", "rescale last"} & set(ways):
                     rescale()
                 T.copy(s, p)
-                if "V first" not in ways:
+                if not {"V first", "K and V in one loop"} & set(ways):
                     T.copy(V[h, n * tile, 0], v)
                 if "rescale last" in ways:
                     rescale()
@@ -231,7 +256,11 @@ def attention(heads, length, size, ways=(), tile=128):
             pipelined(step, (x + 1) * tile, length, tile, 2, ways)
             for i, j in T.Parallel(tile, size):
                 out[i, j] /= total[i]
-            T.copy(out, Out[h, x * tile, 0])
+            if "store through Q's tile" in ways:
+                T.copy(out, q)
+                T.copy(q, Out[h, x * tile, 0])
+            else:
+                T.copy(out, Out[h, x * tile, 0])
 
     return program
 

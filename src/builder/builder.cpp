@@ -112,7 +112,7 @@ void Builder::end() {
   frames_.pop_back();
   for (const void* id : frame.names) in_scope_.erase(id);
   Stmt body = block(frame.stmts);
-  // A jump never leaves a Parallel, so it is given a loop of one turn to leave.
+  // A jump never leaves a Parallel, so it is given a loop of one iteration to leave.
   if (frame.continued) body = {frame.loc, For{Var("once"), i32(1), body}};
   emit(block({block(frame.before), frame.close(body), block(frame.after)}));
 }

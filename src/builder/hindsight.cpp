@@ -20,7 +20,7 @@ Expr Builder::as_it_was(const Moment& then, const Expr& value) {
     return std::ranges::any_of(effects_of(s).writes,
                                [&](const Buffer& each) { return read.contains(memory_of(each)); });
   };
-  // A loop that has begun since may yet get a store that its next turn would see.
+  // A loop that has begun since may yet get a store that its next iteration would see.
   const auto may_overwrite = [&](const Frame& later) {
     return (later.kind != FrameKind::Then && later.kind != FrameKind::Else) ||
            std::ranges::any_of(later.stmts, overwrites);

@@ -12,8 +12,8 @@ bool runs_in(const Site& site, const Var& var) {
   return std::ranges::count(site.loops, var, &Site::Loop::var) > 0;
 }
 
-/// Whether a write that comes later in the text may come first: in an earlier turn of a loop whose
-/// first turns may skip the read.
+/// Whether a write that comes later in the text may come first: in an earlier iteration of a loop
+/// whose first iterations may skip the read.
 bool may_come_first(const Site& write, const Site& read, const Evaluator& names) {
   const auto changes = [&](const Expr& e) {
     return e.as<Load>() ||

@@ -11,7 +11,7 @@
 namespace tw {
 namespace {
 
-/// It stands for the whole product, to tell what that is made from.
+/// It stands for the whole GEMM, to tell what that is made from.
 Expr one_term_of(const Gemm& gemm) {
   const auto corner = [](const Region& r) { return cast(DType::F32, load(r.buffer, r.origin)); };
   return corner(gemm.a) * corner(gemm.b);

@@ -22,8 +22,7 @@ struct Function {
   /// The body is right only if no tensor that it writes overlaps another, so such calls are
   /// refused.
   bool forbids_overlap = false;
-  bool exact_float32 =
-      false;  ///< Its products are never rounded to TF32, whatever the options say.
+  bool exact_float32 = false;  ///< Its GEMMs are never rounded to TF32, whatever the options say.
 };
 
 /// The dynamic sizes of `function`, in order of first appearance.

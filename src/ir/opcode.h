@@ -54,7 +54,7 @@ enum class Opcode : uint8_t {
   MbarrierArriveExpect,  ///< (bar, bytes): mbarrier.arrive.expect_tx.
   MbarrierExpect,        ///< (bar, bytes): mbarrier.expect_tx.
   /// (bar, parity): until the current phase's parity differs. If COUNT is 1 it polls, as chips
-  /// without a copy engine must.
+  /// without TMA must.
   MbarrierWait,
 
   /// (smem, gmem, size): cp.async of COUNT bytes (4, 8 or 16). `size` is COUNT, or 0 to write zeros
@@ -138,7 +138,7 @@ struct Modifiers {
   bool cache_hint = false;  ///< A TMA load has a uint64 policy for L2 before its coordinates.
   Reach reach = Reach::Device;
   bool defers = false;
-  std::optional<DType> dtype_b{};  ///< That of a product's b, if it is another of the same kind.
+  std::optional<DType> dtype_b{};  ///< That of a GEMM's b, if it is another of the same kind.
   bool negates = false;            ///< A wgmma of floats subtracts its product.
 
   bool operator==(const Modifiers&) const = default;

@@ -165,7 +165,8 @@ struct For {
   Stmt body;
   LoopKind loop_kind = LoopKind::Serial;
   int stages = 0;  ///< A hint: copies may run this many iterations ahead of their use.
-  int splits = 0;  ///< A hint: this many blocks should share the iterations, and add up their sums.
+  int splits =
+      0;  ///< A hint: this many blocks should share the iterations, and add up their accumulators.
 };
 
 struct While {

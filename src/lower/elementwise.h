@@ -17,11 +17,11 @@ Stmt lower_elementwise(const Stmt& body, Facts& facts, bool (*keep)(const Copy&)
 /// An update as a load and a store, for an element that only one thread can reach.
 Stmt as_store(const Update& update, const SourceLoc& loc);
 
-/// A product as loops of multiply-adds in c's dtype, for what no matrix unit takes.
+/// A GEMM as loops of multiply-adds in c's dtype, for what no matrix unit takes.
 Stmt as_loop(const Gemm& gemm, const SourceLoc& loc, Facts& facts,
              LoopKind along_k = LoopKind::Rolled);
 
-/// The dtype in which a product into a buffer of `dtype` is summed.
+/// The dtype in which a GEMM into a buffer of `dtype` is summed.
 inline DType accumulator_dtype(DType dtype) { return is_narrow_float(dtype) ? DType::F32 : dtype; }
 
 }  // namespace tw

@@ -22,7 +22,7 @@ struct Options {
   bool wgmma = true;
   bool persistence = true;
   bool multicast = true;
-  bool overlap = true;       ///< Products run on while the threads do other work.
+  bool overlap = true;       ///< GEMMs run on while the threads do other work.
   bool early_launch = true;  ///< A kernel sets itself up while the one before it ends.
 
   /// For the compiler of the CUDA source that a kernel calls: its macros and headers.

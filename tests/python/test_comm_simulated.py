@@ -8,7 +8,7 @@ import tilewright as tw
 from tilewright import _native, comm
 from tilewright.comm._gemm_programs import scatter_kernel
 from tilewright.ops._machines import Machine
-from tilewright.ops._tiles import ProductTiles
+from tilewright.ops._tiles import GemmTiles
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -38,7 +38,7 @@ def test_an_assertion_does_not_make_the_assembler_wait_for_each_wgmma():
         _native.describe_nvrtc()
     except RuntimeError as error:
         pytest.skip(str(error))
-    tiles = ProductTiles(128, 256, 64, 4, 256)
+    tiles = GemmTiles(128, 256, 64, 4, 256)
     program = scatter_kernel(Machine("sm_90a", 132), tiles, "bfloat16").prim_func
     source = tw.compile(program, target="cuda -arch=sm_90a").get_kernel_source()
     assert "disagree on the number of rows" in source and "tma_load" in source

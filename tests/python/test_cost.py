@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from tilewright import _native
+from tilewright.ops._gemm_costs import Problem, gemm_tiles, scaled_tiles, tiles_of
 from tilewright.ops._machines import Machine
-from tilewright.ops._matmul_program import Form, product_kernel
-from tilewright.ops._product_costs import Problem, product_tiles, scaled_tiles, tiles_of
+from tilewright.ops._matmul_program import Form, gemm_kernel
 
 RAGGED = Problem(1, 200, 264, 1096, 2, alignment=16)
 
@@ -34,7 +34,7 @@ def test_each_tiling_for_hopper_is_right_and_splits_k_as_priced(tiling):
     random = np.random.default_rng(0)
     a, b = (random.integers(-2, 3, (rows, RAGGED.depth)).astype("float16") for rows in (70, 40))
     c = np.full((70, 40), np.nan, "float16")
-    kernel = product_kernel(machine, Form("float16", b_transposed=True), tiles)
+    kernel = gemm_kernel(machine, Form("float16", b_transposed=True), tiles)
     kernel(a, b, None, None, c)
     np.testing.assert_array_equal(c, a.astype("float32") @ b.T.astype("float32"))
     assert ("cluster_sync" in kernel._lowered()) == (tiles.splits > 1 or tiles.paired != "")
@@ -44,6 +44,6 @@ def test_each_tiling_for_hopper_is_right_and_splits_k_as_priced(tiling):
 def test_every_shape_gets_a_tile_that_is_not_far_too_tall(arch):
     machine, sizes = Machine(arch, 100), (0, 1, 17, 65, 128, 129, 1 << 30)
     for rows, columns, depth, flag in itertools.product(sizes, sizes, sizes, (False, True)):
-        for choose, element in (product_tiles, 2), (scaled_tiles, 1):
+        for choose, element in (gemm_tiles, 2), (scaled_tiles, 1):
             tiles = choose(machine, Problem(1, rows, columns, depth, element), flag)
             assert tiles.m < 2 * max(rows, 16)

@@ -371,3 +371,30 @@ def test_a_late_gemm_gets_the_tile_of_its_own_iteration(target):
     np.testing.assert_array_equal(
         tw.compile(program, target=target, out_idx=-1)(k, links), expected
     )
+
+
+@pytest.mark.parametrize(("column", "barriers"), [(64, 1), (63, 2)])
+def test_parts_of_a_tile_that_are_apart_need_no_barrier(target, column, barriers):
+    @T.prim_func
+    def program(A: T.Tensor((2, 64, 64), T.float32), B: T.Tensor((64, 64), T.float32)):
+        with T.Kernel(1):
+            tile = T.alloc_shared((64, 128), T.float32)
+            for i, j in T.Parallel(64, 64):
+                tile[j, i] = A[0, i, j]
+            for i, j in T.Parallel(64, 64):
+                tile[i, column + j] = A[1, i, j]
+            for i, j in T.Parallel(64, 64):
+                B[i, j] = tile[63 - i, j] + tile[63 - i, column + j]
+
+    a, b, tile = (
+        small_integers((2, 64, 64), "float32"),
+        poisoned((64, 64), "float32"),
+        np.zeros((64, 128)),
+    )
+    tile[:, :64], tile[:, column : column + 64] = a[0].T, a[1]
+    tw.compile(program, target=target)(a, b)
+    np.testing.assert_array_equal(b, tile[::-1, :64] + tile[::-1, column : column + 64])
+    assert (
+        tw.compile(program, target=SIM90).get_kernel_source().count("  ptx::barrier_sync(")
+        == barriers
+    )

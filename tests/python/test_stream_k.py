@@ -4,12 +4,13 @@ from functools import partial
 
 import numpy as np
 import pytest
-from decisions import decisions
+from decisions import SIM90, decisions
 from gemms import gemm, poisoned
 
 import tilewright as tw
 import tilewright.language as T
 
+on_hopper = pytest.mark.parametrize("target", [SIM90, pytest.param("cuda", marks=pytest.mark.gpu)])
 plain = partial(gemm, tile=(128, 128, 32), dtype="float32", threads=256, tb=True)
 
 
@@ -34,6 +35,7 @@ def check(program, target, shape, epilogue=lambda c, bias: c):
         np.testing.assert_array_equal(c, whole)
 
 
+@on_hopper
 @pytest.mark.parametrize(
     ("shape", "features"),
     [
@@ -49,6 +51,7 @@ def test_a_tile_that_is_handed_over_keeps_its_bits(target, shape, features):
     check(program, target, shape, lambda c, bias: np.maximum(c + bias, 0))
 
 
+@on_hopper
 @pytest.mark.parametrize(
     "shape", [(15 * 128, 9 * 128, 548), (14 * 128, 11 * 128, 32), (128, 128, 600)]
 )

@@ -10,7 +10,7 @@ from typing import Any
 import tilewright.language as T
 from tilewright.ops._machines import Machine
 from tilewright.ops._programs import EXACT_FLOAT32, kernels
-from tilewright.ops._tiles import ProductTiles
+from tilewright.ops._tiles import GemmTiles
 
 _BAND = 16
 """Tiles go down so many rows before they go across, which keeps their operands in the cache."""
@@ -48,7 +48,7 @@ def _await(Flags: Any, place: tuple[Any, ...], step: Any, rows: Any, most: Any) 
 
 
 @T.macro
-def _multiply(tiles: ProductTiles, X: Any, row: Any, W: Any, column: Any, storage: Any) -> None:
+def _multiply(tiles: GemmTiles, X: Any, row: Any, W: Any, column: Any, storage: Any) -> None:
     a, b, c = storage
     for k in T.Pipelined(T.ceildiv(W.shape[1], tiles.k), num_stages=tiles.stages):
         T.copy(X[(*row, k * tiles.k)], a)
@@ -56,13 +56,13 @@ def _multiply(tiles: ProductTiles, X: Any, row: Any, W: Any, column: Any, storag
         T.gemm(a, b, c, transpose_B=True)
 
 
-def _allocate(tiles: ProductTiles, dtype: str) -> tuple[Any, Any, Any]:
+def _allocate(tiles: GemmTiles, dtype: str) -> tuple[Any, Any, Any]:
     a, b = (T.alloc_shared((rows, tiles.k), dtype) for rows in (tiles.m, tiles.n))
     return a, b, T.alloc_fragment((tiles.m, tiles.n), T.float32)
 
 
 @kernels(EXACT_FLOAT32)
-def gather_kernel(machine: Machine, tiles: ProductTiles, dtype: str, piece: tuple[int, int]) -> Any:
+def gather_kernel(machine: Machine, tiles: GemmTiles, dtype: str, piece: tuple[int, int]) -> Any:
     """A few blocks send this rank's rows. The rest multiply those, then others' as they come."""
     M, N, K, most, strips, blocks, room = T.dynamic("M, N, K, most, strips, blocks, room")
     rank, size = T.comm.rank(), T.comm.size()
@@ -109,7 +109,7 @@ def gather_kernel(machine: Machine, tiles: ProductTiles, dtype: str, piece: tupl
 
 
 @kernels(EXACT_FLOAT32)
-def scatter_kernel(machine: Machine, tiles: ProductTiles, dtype: str) -> Any:
+def scatter_kernel(machine: Machine, tiles: GemmTiles, dtype: str) -> Any:
     """Tiles of others' rows go to them from registers. A rank's own come last, and add theirs."""
     M, N, K, most, strips, blocks, room = T.dynamic("M, N, K, most, strips, blocks, room")
     rank, size = T.comm.rank(), T.comm.size()

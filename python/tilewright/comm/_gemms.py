@@ -8,7 +8,7 @@ from tilewright.comm._gemm_programs import gather_kernel, scatter_kernel
 from tilewright.comm._plans import Plan
 from tilewright.math import cdiv
 from tilewright.ops._operands import Tensor
-from tilewright.ops._tiles import ProductTiles
+from tilewright.ops._tiles import GemmTiles
 
 _UNITS_TO_A_SENDER = 16
 _PIECE_ROWS, _BYTES_IN_A_THREAD = 32, 128
@@ -20,19 +20,15 @@ class _FusedGemm(Plan):
         self._rows, self._tiles = rows, self._choose_tiles()
         self._strips = cdiv(rows, self._tiles.m)
 
-    def _choose_tiles(self) -> ProductTiles:
+    def _choose_tiles(self) -> GemmTiles:
         machine = self._place.machine
         if not machine.is_gpu:
-            return ProductTiles(128, 256, 256)
+            return GemmTiles(128, 256, 256)
         if self._dtype.bytes == 4:
-            return ProductTiles(64, 64, 16, 2, 256)
+            return GemmTiles(64, 64, 16, 2, 256)
         if self._place.is_simulated:
-            return ProductTiles(64, 32, 32, 2)
-        return (
-            ProductTiles(128, 256, 64, 4, 256)
-            if machine.has_wgmma
-            else ProductTiles(128, 128, 32, 4)
-        )
+            return GemmTiles(64, 32, 32, 2)
+        return GemmTiles(128, 256, 64, 4, 256) if machine.has_wgmma else GemmTiles(128, 128, 32, 4)
 
     def _allocate(self, width: int, flags: tuple[int, ...], blocks: int) -> tuple[Tensor, ...]:
         zeros, room = self._team._zeros, self._team._room

@@ -18,7 +18,7 @@ from tilewright.ops._operands import (
 )
 from tilewright.ops._overlap import separate_result
 from tilewright.ops._programs import EXACT_FLOAT32, kernels, strided
-from tilewright.ops._tiles import ProductTiles
+from tilewright.ops._tiles import GemmTiles
 
 Pair = int | tuple[int, int]
 
@@ -46,24 +46,24 @@ class Axis(NamedTuple):
 
 
 @functools.cache
-def _tiles(machine: Machine, shifts: bool, waves: int, filters: int, itemsize: int) -> ProductTiles:
+def _tiles(machine: Machine, shifts: bool, waves: int, filters: int, itemsize: int) -> GemmTiles:
     """`waves` is how often tiles of 128 x 128 would fill the machine, up to 4."""
     columns = max(next_power_of_2(filters), 16)
     if not machine.is_gpu:
-        return ProductTiles(192, min(columns, 256), 256)
+        return GemmTiles(192, min(columns, 256), 256)
     if itemsize == 4:
-        return ProductTiles(64, min(columns, 64), 32, 3, 128)
+        return GemmTiles(64, min(columns, 64), 32, 3, 128)
     if shifts and waves >= 4:
-        return ProductTiles(
+        return GemmTiles(
             *((128, 256) if filters % 256 == 0 else (256, min(columns, 128))), 64, 4, 256
         )
     rows = 128 if waves else 64
-    return ProductTiles(rows, min(columns, 128), 64, 4 if shifts else 3, 2 * rows)
+    return GemmTiles(rows, min(columns, 128), 64, 4 if shifts else 3, 2 * rows)
 
 
 @T.macro
 def _gather(
-    X: Any, W: Any, y: Any, m: Any, n: Any, axes: tuple[Axis, Axis], tiles: ProductTiles
+    X: Any, W: Any, y: Any, m: Any, n: Any, axes: tuple[Axis, Axis], tiles: GemmTiles
 ) -> None:
     """Accumulates the GEMMs of patches that are gathered element by element."""
     (down, across), (filters, taps, channels), depth = axes, W.shape, tiles.k
@@ -83,7 +83,7 @@ def _gather(
 
 @T.macro
 def _shift(
-    X: Any, W: Any, y: Any, m: Any, n: Any, axes: tuple[Axis, Axis], tiles: ProductTiles
+    X: Any, W: Any, y: Any, m: Any, n: Any, axes: tuple[Axis, Axis], tiles: GemmTiles
 ) -> None:
     """The same where the image keeps its size. A tap then reads a run of pixels, as a plain tile,
     and those that have come from over an edge are cleared."""
@@ -113,7 +113,7 @@ def _shift(
 @kernels(EXACT_FLOAT32)
 def _conv2d(
     machine: Machine,
-    tiles: ProductTiles,
+    tiles: GemmTiles,
     shifts: bool,
     axes: tuple[Axis, Axis],
     channels: int,

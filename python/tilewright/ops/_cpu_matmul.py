@@ -7,7 +7,7 @@ from tilewright._kernel import JITKernel
 from tilewright.ops import _cpu_plans
 from tilewright.ops._cpu_plans import Strips
 from tilewright.ops._machines import Machine
-from tilewright.ops._matmul_program import Form, product_kernel
+from tilewright.ops._matmul_program import Form, gemm_kernel
 from tilewright.ops._programs import kernels, strided
 
 
@@ -80,4 +80,4 @@ def choose(
     tiles, height = _cpu_plans.gemm(machine, form.a_transposed, form.b_transposed, *shape)
     if isinstance(tiles, Strips):
         return _in_strips(machine, form, tiles), (height,)
-    return product_kernel(machine, form, tiles), ()
+    return gemm_kernel(machine, form, tiles), ()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tilewright.math import cdiv, next_power_of_2
 from tilewright.ops._machines import Machine
-from tilewright.ops._tiles import AttentionTiles, ProductTiles
+from tilewright.ops._tiles import AttentionTiles, GemmTiles
 
 Shape = tuple[int, int, int]
 """Rows, columns and depth."""
@@ -87,7 +87,7 @@ def _depth(depth: int, unit: int, most: int, step_cost: float) -> int:
     return min(_classes(unit, depth, most), key=lambda k: cdiv(depth, k) * (k + step_cost))
 
 
-def _dots(machine: Machine, count: int, m: int, columns: int, depth: int) -> ProductTiles:
+def _dots(machine: Machine, count: int, m: int, columns: int, depth: int) -> GemmTiles:
     """Whole rows of B if they are not too long, so that a block reads one run of memory."""
     most = 65536 // next_power_of_2(max(m, 4))
     k = min(
@@ -99,10 +99,10 @@ def _dots(machine: Machine, count: int, m: int, columns: int, depth: int) -> Pro
         whole = _makespan(machine, count * cdiv(columns, n), n * depth * _READ)
         return whole + (n * depth * 3 * _READ if columns % n else 0)  # An edge is copied.
 
-    return ProductTiles(m, min(range(16, 129, 16), key=cost), k)
+    return GemmTiles(m, min(range(16, 129, 16), key=cost), k)
 
 
-def _few_rows(machine: Machine, count: int, m: int, columns: int, depth: int) -> ProductTiles:
+def _few_rows(machine: Machine, count: int, m: int, columns: int, depth: int) -> GemmTiles:
     """Blocks are wide, since each row of B that they read is a run of memory of its own."""
     lanes = _core(machine.arch).lanes
 
@@ -113,7 +113,7 @@ def _few_rows(machine: Machine, count: int, m: int, columns: int, depth: int) ->
     most = 4096 if m <= 6 else 2048
     even = (n for n in range(32, most + 1, 16) if columns % n == 0)
     n = min((*_classes(32, columns, most), *even), key=cost)
-    return ProductTiles(m, n, _depth(depth, 32, 256, 4))
+    return GemmTiles(m, n, _depth(depth, 32, 256, 4))
 
 
 def _height(machine: Machine, tiles: Strips, count: int, shape: Shape) -> tuple[float, int]:
@@ -140,7 +140,7 @@ def _height(machine: Machine, tiles: Strips, count: int, shape: Shape) -> tuple[
 @functools.lru_cache(4096)
 def _tiles(
     machine: Machine, a_transposed: bool, b_transposed: bool, count: int, shape: Shape
-) -> ProductTiles | Strips:
+) -> GemmTiles | Strips:
     (rows, columns, depth), core = shape, _core(machine.arch)
     if rows <= (_MOST_DOTTED if b_transposed else _MOST_FEW) and not a_transposed:
         return (_dots if b_transposed else _few_rows)(machine, count, *shape)
@@ -161,7 +161,7 @@ def _tiles(
 @functools.lru_cache(4096)
 def gemm(
     machine: Machine, a_transposed: bool, b_transposed: bool, *sizes: int
-) -> tuple[ProductTiles | Strips, int]:
+) -> tuple[GemmTiles | Strips, int]:
     """For so many matrices, rows, columns and depth: the tiles, and how many strips a block has.
 
     The tiles are those for the greatest numbers of matrices and of rows in their classes.

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from tilewright import _native
 from tilewright._kernel import JITKernel
-from tilewright.ops import _product_costs
+from tilewright.ops import _gemm_costs
 from tilewright.ops._machines import machine_for
-from tilewright.ops._matmul_program import Form, product_kernel
+from tilewright.ops._matmul_program import Form, gemm_kernel
 from tilewright.ops._operands import Tensor, dtype_of
 from tilewright.ops._padding import LINE_BYTES, alignment_of, is_aligned
 
@@ -38,9 +38,9 @@ def _route(a: Tensor, b: Tensor, is_weight: bool) -> _Route | None:
         return None
     form = Form(dtype_of(a), b_transposed=flips != is_weight)
     shape = len(a), b.shape[0 if is_weight else 1]
-    problem = _product_costs.Problem(1, *shape, a.shape[1], a.itemsize, alignment_of(a, stored))
-    tiles = _product_costs.product_tiles(machine, problem, form.b_transposed)
-    return _Route(product_kernel(machine, form, tiles), flips, shape)
+    problem = _gemm_costs.Problem(1, *shape, a.shape[1], a.itemsize, alignment_of(a, stored))
+    tiles = _gemm_costs.gemm_tiles(machine, problem, form.b_transposed)
+    return _Route(gemm_kernel(machine, form, tiles), flips, shape)
 
 
 def _outline(x: Tensor) -> tuple[Any, ...]:

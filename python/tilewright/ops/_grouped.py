@@ -20,25 +20,25 @@ from tilewright.ops._operands import (
 )
 from tilewright.ops._overlap import separate_result
 from tilewright.ops._programs import EXACT_FLOAT32, kernels, strided
-from tilewright.ops._tiles import ProductTiles
+from tilewright.ops._tiles import GemmTiles
 
 _BAND = 8
 """So many tiles of rows go first, so that neighbouring blocks read the same weights."""
 
 
 @functools.cache
-def _tiles(machine: Machine, usual_rows: int, columns: int, itemsize: int) -> ProductTiles:
+def _tiles(machine: Machine, usual_rows: int, columns: int, itemsize: int) -> GemmTiles:
     """Few rows to an expert leave only its weights to be read, by many blocks with many stages."""
     if not machine.is_gpu:
-        return ProductTiles(min(usual_rows, 128), 128, 256)
+        return GemmTiles(min(usual_rows, 128), 128, 256)
     if itemsize == 4:
-        return ProductTiles(min(2 * usual_rows, 64), 64, 32, 3, 128)
+        return GemmTiles(min(2 * usual_rows, 64), 64, 32, 3, 128)
     if usual_rows <= 16 and machine.has_wgmma:
-        return ProductTiles(2 * usual_rows, 128, 128, 4, 128)
+        return GemmTiles(2 * usual_rows, 128, 128, 4, 128)
     if usual_rows <= 64:
-        return ProductTiles(64, 128, 64, 4, 128)
+        return GemmTiles(64, 128, 64, 4, 128)
     is_wide = machine.has_wgmma and cdiv(columns, 256) * 256 <= 1.1 * columns
-    return ProductTiles(128, 256 if is_wide else 128, 64, 4 if machine.has_wgmma else 3, 256)
+    return GemmTiles(128, 256 if is_wide else 128, 64, 4 if machine.has_wgmma else 3, 256)
 
 
 @T.macro
@@ -71,7 +71,7 @@ def _plan(Ends: Any, Plan: Any, M: Any, rows: int) -> None:
 @kernels(EXACT_FLOAT32)
 def _grouped_matmul(
     machine: Machine,
-    tiles: ProductTiles,
+    tiles: GemmTiles,
     weight_shape: tuple[int, int, int],
     dtype: str,
     index: str,

@@ -4,9 +4,9 @@ import math
 import sys
 
 from tilewright._arrays import is_torch
-from tilewright.ops import _cpu_matmul, _product_costs
+from tilewright.ops import _cpu_matmul, _gemm_costs
 from tilewright.ops._machines import machine_for
-from tilewright.ops._matmul_program import ACTIVATIONS, Form, product_kernel
+from tilewright.ops._matmul_program import ACTIVATIONS, Form, gemm_kernel
 from tilewright.ops._operands import (
     FLOATS,
     Tensor,
@@ -67,11 +67,9 @@ def _multiply(
     tensors = a, b, bias, None if residual is c else residual, c
     if machine.is_gpu:
         a, b = aligned(machine, a), aligned(machine, b)
-        problem = _product_costs.Problem(
-            count, rows, columns, depth, dtype.bytes, alignment_of(a, b)
-        )
-        tiles = _product_costs.product_tiles(machine, problem, b_transposed)
-        product_kernel(machine, form, tiles)(a, b, *tensors[2:])
+        problem = _gemm_costs.Problem(count, rows, columns, depth, dtype.bytes, alignment_of(a, b))
+        tiles = _gemm_costs.gemm_tiles(machine, problem, b_transposed)
+        gemm_kernel(machine, form, tiles)(a, b, *tensors[2:])
     else:
         kernel, more = _cpu_matmul.choose(machine, form, (count, rows, columns, depth))
         kernel(*tensors, *more)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tilewright.language as T
 from tilewright.ops._machines import Machine
 from tilewright.ops._programs import EXACT_FLOAT32, kernels, strided
-from tilewright.ops._tiles import ProductTiles
+from tilewright.ops._tiles import GemmTiles
 
 ACTIVATIONS: dict[str | None, Callable[[Any], Any]] = {
     None: lambda x: x,
@@ -39,7 +39,7 @@ class Form(NamedTuple):
 
 
 @kernels(EXACT_FLOAT32)
-def product_kernel(machine: Machine, form: Form, tiles: ProductTiles) -> Any:
+def gemm_kernel(machine: Machine, form: Form, tiles: GemmTiles) -> Any:
     """C = activation(A B + Bias) + Residual."""
     batch, M, N, K = T.dynamic("batch, M, N, K")
     dtype, batched = form.dtype, form.a_batched or form.b_batched

@@ -4,7 +4,7 @@ from typing import Any
 
 import tilewright.language as T
 from tilewright.math import cdiv
-from tilewright.ops import _product_costs
+from tilewright.ops import _gemm_costs
 from tilewright.ops._machines import Machine, machine_for
 from tilewright.ops._operands import (
     FLOATS,
@@ -20,12 +20,12 @@ from tilewright.ops._operands import (
 from tilewright.ops._overlap import require_apart
 from tilewright.ops._programs import EXACT_FLOAT32, kernels, strided
 from tilewright.ops._quantize import GROUPS, RUN, QuantizedWeight, check_format, decode, word_of
-from tilewright.ops._tiles import ProductTiles
+from tilewright.ops._tiles import GemmTiles
 
 
 @kernels(EXACT_FLOAT32)
 def quantized_kernel(
-    machine: Machine, dtype: str, format: str, group: int, biased: bool, tiles: ProductTiles
+    machine: Machine, dtype: str, format: str, group: int, biased: bool, tiles: GemmTiles
 ) -> Any:
     M, N, K, words, groups = T.dynamic("M, N, K, words, groups")
 
@@ -91,7 +91,7 @@ def quantized_linear(
     y = result(x, (*x.shape[:-1], columns), dtype, out)
     require_apart(out, x=x, bias=bias, codes=weight.codes, scales=weight.scales)
     rows = as_matrix(x)
-    tiles = _product_costs.quantized_tiles(machine, len(rows), dtype.bytes)
+    tiles = _gemm_costs.quantized_tiles(machine, len(rows), dtype.bytes)
     kernel = quantized_kernel(machine, dtype, weight.format, group, bias is not None, tiles)
     kernel(rows, dense(weight.codes), dense(weight.scales), bias, writable_matrix("out", y))
     return y

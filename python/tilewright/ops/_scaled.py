@@ -5,7 +5,7 @@ from typing import Any
 import tilewright.language as T
 from tilewright.language._dtype_names import is_known
 from tilewright.math import cdiv
-from tilewright.ops import _product_costs
+from tilewright.ops import _gemm_costs
 from tilewright.ops._machines import machine_for
 from tilewright.ops._operands import (
     FLOATS,
@@ -76,7 +76,7 @@ def scaled_matmul(
     a, b, a_scale, b_scale = map(with_dense_rows, (a, b, a_scale, b_scale))
     if machine.is_gpu:
         a, b = aligned(machine, a), aligned(machine, b)
-    problem = _product_costs.Problem(1, rows, columns, depth, 1, alignment_of(a, b))
-    tiles = _product_costs.scaled_tiles(machine, problem, blocks)
+    problem = _gemm_costs.Problem(1, rows, columns, depth, 1, alignment_of(a, b))
+    tiles = _gemm_costs.scaled_tiles(machine, problem, blocks)
     scaled_kernel(machine, form, tiles)(a, b, a_scale, b_scale, bias, out)
     return out

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tilewright.language as T
 from tilewright.ops._machines import Machine
 from tilewright.ops._programs import kernels, strided
-from tilewright.ops._tiles import ProductTiles
+from tilewright.ops._tiles import GemmTiles
 
 BLOCK = 128
 _RUN = 16  # The scales of so many blocks along K are loaded at once.
@@ -26,7 +26,7 @@ class Form(NamedTuple):
 
 
 @kernels()
-def scaled_kernel(machine: Machine, form: Form, tiles: ProductTiles) -> Any:
+def scaled_kernel(machine: Machine, form: Form, tiles: GemmTiles) -> Any:
     M, N, K = T.dynamic("M, N, K")
     blocks, parts = form.b_scales == "blocks", tiles.k // BLOCK
     sum_dtype = T.int32 if form.a_dtype == "int8" else T.float32

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import tilewright.language as T
 
 
-class ProductTiles(NamedTuple):
+class GemmTiles(NamedTuple):
     m: int
     n: int
     k: int

@@ -54,7 +54,7 @@ Set needed_by(const Nest& nest, Span body, const Buffer& buffer, const Vars& cel
   return cells;
 }
 
-/// A statement that copies these cells between a buffer and its cache, in each turn of a loop.
+/// A statement that copies these cells between a buffer and its cache, in each iteration of a loop.
 Statement copy_of(const Nest& nest, Span body, const Buffer& buffer, const Buffer& cache,
                   const Vars& cell, const Set& cells, bool loads) {
   Statement s = nest.statements[body.first];

@@ -91,8 +91,8 @@ Stmt Writer::kernel(Span span, const Site& site, bool has_grid) {
       has_products || has_loop(span, [](const Loop& loop) { return loop.tag == Tag::Threads; });
   grid.inside.runner = on_gpu_ && !has_threads ? Runner::Thread : Runner::Block;
   storage_.keep_tests(has_products);
-  // Lowering tells a product's full tiles from the others itself, and a second copy of the store
-  // would keep both from the copy engine.
+  // Lowering tells a GEMM's full tiles from the others itself, and a second copy of the store
+  // would keep both from TMA.
   grid.inside.is_separated |= on_gpu_ && has_products;
   threads_ = 1;
   threads_for_products_ = 0;

@@ -10,10 +10,22 @@ namespace tw {
 Stmt replace_counters(const Stmt& body);
 
 /// Whatever only moves a box between a tensor and a shared tile becomes one Copy: a loop or nest
-/// over its elements, with or without tests that restate the tensor's bounds; copies of its parts;
-/// or two copies through a tile that has no other use. Rows from computed places become one
-/// Parallel in the tile's shape.
+/// over its elements, alone or with other tiles', with or without tests that restate the tensor's
+/// bounds; copies of its parts; or two copies through a tile that has no other use. Rows from
+/// computed places become one Parallel in the tile's shape.
 Stmt recognize_copies(const Stmt& body, const Env& env);
+
+/// Where a tile that has been loaded from a tensor is later overwritten with something else, that
+/// value gets a tile of its own. They may still be placed in the same memory.
+Stmt rename_tiles(const Stmt& body, const Env& env);
+
+/// Makes the body of a pipelined loop of GEMMs a plain list of operations, as far as it can:
+///
+/// - A branch whose arms differ only in where they copy from, or in whether a GEMM clears, becomes
+///   one arm with choices in it.
+/// - A short inner loop of GEMMs is written out.
+/// - Barriers go, where `insert_barriers` will know all that they could be for.
+Stmt straighten_loops(const Stmt& body, const Env& env);
 
 /// In loops of tile operations, a `continue` becomes a guard on the rest. A guard or a `break`
 /// whose test is linear in the loop's index shortens the loop instead.

@@ -213,6 +213,7 @@ class Recognizer {
     }
     if (s.as<Block>()) return join_neighbours(statements(s));
     if (!s.as<Parallel>() || uniformity_.observes_threads(s)) return s;
+    if (const Stmt parts = one_tile_each(*s.as<Parallel>(), s.loc())) return parts;
     const Stmt reshaped =
         is_over_its_tile(*s.as<Parallel>()) ? Stmt() : over_its_tile(s, false, facts_);
     const Stmt& loop = reshaped ? reshaped : s;
@@ -221,6 +222,25 @@ class Recognizer {
   }
 
  private:
+  /// A loop that only fills several shared tiles from tensors, as a loop for each.
+  Stmt one_tile_each(const Parallel& loop, const SourceLoc& loc) const {
+    const Effects effects = effects_of(loop.body);
+    const auto is_in = [](Scope scope) { return [=](const Buffer& b) { return b.in(scope); }; };
+    if (effects.writes.size() < 2 || !std::ranges::all_of(effects.writes, is_in(Scope::Shared)) ||
+        !std::ranges::all_of(effects.reads, is_in(Scope::Global)) || contains<Update>(loop.body) ||
+        contains<Print>(loop.body) || contains<Call>(loop.body) || contains<Instruction>(loop.body))
+      return {};
+    std::vector<Stmt> parts;
+    for (const Buffer& tile : effects.writes) {
+      const Stmt own = rewrite<Store>({loc, loop}, [&](const Store& store, const Stmt& s) {
+        return store.buffer == tile ? s : Stmt();
+      });
+      parts.push_back(recognize(simplify(clone(own), facts_)));
+      if (!parts.back().as<Copy>()) return {};
+    }
+    return block(parts);
+  }
+
   Stmt join_neighbours(std::vector<Stmt> stmts) const {
     for (size_t i = 0; i + 1 < stmts.size(); ++i) {
       if (const Stmt both = joined(stmts[i], stmts[i + 1])) {

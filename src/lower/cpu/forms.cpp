@@ -8,7 +8,8 @@
 namespace tw {
 
 RegisterBlock RegisterBlock::of(const CpuTarget& target, DType dtype) {
-  // Two vectors of b and two of a are in flight besides the sums. More than 12 rows gain nothing.
+  // Two vectors of b and two of a are in flight besides the accumulators. More than 12 rows gain
+  // nothing.
   return {std::min((target.vector_registers - 4) / 2, 12), 2, target.vector_bytes / bytes(dtype)};
 }
 

@@ -7,13 +7,13 @@ namespace tw {
 
 inline constexpr int64_t kCacheLine = 64;
 
-/// The block of a product's result that stays in vector registers while K goes by.
+/// The block of a GEMM's result that stays in vector registers while K goes by.
 struct RegisterBlock {
   int rows, vectors, lanes;
 
   int64_t columns() const { return int64_t{vectors} * lanes; }
 
-  /// Whether a product has so few rows that it is done sooner than its b comes from memory.
+  /// Whether a GEMM has so few rows that it is done sooner than its b comes from memory.
   bool waits_for_memory(const Gemm& gemm) const { return gemm.m() <= 2 * int64_t{rows}; }
 
   static RegisterBlock of(const CpuTarget& target, DType dtype);
@@ -27,7 +27,7 @@ struct Form {
   /// For a and c: rows that end on a whole vector, and fall on different cache sets.
   static Form in_rows(const std::vector<int64_t>& shape, DType dtype, bool transposed = false);
 
-  /// For b: panels of `width` columns of the product.
+  /// For b: panels of `width` columns of the GEMM.
   static Form in_panels(const std::vector<int64_t>& shape, DType dtype, int64_t width,
                         bool transposed);
 

@@ -41,7 +41,7 @@ Stmt keep_tiles_in_scratch(const Stmt& body) {
   return replace_buffers(body, moved);
 }
 
-/// The copies that the passes for products may move, cut or look ahead of.
+/// The copies that the passes for GEMMs may move, cut or look ahead of.
 bool loads_a_tile(const Copy& copy) {
   const Buffer& from = copy.source.buffer;
   const Buffer& to = copy.destination.buffer;

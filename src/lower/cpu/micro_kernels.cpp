@@ -14,7 +14,7 @@
 namespace tw {
 namespace {
 
-/// More prefetches at once would fill the queue of misses, and hold up the product's own loads.
+/// More prefetches at once would fill the queue of misses, and hold up the GEMM's own loads.
 constexpr int64_t kLinesAtOnce = 2;
 constexpr int64_t kShortestRun = 16;
 
@@ -183,7 +183,8 @@ class Product {
         });
       }
       const int64_t length = count / runs;
-      const int64_t group = length % 2 == 0 && !as_dots_ ? 2 : 1;  // More would spill the sums.
+      const int64_t group =
+          length % 2 == 0 && !as_dots_ ? 2 : 1;  // More would spill the accumulators.
       code_.loop("k", i32(length / group), LoopKind::Rolled, [&](const Var& k) {
         for (int64_t i = 0; i < group; ++i) step(run * length + k * group + i);
       });

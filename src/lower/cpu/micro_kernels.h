@@ -4,7 +4,7 @@
 
 namespace tw {
 
-/// Replaces each product by loops over register blocks, and spreads the prefetches that precede it
+/// Replaces each GEMM by loops over register blocks, and spreads the prefetches that precede it
 /// through them. An operand is as `pack_operands` leaves it, or else a part of a tensor that
 /// `stream_operands` has found to be in bounds.
 ///

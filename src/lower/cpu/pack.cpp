@@ -104,7 +104,7 @@ class Packer {
     return region.buffer.in(Scope::Shared) && region.buffer.rank() == 2;
   }
 
-  /// With fewer rows than a register block, pairing b would take longer than the product.
+  /// With fewer rows than a register block, pairing b would take longer than the GEMM.
   bool multiplies_pairs(const Gemm& gemm, const RegisterBlock& block) const {
     return target_.has_bfloat16_dot && gemm.a.buffer->dtype == DType::BF16 &&
            gemm.b.buffer->dtype == DType::BF16 &&

@@ -48,7 +48,7 @@ class Prefetcher {
  public:
   Prefetcher(const CpuTarget& target, Facts& facts) : target_(target), facts_(facts) {}
 
-  /// `wanted` is for the first statement of `body` that has a product.
+  /// `wanted` is for the first statement of `body` that has a GEMM.
   Stmt run(const Stmt& body, std::vector<Rows> wanted) {
     std::vector<Stmt> stmts = statements(body);
     for (auto at = stmts.begin(); at != stmts.end(); ++at) {

@@ -38,7 +38,7 @@ bool pays(const Gemm& gemm, bool to_stream_b) {
   return !gemm.transpose_a || gemm.n() <= kFewRows;
 }
 
-/// One product, and the tensor that one of its operands comes from.
+/// One GEMM, and the tensor that one of its operands comes from.
 struct Stream {
   Gemm gemm;
   bool of_b;

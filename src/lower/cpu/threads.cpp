@@ -124,7 +124,7 @@ class ThreadLoops final : public Mutator {
   Substitution values_;
 };
 
-/// Copies and products finish at once here, so there is nothing to wait for.
+/// Copies and GEMMs finish at once here, so there is nothing to wait for.
 Stmt drop_asynchrony(const Stmt& body, const Env& env) {
   return rewrite_stmts(body, [&](const Stmt& s) {
     if (const auto* start = s.as<Async>()) return start->operation;

@@ -80,6 +80,8 @@ const std::vector<Pass<GpuEnv>>& passes() {
       // Tile level: one form for one meaning.
       {"number threads", number_threads},
       {"recognize copies", recognize_copies},
+      {"rename tiles", rename_tiles},
+      {"straighten loops", straighten_loops},
       {"shorten loops", shorten_loops},
       {"fit to waves", fit_to_waves},
       {"normalize", normalize},

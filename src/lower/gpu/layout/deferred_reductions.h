@@ -5,7 +5,7 @@
 
 namespace tw {
 
-/// Reductions whose threads keep their partial results through all turns of a serial loop, and
+/// Reductions whose threads keep their partial results through all iterations of a serial loop, and
 /// combine them once, after it. That is right if nothing else in the loop uses the fragment. Under
 /// fast math the loop may also scale a sum, which then scales its parts too.
 class DeferredReductions {

@@ -25,7 +25,7 @@ namespace {
 constexpr int64_t kMostSlotsForWholeAxes = 64;
 constexpr int64_t kLongestRun = 16;
 
-/// A copy drops axes of length 1, but a loop needs one to follow a product of one row or column.
+/// A copy drops axes of length 1, but a loop needs one to follow a GEMM of one row or column.
 Stmt restore_single_axes(const Stmt& body, Facts& facts) {
   std::set<Buffer> thin;
   for_each<Gemm>(body, [&](const Gemm& gemm) {
@@ -50,7 +50,7 @@ FragmentLayout without_replicas(const FragmentLayout& layout) {
   return {layout.shape(), thread, layout.slot_digits()};
 }
 
-/// The layouts that a product's instruction fixes.
+/// The layouts that a GEMM's instruction fixes.
 std::vector<std::pair<Region Gemm::*, FragmentLayout>> demands_of(const Gemm& gemm) {
   std::vector result{std::pair(&Gemm::c, tiling_of(gemm).accumulator())};
   if (gemm.a.buffer.in(Scope::Fragment)) {

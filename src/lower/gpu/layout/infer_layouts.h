@@ -7,7 +7,7 @@ namespace tw {
 /// Gives every fragment and every Parallel a layout, such that an iteration runs on threads that
 /// hold the fragment elements it uses. It cannot fail.
 ///
-/// Products fix the layouts of their operands. A loop takes the layout of a fragment that it goes
+/// GEMMs fix the layouts of their operands. A loop takes the layout of a fragment that it goes
 /// over, and passes it on to its other fragments; larger loops go first, and a loop with nothing to
 /// follow gets what suits its memory accesses. Where a statement then needs a fragment in another
 /// layout, it gets a converted copy; where no layout serves its indices, a copy in shared memory.

@@ -5,7 +5,7 @@
 namespace tw {
 namespace {
 
-/// A loop variable that is always 0 no longer shows in indices, but a product's layout may have
+/// A loop variable that is always 0 no longer shows in indices, but a GEMM's layout may have
 /// digits for its axis all the same.
 void pair_single_axes(Use& use, const std::vector<int64_t>& loop) {
   if (use.source.size() > loop.size()) return;

@@ -5,7 +5,7 @@
 namespace tw {
 
 /// Stores in swizzled panels the shared tiles that are read or written other than row by row:
-/// operands of products, and tiles that meet a fragment. That is the form that wgmma demands, that
+/// operands of GEMMs, and tiles that meet a fragment. That is the form that wgmma demands, that
 /// TMA writes, and that ldmatrix reads without bank conflicts. Panels are as wide as
 /// every use allows.
 Stmt choose_shared_layouts(const Stmt& body, const GpuEnv& env);

@@ -82,15 +82,15 @@ class Inserter {
         owners_(body, env),
         roles_order_themselves_(parts_have_barriers(body)) {
     for_each<Gemm>(body, [&](const Gemm& gemm) {
-      if (atom_of(gemm).is_asynchronous) seen_by_engines_.insert({gemm.a.buffer, gemm.b.buffer});
+      if (atom_of(gemm).is_asynchronous) seen_by_tmas_.insert({gemm.a.buffer, gemm.b.buffer});
     });
     const std::set<Buffer> handled = touched_by_threads(body);
     for_each_stmt(body, [&](const Stmt& s) {
-      if (is_wgmma(s)) seen_by_engines_.merge(effects_of(s).reads);
+      if (is_wgmma(s)) seen_by_tmas_.merge(effects_of(s).reads);
       if (!is_bulk_load(s)) return;
       for (const Buffer& tile : effects_of(s).writes) {
         if (tile->holds_barriers) continue;
-        seen_by_engines_.insert(tile);
+        seen_by_tmas_.insert(tile);
         if (handled.contains(tile)) refilled_.insert(tile);
       }
     });
@@ -174,7 +174,7 @@ class Inserter {
       per_thread(code, s);
     } else if (const auto* loop = s.as<For>()) {
       access(code, {s.loc(), For{loop->var, loop->extent, {}}});
-      // Better once before a loop than in every turn of it.
+      // Better once before a loop than in every iteration of it.
       order_before(code, begun_by(s));
       code.add(For{loop->var, loop->extent, repeated(loop->body, any), loop->loop_kind});
     } else if (const auto* repeat = s.as<While>()) {
@@ -210,7 +210,7 @@ class Inserter {
     if (op.opcode == Opcode::FenceProxyAsync) pending_[role_].unfenced = false;
     for (const Buffer& tile : op.completes)
       note(role_, {{tile, true, dealt_fills_.contains(tile)}});
-    // Other warps' products may be running still, whatever barriers have come since they began.
+    // Other warps' GEMMs may be running still, whatever barriers have come since they began.
     if (op.opcode == Opcode::WgmmaWait) note(role_, running_[role_]);
   }
 
@@ -221,7 +221,7 @@ class Inserter {
     const Touches touches = finished_by(s);
     note(role_, touches);
     const Stmt own_fence(s.loc(), Instruction{Opcode::FenceProxyAsync});
-    code.add(!feeds_engines(touches) ? s : rewrite_stmts(s, [&](const Stmt& part) {
+    code.add(!feeds_async_proxy(touches) ? s : rewrite_stmts(s, [&](const Stmt& part) {
       return is_signal(part) ? block({own_fence, part}) : part;
     }));
   }
@@ -231,15 +231,15 @@ class Inserter {
     note(role_, finished_by(s));
   }
 
-  bool feeds_engines(const Touches& touches) const {
+  bool feeds_async_proxy(const Touches& touches) const {
     return std::ranges::any_of(touches, [&](const Touch& touch) {
-      return (touch.writes ? seen_by_engines_ : refilled_).contains(touch.buffer);
+      return (touch.writes ? seen_by_tmas_ : refilled_).contains(touch.buffer);
     });
   }
 
   void note(ThreadRange role, const Touches& touches) {
-    pending_[role].add(
-        {touches, role.count == env_.kernel.threads ? Touches() : touches, feeds_engines(touches)});
+    pending_[role].add({touches, role.count == env_.kernel.threads ? Touches() : touches,
+                        feeds_async_proxy(touches)});
   }
 
   /// Adds a barrier of the current role if one is needed before it, or a role in it, does `next`.
@@ -307,11 +307,11 @@ class Inserter {
   Uniformity uniformity_;
   Owners owners_;
   bool roles_order_themselves_;
-  std::set<Buffer> seen_by_engines_;
+  std::set<Buffer> seen_by_tmas_;
   std::set<Buffer> refilled_;  ///< The tiles that TMA fills and threads touch.
   std::set<Buffer>
       dealt_fills_;  ///< The tiles that threads of the compiler's choice start to fill.
-  std::map<ThreadRange, Touches> running_;  ///< What asynchronous products read.
+  std::map<ThreadRange, Touches> running_;  ///< What asynchronous GEMMs read.
   Backlogs pending_;
 };
 

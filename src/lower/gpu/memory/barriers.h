@@ -10,7 +10,8 @@ namespace tw {
 /// the next.
 ///
 /// Without automatic barriers, the program orders the uses whose threads it has chosen: those of
-/// per-thread code, of loops and copies with layouts, and of the engines that it starts.
+/// per-thread code, of loops and copies with layouts, and of the TMA copies and wgmmas that it
+/// starts.
 ///
 /// A barrier is that of the smallest role around both statements. WarpRoles that are apart get none
 /// between them if the program has barriers of its own. A proxy fence comes before any barrier or

@@ -75,7 +75,7 @@ std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuEnv& env) {
       !std::ranges::all_of(names, [](const Stmt& s) { return s.as<Let>() != nullptr; }))
     return std::nullopt;
 
-  // The engine clips a store at the far ends of a tensor, in units of 16 bytes.
+  // TMA clips a store at the far ends of a tensor, in units of 16 bytes.
   const Facts& facts = env.facts;
   const int64_t piece = kVectorBytes / bytes(store->buffer->dtype);
   const auto box = settled_box(loop, *store);
@@ -90,7 +90,7 @@ std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuEnv& env) {
   if (!whole || reads_memory(whole)) return std::nullopt;
   for (const Expr& index : box->origin) whole = both(whole, ge(index, 0));
   BoxStore result{*tiling, *box, names, store->value, adds, simplify(whole, facts)};
-  // Without the engine, that pays only where the threads would write parts of 32-byte sectors.
+  // Without TMA, that pays only where the threads would write parts of 32-byte sectors.
   const bool warps_gain = bytes(store->buffer->dtype) <= 2 && result.chunk_width() >= 2 * piece;
   return env.can_use_tma() || warps_gain ? std::optional(result) : std::nullopt;
 }

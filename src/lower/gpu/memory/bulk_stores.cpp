@@ -52,7 +52,7 @@ class BulkStores final : public Mutator {
         return s;
       const Buffer staging = make_room(*store);
       if (!staging) return s;
-      const Stmt bulk = env_.can_use_tma() ? by_engine(*loop, *store, staging, s.loc())
+      const Stmt bulk = env_.can_use_tma() ? by_tma(*loop, *store, staging, s.loc())
                                            : by_warps(*loop, *store, staging, s.loc());
       return is_int(store->is_whole, 1) ? bulk : Stmt(s.loc(), If{store->is_whole, bulk, clone(s)});
     }
@@ -64,7 +64,7 @@ class BulkStores final : public Mutator {
   }
 
  private:
-  /// How many loops store to boxes of the same tensor that cannot meet this one, in any turn.
+  /// How many loops store to boxes of the same tensor that cannot meet this one, in any iteration.
   int stores_beside(const Region& box) const {
     int count = 0;
     for (const Stmt& s : statements(body_)) {
@@ -76,7 +76,7 @@ class BulkStores final : public Mutator {
     return count;
   }
 
-  /// For each warp, as many chunks as fit: two let it fill one while the engine reads the other.
+  /// For each warp, as many chunks as fit: two let it fill one while TMA reads the other.
   /// Stores whose chunks are alike use the same memory.
   Buffer make_room(const BoxStore& store) {
     const Buffer& tensor = store.box.buffer;
@@ -116,8 +116,8 @@ class BulkStores final : public Mutator {
             (env_.warp / warps_m * across + chunk % across) * store.chunk_width()};
   }
 
-  Stmt by_engine(const Parallel& loop, const BoxStore& store, const Buffer& staging,
-                 const SourceLoc& loc) {
+  Stmt by_tma(const Parallel& loop, const BoxStore& store, const Buffer& staging,
+              const SourceLoc& loc) {
     const int64_t count = staging.static_shape()[1];
     Code code(loc, env_.facts);
     const Var map = make_tensor_map(code, store.box, {store.chunk_rows(), store.chunk_width()},
@@ -126,7 +126,8 @@ class BulkStores final : public Mutator {
       code.when(env_.leader, [&] { code.run(wait, {}, {.count = static_cast<int>(pending)}); });
     };
 
-    // An earlier turn of an enclosing loop may have stored to the same elements, from any warp.
+    // An earlier iteration of an enclosing loop may have stored to the same elements, from any
+    // warp.
     const bool overwrites = in_loop_ && !store.adds;
     as_leader(overwrites ? Opcode::TmaWait : Opcode::TmaWaitRead, 0);
     if (overwrites) code.run(Opcode::BarrierSync);
@@ -162,10 +163,10 @@ class BulkStores final : public Mutator {
       code.when(ge(chunk, was_used ? 0 : 1), [&] { code.run(Opcode::WarpSync); });
       lay_down(code, loop, store, staging, chunk, loc);
       code.run(Opcode::WarpSync);
-      code.unrolled("turn", store.chunk_rows() / rows, [&](const Var& turn) {
+      code.unrolled("round", store.chunk_rows() / rows, [&](const Var& round) {
         const Var e("e");
         facts.define_index(e, i32(piece));
-        const Expr row = turn * rows + env_.lane / across;
+        const Expr row = round * rows + env_.lane / across;
         const Expr column = env_.lane % across * piece + e;
         const std::vector<Expr> first = corner(store, chunk);
         const Store out{store.box.buffer, store.box.at({first[0] + row, first[1] + column}),

@@ -11,7 +11,7 @@ namespace tw {
 /// leader starts a store; so no warp waits for another. The space for that comes after all
 /// other shared memory; a loop for which there is no room is left as it is.
 /// Atomic additions go the same way. A store under a condition does if that holds for the whole
-/// box. Where there is no engine, the warp itself writes its rows out, in the widest vectors.
+/// box. Where there is no TMA, the warp itself writes its rows out, in the widest vectors.
 Stmt use_bulk_stores(const Stmt& kernel, const GpuEnv& env);
 
 /// The shared memory with which those stores would run at full speed.

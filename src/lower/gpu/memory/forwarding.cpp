@@ -42,8 +42,7 @@ std::optional<int> next_copy(const DependenceGraph& graph, int node) {
   return next;
 }
 
-/// `ends_kernel` says that nothing runs after the block.
-Stmt forward_in(const Stmt& part, bool ends_kernel, const GpuEnv& env) {
+Stmt forward_in(const Stmt& part, const GpuEnv& env) {
   std::vector<Stmt> stmts = statements(part);
   const auto is_store = [](const Stmt& s) {
     return s.as<Copy>() && s.as<Copy>()->destination.buffer.in(Scope::Global);
@@ -57,10 +56,7 @@ Stmt forward_in(const Stmt& part, bool ends_kernel, const GpuEnv& env) {
     const Copy& copy = *graph[*next].as<Copy>();
     const Buffer& tile = copy.source.buffer;
     const auto fused = fuse(*graph[node].as<Parallel>(), copy);
-    const bool is_last_use =
-        users(tile) == 2 || (ends_kernel && !graph.effects(node).reads.contains(tile) &&
-                             !graph.effects(*next + 1, graph.size()).touches(tile));
-    if (!fused || !is_last_use || !is_always_bulk(*fused, env) ||
+    if (!fused || users(tile) != 2 || !is_always_bulk(*fused, env) ||
         users(copy.destination.buffer) != 1)
       continue;
     stmts[node] = {graph[*next].loc(), *fused};
@@ -73,9 +69,7 @@ Stmt forward_in(const Stmt& part, bool ends_kernel, const GpuEnv& env) {
 
 Stmt forward_stores(const Stmt& body, const GpuEnv& env) {
   if (contains<WarpRole>(body)) return body;
-  const Stmt inner =
-      rewrite<Block>(body, [&](const Block&, const Stmt& s) { return forward_in(s, false, env); });
-  return forward_in(inner, true, env);
+  return rewrite<Block>(body, [&](const Block&, const Stmt& s) { return forward_in(s, env); });
 }
 
 }  // namespace tw

@@ -12,7 +12,7 @@ inline bool tma_can_address(const Region& tensor, const Facts& facts) {
   return !obstacle_to_tma(tensor, facts);
 }
 
-/// The boxes in which the engine fills a shared tile, as the shape of one: a number of them
+/// The boxes in which TMA fills a shared tile, as the shape of one: a number of them
 /// that `parts` divides. Nothing if the tile's layout allows none.
 std::optional<std::vector<int64_t>> box_for(const Region& tile, int parts);
 

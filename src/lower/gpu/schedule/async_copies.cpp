@@ -53,7 +53,7 @@ Stmt pipeline(For loop, const SourceLoc& loc, const Schedule& schedule, const Gp
   }
 
   const int stages = std::min(loop.stages, schedule.stages);
-  const auto in_turn = [&](Stmt s, const Expr& iteration) {
+  const auto in_slots_of = [&](Stmt s, const Expr& iteration) {
     for (const Buffer& tile : tiles)
       s = add_leading_index(s, tile, schedule.versions.at(tile),
                             cast(DType::I32, iteration % stages));
@@ -62,8 +62,9 @@ Stmt pipeline(For loop, const SourceLoc& loc, const Schedule& schedule, const Gp
   // Every iteration closes a group, be it empty, so that a wait can count back a fixed number.
   const auto start = [&](const Expr& iteration) {
     code.when(lt(iteration, loop.extent), [&] {
-      code.add(simplify(
-          in_turn(substitute(clone(block(early)), {{loop.var, iteration}}), iteration), env.facts));
+      code.add(
+          simplify(in_slots_of(substitute(clone(block(early)), {{loop.var, iteration}}), iteration),
+                   env.facts));
     });
     code.run(Opcode::CopyAsyncCommit);
   };
@@ -74,7 +75,7 @@ Stmt pipeline(For loop, const SourceLoc& loc, const Schedule& schedule, const Gp
     for (const Buffer& tile : tiles) wait.completes.push_back(schedule.versions.at(tile));
     code.add(wait);
     start(loop.var + (stages - 1));
-    code.add(in_turn(block(late), loop.var));
+    code.add(in_slots_of(block(late), loop.var));
   });
   code.add(For{loop.var, loop.extent, body, LoopKind::Rolled});
   return code.finish();

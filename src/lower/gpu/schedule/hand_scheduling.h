@@ -1,6 +1,6 @@
 #pragma once
 
-/// Copies and products that a program starts and awaits itself.
+/// Copies and GEMMs that a program starts and awaits itself.
 
 #include <set>
 

@@ -47,7 +47,7 @@ void prefetch_maps(Code& code, const Stmt& kernel, const GpuEnv& env) {
 
 /// Whether threads load an input in many iterations of a loop, or in a few between which they store
 /// to a tensor. The assembler keeps such loads under way together only if it knows them to be
-/// read-only, which they are not after an early start.
+/// read-only, which they are not under programmatic dependent launch.
 bool streams_through_threads(const Stmt& body) {
   constexpr int64_t kFewIterations = 4;
   constexpr int64_t kManyIterations = 64;

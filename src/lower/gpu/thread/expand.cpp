@@ -66,11 +66,11 @@ Stmt vectorize_loop(const For& loop, const Stmt& s, Facts& facts) {
   Code code(s.loc(), facts);
   const LoopKind kind =
       extent <= kLongestUnrolledForRegisters ? LoopKind::Unrolled : LoopKind::Serial;
-  code.loop(loop.var.name(), i32(extent / lanes), kind, [&](const Var& turn) {
+  code.loop(loop.var.name(), i32(extent / lanes), kind, [&](const Var& round) {
     const Var lane("e");
     facts.define_index(lane, i32(lanes));
     const Stmt body =
-        substitute(loop.body, {{loop.var, cast(loop.var.dtype(), turn * lanes + lane)}});
+        substitute(loop.body, {{loop.var, cast(loop.var.dtype(), round * lanes + lane)}});
     code.add(vectorize(lane, lanes, simplify(body, facts), facts));
   });
   return code.finish();

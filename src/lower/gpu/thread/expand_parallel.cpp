@@ -14,7 +14,7 @@
 namespace tw {
 namespace {
 
-/// A loop that uses no registers by index is unrolled up to this many turns.
+/// A loop that uses no registers by index is unrolled up to this many iterations.
 constexpr int64_t kMostUnrolled = 16;
 
 /// How many of a thread's first slots to treat as the lanes of a vector.
@@ -91,8 +91,8 @@ Stmt expand_slots(const Parallel& loop, const Expr& first, int64_t count, const 
       count / lanes <= kMostUnrolled || std::ranges::any_of(effects.touched(), is_fragment);
   code.when(replicas_work ? takes_part : both(takes_part, is_first), [&] {
     code.loop("i", i32(count / lanes), unroll ? LoopKind::Unrolled : LoopKind::Serial,
-              [&](const Var& turn) {
-                const Expr slot = first + turn * lanes;
+              [&](const Var& round) {
+                const Expr slot = first + round * lanes;
                 const std::vector<Expr> point = coordinates(layout, env.thread, slot);
                 Expr inside = boolean(true);
                 for (int axis = 0; axis < layout.rank(); ++axis) {

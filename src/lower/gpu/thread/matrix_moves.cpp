@@ -80,9 +80,9 @@ Stmt try_matrix_moves(const Parallel& loop, const Expr& first, int64_t count,
   const int matrices = static_cast<int>(std::gcd(count / packed, 4));
   const Modifiers modifiers{.count = matrices, .transpose_a = transposed};
   Code code(loc, env.facts);
-  code.unrolled("i", count / packed / matrices, [&](const Var& turn) {
+  code.unrolled("i", count / packed / matrices, [&](const Var& round) {
     // Lane 8q + r gives the address of row r of matrix q.
-    const Expr slot = first + turn * (matrices * packed);
+    const Expr slot = first + round * (matrices * packed);
     const Expr warp_start = env.thread / env.target.warp_size * env.target.warp_size;
     std::vector<Expr> point =
         coordinates(layout, warp_start, slot + env.lane / 8 % matrices * packed);

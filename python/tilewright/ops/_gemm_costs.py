@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tilewright import _native
 from tilewright.math import next_power_of_2
 from tilewright.ops._machines import Machine
-from tilewright.ops._tiles import ProductTiles as Tiles
+from tilewright.ops._tiles import GemmTiles as Tiles
 
 
 class Problem(NamedTuple):
@@ -32,7 +32,7 @@ def _best(machine: Machine, problem: Problem, tilings: list[tuple[int, ...]]) ->
 
 
 @functools.lru_cache(maxsize=4096)
-def product_tiles(machine: Machine, problem: Problem, b_transposed: bool) -> Tiles:
+def gemm_tiles(machine: Machine, problem: Problem, b_transposed: bool) -> Tiles:
     if problem.element == 4:
         return Tiles(16 if problem.rows <= 16 else 64, 64, 16, 2, 256)
     return _best(machine, problem, _native.gemm_tilings(problem, b_transposed, machine.arch))
