@@ -85,15 +85,16 @@ Stmt with_stand_ins(const Stmt& s, const std::vector<StandIn>& stand_ins, const 
                     Report& report) {
   Code code(s.loc(), env.facts);
   for (const StandIn& stand_in : stand_ins) {
-    if (convert(code, stand_in.fragment, code.allocate(stand_in.copy), s.loc(), env, report)) {
-      report.remark(s.loc(), "the fragment '", stand_in.fragment->name,
+    if (convert(code, stand_in.fragment, code.allocate(stand_in.copy), stand_in.loc, env, report)) {
+      report.remark(stand_in.loc, "the fragment '", stand_in.fragment->name,
                     "' goes through shared memory here, because the threads that need its "
                     "elements are not the ones that hold them");
     }
   }
   code.add(s);
   for (const StandIn& stand_in : stand_ins) {
-    if (stand_in.written) convert(code, stand_in.copy, stand_in.fragment, s.loc(), env, report);
+    if (stand_in.written)
+      convert(code, stand_in.copy, stand_in.fragment, stand_in.loc, env, report);
   }
   return code.finish();
 }

@@ -13,6 +13,7 @@ Buffer with_layout(const Buffer& fragment, const FragmentLayout& layout, ThreadR
 struct StandIn {
   Buffer fragment, copy;
   bool written;
+  SourceLoc loc;  ///< Of the statement that needs it.
 };
 
 /// `s`, after filling its stand-ins and before emptying those that it writes. Elements change

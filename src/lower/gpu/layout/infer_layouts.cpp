@@ -1,29 +1,17 @@
 #include "lower/gpu/layout/infer_layouts.h"
 
 #include <algorithm>
-#include <numeric>
 
-#include "analysis/contiguity.h"
-#include "analysis/effects.h"
-#include "analysis/linear.h"
-#include "analysis/roles.h"
 #include "analysis/simplify.h"
-#include "analysis/uniformity.h"
-#include "ir/traverse.h"
+#include "lower/gpu/layout/choose_layouts.h"
 #include "lower/gpu/layout/conversions.h"
-#include "lower/gpu/layout/deferred_reductions.h"
-#include "lower/gpu/layout/loop_uses.h"
-#include "lower/gpu/layout/plan_gemms.h"
 #include "lower/gpu/layout/reductions.h"
-#include "lower/gpu/normalize.h"
-#include "support/integer.h"
 
 namespace tw {
 namespace {
 
-/// A layout in which threads hold whole axes is chosen only if it needs at most this many slots.
-constexpr int64_t kMostSlotsForWholeAxes = 64;
-constexpr int64_t kLongestRun = 16;
+/// A converted copy of up to so many slots may stay in registers throughout a serial loop.
+constexpr int64_t kMostSlotsKept = 16;
 
 /// A copy drops axes of length 1, but a loop needs one to follow a GEMM of one row or column.
 Stmt restore_single_axes(const Stmt& body, Facts& facts) {
@@ -44,273 +32,165 @@ Stmt restore_single_axes(const Stmt& body, Facts& facts) {
   });
 }
 
-FragmentLayout without_replicas(const FragmentLayout& layout) {
-  std::vector<Digit> thread = layout.thread_digits();
-  std::erase_if(thread, [](const Digit& digit) { return digit.replicates(); });
-  return {layout.shape(), thread, layout.slot_digits()};
+/// Whether all that a loop does with a fragment is `f[i] = f[i] * x`, once.
+bool only_scales(const Stmt& body, const Buffer& fragment) {
+  const auto scales = [&](const Stmt& s) {
+    const auto* store = s.as<Store>();
+    const auto* product = store && store->buffer == fragment ? store->value.as<Binary>() : nullptr;
+    return product && product->op == BinaryOp::Mul &&
+           equal(product->a, load(fragment, store->indices));
+  };
+  return std::ranges::count(accesses_in(body), fragment, &Access::buffer) == 2 &&
+         any_stmt(body, scales);
 }
 
-/// The layouts that a GEMM's instruction fixes.
-std::vector<std::pair<Region Gemm::*, FragmentLayout>> demands_of(const Gemm& gemm) {
-  std::vector result{std::pair(&Gemm::c, tiling_of(gemm).accumulator())};
-  if (gemm.a.buffer.in(Scope::Fragment)) {
-    result.emplace_back(
-        &Gemm::a, tiling_of(gemm).operand_a(gemm.k(), gemm.a.buffer->dtype, gemm.transpose_a));
-  }
-  return result;
+bool allocates(const Stmt& s, const Buffer& buffer) {
+  return any_stmt(s, [&](const Stmt& part) {
+    return part.as<Allocate>() && part.as<Allocate>()->buffer == buffer;
+  });
 }
 
-class Inference {
+/// What must stand around a statement, for the loops within it.
+struct Frame {
+  std::vector<StandIn> stand_ins;
+  std::vector<Reduction> reductions;
+};
+
+class Reconciler {
  public:
-  Inference(const Stmt& body, const GpuEnv& env, Report& report) : env_(env), report_(report) {
-    for (const auto& [role, effects] : effects_by_role(body, env.role)) {
-      for (const Buffer& buffer : effects.touched()) holders_[buffer] = role;
+  Reconciler(const Stmt& body, const GpuEnv& env, Report& report)
+      : env_(env),
+        report_(report),
+        loops_(survey_loops(body, env)),
+        layouts_(choose_layouts(body, loops_, env)),
+        frames_(loops_.size()) {
+    for (const auto& [fragment, layout] : layouts_.fragments)
+      laid_out_[fragment] = with_layout(fragment, layout, layouts_.holders[fragment]);
+    for (const LoopUses& loop : loops_) bodies_.push_back(loop.op->body);
+    for (size_t i = 0; i < loops_.size(); ++i) {
+      for (const Use& use : loops_[i].uses) serve(i, use);
     }
-    bool has_wishes = false;
-    for_each<Allocate>(body, [&](const Allocate& op) {
-      if (!op.buffer->fragment || !holders_.contains(op.buffer)) return;
-      offer(op.buffer, checked(*op.buffer->fragment, holders_[op.buffer].count));
-      has_wishes = true;
-    });
-    for (const Buffer& fragment : fragments_indexed_serially(body)) {
-      offer(fragment,
-            FragmentLayout::replicated(fragment.static_shape(), holders_[fragment].count));
-    }
-    for_each<Gemm>(body, [&](const Gemm& gemm) {
-      for (const auto& [operand, layout] : demands_of(gemm)) offer((gemm.*operand).buffer, layout);
-    });
-
-    const Uniformity uniformity(body, {env.kernel.thread});
-    for_each_with_role(body, env.role, [&](const Stmt& s, ThreadRange role) {
-      const auto* op = s.as<Parallel>();
-      if (!op) return;
-      LoopUses& loop = loops_.emplace(op, uses_of(*op, env.facts)).first->second;
-      loop.role = role;
-      loop.forbids_replicas |= !has_wishes && uniformity.observes_threads(s);
-      if (op->layout) return settle(loop, checked(*op->layout, role.count));
-      order_.push_back(op);
-    });
-    std::erase_if(order_, [&](const Parallel* op) { return settle_by_runs(loops_.at(op)); });
-    std::ranges::stable_sort(order_, std::greater(),
-                             [&](const Parallel* op) { return product(loops_.at(op).shape); });
-    while (settle_next()) {
-    }
-
-    for_each<Allocate>(body, [&](const Allocate& op) {
-      if (!op.buffer.in(Scope::Fragment)) return;
-      offer(op.buffer, FragmentLayout::coalesced(op.buffer.static_shape(),
-                                                 std::max(holders_[op.buffer].count, 1),
-                                                 op.buffer.rank() - 1, 1));
-    });
   }
 
   Stmt apply(const Stmt& body) {
-    BufferMap laid_out;
-    for (const auto& [fragment, layout] : layouts_)
-      laid_out[fragment] = with_layout(fragment, layout, holders_[fragment]);
-    defer_reductions(body, laid_out);
-    const auto serve = [&](const Stmt& s, const GpuEnv& here) {
-      if (s.as<For>()) return deferred_.around(s, report_);
-      if (const auto* op = s.as<Parallel>())
-        return reconcile(loops_.at(op), s.loc(), laid_out, here);
-      const Gemm* gemm = s.as<Async>() ? started<Gemm>(s) : s.as<Gemm>();
-      return gemm ? reconcile(*gemm, s, laid_out, here) : s;
+    size_t next = 0;
+    const auto reconcile = [&](const Stmt& s, const GpuEnv& here) {
+      if (const auto* serial = s.as<For>()) return framed(s, outer_frames_[serial->var], here);
+      if (const Gemm* gemm = s.as<Async>() ? started<Gemm>(s) : s.as<Gemm>())
+        return with_operands(*gemm, s, here);
+      if (!s.as<Parallel>()) return s;
+      Parallel loop = *s.as<Parallel>();
+      loop.layout = layouts_.loops[next];
+      loop.body = bodies_[next];
+      return framed({s.loc(), loop}, frames_[next++], here);
     };
-    return replace_buffers(rewrite_in_roles(body, env_, serve), laid_out);
+    return replace_buffers(rewrite_in_roles(body, env_, reconcile), laid_out_);
   }
 
  private:
-  void offer(const Buffer& fragment, const FragmentLayout& layout) {
-    layouts_.try_emplace(fragment, layout);
+  Service service(size_t loop, const Use& use) const {
+    return service_for(loops_[loop], layouts_.loops[loop], use, layouts_.fragments.at(use.fragment),
+                       env_.facts);
   }
 
-  FragmentLayout checked(const FragmentLayout& wish, int threads) const {
-    if (wish.threads() <= threads) return wish;
-    throw CompileError(env_.loc, "a layout is for ", wish.threads(), " threads, but only ", threads,
-                       " work with it");
-  }
-
-  /// The layout that a loop would take from a fragment that has one: from one it writes, if it can.
-  std::optional<FragmentLayout> inherited(const LoopUses& loop) const {
-    for (const Use& use : loop.uses) {  // Writes come first.
-      const auto known = layouts_.find(use.fragment);
-      if (known == layouts_.end() || !use.regular || use.reduction || !loop.spans(use)) continue;
-      std::vector<int> inverse(loop.shape.size(), -1);
-      for (int axis = 0; axis < std::ssize(use.source); ++axis) {
-        if (use.source[axis] >= 0) inverse[use.source[axis]] = axis;
-      }
-      const FragmentLayout layout = known->second.project(loop.shape, inverse);
-      if (needed_by(layout, use).same_owners(known->second)) return layout;
-    }
-    return std::nullopt;
-  }
-
-  /// A loop whose iterations each walk a short run of a fragment goes first, since larger loops
-  /// might cut the runs up.
-  bool settle_by_runs(LoopUses& loop) {
-    const auto walks_a_run = [&](const Use& use) {
-      return use.regular && !use.reduction && loop.spans(use) && use.needs_whole_axis() &&
-             use.source.back() < 0 && !layouts_.contains(use.fragment) &&
-             use.fragment.storage_size() <= kLongestRun * product(loop.shape);
+  void serve(size_t loop, const Use& use) {
+    const Service how = service(loop, use);
+    if (how.kind == Service::InPlace) return;
+    if (how.kind == Service::Reduced) return reduce(loop, use);
+    const Buffer& fragment = laid_out_.at(use.fragment);
+    const Buffer copy = how.kind == Service::Converted
+                            ? with_layout(fragment, *how.layout, loops_[loop].role)
+                            : in_memory(fragment);
+    bodies_[loop] = replace_buffers(bodies_[loop], {{use.fragment, copy}});
+    const auto may_pass = [&](const Stmt& serial) {
+      if (copy->fragment && copy.storage_size() > kMostSlotsKept) return false;
+      const Effects others = effects_of(without(serial, [&](size_t i) { return i == loop; }));
+      return use.written ? !others.touches(use.fragment) : !others.writes.contains(use.fragment);
     };
-    if (std::ranges::none_of(loop.uses, walks_a_run) || inherited(loop)) return false;
-    choose(loop, FragmentLayout::coalesced(loop.shape, loop.role.count,
-                                           static_cast<int>(loop.shape.size()) - 1, 1));
-    return true;
+    outermost_frame(loop, use, may_pass)
+        .stand_ins.push_back({fragment, copy, use.written, loops_[loop].loc});
   }
 
-  /// Decides one more loop, if there is one: among the largest, one that has something to follow.
-  bool settle_next() {
-    if (order_.empty()) return false;
-    auto next = order_.begin();
-    std::optional<FragmentLayout> layout;
-    for (auto op = order_.begin(); op != order_.end() && !layout; ++op) {
-      // A loop of lower rank waits, since the larger loop may want its fragments replicated.
-      if (rank_of(**op) < rank_of(*order_.front())) continue;
-      if ((layout = inherited(loops_.at(*op)))) next = op;
-    }
-    if (!layout) next = best_seed();
-    LoopUses& loop = loops_.at(*next);
-    order_.erase(next);
-
-    if (!layout) layout = layout_for_memory(*loop.op, env_.within(loop.role));
-    choose(loop, *layout);
-    return true;
+  void reduce(size_t loop, const Use& use) {
+    const Reduction reduction(layouts_.loops[loop], use.source, laid_out_.at(use.fragment),
+                              *use.reduction, loops_[loop].loc, env_.within(loops_[loop].role));
+    bodies_[loop] = reduction.accumulate(bodies_[loop], use.fragment);
+    std::set<size_t> scalers;
+    const auto may_pass = [&](const Stmt& serial) {
+      std::set<size_t> within;
+      const auto commutes = [&](size_t i) {
+        const auto other = std::ranges::find(loops_[i].uses, use.fragment, &Use::fragment);
+        if (other == loops_[i].uses.end()) return false;
+        if (other->reduction)
+          return other->reduction == use.reduction && service(i, *other).kind == Service::Reduced;
+        const bool scales = env_.options.fast_math && use.reduction == BinaryOp::Add &&
+                            other->is_plain && only_scales(loops_[i].op->body, use.fragment) &&
+                            service(i, *other).kind == Service::InPlace &&
+                            reduction.has_parts_in(layouts_.fragments.at(use.fragment));
+        if (scales) within.insert(i);
+        return scales;
+      };
+      if (effects_of(without(serial, commutes)).touches(use.fragment)) return false;
+      scalers = within;
+      return true;
+    };
+    outermost_frame(loop, use, may_pass).reductions.push_back(reduction);
+    for (const size_t i : scalers) bodies_[i] = reduction.scale_parts(bodies_[i], use.fragment);
   }
 
-  void choose(LoopUses& loop, const FragmentLayout& layout) {
-    settle(loop, loop.forbids_replicas ? without_replicas(layout) : layout);
-  }
-
-  void settle(LoopUses& loop, const FragmentLayout& layout) {
-    loop.layout = layout;
-    for (const Use& use : loop.uses) {
-      if (!use.regular) continue;
-      const FragmentLayout needed = needed_by(*loop.layout, use);
-      if (!use.needs_whole_axis() || needed.slots() <= kMostSlotsForWholeAxes)
-        offer(use.fragment, needed);
-    }
-  }
-
-  /// Of the largest loops, one that uses a tensor knows best what layout is good.
-  std::vector<const Parallel*>::iterator best_seed() {
-    const auto found = std::ranges::find_if(order_, [&](const Parallel* op) {
-      const std::set<Buffer> touched = effects_of(op->body).touched();
-      return loops_.at(op).shape == loops_.at(order_.front()).shape &&
-             std::ranges::any_of(touched, [](const Buffer& b) { return b.in(Scope::Global); });
-    });
-    return found == order_.end() ? order_.begin() : found;
-  }
-
-  static int64_t rank_of(const Parallel& op) {
-    return std::ranges::count_if(op.extents, [](const Expr& extent) { return !is_int(extent, 1); });
-  }
-
-  /// If a thread cannot keep its partial results, the updates become atomic ones.
-  static bool has_too_many_parts(const LoopUses& loop, const Use& use) {
-    return use.needs_whole_axis() && bytes(use.fragment->dtype) > 1 &&
-           needed_by(*loop.layout, use).slots() > kMostSlotsForWholeAxes;
-  }
-
-  void defer_reductions(const Stmt& body, const BufferMap& laid_out) {
-    if (contains<WarpRole>(body)) return;
-    for_each<For>(body, [&](const For& serial) {
-      for (const Stmt& s : statements(serial.body)) {
-        if (!s.as<Parallel>()) continue;
-        const LoopUses& loop = loops_.at(s.as<Parallel>());
-        for (const Use& use : loop.uses) {
-          if (!use.reduction || !loop.is_settled()) continue;
-          const Reduction reduction(*loop.layout, use.source, laid_out.at(use.fragment),
-                                    *use.reduction, s.loc(), env_);
-          deferred_.offer(serial, s, use, reduction, loops_, env_.options.fast_math);
-        }
-      }
+  /// A serial loop without those of its Parallel loops that `picks` names.
+  template <class Picks>
+  Stmt without(const Stmt& serial, Picks picks) const {
+    return rewrite<Parallel>(serial, [&](const Parallel& op, const Stmt& s) {
+      return picks(std::ranges::find(loops_, &op, &LoopUses::op) - loops_.begin()) ? Stmt() : s;
     });
   }
 
-  Stmt reconcile(const LoopUses& loop, const SourceLoc& loc, const BufferMap& laid_out,
-                 const GpuEnv& env) {
-    Parallel op = *loop.op;
-    op.layout = loop.layout;
-    std::vector<StandIn> stand_ins;
+  template <class MayPass>
+  Frame& outermost_frame(size_t loop, const Use& use, MayPass may_pass) {
+    Frame* frame = &frames_[loop];
+    for (const Stmt& serial : loops_[loop].around) {
+      if (allocates(serial, use.fragment) || !may_pass(serial)) break;
+      frame = &outer_frames_[serial.as<For>()->var];
+    }
+    return *frame;
+  }
+
+  Stmt framed(const Stmt& s, const Frame& frame, const GpuEnv& here) {
+    Stmt result = frame.stand_ins.empty() ? s : with_stand_ins(s, frame.stand_ins, here, report_);
     std::vector<Stmt> before;
     std::vector<Stmt> after;
-    for (Use use : loop.uses) {
-      const Buffer& fragment = laid_out.at(use.fragment);
-      if (const Stmt body = deferred_.redirect(loop.op, op.body, use.fragment)) {
-        op.body = body;
-        if (use.reduction) continue;
-      } else if (use.reduction && has_too_many_parts(loop, use)) {
-        use.regular = false;
-      } else if (use.reduction) {
-        const Reduction reduction(*op.layout, use.source, fragment, *use.reduction, loc, env);
-        op.body = reduction.accumulate(op.body, use.fragment);
-        before.push_back(reduction.begin());
-        after.push_back(reduction.finish(report_));
-        continue;
-      }
-      if (use.regular && needed_by(*op.layout, use).same_owners(*fragment->fragment)) continue;
-      const Buffer copy = use.regular && !use.needs_whole_axis()
-                              ? with_layout(fragment, needed_by(*op.layout, use), env.role)
-                              : in_memory(fragment);
-      if (copy.in(Scope::Shared) && use.written && op.layout->is_replicated()) {
-        // All replicas would read what the first of them writes: start again without them.
-        LoopUses single = loop;
-        single.layout = without_replicas(*op.layout);
-        return reconcile(single, loc, laid_out, env);
-      }
-      op.body = replace_buffers(op.body, {{use.fragment, copy}});
-      stand_ins.push_back({fragment, copy, use.written});
-    }
-    return block({block(before), with_stand_ins({loc, op}, stand_ins, env, report_), block(after)});
+    for (const Reduction& reduction : frame.reductions)
+      before.push_back(reduction.begin()), after.push_back(reduction.finish(report_));
+    return before.empty() ? result : block({block(before), result, block(after)});
   }
 
-  Stmt reconcile(Gemm gemm, const Stmt& s, const BufferMap& laid_out, const GpuEnv& env) {
-    std::vector<StandIn> stand_ins;
+  Stmt with_operands(Gemm gemm, const Stmt& s, const GpuEnv& here) {
+    Frame frame;
     for (const auto& [operand, layout] : demands_of(gemm)) {
-      const Buffer& fragment = laid_out.at((gemm.*operand).buffer);
+      const Buffer& fragment = laid_out_.at((gemm.*operand).buffer);
       if (fragment->fragment == layout) continue;
-      (gemm.*operand).buffer = with_layout(fragment, layout, env.role);
-      stand_ins.push_back({fragment, (gemm.*operand).buffer, operand == &Gemm::c});
+      (gemm.*operand).buffer = with_layout(fragment, layout, here.role);
+      frame.stand_ins.push_back({fragment, (gemm.*operand).buffer, operand == &Gemm::c, s.loc()});
     }
-    return stand_ins.empty() ? s : with_stand_ins({s.loc(), gemm}, stand_ins, env, report_);
+    return frame.stand_ins.empty() ? s : framed({s.loc(), gemm}, frame, here);
   }
 
   const GpuEnv& env_;
   Report& report_;
-  std::map<Buffer, ThreadRange> holders_;
-  std::map<Buffer, FragmentLayout> layouts_;
-  std::map<const Parallel*, LoopUses> loops_;
-  DeferredReductions deferred_;
-  std::vector<const Parallel*> order_;  ///< The loops still undecided, largest first.
+  std::vector<LoopUses> loops_;
+  Layouts layouts_;
+  BufferMap laid_out_;
+  std::vector<Stmt> bodies_;   ///< Of the loops, with stand-ins and partial results in them.
+  std::vector<Frame> frames_;  ///< Of the loops.
+  std::map<Var, Frame> outer_frames_;
 };
 
 }  // namespace
 
-FragmentLayout layout_for_memory(const Parallel& loop, const GpuEnv& env) {
-  std::vector<Access> accesses = accesses_in(loop.body);
-  std::erase_if(accesses,
-                [](const Access& access) { return access.buffer->scope > Scope::Shared; });
-  std::ranges::stable_sort(accesses, {}, [](const Access& access) { return access.buffer->scope; });
-
-  int axis = -1;
-  int64_t run = accesses.empty() ? 4 : kVectorBytes;
-  for (const Access& access : accesses) {
-    for (int a = 0; a < std::ssize(loop.vars); ++a) {
-      if ((axis >= 0 && a != axis) || !without_unit_term(access.indices.back(), loop.vars[a]))
-        continue;
-      axis = a;
-      run = std::min(run, vector_limit(access.buffer, env.facts));
-    }
-  }
-  if (axis < 0 && !accesses.empty()) run = 1;
-  if (axis < 0) axis = static_cast<int>(loop.vars.size()) - 1;
-  return FragmentLayout::coalesced(shape_of(loop), env.threads(), axis, run);
-}
-
 Stmt infer_layouts(const Stmt& body, const GpuEnv& env, Report& report) {
-  const Stmt s = restore_single_axes(body, env.facts);
-  return simplify(Inference(s, env, report).apply(s), env.facts);
+  const Stmt s = expose_indices(restore_single_axes(body, env.facts));
+  return simplify(Reconciler(s, env, report).apply(s), env.facts);
 }
 
 }  // namespace tw

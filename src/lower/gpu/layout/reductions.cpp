@@ -114,7 +114,8 @@ Stmt Reduction::finish(Report& report) const {
                 });
     });
   });
-  code.add(in_place ? merge : with_stand_ins(merge, {{fragment_, target, true}}, env_, report));
+  code.add(in_place ? merge
+                    : with_stand_ins(merge, {{fragment_, target, true, loc_}}, env_, report));
   return code.finish();
 }
 

@@ -7,6 +7,7 @@
 #include "analysis/effects.h"
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
+#include "lower/gpu/layout/coalescing.h"
 #include "lower/gpu/thread/matrix_moves.h"
 #include "lower/gpu/thread/vectorize.h"
 #include "lower/indexing.h"
@@ -112,7 +113,9 @@ Stmt expand_slots(const Parallel& loop, const Expr& first, int64_t count, const 
 }
 
 Stmt expand_parallel(const Parallel& loop, const SourceLoc& loc, const GpuEnv& env) {
-  return expand_slots(loop, i32(0), loop.layout.value().slots(), loc, env);
+  Parallel ordered = loop;
+  if (!is_matrix_layout(loop.layout.value())) ordered.layout = with_run_first(loop);
+  return expand_slots(ordered, i32(0), loop.layout->slots(), loc, env);
 }
 
 }  // namespace tw

@@ -1,6 +1,7 @@
 #include "lower/gpu/thread/matrix_moves.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "analysis/contiguity.h"
@@ -51,6 +52,11 @@ bool is_uniform(const Expr& index) {
 }
 
 }  // namespace
+
+bool is_matrix_layout(const FragmentLayout& layout) {
+  return std::ranges::any_of(std::array{1, 2, 4},
+                             [&](int packed) { return matrix_form(layout, packed).has_value(); });
+}
 
 Stmt try_matrix_moves(const Parallel& loop, const Expr& first, int64_t count,
                       const Instantiate& iteration, const SourceLoc& loc, const GpuEnv& env) {
