@@ -5,6 +5,7 @@
 
 #include "analysis/linear.h"
 #include "ir/traverse.h"
+#include "support/integer.h"
 
 namespace tw {
 
@@ -52,6 +53,29 @@ std::optional<Region> box_of(const Parallel& loop, const Buffer& buffer,
     box.shape.push_back(as_int(loop.extents[i]).value());
   }
   return box;
+}
+
+bool covers(const Parallel& loop, const Buffer& tile, const std::vector<Expr>& indices,
+            const Facts& facts) {
+  const std::vector<int64_t> shape = tile.static_shape();
+  Expr number = i32(0);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (!facts.range(indices[axis]).within(0, shape[axis] - 1)) return false;
+    number = number * shape[axis] + cast(DType::I32, indices[axis]);
+  }
+  Linear rest = Linear::of(number);
+  std::multimap<int64_t, int64_t> extents;
+  for (size_t i = 0; i < loop.vars.size(); ++i) {
+    if (!is_int(loop.extents[i], 1))
+      extents.emplace(rest.coefficient(loop.vars[i]), as_int(loop.extents[i]).value());
+    rest.terms.erase(loop.vars[i]);
+  }
+  int64_t reach = 1;
+  for (const auto& [step, extent] : extents) {
+    if (step != reach) return false;
+    reach *= extent;
+  }
+  return reach == product(shape) && rest.terms.empty() && rest.offset == 0;
 }
 
 Expr beyond_bounds(const Expr& test, const Buffer& tensor, const std::vector<Expr>& indices) {

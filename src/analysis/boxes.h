@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "analysis/facts.h"
 #include "ir/stmt.h"
 
 /// Seeing a Parallel's accesses as boxes.
@@ -18,6 +19,10 @@ std::optional<Store> as_one_store(const Stmt& body);
 /// and in order. The loop's extents are constant.
 std::optional<Region> box_of(const Parallel& loop, const Buffer& buffer,
                              const std::vector<Expr>& indices);
+
+/// Whether an access goes to each element of a tile once, as the loop's variables go their way.
+bool covers(const Parallel& loop, const Buffer& tile, const std::vector<Expr>& indices,
+            const Facts& facts);
 
 /// Whether an access outside a tensor is harmless.
 inline bool has_bounds(const Buffer& tensor) {

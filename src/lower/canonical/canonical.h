@@ -15,8 +15,12 @@ Stmt replace_counters(const Stmt& body);
 /// computed places become one Parallel in the tile's shape.
 Stmt recognize_copies(const Stmt& body, const Env& env);
 
-/// Where a tile that has been loaded from a tensor is later overwritten with something else, that
-/// value gets a tile of its own. They may still be placed in the same memory.
+/// An integer variable that only the statements of its own block set becomes a name for each value,
+/// of which the facts can then speak.
+Stmt name_variables(const Stmt& body, const Env& env);
+
+/// Where a tile that copies have used is overwritten, the new value gets a tile of its own. They
+/// may still be placed in the same memory.
 Stmt rename_tiles(const Stmt& body, const Env& env);
 
 /// Makes the body of a pipelined loop of GEMMs a plain list of operations, as far as it can:

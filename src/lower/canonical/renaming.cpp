@@ -1,30 +1,93 @@
 #include "analysis/dependence_graph.h"
+#include "analysis/linear.h"
 #include "analysis/roles.h"
+#include "analysis/simplify.h"
 #include "lower/canonical/canonical.h"
 
 namespace tw {
+namespace {
+
+/// The buffers that instructions and foreign code use, at times that the text may not show.
+std::set<Buffer> lent_out(const Stmt& body) {
+  std::set<Buffer> buffers;
+  for_each_stmt(body, [&](const Stmt& s) {
+    if (s.as<Instruction>() || s.as<Call>()) buffers.merge(effects_of(s).touched());
+  });
+  for_each_expr(body, [&](const Expr& e) {
+    if (const auto* op = e.as<Address>()) buffers.insert(op->buffer);
+  });
+  return buffers;
+}
+
+/// `stmts` with a name for each value of a variable, if they alone set it, and before any use.
+std::optional<std::vector<Stmt>> with_names(std::vector<Stmt> stmts, const Buffer& variable) {
+  Expr latest;
+  for (Stmt& s : stmts) {
+    const Effects effects = effects_of(s);
+    const bool sets = s.as<Store>() && s.as<Store>()->buffer == variable;
+    if ((effects.writes.contains(variable) && !sets) ||
+        (effects.reads.contains(variable) && !latest))
+      return std::nullopt;
+    if (effects.reads.contains(variable)) {
+      s = rewrite_exprs(s, [&](const Expr& e) {
+        return e.as<Load>() && e.as<Load>()->buffer == variable ? latest : e;
+      });
+    }
+    if (!sets) continue;
+    const Var name(variable->name, variable->dtype);
+    s = {s.loc(), Let{name, s.as<Store>()->value}};
+    latest = name;
+  }
+  return stmts;
+}
+
+}  // namespace
+
+Stmt name_variables(const Stmt& body, const Env& env) {
+  std::set<Buffer> unfit = lent_out(body);
+  for (const Access& access : accesses_in(body)) {
+    if (!is_int(access.indices.front(), 0)) unfit.insert(access.buffer);
+  }
+  const Stmt named = rewrite<Block>(body, [&](const Block& op, const Stmt&) {
+    std::vector<Stmt> stmts = op.stmts;
+    for (const Stmt& s : op.stmts) {
+      const Buffer buffer = s.as<Allocate>() ? s.as<Allocate>()->buffer : Buffer();
+      if (buffer && buffer.in(Scope::Local) && buffer.rank() == 1 && buffer.storage_size() == 1 &&
+          is_index_type(buffer->dtype) && !unfit.contains(buffer))
+        stmts = with_names(stmts, buffer).value_or(stmts);
+    }
+    return block(stmts);
+  });
+  return simplify(named, env.facts);
+}
 
 Stmt rename_tiles(const Stmt& body, const Env& env) {
-  if (!contains<Gemm>(body) || !env.options.automatic_barriers || is_scheduled_by_hand(body))
-    return body;
+  if (!env.options.automatic_barriers || is_scheduled_by_hand(body)) return body;
+  const std::set<Buffer> lent = lent_out(body);
+  // In a pipeline, one more tile that is loaded would take memory of its own.
+  const bool has_pipeline =
+      any_stmt(body, [](const Stmt& s) { return s.as<For>() && s.as<For>()->stages > 0; });
   std::vector<Stmt> stmts = statements(body);
-  std::set<Buffer> loaded;
+  std::set<Buffer> used;
   BufferMap renamed;
   for (Stmt& s : stmts) {
     if (!renamed.empty()) s = replace_buffers(s, renamed);
     const bool loads = s.as<Copy>() && s.as<Copy>()->source.buffer.in(Scope::Global);
-    for (const Buffer& tile : loads || loaded.empty() ? std::set<Buffer>() : effects_of(s).writes) {
-      if (!loaded.contains(tile) || !DependenceGraph(s, env.facts).starts_afresh(tile)) continue;
+    for (const Buffer& tile : effects_of(s).writes) {
+      if (!used.contains(tile) || (loads && has_pipeline) ||
+          !DependenceGraph(s, env.facts).starts_afresh(tile))
+        continue;
       const Buffer twin(*tile);
       for (auto& [first, latest] : renamed) latest = latest == tile ? twin : latest;
       renamed[tile] = twin;
       s = block({{s.loc(), Allocate{twin}}, replace_buffers(s, {{tile, twin}})});
     }
     for_each<Copy>(s, [&](const Copy& copy) {
-      const Buffer& tile = copy.destination.buffer;
-      if (copy.source.buffer.in(Scope::Global) && tile.in(Scope::Shared) && !tile->escapes &&
-          !tile->is_pinned && !tile->ordered_by_hand)
-        loaded.insert(tile);
+      for (const Buffer& tile : {copy.source.buffer, copy.destination.buffer}) {
+        if (tile.in(Scope::Shared) && !tile->escapes && !tile->is_pinned &&
+            !tile->ordered_by_hand && !lent.contains(tile))
+          used.insert(tile);
+      }
     });
   }
   return block(stmts);

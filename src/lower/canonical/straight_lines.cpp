@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "analysis/boxes.h"
 #include "analysis/effects.h"
 #include "analysis/roles.h"
 #include "analysis/simplify.h"
@@ -46,9 +47,26 @@ Stmt either_operation(const Expr& test, const Stmt& a, const Stmt& b) {
   return {a.loc(), x};
 }
 
+/// A block's statements, with short formulas in place of their names.
+std::vector<Stmt> without_names(const Stmt& body) {
+  Substitution names;
+  std::vector<Stmt> stmts;
+  for (const Stmt& named : statements(body)) {
+    const Stmt s = substitute(named, names);
+    const auto* let = s.as<Let>();
+    if (let && !reads_memory(let->value) && is_short(let->value)) {
+      names[let->var] = let->value;
+    } else {
+      stmts.push_back(s);
+    }
+  }
+  return stmts;
+}
+
 Stmt join_arms(const If& branch, const Stmt& s) {
-  const std::vector<Stmt> first = statements(branch.then_body);
-  const std::vector<Stmt> second = statements(branch.else_body);
+  if (!branch.else_body) return s;
+  const std::vector<Stmt> first = without_names(branch.then_body);
+  const std::vector<Stmt> second = without_names(branch.else_body);
   if (first.size() != second.size()) return s;
   const Var name("choice", DType::Bool);
   const bool needs_name = reads_memory(branch.condition);
@@ -62,12 +80,22 @@ Stmt join_arms(const If& branch, const Stmt& s) {
 
 Stmt write_out(const For& loop, const Stmt& s) {
   const int64_t extent = as_int(loop.extent).value_or(INT64_MAX);
-  const auto multiplies = [](const Stmt& part) { return part.as<Gemm>() || part.as<Let>(); };
+  const auto multiplies = [&](const Stmt& part) {
+    return part.as<Gemm>() || part.as<Let>() ||
+           (part.as<Copy>() && loop.loop_kind == LoopKind::Unrolled);
+  };
   if (extent > kMostWrittenOut || !std::ranges::all_of(statements(loop.body), multiplies)) return s;
   std::vector<Stmt> stmts;
   for (int64_t i = 0; i < extent; ++i)
     stmts.push_back(substitute(clone(loop.body), {{loop.var, constant(loop.var.type(), i)}}));
   return block(stmts);
+}
+
+/// Adding floats to a tensor tells nobody anything.
+bool may_signal(const Stmt& s) {
+  const auto* op = s.as<Update>();
+  return op && !op->buffer.in(Scope::Fragment) &&
+         (op->previous || op->kind != UpdateKind::Combine || !is_float(op->buffer->dtype));
 }
 
 /// Whether all that threads pass each other goes through plain loads and stores.
@@ -78,7 +106,7 @@ bool needs_no_own_barriers(const Stmt& body) {
   return std::ranges::all_of(effects_of(body).touched(), is_seen_to) &&
          !any_stmt(body, [](const Stmt& s) {
            return s.as<Call>() || s.as<Print>() || (s.as<Instruction>() && !is_plain_barrier(s)) ||
-                  (s.as<Update>() && !s.as<Update>()->buffer.in(Scope::Fragment));
+                  may_signal(s);
          });
 }
 

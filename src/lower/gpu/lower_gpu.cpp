@@ -79,6 +79,7 @@ const std::vector<Pass<GpuEnv>>& passes() {
   static const std::vector<Pass<GpuEnv>> table{
       // Tile level: one form for one meaning.
       {"number threads", number_threads},
+      {"name variables", name_variables},
       {"recognize copies", recognize_copies},
       {"rename tiles", rename_tiles},
       {"straighten loops", straighten_loops},
@@ -91,7 +92,7 @@ const std::vector<Pass<GpuEnv>>& passes() {
       {"plan gemms", plan_gemms},
       {"split axes", split_axes},
       {"infer layouts", infer_layouts},
-      {"forward stores", forward_stores},
+      {"forward tiles", forward_tiles},
       {"choose shared layouts", choose_shared_layouts},
       {"show tiles", show_tiles},
       // Who moves it, and when.

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "analysis/effects.h"
+#include "analysis/evaluator.h"
+#include "analysis/linear.h"
 #include "analysis/roles.h"
 #include "analysis/simplify.h"
 #include "analysis/uniformity.h"
@@ -26,6 +28,23 @@ bool joins_global_and_shared(const Copy& copy) {
   return outer == Scope::Global && inner == Scope::Shared && copy.source.rank() > 0;
 }
 
+/// A bound that also sees how `min(start + 64, n) - start` is at most 64.
+int64_t most_of(const Expr& extent, const Evaluator& names, const Facts& facts, int depth = 4) {
+  int64_t most = facts.range(extent).max;
+  if (depth == 0 || !is_index_type(extent.type())) return most;
+  for (const auto& [term, factor] : Linear::of(extent).terms) {
+    const auto* least = term.as<Binary>();
+    std::vector<Expr> bounds{names.definition(term)};
+    if (least && least->op == BinaryOp::Min && factor > 0) bounds = {least->a, least->b};
+    for (const Expr& bound : bounds) {
+      if (!bound || reads_memory(bound)) continue;
+      const Expr larger = simplify(extent + (bound - term) * factor, facts);
+      most = std::min(most, most_of(larger, names, facts, depth - 1));
+    }
+  }
+  return most;
+}
+
 Stmt with_constant_extents(const Parallel& loop, const Stmt& s, const GpuEnv& env) {
   if (std::ranges::all_of(loop.extents, [](const Expr& e) { return as_int(e).has_value(); }))
     return s;
@@ -35,7 +54,7 @@ Stmt with_constant_extents(const Parallel& loop, const Stmt& s, const GpuEnv& en
   double points = 1;
   for (const Expr& extent : loop.extents) {
     extents.push_back(as_int(extent) ? extent : code.let("extent", max(extent, 0)));
-    bounds.push_back(env.facts.range(extent).max);
+    bounds.push_back(most_of(extent, Evaluator(env.kernel.body), env.facts));
     points *= static_cast<double>(bounds.back());
   }
 

@@ -121,8 +121,10 @@ class Reconciler {
       const auto commutes = [&](size_t i) {
         const auto other = std::ranges::find(loops_[i].uses, use.fragment, &Use::fragment);
         if (other == loops_[i].uses.end()) return false;
-        if (other->reduction)
-          return other->reduction == use.reduction && service(i, *other).kind == Service::Reduced;
+        if (other->reduction) {
+          return i == loop || (reduction.crosses_threads() && other->reduction == use.reduction &&
+                               service(i, *other).kind == Service::Reduced);
+        }
         const bool scales = env_.options.fast_math && use.reduction == BinaryOp::Add &&
                             other->is_plain && only_scales(loops_[i].op->body, use.fragment) &&
                             service(i, *other).kind == Service::InPlace &&

@@ -21,6 +21,8 @@ class Reduction {
   Stmt accumulate(const Stmt& body, const Buffer& updated) const;
   Stmt finish(Report& report) const;
 
+  bool crosses_threads() const { return !lane_bits_.empty() || !is_int(partial_->shape.back(), 1); }
+
   /// Whether each thread that has an element in this layout has one part of it, as the fragment's
   /// own threads do. Then `scale_parts` can repeat a loop's `scaled[i] *= x` on the parts.
   bool has_parts_in(const FragmentLayout& layout) const;

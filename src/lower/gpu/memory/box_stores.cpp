@@ -99,13 +99,11 @@ int users_of(const Buffer& buffer, const Stmt& body, const Facts& facts) {
   int users = 0;
   for (const Access& access : accesses_in(body))
     users += facts.may_alias(access.buffer, buffer) ? 1 : 0;
+  for_each_expr(body, [&](const Expr& e) {
+    users += e.as<Address>() && facts.may_alias(e.as<Address>()->buffer, buffer) ? 1 : 0;
+  });
   for_each<Instruction>(body, [&](const Instruction& op) {
-    for (const Expr& operand : op.operands) {
-      const auto* place = operand.as<Address>();
-      users += place && place->buffer.in(Scope::Global) && facts.may_alias(place->buffer, buffer)
-                   ? 1
-                   : 0;
-    }
+    users += static_cast<int>(std::ranges::count(op.reads, buffer));
   });
   const auto count = [&](const Region& region) {
     users += facts.may_alias(region.buffer, buffer) ? 1 : 0;

@@ -4,8 +4,9 @@
 
 namespace tw {
 
-/// Where a loop fills a shared tile with a value that only a copy to a tensor reads, and
-/// `use_bulk_stores` can do better, makes the loop write the tensor itself.
-Stmt forward_stores(const Stmt& body, const GpuEnv& env);
+/// Drops the shared tiles that only pass values between a tensor and one loop, where the loop's
+/// layout lets it use the tensor at least as well itself: by coalesced accesses, or by
+/// `use_bulk_stores`. A tile that a pipeline could load ahead stays.
+Stmt forward_tiles(const Stmt& body, const GpuEnv& env);
 
 }  // namespace tw

@@ -38,7 +38,8 @@ Owners::Owners(const Stmt& body, const GpuEnv& env) : env_(env), written_(effect
       if (!reads_memory(value) && is_short(value)) names_[let->var] = value;
       if (uniformity.varies(let->var)) changing_.insert(let->var.id());
     }
-    if (const auto* loop = s.as<For>()) changing_.insert(loop->var.id());
+    if (const auto* loop = s.as<For>())
+      changing_.insert(loop->var.id()), counters_.insert(loop->var.id());
     if (const auto* loop = s.as<Parallel>()) {
       for (const Var& var : loop->vars) changing_.insert(var.id());
     }
@@ -94,7 +95,54 @@ Owners::Way Owners::work_out(const Buffer& buffer, const std::vector<Expr>& indi
       digits[thread].push_back(found->values[thread]);
   }
   std::ranges::sort(digits);
-  return std::ranges::adjacent_find(digits) == digits.end() ? way(threads, form) : kAnyThread;
+  if (std::ranges::adjacent_find(digits) == digits.end()) return way(threads, form);
+  form = {i32(-1)};
+  for (const Expr& index : indices) form.push_back(substitute(index, names_));
+  return !site.loop && is_exclusive(buffer, {form.begin() + 1, form.end()}, threads)
+             ? way(threads, form)
+             : kAnyThread;
+}
+
+bool Owners::is_exclusive(const Buffer& buffer, const std::vector<Expr>& indices,
+                          ThreadRange threads) const {
+  constexpr int64_t kMostPoints = 1 << 15;
+  std::map<Var, int64_t> extents;
+  std::vector<Expr> moving;
+  int64_t points = threads.count;
+  for (const Expr& index : indices) {
+    if (!is_index_type(index.type())) return false;
+    Linear sum = Linear::of(index);
+    if (buffer.in(Scope::Global))
+      std::erase_if(sum.terms, [&](const auto& term) { return is_steady(term.first); });
+    if (sum.overflowed) return false;
+    for_each_expr(moving.emplace_back(sum.expr()), [&](const Expr& e) {
+      if (!counters_.contains(e.id())) return;
+      const int64_t extent = std::min(env_.facts.range(e).max, kMostPoints) + 1;
+      if (extents.emplace(Var::from(e), extent).second)
+        points = std::min(points * extent, kMostPoints + 1);
+    });
+  }
+  if (extents.empty() || points > kMostPoints) return false;
+
+  Evaluator evaluate({});
+  std::vector<std::pair<uint64_t, int64_t>> owners;
+  for (int64_t point = 0; point < points; ++point) {
+    const int64_t thread = threads.first + point % threads.count;
+    evaluate.set(env_.kernel.thread, thread);
+    int64_t rest = point / threads.count;
+    for (const auto& [var, extent] : extents) evaluate.set(var, rest % extent), rest /= extent;
+    uint64_t element = 0;  // Elements that share a number are only taken for one.
+    for (const Expr& index : moving) {
+      const Evaluator::Number value = evaluate(index);
+      if (!value) return false;
+      element = element * 1000003 + static_cast<uint64_t>(*value);
+    }
+    owners.emplace_back(element, thread);
+  }
+  std::ranges::sort(owners);
+  return std::ranges::adjacent_find(owners, [](const auto& a, const auto& b) {
+           return a.first == b.first && a.second != b.second;
+         }) == owners.end();
 }
 
 std::optional<Owners::Axis> Owners::read_off(const Expr& index, ThreadRange threads, bool has_base,

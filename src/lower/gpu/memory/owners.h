@@ -12,7 +12,8 @@ namespace tw {
 ///
 /// On some axes, an index must be a digit of the thread's number, plus less than one step of that
 /// digit, plus multiples of its whole range, plus what is the same throughout the block. Those
-/// digits can then be read off the element, and must tell the threads apart.
+/// digits can then be read off the element, and must tell the threads apart. Failing that, an
+/// access of single threads is tried at all its points, and then has a way that no other has.
 class Owners {
  public:
   /// Equal numbers stand for the same way.
@@ -37,6 +38,8 @@ class Owners {
   };
 
   Way work_out(const Buffer& buffer, const std::vector<Expr>& indices, const Site& site);
+  bool is_exclusive(const Buffer& buffer, const std::vector<Expr>& indices,
+                    ThreadRange threads) const;
   std::optional<Axis> read_off(const Expr& index, ThreadRange threads, bool has_base,
                                const Facts& facts) const;
   bool is_steady(const Expr& e) const;
@@ -44,6 +47,7 @@ class Owners {
   const GpuEnv& env_;
   std::set<Buffer> written_;
   Substitution names_;
+  std::set<const void*> counters_;  ///< The variables of serial loops.
   std::set<const void*> changing_;  ///< The variables that differ between threads or over time.
 
   using Key = std::tuple<Buffer, std::vector<const void*>, ThreadRange, const void*>;

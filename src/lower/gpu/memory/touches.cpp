@@ -88,7 +88,9 @@ bool is_dealt(const Stmt& s) {
   if (const auto* loop = s.as<Parallel>())
     return !loop->wish || !loop->layout || !loop->wish->same_owners(*loop->layout);
   if (const auto* copy = s.as<Copy>()) return !copy->wish && !copy->barrier;
-  return starts_filling(s) ? is_dealt(s.as<Async>()->operation) : s.as<Gemm>() || s.as<Await>();
+  return starts_filling(s)
+             ? is_dealt(s.as<Async>()->operation)
+             : s.as<Gemm>() || (s.as<Await>() && !s.as<Await>()->accumulators.empty());
 }
 
 Stmt without_instructions(const Stmt& body) {
@@ -97,9 +99,9 @@ Stmt without_instructions(const Stmt& body) {
     for_each_expr(s, [&](const Expr& e) {
       if (e.as<Load>()) loads.emplace_back(s.loc(), Let{Var("operand", e.type()), e});
     });
-    for (const Buffer& tile : is_matrix_instruction(s) ? effects_of(s).reads : std::set<Buffer>()) {
-      const Expr any = load(tile, std::vector<Expr>(tile.rank(), i32(0)));
-      loads.emplace_back(s.loc(), Let{Var("operand", any.type()), any});
+    if (is_matrix_instruction(s)) {
+      const std::set<Buffer> tiles = effects_of(s).reads;
+      loads.emplace_back(s.loc(), Await{.operands = {tiles.begin(), tiles.end()}});
     }
     return block(loads);
   });

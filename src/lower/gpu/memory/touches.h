@@ -37,8 +37,8 @@ Touches touches_in(const Stmt& s, ThreadRange role, const Env& env, Owners& owne
 bool is_dealt(const Stmt& s);
 
 /// Instructions at this level order themselves, but for what they load as operands, and the tiles
-/// that matrix instructions read. What a copy that is only started writes counts from the wait that
-/// completes it.
+/// that matrix instructions read, which an Await stands for. What a copy that is only started
+/// writes counts from the wait that completes it.
 Stmt without_instructions(const Stmt& body);
 
 }  // namespace tw

@@ -70,11 +70,15 @@ Stmt pipeline(For loop, const SourceLoc& loc, const Schedule& schedule, const Gp
   };
 
   code.loop("ahead", constant(loop.var.type(), stages - 1), LoopKind::Rolled, start);
+  // Starting before the wait keeps one more copy under way, and takes a second barrier. That pays
+  // where memory sets the pace.
+  const bool starts_first = !contains<Gemm>(loop.body);
   const Stmt body = code.capture([&] {
-    Instruction wait{Opcode::CopyAsyncWait, {}, {.count = stages - 2}};
+    Instruction wait{Opcode::CopyAsyncWait, {}, {.count = stages - (starts_first ? 1 : 2)}};
     for (const Buffer& tile : tiles) wait.completes.push_back(schedule.versions.at(tile));
-    code.add(wait);
+    if (!starts_first) code.add(wait);
     start(loop.var + (stages - 1));
+    if (starts_first) code.add(wait);
     code.add(in_slots_of(block(late), loop.var));
   });
   code.add(For{loop.var, loop.extent, body, LoopKind::Rolled});

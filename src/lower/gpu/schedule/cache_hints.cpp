@@ -13,13 +13,21 @@ namespace {
 constexpr int64_t kEvictNormally = 0x1000000000000000;
 constexpr int64_t kEvictFirst = 0x12F0000000000000;
 
+bool steps_with(const Expr& index, const Var& var) {
+  const Linear sum = Linear::of(index);
+  return sum.coefficient(var) != 0 || std::ranges::any_of(sum.terms, [&](const auto& term) {
+           const auto* choice = term.first.template as<Select>();
+           return choice && (steps_with(choice->if_true, var) || steps_with(choice->if_false, var));
+         });
+}
+
 /// Whether each value of a variable is likely to give another place: an index steps with it, or
 /// is looked up by it.
 bool moves_with(const Region& source, const Var& var, const Stmt& body) {
   const Taint by_var(body, var);
   const Taint by_table(body, [&](const Expr& e) { return e.as<Load>() && by_var.reaches(e); });
   return std::ranges::any_of(source.origin, [&](const Expr& index) {
-    return Linear::of(index).coefficient(var) != 0 || by_table.reaches(index);
+    return steps_with(index, var) || by_table.reaches(index);
   });
 }
 

@@ -214,6 +214,11 @@ Kernel pad_grid(Kernel kernel, const GpuEnv& env, Report& report) {
   const Choice<Parts> parts = parts_of(stmts, *node, env);
   if (!parts || !any_range(parts->produced, straddles_cache_lines)) return kernel;
 
+  // A tile that pads would read what its twin writes.
+  const std::set<Buffer> written = effects_of(parts->epilogue).writes;
+  for (const Buffer& read : effects_of(block({parts->prologue, parts->loop})).reads) {
+    if (read.in(Scope::Global) && env.facts.may_alias(written, read)) return kernel;
+  }
   const Expr extent = *longest;
   Var& index = kernel.blocks[longest - kernel.grid.begin()];
   const Var own = std::exchange(index, Var(index.name()));
@@ -222,7 +227,8 @@ Kernel pad_grid(Kernel kernel, const GpuEnv& env, Report& report) {
   kernel.body =
       block({{env.loc, Let{own, min(index, extent - 1)}}, parts->prologue, parts->loop, epilogue});
   const GpuEnv padded = env_of<GpuEnv>(kernel, env, env.target);
-  if (!pair_blocks(kernel.body, parts->produced, padded)) return env.kernel;
+  const Choice<Parts> same = parts_of(statements(kernel.body), *node + 1, padded);
+  if (!same || !pair_blocks(kernel.body, same->produced, padded)) return env.kernel;
   report.take(env.loc, "a padded grid", "the axis of ", extent,
               " tiles gets one more, for multicast");
   return kernel;

@@ -14,13 +14,11 @@
 #include "lower/gpu/memory/tma.h"
 #include "lower/gpu/thread/expand_gemm.h"
 #include "lower/gpu/thread/expand_parallel.h"
+#include "lower/gpu/thread/unrolling.h"
 #include "lower/gpu/thread/vectorize.h"
 
 namespace tw {
 namespace {
-
-/// An array indexed at run time lives in slow memory; a loop up to this long is unrolled instead.
-constexpr int64_t kLongestUnrolledForRegisters = 64;
 
 Stmt expand_copy(const Copy& copy, const SourceLoc& loc, const GpuEnv& env) {
   if (copy.source.buffer.in(Scope::Fragment)) return expand_shuffles(copy, loc, env);
@@ -64,8 +62,7 @@ Stmt vectorize_loop(const For& loop, const Stmt& s, Facts& facts) {
   const int64_t lanes = std::gcd(extent, kVectorBytes);
   if (loop.loop_kind != LoopKind::Vectorized || lanes == 1 || jumps_out(loop.body)) return s;
   Code code(s.loc(), facts);
-  const LoopKind kind =
-      extent <= kLongestUnrolledForRegisters ? LoopKind::Unrolled : LoopKind::Serial;
+  const LoopKind kind = extent <= kLongestUnrolled ? LoopKind::Unrolled : LoopKind::Serial;
   code.loop(loop.var.name(), i32(extent / lanes), kind, [&](const Var& round) {
     const Var lane("e");
     facts.define_index(lane, i32(lanes));
@@ -74,23 +71,6 @@ Stmt vectorize_loop(const For& loop, const Stmt& s, Facts& facts) {
     code.add(vectorize(lane, lanes, simplify(body, facts), facts));
   });
   return code.finish();
-}
-
-Stmt unroll_for_registers(For loop, const Stmt& s) {
-  const int64_t extent = as_int(loop.extent).value_or(0);
-  if (loop.loop_kind != LoopKind::Serial && loop.loop_kind != LoopKind::Vectorized) return s;
-  if (extent == 0 || extent > kLongestUnrolledForRegisters) return s;
-  std::vector<Access> accesses = accesses_in(loop.body);
-  for_each_expr(loop.body, [&](const Expr& e) {
-    if (const auto* op = e.as<Address>()) accesses.push_back({op->buffer, op->indices, true});
-  });
-  const bool picks_registers = std::ranges::any_of(accesses, [&](const Access& access) {
-    return access.buffer.in(Scope::Local) &&
-           std::ranges::any_of(access.indices,
-                               [&](const Expr& index) { return uses(index, loop.var); });
-  });
-  loop.loop_kind = picks_registers ? LoopKind::Unrolled : LoopKind::Serial;
-  return {s.loc(), loop};
 }
 
 }  // namespace
@@ -102,7 +82,7 @@ Stmt expand_to_threads(const Stmt& body, const GpuEnv& env) {
   env.facts.learn(s);
   s = rewrite<For>(
       s, [&](const For& loop, const Stmt& self) { return vectorize_loop(loop, self, env.facts); });
-  return rewrite<For>(s, unroll_for_registers);
+  return keep_arrays_in_registers(unroll_loops(s), env.facts);
 }
 
 }  // namespace tw

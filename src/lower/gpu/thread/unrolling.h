@@ -1,0 +1,17 @@
+#pragma once
+
+#include "analysis/facts.h"
+
+namespace tw {
+
+inline constexpr int64_t kLongestUnrolled = 64;
+
+/// Unrolls the short loops that index a thread's arrays, which would otherwise live in slow memory;
+/// and those whose loads from tensors can then be under way together.
+Stmt unroll_loops(const Stmt& body);
+
+/// Where a thread reads its array at one of a few places that only the run decides, has it choose
+/// between their values instead.
+Stmt keep_arrays_in_registers(const Stmt& body, const Facts& facts);
+
+}  // namespace tw
