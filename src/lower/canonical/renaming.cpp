@@ -1,4 +1,6 @@
 #include "analysis/dependence_graph.h"
+
+#include <algorithm>
 #include "analysis/linear.h"
 #include "analysis/roles.h"
 #include "analysis/simplify.h"
@@ -41,6 +43,46 @@ std::optional<std::vector<Stmt>> with_names(std::vector<Stmt> stmts, const Buffe
   return stmts;
 }
 
+/// A variable's arithmetic wraps, by way of uint32. This undoes that where it turns out not to.
+class Unwrapper final : public Mutator {
+ public:
+  explicit Unwrapper(Facts& facts) : facts_(facts) {}
+
+  Stmt mutate(const Stmt& s) override {
+    Stmt result = mutate_children(s);
+    if (const auto* let = result.as<Let>()) facts_.define(let->var, let->value);
+    return result;
+  }
+
+  Expr mutate(const Expr& e) override {
+    Expr result = mutate_children(e);
+    const auto* op = result.as<Cast>();
+    if (!op || e.type() != DType::I32 || op->value.dtype() != DType::U32) return result;
+    const Expr exact = as_signed(op->value);
+    return exact ? exact : result;
+  }
+
+ private:
+  Expr as_signed(const Expr& e) const {
+    if (const auto value = as_int(e)) return i32(static_cast<int32_t>(*value));
+    if (const auto* op = e.as<Cast>()) return op->value.type() == DType::I32 ? op->value : Expr();
+    const auto* op = e.as<Binary>();
+    if (!op || (op->op != BinaryOp::Add && op->op != BinaryOp::Sub && op->op != BinaryOp::Mul))
+      return {};
+    const Expr a = as_signed(op->a);
+    const Expr b = as_signed(op->b);
+    // With room to spare, so that later passes may reorder the terms.
+    constexpr int64_t kSafe = 1 << 28;
+    const bool fits = a && b &&
+                      facts_.range(binary(op->op, cast(DType::I64, a), cast(DType::I64, b)))
+                          .within(-kSafe, kSafe) &&
+                      facts_.range(a).within(-kSafe, kSafe);
+    return fits ? binary(op->op, a, b) : Expr();
+  }
+
+  Facts& facts_;
+};
+
 }  // namespace
 
 Stmt name_variables(const Stmt& body, const Env& env) {
@@ -48,7 +90,7 @@ Stmt name_variables(const Stmt& body, const Env& env) {
   for (const Access& access : accesses_in(body)) {
     if (!is_int(access.indices.front(), 0)) unfit.insert(access.buffer);
   }
-  const Stmt named = rewrite<Block>(body, [&](const Block& op, const Stmt&) {
+  const Stmt named = rewrite<Block>(body, [&](const Block& op, const Stmt& self) {
     std::vector<Stmt> stmts = op.stmts;
     for (const Stmt& s : op.stmts) {
       const Buffer buffer = s.as<Allocate>() ? s.as<Allocate>()->buffer : Buffer();
@@ -56,9 +98,9 @@ Stmt name_variables(const Stmt& body, const Env& env) {
           is_index_type(buffer->dtype) && !unfit.contains(buffer))
         stmts = with_names(stmts, buffer).value_or(stmts);
     }
-    return block(stmts);
+    return std::ranges::equal(stmts, op.stmts, &Stmt::same_as) ? self : block(stmts);
   });
-  return simplify(named, env.facts);
+  return named.same_as(body) ? body : simplify(Unwrapper(env.facts).mutate(named), env.facts);
 }
 
 Stmt rename_tiles(const Stmt& body, const Env& env) {

@@ -133,11 +133,9 @@ class Inserter {
     const std::vector<Stmt> stmts = statements(body);
     for (size_t i = 0; i < stmts.size(); ++i) {
       Code code(stmts[i].loc(), env_.facts);
-      // A barrier between two roles would make the second wait for the first.
-      if (i == 0 || !stmts[i - 1].as<WarpRole>()) {
-        for (size_t next = i; next < stmts.size() && stmts[next].as<WarpRole>(); ++next) {
-          order_before(code, begun_by(stmts[next]), stmts[next].as<WarpRole>());
-        }
+      // A later barrier would make a role wait for all those in between.
+      for (size_t next = i; next < stmts.size() && stmts[next].as<WarpRole>(); ++next) {
+        order_before(code, begun_by(stmts[next]), stmts[next].as<WarpRole>());
       }
       if (const size_t length = handshake_length(std::span(stmts).subspan(i), env_.kernel)) {
         per_thread(code, block(std::vector(&stmts[i], &stmts[i] + length)));

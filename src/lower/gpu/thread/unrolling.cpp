@@ -9,7 +9,10 @@
 namespace tw {
 namespace {
 
-constexpr int64_t kLongestUnrolledForLoads = 16, kMostOperationsForLoads = 4096;
+/// The assembler makes shorter batches by itself.
+constexpr int64_t kShortestBatch = 8, kLongestBatch = 16;
+constexpr int64_t kMostOperations = 6000, kMostBytesUnderWay = 256;
+constexpr int kFewThreadsOfSm = 256;
 constexpr int64_t kMostChoices = 4;
 
 bool picks_registers(const For& loop) {
@@ -24,38 +27,67 @@ bool picks_registers(const For& loop) {
   });
 }
 
-/// Of a statement, once its own loops are unrolled.
-int64_t operations_in(const Stmt& s) {
-  int64_t count = 0;
-  for_each_expr(s, [&](const Expr&) { ++count; });
-  for (const Stmt& part : statements(s)) {
-    const auto* loop = part.as<For>();
-    if (loop) count += (as_int(loop->extent).value_or(1) - 1) * operations_in(loop->body);
-  }
-  return count;
-}
+/// What an iteration comes to once its own loops are unrolled.
+struct Weight final : Visitor {
+  int64_t operations = 0, loaded_bytes = 0;
+  bool is_straight = true;
 
-bool gathers_loads(const For& loop, int64_t extent) {
-  const auto holds_up = [](const Stmt& s) {
-    return s.as<Instruction>() || s.as<While>() || s.as<Jump>() || s.as<Update>() || s.as<Call>() ||
-           s.as<Print>() || (s.as<For>() && s.as<For>()->loop_kind != LoopKind::Unrolled);
-  };
-  return extent <= kLongestUnrolledForLoads && !any_stmt(loop.body, holds_up) &&
-         std::ranges::any_of(effects_of(loop.body).reads,
-                             [](const Buffer& b) { return b.in(Scope::Global); }) &&
-         extent * operations_in(loop.body) <= kMostOperationsForLoads;
+  using Visitor::visit;
+  void visit(const Expr& e) override {
+    operations += times_;
+    if (const auto* op = e.as<Load>(); op && op->buffer.in(Scope::Global))
+      loaded_bytes += times_ * std::max(e.type().lanes * bytes(e.dtype()), 4);
+    visit_children(e);
+  }
+  void visit(const Stmt& s) override {
+    const auto* loop = s.as<For>();
+    is_straight &=
+        loop ? loop->loop_kind == LoopKind::Unrolled
+             : s.as<Block>() || s.as<Let>() || s.as<Allocate>() || s.as<Store>() || s.as<If>();
+    if (!is_straight) return;
+    const int64_t outer =
+        std::exchange(times_, times_ * (loop ? as_int(loop->extent).value_or(1) : 1));
+    visit_children(s);
+    times_ = outer;
+  }
+
+ private:
+  int64_t times_ = 1;
+};
+
+/// So many iterations may have their loads under way together.
+int64_t batch_of(const For& loop, bool has_few_threads) {
+  Weight weight;
+  weight.visit(loop.body);
+  if (!weight.is_straight || weight.loaded_bytes == 0) return 1;
+  return std::min({kMostOperations / weight.operations,
+                   has_few_threads ? 2 * kLongestBatch : kLongestBatch,
+                   kMostBytesUnderWay / weight.loaded_bytes});
 }
 
 }  // namespace
 
-Stmt unroll_loops(const Stmt& body) {
-  return rewrite<For>(body, [](For loop, const Stmt& s) {
+Stmt unroll_loops(const Stmt& body, const GpuEnv& env) {
+  const bool has_few_threads =
+      env.most_tiles() * env.threads() <= kFewThreadsOfSm * env.target.typical_sms;
+  return rewrite<For>(body, [&](For loop, const Stmt& s) -> Stmt {
     const int64_t extent = as_int(loop.extent).value_or(0);
-    if (loop.loop_kind != LoopKind::Serial && loop.loop_kind != LoopKind::Vectorized) return s;
-    if (extent == 0 || extent > kLongestUnrolled) return s;
-    loop.loop_kind = picks_registers(loop) || gathers_loads(loop, extent) ? LoopKind::Unrolled
-                                                                          : LoopKind::Serial;
-    return Stmt(s.loc(), loop);
+    if ((loop.loop_kind != LoopKind::Serial && loop.loop_kind != LoopKind::Vectorized) ||
+        extent == 0)
+      return s;
+    int64_t batch = batch_of(loop, has_few_threads);
+    const bool is_whole = extent <= batch || (extent <= kLongestUnrolled && picks_registers(loop));
+    loop.loop_kind = is_whole ? LoopKind::Unrolled : LoopKind::Serial;
+    while (batch > 1 && extent % batch != 0) --batch;
+    if (is_whole || !has_few_threads || batch < kShortestBatch) return {s.loc(), loop};
+    Code code(s.loc(), env.facts);
+    code.loop(loop.var.name(), i32(extent / batch), LoopKind::Rolled, [&](const Var& outer) {
+      code.unrolled(loop.var.name(), batch, [&](const Var& inner) {
+        code.add(
+            substitute(loop.body, {{loop.var, cast(loop.var.dtype(), outer * batch + inner)}}));
+      });
+    });
+    return code.finish();
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/boxes.h"
 #include "analysis/contiguity.h"
 #include "analysis/effects.h"
 #include "analysis/linear.h"
@@ -166,6 +167,29 @@ Stmt inline_indices(const Stmt& body, const Facts& facts) {
   return values.empty() ? body : simplify(substitute(result, values), facts);
 }
 
+/// Nothing unless `condition` only compares sums of which `lane` is a term.
+Expr true_in_all_lanes(const Expr& condition, const Var& lane, int64_t lanes) {
+  if (!uses(condition, lane)) return condition;
+  const auto* op = condition.as<Binary>();
+  if (op && op->op == BinaryOp::And) {
+    const Expr a = true_in_all_lanes(op->a, lane, lanes);
+    const Expr b = true_in_all_lanes(op->b, lane, lanes);
+    return a && b ? both(a, b) : Expr();
+  }
+  if (!op || (op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type()))
+    return {};
+  if (without_unit_term(op->a - op->b, lane))
+    return substitute(condition, {{lane, i32(lanes - 1)}});
+  return without_unit_term(op->b - op->a, lane) ? substitute(condition, {{lane, i32(0)}}) : Expr();
+}
+
+bool stores_vectors(const Stmt& s) {
+  return any_stmt(s, [](const Stmt& part) {
+    const auto* store = part.as<Store>();
+    return store && store->buffer.in(Scope::Global) && store->value.type().lanes > 1;
+  });
+}
+
 }  // namespace
 
 Expr same_in_all_lanes(const Expr& condition, const Var& lane, int64_t lanes, const Facts& facts) {
@@ -190,19 +214,30 @@ Stmt vectorize(const Var& lane, int64_t lanes, const Stmt& body, Facts& facts) {
   if (any_stmt(body, orders_memory))
     return {body.loc(), For{lane, i32(lanes), body, LoopKind::Unrolled}};
   const Stmt s = inline_indices(body, facts);
-  if (const auto* branch = s.as<If>()) {
-    const Expr condition = same_in_all_lanes(branch->condition, lane, lanes, facts);
-    const std::set<Buffer> written = effects_of(s).writes;
-    const auto is_written = [&](const Buffer& buffer) { return facts.may_alias(written, buffer); };
-    if (condition && std::ranges::none_of(effects_of(condition).reads, is_written)) {
-      const Var other(lane.name());
-      facts.define_index(other, i32(lanes));
-      return {s.loc(),
-              If{condition, vectorize(lane, lanes, branch->then_body, facts),
-                 vectorize(other, lanes, substitute(branch->else_body, {{lane, other}}), facts)}};
-    }
+  const auto* branch = s.as<If>();
+  const std::set<Buffer> written = effects_of(s).writes;
+  const auto is_written = [&](const Buffer& buffer) { return facts.may_alias(written, buffer); };
+  if (!branch || std::ranges::any_of(effects_of(branch->condition).reads, is_written))
+    return Vectorizer(lane, lanes, s, facts).run(s);
+
+  const Var other(lane.name());
+  facts.define_index(other, i32(lanes));
+  if (const Expr condition = same_in_all_lanes(branch->condition, lane, lanes, facts)) {
+    return {s.loc(),
+            If{condition, vectorize(lane, lanes, branch->then_body, facts),
+               vectorize(other, lanes, substitute(branch->else_body, {{lane, other}}), facts)}};
   }
-  return Vectorizer(lane, lanes, s, facts).run(s);
+  if (const std::optional<Store> store = as_one_store(s)) {
+    const Stmt choice(s.loc(), *store);
+    return Vectorizer(lane, lanes, choice, facts).run(choice);
+  }
+  // A vector that a bound cuts goes lane by lane, and the others whole.
+  const Expr is_whole = true_in_all_lanes(branch->condition, lane, lanes);
+  const Stmt whole = is_whole ? vectorize(lane, lanes, branch->then_body, facts) : Stmt();
+  if (!stores_vectors(whole)) return Vectorizer(lane, lanes, s, facts).run(s);
+  const Stmt singly(
+      s.loc(), For{other, i32(lanes), substitute(clone(s), {{lane, other}}), LoopKind::Unrolled});
+  return {s.loc(), If{simplify(is_whole, facts), whole, singly}};
 }
 
 }  // namespace tw
