@@ -39,6 +39,7 @@ TABLES = {
     "plain_attention": Table("The plain causal attention, over cuDNN", "plain", "attention"),
     "rewrites": Table("Harmless rewrites, over the usual form", "rewrites", "harmless"),
     "harder": Table("A gather and a second mask, over the plain kernel", "rewrites", "harder"),
+    "causes": Table("Small kernels without GEMMs, over a copy", "causes", "beside_a_copy"),
     "softmax": Table("Softmax, over a copy", "rows", "softmax"),
     "rms_norm": Table("RMSNorm, over a copy", "rows", "rms_norm"),
     "layer_norm": Table("LayerNorm, over a copy", "rows", "layer_norm"),

@@ -58,6 +58,11 @@ std::string atomic_name(const Update& op) {
   }
 }
 
+bool is_made_of_flags(const Expr& e) {
+  return !any_expr(e,
+                   [](const Expr& part) { return part.dtype() != DType::Bool || part.as<Load>(); });
+}
+
 }  // namespace
 
 std::string CLikePrinter::print(const Function& lowered) {
@@ -308,7 +313,8 @@ CLikePrinter::Text CLikePrinter::print_binary(const Binary& op) {
     case BinaryOp::CopySign: return call(math_function(text(op.op), dtype));
     case BinaryOp::And:
     case BinaryOp::Or:
-      if (dtype == DType::Bool) {
+      // NVVM turns `&&` into a branch, and copies code for each later test of the same flag.
+      if (dtype == DType::Bool && !is_made_of_flags(op.b)) {
         const auto* left = op.a.as<Binary>();
         return infix(op.op == BinaryOp::And ? "&&" : "||", Binding::Logical,
                      left && left->op == op.op ? Binding::Logical : Binding::Comparison,

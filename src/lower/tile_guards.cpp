@@ -1,5 +1,6 @@
 #include "lower/tile_guards.h"
 
+#include <algorithm>
 #include <set>
 #include <span>
 #include <utility>
@@ -8,6 +9,7 @@
 #include "analysis/simplify.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
+#include "lower/code.h"
 
 namespace tw {
 namespace {
@@ -142,7 +144,47 @@ class Guard final : public Mutator {
   std::vector<Stmt> tests_;  ///< To stand before the current statement.
 };
 
+/// The accesses to tiles that each iteration makes, at places that are only the loop's indices.
+std::vector<Access> plain_walks(const Parallel& loop) {
+  const auto* store = loop.body.as<Store>();
+  if (!store) return {};
+  std::vector<Access> walks{{store->buffer, store->indices, true}};
+  const auto* converted = store->value.as<Cast>();
+  if (const auto* op = (converted ? converted->value : store->value).as<Load>())
+    walks.push_back({op->buffer, op->indices, false});
+  std::erase_if(walks, [](const Access& walk) {
+    return walk.buffer.in(Scope::Global) || walk.buffer->unguarded || walk.buffer->made_from ||
+           std::ranges::any_of(walk.indices, [](const Expr& e) { return reads_memory(e); });
+  });
+  return walks;
+}
+
 }  // namespace
+
+Stmt fit_loops_to_tiles(const Stmt& body, Facts& facts) {
+  return rewrite<Parallel>(body, [&](Parallel loop, const Stmt& s) {
+    Code code(s.loc(), facts);
+    for (const Access& walk : plain_walks(loop)) {
+      for (size_t i = 0; i < loop.vars.size(); ++i) {
+        const auto axis = std::ranges::find(walk.indices, loop.vars[i].id(), &Expr::id);
+        if (axis == walk.indices.end() || as_int(loop.extents[i])) continue;
+        const int64_t size = walk.buffer.static_shape()[axis - walk.indices.begin()];
+        if (facts.range(loop.extents[i]).max <= size) continue;
+        Substitution first;
+        Expr overruns = lt(size, loop.extents[i]);
+        for (size_t j = 0; j < loop.vars.size(); ++j) {
+          first[loop.vars[j]] = constant(loop.vars[j].type(), j == i ? size : 0);
+          if (j != i) overruns = both(overruns, lt(0, loop.extents[j]));
+        }
+        const Stmt report(s.loc(), overrun(walk.buffer, walk.buffer->shape, walk.indices));
+        code.when(overruns, [&] { code.add(substitute(report, first)); });
+        loop.extents[i] = min(loop.extents[i], size);
+      }
+    }
+    code.add(loop);
+    return code.finish();
+  });
+}
 
 Stmt guard_tiles(const Stmt& body, const Facts& facts) { return Guard(body, facts).mutate(body); }
 

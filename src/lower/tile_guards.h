@@ -9,4 +9,8 @@ namespace tw {
 /// every call, and were searched before compiling.
 Stmt guard_tiles(const Stmt& body, const Facts& facts);
 
+/// A `Parallel` that walks along a tile cannot rightly be longer than that. This tests its
+/// run-time extent once, before it, so that later passes know a bound.
+Stmt fit_loops_to_tiles(const Stmt& body, Facts& facts);
+
 }  // namespace tw

@@ -86,13 +86,14 @@ def text_of(program):
 
 def test_rows_picked_by_a_tensor_are_fetched_ahead():
     @T.prim_func
-    def program(X: T.Tensor((999, 64)), Rows: T.Tensor((8, 32), T.int32), Y: T.Tensor((8, 32, 64))):
+    def program(X: T.Tensor((999, 64)), Rows: T.Tensor((8, 32), T.int32), Y: T.Tensor((8, 64, 32))):
         with T.Kernel(1):
             s = T.alloc_shared((32, 64), T.float32)
             for k in T.Pipelined(8, num_stages=3):
                 for i, j in T.Parallel(32, 64):
                     s[i, j] = X[Rows[k, i], j]
-                T.copy(s, Y[k, :, :])
+                for i, j in T.Parallel(64, 32):
+                    Y[k, i, j] = s[j, i]
 
     assert "cp.async.cg" in text_of(program)
 

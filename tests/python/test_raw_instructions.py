@@ -277,3 +277,65 @@ def test_foreign_code_sees_the_swizzle_and_the_descriptor():
     tw.compile(program, target="cuda")(x, y)
     i, j = np.indices((8, 32))
     np.testing.assert_array_equal(y.reshape(8, 32), x[i, j ^ 4 * i])
+
+
+def as_loaded(rows):
+    """What ldmatrix.x4 gives 128 threads, if each warp names the first 16 columns of 16 rows."""
+    t, e = np.arange(128)[:, None], np.arange(8)
+    return rows[..., t // 32 * 16 + t % 32 // 4 + e // 2 % 2 * 8, t % 4 * 2 + e % 2 + e // 4 * 8]
+
+
+@T.macro
+def load_matrices(tile, first_row, Out, turn):
+    t = T.get_thread_binding()
+    held = T.alloc_local(8, T.float16)
+    T.ptx_ldmatrix(False, 4, tile[first_row + t // 32 * 16 + t % 16, t % 32 // 16 * 8], held[0])
+    for e in T.serial(8):
+        Out[turn, t, e] = held[e]
+
+
+@pytest.mark.parametrize("target", HOPPER)
+def test_ldmatrix_counts_as_a_use_of_a_tile(target):
+    """So the tile is not dropped for only passing values on."""
+
+    @T.prim_func
+    def program(
+        A: T.Tensor((64, 64), T.float16),
+        B: T.Tensor((64, 64), T.float16),
+        Out: T.Tensor((1, 128, 8), T.float16),
+    ):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((64, 64), T.float16)
+            for i, j in T.Parallel(64, 64):
+                tile[i, j] = A[i, j] * 2
+            T.copy(tile, B)
+            load_matrices(tile, 0, Out, 0)
+
+    a = operand((64, 64), "float16", 0)
+    b, out = poisoned((64, 64), "float16"), poisoned((1, 128, 8), "float16")
+    tw.compile(program, target=target)(a, b, out)
+    np.testing.assert_array_equal(b, 2 * a)
+    np.testing.assert_array_equal(out[0], as_loaded(2 * a))
+
+
+@pytest.mark.parametrize("target", HOPPER)
+@pytest.mark.parametrize("rows", [128, 1024])
+def test_ldmatrix_waits_for_the_rows_that_it_reads(target, rows):
+    """Two copies of the larger tile would not fit."""
+
+    @T.prim_func
+    def program(A: T.Tensor((3, rows, 64), T.float16), Out: T.Tensor((3, 128, 8), T.float16)):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((rows, 64), T.float16)
+            T.copy(A[0, :, :], tile)
+            load_matrices(tile, 64, Out, 0)
+            for i, j in T.Parallel(rows, 64):
+                tile[i, j] = A[1, i, j] * 2
+            load_matrices(tile, 64, Out, 1)
+            for i, j in T.Parallel(64, 64):
+                tile[64 + i, j] = A[2, 64 + i, j] * 3
+            load_matrices(tile, 64, Out, 2)
+
+    a, out = operand((3, rows, 64), "float16", 0), poisoned((3, 128, 8), "float16")
+    tw.compile(program, target=target)(a, out)
+    np.testing.assert_array_equal(out, as_loaded(a[:, 64:]) * np.arange(1, 4)[:, None, None])

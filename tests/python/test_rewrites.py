@@ -1,24 +1,19 @@
 """A kernel's spelling decides neither its result nor its schedule."""
 
-import importlib.util
 import random
 import re
 from functools import partial
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+from benchmarked import load_benchmark
 from decisions import decisions
 from gemms import poisoned, small_integers
 
 import tilewright as tw
 
-spec = importlib.util.spec_from_file_location(
-    "spellings", Path(__file__).parents[2] / "benchmarks" / "spellings.py"
-)
-spellings = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(spellings)
+spellings = load_benchmark("spellings")
 
 # With ragged rows, so that the guards of loads do not fold away.
 LARGE = spellings.LARGE | {"gemm": partial(spellings.gemm, 4000, 6144, 4096, (128, 256, 64), 256)}

@@ -87,6 +87,39 @@ def test_the_host_decides_for_dynamic_sizes(target, shape):
     check(program, target, shape, epilogue)
 
 
+@on_hopper
+@pytest.mark.parametrize("shape", [(1700, 1280, 576), (3400, 600, 36)])
+@pytest.mark.parametrize("old_value", ["starts the sum", "comes last"])
+def test_what_a_tile_loads_outside_its_loop_is_counted_once(target, shape, old_value):
+    M, N, K = shape
+
+    @T.prim_func
+    def program(A: T.Tensor((M, K)), B: T.Tensor((N, K)), C: T.Tensor((M, N))):
+        with T.Kernel(T.ceildiv(N, 128), T.ceildiv(M, 128), threads=256) as (x, y):
+            a, b = (T.alloc_shared((128, 32), T.float32) for _ in range(2))
+            old = T.alloc_shared((128, 128), T.float32)
+            c = T.alloc_fragment((128, 128), T.float32)
+            if old_value == "starts the sum":
+                T.copy(C[y * 128, x * 128], c)
+            else:
+                T.clear(c)
+            for k in T.Pipelined(T.ceildiv(K, 32), num_stages=2):
+                T.copy(A[y * 128, k * 32], a)
+                T.copy(B[x * 128, k * 32], b)
+                T.gemm(a, b, c, transpose_B=True)
+            if old_value == "comes last":
+                T.copy(C[y * 128, x * 128], old)
+                for i, j in T.Parallel(128, 128):
+                    c[i, j] += old[i, j]
+            T.copy(c, C[y * 128, x * 128])
+
+    dice = np.random.default_rng(0)
+    a, b, c = (dice.integers(-3, 4, s).astype("float32") for s in [(M, K), (N, K), (M, N)])
+    expected = c + a @ b.T
+    tw.compile(program, target=target)(a, b, c)
+    np.testing.assert_array_equal(c, expected)
+
+
 @pytest.mark.parametrize(
     ("program", "reason"),
     [

@@ -25,7 +25,9 @@
 #include "lower/gpu/schedule/stream_k.h"
 #include "lower/gpu/thread/assemble.h"
 #include "lower/gpu/thread/communication.h"
+#include "lower/gpu/thread/early_loads.h"
 #include "lower/gpu/thread/expand.h"
+#include "lower/gpu/thread/flags.h"
 #include "lower/gpu/thread/nan_tests.h"
 #include "lower/gpu/thread/pair_conversions.h"
 #include "lower/gpu/thread/pipes.h"
@@ -73,7 +75,7 @@ Stmt convert_in_pairs(const Stmt& body, const GpuEnv& env) {
                                          : body;
 }
 
-Stmt tidy(const Stmt& body, Facts& facts) { return spell_out_nan_tests(simplify(body, facts)); }
+Stmt tidy(const Stmt& body, Facts& facts) { return simplify(body, facts); }
 
 const std::vector<Pass<GpuEnv>>& passes() {
   static const std::vector<Pass<GpuEnv>> table{
@@ -84,6 +86,7 @@ const std::vector<Pass<GpuEnv>>& passes() {
       {"rename tiles", rename_tiles},
       {"straighten loops", straighten_loops},
       {"shorten loops", shorten_loops},
+      {"fit loops to tiles", fit_loops_to_tiles},
       {"fit to waves", fit_to_waves},
       {"normalize", normalize},
       {"split masks", split_masks},
@@ -110,6 +113,7 @@ const std::vector<Pass<GpuEnv>>& passes() {
       {"grant registers", grant_registers},
       {"ping-pong", ping_pong},
       {"share registers", share_registers},
+      {"fit to occupancy", fit_to_occupancy},
       // What each thread does.
       {"lower pipes", lower_pipes},
       {"expand communication", in_consumer(expand_communication)},
@@ -120,6 +124,9 @@ const std::vector<Pass<GpuEnv>>& passes() {
       {"guard tiles", in_roles(guard_tiles)},
       {"flatten", flatten, Indexing::Flat},
       {"simplify offsets", in_roles(tidy), Indexing::Flat},
+      {"load early", in_roles(load_early), Indexing::Flat},
+      {"spell out NaN tests", spell_out_nan_tests, Indexing::Flat},
+      {"name flags", in_roles(name_flags), Indexing::Flat},
       {"launch early", launch_early, Indexing::Flat},
   };
   return table;

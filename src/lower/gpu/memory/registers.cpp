@@ -1,6 +1,7 @@
 #include "lower/gpu/memory/registers.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "lower/gpu/schedule/roles.h"
 #include "lower/place.h"
@@ -15,6 +16,8 @@ constexpr int kLeastForProducer = 24;
 constexpr int kEnoughForProducer = 40;
 constexpr int kEnoughToGather = 72;
 constexpr int kReservedSharedBytes = 1024;
+constexpr int kPlentyOfRegisters = 96;
+constexpr int kMostBlocksOfSm = 16;  ///< The least that any architecture allows.
 
 /// A thread can always be given this many registers besides those that hold its fragments.
 constexpr int kSpareRegisters = 40;
@@ -98,6 +101,27 @@ Stmt share_registers(const Stmt& kernel, const GpuEnv& env) {
     s = {s.loc(), WarpRole{role->threads, block({{s.loc(), change}, role->body})}};
   }
   return block(stmts);
+}
+
+Kernel fit_to_occupancy(Kernel kernel, const GpuEnv& env) {
+  if (kernel.blocks_per_sm > 0) return kernel;
+  const Demand demand = Demand::of(kernel.body);
+  // Blocks that wait for each other must all fit, on a smaller GPU too.
+  const bool is_cooperative = env.communicates || contains(kernel.body, Opcode::GridSync);
+  const double by_grid = std::ceil(env.most_tiles() * kernel.splits * (is_cooperative ? 2 : 1) /
+                                   env.target.typical_sms);
+  const int64_t by_memory =
+      env.target.shared_bytes_per_sm / (demand.shared_bytes + kReservedSharedBytes);
+  const int blocks =
+      std::max(static_cast<int>(std::min(by_grid, static_cast<double>(by_memory))), 1);
+  const int share = equal_share(int64_t{blocks} * env.threads(), env.target);
+  int64_t needed = demand.fragment_registers + kSpareRegisters;
+  for_each<Allocate>(kernel.body, [&](const Allocate& op) {
+    if (op.buffer.in(Scope::Local)) needed += op.buffer.storage_bytes() / 4;
+  });
+  if (blocks <= kMostBlocksOfSm && share >= kPlentyOfRegisters)
+    kernel.blocks_per_sm = needed <= share || is_cooperative ? blocks : 1;
+  return kernel;
 }
 
 }  // namespace tw

@@ -36,4 +36,8 @@ int most_consumer_registers(const GpuEnv& env);
 /// over.
 Stmt share_registers(const Stmt& kernel, const GpuEnv& env);
 
+/// The assembler saves registers so that many blocks fit on an SM. If the grid or shared memory
+/// allows only few anyway, this tells it so, and it keeps more loads under way.
+Kernel fit_to_occupancy(Kernel kernel, const GpuEnv& env);
+
 }  // namespace tw

@@ -1,0 +1,200 @@
+"""Small kernels without GEMMs. Each runs at the speed of memory only if one pass does its job.
+
+Each function takes a number of rows, a multiple of 64, and gives a program and its meaning in
+NumPy. The output is the last parameter. Integer inputs are lengths from 0 to 64.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import tilewright.language as T
+
+Case = tuple[Any, Callable[..., np.ndarray]]
+WIDTH = 2048
+HALF, SINGLE = "float16", "float32"
+
+
+def mixed_rows(rows: int) -> Case:
+    """The loop wants four rows in one thread, and the copy would deal them out."""
+
+    @T.prim_func
+    def mix(X: T.Tensor((rows, WIDTH), HALF), Y: T.Tensor((rows, WIDTH), HALF)):
+        with T.Kernel(WIDTH // 512, rows // 4, threads=64) as (x, y):
+            old, new = (T.alloc_fragment((4, 512), SINGLE) for _ in range(2))
+            T.copy(X[y * 4, x * 512], old)
+            T.clear(new)
+            for i, j in T.Parallel(4, 512):
+                for k in T.serial(4):
+                    new[i, j] += old[k, j] * (i - k)
+            T.copy(new, Y[y * 4, x * 512])
+
+    weights = np.subtract.outer(range(4), range(4)).astype(SINGLE)
+    return mix, lambda x: (weights @ x.reshape(-1, 4, WIDTH)).reshape(x.shape)
+
+
+def group_scales(rows: int) -> Case:
+    """A reduction over a reshaped fragment, whose result is read at a quotient."""
+
+    @T.prim_func
+    def scale(X: T.Tensor((rows, WIDTH), HALF), Y: T.Tensor((rows, WIDTH), HALF)):
+        with T.Kernel(rows // 2, threads=128) as y:
+            held = T.alloc_fragment((2, WIDTH), SINGLE)
+            peak = T.alloc_fragment((2, WIDTH // 32), SINGLE)
+            T.copy(X[y * 2, 0], held)
+            T.reduce_absmax(T.reshape(held, (2, WIDTH // 32, 32)), peak, dim=2)
+            for i, j in T.Parallel(2, WIDTH):
+                Y[y * 2 + i, j] = held[i, j] * peak[i, j // 32]
+
+    return scale, lambda x: x * np.abs(x).reshape(rows, -1, 32).max(2).repeat(32, 1)
+
+
+def sums_in_steps(rows: int) -> Case:
+    """Threads need to meet only once, after the loop."""
+
+    @T.prim_func
+    def add_up(X: T.Tensor((rows, WIDTH), SINGLE), Y: T.Tensor((rows,), SINGLE)):
+        with T.Kernel(rows // 4, threads=128) as y:
+            part = T.alloc_fragment((4, 256), SINGLE)
+            total = T.alloc_fragment(4, SINGLE)
+            T.clear(total)
+            for k in T.serial(WIDTH // 256):
+                T.copy(X[y * 4, k * 256], part)
+                T.reduce_sum(part, total, dim=1, clear=False)
+            T.copy(total, Y[y * 4])
+
+    return add_up, lambda x: x.sum(1)
+
+
+def passing_through(rows: int) -> Case:
+    """Neither shared tile is needed."""
+
+    @T.prim_func
+    def double(X: T.Tensor((rows, WIDTH), HALF), Y: T.Tensor((rows, WIDTH), HALF)):
+        with T.Kernel(rows // 2, threads=128) as y:
+            before, after = (T.alloc_shared((2, WIDTH), HALF) for _ in range(2))
+            T.copy(X[y * 2, 0], before)
+            for i, j in T.Parallel(2, WIDTH):
+                after[i, j] = before[i, j] * 2
+            T.copy(after, Y[y * 2, 0])
+
+    return double, lambda x: x * 2
+
+
+def ragged_width(rows: int) -> Case:
+    """A test of the column must not cost the vectors."""
+    width = WIDTH - 40
+
+    @T.prim_func
+    def negate(X: T.Tensor((rows, width), HALF), Y: T.Tensor((rows, width), HALF)):
+        with T.Kernel(rows // 2, threads=128) as y:
+            for i, j in T.Parallel(2, WIDTH):
+                if j < width:
+                    Y[y * 2 + i, j] = -X[y * 2 + i, j]
+
+    return negate, lambda x: -x
+
+
+def lengths_from_data(rows: int) -> Case:
+    """Only the tile bounds the copy, and every load has a test of its own."""
+
+    @T.prim_func
+    def pool(
+        X: T.Tensor((rows, WIDTH), HALF),
+        Skipped: T.Tensor((rows // 64,), "int32"),
+        Y: T.Tensor((rows // 64, WIDTH), SINGLE),
+    ):
+        with T.Kernel(WIDTH // 128, rows // 64, threads=128) as (x, y):
+            staged = T.alloc_shared((64, 128), HALF)
+            held = T.alloc_fragment((64, 128), SINGLE)
+            total = T.alloc_fragment(128, SINGLE)
+            T.clear(staged)
+            for i, j in T.Parallel(64 - Skipped[y] // 16, 128):
+                staged[i, j] = X[y * 64 + i, x * 128 + j]
+            T.copy(staged, held)
+            T.reduce_sum(held, total, dim=0)
+            T.copy(total, Y[y, x * 128])
+
+    def meaning(x: np.ndarray, skipped: np.ndarray) -> np.ndarray:
+        kept = np.arange(64) < 64 - skipped[:, None] // 16
+        return (x.reshape(-1, 64, WIDTH) * kept[..., None]).sum(1, SINGLE)
+
+    return pool, meaning
+
+
+def named_conditions(rows: int) -> Case:
+    """Each lane's greatest, where NaN is the greatest of all and the first of equals wins."""
+
+    @T.prim_func
+    def argmax(X: T.Tensor((rows, WIDTH), SINGLE), Y: T.Tensor((rows, 128), "int32")):
+        with T.Kernel(rows, threads=128) as y:
+            t = T.get_thread_binding()
+            best, place = T.alloc_local(1, SINGLE), T.alloc_local(1, "int32")
+            best[0], place[0] = -T.infinity(SINGLE), WIDTH
+            for k in T.serial(WIDTH // 128):
+                value = X[y, k * 128 + t]
+                is_nan, had_nan = value != value, best[0] != best[0]
+                are_numbers = not is_nan and not had_nan
+                is_level = (is_nan and had_nan) or (are_numbers and value == best[0])
+                is_above = (is_nan and not had_nan) or (are_numbers and value > best[0])
+                wins = is_above or (is_level and k < place[0])
+                if wins:
+                    best[0], place[0] = value, k
+            Y[y, t] = place[0]
+
+    return argmax, lambda x: x.reshape(rows, -1, 128).argmax(1)
+
+
+def few_threads(rows: int) -> Case:
+    """Only many loads of each thread at once can hide the latency."""
+
+    @T.prim_func
+    def columns(X: T.Tensor((rows, WIDTH), SINGLE), Y: T.Tensor((16, WIDTH), SINGLE)):
+        with T.Kernel(WIDTH // 256, 16, threads=256) as (x, y):
+            j = x * 256 + T.get_thread_binding()
+            total = T.alloc_var(SINGLE, 0)
+            for k in T.serial(rows // 16):
+                total += X[k * 16 + y, j]
+            Y[y, j] = total
+
+    return columns, lambda x: x.reshape(-1, 16, WIDTH).sum(0)
+
+
+def picked_registers(rows: int) -> Case:
+    """An array that is read at a run-time index would live in memory."""
+
+    @T.prim_func
+    def pick(X: T.Tensor((rows, WIDTH), SINGLE), Y: T.Tensor((rows, WIDTH // 4), SINGLE)):
+        with T.Kernel(rows, threads=WIDTH // 4) as y:
+            t = T.get_thread_binding()
+            four = T.alloc_local(4, SINGLE)
+            for e in T.vectorized(4):
+                four[e] = X[y, t * 4 + e]
+            Y[y, t] = four[t % 4]
+
+    return pick, lambda x: x[:, np.arange(0, WIDTH, 4) + np.arange(WIDTH // 4) % 4]
+
+
+CASES = [
+    mixed_rows,
+    group_scales,
+    sums_in_steps,
+    passing_through,
+    ragged_width,
+    lengths_from_data,
+    named_conditions,
+    few_threads,
+    picked_registers,
+]
+
+
+def arguments(parameters: list[Any]) -> list[np.ndarray]:
+    """Random inputs, and then a poisoned output."""
+    dice = np.random.default_rng(0)
+    *inputs, out = [(tuple(p.shape), str(p.dtype)) for p in parameters]
+    made = [
+        (dice.integers(0, 65, shape) if "int" in kind else dice.standard_normal(shape)).astype(kind)
+        for shape, kind in inputs
+    ]
+    return [*made, np.full(out[0], -1 if "int" in out[1] else np.nan, out[1])]

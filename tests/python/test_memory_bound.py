@@ -1,0 +1,131 @@
+"""The passes that bring kernels without GEMMs to the speed of memory."""
+
+import re
+
+import numpy as np
+import pytest
+from benchmarked import load_benchmark
+from decisions import SIM90
+
+import tilewright as tw
+import tilewright.language as T
+
+kernels = load_benchmark("cause_kernels")
+pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
+TARGETS = [SIM90, "sim -arch=sm_80", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def body_of(program):
+    source = tw.compile(program, target="cuda -arch=sm_90a").get_kernel_source()
+    return source[source.index("__global__") :]
+
+
+def source_of(case, rows=16384):
+    return body_of(case(rows)[0])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("case", kernels.CASES)
+def test_each_kernel_is_right(case, target):
+    program, meaning = case(512 if case is kernels.few_threads else 128)
+    kernel = tw.compile(program, target=target)
+    *inputs, out = kernels.arguments(kernel.params)
+    if case is kernels.named_conditions:
+        inputs[0] = np.where(inputs[0] > 2, np.nan, inputs[0].round())
+    kernel(*inputs, out)
+    np.testing.assert_allclose(out, meaning(*inputs), rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "case", [kernels.mixed_rows, kernels.group_scales, kernels.passing_through]
+)
+def test_values_stay_in_registers_and_move_as_vectors(case):
+    source = source_of(case)
+    assert "__shared__" not in source
+    assert "(const uint4*)&X[" in source
+    assert "(uint4*)&Y[" in source
+
+
+def test_lanes_meet_after_the_loop():
+    loop = re.search(r"\n  for \(i32 k = .*?\n  }", source_of(kernels.sums_in_steps), re.S)[0]
+    assert "&X[" in loop
+    assert "shuffle" not in loop
+    assert "barrier" not in loop
+
+
+def test_a_bound_on_the_column_keeps_vectors():
+    source = source_of(kernels.ragged_width)
+    assert "(const uint4*)&X[" in source
+    assert "(uint4*)&Y[" in source
+
+
+def test_guarded_loads_are_all_made_before_the_first_is_used():
+    loops = source_of(kernels.lengths_from_data).split("\n  for (")
+    (fetching,) = [loop for loop in loops if "(const uint4*)&X[" in loop]
+    assert "staged[" not in fetching
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_loop_that_is_longer_than_its_tile_is_reported(target):
+    kernel = tw.compile(kernels.lengths_from_data(64)[0], target=target)
+    x, skipped, y = kernels.arguments(kernel.params)
+    with pytest.raises(tw.TilewrightError, match="staged"):
+        kernel(x, skipped * 0 - 16, y)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_guarded_load_waits_for_the_store_that_it_may_read(target):
+    @T.prim_func
+    def chain(X: T.Tensor((9, 32)), Next: T.Tensor((9, 32), T.int32), n: T.int32):
+        with T.Kernel(1, threads=32):
+            t = T.get_thread_binding()
+            at = T.alloc_var(T.int32, 0)
+            for k in T.unroll(8):
+                if k < n:
+                    at = Next[at, t]
+                    X[k + 1, t] = X[k, t] + at
+
+    dice = np.random.default_rng(0)
+    x, following = np.ones((9, 32), "float32"), dice.integers(0, 9, (9, 32), "int32")
+    expected, at = x.copy(), np.zeros(32, int)
+    for k in range(6):
+        at = following[at, range(32)]
+        expected[k + 1] = expected[k] + at
+    tw.compile(chain, target=target)(x, following, 6)
+    np.testing.assert_array_equal(x, expected)
+
+
+def test_named_conditions_make_no_branches():
+    assert not re.search(r"&&|\|\|", source_of(kernels.named_conditions))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_test_that_needs_its_guard_keeps_it(target):
+    @T.prim_func
+    def program(X: T.Tensor((32,), T.int32), Y: T.Tensor((32,), T.int32)):
+        with T.Kernel(1, threads=32):
+            t = T.get_thread_binding()
+            held = T.alloc_local(8, T.int32)
+            for e in T.serial(8):
+                held[e] = X[e]
+            is_near, is_set = t < 8, X[t] != 0
+            both = (is_near and held[t] > 0) or (is_set and 7 // X[t] > 3)
+            Y[t] = T.if_then_else(both, 1, 0) + T.if_then_else(both and is_near, 2, 0)
+
+    x, y = np.arange(32, dtype="int32") % 5 - 2, np.full(32, -1, "int32")
+    tw.compile(program, target=target)(x, y)
+    near = np.arange(32) < 8
+    np.testing.assert_array_equal(y, ((near & (x > 0)) | (x == 1)) * (1 + 2 * near))
+
+
+def test_a_thin_grid_loads_in_batches_and_may_have_all_registers():
+    source = source_of(kernels.few_threads)
+    assert "__launch_bounds__(256, 1)" in source
+    assert re.search(r"#pragma unroll\n +for \(i32 (\w+) = 0; \1 < 32;", source)
+    assert "__launch_bounds__(128)" in source_of(kernels.passing_through)
+
+
+def test_a_small_array_is_read_at_constant_places():
+    places = re.findall(r"four\[(.*?)\]", source_of(kernels.picked_registers))
+    assert places
+    assert not any("thread" in place for place in places)
