@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "analysis/linear.h"
+#include "ir/operators.h"
 #include "ir/traverse.h"
 
 namespace tw {
@@ -31,6 +32,23 @@ int64_t vector_width(const Buffer& buffer, const std::vector<Expr>& indices, con
   const Expr start = without_unit_term(indices.back(), lane);
   if (!start) return 1;
   return std::gcd(std::gcd(lanes, vector_limit(buffer, facts)), facts.multiple_of(start));
+}
+
+Expr same_in_all_lanes(const Expr& condition, const Var& lane, int64_t lanes, const Facts& facts) {
+  if (!uses(condition, lane)) return condition;
+  const auto* op = condition.as<Binary>();
+  if (!op) return {};
+  if (op->op == BinaryOp::And || op->op == BinaryOp::Or) {
+    const Expr a = same_in_all_lanes(op->a, lane, lanes, facts);
+    const Expr b = same_in_all_lanes(op->b, lane, lanes, facts);
+    return a && b ? binary(op->op, a, b) : Expr();
+  }
+  if ((op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type())) return {};
+  // `x + lane < y` and `y <= x + lane` change between vectors only, if x - y is a whole number of
+  // them.
+  const Expr start =
+      without_unit_term(op->op == BinaryOp::Lt ? op->a - op->b : op->b - op->a, lane);
+  return start && facts.divides(lanes, start) ? substitute(condition, {{lane, i32(0)}}) : Expr();
 }
 
 }  // namespace tw

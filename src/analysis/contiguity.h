@@ -16,4 +16,7 @@ int64_t vector_limit(const Buffer& buffer, const Facts& facts);
 int64_t vector_width(const Buffer& buffer, const std::vector<Expr>& indices, const Var& lane,
                      int64_t lanes, const Facts& facts);
 
+/// `condition` without `lane`, if it is the same in all lanes.
+Expr same_in_all_lanes(const Expr& condition, const Var& lane, int64_t lanes, const Facts& facts);
+
 }  // namespace tw

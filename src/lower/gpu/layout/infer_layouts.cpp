@@ -78,11 +78,14 @@ class Reconciler {
       if (const auto* serial = s.as<For>()) return framed(s, outer_frames_[serial->var], here);
       if (const Gemm* gemm = s.as<Async>() ? started<Gemm>(s) : s.as<Gemm>())
         return with_operands(*gemm, s, here);
-      if (!s.as<Parallel>()) return s;
-      Parallel loop = *s.as<Parallel>();
+      const Parallel* given = s.as<Async>() ? started<Parallel>(s) : s.as<Parallel>();
+      if (!given) return s;
+      Parallel loop = *given;
       loop.layout = layouts_.loops[next];
       loop.body = bodies_[next];
-      return framed({s.loc(), loop}, frames_[next++], here);
+      const Stmt laid_out(s.loc(), loop);
+      return framed(s.as<Async>() ? Stmt(s.loc(), Async{laid_out}) : laid_out, frames_[next++],
+                    here);
     };
     return replace_buffers(rewrite_in_roles(body, env_, reconcile), laid_out_);
   }

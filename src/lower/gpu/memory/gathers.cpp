@@ -9,7 +9,6 @@
 #include "ir/traverse.h"
 #include "lower/gpu/layout/infer_layouts.h"
 #include "lower/gpu/layout/loop_uses.h"
-#include "lower/gpu/thread/vectorize.h"
 #include "lower/indexing.h"
 
 namespace tw {
@@ -150,7 +149,9 @@ Stmt expand_gather(const Stmt& s, const GpuEnv& env) {
   const int size = static_cast<int>(runs.width) * bytes(runs.to.buffer->dtype);
   const FragmentLayout layout = runs.layout.value_or(FragmentLayout::coalesced(
       runs.shape, env.threads(), static_cast<int>(runs.shape.size()) - 1, 1));
-  const Expr present = both(runs.wanted, in_bounds(runs.from.buffer, runs.from.indices));
+  const Expr present = runs.from.buffer->is_all_memory
+                           ? runs.wanted
+                           : both(runs.wanted, in_bounds(runs.from.buffer, runs.from.indices));
   const Stmt start(s.loc(), Instruction{Opcode::CopyAsync,
                                         {address(runs.to.buffer, runs.to.indices),
                                          address(runs.from.buffer, runs.from.indices),

@@ -42,8 +42,8 @@ bool tma_can_start(const Copy& copy, const GpuEnv& env) {
 bool is_aligned(const Instruction& copy, const Facts& facts) {
   const Buffer& from = copy.operands[1].as<Address>()->buffer;
   const int64_t count = copy.modifiers.count / bytes(from->dtype);
-  return copy.modifiers.count >= 4 && vector_limit(from, facts) % count == 0 &&
-         facts.divides(count, from->shape.back()) &&
+  return copy.modifiers.count >= 4 && !from->is_all_memory &&
+         vector_limit(from, facts) % count == 0 && facts.divides(count, from->shape.back()) &&
          vector_limit(copy.operands[0].as<Address>()->buffer, facts) % count == 0;
 }
 
@@ -77,6 +77,10 @@ class Settler {
       // Any of the threads may be the one to say that it is done.
       if (copy->barrier) code.run(Opcode::BarrierSync);
       return code.finish();
+    }
+    if (started<Parallel>(s)) {
+      if (!env.target.has_async_copy) return s.as<Async>()->operation;
+      filling_[env.role].merge(effects_of(s).writes);
     }
     if (is_instruction(s, Opcode::CopyAsync)) {
       const Instruction& op = *s.as<Instruction>();

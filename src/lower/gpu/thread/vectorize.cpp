@@ -52,7 +52,8 @@ class Vectorizer final : public Mutator {
   using Mutator::mutate;
   Expr mutate(const Expr& e) override {
     if (const auto* op = e.as<Load>(); op && e.type().lanes == 1 && can_hoist(*op))
-      return hoist(e, *op);
+      return hoist(e, *op, boolean(true));
+    if (const Expr guard = guard_of(e)) return hoist(e, *e.as<Select>()->if_true.as<Load>(), guard);
     const auto* op = e.as<Binary>();
     const bool lazy = e.as<Select>() || (op && e.dtype() == DType::Bool && !is_comparison(op->op));
     const bool was_conditional = std::exchange(conditional_, conditional_ || lazy);
@@ -62,16 +63,17 @@ class Vectorizer final : public Mutator {
   }
 
  private:
-  /// The width of an access, if its place is known before the lanes begin.
-  int64_t width_of(const Buffer& buffer, const std::vector<Expr>& indices) const {
-    const auto unknown = [&](const Expr& e) {
+  bool is_known_before_lanes(const Expr& value) const {
+    return !any_expr(value, [&](const Expr& e) {
       const auto* op = e.as<Load>();
       return op ? facts_.may_alias(written_, op->buffer) : inner_.contains(e.id());
-    };
-    if (buffer->scope > Scope::Shared ||
-        std::ranges::any_of(indices, [&](const Expr& index) { return any_expr(index, unknown); })) {
-      return 1;
-    }
+    });
+  }
+
+  /// The width of an access, if its place is known before the lanes begin.
+  int64_t width_of(const Buffer& buffer, const std::vector<Expr>& indices) const {
+    const auto is_known = [&](const Expr& index) { return is_known_before_lanes(index); };
+    if (buffer->scope > Scope::Shared || !std::ranges::all_of(indices, is_known)) return 1;
     return vector_width(buffer, indices, lane_, lanes_, facts_);
   }
 
@@ -83,6 +85,16 @@ class Vectorizer final : public Mutator {
                           std::ranges::none_of(op.indices, reads_memory);
     return (!conditional_ || harmless) && !facts_.may_alias(changed_, op.buffer) &&
            width_of(op.buffer, op.indices) > 1;
+  }
+
+  /// A load through a pointer has its bounds spelt out. Those, if they serve for all lanes.
+  Expr guard_of(const Expr& e) const {
+    const auto* choice = e.as<Select>();
+    const auto* op = choice && is_zero(choice->if_false) ? choice->if_true.as<Load>() : nullptr;
+    if (!op || !op->buffer->is_all_memory || !can_hoist(*op) ||
+        !is_known_before_lanes(choice->condition))
+      return {};
+    return same_in_all_lanes(choice->condition, lane_, lanes_, facts_);
   }
 
   /// Calls `move` with the indices and the first lane of each vector.
@@ -97,13 +109,15 @@ class Vectorizer final : public Mutator {
     });
   }
 
-  Expr hoist(const Expr& e, const Load& op) {
+  Expr hoist(const Expr& e, const Load& op, const Expr& guard) {
     Buffer& held = hoisted_[e];
     if (!held) {
       held = before_.local(op.buffer->name + "_in", op.buffer->dtype, lanes_);
       for_each_vector(before_, op.buffer, op.indices,
                       [&](const std::vector<Expr>& at, const Expr& lane, int width) {
-                        before_.store(held, {lane}, load(op.buffer, at, width));
+                        const Expr vector = load(op.buffer, at, width);
+                        before_.store(held, {lane},
+                                      select(guard, vector, constant(vector.type(), 0)));
                       });
     }
     return load(held, {lane_});
@@ -191,23 +205,6 @@ bool stores_vectors(const Stmt& s) {
 }
 
 }  // namespace
-
-Expr same_in_all_lanes(const Expr& condition, const Var& lane, int64_t lanes, const Facts& facts) {
-  if (!uses(condition, lane)) return condition;
-  const auto* op = condition.as<Binary>();
-  if (!op) return {};
-  if (op->op == BinaryOp::And || op->op == BinaryOp::Or) {
-    const Expr a = same_in_all_lanes(op->a, lane, lanes, facts);
-    const Expr b = same_in_all_lanes(op->b, lane, lanes, facts);
-    return a && b ? binary(op->op, a, b) : Expr();
-  }
-  if ((op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type())) return {};
-  // `x + lane < y` and `y <= x + lane` change between vectors only, if x - y is a whole number of
-  // them.
-  const Expr start =
-      without_unit_term(op->op == BinaryOp::Lt ? op->a - op->b : op->b - op->a, lane);
-  return start && facts.divides(lanes, start) ? substitute(condition, {{lane, i32(0)}}) : Expr();
-}
 
 Stmt vectorize(const Var& lane, int64_t lanes, const Stmt& body, Facts& facts) {
   if (!body || lanes == 1) return substitute(body, {{lane, i32(0)}});

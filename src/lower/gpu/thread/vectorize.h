@@ -10,7 +10,4 @@ namespace tw {
 /// first, as vectors into registers, and such stores and sums last, from registers.
 Stmt vectorize(const Var& lane, int64_t lanes, const Stmt& body, Facts& facts);
 
-/// `condition` without `lane`, if it is the same in all lanes.
-Expr same_in_all_lanes(const Expr& condition, const Var& lane, int64_t lanes, const Facts& facts);
-
 }  // namespace tw
