@@ -79,7 +79,8 @@ class Survey {
         wishes_.emplace_back(Axis{op->a.id(), 0}, group);
     }
     for (const auto& [term, factor] : Linear::of(index).terms) {
-      if (factor < 2 || !is_loop_variable(term)) continue;
+      // Pairs lie within any vector, which an axis of two would cut short.
+      if (factor <= 2 || !is_loop_variable(term)) continue;
       Linear rest = Linear::of(index);
       rest.terms.erase(term);
       if (facts.range(rest.expr()).within(0, factor - 1)) wishes_.emplace_back(axis, factor);
