@@ -4,6 +4,7 @@
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
 #include "builder/discards.h"
+#include "builder/nibble_stores.h"
 #include "builder/nibbles.h"
 #include "builder/own_fragments.h"
 #include "builder/own_products.h"
@@ -65,7 +66,8 @@ Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
     if (own != kernel_.paddings.end() && own->first->dtype == view->dtype)
       kernel_.paddings.try_emplace(view, own->second);
   }
-  kernel.body = aliases_.resolve(pad_tensors(kernel.body, kernel_.paddings));
+  kernel.body = pad_tensors(kernel.body, kernel_.paddings);
+  kernel.body = aliases_.resolve(pair_nibble_stores(kernel, aliases_));
   if (!lenient_) check_kernel(kernel);
   std::map<Buffer, bool> seen;
   for (const auto& [tile, is_kept] : kernel_.escaping) {

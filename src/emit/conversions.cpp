@@ -74,6 +74,16 @@ std::string portable_conversion(DType from, DType to) {
            "  const u32 bits = y.bits & 0x7FFFFFFF, up = (bits + 0x7FFFFF) >> 23;\n"
            "  return bits > 0x7F800000 ? 255 : bits <= 0x400000 ? 0 : up < 254 ? up : 254;\n";
   }
+  // Adding 2^22 times a magnitude's power of two leaves the number of half steps in the low bits.
+  if (to == DType::E2M1) {
+    return R"(  const tw_word y = {.value = x < 6.0f ? x : 6.0f};
+  const u32 bits = y.bits & 0x7FFFFFFF;
+  const tw_word magnitude = {bits < 0x40C00000 ? bits : 0x40C00000};
+  const tw_word power = {(magnitude.bits > 0x3F800000 ? magnitude.bits : 0x3F800000) & 0x7F800000};
+  const tw_word steps = {.value = power.value * 4194304.0f + magnitude.value};
+  return ((steps.bits + (power.bits >> 22) + 2) & 7) | (y.bits >> 28 & 8);
+)";
+  }
   return to == DType::F32 ? widening(format_of(from)) : narrowing(format_of(to));
 }
 
