@@ -1,9 +1,9 @@
 #include "builder/aliases.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "analysis/effects.h"
-#include "analysis/facts.h"
 #include "builder/loops.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
@@ -76,7 +76,8 @@ Buffer Aliases::memory(DType dtype) {
     buffer = Buffer(BufferInfo{.name = "memory",
                                .dtype = dtype,
                                .scope = Scope::Global,
-                               .shape = {i64(INT64_MAX / 16)},
+                               .shape = {i64(int64_t{1} << 59)},
+                               .unguarded = true,
                                .is_all_memory = true});
   }
   return buffer;
@@ -213,26 +214,8 @@ Stmt Aliases::spell_out(const Stmt& s) const {
   if (const auto* fill = s.as<Fill>())
     return contains(fill->destination.buffer) ? element_by_element(s) : s;
   if (const auto* copy = s.as<Copy>()) {
-    const Region& from = copy->source;
-    const Region& to = copy->destination;
-    if (!contains(from.buffer) && !contains(to.buffer)) return s;
-    const Buffer storage = storage_of(to.buffer);
-    const bool in_pairs = bits(to.buffer->dtype) == 4 && to.buffer.in(Scope::Global) &&
-                          !is_arranged(to.buffer) && to.axes.back() == to.buffer.rank() - 1 &&
-                          to.shape.back() % 2 == 0 && Facts().divides(2, to.origin.back()) &&
-                          Facts().divides(2, to.buffer->shape.back());
-    if (!in_pairs) return element_by_element(s);
-    std::vector<int64_t> pairs = to.shape;
-    pairs.back() /= 2;
-    return loop_over(pairs, true, loc, [&](std::vector<Expr> i) {
-      const auto value = [&] { return cast(to.buffer->dtype, load(from.buffer, from.at(i))); };
-      i.back() = i.back() * 2;
-      const std::vector<Expr> at = to.at(i);
-      const Expr low = value();
-      i.back() = i.back() + 1;
-      return where(exists(to.buffer, at), {loc, Store{storage, place(to.buffer, at),
-                                                      assemble(storage->dtype, {low, value()})}});
-    });
+    const bool is_plain = !contains(copy->source.buffer) && !contains(copy->destination.buffer);
+    return is_plain ? s : element_by_element(s);
   }
   if (!s.as<Gemm>()) return s;
   Gemm gemm = *s.as<Gemm>();
@@ -253,8 +236,16 @@ Stmt Aliases::spell_out(const Stmt& s) const {
 
 Stmt Aliases::resolve(const Stmt& body) {
   if (entries_.empty()) return body;
-  const Stmt loops =
-      rewrite_stmts(narrow_storage(body), [&](const Stmt& s) { return spell_out(s); });
+  // Threads can start a loop that gathers a tile as well as they can a copy.
+  const Stmt gathers = rewrite<Async>(narrow_storage(body), [&](const Async& op, const Stmt& s) {
+    const auto* copy = op.operation.as<Copy>();
+    const auto is_fragment = [](const Buffer& buffer) { return buffer.in(Scope::Fragment); };
+    if (!copy || copy->barrier || !storage_of(copy->source.buffer)->is_all_memory ||
+        contains(copy->destination.buffer) || std::ranges::any_of(effects_of(s).reads, is_fragment))
+      return s;
+    return Stmt(s.loc(), Async{element_by_element(op.operation)});
+  });
+  const Stmt loops = rewrite_stmts(gathers, [&](const Stmt& s) { return spell_out(s); });
   const auto require_own_type = [&](const Buffer& alias, std::string_view what) {
     if (alias->dtype == storage_of(alias)->dtype) return;
     throw CompileError(SourceLoc(), what, " cannot go through '", alias->name,

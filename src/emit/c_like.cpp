@@ -180,7 +180,7 @@ CLikePrinter::Text CLikePrinter::print_constant(const Expr& e) {
 
 CLikePrinter::Text CLikePrinter::print_cast(DType to, const Expr& value) {
   if (is_narrow_float(to) || is_narrow_float(value.dtype())) {
-    if (to != DType::F32 && value.dtype() != DType::F32) {
+    if (to != DType::F32 && value.dtype() != DType::F32 && value.type().lanes == 1) {
       return print_cast(to, Expr(DType::F32, Cast{value}));
     }
     return {

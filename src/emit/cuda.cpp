@@ -197,7 +197,22 @@ class CudaPrinter final : public CLikePrinter {
     return loop.loop_kind == LoopKind::Unrolled ? "unroll" : "";
   }
 
+  /// The `abs`, `max` or `min` of pairs, which is all the arithmetic on 16-bit floats that is left.
+  std::string pair_function(std::string_view op, DType dtype) {
+    const std::string form = cat(type_name(dtype), "x2");
+    const std::string name = cat("tw_", op, '_', form);
+    return helper(name, [&] {
+      return fmt::format(
+          fmt::runtime(
+              op == "abs"
+                  ? R"({}u32 {}(u32 x) {{ asm("{}.{} %0, %0;" : "+r"(x)); return x; }})"
+                  : R"({}u32 {}(u32 x, u32 y) {{ asm("{}.{} %0, %0, %1;" : "+r"(x) : "r"(y)); return x; }})"),
+          kInline, name, op, form);
+    });
+  }
+
   std::string math_function(std::string_view name, DType dtype) override {
+    if (is_narrow_float(dtype)) return pair_function(name.substr(1), dtype);
     const std::string own = cat("::", name, dtype == DType::F32 ? "f" : "");
     if (!outlines_ || !is_costly(name, dtype)) return own;
     const std::string type = type_name(dtype);
@@ -240,7 +255,7 @@ __device__ __noinline__
                              ? portable_conversion(from.element, to.element)
                              : fmt::format("  {} y;\n  {}\n  return y;\n", type_name(to),
                                            conversion_statement(from, to));
-      if (is_float8(from.element) || is_float8(to.element) || to == DType::BF16) {
+      if (to.lanes == 1 && (is_float8(narrow) || to == DType::BF16)) {
         body = fmt::format("#if __CUDA_ARCH__ >= {}\n{}#else\n{}#endif\n",
                            to == DType::BF16 ? 800 : 890, body,
                            portable_conversion(from.element, to.element));
@@ -256,12 +271,14 @@ __device__ __noinline__
     const std::string result = type_name(to.element);
     if (from == DType::BF16) return "y = __uint_as_float((u32)x << 16);";
     if (from == DType::F16) return R"(asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x));)";
+    if (is_float8(from.element) && to == Type(DType::F16, 2))
+      return fmt::format(R"(asm("cvt.rn.f16x2.{}x2 %0, %1;" : "=r"(y) : "h"(x));)", source);
     if (is_float8(from.element)) {
       return fmt::format(
           R"(u32 pair; asm("cvt.rn.f16x2.{}x2 %0, %1;" : "=r"(pair) : "h"((u16)x)); y = {}(pair);)",
           source, conversion(DType::F16, DType::F32));
     }
-    if (is_float8(to.element)) {
+    if (to.lanes == 1 && is_float8(to.element)) {
       return fmt::format(
           R"(u16 pair; asm("cvt.rn.satfinite.{}x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x)); y = pair;)",
           result);
@@ -269,8 +286,9 @@ __device__ __noinline__
     if (to.lanes == 1)
       return fmt::format(R"(asm("cvt.rn.{}.f32 %0, %1;" : "=h"(y) : "f"(x));)", result);
     ensure(from == Type(DType::F32, 2), "a conversion of ", from, " in lowered code");
-    return fmt::format(R"(asm("cvt.rn.{}x2.f32 %0, %2, %1;" : "=r"(y) : "f"(x.x), "f"(x.y));)",
-                       result);
+    const bool is_byte = is_float8(to.element);
+    return fmt::format(R"(asm("cvt.rn{}.{}x2.f32 %0, %2, %1;" : "={}"(y) : "f"(x.x), "f"(x.y));)",
+                       is_byte ? ".satfinite" : "", result, is_byte ? 'h' : 'r');
   }
 
   /// The instructions stop at the limits, but only those between 32-bit types make 0 of NaN.

@@ -9,7 +9,16 @@
 namespace tw {
 namespace {
 
-Expr widen(const Expr& e) { return is_narrow_float(e.dtype()) ? cast(DType::F32, e) : e; }
+bool has_16_bits(DType type) { return type == DType::F16 || type == DType::BF16; }
+
+Expr widen(const Expr& e) {
+  // The magnitude of a 16-bit float is one too, and need not be rounded to that on the way.
+  const auto* rounded = has_16_bits(e.dtype()) ? e.as<Cast>() : nullptr;
+  const auto* op = rounded ? rounded->value.as<Unary>() : nullptr;
+  const auto* operand = op && op->op == UnaryOp::Abs ? op->value.as<Cast>() : nullptr;
+  if (operand && operand->value.type() == e.type()) return rounded->value;
+  return is_narrow_float(e.dtype()) ? cast(DType::F32, e) : e;
+}
 
 /// A float64 as a float32 whose last bit says whether any were lost. Rounding that once more, to a
 /// narrower type, is as good as rounding the float64.
@@ -23,10 +32,17 @@ Expr rounded_to_odd(const Expr& value) {
 
 Expr convert(DType to, const Expr& e) {
   if (is_narrow_float(to))
-    return cast(to, e.dtype() == DType::F64 ? rounded_to_odd(e) : cast(DType::F32, e));
+    return cast(to, e.dtype() == DType::F64 ? rounded_to_odd(e) : cast(DType::F32, widen(e)));
   if (is_float(e.dtype()) && is_integer(to) && bytes(to) < 4)
     return cast(to, cast(DType::I32, widen(e)));
   return cast(to, widen(e));
+}
+
+/// What `pair_conversions` makes, a GPU does as it stands.
+bool is_pair_instruction(const Expr& e) {
+  if (e.type().lanes != 2 || !has_16_bits(e.dtype())) return false;
+  const auto* op = e.as<Cast>();
+  return !op || (e.dtype() == DType::F16 && is_float8(op->value.dtype()));
 }
 
 bool may_be_zero(const Expr& e, const Facts& facts) {
@@ -64,6 +80,7 @@ Expr floor_division(const Binary& op, const Facts& facts) {
 
 Stmt lower_arithmetic(const Stmt& body, const Facts& facts) {
   return rewrite_exprs(body, [&](const Expr& e) {
+    if (is_pair_instruction(e)) return e;
     if (const auto* op = e.as<Cast>()) return convert(e.dtype(), op->value);
     if (const auto* op = e.as<Unary>(); op && is_narrow_float(e.dtype())) {
       return cast(e.dtype(), unary(op->op, widen(op->value)));

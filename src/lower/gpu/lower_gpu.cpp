@@ -29,6 +29,7 @@
 #include "lower/gpu/thread/nan_tests.h"
 #include "lower/gpu/thread/pair_conversions.h"
 #include "lower/gpu/thread/pipes.h"
+#include "lower/gpu/thread/pointers.h"
 #include "lower/gpu/thread/role_branches.h"
 #include "lower/gpu/waves.h"
 #include "lower/passes.h"
@@ -69,8 +70,9 @@ Stmt show_tiles(const Stmt& body, const GpuEnv& /*env*/, Report& report) {
 }
 
 Stmt convert_in_pairs(const Stmt& body, const GpuEnv& env) {
-  return env.target.has_pair_conversions ? pair_conversions(simplify(body, env.facts), env.facts)
-                                         : body;
+  return env.target.has_pair_conversions
+             ? pair_conversions(simplify(body, env.facts), env.target, env.facts)
+             : body;
 }
 
 Stmt tidy(const Stmt& body, Facts& facts) { return spell_out_nan_tests(simplify(body, facts)); }
@@ -113,6 +115,7 @@ const std::vector<Pass<GpuEnv>>& passes() {
       // What each thread does.
       {"lower pipes", lower_pipes},
       {"expand communication", in_consumer(expand_communication)},
+      {"align pointers", in_consumer(align_pointers)},
       {"expand to threads", in_consumer(expand_to_threads)},
       {"lower roles", lower_roles},
       {"pair conversions", in_consumer(convert_in_pairs)},
