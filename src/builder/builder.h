@@ -230,6 +230,9 @@ class Builder {
   Region tile(const View& view, std::string_view role) const;
   int checked_axis(int axis, const Region& of) const;
 
+  /// Whether what is being written may be the work of a warp role rather than of the block.
+  bool may_be_in_role() const;
+
   /// Whether two integers are plainly equal, given what their names stand for.
   bool are_equal(const Expr& a, const Expr& b) const { return definitions_.difference(a, b) == 0; }
 

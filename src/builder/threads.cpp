@@ -1,8 +1,13 @@
 /// The builder's per-thread code: thread numbers, shuffles and barriers.
 
+#include <algorithm>
+#include <span>
+
+#include "analysis/effects.h"
 #include "builder/arithmetic.h"
 #include "builder/builder.h"
 #include "ir/operators.h"
+#include "ir/traverse.h"
 
 namespace tw {
 namespace {
@@ -15,6 +20,20 @@ constexpr int kBarriers = 16;
 Expr Builder::thread() const {
   require_kernel("a thread's number");
   return kernel_.thread;
+}
+
+bool Builder::may_be_in_role() const {
+  std::vector<Stmt> written;
+  const auto kernel = std::ranges::find(frames_, FrameKind::Kernel, &Frame::kind);
+  for (const Frame& frame : std::span(kernel, frames_.end()))
+    written.insert(written.end(), frame.stmts.begin(), frame.stmts.end());
+  const Stmt so_far = block(written);
+  const Taint by_thread(so_far, kernel_.thread);
+  const auto divides = [&](const Frame& f) {
+    return f.condition && by_thread.reaches(f.condition);
+  };
+  const auto returns = [](const Stmt& s) { return s.as<Jump>() && s.as<Jump>()->ends_thread; };
+  return std::any_of(kernel, frames_.end(), divides) || any_stmt(so_far, returns);
 }
 
 /// Nothing, for all lanes.

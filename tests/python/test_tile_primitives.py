@@ -445,3 +445,45 @@ def test_mistakes(message):
     arrays = np.zeros((4, 200), np.float32), np.zeros((4, 200), np.int32), np.zeros(4, np.int8)
     with pytest.raises(tw.CompileError, match=r"test_tile_primitives.py:\d+: .*" + message):
         run("sim", MISTAKES[message], *arrays, scopes="tensor")
+
+
+def scanning(shape, threads, team=None):
+    """Composes affine maps, which do not commute, on the first `team` threads or on all."""
+
+    @T.prim_func
+    def program(
+        A: T.Tensor(shape, "uint32"), B: T.Tensor(shape, "uint32"), Y: T.Tensor(shape, "uint32")
+    ):
+        with T.Kernel(1, threads=threads):
+            factors = T.alloc_shared(shape, "uint32")
+            if team is None or T.get_thread_binding() < team:
+                T.scan((A, B), (factors, Y), compose)
+
+    return program
+
+
+@pytest.mark.parametrize(
+    ("shape", "threads", "team"),
+    [
+        ((1, 256), 256, None),
+        ((1, 1000), 1024, None),
+        ((3, 33), 128, None),
+        ((7, 50), 96, None),
+        ((2, 64), 128, None),
+        ((16, 8), 128, None),
+        ((1, 100), 128, 64),
+    ],
+)
+def test_scans_by_warps_keep_the_order_within_each_line(target, shape, threads, team):
+    a, b = affine_maps(np.random.default_rng(0), shape)
+    expected = np.array([composed(line)[1] for line in zip(a, b, strict=True)])
+    y = poisoned(expected)
+    tw.compile(scanning(shape, threads, team), target=target)(a, b, y)
+    np.testing.assert_array_equal(y, expected)
+
+
+def test_a_scan_is_one_of_warps_and_one_exchange():
+    kernel = tw.compile(scanning((1, 256), 256), target="cuda -arch=sm_90a")
+    source = kernel.get_kernel_source()
+    assert source.count("ptx::shuffle(") >= 2 * 5
+    assert source.count("ptx::barrier_sync(") <= 2

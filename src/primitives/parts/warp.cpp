@@ -10,11 +10,12 @@ Tuple shuffle(Script& s, const Tuple& item, const Expr& lane) {
   return result;
 }
 
-Tuple scan_warp(Script& s, Tuple item, const Combiner& op, int64_t lanes) {
+Tuple scan_warp(Script& s, Tuple item, const Combiner& op, int64_t lanes, const Expr& place) {
   const Expr lane = lane_of(s);
+  const Expr reach = place ? s.let("reach", min(place, lane)) : lane;
   item = s.let("item", item);
   for (int distance = 1; distance < lanes; distance *= 2)
-    item = s.combine(op, Maybe{ge(lane, distance), shuffle(s, item, lane - distance)}, item);
+    item = s.combine(op, Maybe{ge(reach, distance), shuffle(s, item, lane - distance)}, item);
   return item;
 }
 

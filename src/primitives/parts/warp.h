@@ -14,8 +14,10 @@ inline void sync_warp(Script& s) { s.builder.warp_barrier(i32(-1)); }
 /// `item` as it is in another lane, which counts modulo 32.
 Tuple shuffle(Script& s, const Tuple& item, const Expr& lane);
 
-/// In each of the first `lanes`, the total of the items up to its own.
-Tuple scan_warp(Script& s, Tuple item, const Combiner& op, int64_t lanes = kLanes);
+/// In each of the first `lanes`, the total of the items up to its own. If `place` is given,
+/// it counts within segments of up to `lanes`, each of which starts afresh.
+Tuple scan_warp(Script& s, Tuple item, const Combiner& op, int64_t lanes = kLanes,
+                const Expr& place = {});
 
 /// In every lane, the total of the items of the first `count`, of which there is at least one.
 Tuple reduce_warp(Script& s, const Tuple& item, const Combiner& op, const Expr& count);

@@ -1,9 +1,12 @@
 /// Reductions, scans and histograms of tiles. A line is cut into a piece for each thread that can
-/// be spared for it; the pieces' totals make a shorter line, which is treated likewise.
+/// be spared for it; the pieces' totals make a shorter line, which is treated likewise, or scanned
+/// by warps.
 
 #include <algorithm>
+#include <functional>
 
 #include "primitives/parts/order.h"
+#include "primitives/parts/warp.h"
 #include "primitives/tiles/tiles.h"
 #include "support/integer.h"
 
@@ -27,11 +30,14 @@ Rows rows_of(const Lines& lines, const Types& types) {
 
 Put into(const Lines& lines) { return std::bind_front(&Lines::put, &lines); }
 
+/// A line of up to this many items is not worth cutting up, nor are passes over shorter pieces.
+constexpr int64_t kShortest = 5;
+
 /// An odd length keeps the pieces of a warp in different banks.
-int64_t piece_length(const Script& s, const Rows& rows) {
-  constexpr int64_t kShortest = 5;
-  const int64_t pieces = s.is_alone() ? 1 : std::max<int64_t>(s.builder.threads() / rows.count, 1);
-  return std::min(std::max(ceil_div(rows.length, pieces) | 1, kShortest), rows.length);
+int64_t piece_length(const Script& s, const Rows& rows, int64_t least = kShortest) {
+  if (s.is_alone() || rows.length <= kShortest) return rows.length;
+  const int64_t pieces = std::max<int64_t>(s.builder.threads() / rows.count, 1);
+  return std::min(std::max(ceil_div(rows.length, pieces) | 1, least), rows.length);
 }
 
 /// Calls `f(line, piece, first, count)` for each piece.
@@ -67,21 +73,60 @@ Maybe start_from(const Tuple& initial, const Types& types) {
   return {boolean(!initial.empty()), initial.empty() ? zeros(types) : cast(types, initial)};
 }
 
+/// The total of a line's pieces up to one, and with it.
+using Prefix = std::function<Tuple(const Expr& line, const Expr& piece)>;
+
+void scan_rows(Script& s, const Rows& rows, const Scan& how, const Put& put);
+
+Prefix scan_pieces_in_passes(Script& s, const Rows& rows, int64_t length, const Combiner& op) {
+  const Lines totals(s, "totals", rows.types, rows.count, ceil_div(rows.length, length));
+  total_pieces(s, rows, length, op, into(totals));
+  scan_rows(s, rows_of(totals, rows.types), {op}, into(totals));
+  return std::bind_front(&Lines::at, totals);
+}
+
+/// Each thread takes one total, and each warp scans its own, afresh where a line begins. Whoever
+/// needs a prefix puts in front of it what the line's earlier warps ended with.
+Prefix scan_pieces_by_warps(Script& s, const Rows& rows, int64_t length, const Combiner& op) {
+  const int64_t pieces = ceil_div(rows.length, length);
+  const int64_t count = rows.count * pieces;
+  const Columns totals = s.shared("totals", rows.types, count);
+  total_pieces(s, rows, length, op, [&](const Expr& line, const Expr& piece, const Tuple& total) {
+    s.store(totals, line * pieces + piece, total);
+  });
+  const Expr thread = s.builder.thread();
+  const Expr has_one = lt(thread, count);
+  const Tuple scanned = scan_warp(s, select(has_one, totals[thread], zeros(rows.types)), op,
+                                  std::min<int64_t>(pieces, kLanes), thread % pieces);
+  s.when(has_one, [&] { s.store(totals, thread, scanned); });
+
+  const bool lines_straddle = count > kLanes && kLanes % pieces != 0;
+  const int64_t most_earlier = lines_straddle ? ceil_div(pieces - 1, kLanes) : 0;
+  return [=, &s](const Expr& line, const Expr& piece) {
+    const Expr own = s.let("own", line * pieces + piece);
+    const Cell prefix = s.cell("prefix", totals[own]);
+    s.unrolled("back", most_earlier, [&](const Expr& back) {
+      const Expr last = (own / kLanes - back) * kLanes - 1;
+      s.set(prefix,
+            s.combine(op, Maybe{le(line * pieces, last), totals[max(last, 0)]}, prefix.get()));
+    });
+    return prefix.get();
+  };
+}
+
 void scan_rows(Script& s, const Rows& rows, const Scan& how, const Put& put) {
-  const int64_t length = piece_length(s, rows);
-  std::optional<Lines> totals;
-  if (length < rows.length) {
-    totals.emplace(s, "totals", rows.types, rows.count, ceil_div(rows.length, length));
-    total_pieces(s, rows, length, how.op, into(*totals));
-    scan_rows(s, rows_of(*totals, rows.types), {how.op}, into(*totals));
-  }
+  const bool by_warps =
+      !s.is_alone() && s.builder.threads() % kLanes == 0 && !s.builder.may_be_in_role();
+  const int64_t length = piece_length(s, rows, by_warps ? 1 : kShortest);
+  Prefix prefix;
+  if (length < rows.length)
+    prefix = (by_warps ? scan_pieces_by_warps : scan_pieces_in_passes)(s, rows, length, how.op);
   for_each_piece(
       s, rows, length,
       [&](const Expr& line, const Expr& piece, const Expr& first, const Expr& count) {
         Maybe before = start_from(how.initial, rows.types);
-        if (totals)
-          before =
-              s.combine(how.op, before, Maybe{lt(0, piece), totals->at(line, max(piece - 1, 0))});
+        if (prefix)
+          before = s.combine(how.op, before, Maybe{lt(0, piece), prefix(line, max(piece - 1, 0))});
         const Cell running = s.cell("running", before.value);
         s.loop("step", count, [&](const Expr& step) {
           const Maybe so_far{either(before.present, lt(0, step)), s.let("so_far", running.get())};
