@@ -21,7 +21,10 @@ enum class Opcode : uint8_t {
   BarrierArrive,  ///< (id, threads): bar.arrive.
   WarpSync,       ///< (): bar.warp.sync over the whole warp; or (lane mask) if COUNT is 1.
   ClusterSync,    ///< (): barrier.cluster.arrive and wait, by every thread that has not exited.
-  GridSync,       ///< (): waits for all blocks of a cooperative launch. One thread of each runs it.
+  /// (): barrier.cluster.arrive. If COUNT is 1 it is relaxed, and orders no access before it.
+  ClusterArrive,
+  ClusterWait,  ///< (): barrier.cluster.wait, by a thread that has arrived.
+  GridSync,     ///< (): waits for all blocks of a cooperative launch. One thread of each runs it.
   /// (): griddepcontrol.wait. A launch that has this may start before the stream's earlier kernels
   /// are over, and must not touch a tensor until it is past it.
   AwaitEarlierKernels,
@@ -39,8 +42,11 @@ enum class Opcode : uint8_t {
   ActiveLanes,  ///< (regs result): activemask, a bit for each lane that runs this with the thread.
   Sleep,        ///< (): nanosleep for about COUNT nanoseconds.
   Prefetch,     ///< (gmem): prefetch.global.L2 of the line that holds the element.
-  /// (smem, regs, rank): four registers to that place in the cluster's block of that rank.
+  /// (smem, regs, rank): COUNT bytes, 1 to 16, to that place in the cluster's block of that rank.
   StoreRemote,
+  /// (smem to, smem from, bar, bytes, rank): cp.async.bulk to another block of the cluster, whose
+  /// barrier counts the bytes. They are a multiple of 16, and so are both addresses.
+  CopyRemote,
   /// (regs d, uint32 a, uint32 b, uint32 c): d = a b + c on pairs of DTYPE, F16 or BF16.
   FmaPairs,
   MaskAndSet,  ///< (regs d, uint32 a, uint32 mask, uint32 bits): d = a & mask | bits, as one lop3.
@@ -52,7 +58,8 @@ enum class Opcode : uint8_t {
   MbarrierArrive,        ///< (bar).
   MbarrierArriveRemote,  ///< (bar, rank): on that barrier in the cluster's block of that rank.
   MbarrierArriveExpect,  ///< (bar, bytes): mbarrier.arrive.expect_tx.
-  MbarrierExpect,        ///< (bar, bytes): mbarrier.expect_tx.
+  MbarrierArriveExpectRemote,  ///< (bar, bytes, rank): likewise, in the block of that rank.
+  MbarrierExpect,              ///< (bar, bytes): mbarrier.expect_tx.
   /// (bar, parity): until the current phase's parity differs. If COUNT is 1 it polls, as chips
   /// without TMA must.
   MbarrierWait,
@@ -140,6 +147,9 @@ struct Modifiers {
   bool defers = false;
   std::optional<DType> dtype_b{};  ///< That of a GEMM's b, if it is another of the same kind.
   bool negates = false;            ///< A wgmma of floats subtracts its product.
+  /// A proxy fence, a remote arrival or a wait at an mbarrier has the scope of the cluster, and not
+  /// that of the block.
+  bool cluster_wide = false;
 
   bool operator==(const Modifiers&) const = default;
 };

@@ -207,6 +207,9 @@ struct Copy {
   Expr multicast_rank{};
   Expr cache_policy{};                   ///< For TMA, if set.
   std::optional<FragmentLayout> wish{};  ///< As for a Parallel.
+  /// If not zero, a bit for each rank in the program's cluster. The whole copy goes to all of those
+  /// blocks, and its bytes are counted on the barrier in each.
+  int cluster_mask = 0;
 };
 
 struct Fill {
@@ -382,6 +385,9 @@ struct Kernel {
   Stmt body;
   std::vector<std::string> sources{};  ///< CUDA source that defines what the body calls.
   int blocks_per_sm = 0;  ///< If positive, registers should be rationed so that this many fit.
+  /// The program's own cluster, if it has one: a box of blocks that run at once, and can reach each
+  /// other's shared memory. Each extent divides the grid's. Ranks count along the first axis first.
+  std::vector<int64_t> cluster{};
 
   // Lowering for a GPU sets the rest.
   Var warp{};  ///< Known to the assembler to be the same in all lanes.
@@ -482,6 +488,11 @@ inline bool starts_filling(const Stmt& s) { return started<Copy>(s) || started<P
 
 inline bool is_step(const Stmt& s, Handover::Step step) {
   return s.as<Handover>() && s.as<Handover>()->step == step;
+}
+
+inline bool is_cluster_barrier(const Stmt& s) {
+  return is_instruction(s, Opcode::ClusterSync) || is_instruction(s, Opcode::ClusterArrive) ||
+         is_instruction(s, Opcode::ClusterWait);
 }
 
 inline bool is_plain_barrier(const Stmt& s) {

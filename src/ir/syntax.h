@@ -148,8 +148,8 @@ void spell(Io& io, BufferInfo& info) {
 
 template <class Io>
 void spell(Io& io, Modifiers& modifiers) {
-  auto& [count, dtype, transpose_a, transpose_b, cache_hint, reach, defers, dtype_b, negates] =
-      modifiers;
+  auto& [count, dtype, transpose_a, transpose_b, cache_hint, reach, defers, dtype_b, negates,
+         cluster_wide] = modifiers;
   io.setting(".", count, 0);
   io.setting(".", dtype, DType::U32);
   option(io, ".by.", dtype_b);
@@ -159,6 +159,7 @@ void spell(Io& io, Modifiers& modifiers) {
   io.setting(".", reach, Reach::Device);
   flag(io, ".defers", defers);
   flag(io, ".negates", negates);
+  flag(io, ".cluster_wide", cluster_wide);
 }
 
 template <class Io>
@@ -265,11 +266,12 @@ bool spell(Io& io, Parallel& op) {
 
 template <class Io>
 bool spell(Io& io, Copy& op) {
-  auto& [source, destination, barrier, multicast_rank, cache_policy, wish] = op;
+  auto& [source, destination, barrier, multicast_rank, cache_policy, wish, cluster_mask] = op;
   if (!io.word("copy ")) return false;
   io(source, " -> ", destination);
   option(io, " on ", barrier);
   option(io, " multicast as ", multicast_rank);
+  io.setting(" multicast to ", cluster_mask, 0);
   option(io, " cached by ", cache_policy);
   option(io, " wish ", wish);
   return true;
@@ -407,13 +409,14 @@ bool spell(Io& io, Print& op) {
 
 template <class Io>
 bool spell(Io& io, Kernel& op) {
-  auto& [blocks, grid, thread, threads, body, sources, blocks_per_sm, warp, lane, leader,
+  auto& [blocks, grid, thread, threads, body, sources, blocks_per_sm, cluster, warp, lane, leader,
          counts_by_warp, schedules_itself, splits, split, share] = op;
   if (!io.word("kernel ")) return false;
   io(Indices{blocks}, " in (", grid, ") on ", threads, " threads",
      Implied{" as ", thread, "thread"});
   if (io.word(" (", bool(warp)))
     io(New{warp, DType::I32}, ", ", New{lane, DType::I32}, ", ", New{leader, DType::Bool}, ")");
+  option(io, " in clusters of (", cluster, ")");
   flag(io, " counted by warp", counts_by_warp);
   flag(io, " scheduled by hand", schedules_itself);
   if (io.word(" split ", splits != 1)) io(New{split, DType::I32}, " of ", splits);

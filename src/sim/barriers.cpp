@@ -16,15 +16,26 @@ void resume(Warp& warp, Opcode opcode, const SharedClock& clock) {
   }
 }
 
-/// Returns what the threads learn; nothing if the barrier still lacks some.
-SharedClock try_to_open(Cluster& cluster) {
-  if (cluster.waiting_threads == 0 || cluster.waiting_threads < cluster.live_threads) return {};
-  cluster.waiting_threads = 0;
-  SharedClock clock = cluster.meeting.publish();
+void try_to_open(Cluster& cluster) {
+  if (cluster.arrived_threads == 0 || cluster.arrived_threads < cluster.live_threads) return;
+  cluster.arrived_threads = 0;
+  if (!cluster.barrier_agent) cluster.barrier_agent = cluster.agents++;
+  cluster.meeting.set(*cluster.barrier_agent, 1);
+  cluster.completed = cluster.meeting.publish();
   for (ThreadBlock& block : cluster.blocks) {
-    for (Warp& warp : block.warps) resume(warp, Opcode::ClusterSync, clock);
+    for (Warp& warp : block.warps) {
+      warp.at_cluster_barrier = 0;
+      resume(warp, Opcode::ClusterSync, cluster.completed);
+    }
   }
-  return clock;
+}
+
+void count_arrival(const WarpStep& step) {
+  if ((step.lanes & step.warp.owe_cluster_wait) != 0)
+    step.fault("a thread arrives at the cluster's barrier again, without T.cluster_wait between");
+  step.warp.at_cluster_barrier |= step.lanes;
+  step.cluster().arrived_threads += std::popcount(step.lanes);
+  try_to_open(step.cluster());
 }
 
 void check_warpgroups_finished(const ThreadBlock& block) {
@@ -74,11 +85,34 @@ Outcome barrier_sync(const WarpStep& step) {
 Outcome cluster_sync(const WarpStep& step) {
   Cluster& cluster = step.cluster();
   step.warp.timeline.release(step.lanes, cluster.meeting);
-  cluster.waiting_threads += std::popcount(step.lanes);
-  const SharedClock clock = try_to_open(cluster);
-  if (!clock) return {0, Path::State::Parked};
-  step.warp.timeline.adopt(step.lanes, clock);
+  count_arrival(step);
+  if (cluster.arrived_threads != 0) return {0, Path::State::Parked};
+  step.warp.timeline.adopt(step.lanes, cluster.completed);
   return {step.lanes};
+}
+
+void cluster_arrive(const WarpStep& step) {
+  Timeline& timeline = step.warp.timeline;
+  Meeting& meeting = step.cluster().meeting;
+  if (const bool is_relaxed = step.modifiers().count == 1; is_relaxed) {
+    for (const int lane : Each(step.lanes))
+      meeting.set(timeline.agent(lane), timeline.history(lane).barriers_fenced);
+  } else {
+    timeline.release(step.lanes, meeting);
+  }
+  count_arrival(step);
+  step.warp.owe_cluster_wait |= step.lanes;
+}
+
+Outcome cluster_wait(const WarpStep& step) {
+  Warp& warp = step.warp;
+  if ((step.lanes & ~warp.owe_cluster_wait) != 0)
+    step.fault(
+        "a thread waits at the cluster's barrier, which needs its own T.cluster_arrive first");
+  const Mask passed = step.lanes & ~warp.at_cluster_barrier;
+  if (passed != 0) warp.timeline.acquire(passed, *step.cluster().completed);
+  warp.owe_cluster_wait &= ~passed;
+  return {passed};
 }
 
 Outcome grid_sync(const WarpStep& step) {
@@ -108,6 +142,7 @@ void exit_threads(const WarpStep& step) {
   block.cluster.live_threads -= std::popcount(step.lanes);
 
   // To the cluster's barrier, a thread that has exited has arrived for good.
+  block.cluster.arrived_threads -= std::popcount(step.lanes & step.warp.at_cluster_barrier);
   step.warp.timeline.release(step.lanes, block.cluster.meeting);
   try_to_open(block.cluster);
 

@@ -139,6 +139,16 @@ void add_piece(const WarpStep& step, const Place& to, const Place& from) {
   }
 }
 
+/// A block's shared memory exists only once the block has begun.
+void check_begun(const WarpStep& one, const ThreadBlock& other) {
+  const std::optional<size_t> agent = one.cluster().barrier_agent;
+  const Clock& known = *one.warp.timeline.view_of(lowest(one.lanes)).clock;
+  if (!one.machine.config.sanitizes || &other == &one.block() || (agent && known.times[*agent] > 0))
+    return;
+  one.fault("block ", one.block().index, " stores to the shared memory of block ", other.index,
+            ", which may not have started; put T.cluster_sync before this");
+}
+
 }  // namespace
 
 void copy_async(const WarpStep& step) {
@@ -202,18 +212,41 @@ void tma_store(const WarpStep& step) {
 }
 
 void store_remote(const WarpStep& step) {
-  const Registers source(step, 1, 4, Touch::Read);
+  const int size = step.modifiers().count;
+  const Registers source(step, 1, (size + 3) / 4, Touch::Read);
   const bool tainted = !source.is_defined();
   const Value address = step.operand(0);
   const Value rank = step.operand(2);
   for (const int lane : Each(step.lanes)) {
     const WarpStep one = step.with(only(lane));
-    const Place to = shared_bytes(one, access_by(one, Touch::Write), neighbour(one, rank[lane]), 0,
-                                  address[lane], kPiece);
-    std::memcpy(to.data, source.bytes(lane), kPiece);
-    define(to, kPiece);
-    for (int64_t at = 0; tainted && at < kPiece; at += 4)
-      taint(one, to + at, 4, source.origin(lane, at, 4));
+    ThreadBlock& other = neighbour(one, rank[lane]);
+    check_begun(one, other);
+    const Place to = shared_bytes(one, access_by(one, Touch::Write), other, 0, address[lane], size);
+    std::memcpy(to.data, source.bytes(lane), size);
+    define(to, size);
+    for (int64_t at = 0; tainted && at < size; ++at)
+      taint(one, to + at, 1, source.origin(lane, at, 1));
+  }
+}
+
+void copy_remote(const WarpStep& step) {
+  for (const int lane : Each(step.lanes)) {
+    const WarpStep one = step.with(only(lane));
+    const auto operand = [&](size_t index) { return one.operand(index)[lane]; };
+    const int64_t to = operand(0);
+    const int64_t from = operand(1);
+    const int64_t size = operand(3);
+    ThreadBlock& other = neighbour(one, operand(4));
+    if (&other == &step.block())
+      one.fault("a bulk copy cannot go to the block's own shared memory");
+    if (size % kPiece != 0) one.fault("a bulk copy moves a multiple of 16 bytes, not ", size);
+    const size_t delivery = start_delivery(one, other, operand(2), size);
+    const Access read = access_by(one, Touch::TmaLoadRead, delivery);
+    const Access write = access_by(one, Touch::TmaLoadWrite, delivery);
+    for (int64_t at = 0; at < size; at += kPiece) {
+      const Place piece = shared_bytes(one, read, step.block(), 1, from + at, kPiece);
+      copy_bytes(one, shared_bytes(one, write, other, 0, to + at, kPiece), piece, kPiece);
+    }
   }
 }
 

@@ -82,7 +82,7 @@ std::pair<Kind, std::string> awaited(const WarpStep& step) {
               cat("the grid's barrier has ", step.machine.grid_arrivals % step.machine.blocks,
                   " of ", step.machine.blocks, " blocks")};
     default:
-      return {Kind::Cluster, cat("the cluster's barrier has ", block.cluster.waiting_threads,
+      return {Kind::Cluster, cat("the cluster's barrier has ", block.cluster.arrived_threads,
                                  " of ", block.cluster.live_threads, " threads")};
   }
 }
@@ -90,7 +90,8 @@ std::pair<Kind, std::string> awaited(const WarpStep& step) {
 /// The lines that arrive at any of an array of mbarriers.
 std::set<std::string> arrivals_at(const Array* barriers, const Program& program) {
   const std::set opcodes{Opcode::MbarrierArrive, Opcode::MbarrierArriveExpect,
-                         Opcode::MbarrierArriveRemote, Opcode::CopyAsyncArrive};
+                         Opcode::MbarrierArriveRemote, Opcode::MbarrierArriveExpectRemote,
+                         Opcode::CopyAsyncArrive};
   std::set<std::string> lines;
   for (const Step& step : program.steps) {
     if (step.kind == Step::Kind::Instruction && opcodes.contains(step.instruction().opcode) &&

@@ -16,8 +16,9 @@ void add_to_history(const WarpStep& step, Opcode opcode) {
         history.has_fenced_tensors |= pending == 1;
         if (pending == 1) break;
         history.proxy_fences.add(now);
-        [[fallthrough]];
-      case Opcode::FenceBarrierInit: history.init_fences.add(now); break;
+        history.init_fences.add(now);
+        break;
+      case Opcode::FenceBarrierInit: history.init_fences.add(history.barriers_fenced = now); break;
       case Opcode::CopyAsyncCommit: history.copies.commit(); break;
       case Opcode::CopyAsyncWait: history.copies.wait(pending, now); break;
       case Opcode::TmaCommit:
@@ -91,8 +92,11 @@ Outcome execute(const WarpStep& step) {
     case Opcode::MbarrierExpect:
     case Opcode::MbarrierArrive:
     case Opcode::MbarrierArriveRemote:
+    case Opcode::MbarrierArriveExpectRemote:
     case Opcode::MbarrierArriveExpect: mbarrier_arrive(step); break;
     case Opcode::ClusterSync: return cluster_sync(step);
+    case Opcode::ClusterArrive: cluster_arrive(step); break;
+    case Opcode::ClusterWait: return cluster_wait(step);
     case Opcode::MbarrierWait: return mbarrier_wait(step);
     case Opcode::ReleaseRegisters:
     case Opcode::AcquireRegisters: return set_register_limit(step);
@@ -112,6 +116,7 @@ Outcome execute(const WarpStep& step) {
     case Opcode::TmaStore:
     case Opcode::TmaAdd: tma_store(step); break;
     case Opcode::StoreRemote: store_remote(step); break;
+    case Opcode::CopyRemote: copy_remote(step); break;
 
     case Opcode::FenceProxyAsync:
     case Opcode::FenceBarrierInit:

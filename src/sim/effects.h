@@ -31,6 +31,8 @@ void keep_in_step(const WarpStep& step, const std::array<uint64_t, 3>& operands 
 // barriers.cpp
 Outcome barrier_sync(const WarpStep& step);
 Outcome cluster_sync(const WarpStep& step);
+void cluster_arrive(const WarpStep& step);
+Outcome cluster_wait(const WarpStep& step);
 Outcome grid_sync(const WarpStep& step);
 void exit_threads(const WarpStep& step);
 
@@ -57,6 +59,7 @@ void copy_async(const WarpStep& step);
 void tma_load(const WarpStep& step);
 void tma_store(const WarpStep& step);
 void store_remote(const WarpStep& step);
+void copy_remote(const WarpStep& step);
 
 // remote.cpp
 Outcome await_signal(const WarpStep& step);

@@ -76,6 +76,8 @@ struct Warp {
   Mask all;    ///< The lanes that exist.
   Mask live;   ///< Those that have not exited.
   Mask early;  ///< Those that may be running before the stream's earlier kernels are over.
+  Mask at_cluster_barrier = 0;  ///< Those that have arrived in its current phase,
+  Mask owe_cluster_wait = 0;    ///< and those that have arrived, and not waited since.
   std::vector<Path> paths;
   Timeline timeline;
 
@@ -164,8 +166,8 @@ struct ThreadBlock {
   int free_registers = 0;  ///< In units of one for each lane of a warp.
 };
 
-/// The part of a TMA load that goes to one block. Its data is moved at once, since nothing may look
-/// at it early; its bytes are counted later.
+/// A bulk copy, or the part of a TMA load that goes to one block. Its data is moved at once, since
+/// nothing may look at it early; its bytes are counted later.
 struct Delivery {
   Mbarrier* barrier;
   int64_t bytes;
@@ -187,8 +189,12 @@ struct Cluster {
   size_t agents = 0;
 
   int live_threads;
-  int waiting_threads = 0;  ///< At the cluster's barrier.
+  int arrived_threads = 0;  ///< At the cluster's barrier.
   Meeting meeting;
+  SharedClock completed;  ///< What a wait there learns.
+  /// That barrier as an agent, once it has opened. Who knows of it knows that all blocks have
+  /// begun.
+  std::optional<size_t> barrier_agent;
 
   std::vector<Delivery> deliveries;
   std::vector<size_t> under_way;  ///< The deliveries whose bytes are not counted yet.

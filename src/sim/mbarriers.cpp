@@ -79,10 +79,12 @@ void mbarrier_arrive(const WarpStep& step) {
   const Opcode opcode = step.code.instruction().opcode;
   const Value address = step.operand(0);
   const Value extra = step.code.operands.size() == 1 ? address : step.operand(1);
+  const Value rank = opcode == Opcode::MbarrierArriveExpectRemote ? step.operand(2) : extra;
+  const bool is_remote =
+      opcode == Opcode::MbarrierArriveRemote || opcode == Opcode::MbarrierArriveExpectRemote;
   for (const int lane : Each(step.lanes)) {
     const WarpStep one = step.with(only(lane));
-    ThreadBlock& owner =
-        opcode == Opcode::MbarrierArriveRemote ? neighbour(one, extra[lane]) : step.block();
+    ThreadBlock& owner = is_remote ? neighbour(one, rank[lane]) : step.block();
     Mbarrier& barrier = find(one, access_by(one, Touch::BarrierUse), owner, 0, address[lane]);
     if (opcode == Opcode::MbarrierExpect) {
       barrier.pending_bytes += checked_count(one, extra[lane], 0, "bytes");
@@ -93,7 +95,7 @@ void mbarrier_arrive(const WarpStep& step) {
                 barrier.arrivals, " of this phase, and waits for ", barrier.pending_bytes,
                 " bytes; give T.alloc_barrier the number of threads that arrive in a phase");
     }
-    if (opcode == Opcode::MbarrierArriveExpect) {
+    if (opcode == Opcode::MbarrierArriveExpect || opcode == Opcode::MbarrierArriveExpectRemote) {
       barrier.pending_bytes += checked_count(one, extra[lane], 0, "bytes");
     }
     if (opcode == Opcode::CopyAsyncArrive) {

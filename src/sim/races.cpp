@@ -176,8 +176,12 @@ std::string describe(const Access& access, Mask lanes, const Machine& machine) {
                               "an mbarrier's initialisation"};
   static_assert(kNames.size() == static_cast<size_t>(Touch::BarrierInit) + 1);
   const Launched& by = machine.launch_of(access.block);
-  return cat(kNames[static_cast<size_t>(access.touch)], " by ",
-             by.is_outbox(access.block) ? "a message from " : "",
+  std::string what = kNames[static_cast<size_t>(access.touch)];
+  if (&by == &machine.self &&
+      is_instruction(machine.program.steps[access.step].source, Opcode::CopyRemote))
+    what = access.touch == Touch::TmaLoadRead ? "a copy to another block"
+                                              : "a copy from another block";
+  return cat(what, " by ", by.is_outbox(access.block) ? "a message from " : "",
              name_threads(by.index_of(access.block), access.warp * machine.target.warp_size, lanes),
              name_rank(by), " at ", by.lines[access.step]);
 }

@@ -12,7 +12,7 @@ namespace tw::sim {
 enum class Touch : uint8_t {
   Read,
   CopyRead,       ///< By cp.async.
-  TmaLoadRead,    ///< Of global memory.
+  TmaLoadRead,    ///< Of global memory; or of shared memory, for a copy to another block.
   TmaStoreRead,   ///< Of shared memory.
   WgmmaRead,      ///< By a whole warp.
   BarrierUse,     ///< An arrival at an mbarrier, or a wait.

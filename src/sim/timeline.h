@@ -85,6 +85,7 @@ struct History {
   Groups copies, store_reads, store_writes;
   std::vector<CopyArrival> copy_arrivals;
   Fences proxy_fences, init_fences;
+  Time barriers_fenced = 0;  ///< The last fence that was for the initialisation of mbarriers.
   bool has_fenced_tensors = false;  ///< It has run a proxy fence for global memory.
 
   Releases heard;              ///< By atomic reads; the next memory fence acquires them.

@@ -72,6 +72,25 @@ AsmTemplate tensor_load(const std::string& name, bool multicast, const Modifiers
       operands);
 }
 
+/// A statement for the cluster's block of `$rank`. In it, `x_there` is the shared address `$x` in
+/// that block, for each of the `places`.
+std::string in_other_block(std::initializer_list<const char*> places, const std::string& text) {
+  std::string mapped;
+  for (const char* x : places)
+    mapped +=
+        cat(".reg .b32 ", x, "_there; mapa.shared::cluster.u32 ", x, "_there, $", x, ", $rank; ");
+  return cat("{ ", mapped, text, " }");
+}
+
+AsmTemplate store_remote(const std::string& name, int size) {
+  const int registers = static_cast<int>(ceil_div(size, 4));
+  const std::string store = registers > 1 ? cat(".v", registers, ".b32 [smem_there], {$r};")
+                                          : cat(".b", 8 * size, " [smem_there], $r;");
+  return {cat(name, '_', size),
+          in_other_block({"smem"}, "st.shared::cluster" + store),
+          {word("smem"), {"r", "r", registers}, word("rank")}};
+}
+
 AsmTemplate matrix_move(const std::string& name, bool loads, const Modifiers& m) {
   return {
       cat(name, "_x", m.count, m.transpose_a ? "_transposed" : ""),
@@ -156,7 +175,7 @@ AsmTemplate wgmma(const std::string& name, bool a_in_registers, const Modifiers&
 }  // namespace
 
 AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
-  const std::string name = to_string(opcode);
+  const std::string name = to_string(opcode) + (modifiers.cluster_wide ? "_cluster_wide" : "");
   const int count = modifiers.count;
   const auto counted = [&](std::string_view mnemonic) {
     return AsmTemplate{cat(name, '_', count), cat(mnemonic, ' ', count, ';'), {}};
@@ -173,11 +192,14 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
     case Opcode::GridSync: return {name, kGridSync, {}};
     case Opcode::AwaitEarlierKernels: return {name, "griddepcontrol.wait;", {}};
     case Opcode::AdmitLaterKernels: return {name, "griddepcontrol.launch_dependents;", {}};
-    case Opcode::StoreRemote:
-      return {name,
-              "{ .reg .b32 a; mapa.shared::cluster.u32 a, $smem, $rank; "
-              "st.shared::cluster.v4.b32 [a], {$r}; }",
-              {word("smem"), {"r", "r", 4}, word("rank")}};
+    case Opcode::StoreRemote: return store_remote(name, count);
+    case Opcode::CopyRemote:
+      return {
+          name,
+          in_other_block({"to", "bar"},
+                         "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes "
+                         "[to_there], [$from], $bytes, [bar_there];"),
+          {word("to"), word("from"), word("bar"), word("bytes"), word("rank")}};
     case Opcode::FmaPairs:
       return {cat(name, '_', input_type(modifiers.dtype)),
               cat("fma.rn.", input_type(modifiers.dtype), "x2 $d, $a, $b, $c;"),
@@ -219,6 +241,10 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
     case Opcode::CopyAsyncArrive:
       return {name, "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$bar];", {word("bar")}};
     case Opcode::ClusterSync: return {name, "barrier.cluster.arrive; barrier.cluster.wait;", {}};
+    case Opcode::ClusterArrive:
+      if (count == 1) return {name + "_relaxed", "barrier.cluster.arrive.relaxed;", {}};
+      return {name, "barrier.cluster.arrive;", {}};
+    case Opcode::ClusterWait: return {name, "barrier.cluster.wait;", {}};
     case Opcode::Elect:
       return {name,
               "{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 $result, 1, 0, p; }",
@@ -238,7 +264,9 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
 
     case Opcode::FenceProxyAsync:
       if (count == 1) return {name + "_global", "fence.proxy.async.global;", {}};
-      return {name, "fence.proxy.async.shared::cta;", {}};
+      return {name,
+              cat("fence.proxy.async.shared::", modifiers.cluster_wide ? "cluster;" : "cta;"),
+              {}};
     case Opcode::FenceBarrierInit: return {name, "fence.mbarrier_init.release.cluster;", {}};
     case Opcode::MbarrierInit:
       return {name,
@@ -248,17 +276,24 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
       return {name, "mbarrier.arrive.shared::cta.b64 _, [$bar];", {word("bar")}};
     case Opcode::MbarrierArriveRemote:
       return {name,
-              "{ .reg .b32 a; mapa.shared::cluster.u32 a, $bar, $rank; "
-              "mbarrier.arrive.shared::cluster.b64 _, [a]; }",
+              in_other_block(
+                  {"bar"}, cat("mbarrier.arrive", modifiers.cluster_wide ? ".release.cluster" : "",
+                               ".shared::cluster.b64 _, [bar_there];")),
               {word("bar"), word("rank")}};
+    case Opcode::MbarrierArriveExpectRemote:
+      return {name,
+              in_other_block(
+                  {"bar"}, "mbarrier.arrive.expect_tx.shared::cluster.b64 _, [bar_there], $bytes;"),
+              {word("bar"), word("bytes"), word("rank")}};
     case Opcode::MbarrierArriveExpect:
       return {name,
               "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$bar], $bytes;",
               {word("bar"), word("bytes")}};
     case Opcode::MbarrierWait:
       return {count == 1 ? name + "_polling" : name,
-              cat("{ .reg .pred p; again: mbarrier.", count == 1 ? "test" : "try",
-                  "_wait.parity.shared::cta.b64 p, [$bar], $parity; @!p bra again; }"),
+              cat("{ .reg .pred p; again: mbarrier.", count == 1 ? "test" : "try", "_wait.parity",
+                  modifiers.cluster_wide ? ".acquire.cluster" : "",
+                  ".shared::cta.b64 p, [$bar], $parity; @!p bra again; }"),
               {word("bar"), word("parity")}};
 
     case Opcode::CopyAsync:
@@ -314,6 +349,10 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
 bool has_instruction(const GpuTarget& target, Opcode opcode) {
   switch (opcode) {
     case Opcode::ClusterSync:
+    case Opcode::ClusterArrive:
+    case Opcode::ClusterWait:
+    case Opcode::CopyRemote:
+    case Opcode::MbarrierArriveExpectRemote:
     case Opcode::AwaitEarlierKernels:
     case Opcode::AdmitLaterKernels:
     case Opcode::StoreRemote:

@@ -154,11 +154,37 @@ Experiment remote_stores() {
             op(AdmitLaterKernels),
             unrolled(4, [&](int i) { return Stmts{put(r, i, e.block * 128 + e.thread * 4 + i)}; }),
             op(ClusterSync),
-            op(StoreRemote, {at(s, e.thread * 4), at(r), (e.block + 1) % 4}),
+            op(StoreRemote, {at(s, e.thread * 4), at(r), (e.block + 1) % 4}, {16}),
             op(ClusterSync),
             unrolled(4, [&](int i) {
               return Stmts{put(out, e.block * 128 + e.thread + 32 * i, get(s, e.thread + 32 * i))};
             })};
+  return e;
+}
+
+/// The same by a bulk copy, between the halves of the cluster's barrier.
+Experiment remote_copy() {
+  Experiment e(32, 4);
+  e.launch.cluster = 4;
+  const Buffer mine = e.shared("mine", I32, 32);
+  const Buffer theirs = e.shared("theirs", I32, 32);
+  const Buffer bar = e.shared("bar", U64, 1);
+  const Buffer out = e.output(I32, tabulate(128, [](int i) { return (i + 96) % 128; }));
+  const Expr i = e.block * 32 + e.thread;
+  const Expr next = (e.block + 1) % 4;
+  e.body = {
+      start_barrier(e, bar),
+      op(ClusterArrive, {}, {1}),
+      put(mine, e.thread, i),
+      op(FenceProxyAsync),
+      sync(0, 32),
+      op(ClusterWait),
+      when(eq(e.thread, 0), {op(MbarrierArriveExpectRemote, {at(bar), i32(128), next}),
+                             op(CopyRemote, {at(theirs), at(mine), at(bar), i32(128), next})}),
+      op(MbarrierWait, {at(bar), i32(0)}, {.cluster_wide = true}),
+      op(ClusterArrive),
+      put(out, i, get(theirs, e.thread)),
+      op(ClusterWait)};
   return e;
 }
 
@@ -222,6 +248,7 @@ Cases copy_cases() {
   cases.push_back({"tma_load_with_a_hint", [=] { return tma_load(both_ways[0], true); }});
   cases.push_back({"tma_add", tma_add});
   cases.push_back({"remote_stores", remote_stores});
+  cases.push_back({"remote_copy", remote_copy});
   return cases;
 }
 

@@ -91,8 +91,10 @@ class Exchange {
   void send(Code& code, const Expr& owner) const {
     const Expr sender = (split_.mine - owner + split_.blocks - 1) % split_.blocks;
     code.unrolled("i", stores_, [&](const Var& i) {
-      code.run(Opcode::StoreRemote, {address(parts_, place(sender, i)),
-                                     address(registers_, {i * kRegistersPerMove}), owner});
+      code.run(
+          Opcode::StoreRemote,
+          {address(parts_, place(sender, i)), address(registers_, {i * kRegistersPerMove}), owner},
+          {.count = kRegistersPerMove * bytes(parts_->dtype)});
     });
   }
 
