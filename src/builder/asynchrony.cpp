@@ -42,9 +42,10 @@ Stmt Builder::initialize_barriers() const {
     }
   }
   steps.emplace_back(loc_, Instruction{Opcode::FenceBarrierInit});
-  return block({block(allocations),
-                {loc_, If{eq(kernel_.thread, 0), block(steps)}},
-                {loc_, Instruction{Opcode::BarrierSync}}});
+  return block(
+      {block(allocations),
+       {loc_, If{eq(kernel_.thread, 0), block(steps)}},
+       {loc_, Instruction{kernel_.shares_barriers ? Opcode::ClusterSync : Opcode::BarrierSync}}});
 }
 
 Expr Builder::barrier_address(const View& barrier) const {

@@ -73,7 +73,8 @@ class Builder {
   /// Each of these opens a frame, which takes the statements that follow until the matching `end`.
   /// Those of loops and kernels return the indices.
   std::vector<Var> begin_kernel(const std::vector<std::string>& names, std::vector<Expr> grid,
-                                int64_t threads, int blocks_per_sm = 0);
+                                int64_t threads, int blocks_per_sm = 0,
+                                std::vector<int64_t> cluster = {});
   std::vector<Var> begin_parallel(const std::vector<std::string>& names, std::vector<Expr> extents);
   Expr begin_for(const std::string& name, Expr start, Expr stop, Expr step,
                  LoopKind kind = LoopKind::Serial, int stages = 0, int splits = 0);
@@ -197,6 +198,22 @@ class Builder {
   void start_thread_copy(const View& source, const View& destination, int64_t count,
                          const Expr& wanted);
 
+  /// The block's rank in its cluster; ClusterSync, ClusterArrive or ClusterWait; and barriers that
+  /// are ready in every block of the cluster before any block begins.
+  Expr cluster_rank() const;
+  void cluster_barrier(Opcode opcode, bool is_relaxed = false);
+  Buffer allocate_cluster_barriers(std::string name, const std::vector<int64_t>& arrivals);
+  /// An arrival of each thread at an mbarrier of the block that has `rank`.
+  void arrive_remotely(const View& barrier, const Expr& rank);
+  /// A copy into a shared tile of that block. With a barrier it is only started, and is one arrival
+  /// there.
+  void copy_remotely(const View& source, const View& destination, const Expr& rank,
+                     const std::optional<View>& barrier);
+  /// A copy in which the blocks of a mask of ranks all get the source that the first of them names.
+  /// With a barrier it is only started, as by `start_copy`.
+  void multicast(const View& source, const View& destination, int64_t mask,
+                 const std::optional<View>& barrier);
+
   /// Where an element is, as ir/buffer.h's Address says. A shared tile then stays where it is.
   Expr address_of(const View& element);
 
@@ -242,6 +259,7 @@ class Builder {
   const std::vector<Warning>& warnings() const { return warnings_; }
 
  private:
+  friend class ClusterCopy;
   friend class Remote;
 
   enum class FrameKind : uint8_t { Function, Kernel, Parallel, For, While, Then, Else };
@@ -289,6 +307,10 @@ class Builder {
   Stmt as_one_thread(const Stmt& body);
   void require_whole_block(std::string_view what) const;
   Stmt finish_kernel(Kernel kernel, const SourceLoc& loc);
+  void form_cluster(const std::vector<Var>& blocks, const std::vector<Expr>& grid,
+                    std::vector<int64_t> cluster);
+  void use_cluster(std::string_view what);
+  Expr checked_rank(const Expr& rank);
   Stmt initialize_barriers() const;
   Expr barrier_address(const View& barrier) const;
   BufferInfo packed(BufferInfo tensor, bool is_dense) const;
@@ -346,8 +368,13 @@ class Builder {
     std::map<Buffer, Ownership> fragment_layouts{};
     std::map<Var, Ownership> loop_layouts{};
     std::map<std::pair<const void*, TeamRole>, Buffer>
-        of_team{};  ///< What each tensor has been given.
-    Stmt ending{};
+        of_team{};                   ///< What each tensor has been given.
+    std::vector<int64_t> cluster{};  ///< An extent for each axis of the grid, if only of 1.
+    Expr rank{};
+    std::set<Buffer> sent{};       ///< The tiles whose layouts a copy between blocks relies on.
+    bool has_cluster = false;      ///< It is larger than one block, or the program uses it.
+    bool shares_barriers = false;  ///< Other blocks may use its mbarriers from the start.
+    Stmt beginning{}, ending{};
   } kernel_;
 
   /// Why the function must be plain, which is the error if a kernel follows.

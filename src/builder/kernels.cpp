@@ -22,7 +22,8 @@ constexpr int64_t kMostThreads = 1024;
 }  // namespace
 
 std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
-                                       std::vector<Expr> grid, int64_t threads, int blocks_per_sm) {
+                                       std::vector<Expr> grid, int64_t threads, int blocks_per_sm,
+                                       std::vector<int64_t> cluster) {
   if (inside(FrameKind::Kernel)) refuse("a kernel cannot be launched inside another");
   if (grid.empty() || grid.size() > 3) refuse("a grid has one to three axes, not ", grid.size());
   if (threads < 1 || threads > kMostThreads) {
@@ -50,6 +51,7 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
                           kernel_.sources, blocks_per_sm},
                          loc);
   };
+  form_cluster(blocks, grid, std::move(cluster));
   // Whatever is computed from the indices is then wide enough too.
   for (Var& index : blocks) {
     if (has_long_axis_) index = Var::from(bind(index.name(), cast(DType::I64, index)));
@@ -58,8 +60,10 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
 }
 
 Stmt Builder::finish_kernel(Kernel kernel, const SourceLoc& loc) {
+  if (kernel_.has_cluster) kernel.cluster = kernel_.cluster;
   kernel.body = discard_unused_results(kernel.body);
-  kernel.body = block({initialize_barriers(), remove_returns(kernel), kernel_.ending});
+  kernel.body =
+      block({initialize_barriers(), kernel_.beginning, remove_returns(kernel), kernel_.ending});
   for (const Buffer& view : effects_of(kernel.body).reads) {
     const auto own = kernel_.paddings.find(memory_of(view));
     if (own != kernel_.paddings.end() && own->first->dtype == view->dtype)
@@ -93,6 +97,8 @@ void Builder::place(const Buffer& fragment, Ownership wish) {
 
 void Builder::place_tile(const Buffer& tile, TileWish wish) {
   require_usable(tile);
+  if (kernel_.sent.contains(tile))
+    refuse("the layout of '", tile->name, "' must be given before T.copy_cluster uses it");
   wish.loc = loc_;
   if (tile.in(Scope::Shared)) kernel_.tile_layouts[tile] = std::move(wish);
 }

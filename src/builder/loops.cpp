@@ -17,6 +17,12 @@ Stmt loop_over(const std::vector<int64_t>& shape, bool collective, const SourceL
 
 Stmt element_by_element(const Stmt& s) {
   const auto* copy = s.as<Copy>();
+  if (copy && copy->cluster_mask != 0) {
+    throw CompileError(s.loc(), "TMA cannot multicast '", copy->source.buffer->name, "' into '",
+                       copy->destination.buffer->name,
+                       "', since one of them is a view, or has "
+                       "4-bit elements, a safe value or a layout of its own");
+  }
   const Region& to = copy ? copy->destination : s.as<Fill>()->destination;
   const Stmt loop = loop_over(
       to.shape, !to.buffer.in(Scope::Local), s.loc(), [&](const std::vector<Expr>& i) -> Stmt {

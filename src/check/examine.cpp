@@ -37,6 +37,8 @@ void examine_barriers(const Kernel& kernel, Verdict& verdict) {
   for_each_stmt(kernel.body, [&](const Stmt& s) {
     if (s.as<Instruction>() && has_own_barriers(s))
       verdict.doubt(s.loc(), "whether this wait ends depends on how the program counts");
+    if (is_cluster_barrier(s))
+      verdict.doubt(s.loc(), "whether this barrier opens depends on the cluster's other blocks");
     if (is_instruction(s, Opcode::AwaitSignal))
       verdict.doubt(s.loc(), "whether this wait ends depends on other ranks");
   });
@@ -79,7 +81,7 @@ std::vector<Site> without_idle_reads(std::vector<Site> sites, const Evaluator& n
 void examine_blocks(const Kernel& kernel, const std::vector<Site>& sites,
                     std::optional<std::vector<Var>> sizes, Facts& facts, Evaluator& evaluator,
                     int64_t tries, Verdict& verdict) {
-  const bool blocks_meet = any_stmt(kernel.body, [](const Stmt& s) {
+  const bool blocks_meet = !kernel.cluster.empty() || any_stmt(kernel.body, [](const Stmt& s) {
     return is_instruction(s, Opcode::GridSync) || is_instruction(s, Opcode::FenceMemory) ||
            is_communication(s) || s.as<Call>();
   });

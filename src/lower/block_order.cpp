@@ -77,12 +77,21 @@ int64_t band_height(const Kernel& kernel, const Stmt& body, int concurrent) {
   return int64_t{1} << std::max(0L, std::lround(std::log2(best)));
 }
 
+/// Its extent on each axis of the grid.
+std::vector<int64_t> cluster_of(const Kernel& kernel, int paired_axis) {
+  std::vector<int64_t> cluster = kernel.cluster;
+  cluster.resize(kernel.grid.size(), 1);
+  if (paired_axis >= 0) cluster[paired_axis] = 2;
+  return cluster;
+}
+
 }  // namespace
 
 TileOrder choose_tile_order(const Kernel& kernel, const Stmt& body, int concurrent,
                             int paired_axis) {
   TileOrder order{concurrent, band_height(kernel, body, concurrent), paired_axis};
-  if (paired_axis == 1) order.band = std::max<int64_t>(order.band / 2, 1);
+  if (order.band > 1)
+    order.band = std::max<int64_t>(order.band / cluster_of(kernel, paired_axis)[1], 1);
   if (paired_axis >= 0 || order.band > 1) return order;
   for (int axis = 0; axis < std::ssize(kernel.grid) && order.sloping_axis < 0; ++axis) {
     const Trends trends(body, kernel.blocks[axis]);
@@ -96,16 +105,23 @@ TileOrder choose_tile_order(const Kernel& kernel, const Stmt& body, int concurre
 }
 
 BlockOrder::BlockOrder(const TileOrder& order, Code& host, const Env& env)
-    : env_(env), host_(host), tiles_(i64(1)), order_(order) {
+    : env_(env),
+      host_(host),
+      cluster_(cluster_of(env.kernel, order.paired_axis)),
+      tiles_(i64(1)),
+      order_(order) {
   for (size_t axis = 0; axis < env.kernel.grid.size(); ++axis) {
-    const Expr extent = simplify(max(env.kernel.grid[axis], 0), env.facts);
-    tiles_ = tiles_ * cast(DType::I64, extent);
+    // If a cluster does not divide the grid, its blocks start only to say so.
+    const Expr extent =
+        simplify(ceil_div(max(env.kernel.grid[axis], 0), cluster_[axis]), env.facts);
+    tiles_ = tiles_ * cast(DType::I64, extent) * cluster_[axis];
     extents_.push_back(as_int(extent) ? cast(DType::I32, extent)
                                       : host.let(env.kernel.blocks[axis].name() + "_extent",
                                                  cast(DType::I32, extent)));
   }
-  if (order.paired_axis >= 0) extents_[order.paired_axis] = extents_[order.paired_axis] / 2;
 }
+
+int BlockOrder::cluster_size() const { return static_cast<int>(product(cluster_)); }
 
 /// Sets the coordinates of `number` on all axes but `skipped`.
 void BlockOrder::unravel(Code& code, Expr number, std::vector<Expr>& point, int skipped) const {
@@ -152,14 +168,15 @@ std::vector<Expr> BlockOrder::longest_first(Code& code, const Expr& number) cons
 
 Stmt BlockOrder::at(const Expr& tile, const Stmt& body) const {
   Code code(env_.loc, env_.facts);
-  const int paired = order_.paired_axis;
-  std::vector<Expr> point = order_.sloping_axis >= 0
-                                ? longest_first(code, tile)
-                                : in_bands(code, paired >= 0 ? tile / 2 : tile);
-  if (paired >= 0) point[paired] = point[paired] * 2 + tile % 2;
+  const Expr cluster = tile / cluster_size();
+  std::vector<Expr> point =
+      order_.sloping_axis >= 0 ? longest_first(code, cluster) : in_bands(code, cluster);
 
   Substitution indices;
+  Expr rest = tile;
   for (size_t axis = 0; axis < point.size(); ++axis) {
+    point[axis] = point[axis] * cluster_[axis] + rest % cluster_[axis];
+    rest = rest / cluster_[axis];
     const Var& index = env_.kernel.blocks[axis];
     indices[index] = code.let(index.name(), simplify(point[axis], env_.facts));
   }

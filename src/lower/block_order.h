@@ -13,7 +13,7 @@ namespace tw {
 /// numbering goes through bands of the second axis, as tall as makes that footprint least. If
 /// instead a pipelined loop grows or shrinks along one axis, the longest tiles come first, within
 /// sections of the other axes that are small enough for the cache. The extent of `paired_axis` is
-/// even.
+/// even. Where there are clusters, all this orders those, and the tiles of each follow by rank.
 TileOrder choose_tile_order(const Kernel& kernel, const Stmt& body, int concurrent,
                             int paired_axis = -1);
 
@@ -26,6 +26,9 @@ class BlockOrder {
   /// How many tiles there are: a host-level int64.
   const Expr& tiles() const { return tiles_; }
 
+  /// How many tiles with consecutive numbers form a cluster: the program's own, or a pair.
+  int cluster_size() const;
+
   /// `body` with the kernel's block indices standing for the tile of this number.
   Stmt at(const Expr& tile, const Stmt& body) const;
 
@@ -36,7 +39,8 @@ class BlockOrder {
 
   const Env& env_;
   Code& host_;
-  std::vector<Expr> extents_;
+  std::vector<int64_t> cluster_;
+  std::vector<Expr> extents_;  ///< In clusters.
   Expr tiles_;
   TileOrder order_;
 };

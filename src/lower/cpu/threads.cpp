@@ -157,6 +157,7 @@ std::optional<Remark> need_for_real_threads(const Kernel& kernel) {
   const auto because = [&](const Stmt& s, const char* reason) {
     if (!need) need = {s.loc(), reason};
   };
+  if (!kernel.cluster.empty()) because(kernel.body, "the blocks of a cluster run at once");
   if (const Stmt waiter = first_handshake(kernel))
     because(waiter, "threads may wait here for each other");
   const ThreadRange whole{0, kernel.threads};

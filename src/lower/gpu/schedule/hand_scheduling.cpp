@@ -29,13 +29,26 @@ bool starts_a_box(const Region& tile, const Facts& facts) {
          facts.divides(8, tile.origin[buffer.rank() - 2]);
 }
 
-/// TMA would not see what threads have stored to a tensor.
-bool tma_can_start(const Copy& copy, const GpuEnv& env) {
-  return env.target.has_tma && env.options.tma &&
-         !env.facts.may_alias(effects_of(env.kernel.body).writes, copy.source.buffer) &&
-         copy.source.buffer->dtype == copy.destination.buffer->dtype &&
-         tma_can_address(copy.source, env.facts) && box_for(copy.destination, 1) &&
-         starts_a_box(copy.destination, env.facts);
+std::optional<Declined> obstacle_to_starting(const Copy& copy, const GpuEnv& env) {
+  const Buffer& tensor = copy.source.buffer;
+  const Region& tile = copy.destination;
+  if (!env.target.has_tma || !env.options.tma) return because("TMA is missing or turned off");
+  // TMA would not see what threads have stored to a tensor.
+  if (env.facts.may_alias(effects_of(env.kernel.body).writes, tensor))
+    return because("the kernel may write '", tensor->name, "'");
+  if (tensor->dtype != tile.buffer->dtype) return because("it converts the elements");
+  if (auto why = obstacle_to_tma(copy.source, env.facts)) return why;
+  if (!box_for(tile, 1) || !starts_a_box(tile, env.facts))
+    return because("no boxes make up that part of '", tile.buffer->name, "'");
+  return std::nullopt;
+}
+
+/// No other copy can stand in for a multicast, since the other blocks need not name its source.
+bool tma_can_start(const Copy& copy, const SourceLoc& loc, const GpuEnv& env) {
+  const std::optional<Declined> why = obstacle_to_starting(copy, env);
+  if (why && copy.cluster_mask != 0)
+    throw CompileError(loc, "a multicast needs TMA, which cannot make this copy: ", why->reason);
+  return !why;
 }
 
 /// The program answers for the indices; the layouts are the compiler's to know.
@@ -68,7 +81,7 @@ class Settler {
   Stmt start(const Stmt& s, const GpuEnv& env) {
     Code code(s.loc(), env.facts);
     if (const auto* copy = started<Copy>(s)) {
-      if (copy->barrier ? tma_can_start(*copy, env)
+      if (copy->barrier ? tma_can_start(*copy, s.loc(), env)
                         : threads_can_start(s.as<Async>()->operation, env)) {
         if (!copy->barrier) filling_[env.role].insert(copy->destination.buffer);
         return s;

@@ -50,6 +50,7 @@ Choice<std::vector<Buffer>> find_accumulators(const DependenceGraph& outer, int 
                                               const GpuEnv& env) {
   const Stmt& body = env.kernel.body;
   if (!env.can_use_tma()) return because("it needs clusters and TMA");
+  if (!env.kernel.cluster.empty()) return because("the kernel has a cluster of its own");
   if (!env.options.automatic_barriers || env.kernel.schedules_itself)
     return because("the kernel schedules itself");
   if (!env.facts.tensors_are_distinct()) return because("the tensors may overlap");

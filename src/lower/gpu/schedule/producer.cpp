@@ -51,6 +51,15 @@ int64_t straddling_trips(const LiveRange& range) {
   return std::min<int64_t>(as_int(range.loop.as<For>()->extent).value_or(0), INT32_MAX);
 }
 
+/// The cluster's barrier counts a producer until it ends, so that must not depend on the barrier.
+bool loads_after_cluster_barrier(const Stmt& body) {
+  const std::vector<Stmt> stmts = statements(body);
+  const auto first =
+      std::ranges::find_if(stmts, [](const Stmt& s) { return any_stmt(s, is_cluster_barrier); });
+  return any_stmt(block({first, stmts.end()}),
+                  [](const Stmt& s) { return bool(tile_loaded_by(s)); });
+}
+
 std::optional<Declined> obstacle_to_producer(const Stmt& body, const GpuEnv& env) {
   if (!env.target.has_tma) return because(env.target.arch, " has no TMA");
   if (!env.options.tma) return because("TL_DISABLE_TMA_LOWER is set");
@@ -60,6 +69,8 @@ std::optional<Declined> obstacle_to_producer(const Stmt& body, const GpuEnv& env
   // Foreign code may have barriers that count every thread, and takes no heed of shared registers.
   if (contains<Call>(body) || env.uses_library) return because("the kernel calls foreign code");
   if (contains(body, Opcode::GridSync)) return because("the kernel has a barrier for its grid");
+  if (!env.kernel.cluster.empty() && loads_after_cluster_barrier(body))
+    return because("a tile is loaded after a barrier of the cluster");
   if (env.has_partial_warp()) return because("the block's threads are not whole warps");
   if (env.threads() + producer_threads(env) > env.target.max_threads)
     return because("the block has no room for more threads");
@@ -111,6 +122,7 @@ Choice<EarlyLoads> loads_for_producer(const Stmt& body, const GpuEnv& env) {
 Choice<TileScheduling> choose_tile_scheduler(const Stmt& body, const LiveRanges& produced,
                                              const GpuEnv& env) {
   if (!env.options.persistence) return because("it is turned off");
+  if (!env.kernel.cluster.empty()) return because("the kernel has a cluster of its own");
   if (env.kernel.splits > 1) return because("split-K gives each block a part of one tile");
   if (contains(body, Opcode::AwaitSignal))
     return because("a tile that waits must not keep others from starting");

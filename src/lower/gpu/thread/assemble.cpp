@@ -138,7 +138,7 @@ Stmt assemble(const Kernel& kernel, const GpuEnv& env) {
                 .body = {},
                 .threads = launched_threads(kernel),
                 .shared_bytes = Placement::of(roles).bytes,
-                .cluster = (consumer.order.paired_axis >= 0 ? 2 : 1) * kernel.splits,
+                .cluster = order.cluster_size() * kernel.splits,
                 .blocks_per_sm = kernel.blocks_per_sm,
                 .persistent = consumer.scheduling != TileScheduling::OneEach,
                 .cooperative = is_cooperative(roles)};
