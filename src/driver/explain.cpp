@@ -18,9 +18,10 @@ constexpr int kSector = 32;
 
 bool is_worth_naming(Opcode opcode) {
   using enum Opcode;
-  constexpr std::array kWork{BarrierSync, GridSync,         Shuffle,  MbarrierWait, CopyAsync,
-                             TmaLoad,     TmaLoadMulticast, TmaStore, TmaAdd,       StoreRemote,
-                             LoadMatrix,  StoreMatrix,      Mma,      Wgmma,        WgmmaRegisters};
+  constexpr std::array kWork{BarrierSync, GridSync,    Shuffle,          MbarrierWait,
+                             CopyAsync,   TmaLoad,     TmaLoadMulticast, TmaStore,
+                             TmaAdd,      StoreRemote, LoadMatrix,       StoreMatrix,
+                             Mma,         Wgmma,       WgmmaRegisters,   CopyRemote};
   return std::ranges::count(kWork, opcode) > 0;
 }
 

@@ -20,8 +20,8 @@ void admit(std::vector<Remark>& remarks) {
 /// The GPU that a CPU pretends to be: a plain one, with no limit on its tiles.
 GpuTarget stand_in_gpu(const Function& function) {
   const bool needs_hopper = any_stmt(function.body, [](const Stmt& s) {
-    return is_wgmma(s) || is_instruction(s, Opcode::TmaLoad) ||
-           is_instruction(s, Opcode::MbarrierExpect) ||
+    return (s.as<Kernel>() && !s.as<Kernel>()->cluster.empty()) || is_wgmma(s) ||
+           is_instruction(s, Opcode::TmaLoad) || is_instruction(s, Opcode::MbarrierExpect) ||
            is_instruction(s, Opcode::MbarrierArriveExpect);
   });
   GpuTarget target = GpuTarget::named(needs_hopper ? "sm_90a" : "sm_89");

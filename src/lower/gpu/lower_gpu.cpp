@@ -5,6 +5,7 @@
 #include "lower/canonical/canonical.h"
 #include "lower/flatten.h"
 #include "lower/gpu/block_size.h"
+#include "lower/gpu/clusters.h"
 #include "lower/gpu/layout/infer_layouts.h"
 #include "lower/gpu/layout/plan_gemms.h"
 #include "lower/gpu/layout/shared_layouts.h"
@@ -79,6 +80,7 @@ const std::vector<Pass<GpuEnv>>& passes() {
   static const std::vector<Pass<GpuEnv>> table{
       // Tile level: one form for one meaning.
       {"number threads", number_threads},
+      {"scope cluster barriers", scope_cluster_barriers},
       {"recognize copies", recognize_copies},
       {"rename tiles", rename_tiles},
       {"straighten loops", straighten_loops},

@@ -16,7 +16,8 @@ namespace tw {
 namespace {
 
 bool is_bulk_load(const Stmt& s) {
-  return (started<Copy>(s) && started<Copy>(s)->barrier) || is_instruction(s, Opcode::TmaLoad);
+  return (started<Copy>(s) && started<Copy>(s)->barrier) || is_instruction(s, Opcode::TmaLoad) ||
+         is_instruction(s, Opcode::CopyRemote);
 }
 
 bool is_signal(const Stmt& s) {
@@ -25,7 +26,9 @@ bool is_signal(const Stmt& s) {
          is_instruction(s, Opcode::MbarrierArrive) ||
          is_instruction(s, Opcode::MbarrierArriveExpect) ||
          is_instruction(s, Opcode::CopyAsyncArrive) || is_instruction(s, Opcode::BarrierArrive) ||
-         is_instruction(s, Opcode::BarrierSync);
+         is_instruction(s, Opcode::BarrierSync) || is_instruction(s, Opcode::ClusterSync) ||
+         is_instruction(s, Opcode::ClusterArrive) ||
+         is_instruction(s, Opcode::MbarrierArriveRemote);
 }
 
 /// Whether a branch does no work that a barrier before it could hold up.
@@ -156,7 +159,8 @@ class Inserter {
   Touches begun_by(const Stmt& s) {
     Touches touches = finished_by(s);
     for_each_stmt(s, [&](const Stmt& part) {
-      if (is_instruction(part, Opcode::CopyAsync) || is_instruction(part, Opcode::TmaLoad))
+      if (is_instruction(part, Opcode::CopyAsync) || is_instruction(part, Opcode::TmaLoad) ||
+          is_instruction(part, Opcode::CopyRemote))
         add(touches, touches_of(effects_of(part), false));
     });
     return touches;
@@ -203,9 +207,9 @@ class Inserter {
 
   void instruction(Code& code, const Stmt& s, const Instruction& op) {
     if (is_plain_barrier(s)) return barrier(code);
-    if (op.opcode == Opcode::ClusterSync) pending_.clear();
     access(code, s);
     if (is_signal(s)) fence(code);
+    if (op.opcode == Opcode::ClusterSync && role_ == env_.role) pending_.clear();
     code.add(s);
     if (op.opcode == Opcode::FenceProxyAsync) pending_[role_].unfenced = false;
     for (const Buffer& tile : op.completes)

@@ -190,7 +190,9 @@ class BulkStores final : public Mutator {
 
 Stmt finish_before_publishing(const Stmt& body, const GpuEnv& env) {
   return rewrite_stmts(body, [&](const Stmt& s) {
-    if (!is_instruction(s, Opcode::Publish)) return s;
+    const bool tells_cluster = !env.kernel.cluster.empty() && is_cluster_barrier(s) &&
+                               !is_instruction(s, Opcode::ClusterWait);
+    if (!is_instruction(s, Opcode::Publish) && !tells_cluster) return s;
     Code code(s.loc(), env.facts);
     code.when(env.leader, [&] {
       code.run(Opcode::TmaWait, {}, {.count = 0});

@@ -102,6 +102,7 @@ Instruction tma_instruction(Opcode opcode, std::vector<Expr> operands, const Reg
 
 void load_boxes(Code& code, const Copy& copy, const Facts& facts) {
   const int parts = copy.multicast_rank ? 2 : 1;
+  const int mask = parts > 1 ? (1 << parts) - 1 : copy.cluster_mask;
   const Region& tile = copy.destination;
   const std::vector<int64_t> box = box_for(tile, parts).value();
   const Var map = make_tensor_map(code, copy.source, box, tile.buffer, facts);
@@ -110,9 +111,9 @@ void load_boxes(Code& code, const Copy& copy, const Facts& facts) {
     const std::vector<Expr> corner =
         corner_of_box(tile, box, parts > 1 ? copy.multicast_rank * share + mine : Expr(mine));
     std::vector<Expr> operands{address(tile.buffer, tile.at(corner)), map, copy.barrier};
-    if (parts > 1) operands.push_back(i32((1 << parts) - 1));
+    if (mask != 0) operands.push_back(i32(mask));
     if (copy.cache_policy) operands.push_back(copy.cache_policy);
-    Instruction op = tma_instruction(parts > 1 ? Opcode::TmaLoadMulticast : Opcode::TmaLoad,
+    Instruction op = tma_instruction(mask != 0 ? Opcode::TmaLoadMulticast : Opcode::TmaLoad,
                                      operands, copy.source, corner);
     op.modifiers.cache_hint = bool(copy.cache_policy);
     code.add(op);
