@@ -156,8 +156,9 @@ void bind_builder(nb::module_& module) {
       .def("be_lenient", &Builder::be_lenient)
       .def("finish", finish)
       .def("begin_kernel",
-           [](Builder& b, const Names& names, const Exprs& grid, int64_t threads) {
-             return as_exprs(b.begin_kernel(names, grid, threads));
+           [](Builder& b, const Names& names, const Exprs& grid, int64_t threads,
+              const std::vector<int64_t>& cluster) {
+             return as_exprs(b.begin_kernel(names, grid, threads, 0, cluster));
            })
       .def("begin_parallel",
            [](Builder& b, const Names& names, const Exprs& extents) {
@@ -223,6 +224,16 @@ void bind_builder(nb::module_& module) {
       .def("order",
            [](Builder& b, Text opcode, int count) { b.order(named(opcode, kLastOpcode), count); })
       .def("start_copy", &Builder::start_copy, "source"_a, "destination"_a, "barrier"_a.none())
+      .def("cluster_rank", &Builder::cluster_rank)
+      .def("cluster_barrier",
+           [](Builder& b, Text opcode, bool is_relaxed) {
+             b.cluster_barrier(named(opcode, kLastOpcode), is_relaxed);
+           })
+      .def("allocate_cluster_barriers", &Builder::allocate_cluster_barriers)
+      .def("arrive_remotely", &Builder::arrive_remotely)
+      .def("copy_remotely", &Builder::copy_remotely, "source"_a, "to"_a, "rank"_a,
+           "barrier"_a.none())
+      .def("multicast", &Builder::multicast, "source"_a, "to"_a, "mask"_a, "barrier"_a.none())
       .def("start_thread_copy", &Builder::start_thread_copy)
       .def("address_of", &Builder::address_of)
       .def("load_matrices", &Builder::load_matrices)

@@ -121,7 +121,6 @@ def test_control_flow_by_calls(T, target):
         (lambda T, X: T.While(T.atomic_load(X[0]) < 3).__enter__(), "cannot have effects"),
         (lambda T, X: T.decl_buffer(2, "int32", X.data, elem_offset=2), "the elem_offset 2"),
         (lambda T, X: T.match_buffer(X[:2], (2,), "int32"), "takes a T.handle and a shape"),
-        (lambda T, X: T.Kernel(2, cluster_dims=2), "does not support clusters"),
         (lambda T, X: T.get_thread_extent(3), "the axes 0, 1 and 2, not 3"),
         (lambda T, X: T.Assert(1 > 2, "no"), "assertion failed: no"),
     ],

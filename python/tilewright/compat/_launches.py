@@ -13,6 +13,12 @@ __all__ = [
     "get_block_bindings",
     "get_block_extent",
     "get_block_extents",
+    "get_cluster_dims",
+    "get_cluster_extent",
+    "get_cluster_extents",
+    "get_cluster_id",
+    "get_cluster_ids",
+    "get_cluster_size",
     "get_thread_bindings",
     "get_thread_extent",
     "get_thread_extents",
@@ -56,6 +62,32 @@ def get_block_bindings() -> list[Expr]:
     return list(map(Expr, _launching().block_indices))
 
 
+def get_cluster_dims() -> list[int]:
+    return [*_launching().cluster_dims, 1, 1, 1][:3]
+
+
+def get_cluster_size() -> int:
+    return math.prod(get_cluster_dims())
+
+
+def get_cluster_ids() -> list[Expr]:
+    """The cluster's place among the clusters, on each axis that the grid has."""
+    return [i // size for i, size in zip(get_block_bindings(), get_cluster_dims(), strict=False)]
+
+
+def get_cluster_extents() -> list[Any]:
+    """How many clusters there are along each axis."""
+    return [n // size for n, size in zip(get_block_extents(), get_cluster_dims(), strict=True)]
+
+
+def get_cluster_id(dim: int = 0) -> Any:
+    return _along([*get_cluster_ids(), 0, 0], dim)
+
+
+def get_cluster_extent(dim: int = 0) -> Any:
+    return _along(get_cluster_extents(), dim)
+
+
 class KernelLaunchFrame:
     """The same questions, as methods of `KernelLaunchFrame.Current()`."""
 
@@ -67,6 +99,12 @@ class KernelLaunchFrame:
     get_block_bindings = staticmethod(get_block_bindings)
     get_block_extent = staticmethod(get_block_extent)
     get_block_extents = staticmethod(get_block_extents)
+    get_cluster_dims = staticmethod(get_cluster_dims)
+    get_cluster_extent = staticmethod(get_cluster_extent)
+    get_cluster_extents = staticmethod(get_cluster_extents)
+    get_cluster_id = staticmethod(get_cluster_id)
+    get_cluster_ids = staticmethod(get_cluster_ids)
+    get_cluster_size = staticmethod(get_cluster_size)
     get_thread_binding = staticmethod(T.get_thread_binding)
     get_thread_bindings = staticmethod(get_thread_bindings)
     get_thread_extent = staticmethod(get_thread_extent)

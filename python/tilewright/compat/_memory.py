@@ -123,6 +123,7 @@ _SPELLINGS: dict[str, Any] = {
     "prefetchu_l1": _prefetch,
     "ptx_arrive_barrier": T.barrier_arrive,
     "ptx_arrive_barrier_expect_tx": T.mbarrier_arrive_expect_tx,
+    "ptx_arrive_cluster_barrier": T.barrier_arrive,
     "ptx_cp_async_barrier": _await_copies,
     "ptx_fence_barrier_init": lambda: _trace.builder().order("fence_barrier_init", 0),
     "ptx_init_barrier_thread_count": functools.partial(_asynchrony._signal, "mbarrier_init"),

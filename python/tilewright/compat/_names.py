@@ -55,8 +55,8 @@ _PARTS = {
     "tilelang.language": """allocate annotations atomic builtin common copy_op customize eager
         eager.builder fill_op frame gemm_op kernel logical loop math_intrinsics meta proxy reduce_op
         scan_op symbolics tile_schedule tir tir.ir tir.op utils warp_specialize""",
-    "tilelang.cuda.language": """atomic copy_op gemm_op intrinsics kernel loop math pdl prefetch
-        print random reduce_op tir warpgroup""",
+    "tilelang.cuda.language": """atomic cluster copy_op gemm_op intrinsics kernel loop math pdl
+        prefetch print random reduce_op tir warpgroup""",
 }
 
 MODULES: dict[str, list[str]] = {

@@ -37,6 +37,15 @@ from tilewright.language._atomics import (
     prefetch,
 )
 from tilewright.language._branches import Else, If, Then, attr, ws
+from tilewright.language._clusters import (
+    alloc_cluster_barrier,
+    block_rank_in_cluster,
+    cluster_arrive,
+    cluster_arrive_relaxed,
+    cluster_sync,
+    cluster_wait,
+    copy_cluster,
+)
 from tilewright.language._debugging import device_assert, print
 from tilewright.language._dtypes import (
     bfloat16,
@@ -98,7 +107,7 @@ from tilewright.language._instructions import (
     warpgroup_arrive,
     warpgroup_commit_batch,
 )
-from tilewright.language._launch import Kernel
+from tilewright.language._launch import ClusterKernel, Kernel
 from tilewright.language._layouts import Fragment, Layout, annotate_layout
 from tilewright.language._loops import (
     Parallel,
@@ -271,6 +280,7 @@ from tilewright.language._tiles import GemmWarpPolicy, clear, copy, fill, gemm
 __all__ = [
     "And",
     "Cast",
+    "ClusterKernel",
     "Else",
     "Fragment",
     "FragmentBuffer",
@@ -298,6 +308,7 @@ __all__ = [
     "address_of",
     "alloc_barrier",
     "alloc_buffer",
+    "alloc_cluster_barrier",
     "alloc_fragment",
     "alloc_global",
     "alloc_local",
@@ -337,6 +348,7 @@ __all__ = [
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",
+    "block_rank_in_cluster",
     "bool",
     "call_extern",
     "cast",
@@ -344,10 +356,15 @@ __all__ = [
     "ceildiv",
     "clamp",
     "clear",
+    "cluster_arrive",
+    "cluster_arrive_relaxed",
+    "cluster_sync",
+    "cluster_wait",
     "clz",
     "comm",
     "const",
     "copy",
+    "copy_cluster",
     "copysign",
     "cos",
     "cosh",

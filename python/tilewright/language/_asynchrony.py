@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright import _native
@@ -18,12 +18,17 @@ from tilewright.language._values import Scalar, node
 Barrier = Buffer | Element | Pointer
 
 
+def new_barriers(
+    allocate: Callable[[str, list[int]], _native.Buffer], arrive_count: int | Sequence[int]
+) -> Buffer:
+    counts = arrive_count if isinstance(arrive_count, Sequence) else [arrive_count]
+    name = _trace.current().target_name or "barrier"
+    return Buffer(allocate(name, list(map(operator.index, counts))))
+
+
 def alloc_barrier(arrive_count: int | Sequence[int]) -> Buffer:
     """An array of mbarriers, one for each count of arrivals. Unindexed, it means its first."""
-    counts = arrive_count if isinstance(arrive_count, Sequence) else [arrive_count]
-    trace = _trace.current()
-    name = trace.target_name or "barrier"
-    return Buffer(trace.builder.allocate_barriers(name, list(map(operator.index, counts))))
+    return new_barriers(_trace.builder().allocate_barriers, arrive_count)
 
 
 def _signal(opcode: str, mbarrier: Barrier, operand: Scalar | None = None) -> None:
@@ -31,9 +36,12 @@ def _signal(opcode: str, mbarrier: Barrier, operand: Scalar | None = None) -> No
     _trace.builder().signal(opcode, target_of(mbarrier, "an mbarrier"), number)
 
 
-def barrier_arrive(mbarrier: Barrier) -> None:
-    """One arrival for each thread that runs this."""
-    _signal("mbarrier_arrive", mbarrier)
+def barrier_arrive(mbarrier: Barrier, cta_id: Scalar | None = None) -> None:
+    """One arrival for each thread that runs this; in the cluster's block of rank `cta_id`."""
+    if cta_id is None:
+        _signal("mbarrier_arrive", mbarrier)
+    else:
+        _trace.builder().arrive_remotely(target_of(mbarrier, "an mbarrier"), node(cta_id))
 
 
 def barrier_wait(mbarrier: Barrier, parity: Scalar) -> None:
@@ -60,7 +68,7 @@ def tma_copy(
     dst: Tile,
     *,
     barrier: Barrier | None = None,
-    cluster_mask: None = None,
+    cluster_mask: int | None = None,
     leader_scope_threads: int | None = None,
     eviction_policy: str | None = None,
     annotations: object = None,
@@ -68,15 +76,17 @@ def tma_copy(
     """Starts a copy into a shared tile, which the barrier's current phase then waits for.
 
     It neither arrives nor waits. A copy to a tensor needs no barrier, and is done at once.
+    `cluster_mask` multicasts, as for `T.copy_cluster`.
     """
     source, destination = (view_of(tile, "an operand of T.tma_copy") for tile in (src, dst))
-    if cluster_mask is not None:
-        raise CompileError("T.tma_copy cannot multicast: clusters are the compiler's to form")
-    if destination.scope == "global":
+    if destination.scope == "global" and cluster_mask is None:
         return _trace.builder().copy(source, destination)
     if barrier is None:
         raise CompileError("T.tma_copy into a tile needs barrier=, to say when it is done")
-    return _trace.builder().start_copy(source, destination, target_of(barrier, "an mbarrier"))
+    signalled = target_of(barrier, "an mbarrier")
+    if cluster_mask is None:
+        return _trace.builder().start_copy(source, destination, signalled)
+    return _trace.builder().multicast(source, destination, operator.index(cluster_mask), signalled)
 
 
 def tma_store_wait(count: int = 0, read: bool = True) -> None:

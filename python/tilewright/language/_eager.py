@@ -71,7 +71,7 @@ def is_eager(source: Source) -> bool:
     if "prim_func" in mentioned:
         return False
     tensors = (isinstance(a, Tensor) for a in source.func.__annotations__.values())
-    return bool(mentioned & {"Kernel", "Tensor", "StridedTensor"}) or any(tensors)
+    return bool(mentioned & {"Kernel", "ClusterKernel", "Tensor", "StridedTensor"}) or any(tensors)
 
 
 def _refuse_keywords(function: str, names: Iterable[str]) -> None:

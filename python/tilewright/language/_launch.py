@@ -15,7 +15,8 @@ class Kernel:
     """`with T.Kernel(*blocks) as indices` runs its body once for each block of a grid.
 
     The grid has one to three axes, of which the first varies fastest. `threads` is the size of a
-    block on a GPU, and `prelude` is as for `T.import_source`. `name` has no effect.
+    block on a GPU, and `prelude` is as for `T.import_source`. `cluster_dims` groups the blocks into
+    clusters of that shape, which must divide the grid. `name` has no effect.
     """
 
     def __init__(
@@ -26,8 +27,10 @@ class Kernel:
         cluster_dims: int | Sequence[int] | None = None,
         name: str | None = None,
     ) -> None:
-        if any(size.constant != 1 for size in nodes(cluster_dims or 1)):
-            raise CompileError("Tilewright does not support clusters; see docs/compatibility.md")
+        sizes = [size.constant for size in nodes(1 if cluster_dims is None else cluster_dims)]
+        self._cluster = [size for size in sizes if isinstance(size, int)]
+        if self._cluster != sizes:
+            raise CompileError(f"cluster_dims must be constant integers, not {cluster_dims}")
         self._prelude = prelude
         counts = threads if isinstance(threads, Sequence) else [128 if threads is None else threads]
         if not 1 <= len(counts) <= 3 or min(map(operator.index, counts)) < 1:
@@ -48,7 +51,9 @@ class Kernel:
     def __enter__(self) -> Any:
         trace = _trace.current()
         trace.part(EagerPass).require_declared()
-        indices = trace.builder.begin_kernel(self._names, self._grid, math.prod(self._threads))
+        threads = math.prod(self._threads)
+        indices = trace.builder.begin_kernel(self._names, self._grid, threads, self._cluster)
+        trace.cluster_dims = self._cluster
         trace.block_indices, trace.thread_counts = indices, self._threads
         trace.block_counts, trace.random = self._grid, None
         trace.open("kernel")
@@ -60,3 +65,10 @@ class Kernel:
     def __exit__(self, failure: type | None, *_: object) -> None:
         if failure is None:
             _trace.current().end()
+
+
+class ClusterKernel(Kernel):
+    """A `T.Kernel` for which `cluster_dims` must be given."""
+
+    def __init__(self, *blocks: Scalar, cluster_dims: int | Sequence[int], **options: Any) -> None:
+        super().__init__(*blocks, cluster_dims=cluster_dims, **options)

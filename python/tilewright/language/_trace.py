@@ -88,6 +88,7 @@ class Trace:
         self.new_variables: list[object] = []
         self.block_indices: list[_native.Expr] = []
         self.block_counts: list[_native.Expr] = []
+        self.cluster_dims: list[int] = []
         self.thread_counts: tuple[int, ...] = ()
         self.random: tuple[_native.Buffer, _native.Buffer] | None = None
 
