@@ -7,6 +7,7 @@ NumPy. The output is the last parameter. Integer inputs are lengths from 0 to 64
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 import tilewright.language as T
@@ -176,6 +177,64 @@ def picked_registers(rows: int) -> Case:
     return pick, lambda x: x[:, np.arange(0, WIDTH, 4) + np.arange(WIDTH // 4) % 4]
 
 
+def short_scans(rows: int) -> Case:
+    """Shuffles do most of a scan."""
+
+    @T.prim_func
+    def running_sums(X: T.Tensor((rows * 4, 256), "int32"), Y: T.Tensor((rows * 4, 256), "int32")):
+        with T.Kernel(rows * 4, threads=256) as y:
+            line = T.alloc_shared(256, "int32")
+            T.copy(X[y, :], line)
+            T.cumsum(line)
+            T.copy(line, Y[y, :])
+
+    return running_sums, lambda x: x.cumsum(1)
+
+
+def through_a_pointer(rows: int) -> Case:
+    """No variant knows how such a tensor is aligned."""
+
+    @T.prim_func
+    def negate(X: T.Tensor((rows, WIDTH), HALF), Y: T.Tensor((rows, WIDTH), HALF)):
+        with T.Kernel(rows // 2, threads=128) as y:
+            pair = T.make_tensor(T.address_of(X[y * 2, 0]), (2, WIDTH), HALF)
+            for i, j in T.Parallel(2, WIDTH):
+                Y[y * 2 + i, j] = -pair[i, j]
+
+    return negate, lambda x: -x
+
+
+def quantized(rows: int, narrow: str, largest: float) -> Case:
+    """Scales each 128 elements by a power of two into a narrow float's range. Gives the bytes."""
+    groups, per_byte = rows * WIDTH // 128, 8 // T.dtype(narrow).bits
+
+    @T.prim_func
+    def scale(X: T.Tensor((groups, 128), HALF), Y: T.Tensor((groups, 128 // per_byte), "uint8")):
+        with T.Kernel(groups // 32, threads=128) as y:
+            out = T.view(Y, (groups, 128), narrow)
+            held, peak = T.alloc_fragment((32, 128), HALF), T.alloc_fragment(32, SINGLE)
+            T.copy(X[y * 32, 0], held)
+            T.reduce_absmax(held, peak, dim=1)
+            for i, j in T.Parallel(32, 128):
+                factor = T.if_then_else(peak[i] < 3, largest / 4, largest / 8)
+                out[y * 32 + i, j] = T.float32(held[i, j]) * factor
+
+    def meaning(x: np.ndarray) -> np.ndarray:
+        factors = np.where(np.abs(x).max(1, keepdims=True) < 3, largest / 4, largest / 8)
+        codes = (x * factors).astype(getattr(ml_dtypes, narrow)).view("uint8")
+        return codes if per_byte == 1 else codes[:, ::2] | codes[:, 1::2] << 4
+
+    return scale, meaning
+
+
+def to_8_bits(rows: int) -> Case:
+    return quantized(rows, "float8_e4m3fn", 256.0)
+
+
+def to_4_bits(rows: int) -> Case:
+    return quantized(rows, "float4_e2m1fn", 4.0)
+
+
 CASES = [
     mixed_rows,
     group_scales,
@@ -186,6 +245,10 @@ CASES = [
     named_conditions,
     few_threads,
     picked_registers,
+    short_scans,
+    through_a_pointer,
+    to_8_bits,
+    to_4_bits,
 ]
 
 
@@ -197,4 +260,4 @@ def arguments(parameters: list[Any]) -> list[np.ndarray]:
         (dice.integers(0, 65, shape) if "int" in kind else dice.standard_normal(shape)).astype(kind)
         for shape, kind in inputs
     ]
-    return [*made, np.full(out[0], -1 if "int" in out[1] else np.nan, out[1])]
+    return [*made, np.full(out[0], 127 if "int" in out[1] else np.nan, out[1])]

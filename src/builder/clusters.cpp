@@ -27,13 +27,9 @@ void Builder::form_cluster(const std::vector<Var>& blocks, const std::vector<Exp
   for (size_t axis = cluster.size(); axis-- > 0;) {
     if (cluster[axis] == 1) continue;
     const Expr extent = axis < grid.size() ? grid[axis] : i32(1);
-    const std::string misfit = cat("the grid's extent on axis ", axis, ", ", extent,
-                                   ", is not a multiple of the cluster's, ", cluster[axis]);
-    if (as_int(extent).value_or(0) % cluster[axis] != 0) refuse(misfit);
-    if (!definitions_.is_multiple(extent, cluster[axis])) {
-      begin_if(ne(extent % cluster[axis], 0));
-      fail(misfit);
-      end();
+    if (as_int(extent).value_or(0) % cluster[axis] != 0) {
+      refuse("the grid's extent on axis ", axis, ", ", extent,
+             ", is not a multiple of the cluster's, ", cluster[axis]);
     }
     kernel_.rank = kernel_.rank * cluster[axis] + blocks[axis] % cluster[axis];
     kernel_.has_cluster = true;

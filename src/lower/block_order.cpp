@@ -85,6 +85,21 @@ std::vector<int64_t> cluster_of(const Kernel& kernel, int paired_axis) {
   return cluster;
 }
 
+/// If a cluster does not divide a grid of run-time size, the blocks start only to say so.
+Stmt if_clusters_fit(Stmt body, const Env& env) {
+  for (size_t axis = 0; axis < env.kernel.cluster.size(); ++axis) {
+    const Expr& extent = env.kernel.grid[axis];
+    const int64_t size = env.kernel.cluster[axis];
+    if (env.facts.divides(size, extent)) continue;
+    const Print misfit{.texts = {cat("the grid's extent on axis ", axis, ", ", extent,
+                                     ", is not a multiple of the cluster's, ", size)},
+                       .fails = true,
+                       .goes_on = true};
+    body = {env.loc, If{eq(extent % size, 0), body, {env.loc, misfit}}};
+  }
+  return body;
+}
+
 }  // namespace
 
 TileOrder choose_tile_order(const Kernel& kernel, const Stmt& body, int concurrent,
@@ -111,7 +126,6 @@ BlockOrder::BlockOrder(const TileOrder& order, Code& host, const Env& env)
       tiles_(i64(1)),
       order_(order) {
   for (size_t axis = 0; axis < env.kernel.grid.size(); ++axis) {
-    // If a cluster does not divide the grid, its blocks start only to say so.
     const Expr extent =
         simplify(ceil_div(max(env.kernel.grid[axis], 0), cluster_[axis]), env.facts);
     tiles_ = tiles_ * cast(DType::I64, extent) * cluster_[axis];
@@ -180,7 +194,7 @@ Stmt BlockOrder::at(const Expr& tile, const Stmt& body) const {
     const Var& index = env_.kernel.blocks[axis];
     indices[index] = code.let(index.name(), simplify(point[axis], env_.facts));
   }
-  code.add(substitute(body, indices));
+  code.add(if_clusters_fit(substitute(body, indices), env_));
   return code.finish();
 }
 

@@ -391,7 +391,7 @@ def test_a_cluster_must_fit_the_grid(grid, dims, message):
                 Y[0] = 1
 
 
-@pytest.mark.parametrize("target", ["cpu", SIM])
+@pytest.mark.parametrize("target", ["cpu", SIM, pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_grid_of_run_time_size_is_checked(target):
     n = T.dynamic("n")
 
@@ -403,6 +403,9 @@ def test_a_grid_of_run_time_size_is_checked(target):
     for length in (1, 3):
         with pytest.raises(tw.KernelFault, match="axis 0, n, is not a multiple of the cluster's"):
             tw.compile(program, target=target)(np.zeros((2, length), "int32"))
+    y = np.zeros((2, 4), "int32")
+    tw.compile(program, target=target)(y)
+    assert y.all()
 
 
 def _lay_out_late(X, s):

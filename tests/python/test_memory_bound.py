@@ -69,7 +69,7 @@ def test_guarded_loads_are_all_made_before_the_first_is_used():
 def test_a_loop_that_is_longer_than_its_tile_is_reported(target):
     kernel = tw.compile(kernels.lengths_from_data(64)[0], target=target)
     x, skipped, y = kernels.arguments(kernel.params)
-    with pytest.raises(tw.TilewrightError, match="staged"):
+    with pytest.raises(tw.KernelFault, match="staged"):
         kernel(x, skipped * 0 - 16, y)
 
 
