@@ -142,7 +142,7 @@ std::string CLikePrinter::element(const Buffer& buffer, const Expr& offset, int 
                      first);
 }
 
-std::string CLikePrinter::reinterpret(DType from, DType to) {
+std::string CLikePrinter::reinterpret(Type from, Type to) {
   const std::string name = fmt::format("tw_{}_as_{}", type_name(from), type_name(to));
   return helper(name, [&] {
     return fmt::format(
@@ -337,7 +337,7 @@ CLikePrinter::Text CLikePrinter::expression(const Expr& e) {
     case ExprKind::Cast: return print_cast(e.dtype(), e.as<Cast>()->value);
     case ExprKind::Bitcast: {
       const Expr& value = e.as<Bitcast>()->value;
-      return {fmt::format("{}({})", reinterpret(value.dtype(), e.dtype()), print(value))};
+      return {fmt::format("{}({})", reinterpret(value.type(), e.type()), print(value))};
     }
     case ExprKind::Unary: return print_unary(*e.as<Unary>());
     case ExprKind::Binary: return print_binary(*e.as<Binary>());

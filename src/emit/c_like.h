@@ -100,7 +100,7 @@ class CLikePrinter {
 
   /// An expression that combines the C variables `old` and `value`; and a function that keeps bits.
   std::string combination(const Update& op);
-  std::string reinterpret(DType from, DType to);
+  std::string reinterpret(Type from, Type to);
 
   /// The name of a function that makes an update of one element, given its place and the value.
   std::string atomic_function(const Update& op);

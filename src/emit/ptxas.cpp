@@ -248,6 +248,32 @@ Stmt hide_narrow_results(const Stmt& body, const Var& zero, const Constants& con
   });
 }
 
+/// Operands that only ldmatrix writes cannot be constants.
+Stmt hide_float8_operands(const Stmt& body, const Var& zero) {
+  constexpr int kWord = 4;
+  std::set<Buffer> computed;
+  for_each<Store>(body, [&](const Store& store) { computed.insert(store.buffer); });
+  return rewrite<Instruction>(body, [&](Instruction mma, const Stmt& s) {
+    if (mma.opcode != Opcode::Mma || !is_float8(mma.modifiers.dtype)) return s;
+    std::vector<Stmt> stmts;
+    for (const auto& [operand, words] : {std::pair(1, 4), {2, 2}}) {
+      const Address first = *mma.operands[operand].as<Address>();
+      if (!computed.contains(first.buffer) || bytes(first.buffer->dtype) > kWord) continue;
+      const Buffer hidden({"hidden", DType::U32, Scope::Local, {i32(words)}});
+      stmts.emplace_back(s.loc(), Allocate{hidden});
+      const int lanes = kWord / bytes(first.buffer->dtype);
+      for (int i = 0; i < words; ++i) {
+        const Expr word(DType::U32,
+                        Bitcast{load(first.buffer, {first.indices[0] + i * lanes}, lanes)});
+        stmts.emplace_back(s.loc(), Store{hidden, {i32(i)}, word ^ cast(DType::U32, zero)});
+      }
+      mma.operands[operand] = address(hidden, {i32(0)});
+    }
+    stmts.emplace_back(s.loc(), mma);
+    return block(stmts);
+  });
+}
+
 }  // namespace
 
 Stmt work_around_ptxas(const Stmt& body, const HiddenZeros& zeros) {
@@ -256,7 +282,8 @@ Stmt work_around_ptxas(const Stmt& body, const HiddenZeros& zeros) {
   Stmt result = hide_negations(body, zero, constants);
   result = hide_clamps(result, zeros, constants);
   result = hide_saturations(result, zero);
-  return hide_narrow_results(result, zero, constants);
+  result = hide_narrow_results(result, zero, constants);
+  return hide_float8_operands(result, zero);
 }
 
 }  // namespace tw

@@ -20,6 +20,8 @@ struct HiddenZeros {
 /// - It takes `abs(x)` never to be negative, though that of the least integer is.
 /// - It widens the negation of 8 or 16 bits without wrapping it first.
 /// - It saturates for `max(0.0, min(1.0, x))`, which makes 0 of a NaN.
+/// - From sm_90 on, it emulates mma.sync on 8-bit floats, and may take a wrong constant for an
+///   operand that it knows.
 ///
 /// The compiler finds negations in many forms of arithmetic, so all of those are hidden.
 Stmt work_around_ptxas(const Stmt& body, const HiddenZeros& zeros);

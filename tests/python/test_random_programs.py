@@ -20,7 +20,7 @@ from fuzz.worker import Died, Stuck, Worker
 NAMES = {target: name for name, target in TARGETS.items()}
 
 
-@pytest.mark.parametrize("seed", [*range(40), 89, 104, 239, 275, 371])
+@pytest.mark.parametrize("seed", [*range(40), 89, 104, 239, 275, 371, 9311004, 9313824])
 def test_a_random_program_keeps_its_meaning(seed, target):
     source = generate(seed).source
     outcome = compare(source, NAMES[target], seed)

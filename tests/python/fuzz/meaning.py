@@ -19,6 +19,7 @@ import numpy as np
 from fuzz.memory import LIMITS, Buffer, Invalid, Region, Users, require, require_exact
 
 POISON = 96  # Every dtype holds it.
+_MOST_ELEMENTS = 1 << 24
 _MOST_TURNS = 300
 _RANKS = {dtype: rank for rank, dtype in enumerate(LIMITS)}
 _OPERATORS = {
@@ -102,6 +103,7 @@ def meaning(source):
         name = parameter.arg
         *sizes, dtype = map(machine.evaluate, parameter.annotation.args)
         shape, strides = [*map(machine.integers, sizes), None][:2]
+        require(math.prod(shape) <= _MOST_ELEMENTS, "a tensor is too large")
         before = first_contents(name, shape)
         offset = constants.get("OFFSETS", {}).get(name, 0)
         tensors.append(Tensor(name, dtype, strides, offset, before, before.copy()))
