@@ -177,6 +177,26 @@ def picked_registers(rows: int) -> Case:
     return pick, lambda x: x[:, np.arange(0, WIDTH, 4) + np.arange(WIDTH // 4) % 4]
 
 
+def butterflies(rows: int) -> Case:
+    """Each stage divides by a power of two. This is Hadamard's transform of 16 points."""
+
+    @T.prim_func
+    def transform(X: T.Tensor((rows, WIDTH), SINGLE), Y: T.Tensor((rows, WIDTH), SINGLE)):
+        with T.Kernel(rows, threads=256) as y:
+            line = T.alloc_shared(WIDTH, SINGLE)
+            T.copy(X[y, :], line)
+            for stage in T.serial(4):
+                half = 1 << stage
+                for i in T.Parallel(WIDTH // 2):
+                    at = i // half * 2 * half + i % half
+                    a, b = line[at], line[at + half]
+                    line[at], line[at + half] = a + b, a - b
+            T.copy(line, Y[y, :])
+
+    signs = [[(-1) ** (i & j).bit_count() for i in range(16)] for j in range(16)]
+    return transform, lambda x: (x.reshape(-1, 16) @ np.array(signs, SINGLE)).reshape(x.shape)
+
+
 def short_scans(rows: int) -> Case:
     """Shuffles do most of a scan."""
 
@@ -245,6 +265,7 @@ CASES = [
     named_conditions,
     few_threads,
     picked_registers,
+    butterflies,
     short_scans,
     through_a_pointer,
     to_8_bits,

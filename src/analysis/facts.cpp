@@ -99,6 +99,13 @@ void Facts::define(const Var& var, const Expr& value) {
 
 void Facts::define_index(const Var& var, const Expr& extent) {
   known(var) = {{0, std::max<int64_t>(range(extent).max, 1) - 1}};
+  if (!as_int(extent) && extent.type() == var.type() && !reads_memory(extent))
+    known(var).extent = extent;
+}
+
+Expr Facts::run_time_extent(const Expr& index) const {
+  const Known* entry = index.as<Variable>() ? find(Var::from(index)) : nullptr;
+  return entry != nullptr ? entry->extent : Expr();
 }
 
 void Facts::learn(const Stmt& root) {
@@ -216,6 +223,10 @@ Interval Facts::range(const Binary& op) const {
     case BinaryOp::Or:
     case BinaryOp::Xor:
       return natural ? Interval{0, fill_low_bits(std::max(a.max, b.max))} : kAnything;
+    case BinaryOp::Shl:
+      return a.within(0, INT32_MAX) && b.within(0, 30) && (a.max << b.max) <= INT32_MAX
+                 ? Interval{a.min << b.min, a.max << b.max}
+                 : kAnything;
     case BinaryOp::Shr:
       if (!b.within(0, 62)) return kAnything;
       return quotient(a, {int64_t{1} << b.min, int64_t{1} << b.max}, true);

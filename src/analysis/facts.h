@@ -57,6 +57,9 @@ class Facts {
   /// Bounds on an integer or bool expression.
   Interval range(const Expr& e) const;
 
+  /// The extent of an index whose length only the run decides; nothing for any other expression.
+  Expr run_time_extent(const Expr& index) const;
+
   /// A number that divides an integer expression; 0 if the expression is 0.
   int64_t multiple_of(const Expr& e) const;
   bool divides(int64_t divisor, const Expr& e) const { return multiple_of(e) % divisor == 0; }
@@ -75,6 +78,7 @@ class Facts {
   struct Known {
     Interval range;
     int64_t multiple_of = 1;
+    Expr extent{};
   };
 
   const Known* find(const Var& var) const;

@@ -196,6 +196,26 @@ class Simplifier final : public Mutator {
     return range(gap);
   }
 
+  /// What `a - b` can be at most, if an index in it is at the end of its run-time extent.
+  int64_t greatest_difference(const Expr& a, const Expr& b) const {
+    Linear gap = Linear::of(a);
+    gap.add(b, -1);
+    for (const auto& [index, factor] : gap.terms) {
+      const Expr extent = factor > 0 ? facts_.run_time_extent(index) : Expr();
+      if (!extent) continue;
+      Linear last = gap;
+      last.add(index, -factor);
+      const auto whole = match(BinaryOp::Div, extent);
+      if (whole && whole->constant > 0 && factor % whole->constant == 0) {
+        last.add(whole->x - whole->constant, factor / whole->constant);
+      } else {
+        last.add(extent - 1, factor);
+      }
+      return range(last).max;
+    }
+    return INT64_MAX;
+  }
+
   Expr condition(const Expr& e) {
     if (const auto* op = e.as<Unary>(); op && op->op == UnaryOp::Not) return opposite(e, op->value);
     const auto* op = e.as<Binary>();
@@ -203,7 +223,8 @@ class Simplifier final : public Mutator {
     if (op->op == BinaryOp::And || op->op == BinaryOp::Or) return equal(op->a, op->b) ? op->a : e;
     if (!is_comparison(op->op) || !is_index_type(op->a.type())) return e;
 
-    const Interval gap = difference(op->a, op->b);
+    Interval gap = difference(op->a, op->b);
+    if (gap.max >= 0) gap.max = std::min(gap.max, greatest_difference(op->a, op->b));
     const auto decided = [&](bool always, bool never) {
       return always || never ? boolean(always) : e;
     };

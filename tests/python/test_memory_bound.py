@@ -129,3 +129,49 @@ def test_a_small_array_is_read_at_constant_places():
     places = re.findall(r"four\[(.*?)\]", source_of(kernels.picked_registers))
     assert places
     assert not any("thread" in place for place in places)
+
+
+def test_stages_that_divide_by_their_index_are_unrolled():
+    assert re.search(r"#pragma unroll\n +for \(i32 stage = 0", source_of(kernels.butterflies))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("step", [16, 15])
+def test_stores_of_replicas_need_a_barrier_only_if_they_meet(target, step):
+    @T.prim_func
+    def program(X: T.Tensor((64, 128)), Y: T.Tensor((3 * step + 16,))):
+        with T.Kernel(1, threads=256):
+            held, peak = T.alloc_fragment((16, 128), T.float32), T.alloc_fragment(16, T.float32)
+            for k in T.serial(4):
+                T.copy(X[k * 16, 0], held)
+                T.reduce_max(held, peak, dim=1)
+                T.copy(peak, Y[k * step])
+
+    assert ("barrier_sync" in body_of(program)) == (step < 16)
+    x = np.random.default_rng(0).standard_normal((64, 128), "float32")
+    y, expected = np.full((2, 3 * step + 16), np.nan, "float32")
+    for k in range(4):
+        expected[k * step :][:16] = x[k * 16 :][:16].max(1)
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, expected)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("ahead", [0, 1])
+def test_only_rows_that_may_be_outside_a_run_time_size_are_guarded(target, ahead):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def program(X: T.Tensor((n, 128)), Y: T.Tensor((n, 128))):
+        with T.Kernel(n // 4, threads=128) as y:
+            for i, j in T.Parallel(4, 128):
+                Y[y * 4 + i, j] = X[y * 4 + i + ahead, j]
+
+    assert body_of(program).count("< n") == ahead
+    for rows in (8, 11):
+        x = np.random.default_rng(0).standard_normal((rows + 1, 128), "float32")
+        y = np.full((rows, 128), np.nan, "float32")
+        tw.compile(program, target=target)(x[:rows], y)
+        x[rows] = 0
+        np.testing.assert_array_equal(y[:8], x[ahead:][:8])
+        assert np.isnan(y[8:]).all()

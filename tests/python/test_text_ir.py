@@ -33,10 +33,15 @@ def check_every_pass(settings, tmp_path):
     settings(KEEP_IR=tmp_path / "kept")
 
     def check():
-        paths = sorted(tmp_path.glob("kept/*/*.ir"))
+        paths = sorted(
+            tmp_path.glob("kept/*/*.ir"), key=lambda p: (p.parent, int(p.stem.split("-")[0]))
+        )
         assert len(paths) > 3
+        is_flat = False
         for path in paths:
-            is_flat = path.stem.endswith(("flatten", "simplify-offsets", "launch-early"))
+            is_flat = path.stem.endswith("flatten") or (
+                is_flat and not path.stem.endswith(("input", "launch"))
+            )
             assert reprinted(path.read_text(), is_flat) == path.read_text(), path.name
 
     return check

@@ -48,16 +48,17 @@ Owners::Owners(const Stmt& body, const GpuEnv& env) : env_(env), written_(effect
   });
 }
 
-Owners::Way Owners::of(const Buffer& buffer, const std::vector<Expr>& indices, const Site& site) {
-  if (!written_.contains(buffer)) return kAnyThread;
-  Key key{buffer, {}, site.role, site.loop.id()};
-  for (const Expr& index : indices) std::get<1>(key).push_back(index.id());
-  if (!known_.contains(key)) known_[key] = {work_out(buffer, indices, site), indices, site.loop};
+Owners::Way Owners::of(const Access& access, const Site& site) {
+  if (!written_.contains(access.buffer)) return kAnyThread;
+  Key key{access.buffer, {}, site.role, site.loop.id(), access.writes};
+  for (const Expr& index : access.indices) std::get<1>(key).push_back(index.id());
+  if (!known_.contains(key)) known_[key] = {work_out(access, site), access.indices, site.loop};
   return std::get<Way>(known_[key]);
 }
 
-Owners::Way Owners::work_out(const Buffer& buffer, const std::vector<Expr>& indices,
-                             const Site& site) {
+Owners::Way Owners::work_out(const Access& access, const Site& site) {
+  const Buffer& buffer = access.buffer;
+  const std::vector<Expr>& indices = access.indices;
   const auto way = [&](ThreadRange threads, const std::vector<Expr>& form) {
     auto found = std::ranges::find_if(
         ways_, [&](const auto& each) { return each.first == threads && equal(each.second, form); });
@@ -72,6 +73,7 @@ Owners::Way Owners::work_out(const Buffer& buffer, const std::vector<Expr>& indi
   Facts facts = env_.facts.branch();
   ThreadRange threads = site.role;
   Substitution point;
+  Expr takes_part;  // Of replicas, only the first stores.
   if (const auto* loop = site.loop.as<Parallel>()) {
     const Var slot("slot");
     facts.define_index(slot, i32(loop->layout->slots()));
@@ -79,6 +81,8 @@ Owners::Way Owners::work_out(const Buffer& buffer, const std::vector<Expr>& indi
     const std::vector<Expr> held =
         coordinates(*loop->layout, env_.kernel.thread - threads.first, slot);
     for (size_t axis = 0; axis < held.size(); ++axis) point[loop->vars[axis]] = held[axis];
+    if (access.writes && loop->layout->is_replicated())
+      takes_part = is_first_replica(*loop->layout, env_.kernel.thread - threads.first);
   }
   const Facts::Given among(
       facts, both(ge(env_.kernel.thread, threads.first), lt(env_.kernel.thread, threads.end())));
@@ -93,6 +97,14 @@ Owners::Way Owners::work_out(const Buffer& buffer, const std::vector<Expr>& indi
     form.insert(form.end(), {i32(axis), found->digit, found->base});
     for (int thread = 0; thread < threads.count; ++thread)
       digits[thread].push_back(found->values[thread]);
+  }
+  if (takes_part) {
+    form.push_back(takes_part);
+    Evaluator evaluate({});
+    for (int thread = threads.count; thread-- > 0;) {
+      evaluate.set(env_.kernel.thread, threads.first + thread);
+      if (evaluate(takes_part) == 0) digits.erase(digits.begin() + thread);
+    }
   }
   std::ranges::sort(digits);
   if (std::ranges::adjacent_find(digits) == digits.end()) return way(threads, form);

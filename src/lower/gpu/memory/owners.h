@@ -28,7 +28,7 @@ class Owners {
 
   Owners(const Stmt& body, const GpuEnv& env);
 
-  Way of(const Buffer& buffer, const std::vector<Expr>& indices, const Site& site);
+  Way of(const Access& access, const Site& site);
 
  private:
   /// An axis on which `digit + base` is what is left of an index without those other parts.
@@ -37,7 +37,7 @@ class Owners {
     std::vector<int64_t> values;  ///< Of the digit, for each thread.
   };
 
-  Way work_out(const Buffer& buffer, const std::vector<Expr>& indices, const Site& site);
+  Way work_out(const Access& access, const Site& site);
   bool is_exclusive(const Buffer& buffer, const std::vector<Expr>& indices,
                     ThreadRange threads) const;
   std::optional<Axis> read_off(const Expr& index, ThreadRange threads, bool has_base,
@@ -50,7 +50,7 @@ class Owners {
   std::set<const void*> counters_;  ///< The variables of serial loops.
   std::set<const void*> changing_;  ///< The variables that differ between threads or over time.
 
-  using Key = std::tuple<Buffer, std::vector<const void*>, ThreadRange, const void*>;
+  using Key = std::tuple<Buffer, std::vector<const void*>, ThreadRange, const void*, bool>;
   std::map<Key, std::tuple<Way, std::vector<Expr>, Stmt>> known_;
   std::vector<std::pair<ThreadRange, std::vector<Expr>>> ways_;
 };

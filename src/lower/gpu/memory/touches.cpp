@@ -39,7 +39,7 @@ class Toucher final : public Visitor {
  private:
   void touch(const Buffer& buffer, const std::vector<Expr>& indices, bool writes) {
     if (buffer->scope <= Scope::Shared)
-      touches.insert({buffer, writes, are_dealt_, owners_.of(buffer, indices, site_),
+      touches.insert({buffer, writes, are_dealt_, owners_.of({buffer, indices, writes}, site_),
                       Footprint(buffer, indices, facts_)});
   }
 

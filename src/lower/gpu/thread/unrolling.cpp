@@ -1,6 +1,7 @@
 #include "lower/gpu/thread/unrolling.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "analysis/effects.h"
 #include "ir/operators.h"
@@ -44,7 +45,6 @@ struct Weight final : Visitor {
     is_straight &=
         loop ? loop->loop_kind == LoopKind::Unrolled
              : s.as<Block>() || s.as<Let>() || s.as<Allocate>() || s.as<Store>() || s.as<If>();
-    if (!is_straight) return;
     const int64_t outer =
         std::exchange(times_, times_ * (loop ? as_int(loop->extent).value_or(1) : 1));
     visit_children(s);
@@ -65,6 +65,41 @@ int64_t batch_of(const For& loop, bool has_few_threads) {
                    kMostBytesUnderWay / weight.loaded_bytes});
 }
 
+/// The values that are constants once some loops are unrolled.
+class KnownValues {
+ public:
+  KnownValues(const Stmt& body, const std::vector<Var>& unrolled) {
+    for (const Var& var : unrolled) names_.insert(var.id());
+    for_each<Let>(body, [&](const Let& let) {
+      if ((*this)(let.value)) names_.insert(let.var.id());
+    });
+  }
+
+  bool operator()(const Expr& value) const {
+    return !any_expr(value, [&](const Expr& e) {
+      return e.as<Load>() || (e.as<Variable>() && !names_.contains(e.id()));
+    });
+  }
+
+ private:
+  std::set<const void*> names_;
+};
+
+/// As the stages of a butterfly or a tree do. Dividing by a constant is many times cheaper.
+bool divides_by_its_index(const For& loop, int64_t extent) {
+  Weight weight;
+  weight.visit(loop.body);
+  if (extent > kLongestBatch || weight.operations * extent > kMostOperations) return false;
+  const KnownValues is_known(loop.body, {loop.var});
+  bool divides = false;
+  for_each_expr(loop.body, [&](const Expr& e) {
+    const auto* op = e.as<Binary>();
+    divides |=
+        op && is_division(op->op) && is_integer(e.dtype()) && !as_int(op->b) && is_known(op->b);
+  });
+  return divides;
+}
+
 }  // namespace
 
 Stmt unroll_loops(const Stmt& body, const GpuEnv& env) {
@@ -76,7 +111,9 @@ Stmt unroll_loops(const Stmt& body, const GpuEnv& env) {
         extent == 0)
       return s;
     int64_t batch = batch_of(loop, has_few_threads);
-    const bool is_whole = extent <= batch || (extent <= kLongestUnrolled && picks_registers(loop));
+    const bool is_whole = extent <= batch ||
+                          (extent <= kLongestUnrolled && picks_registers(loop)) ||
+                          divides_by_its_index(loop, extent);
     loop.loop_kind = is_whole ? LoopKind::Unrolled : LoopKind::Serial;
     while (batch > 1 && extent % batch != 0) --batch;
     if (is_whole || !has_few_threads || batch < kShortestBatch) return {s.loc(), loop};
@@ -92,18 +129,12 @@ Stmt unroll_loops(const Stmt& body, const GpuEnv& env) {
 }
 
 Stmt keep_arrays_in_registers(const Stmt& body, const Facts& facts) {
-  std::set<const void*> known;
+  std::vector<Var> unrolled;
   for_each<For>(body, [&](const For& loop) {
-    if (loop.loop_kind == LoopKind::Unrolled) known.insert(loop.var.id());
+    if (loop.loop_kind == LoopKind::Unrolled) unrolled.push_back(loop.var);
   });
-  const auto is_known = [&](const Expr& index) {
-    return !any_expr(index, [&](const Expr& e) {
-      return e.as<Load>() || (e.as<Variable>() && !known.contains(e.id()));
-    });
-  };
-  for_each<Let>(body, [&](const Let& let) {
-    if (is_known(let.value)) known.insert(let.var.id());
-  });
+  const KnownValues known(body, unrolled);
+  const auto is_known = std::cref(known);
   std::set<Buffer> in_memory;
   for_each<Store>(body, [&](const Store& store) {
     if (!std::ranges::all_of(store.indices, is_known)) in_memory.insert(store.buffer);
