@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <set>
+#include <utility>
 
 #include "analysis/effects.h"
 #include "check/examine.h"

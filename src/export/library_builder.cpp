@@ -1,6 +1,7 @@
 #include "export/library_builder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "driver/limits.h"
 #include "driver/variant.h"

@@ -1,6 +1,7 @@
 #include "lower/gpu/layout/digit_maps.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "analysis/linear.h"
 #include "analysis/simplify.h"

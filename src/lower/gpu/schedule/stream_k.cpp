@@ -1,6 +1,7 @@
 #include "lower/gpu/schedule/stream_k.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "analysis/boxes.h"
 #include "analysis/simplify.h"
