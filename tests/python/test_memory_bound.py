@@ -175,3 +175,30 @@ def test_only_rows_that_may_be_outside_a_run_time_size_are_guarded(target, ahead
         x[rows] = 0
         np.testing.assert_array_equal(y[:8], x[ahead:][:8])
         assert np.isnan(y[8:]).all()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("width", [4, 2])
+def test_a_copy_by_hand_does_not_overtake_the_reads_of_other_threads(target, width):
+    @T.prim_func
+    def program(X: T.Tensor((4, 512)), Y: T.Tensor((4, 512))):
+        with T.Kernel(1, threads=64):
+            t = T.get_warp_idx() * 32 + T.get_lane_idx()
+            line = T.alloc_shared(512, T.float32)
+            by_fours = T.Fragment((512,), forward_fn=lambda j: (j // 4 % 64, j // 256 * 4 + j % 4))
+            for k in T.serial(4):
+                T.async_copy(X[k, :], line, loop_layout=by_fours)
+                T.ptx_wait_group(0)
+                T.sync_threads()
+                for i, e in T.grid(8 // width, width):
+                    Y[k, (i * 64 + t) * width + e] = line[(i * 64 + t) * width + e]
+
+    by_hand = {tw.PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC: True}
+    source = tw.compile(
+        program, target="cuda -arch=sm_90a", pass_configs=by_hand
+    ).get_kernel_source()
+    assert source.count("ptx::barrier_sync(") == (1 if width == 4 else 2)
+    x = np.random.default_rng(0).standard_normal((4, 512), "float32")
+    y = np.full_like(x, np.nan)
+    tw.compile(program, target=target, pass_configs=by_hand)(x, y)
+    np.testing.assert_array_equal(y, x)

@@ -5,8 +5,10 @@
 
 #include "analysis/handshakes.h"
 #include "analysis/roles.h"
+#include "analysis/simplify.h"
 #include "analysis/uniformity.h"
 #include "ir/traverse.h"
+#include "lower/elementwise.h"
 #include "lower/gpu/layout/plan_gemms.h"
 #include "lower/gpu/memory/touches.h"
 #include "lower/gpu/schedule/roles.h"
@@ -83,7 +85,11 @@ class Inserter {
         env_(env),
         uniformity_(body, env.thread_names()),
         owners_(body, env),
-        roles_order_themselves_(parts_have_barriers(body)) {
+        roles_order_themselves_(parts_have_barriers(body)),
+        has_finer_order_(any_stmt(body, [](const Stmt& s) {
+          return s.as<WarpRole>() || is_instruction(s, Opcode::WarpSync) ||
+                 (is_signal(s) && !is_plain_barrier(s));
+        })) {
     for_each<Gemm>(body, [&](const Gemm& gemm) {
       if (atom_of(gemm).is_asynchronous) seen_by_tmas_.insert({gemm.a.buffer, gemm.b.buffer});
     });
@@ -191,6 +197,7 @@ class Inserter {
       merge(pending_, after_then);
     } else if (starts_filling(s)) {
       order_before(code, begun_by(s));
+      if (overtakes_readers(s)) barrier(code);
       // It has read what says where to copy from.
       Effects done{effects_of(s).reads, {}};
       std::erase_if(done.reads,
@@ -257,6 +264,24 @@ class Inserter {
     if (std::ranges::any_of(pending_, stands_in_the_way)) barrier(code);
   }
 
+  /// Programs that place their own barriers leave this one out, and count on the copy's latency.
+  bool overtakes_readers(const Stmt& fill) {
+    const Copy* copy = started<Copy>(fill);
+    if (!copy || !copy->wish || has_finer_order_) return false;
+    Parallel loop = *simplify(as_loop(*copy, fill.loc(), env_.facts), env_.facts).as<Parallel>();
+    loop.layout = copy->wish;
+    for (const Touch& write : finished_by({fill.loc(), loop})) {
+      const auto is_of_other_threads = [&](const Touch& read) {
+        return !read.writes && read.buffer == write.buffer && read.part.meets(write.part) &&
+               read.owner != Owners::kAnyThread && read.owner != write.owner;
+      };
+      if (write.owner != Owners::kAnyThread &&
+          std::ranges::any_of(pending_[role_].within, is_of_other_threads))
+        return true;
+    }
+    return false;
+  }
+
   void fence(Code& code) {
     bool needed = false;
     for (auto& [role, backlog] : pending_) {
@@ -309,6 +334,7 @@ class Inserter {
   Uniformity uniformity_;
   Owners owners_;
   bool roles_order_themselves_;
+  bool has_finer_order_;  ///< Than barriers of the whole block give.
   std::set<Buffer> seen_by_tmas_;
   std::set<Buffer> refilled_;  ///< The tiles that TMA fills and threads touch.
   std::set<Buffer>

@@ -94,7 +94,8 @@ Owners::Way Owners::work_out(const Access& access, const Site& site) {
     // A persistent block's tiles outlive the names that are the same for one point of the grid.
     const std::optional<Axis> found = read_off(index, threads, buffer.in(Scope::Global), facts);
     if (!found) continue;
-    form.insert(form.end(), {i32(axis), found->digit, found->base});
+    const int spelt_any_way = digits_.try_emplace(found->values, digits_.size()).first->second;
+    form.insert(form.end(), {i32(axis), i32(spelt_any_way), found->base});
     for (int thread = 0; thread < threads.count; ++thread)
       digits[thread].push_back(found->values[thread]);
   }

@@ -52,6 +52,7 @@ class Owners {
 
   using Key = std::tuple<Buffer, std::vector<const void*>, ThreadRange, const void*, bool>;
   std::map<Key, std::tuple<Way, std::vector<Expr>, Stmt>> known_;
+  std::map<std::vector<int64_t>, int> digits_;  ///< A number for each list of threads' values.
   std::vector<std::pair<ThreadRange, std::vector<Expr>>> ways_;
 };
 
