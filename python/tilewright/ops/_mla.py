@@ -69,6 +69,7 @@ def _mla_decode(
             softmax = RunningSoftmax(rows, keys, latent, scale)
             T.copy(Q[b, bx * rows : (bx + 1) * rows, :latent], q)
             T.copy(Q[b, bx * rows : (bx + 1) * rows, latent:], q_rest)
+            is_valid = cache.check(pages, threads)  # While the first tiles are under way.
             for step in T.Pipelined(cache.steps, num_stages=stages):
                 cache.load(step, v, lambda page, slot, j: Cache[page, slot, j])
                 cache.load(step, k_rest, lambda page, slot, j: Cache[page, slot, latent + j])
@@ -77,7 +78,6 @@ def _mla_decode(
                 softmax.weigh(scores, cache.left(step), weights)
                 cache.trim(step, v)
                 T.gemm(weights, v, softmax.sums)
-            is_valid = cache.check(pages, threads)
             softmax.store(Parts if is_split else Out, b, bx * rows, heads, split, is_valid, spare=q)
 
         if is_split:
