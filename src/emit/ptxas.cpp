@@ -3,6 +3,7 @@
 #include <set>
 #include <utility>
 
+#include "analysis/constants.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
 
@@ -19,29 +20,6 @@ bool tests_sign(const Expr& condition) {
            (is_near_zero(op->a) || is_near_zero(op->b));
   });
 }
-
-/// What the compiler knows once it has unrolled the loops. That must stay in its sight, or a local
-/// array that it indexes would leave the registers.
-class Constants {
- public:
-  explicit Constants(const Stmt& body) {
-    for_each<For>(body, [&](const For& loop) {
-      if (loop.loop_kind == LoopKind::Unrolled) names_.insert(loop.var.id());
-    });
-    for_each<Let>(body, [&](const Let& let) {
-      if (has(let.value)) names_.insert(let.var.id());
-    });
-  }
-
-  bool has(const Expr& e) const {
-    return !reads_memory(e) && !any_expr(e, [&](const Expr& part) {
-      return part.as<Variable>() && !names_.contains(part.id());
-    });
-  }
-
- private:
-  std::set<const void*> names_;
-};
 
 /// The integers that the compiler may find to be `-x`.
 class Negations {
@@ -278,6 +256,7 @@ Stmt hide_float8_operands(const Stmt& body, const Var& zero) {
 
 Stmt work_around_ptxas(const Stmt& body, const HiddenZeros& zeros) {
   const Var& zero = zeros.for_values;
+  // These must stay in the compiler's sight, or an array that they index would leave the registers.
   const Constants constants(body);
   Stmt result = hide_negations(body, zero, constants);
   result = hide_clamps(result, zeros, constants);

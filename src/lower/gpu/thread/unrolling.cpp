@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "analysis/constants.h"
 #include "analysis/effects.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
@@ -66,37 +67,17 @@ int64_t batch_of(const For& loop, bool has_few_threads) {
                    kMostBytesUnderWay / weight.loaded_bytes});
 }
 
-/// The values that are constants once some loops are unrolled.
-class KnownValues {
- public:
-  KnownValues(const Stmt& body, const std::vector<Var>& unrolled) {
-    for (const Var& var : unrolled) names_.insert(var.id());
-    for_each<Let>(body, [&](const Let& let) {
-      if ((*this)(let.value)) names_.insert(let.var.id());
-    });
-  }
-
-  bool operator()(const Expr& value) const {
-    return !any_expr(value, [&](const Expr& e) {
-      return e.as<Load>() || (e.as<Variable>() && !names_.contains(e.id()));
-    });
-  }
-
- private:
-  std::set<const void*> names_;
-};
-
 /// As the stages of a butterfly or a tree do. Dividing by a constant is many times cheaper.
 bool divides_by_its_index(const For& loop, int64_t extent) {
   Weight weight;
   weight.visit(loop.body);
   if (extent > kLongestBatch || weight.operations * extent > kMostOperations) return false;
-  const KnownValues is_known(loop.body, {loop.var});
+  const Constants constants(loop.body, loop.var);
   bool divides = false;
   for_each_expr(loop.body, [&](const Expr& e) {
     const auto* op = e.as<Binary>();
-    divides |=
-        op && is_division(op->op) && is_integer(e.dtype()) && !as_int(op->b) && is_known(op->b);
+    divides |= op && is_division(op->op) && is_integer(e.dtype()) && !as_int(op->b) &&
+               constants.has(op->b);
   });
   return divides;
 }
@@ -130,12 +111,8 @@ Stmt unroll_loops(const Stmt& body, const GpuEnv& env) {
 }
 
 Stmt keep_arrays_in_registers(const Stmt& body, const Facts& facts) {
-  std::vector<Var> unrolled;
-  for_each<For>(body, [&](const For& loop) {
-    if (loop.loop_kind == LoopKind::Unrolled) unrolled.push_back(loop.var);
-  });
-  const KnownValues known(body, unrolled);
-  const auto is_known = std::cref(known);
+  const Constants constants(body);
+  const auto is_known = [&](const Expr& index) { return constants.has(index); };
   std::set<Buffer> in_memory;
   for_each<Store>(body, [&](const Store& store) {
     if (!std::ranges::all_of(store.indices, is_known)) in_memory.insert(store.buffer);
