@@ -224,6 +224,111 @@ def through_a_pointer(rows: int) -> Case:
     return negate, lambda x: -x
 
 
+def few_blocks(rows: int) -> Case:
+    """One warp to a block, and too few blocks to fill the SMs."""
+    length = rows * WIDTH // 128
+
+    @T.prim_func
+    def totals(X: T.Tensor((128, length), HALF), Y: T.Tensor((128,), SINGLE)):
+        with T.Kernel(128, threads=32) as y:
+            held, total = T.alloc_fragment(2048, SINGLE), T.alloc_fragment(1, SINGLE)
+            T.clear(total)
+            for k in T.serial(length // 2048):
+                T.copy(X[y, k * 2048], held)
+                T.reduce_sum(held, total, dim=0, clear=False)
+            if T.get_thread_binding() == 0:
+                Y[y] = total[0]
+
+    return totals, lambda x: x.sum(1, SINGLE)
+
+
+def widening(rows: int) -> Case:
+    """A vector of bytes would make four vectors to store, each of which fills parts of sectors."""
+
+    @T.prim_func
+    def widen(X: T.Tensor((rows, WIDTH), "int8"), Y: T.Tensor((rows, WIDTH), SINGLE)):
+        with T.Kernel(rows // 2, threads=128) as y:
+            held = T.alloc_fragment((2, WIDTH), SINGLE)
+            T.copy(X[y * 2, 0], held)
+            T.copy(held, Y[y * 2, 0])
+
+    return widen, lambda x: x.astype(SINGLE)
+
+
+def guarded_sums(rows: int) -> Case:
+    """The assembler would store these vectors word by word."""
+
+    @T.prim_func
+    def add_pairs(X: T.Tensor((rows * 8, 2, 128), HALF), Y: T.Tensor((rows * 8, 128), HALF)):
+        with T.Kernel(T.ceildiv(rows * 8, 24), threads=128) as y:
+            part, total = (T.alloc_fragment((24, 128), SINGLE) for _ in range(2))
+            T.clear(total)
+            for k in T.serial(2):
+                T.copy(X[y * 24 : y * 24 + 24, k, :], part)
+                for i, j in T.Parallel(24, 128):
+                    total[i, j] += part[i, j]
+            T.copy(total, Y[y * 24, 0])
+
+    return add_pairs, lambda x: x.sum(1, SINGLE)
+
+
+def rows_from_a_table(rows: int) -> Case:
+    """All lanes of a vector look up the same row, which the program finds by a quotient."""
+
+    @T.prim_func
+    def gather(
+        X: T.Tensor((rows, WIDTH), HALF),
+        Turns: T.Tensor((rows // 64,), "int32"),
+        Y: T.Tensor((rows, WIDTH), HALF),
+    ):
+        with T.Kernel(rows // 2, threads=128) as y:
+            for i, j in T.Parallel(2, WIDTH):
+                page = (y * 2 + i) // 64
+                line = y * 2 + i - page * 64
+                turned = page * 64 + (line + Turns[page]) % 64
+                if line < 48:
+                    Y[y * 2 + i, j] = X[turned, j]
+                else:
+                    Y[y * 2 + i, j] = -X[turned, j]
+
+    def meaning(x: np.ndarray, turns: np.ndarray) -> np.ndarray:
+        page, line = np.divmod(np.arange(rows), 64)
+        return x[page * 64 + (line + turns[page]) % 64] * np.where(line < 48, 1, -1)[:, None]
+
+    return gather, meaning
+
+
+def two_teams(rows: int) -> Case:
+    """Half of the threads have a barrier of their own, and an SM has only so many."""
+
+    @T.prim_func
+    def mirror(X: T.Tensor((rows * 4, 512), SINGLE), Y: T.Tensor((rows * 4, 512), SINGLE)):
+        with T.Kernel(rows * 4, threads=128) as y:
+            line, mirrored = (T.alloc_shared(512, SINGLE) for _ in range(2))
+            if T.get_thread_binding() < 64:
+                T.copy(X[y, :], line)
+                for j in T.Parallel(512):
+                    mirrored[j] = line[511 - j]
+            T.copy(mirrored, Y[y, :])
+
+    return mirror, lambda x: x[:, ::-1]
+
+
+def large_tiles(rows: int) -> Case:
+    """A tile is too large to pass through registers at once."""
+
+    @T.prim_func
+    def flip(X: T.Tensor((rows, WIDTH), SINGLE), Y: T.Tensor((rows, WIDTH), SINGLE)):
+        with T.Kernel(rows // 4, threads=128) as y:
+            tile = T.alloc_shared((4, WIDTH), SINGLE)
+            T.copy(X[y * 4, 0], tile)
+            for i, j in T.grid(4, WIDTH // 128):
+                column = j * 128 + T.get_thread_binding()
+                Y[y * 4 + i, column] = tile[3 - i, column]
+
+    return flip, lambda x: x.reshape(-1, 4, WIDTH)[:, ::-1].reshape(x.shape)
+
+
 def quantized(rows: int, narrow: str, largest: float) -> Case:
     """Scales each 128 elements by a power of two into a narrow float's range. Gives the bytes."""
     groups, per_byte = rows * WIDTH // 128, 8 // T.dtype(narrow).bits
@@ -268,6 +373,12 @@ CASES = [
     butterflies,
     short_scans,
     through_a_pointer,
+    few_blocks,
+    widening,
+    guarded_sums,
+    rows_from_a_table,
+    two_teams,
+    large_tiles,
     to_8_bits,
     to_4_bits,
 ]

@@ -227,6 +227,7 @@ void bind_kernel(nb::module_& module) {
       .def("__copy__", [](const Options& self) { return self; })
       .def_rw("overlap", &Options::overlap)
       .def_rw("early_launch", &Options::early_launch)
+      .def_rw("widening", &Options::widening)
       .def_rw("race_checks", &Options::race_checks)
       .def_rw("explains", &Options::explains)
       .def_rw("only_inspects", &Options::only_inspects)

@@ -276,6 +276,7 @@ class Options:
     multicast: bool
     overlap: bool
     early_launch: bool
+    widening: bool
     race_checks: bool
     explains: bool
     only_inspects: bool

@@ -99,6 +99,7 @@ _SWITCHES = {
     "tw.disable_multicast": ("multicast", False),
     "tw.disable_overlap": ("overlap", False),
     "tw.disable_early_launch": ("early_launch", False),
+    "tw.disable_widening": ("widening", False),
 }
 
 Flags = str | Sequence[str] | None

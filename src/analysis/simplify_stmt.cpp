@@ -25,7 +25,9 @@ class Simplifier final : public Mutator {
   explicit Simplifier(Facts facts) : facts_(std::move(facts)) {}
 
   using Mutator::mutate;
-  Expr mutate(const Expr& e) override { return simplify(substitute(e, inlined_), facts_); }
+  Expr mutate(const Expr& e) override {
+    return simplify(with_remainders(substitute(e, inlined_)), facts_);
+  }
 
   Stmt mutate(const Stmt& s) override {
     if (const auto* op = s.as<Let>()) return let(s.loc(), *op);
@@ -44,7 +46,31 @@ class Simplifier final : public Mutator {
       return {};
     }
     facts_.define(op.var, value);
+    if (const auto* parts = value.as<Binary>();
+        parts && is_index_type(value.type()) && !reads_memory(value)) {
+      const int64_t b = as_int(parts->b).value_or(0);
+      if (parts->op == BinaryOp::Div && b > 1) quotients_[op.var] = {parts->a, b};
+      if (parts->op == BinaryOp::Shr && b > 0 && b < 31)
+        quotients_[op.var] = {parts->a, int64_t{1} << b};
+    }
     return {loc, Let{op.var, value}};
+  }
+
+  /// Sees that `x - q * n` is a remainder, where `q` names `x / n`.
+  Expr with_remainders(const Expr& root) const {
+    if (quotients_.empty()) return root;
+    return rewrite_exprs(root, [&](const Expr& e) {
+      const auto* difference = e.as<Binary>();
+      const auto* product =
+          difference && difference->op == BinaryOp::Sub ? difference->b.as<Binary>() : nullptr;
+      if (!product || product->op != BinaryOp::Mul || !product->a.as<Variable>()) return e;
+      const auto quotient = quotients_.find(Var::from(product->a));
+      if (quotient == quotients_.end()) return e;
+      const auto& [dividend, divisor] = quotient->second;
+      return is_int(product->b, divisor) && equal(simplify(difference->a, facts_), dividend)
+                 ? dividend % divisor
+                 : e;
+    });
   }
 
   Stmt given(const Expr& condition, const Stmt& body) {
@@ -85,6 +111,7 @@ class Simplifier final : public Mutator {
 
   Facts facts_;
   Substitution inlined_;
+  std::map<Var, std::pair<Expr, int64_t>> quotients_;
 };
 
 /// Goes through blocks backwards, so that a name used only by unused names is unused too.

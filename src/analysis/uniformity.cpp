@@ -106,6 +106,15 @@ bool Uniformity::jumps_unevenly(const Stmt& body) const {
                                });
 }
 
+std::optional<int64_t> only_thread(const Stmt& s, const Var& thread) {
+  const auto* branch = s.as<If>();
+  const auto* test = branch && !branch->else_body ? branch->condition.as<Binary>() : nullptr;
+  if (!test || test->op != BinaryOp::Eq) return std::nullopt;
+  return test->a.same_as(thread)   ? as_int(test->b)
+         : test->b.same_as(thread) ? as_int(test->a)
+                                   : std::nullopt;
+}
+
 bool tells_threads_apart(const Kernel& kernel) {
   const Uniformity uniformity(kernel.body, {kernel.thread});
   return any_stmt(kernel.body, [&](const Stmt& s) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 
 #include "ir/stmt.h"
@@ -32,6 +33,9 @@ class Uniformity {
 
   std::set<const void*> varying_;  ///< Variables and local buffers.
 };
+
+/// The number of the thread that runs a statement, if that is a branch for one of them.
+std::optional<int64_t> only_thread(const Stmt& s, const Var& thread);
 
 /// Whether what some Parallel loop does depends on which thread runs which iteration.
 bool tells_threads_apart(const Kernel& kernel);

@@ -142,6 +142,24 @@ std::string CLikePrinter::element(const Buffer& buffer, const Expr& offset, int 
                      first);
 }
 
+CLikePrinter::Text CLikePrinter::print_load(const Load& op, Type type) {
+  const std::string place = element(op.buffer, op.indices[0], type.lanes, false);
+  // Copies keep the bytes of a caller's tensor, which may be any.
+  if (type == DType::Bool) return {fmt::format("*(const u8*)&{} != 0", place), Binding::Comparison};
+  return {place, type.lanes == 1 ? Binding::Atom : Binding::Prefix};
+}
+
+CLikePrinter::Text CLikePrinter::print_select(const Select& op) {
+  const std::string condition = operand(op.condition, Binding::Logical);
+  const std::string if_true = operand(op.if_true, Binding::Logical);
+  return {fmt::format("{} ? {} : {}", condition, if_true, print(op.if_false)), Binding::Choice};
+}
+
+void CLikePrinter::print_store(const Store& op) {
+  const std::string place = element(op.buffer, op.indices[0], op.value.type().lanes, true);
+  line("{} = {};", place, print(op.value));
+}
+
 std::string CLikePrinter::reinterpret(Type from, Type to) {
   const std::string name = fmt::format("tw_{}_as_{}", type_name(from), type_name(to));
   return helper(name, [&] {
@@ -348,24 +366,9 @@ CLikePrinter::Text CLikePrinter::expression(const Expr& e) {
       return {fmt::format("{}({})", function,
                           join(op.operands, ", ", [&](const Expr& x) { return print(x); }))};
     }
-    case ExprKind::Select: {
-      const Select& op = *e.as<Select>();
-      const std::string condition = operand(op.condition, Binding::Logical);
-      const std::string if_true = operand(op.if_true, Binding::Logical);
-      return {fmt::format("{} ? {} : {}", condition, if_true, print(op.if_false)), Binding::Choice};
-    }
+    case ExprKind::Select: return print_select(*e.as<Select>());
     case ExprKind::Broadcast: return print_broadcast(e);
-    case ExprKind::Load: {
-      const int lanes = e.type().lanes;
-      // Copies keep the bytes of a caller's tensor, which may be any.
-      if (e.type() == DType::Bool) {
-        return {fmt::format("*(const u8*)&{} != 0",
-                            element(e.as<Load>()->buffer, e.as<Load>()->indices[0], 1, false)),
-                Binding::Comparison};
-      }
-      return {element(e.as<Load>()->buffer, e.as<Load>()->indices[0], lanes, false),
-              lanes == 1 ? Binding::Atom : Binding::Prefix};
-    }
+    case ExprKind::Load: return print_load(*e.as<Load>(), e.type());
     case ExprKind::Address: return print_address(*e.as<Address>());
   }
   throw InternalError("an expression of unknown kind");
@@ -477,9 +480,7 @@ void CLikePrinter::print(const Stmt& s) {
          local_array(fmt::format("{} {}[{}]", type_name(buffer->dtype),
                                  declare(buffer.id(), buffer->name), buffer.storage_size())));
   } else if (const auto* store = s.as<Store>()) {
-    const std::string place =
-        element(store->buffer, store->indices[0], store->value.type().lanes, true);
-    line("{} = {};", place, print(store->value));
+    print_store(*store);
   } else if (const auto* update = s.as<Update>()) {
     print_update(*update);
   } else if (const auto* branch = s.as<If>()) {

@@ -74,11 +74,14 @@ class CLikePrinter {
   virtual std::string foreign_source(const std::string& /*source*/) { return {}; }
 
   virtual Text print_broadcast(const Expr& e) = 0;
+  virtual Text print_load(const Load& op, Type type);
+  virtual Text print_select(const Select& op);
   /// An address is an integer, whose arithmetic counts bytes, unless a function takes it as it is.
   virtual Text print_address(const Address& op);
   std::string pointer(const Address& op);
   virtual std::string argument(const Expr& e);
   virtual void print_instruction(const Instruction& op);
+  virtual void print_store(const Store& op);
   virtual void print_update(const Update& op);
   virtual void print_after(const Stmt& /*s*/) {}
   virtual void print_call(const Call& op);

@@ -101,6 +101,53 @@ std::string wrapper(const AsmTemplate& form) {
       "inputs"_a = join(inputs), "clobbers"_a = form.touches_memory ? R"( : "memory")" : "");
 }
 
+bool is_of_words(Type type) { return type.lanes > 1 && type.lanes * bytes(type.element) >= 8; }
+
+bool is_in_registers(const Expr& e) {
+  if (const auto* op = e.as<Select>())
+    return is_in_registers(op->if_true) && is_in_registers(op->if_false);
+  const auto* op = e.as<Load>();
+  return op && op->buffer.in(Scope::Local) && as_int(op->indices[0]);
+}
+
+/// How an instruction names the words of a vector `v`: as its first operands.
+struct Words {
+  std::string type, places, operands;
+  int count;
+};
+
+Words words_of(const std::string& vector, std::string_view access) {
+  const int count = vector.back() - '0';
+  const bool are_floats = vector == "float2";
+  std::vector<std::string> places;
+  std::vector<std::string> operands;
+  for (int i = 0; i < count; ++i) {
+    places.push_back(cat('%', i));
+    operands.push_back(fmt::format("\"{}{}\"(v.{})", access, are_floats ? 'f' : 'r', "xyzw"[i]));
+  }
+  return {cat('v', count, are_floats ? ".f32" : ".b32"), cat('{', join(places), '}'),
+          join(operands), count};
+}
+
+std::string vector_store(const std::string& vector) {
+  const Words words = words_of(vector, "");
+  return fmt::format(R"({0}void tw_store({1}* to, {1} v) {{
+  asm volatile("st.global.{2} [%{3}], {4};" : : {5}, "l"(__cvta_generic_to_global(to)) : "memory");
+}})",
+                     kInline, vector, words.type, words.count, words.places, words.operands);
+}
+
+std::string streaming_load(const std::string& name, const std::string& vector, bool is_constant) {
+  const Words words = words_of(vector, "=");
+  return fmt::format(R"({0}{1} {2}(const {1}* from) {{
+  {1} v;
+  asm volatile("ld.global.cs{3}.{4} {5}, [%{6}];" : {7} : "l"(__cvta_generic_to_global(from)));
+  return v;
+}})",
+                     kInline, vector, name, is_constant ? ".nc" : "", words.type, words.places,
+                     words.count, words.operands);
+}
+
 class CudaPrinter final : public CLikePrinter {
   using CLikePrinter::print;
 
@@ -122,8 +169,8 @@ class CudaPrinter final : public CLikePrinter {
     reports_ = reports_in(body);
     outlines_ = costly_calls(body) > kMostInlinedCalls;
     // Under programmatic dependent launch, a kernel is alive while its inputs are being written.
-    const bool inputs_stay =
-        launch.distinct_buffers && !contains(body, Opcode::AwaitEarlierKernels);
+    inputs_stay_ = launch.distinct_buffers && !contains(body, Opcode::AwaitEarlierKernels);
+    streamed_ = {launch.streamed.begin(), launch.streamed.end()};
     std::string parameters = join(launch.parameters, ",\n    ", [&](const Parameter& parameter) {
       if (const auto* var = std::get_if<Var>(&parameter)) {
         return fmt::format("{}{} {}",
@@ -134,7 +181,7 @@ class CudaPrinter final : public CLikePrinter {
       // Threads pass values to each other through a tensor that they write.
       const bool read_only = !written_.contains(buffer);
       return fmt::format("{}{}* {}{}", read_only ? "const " : "", type_name(buffer->dtype),
-                         read_only && inputs_stay ? "__restrict__ " : "",
+                         read_only && inputs_stay_ ? "__restrict__ " : "",
                          declare(buffer.id(), buffer->name));
     });
     if (!reports_.empty())
@@ -180,6 +227,43 @@ class CudaPrinter final : public CLikePrinter {
     ensure(size <= 16, "a vector of ", size, " bytes");
     if (type == Type(DType::F32, 2)) return "float2";
     return size == 16 ? "uint4" : size == 8 ? "uint2" : cat('u', 8 * size);
+  }
+
+  /// NVRTC takes a vector apart in registers, and may then store its words one by one.
+  void print_store(const Store& op) override {
+    const Type type = op.value.type();
+    const auto* source = op.value.as<Load>();
+    if (!is_of_words(type) || !op.buffer.in(Scope::Global) || !source ||
+        !source->buffer.in(Scope::Local))
+      return CLikePrinter::print_store(op);
+    const std::string vector = type_name(type);
+    helper("tw_store_" + vector, [&] { return vector_store(vector); });
+    const std::string offset = print(op.indices[0]);
+    line("tw_store(({}*)&{}[{}], {});", vector, name_of(op.buffer.id()), offset, print(op.value));
+  }
+
+  Text print_load(const Load& op, Type type) override {
+    if (!is_of_words(type) || !streamed_.contains(op.buffer))
+      return CLikePrinter::print_load(op, type);
+    const std::string vector = type_name(type);
+    const std::string name = inputs_stay_ ? "tw_stream_constant" : "tw_stream";
+    helper(cat(name, '_', vector), [&] { return streaming_load(name, vector, inputs_stay_); });
+    return {fmt::format("{}((const {}*)&{}[{}])", name, vector, name_of(op.buffer.id()),
+                        print(op.indices[0]))};
+  }
+
+  /// NVRTC would put each vector together in a branch of its own, unless it is an argument.
+  Text print_select(const Select& op) override {
+    if (op.if_true.type().lanes == 1 || !is_in_registers(op.if_true) ||
+        !is_in_registers(op.if_false))
+      return CLikePrinter::print_select(op);
+    helper("tw_select", [] {
+      return cat("template <class V> ", kInline,
+                 "V tw_select(bool first, V a, V b) { return first ? a : b; }");
+    });
+    const std::string condition = print(op.condition);
+    const std::string if_true = print(op.if_true);
+    return {fmt::format("tw_select({}, {}, {})", condition, if_true, print(op.if_false))};
   }
 
   Text print_broadcast(const Expr& e) override {
@@ -432,6 +516,8 @@ __device__ __noinline__
   std::set<const void*> splits_;
   std::vector<Stmt> reports_;
   bool outlines_ = false;
+  bool inputs_stay_ = false;
+  std::set<Buffer> streamed_;
   std::set<Buffer> accessed_, written_;
   std::map<Buffer, Var> addressed_;
 };

@@ -440,7 +440,8 @@ struct Launch {
   bool cooperative = false;  ///< Blocks wait for each other, so all must be resident at once.
   std::vector<std::string> sources{};  ///< As in Kernel.
   bool communicates = false;
-  bool uses_library = false;  ///< It communicates with ranks whose memory is not mapped.
+  bool uses_library = false;       ///< It communicates with ranks whose memory is not mapped.
+  std::vector<Buffer> streamed{};  ///< Parameters whose lines should leave the caches first.
 };
 
 /// The statements in order, with nested blocks spliced in and empty statements dropped.

@@ -443,7 +443,7 @@ template <class Io>
 bool spell(Io& io, Launch& op) {
   auto& [name, parameters, grid, block, block_count, thread, body, threads, shared_bytes, cluster,
          blocks_per_sm, persistent, distinct_buffers, cooperative, sources, communicates,
-         uses_library] = op;
+         uses_library, streamed] = op;
   flag(io, "persistent ", persistent);
   flag(io, "cooperative ", cooperative);
   if (!io.word("launch ")) return false;
@@ -454,6 +454,7 @@ bool spell(Io& io, Launch& op) {
   flag(io, " distinct", distinct_buffers);
   flag(io, " communicating", communicates);
   flag(io, " by library", uses_library);
+  option(io, " streaming [", streamed, "]");
   option(io, " including ", sources);
   io.body(body);
   return true;

@@ -172,7 +172,9 @@ FragmentLayout FragmentLayout::project(std::vector<int64_t> shape,
   // Further slots take whatever the inherited digits do not reach.
   for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis) {
     const int64_t reach = source[axis] < 0 ? 1 : padded_extent(source[axis]);
-    slot.push_back({ceil_div(shape[axis], reach), axis, reach});
+    // A run along the last axis stays in neighbouring slots.
+    const bool is_run = source[axis] < 0 && axis + 1 == std::ssize(shape);
+    slot.insert(is_run ? slot.begin() : slot.end(), {ceil_div(shape[axis], reach), axis, reach});
   }
   return {std::move(shape), thread, slot};
 }

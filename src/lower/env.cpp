@@ -13,9 +13,9 @@ Env::Env(const Kernel& kernel, const SourceLoc& loc, const Facts& outer, const O
       communicates(any_stmt(kernel.body, is_communication)),
       uses_library(communicates && !is_mapped) {}
 
-Env::Env(const Env& first, const Kernel& lowered)
+Env::Env(const Env& first, const Kernel& lowered, const Options& options)
     : outer_(first.outer_),
-      options(first.options),
+      options(options),
       kernel(lowered),
       loc(first.loc),
       communicates(first.communicates),

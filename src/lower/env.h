@@ -17,7 +17,7 @@ class Env {
   Env(const Kernel& kernel, const SourceLoc& loc, const Facts& outer, const Options& options,
       bool is_mapped);
   /// The same for what some passes have made of the kernel. Its facts are still to be learnt.
-  Env(const Env& first, const Kernel& lowered);
+  Env(const Env& first, const Kernel& lowered, const Options& options);
 
  private:
   const Facts& outer_;

@@ -24,6 +24,7 @@ struct Options {
   bool multicast = true;
   bool overlap = true;       ///< GEMMs run on while the threads do other work.
   bool early_launch = true;  ///< A kernel sets itself up while the one before it ends.
+  bool widening = true;      ///< A block gets more threads where that looks faster.
 
   /// For the compiler of the CUDA source that a kernel calls: its macros and headers.
   std::vector<std::string> foreign_flags;

@@ -103,15 +103,21 @@ Lowered lower_kernels(const Function& function, const Assumptions& assumptions,
 
   Lowered lowered{function, {}};
   Report report(lowered, options.explains);
+  std::map<Buffer, int> readers;
+  for_each<Kernel>(body, [&](const Kernel& kernel) {
+    for (const Buffer& input : effects_of(kernel.body).reads) ++readers[input];
+  });
   int count = 0;
   lowered.function.body = rewrite<Kernel>(body, [&](const Kernel& kernel, const Stmt& s) {
     const auto empty = [&](const Expr& extent) { return facts.range(extent).max <= 0; };
     if (!kernel.body || std::ranges::any_of(kernel.grid, empty)) return Stmt();
     const Env env(kernel, s.loc(), facts, options, assumptions.is_mapped);
+    inspect("input", kernel, Indexing::ByAxis, env);
     std::vector<Stmt> stmts = statements(lower_kernel(env, report));
     Launch launch = *stmts.back().as<Launch>();
     launch.name = symbol_for(function.name, count++);
     launch.distinct_buffers = has_distinct_buffers(env);
+    std::erase_if(launch.streamed, [&](const Buffer& input) { return readers[input] > 1; });
     stmts.back() = {s.loc(), std::move(launch)};
     if (options.observer) options.observer("launch", block(stmts));
     return block(stmts);

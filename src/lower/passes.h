@@ -39,7 +39,7 @@ struct Pass {
 
 template <class E, class Target>
 E env_of(const Kernel& kernel, const Env& first, const Target& target) {
-  E env{Env(first, kernel), target};
+  E env{Env(first, kernel, first.options), target};
   env.facts.learn({env.loc, kernel});
   return env;
 }
@@ -51,7 +51,6 @@ template <class E, class Target>
 Kernel run_passes(const std::vector<Pass<E>>& passes, const Env& first, const Target& target,
                   Report& report) {
   Kernel kernel = first.kernel;
-  inspect("input", kernel, Indexing::ByAxis, first);
   for (const Pass<E>& pass : passes) {
     kernel = pass.run(kernel, env_of<E>(kernel, first, target), report);
     inspect(pass.name, kernel, pass.leaves, first);

@@ -1,6 +1,7 @@
 #include "lower/place.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/traverse.h"
 #include "support/integer.h"
@@ -24,13 +25,13 @@ constexpr int64_t kNotWorthSharing = 128;
 
 class Follower final : public Visitor {
  public:
-  explicit Follower(const std::set<Buffer>& hoisted) : hoisted_(hoisted) {}
+  Follower(Scope scope, std::set<Buffer> hoisted) : scope_(scope), hoisted_(std::move(hoisted)) {}
 
   Lifetimes of;
 
   using Visitor::visit;
   void visit(const Buffer& buffer) override {
-    if (buffer.in(Scope::Shared)) of[buffer].include(now_);
+    if (buffer.in(scope_)) of[buffer].include(now_);
   }
 
   void visit(const Stmt& s) override {
@@ -49,7 +50,8 @@ class Follower final : public Visitor {
   }
 
  private:
-  const std::set<Buffer>& hoisted_;
+  Scope scope_;
+  std::set<Buffer> hoisted_;
   std::map<Buffer, int> born_;
   int now_ = 0;
 };
@@ -90,11 +92,17 @@ Stmt Placement::apply(const Stmt& body) const {
 
 Lifetimes lifetimes_in(const Stmt& body, const std::set<Buffer>& lasting,
                        const std::set<Buffer>& hoisted) {
-  Follower follower(hoisted);
+  Follower follower(Scope::Shared, hoisted);
   follower.visit(body);
   for (auto& [buffer, lifetime] : follower.of) {
     if (lasting.contains(buffer)) lifetime = Lifetime::always();
   }
+  return follower.of;
+}
+
+Lifetimes lifetimes_of_fragments(const Stmt& body) {
+  Follower follower(Scope::Fragment, {});
+  follower.visit(body);
   return follower.of;
 }
 

@@ -44,6 +44,9 @@ using Lifetimes = std::map<Buffer, Lifetime>;
 Lifetimes lifetimes_in(const Stmt& body, const std::set<Buffer>& lasting = {},
                        const std::set<Buffer>& hoisted = {});
 
+/// The same for fragments.
+Lifetimes lifetimes_of_fragments(const Stmt& body);
+
 /// Lets shared buffers use the same memory if they are never alive together.
 Placement place_shared(Lifetimes lifetimes);
 

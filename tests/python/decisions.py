@@ -8,7 +8,7 @@ from tilewright._options import make_options
 SIM90 = "sim -arch=sm_90a"
 FEATURES = re.compile(
     "(no )?(TMA|cp.async|gather by the producer|warp specialization|software pipelining|ping-pong|"
-    "split-K|stream-K|a padded grid|persistent blocks|multicast|mask splitting): "
+    "split-K|stream-K|a padded grid|persistent blocks|multicast|mask splitting|a wider block): "
 )
 
 

@@ -58,7 +58,7 @@ def test_very_long_straight_code_is_cut_into_pieces(target):
                         f[i, j] = f[i, j] * 3 + 1
                 T.copy(f, X)
 
-        return tw.compile(program, target=target)
+        return tw.compile(program, target=target, pass_configs={"tw.disable_widening": True})
 
     x = np.random.default_rng(0).integers(0, 2**32, (32, 128), np.uint32)
     expected = x * np.uint32(3**40 % 2**32) + np.uint32((3**40 - 1) // 2 % 2**32)

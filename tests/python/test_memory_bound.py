@@ -122,7 +122,7 @@ def test_a_thin_grid_loads_in_batches_and_may_have_all_registers():
     source = source_of(kernels.few_threads)
     assert "__launch_bounds__(256, 1)" in source
     assert re.search(r"#pragma unroll\n +for \(i32 (\w+) = 0; \1 < 32;", source)
-    assert "__launch_bounds__(128)" in source_of(kernels.passing_through)
+    assert "__launch_bounds__(512)" in source_of(kernels.picked_registers)
 
 
 def test_a_small_array_is_read_at_constant_places():
@@ -202,3 +202,88 @@ def test_a_copy_by_hand_does_not_overtake_the_reads_of_other_threads(target, wid
     y = np.full_like(x, np.nan)
     tw.compile(program, target=target, pass_configs=by_hand)(x, y)
     np.testing.assert_array_equal(y, x)
+
+
+def test_a_vector_of_computed_values_is_stored_by_one_instruction():
+    source = tw.compile(
+        kernels.guarded_sums(16384)[0], target="cuda -arch=sm_90a"
+    ).get_kernel_source()
+    assert "st.global.v4.b32" in source
+    assert "tw_store((uint4*)&Y[" in source
+
+
+def test_a_thread_stores_no_more_than_one_vector_of_a_run():
+    source = source_of(kernels.widening)
+    assert "(const u32*)&X[" in source
+    assert "(uint4*)&Y[" in source
+
+
+def test_a_row_that_is_looked_up_moves_in_vectors():
+    source = source_of(kernels.rows_from_a_table)
+    assert source.count("(uint4*)&Y[") == source.count("&Y[") > 0
+    assert not re.search(r"[^&]X\[", source)
+
+
+def test_a_remainder_that_is_spelt_out_needs_no_guard():
+    @T.prim_func
+    def program(X: T.Tensor((5, 12, 32)), Y: T.Tensor((60, 32))):
+        with T.Kernel(60, threads=32) as x:
+            t, group = T.get_thread_binding(), x // 12
+            Y[x, t] = X[group, x - group * 12, t]
+
+    assert "?" not in body_of(program)
+    x, y = (
+        np.random.default_rng(0).standard_normal((5, 12, 32), "float32"),
+        np.full((60, 32), np.nan, "float32"),
+    )
+    tw.compile(program, target=SIM90)(x, y)
+    np.testing.assert_array_equal(y, x.reshape(60, 32))
+
+
+def test_barriers_are_numbered_from_the_bottom():
+    assert set(re.findall(r"barrier_sync\((\d+),", source_of(kernels.two_teams))) == {"0", "1"}
+
+
+def test_a_large_tile_is_filled_without_registers():
+    assert "copy_async_16" in source_of(kernels.large_tiles)
+    assert "copy_async" not in source_of(kernels.butterflies)
+
+
+@pytest.mark.parametrize(("rows", "admits"), [(2048, True), (4096, False)])
+def test_only_small_grids_let_the_next_kernel_start_early(rows, admits):
+    assert ("admit_later_kernels" in source_of(kernels.passing_through, rows)) == admits
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+def test_only_a_large_input_that_is_read_once_leaves_the_cache_first(passes):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def program(X: T.Tensor((n, 1024)), W: T.Tensor((1024,)), Y: T.Tensor((n, passes, 1024))):
+        with T.Kernel(n, passes, threads=128) as (x, y):
+            for j in T.Parallel(1024):
+                Y[x, y, j] = X[x, j] * W[j]
+
+    assert re.findall(r"tw_stream\w*\(\(const uint4\*\)&(\w)", body_of(program)) == ["X"] * (
+        passes == 1
+    )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("shift", [0, 4])
+def test_rows_from_data_need_a_barrier_only_if_their_columns_change_threads(target, shift):
+    @T.prim_func
+    def program(X: T.Tensor((1024,)), Row: T.Tensor((1,), T.int32), Y: T.Tensor((2, 1028))):
+        with T.Kernel(1, threads=64):
+            t = T.get_thread_binding()
+            Y[1, t] = 2
+            T.sync_threads()
+            for j in T.Parallel(1024):
+                Y[0, j] = 1
+            for j in T.Parallel(1024):
+                Y[Row[0], j + shift] = X[j]
+
+    assert body_of(program).count("barrier_sync") == 1 + (shift > 0)
+    x, y = np.random.default_rng(0).standard_normal(1024, "float32"), np.zeros((2, 1028), "float32")
+    tw.compile(program, target=target)(x, np.zeros(1, "int32"), y)
+    np.testing.assert_array_equal(y[0], np.pad([1] * shift + list(x), (0, 4 - shift)))

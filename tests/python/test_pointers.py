@@ -69,9 +69,12 @@ def test_any_start_width_and_pitch(target, way, dtype):
 
 @pytest.mark.parametrize("way", ["fragment", "async", "threads"])
 def test_aligned_accesses_are_vectors(way):
-    source = tw.compile(doubling(way), target="cuda -arch=sm_90a").get_kernel_source()
+    as_given = {"tw.disable_widening": True}
+    source = tw.compile(
+        doubling(way), target="cuda -arch=sm_90a", pass_configs=as_given
+    ).get_kernel_source()
     assert ("cp.async.cg" if way == "async" else "? *(const uint4*)&memory[") in source
-    assert way == "threads" or "*(uint4*)&memory[" in source
+    assert way == "threads" or "(uint4*)&memory[" in source
     assert str(1 << 59) not in source
 
 

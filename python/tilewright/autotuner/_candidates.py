@@ -101,5 +101,6 @@ class Candidate:
             return None
         options = self.kernel._options
         chosen = [(name, getattr(options, name)) for name in _OPTIONS]
+        chosen += [] if options.widening else [("widening", False)]
         text = f"{self.kernel.prim_func}\n{self.kernel.out_idx}\n{chosen}"
         return hashlib.sha256(text.encode()).hexdigest()

@@ -4,7 +4,14 @@
 
 namespace tw {
 
-/// Settles how many threads the block has, and in what terms the passes speak of them.
-Kernel number_threads(Kernel kernel, const GpuEnv& env, Report& report);
+/// Runs the passes that give an Env's kernel its layouts.
+using LayOut = Kernel (*)(const Env&, const GpuTarget&, Report&);
+
+/// Gives the block more threads than it asks for, unless the program could tell: until its
+/// accumulators fit their registers, and then while a trial shows that it would clearly end sooner.
+Kernel widen_block(Kernel kernel, const GpuEnv& env, Report& report, LayOut lay_out);
+
+/// Settles in what terms the passes speak of the threads.
+Kernel number_threads(Kernel kernel, const GpuEnv& env);
 
 }  // namespace tw

@@ -23,6 +23,8 @@ struct GpuEnv : Env {
   int whole_warps() const { return threads() / target.warp_size; }
   bool has_partial_warp() const { return threads() % target.warp_size != 0; }
   bool has_whole_warpgroups() const;
+  /// Whether the role is one warp of several, which has few registers.
+  bool is_helper() const { return threads() == target.warp_size && kernel.threads > threads(); }
   double most_tiles() const;  ///< That the grid can have.
   bool can_use_tma() const { return target.has_tma && options.tma && !has_partial_warp(); }
   /// The variables that tell threads apart.

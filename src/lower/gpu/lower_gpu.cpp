@@ -1,6 +1,8 @@
 /// The passes for a GPU, in order.
 
 #include "analysis/simplify.h"
+
+#include <utility>
 #include "ir/traverse.h"
 #include "lower/canonical/canonical.h"
 #include "lower/flatten.h"
@@ -13,11 +15,14 @@
 #include "lower/gpu/layout/swap_operands.h"
 #include "lower/gpu/memory/barriers.h"
 #include "lower/gpu/memory/bulk_stores.h"
+#include "lower/gpu/memory/direct_copies.h"
 #include "lower/gpu/memory/forwarding.h"
 #include "lower/gpu/memory/registers.h"
 #include "lower/gpu/memory/spill.h"
+#include "lower/gpu/memory/tile_stores.h"
 #include "lower/gpu/normalize.h"
 #include "lower/gpu/schedule/hand_scheduling.h"
+#include "lower/gpu/schedule/look_ahead.h"
 #include "lower/gpu/schedule/ping_pong.h"
 #include "lower/gpu/schedule/planner.h"
 #include "lower/gpu/schedule/roles.h"
@@ -34,6 +39,7 @@
 #include "lower/gpu/thread/pipes.h"
 #include "lower/gpu/thread/pointers.h"
 #include "lower/gpu/thread/role_branches.h"
+#include "lower/gpu/thread/unrolling.h"
 #include "lower/gpu/waves.h"
 #include "lower/passes.h"
 #include "lower/tile_guards.h"
@@ -80,7 +86,7 @@ Stmt convert_in_pairs(const Stmt& body, const GpuEnv& env) {
 
 Stmt tidy(const Stmt& body, Facts& facts) { return simplify(body, facts); }
 
-const std::vector<Pass<GpuEnv>>& passes() {
+Kernel lay_out(const Env& env, const GpuTarget& target, Report& report) {
   static const std::vector<Pass<GpuEnv>> table{
       // Tile level: one form for one meaning.
       {"number threads", number_threads},
@@ -101,6 +107,20 @@ const std::vector<Pass<GpuEnv>>& passes() {
       {"infer layouts", infer_layouts},
       {"forward tiles", forward_tiles},
       {"choose shared layouts", choose_shared_layouts},
+  };
+  return run_passes(table, env, target, report);
+}
+
+Kernel size_block(Kernel kernel, const GpuEnv& env, Report& report) {
+  return widen_block(std::move(kernel), env, report, lay_out);
+}
+
+const std::vector<Pass<GpuEnv>>& passes() {
+  static const std::vector<Pass<GpuEnv>> table{
+      {"take over gemms", take_over_gemms},
+      {"widen block", size_block},
+      {"lay out", [](const Kernel&, const GpuEnv& env,
+                     Report& report) { return lay_out(env, env.target, report); }},
       {"show tiles", show_tiles},
       // Who moves it, and when.
       {"settle asynchrony", settle_asynchrony},
@@ -112,8 +132,11 @@ const std::vector<Pass<GpuEnv>>& passes() {
       {"overlap gemms", overlap_gemms},
       {"schedule", schedule},
       // Scheduled level.
+      {"look ahead", in_consumer(look_ahead)},
+      {"copy directly", in_consumer(copy_directly)},
       {"insert barriers", insert_barriers},
       {"use bulk stores", use_bulk_stores},
+      {"store tiles", in_consumer(store_tiles)},
       {"grant registers", grant_registers},
       {"ping-pong", ping_pong},
       {"share registers", share_registers},
@@ -127,6 +150,7 @@ const std::vector<Pass<GpuEnv>>& passes() {
       {"pair conversions", in_consumer(convert_in_pairs)},
       {"guard tensors", in_roles(guard_tensors)},
       {"guard tiles", in_roles(guard_tiles)},
+      {"keep arrays in registers", keep_arrays_in_registers},
       {"flatten", flatten, Indexing::Flat},
       {"simplify offsets", in_roles(tidy), Indexing::Flat},
       {"load early", in_roles(load_early), Indexing::Flat},

@@ -14,7 +14,7 @@ namespace tw {
 namespace {
 
 /// A thread may hold this many slots of a fragment, though its share is smaller.
-constexpr int64_t kMostSlotsBeyondShare = 64;
+constexpr int64_t kMostSlotsBeyondShare = 128, kMostPartialResults = 64;
 constexpr int64_t kLongestRun = 16;
 /// So many loops may choose before all others, of so many that are tried each time.
 constexpr size_t kMostSeeds = 3, kMostTried = 6;
@@ -91,9 +91,10 @@ class Propagation {
     }
     for (size_t i = 0; i < loops_.size(); ++i) {
       // In memory, all replicas would read what the first of them writes.
+      const std::set<Buffer> read = effects_of(loops_[i].op->body).reads;
       const auto writes_memory = [&](const Use& use) {
         const FragmentLayout& held = layouts_.fragments.at(use.fragment);
-        return use.written &&
+        return use.written && read.contains(use.fragment) &&
                service_for(loops_[i], *chosen_[i], use, held, env_.facts).kind == Service::InMemory;
       };
       const bool is_single =
@@ -157,7 +158,16 @@ class Propagation {
                                  [](const Buffer& b) { return b.in(Scope::Global); });
     });
     if (seed == left.end()) seed = left.begin();
-    choose(*seed, layout_for_memory(*loops_[*seed].op, env_.within(loops_[*seed].role)));
+    // A run of more than one vector would have each store fill only parts of its sectors.
+    int64_t longest = kVectorBytes;
+    for (const size_t i : left) {
+      if (product(loops_[i].shape) != product(largest.shape) || loops_[i].uses.empty()) continue;
+      for (const Buffer& b : effects_of(loops_[i].op->body).writes) {
+        if (b.in(Scope::Global))
+          longest = std::min<int64_t>(longest, kVectorBytes / bytes(b->dtype));
+      }
+    }
+    choose(*seed, layout_for_memory(*loops_[*seed].op, env_.within(loops_[*seed].role), longest));
     left.erase(seed);
   }
 
@@ -189,6 +199,19 @@ double cost_of_iterations(const LoopUses& loop, const FragmentLayout& layout) {
   return each * static_cast<double>(layout.slots());
 }
 
+/// How often an iteration gets at a buffer, in all the turns of its own loops.
+double accesses_to(const Buffer& buffer, const Stmt& body) {
+  double count = 0;
+  for (const Stmt& s : statements(body)) {
+    const auto* loop = s.as<For>();
+    count += loop
+                 ? static_cast<double>(as_int(loop->extent).value_or(kUsualTrips)) *
+                       accesses_to(buffer, loop->body)
+                 : static_cast<double>(std::ranges::count(accesses_in(s), buffer, &Access::buffer));
+  }
+  return count;
+}
+
 double cost_of_reducing(const Use& use, const FragmentLayout& layout,
                         const FragmentLayout& result) {
   double parts = 1;
@@ -214,9 +237,11 @@ Bill bill_for(const Layouts& layouts, const std::vector<LoopUses>& loops, const 
       const Service service = service_for(loop, layout, use, held, facts);
       if (service.kind == Service::Reduced) work += cost_of_reducing(use, layout, *service.layout);
       if (service.kind == Service::Reduced || service.kind == Service::InPlace) continue;
-      conversions[i] +=
-          loop.trips * (use.written ? 2 : 1) *
-          (2 * kBarrier + kAccess * static_cast<double>(held.slots() + layout.slots()));
+      const double visits =
+          service.kind == Service::InMemory ? accesses_to(use.fragment, loop.op->body) : 1;
+      conversions[i] += loop.trips * (use.written ? 2 : 1) *
+                        (2 * kBarrier + kAccess * static_cast<double>(held.slots()) +
+                         kAccess * static_cast<double>(layout.slots()) * visits);
     }
     work += 2 * kAccess * static_cast<double>(std::max<int64_t>(registers - kRegisters, 0));
     bill.total += loop.trips * work + conversions[i];
@@ -255,7 +280,7 @@ Service service_for(const LoopUses& loop, const FragmentLayout& layout, const Us
   if (use.reduction) {
     // If a thread cannot keep its partial results, the updates become atomic ones.
     const bool are_too_many = use.needs_whole_axis() && bytes(use.fragment->dtype) > 1 &&
-                              needed->slots() > kMostSlotsBeyondShare;
+                              needed->slots() > kMostPartialResults;
     return {are_too_many ? Service::InMemory : Service::Reduced, needed};
   }
   if (needed->same_owners(fragment)) return {Service::InPlace};

@@ -1,10 +1,14 @@
 #include "lower/gpu/layout/coalescing.h"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 
 #include "analysis/contiguity.h"
+#include "analysis/evaluator.h"
 #include "analysis/linear.h"
 #include "lower/gpu/layout/loop_uses.h"
+#include "lower/indexing.h"
 
 namespace tw {
 namespace {
@@ -29,7 +33,7 @@ int64_t step_of(const Digit& digit, const Parallel& loop, const Access& access) 
 
 }  // namespace
 
-FragmentLayout layout_for_memory(const Parallel& loop, const GpuEnv& env) {
+FragmentLayout layout_for_memory(const Parallel& loop, const GpuEnv& env, int64_t longest) {
   const std::vector<Access> accesses = memory_accesses(loop);
   int axis = -1;
   int64_t run = accesses.empty() ? 4 : kVectorBytes;
@@ -43,7 +47,7 @@ FragmentLayout layout_for_memory(const Parallel& loop, const GpuEnv& env) {
   }
   if (axis < 0 && !accesses.empty()) run = 1;
   if (axis < 0) axis = static_cast<int>(loop.vars.size()) - 1;
-  return FragmentLayout::coalesced(shape_of(loop), env.threads(), axis, run);
+  return FragmentLayout::coalesced(shape_of(loop), env.threads(), axis, std::min(run, longest));
 }
 
 Coalescing coalescing_of(const Parallel& loop, const FragmentLayout& layout, const Access& access) {
@@ -60,6 +64,29 @@ Coalescing coalescing_of(const Parallel& loop, const FragmentLayout& layout, con
   result.fills_sectors =
       result.run * element <= kSectorBytes && together * element >= 2 * kSectorBytes;
   return result;
+}
+
+double bank_cycles_of(const Parallel& loop, const Access& access) {
+  constexpr int64_t kBanks = 32, kLanes = 32;
+  const FragmentLayout& layout = loop.layout.value();
+  const Expr offset = offset_of(access.buffer, access.indices);
+  const int element = bytes(access.buffer->dtype);
+  const int64_t run = std::gcd(coalescing_of(loop, layout, access).run, kVectorBytes / element);
+  Evaluator evaluate(loop.body);
+  evaluate.guess = [](const Expr&) { return 0; };
+  std::array<std::set<int64_t>, kBanks> words;
+  for (int64_t lane = 0; lane < std::min(kLanes, layout.threads()); ++lane) {
+    const std::vector<int64_t> point = layout.coordinates(lane, 0);
+    for (size_t axis = 0; axis < point.size(); ++axis) evaluate.set(loop.vars[axis], point[axis]);
+    const int64_t first = std::abs(evaluate(offset).value_or(0)) * element;
+    for (int64_t word = first / 4; word * 4 < first + run * element; ++word)
+      words[word % kBanks].insert(word);
+  }
+  int64_t elements = 1;  // An element that several slots use is fetched once.
+  for (const Digit& digit : layout.slot_digits())
+    elements *= uses(offset, loop.vars[digit.axis]) ? digit.extent : 1;
+  const size_t deepest = std::ranges::max(words, {}, std::ranges::size).size();
+  return static_cast<double>(deepest * elements) / static_cast<double>(run);
 }
 
 FragmentLayout with_run_first(const Parallel& loop) {

@@ -6,6 +6,7 @@
 #include "lower/gpu/layout/choose_layouts.h"
 #include "lower/gpu/layout/conversions.h"
 #include "lower/gpu/layout/reductions.h"
+#include "lower/gpu/layout/refetch.h"
 
 namespace tw {
 namespace {
@@ -194,7 +195,7 @@ class Reconciler {
 }  // namespace
 
 Stmt infer_layouts(const Stmt& body, const GpuEnv& env, Report& report) {
-  const Stmt s = expose_indices(restore_single_axes(body, env.facts));
+  const Stmt s = refetch_fragments(expose_indices(restore_single_axes(body, env.facts)), env);
   return simplify(Reconciler(s, env, report).apply(s), env.facts);
 }
 

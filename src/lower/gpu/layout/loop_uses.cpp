@@ -10,9 +10,6 @@
 namespace tw {
 namespace {
 
-/// A loop of unknown length is taken to have so many iterations.
-constexpr int64_t kUsualTrips = 16;
-
 /// A loop variable that is always 0 no longer shows in indices, but a GEMM's layout may have
 /// digits for its axis all the same.
 void pair_single_axes(Use& use, const std::vector<int64_t>& loop) {
@@ -91,6 +88,7 @@ class Surveyor final : public Visitor {
       LoopUses& loop = loops.emplace_back(uses_of(*op, env_.facts));
       loop.loc = s.loc();
       loop.forbids_replicas |= !has_wishes_ && uniformity_.observes_threads(s);
+      loop.forbids_replicas &= loop.uses.empty() || std::ranges::any_of(loop.uses, &Use::written);
       std::tie(loop.role, loop.around, loop.trips) = std::tie(role_, around_, trips_);
       return;
     }

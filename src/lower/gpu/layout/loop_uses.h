@@ -6,6 +6,9 @@
 
 namespace tw {
 
+/// A loop of unknown length is taken to have so many iterations.
+inline constexpr int64_t kUsualTrips = 16;
+
 /// How a loop indexes one fragment.
 struct Use {
   Buffer fragment;
@@ -31,6 +34,7 @@ struct LoopUses {
   std::vector<int64_t> shape;
   std::vector<Use> uses{};  ///< Writes come first.
   /// Replicas would read memory that the first of them changes, or would not all do the same.
+  /// That is no matter if it only reads fragments, since only the first then runs.
   bool forbids_replicas = false;
   SourceLoc loc{};
   ThreadRange role{};

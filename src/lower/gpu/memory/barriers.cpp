@@ -10,6 +10,7 @@
 #include "ir/traverse.h"
 #include "lower/elementwise.h"
 #include "lower/gpu/layout/plan_gemms.h"
+#include "lower/gpu/memory/tile_stores.h"
 #include "lower/gpu/memory/touches.h"
 #include "lower/gpu/schedule/roles.h"
 #include "lower/place.h"
@@ -42,6 +43,9 @@ bool only_starts_filling(const Stmt& branch) {
            s.as<Parallel>();
   });
 }
+
+/// wgmma goes to memory by the same way as TMA, so no fence need stand between those.
+enum class Proxy : uint8_t { Generic, Async };
 
 /// What the threads of a role may have done that others do not know of yet.
 struct Backlog {
@@ -105,6 +109,8 @@ class Inserter {
     });
     for_each_with_role(body, env.role, [&](const Stmt& s, ThreadRange role) {
       if (is_wgmma(s) || started<Gemm>(s)) add(running_[role], finished_by(s));
+      if (s.as<Copy>() && is_tile_store(s, env.within(role)))
+        seen_by_tmas_.insert(s.as<Copy>()->source.buffer);
       if (starts_filling(s) && is_dealt(s)) dealt_fills_.merge(effects_of(s).writes);
     });
   }
@@ -220,7 +226,7 @@ class Inserter {
     for (const Buffer& tile : op.completes)
       note(role_, {{tile, true, dealt_fills_.contains(tile)}});
     // Other warps' GEMMs may be running still, whatever barriers have come since they began.
-    if (op.opcode == Opcode::WgmmaWait) note(role_, running_[role_]);
+    if (op.opcode == Opcode::WgmmaWait) note(role_, running_[role_], Proxy::Async);
   }
 
   /// No barrier can be added within this.
@@ -237,7 +243,8 @@ class Inserter {
 
   void access(Code& code, const Stmt& s) {
     order_before(code, begun_by(s));
-    note(role_, finished_by(s));
+    const bool multiplies = is_warpgroup_gemm(s) || started<Gemm>(s) || s.as<Await>();
+    note(role_, finished_by(s), multiplies ? Proxy::Async : Proxy::Generic);
   }
 
   bool feeds_async_proxy(const Touches& touches) const {
@@ -246,9 +253,9 @@ class Inserter {
     });
   }
 
-  void note(ThreadRange role, const Touches& touches) {
+  void note(ThreadRange role, const Touches& touches, Proxy proxy = Proxy::Generic) {
     pending_[role].add({touches, role.count == env_.kernel.threads ? Touches() : touches,
-                        feeds_async_proxy(touches)});
+                        proxy == Proxy::Generic && feeds_async_proxy(touches)});
   }
 
   /// Adds a barrier of the current role if one is needed before it, or a role in it, does `next`.

@@ -15,6 +15,7 @@ namespace tw {
 namespace {
 
 constexpr int kLeastAsyncBytes = 4;
+constexpr int64_t kMostUnrolledPieces = 64;
 
 /// For each point of a box, an element of a tile is one of a tensor if `wanted`, and else zero.
 struct Gather {
@@ -124,6 +125,16 @@ Buffer tile_filled_by(const Stmt& s) {
   return whole ? tile : Buffer();
 }
 
+int64_t bytes_surely_filled(const Stmt& s, const Facts& outer) {
+  const Gather gather = as_gather(s).value();
+  Facts facts = outer.branch();
+  for (size_t axis = 0; axis < gather.shape.size(); ++axis)
+    facts.define_index(gather.point[axis], i32(gather.shape[axis]));
+  const Buffer& tile = gather.to.buffer;
+  const bool is_inside = is_int(simplify(in_bounds(tile, gather.to.indices), facts), 1);
+  return is_inside ? product(gather.shape) * bytes(tile->dtype) : 0;
+}
+
 bool threads_can_start(const Stmt& s, const GpuEnv& env) {
   const auto gather = as_gather(s);
   return env.target.has_async_copy && gather && in_runs(*gather, env.facts);
@@ -158,7 +169,10 @@ Stmt expand_gather(const Stmt& s, const GpuEnv& env) {
                                          select(present, i32(size), i32(0))},
                                         {.count = size}});
   Code code(s.loc(), env.facts);
-  code.unrolled("piece", layout.slots(), [&](const Var& slot) {
+  const LoopKind kind = env.is_helper() || layout.slots() > kMostUnrolledPieces
+                            ? LoopKind::Rolled
+                            : LoopKind::Unrolled;
+  code.loop("piece", i32(layout.slots()), kind, [&](const Var& slot) {
     const std::vector<Expr> point = coordinates(layout, env.thread, slot);
     Expr mine = both(lt(env.thread, layout.threads()), is_first_replica(layout, env.thread));
     Substitution values;

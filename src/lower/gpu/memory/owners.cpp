@@ -75,11 +75,14 @@ Owners::Way Owners::work_out(const Access& access, const Site& site) {
   Substitution point;
   Expr takes_part;  // Of replicas, only the first stores.
   if (const auto* loop = site.loop.as<Parallel>()) {
-    const Var slot("slot");
-    facts.define_index(slot, i32(loop->layout->slots()));
     threads.count = static_cast<int>(loop->layout->threads());
-    const std::vector<Expr> held =
-        coordinates(*loop->layout, env_.kernel.thread - threads.first, slot);
+    std::vector<Expr> held = coordinates(*loop->layout, env_.kernel.thread - threads.first, i32(0));
+    for (const Digit& digit : loop->layout->slot_digits()) {
+      const Var& value = slot_digits_.emplace_back("digit");
+      changing_.insert(value.id());
+      facts.define_index(value, i32(digit.extent));
+      held[digit.axis] = held[digit.axis] + value * digit.stride;
+    }
     for (size_t axis = 0; axis < held.size(); ++axis) point[loop->vars[axis]] = held[axis];
     if (access.writes && loop->layout->is_replicated())
       takes_part = is_first_replica(*loop->layout, env_.kernel.thread - threads.first);

@@ -49,6 +49,7 @@ class Owners {
   Substitution names_;
   std::set<const void*> counters_;  ///< The variables of serial loops.
   std::set<const void*> changing_;  ///< The variables that differ between threads or over time.
+  std::vector<Var> slot_digits_;    ///< Those among them that stand for a loop's slots.
 
   using Key = std::tuple<Buffer, std::vector<const void*>, ThreadRange, const void*, bool>;
   std::map<Key, std::tuple<Way, std::vector<Expr>, Stmt>> known_;

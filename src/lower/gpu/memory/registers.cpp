@@ -16,7 +16,8 @@ constexpr int kLeastForProducer = 24;
 constexpr int kEnoughForProducer = 40;
 constexpr int kEnoughToGather = 72;
 constexpr int kReservedSharedBytes = 1024;
-constexpr int kPlentyOfRegisters = 96;
+constexpr int kPlentyOfRegisters = 96, kFewRegisters = 64;
+constexpr int kMostThreadsOfSmallBlock = 256;
 constexpr int kMostBlocksOfSm = 16;  ///< The least that any architecture allows.
 
 /// A thread can always be given this many registers besides those that hold its fragments.
@@ -43,6 +44,19 @@ Demand Demand::of(const Stmt& kernel) {
     if (op.buffer.in(Scope::Fragment)) demand.fragment_registers += op.buffer.storage_bytes() / 4;
   });
   return demand;
+}
+
+int64_t registers_needed(const Stmt& body) {
+  const Lifetimes lifetimes = lifetimes_of_fragments(body);
+  int64_t most = 0;
+  for (const auto& [fragment, lifetime] : lifetimes) {
+    int64_t alive = 0;
+    for (const auto& [other, its] : lifetimes) {
+      if (its.meets({lifetime.first, lifetime.first})) alive += other.storage_bytes();
+    }
+    most = std::max(most, alive);
+  }
+  return most / 4 + kSpareRegisters;
 }
 
 int blocks_per_sm(const Demand& demand, const GpuEnv& env) {
@@ -121,6 +135,8 @@ Kernel fit_to_occupancy(Kernel kernel, const GpuEnv& env) {
   });
   if (blocks <= kMostBlocksOfSm && share >= kPlentyOfRegisters)
     kernel.blocks_per_sm = needed <= share || is_cooperative ? blocks : 1;
+  else if (needed <= kFewRegisters && env.threads() <= kMostThreadsOfSmallBlock)
+    kernel.blocks_per_sm = 1;
   return kernel;
 }
 

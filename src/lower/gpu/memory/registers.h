@@ -19,6 +19,9 @@ struct Demand {
   static Demand of(const Stmt& kernel);
 };
 
+/// The most registers that a thread needs at once, for a body whose fragments have their layouts.
+int64_t registers_needed(const Stmt& body);
+
 /// How many blocks should share an SM: two, if a small block with a producer leaves room, so that
 /// one computes while the other stores. Zero leaves it to the hardware.
 int blocks_per_sm(const Demand& demand, const GpuEnv& env);
@@ -37,7 +40,8 @@ int most_consumer_registers(const GpuEnv& env);
 Stmt share_registers(const Stmt& kernel, const GpuEnv& env);
 
 /// The assembler saves registers so that many blocks fit on an SM. If the grid or shared memory
-/// allows only few anyway, this tells it so, and it keeps more loads under way.
+/// allows only few anyway, or the kernel needs few registers, this tells it not to. It then keeps
+/// more loads under way.
 Kernel fit_to_occupancy(Kernel kernel, const GpuEnv& env);
 
 }  // namespace tw

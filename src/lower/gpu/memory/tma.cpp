@@ -4,6 +4,7 @@
 
 #include "analysis/contiguity.h"
 #include "analysis/simplify.h"
+#include "lower/indexing.h"
 #include "support/integer.h"
 
 namespace tw {
@@ -57,6 +58,19 @@ std::optional<std::vector<int64_t>> box_for(const Region& tile, int parts) {
     return is_matrix ? std::vector{taken, width} : std::vector{taken};
   }
   return std::nullopt;
+}
+
+bool starts_a_box(const Region& tile, const Facts& facts) {
+  const Buffer& buffer = tile.buffer;
+  if (!buffer->panels) {
+    const Expr start = simplify(offset_of(buffer, tile.origin) * bytes(buffer->dtype), facts);
+    return facts.divides(128, start) &&
+           (tile.rank() == 1 || is_int(buffer->shape.back(), tile.shape.back()));
+  }
+  const int64_t width = buffer->panels->width;
+  return tile.rank() == 2 && tile.shape.back() % width == 0 &&
+         facts.divides(width, tile.origin.back()) &&
+         facts.divides(8, tile.origin[buffer.rank() - 2]);
 }
 
 std::vector<Expr> corner_of_box(const Region& tile, const std::vector<int64_t>& box,

@@ -16,6 +16,9 @@ inline bool tma_can_address(const Region& tensor, const Facts& facts) {
 /// that `parts` divides. Nothing if the tile's layout allows none.
 std::optional<std::vector<int64_t>> box_for(const Region& tile, int parts);
 
+/// Whether boxes can make up a region of a tile: it must start as the tile's pattern does.
+bool starts_a_box(const Region& tile, const Facts& facts);
+
 /// Where the box of that number starts within the tile.
 std::vector<Expr> corner_of_box(const Region& tile, const std::vector<int64_t>& box,
                                 const Expr& number);

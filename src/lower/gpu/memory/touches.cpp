@@ -1,5 +1,7 @@
 #include "lower/gpu/memory/touches.h"
 
+#include "analysis/uniformity.h"
+
 namespace tw {
 namespace {
 
@@ -26,7 +28,7 @@ class Toucher final : public Visitor {
     const Owners::Site outer = site_;
     if (const auto* role = s.as<WarpRole>()) site_.role = role->threads;
     if (s.as<Parallel>()) site_.loop = s, are_dealt_ = is_dealt(s);
-    if (const auto only = only_thread(s)) {
+    if (const auto only = only_thread(s, thread_)) {
       site_.role = {static_cast<int>(*only), 1};
       visit(s.as<If>()->then_body);
     } else {
@@ -54,15 +56,6 @@ class Toucher final : public Visitor {
     for_each_expr(s, [&](const Expr& e) {
       if (e.as<Load>() || e.as<Address>()) add(touches, touches_of(effects_of(e), is_dealt(s)));
     });
-  }
-
-  std::optional<int64_t> only_thread(const Stmt& s) const {
-    const auto* branch = s.as<If>();
-    const auto* test = branch && !branch->else_body ? branch->condition.as<Binary>() : nullptr;
-    if (!test || test->op != BinaryOp::Eq) return std::nullopt;
-    return test->a.same_as(thread_)   ? as_int(test->b)
-           : test->b.same_as(thread_) ? as_int(test->a)
-                                      : std::nullopt;
   }
 
   Owners& owners_;

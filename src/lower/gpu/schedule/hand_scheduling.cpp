@@ -8,26 +8,11 @@
 #include "lower/gpu/memory/gathers.h"
 #include "lower/gpu/memory/tma.h"
 #include "lower/gpu/thread/expand_gemm.h"
-#include "lower/indexing.h"
 #include "support/integer.h"
 #include "target/instructions.h"
 
 namespace tw {
 namespace {
-
-/// Whether boxes can make up a region of a tile: it must start as the tile's pattern does.
-bool starts_a_box(const Region& tile, const Facts& facts) {
-  const Buffer& buffer = tile.buffer;
-  if (!buffer->panels) {
-    const Expr start = simplify(offset_of(buffer, tile.origin) * bytes(buffer->dtype), facts);
-    return facts.divides(128, start) &&
-           (tile.rank() == 1 || is_int(buffer->shape.back(), tile.shape.back()));
-  }
-  const int64_t width = buffer->panels->width;
-  return tile.rank() == 2 && tile.shape.back() % width == 0 &&
-         facts.divides(width, tile.origin.back()) &&
-         facts.divides(8, tile.origin[buffer.rank() - 2]);
-}
 
 std::optional<Declined> obstacle_to_starting(const Copy& copy, const GpuEnv& env) {
   const Buffer& tensor = copy.source.buffer;
@@ -72,6 +57,11 @@ Stmt for_target(Instruction op, const SourceLoc& loc, const GpuTarget& target) {
                        is_mma ? cat(" for ", dtype) : "");
   if (is_mma) op.modifiers.count = atom->is_issued_in_halves ? 1 : 0;
   return {loc, op};
+}
+
+bool orders_wgmma(const Stmt& s) {
+  return is_instruction(s, Opcode::WgmmaWait) || is_instruction(s, Opcode::WgmmaFence) ||
+         is_instruction(s, Opcode::WgmmaCommit);
 }
 
 class Settler {
@@ -125,8 +115,7 @@ class Settler {
         is_instruction(s, Opcode::MbarrierExpect) ||
         is_instruction(s, Opcode::MbarrierArriveExpect))
       return for_target(*s.as<Instruction>(), s.loc(), env.target);
-    if (is_instruction(s, Opcode::WgmmaWait) || is_instruction(s, Opcode::WgmmaFence) ||
-        is_instruction(s, Opcode::WgmmaCommit)) {
+    if (orders_wgmma(s)) {
       const bool is_needed = has_own_wgmma_ || (multiplies_ && env.has_whole_warpgroups());
       return is_needed ? s : Stmt();
     }
@@ -163,6 +152,16 @@ class Settler {
 };
 
 }  // namespace
+
+Stmt take_over_gemms(const Stmt& body) {
+  const Stmt plain = rewrite_stmts(body, [](const Stmt& s) {
+    return started<Gemm>(s) ? s.as<Async>()->operation : orders_wgmma(s) ? Stmt() : s;
+  });
+  const auto is_pipelined = [](const Stmt& s) { return s.as<For>() && s.as<For>()->stages > 1; };
+  const bool suits =
+      any_stmt(body, is_pipelined) && !contains<WarpRole>(body) && !is_scheduled_by_hand(plain);
+  return suits ? plain : body;
+}
 
 Kernel settle_asynchrony(Kernel kernel, const GpuEnv& env) {
   kernel.schedules_itself = is_scheduled_by_hand(kernel.body);

@@ -4,9 +4,11 @@
 #include <utility>
 
 #include "analysis/effects.h"
+#include "analysis/simplify.h"
 #include "ir/traverse.h"
 #include "lower/block_order.h"
 #include "lower/gpu/layout/conversions.h"
+#include "lower/gpu/memory/streaming.h"
 #include "lower/gpu/schedule/roles.h"
 #include "lower/gpu/thread/tile_scheduler.h"
 #include "lower/passes.h"
@@ -14,6 +16,9 @@
 
 namespace tw {
 namespace {
+
+/// The GPU starts blocks that admit later kernels at little more than half its usual rate.
+constexpr int64_t kMostBlocksThatAdmit = 1024;
 
 /// Defines the names for a thread's place that `body` uses.
 void identify_thread(Code& code, const Stmt& body, const Launch& launch, const GpuEnv& env) {
@@ -115,11 +120,16 @@ Stmt lift_host_part(const Stmt& body, Code& host) {
 
 Stmt launch_early(const Stmt& kernel, const GpuEnv& env) {
   if (!env.target.has_tma || !env.options.early_launch || is_cooperative(kernel)) return kernel;
+  Expr tiles = i64(1);
+  for (const Expr& extent : env.kernel.grid) tiles = tiles * cast(DType::I64, extent);
   return rewrite<TileLoop>(kernel, [&](const TileLoop& loop, const Stmt& s) {
+    const Expr is_few = loop.scheduling == TileScheduling::OneEach
+                            ? simplify(le(tiles, kMostBlocksThatAdmit), env.facts)
+                            : boolean(true);
     Code code(env.loc, env.facts);
     if (has_producer(kernel) || !streams_through_threads(loop.body))
       code.run(Opcode::AwaitEarlierKernels);
-    code.run(Opcode::AdmitLaterKernels);
+    code.when(is_few, [&] { code.run(Opcode::AdmitLaterKernels); });
     return block({code.finish(), s});
   });
 }
@@ -163,6 +173,7 @@ Stmt assemble(const Kernel& kernel, const GpuEnv& env) {
   identify_thread(code, body, launch, env);
   code.add(body);
   launch.body = code.finish();
+  launch.streamed = streamed_inputs(consumer.body, env);
   return make_launch(host.finish(), std::move(launch), env);
 }
 

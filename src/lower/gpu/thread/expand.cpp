@@ -82,7 +82,7 @@ Stmt expand_to_threads(const Stmt& body, const GpuEnv& env) {
   env.facts.learn(s);
   s = rewrite<For>(
       s, [&](const For& loop, const Stmt& self) { return vectorize_loop(loop, self, env.facts); });
-  return keep_arrays_in_registers(unroll_loops(s, env), env.facts);
+  return unroll_loops(s, env);
 }
 
 }  // namespace tw

@@ -51,6 +51,22 @@ bool is_uniform(const Expr& index) {
                               [](const Buffer& b) { return b.in(Scope::Fragment); });
 }
 
+/// The first load that a value is sure to make from a shared tile, at a place of its own for each
+/// iteration.
+Expr matrix_in(const Expr& value, const Parallel& loop) {
+  if (const auto* op = value.as<Cast>()) return matrix_in(op->value, loop);
+  if (const auto* op = value.as<Unary>()) return matrix_in(op->value, loop);
+  if (const auto* op = value.as<Binary>(); op && value.dtype() != DType::Bool) {
+    const Expr first = matrix_in(op->a, loop);
+    return first ? first : matrix_in(op->b, loop);
+  }
+  const auto* op = value.as<Load>();
+  const auto moves_it = [&](const Var& var) { return uses(value, var); };
+  return op && op->buffer.in(Scope::Shared) && std::ranges::count_if(loop.vars, moves_it) > 1
+             ? value
+             : Expr();
+}
+
 }  // namespace
 
 bool is_matrix_layout(const FragmentLayout& layout) {
@@ -63,8 +79,8 @@ Stmt try_matrix_moves(const Parallel& loop, const Expr& first, int64_t count,
   const auto* store = loop.body.as<Store>();
   if (!store) return {};
   const FragmentLayout& layout = loop.layout.value();
-  const Expr source = store->value.as<Cast>() ? store->value.as<Cast>()->value : store->value;
-  const bool loads = store->buffer.in(Scope::Fragment) && source.as<Load>();
+  const Expr source = store->buffer.in(Scope::Fragment) ? matrix_in(store->value, loop) : Expr();
+  const bool loads = bool(source);
   const Load access = loads ? *source.as<Load>() : Load{store->buffer, store->indices};
   const int element = bytes(access.buffer->dtype);
   if (!env.target.has_matrix_loads || !access.buffer.in(Scope::Shared) || element > 4 ||
@@ -85,6 +101,10 @@ Stmt try_matrix_moves(const Parallel& loop, const Expr& first, int64_t count,
 
   const int matrices = static_cast<int>(std::gcd(count / packed, 4));
   const Modifiers modifiers{.count = matrices, .transpose_a = transposed};
+  const auto with_element = [&](const Expr& element) {
+    return rewrite_exprs(store->value,
+                         [&](const Expr& e) { return equal(e, source) ? element : e; });
+  };
   Code code(loc, env.facts);
   code.unrolled("i", count / packed / matrices, [&](const Var& round) {
     // Lane 8q + r gives the address of row r of matrix q.
@@ -103,9 +123,9 @@ Stmt try_matrix_moves(const Parallel& loop, const Expr& first, int64_t count,
     const std::vector<Expr> operands{address(held, {i32(0)}), place};
     if (loads) code.run(Opcode::LoadMatrix, operands, modifiers);
     code.unrolled("e", matrices * packed, [&](const Var& e) {
-      const Store scalar =
-          loads ? Store{store->buffer, store->indices, cast(store->buffer->dtype, load(held, {e}))}
-                : Store{held, {e}, store->value};
+      const Store scalar = loads
+                               ? Store{store->buffer, store->indices, with_element(load(held, {e}))}
+                               : Store{held, {e}, store->value};
       code.add(iteration({loop.body.loc(), scalar}, slot + e));
     });
     if (!loads) code.run(Opcode::StoreMatrix, operands, modifiers);

@@ -19,17 +19,19 @@ constexpr int kMostRegisters = 256;
 /// A program's wish for registers comes as this, whether it is for more or for fewer.
 bool is_wish(const Stmt& s) { return is_instruction(s, Opcode::AcquireRegisters); }
 
+/// An SM has few barriers, and a block takes all up to the highest that it uses.
 class BarrierNumbers {
  public:
-  BarrierNumbers(const Stmt& body, bool has_producer, const GpuEnv& env) {
+  BarrierNumbers(const Stmt& body, bool has_producer, const GpuEnv& env)
+      : counts_down_(!env.kernel.sources.empty()) {
     taken_[0] = has_producer;
     for_each<Instruction>(body, [&](const Instruction& op) {
       if ((op.opcode != Opcode::BarrierSync && op.opcode != Opcode::BarrierArrive) ||
           op.operands.empty())
         return;
-      // Where nothing is known, programs count from the bottom and this counts from the top.
       const Interval ids = env.facts.range(op.operands[0]);
       const bool known = ids.within(0, kBarriers - 1);
+      counts_down_ |= !known;
       for (int64_t id = known ? ids.min : 0; id <= (known ? ids.max : kBarriers / 2); ++id)
         taken_[id] = true;
     });
@@ -40,13 +42,14 @@ class BarrierNumbers {
     if (taken_.all())
       throw CompileError(loc, "this needs a barrier, but all ", kBarriers,
                          " of a block are in use");
-    int id = taken_[0] ? kBarriers - 1 : 0;
-    while (taken_[id]) --id;
+    int id = 0;
+    while (taken_[id]) id = (id + (counts_down_ ? kBarriers - 1 : 1)) % kBarriers;
     taken_[id] = true;
     return numbers_[role] = id;
   }
 
  private:
+  bool counts_down_;  ///< The program may use barriers that are not seen, and counts up.
   std::bitset<kBarriers> taken_;
   std::map<ThreadRange, int> numbers_;
 };

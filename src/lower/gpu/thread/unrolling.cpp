@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kShortestBatch = 8, kLongestBatch = 16;
 constexpr int64_t kMostOperations = 6000, kMostBytesUnderWay = 256;
 constexpr int kFewThreadsOfSm = 256;
-constexpr int64_t kMostChoices = 4;
+constexpr int64_t kMostChoices = 16;
 
 bool picks_registers(const For& loop) {
   std::vector<Access> accesses = accesses_in(loop.body);
@@ -110,7 +110,7 @@ Stmt unroll_loops(const Stmt& body, const GpuEnv& env) {
   });
 }
 
-Stmt keep_arrays_in_registers(const Stmt& body, const Facts& facts) {
+Stmt keep_arrays_in_registers(const Stmt& body) {
   const Constants constants(body);
   const auto is_known = [&](const Expr& index) { return constants.has(index); };
   std::set<Buffer> in_memory;
@@ -119,19 +119,19 @@ Stmt keep_arrays_in_registers(const Stmt& body, const Facts& facts) {
   });
   return rewrite_exprs(body, [&](const Expr& e) {
     const auto* op = e.as<Load>();
-    if (!op || !op->buffer.in(Scope::Local) || e.type().lanes > 1 ||
-        in_memory.contains(op->buffer) ||
+    if (!op || !op->buffer.in(Scope::Local) || in_memory.contains(op->buffer) ||
         std::ranges::count_if(op->indices, std::not_fn(is_known)) != 1)
       return e;
     std::vector<Expr> indices = op->indices;
     const auto unknown = std::ranges::find_if_not(indices, is_known);
     const Expr index = *unknown;
     const int64_t extent = op->buffer.static_shape()[unknown - indices.begin()];
-    if (extent > kMostChoices || !facts.range(index).within(0, extent - 1)) return e;
+    const int64_t step = unknown + 1 == indices.end() ? e.type().lanes : 1;
+    if (extent > kMostChoices * step) return e;
     Expr chosen;
-    for (int64_t i = 0; i < extent; ++i) {
+    for (int64_t i = 0; i + step <= extent; i += step) {
       *unknown = constant(index.type(), i);
-      const Expr element = load(op->buffer, indices);
+      const Expr element = load(op->buffer, indices, e.type().lanes);
       chosen = chosen ? select(eq(index, i), element, chosen) : element;
     }
     return chosen;

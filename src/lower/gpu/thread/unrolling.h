@@ -13,7 +13,7 @@ inline constexpr int64_t kLongestUnrolled = 64;
 Stmt unroll_loops(const Stmt& body, const GpuEnv& env);
 
 /// Where a thread reads its array at one of a few places that only the run decides, has it choose
-/// between their values instead.
-Stmt keep_arrays_in_registers(const Stmt& body, const Facts& facts);
+/// between their values instead. Its indices must have been guarded.
+Stmt keep_arrays_in_registers(const Stmt& body);
 
 }  // namespace tw

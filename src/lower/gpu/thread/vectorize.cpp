@@ -42,7 +42,7 @@ class Vectorizer final : public Mutator {
       const bool simple = stmts[i].as<Let>() || stmts[i].as<Store>() || stmts[i].as<Update>();
       if (!simple) changed_.insert(own.writes.begin(), own.writes.end());
       conditional_ = !simple;
-      stmts[i] = sink(mutate(stmts[i]), later[i + 1].touched());
+      stmts[i] = sink(mutate(stmts[i]), later[i + 1].touched(), boolean(true));
       changed_.insert(own.writes.begin(), own.writes.end());
     }
     const Stmt loop(body.loc(), For{lane_, i32(lanes_), block(stmts), LoopKind::Unrolled});
@@ -123,7 +123,15 @@ class Vectorizer final : public Mutator {
     return load(held, {lane_});
   }
 
-  Stmt sink(const Stmt& s, const std::set<Buffer>& used_later) {
+  /// Leaves the store with which `s` ends, in all lanes if `guard` holds, until after them.
+  Stmt sink(const Stmt& s, const std::set<Buffer>& used_later, const Expr& guard) {
+    if (const auto* branch = s.as<If>(); branch && branch->then_body && !branch->else_body) {
+      const Expr in_all = same_in_all_lanes(branch->condition, lane_, lanes_, facts_);
+      if (!in_all || !is_known_before_lanes(in_all)) return s;
+      std::vector<Stmt> stmts = statements(branch->then_body);
+      stmts.back() = sink(stmts.back(), used_later, both(guard, in_all));
+      return {s.loc(), If{in_all, block(stmts)}};
+    }
     const auto in_vectors = [&](auto op) -> Stmt {
       if (op.value.type().lanes > 1 || facts_.may_alias(used_later, op.buffer) ||
           width_of(op.buffer, op.indices) == 1)
@@ -137,7 +145,7 @@ class Vectorizer final : public Mutator {
                         vector.value = load(held, {lane}, width);
                         code.add(vector);
                       });
-      after_.add(code.finish());
+      after_.when(guard, [&] { after_.add(code.finish()); });
       return {s.loc(), Store{held, {lane_}, op.value}};
     };
     if (const auto* op = s.as<Update>(); op && adds_in_vectors(*op)) return in_vectors(*op);
@@ -181,6 +189,52 @@ Stmt inline_indices(const Stmt& body, const Facts& facts) {
   return values.empty() ? body : simplify(substitute(result, values), facts);
 }
 
+/// Takes from the names at the head of a body those whose values are the same in all lanes.
+std::vector<Stmt> take_common_names(std::vector<Stmt>& body, const Var& lane, const Facts& facts) {
+  const Stmt whole = block(body);
+  const std::set<Buffer> written = effects_of(whole).writes;
+  const Taint varying(whole, [&](const Expr& e) {
+    const auto* op = e.as<Load>();
+    return e.same_as(lane) ||
+           (op && (written.contains(op->buffer) || facts.may_alias(written, op->buffer)));
+  });
+  std::vector<Stmt> common;
+  for (size_t i = 0; i + 1 < body.size() && body[i].as<Let>(); ++i) {
+    if (!varying.reaches(body[i].as<Let>()->value)) common.push_back(std::exchange(body[i], {}));
+  }
+  return common;
+}
+
+/// A body that only moves elements, as moves of whole vectors; or nothing. Narrow elements that
+/// went through registers one by one would be taken apart and put together again.
+Stmt as_vector_moves(const Stmt& s, const Var& lane, int64_t lanes, Facts& facts) {
+  const auto* store = s.as<Store>();
+  const auto* source = store && store->value.type().lanes == 1 ? store->value.as<Load>() : nullptr;
+  if (!source || bytes(source->buffer->dtype) >= 4 || source->buffer->dtype == DType::Bool ||
+      store->buffer == source->buffer ||
+      (store->buffer.in(Scope::Global) && source->buffer.in(Scope::Global)))
+    return {};
+  int64_t width = lanes;
+  int64_t widest = 2;
+  for (const Load& side : {Load{store->buffer, store->indices}, *source}) {
+    if (std::ranges::any_of(side.indices, [&](const Expr& index) {
+          return effects_of(index).touches(store->buffer);
+        }))
+      return {};
+    const int64_t own = vector_width(side.buffer, side.indices, lane, lanes, facts);
+    width = std::min(width, own);
+    if (side.buffer->scope <= Scope::Shared) widest = std::max(widest, own);
+  }
+  if (width < widest) return {};
+  Code code(s.loc(), facts);
+  code.unrolled("v", lanes / width, [&](const Var& vector) {
+    const Store move{store->buffer, store->indices,
+                     load(source->buffer, source->indices, static_cast<int>(width))};
+    code.add(substitute(Stmt(s.loc(), move), {{lane, vector * width}}));
+  });
+  return code.finish();
+}
+
 /// Nothing unless `condition` only compares sums of which `lane` is a term.
 Expr true_in_all_lanes(const Expr& condition, const Var& lane, int64_t lanes) {
   if (!uses(condition, lane)) return condition;
@@ -211,6 +265,10 @@ Stmt vectorize(const Var& lane, int64_t lanes, const Stmt& body, Facts& facts) {
   if (any_stmt(body, orders_memory))
     return {body.loc(), For{lane, i32(lanes), body, LoopKind::Unrolled}};
   const Stmt s = inline_indices(body, facts);
+  std::vector<Stmt> rest = statements(s);
+  if (const std::vector<Stmt> common = take_common_names(rest, lane, facts); !common.empty())
+    return block({block(common), vectorize(lane, lanes, block(rest), facts)});
+  if (Stmt moves = as_vector_moves(s, lane, lanes, facts)) return moves;
   const auto* branch = s.as<If>();
   const std::set<Buffer> written = effects_of(s).writes;
   const auto is_written = [&](const Buffer& buffer) { return facts.may_alias(written, buffer); };
