@@ -4,6 +4,7 @@
 
 #include "ir/operators.h"
 #include "ir/traverse.h"
+#include "ir/world.h"
 
 namespace tw {
 namespace {
@@ -106,6 +107,12 @@ std::vector<Access> accesses_in(const Stmt& s) {
     if (const auto* op = e.as<Load>()) result.push_back({op->buffer, op->indices, false});
   });
   return result;
+}
+
+bool may_talk_to_other_blocks(const Stmt& s) {
+  return (s.as<Update>() && s.as<Update>()->buffer.in(Scope::Global)) || s.as<Call>() ||
+         is_instruction(s, Opcode::GridSync) || is_instruction(s, Opcode::FenceMemory) ||
+         is_cluster_barrier(s) || is_communication(s);
 }
 
 bool jumps_out(const Stmt& body) {

@@ -33,6 +33,10 @@ struct Access {
 
 std::vector<Access> accesses_in(const Stmt& s);
 
+/// Whether a statement itself could tell another block or rank, or learn from it, that some memory
+/// is ready.
+bool may_talk_to_other_blocks(const Stmt& s);
+
 /// Whether a loop body has a `break` or `continue` of its own loop.
 bool jumps_out(const Stmt& body);
 

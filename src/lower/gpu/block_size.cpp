@@ -34,7 +34,7 @@ bool could_count_its_threads(const Kernel& kernel) {
     return is_alone ? Stmt() : s;
   });
   return any_stmt(kernel.body, is_particular) || is_scheduled_by_hand(kernel.body) ||
-         uses(rest, kernel.thread) ||
+         tells_threads_apart(kernel) || uses(rest, kernel.thread) ||
          !Uniformity(rest, {kernel.thread}).per_thread_parts(rest).empty();
 }
 

@@ -70,6 +70,8 @@ LoopUses uses_of(const Parallel& op, const Facts& facts) {
   loop.forbids_replicas = std::ranges::any_of(memory.writes, [&](const Buffer& buffer) {
     return buffer->scope <= Scope::Shared && facts.may_alias(memory.reads, buffer);
   });
+  // If it only reads fragments, the first replica runs alone.
+  loop.forbids_replicas &= loop.uses.empty() || std::ranges::any_of(loop.uses, &Use::written);
   return loop;
 }
 
@@ -88,7 +90,6 @@ class Surveyor final : public Visitor {
       LoopUses& loop = loops.emplace_back(uses_of(*op, env_.facts));
       loop.loc = s.loc();
       loop.forbids_replicas |= !has_wishes_ && uniformity_.observes_threads(s);
-      loop.forbids_replicas &= loop.uses.empty() || std::ranges::any_of(loop.uses, &Use::written);
       std::tie(loop.role, loop.around, loop.trips) = std::tie(role_, around_, trips_);
       return;
     }

@@ -34,7 +34,6 @@ struct LoopUses {
   std::vector<int64_t> shape;
   std::vector<Use> uses{};  ///< Writes come first.
   /// Replicas would read memory that the first of them changes, or would not all do the same.
-  /// That is no matter if it only reads fragments, since only the first then runs.
   bool forbids_replicas = false;
   SourceLoc loc{};
   ThreadRange role{};

@@ -82,7 +82,7 @@ Stmt refetch_fragments(const Stmt& body, const GpuEnv& env) {
       for (Stmt& s : std::span(stmts).subspan(first + 1)) {
         const std::set<Buffer> written = effects_of(s).writes;
         if (written.contains(fetch->buffer) || env.facts.may_alias(written, source) ||
-            contains<Instruction>(s))
+            contains<Instruction>(s) || any_stmt(s, may_talk_to_other_blocks))
           break;
         if (source.in(Scope::Global) && !s.as<Parallel>()) continue;
         s = rewrite<Parallel>(s, [&](const Parallel& loop, const Stmt& self) {

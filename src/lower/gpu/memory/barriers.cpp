@@ -31,7 +31,7 @@ bool is_signal(const Stmt& s) {
          is_instruction(s, Opcode::CopyAsyncArrive) || is_instruction(s, Opcode::BarrierArrive) ||
          is_instruction(s, Opcode::BarrierSync) || is_instruction(s, Opcode::ClusterSync) ||
          is_instruction(s, Opcode::ClusterArrive) ||
-         is_instruction(s, Opcode::MbarrierArriveRemote);
+         is_instruction(s, Opcode::MbarrierArriveRemote) || is_instruction(s, Opcode::FenceMemory);
 }
 
 /// Whether a branch does no work that a barrier before it could hold up.

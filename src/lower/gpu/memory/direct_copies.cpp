@@ -73,9 +73,8 @@ class Copier {
     const auto is_steady = [&](const Buffer& b) {
       return b.in(Scope::Local) || (has_bounds(b) && !env.facts.may_alias(written_, b));
     };
-    const int64_t held = env.is_helper()        ? 1
-                         : is_warp_specialized_ ? INT32_MAX
-                                                : kVectorsThatRegistersHold;
+    if (is_warp_specialized_ && !env.is_helper()) return false;
+    const int64_t held = env.is_helper() ? 1 : kVectorsThatRegistersHold;
     return bytes_surely_filled(s, env.facts) > held * kVectorBytes * env.threads() &&
            std::ranges::all_of(effects_of(s).reads, is_steady);
   }
@@ -103,7 +102,8 @@ class Copier {
 }  // namespace
 
 Stmt copy_directly(const Stmt& body, const GpuEnv& env) {
-  const bool counts_own_groups = env.kernel.schedules_itself && has_copies_under_way(body);
+  const bool counts_own_groups =
+      !env.kernel.sources.empty() || (env.kernel.schedules_itself && has_copies_under_way(body));
   return counts_own_groups || !env.options.automatic_barriers ? body
                                                               : Copier(body, env).run(body, env);
 }

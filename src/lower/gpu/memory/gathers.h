@@ -13,7 +13,7 @@ Buffer tile_filled_by(const Stmt& s);
 /// The tensor that it takes the elements from.
 Buffer tensor_read_by(const Stmt& s);
 
-/// How much of a tile it fills; or nothing, if it might go outside the tile.
+/// How much of a tile it fills; or 0, if it might go outside the tile.
 int64_t bytes_surely_filled(const Stmt& s, const Facts& facts);
 
 /// Whether its elements come in aligned runs that are long enough for cp.async.

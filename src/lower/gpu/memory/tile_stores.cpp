@@ -22,11 +22,6 @@ void settle(Code& code, const GpuEnv& env) {
   code.run(Opcode::WarpSync);
 }
 
-bool may_signal(const Stmt& s) {
-  return (s.as<Update>() && s.as<Update>()->buffer.in(Scope::Global)) || s.as<Call>() ||
-         is_instruction(s, Opcode::GridSync) || is_instruction(s, Opcode::FenceMemory);
-}
-
 Stmt by_tma(const Stmt& s, bool must_land, const GpuEnv& env) {
   const Copy& copy = *s.as<Copy>();
   const Region& tile = copy.source;
@@ -38,6 +33,8 @@ Stmt by_tma(const Stmt& s, bool must_land, const GpuEnv& env) {
   Code code(s.loc(), env.facts);
   const Var map = make_tensor_map(code, copy.destination, box, tile.buffer, env.facts);
   const auto issue = [&] {
+    code.run(
+        Opcode::FenceProxyAsync);  // For what cp.async has written, whose threads cannot fence.
     code.unrolled("box", product(tile.shape) / product(box), [&](const Var& number) {
       const std::vector<Expr> corner = corner_of_box(tile, box, number);
       code.add(tma_instruction(Opcode::TmaStore, {address(tile.buffer, tile.at(corner)), map},
@@ -79,7 +76,7 @@ Stmt store_tiles(const Stmt& body, const GpuEnv& env) {
   });
   if (stored.empty()) return body;
   const bool tells_other_blocks =
-      env.communicates || !env.kernel.cluster.empty() || any_stmt(body, may_signal);
+      !env.kernel.cluster.empty() || any_stmt(body, may_talk_to_other_blocks);
   const auto effects = effects_by_role(body, env.role);
   const std::set<Buffer> stored_singly = effects_of(rewrite_stmts(body, [](const Stmt& s) {
                                            return s.as<Copy>() || s.as<Parallel>() ? Stmt() : s;

@@ -158,8 +158,8 @@ Stmt take_over_gemms(const Stmt& body) {
     return started<Gemm>(s) ? s.as<Async>()->operation : orders_wgmma(s) ? Stmt() : s;
   });
   const auto is_pipelined = [](const Stmt& s) { return s.as<For>() && s.as<For>()->stages > 1; };
-  const bool suits =
-      any_stmt(body, is_pipelined) && !contains<WarpRole>(body) && !is_scheduled_by_hand(plain);
+  const bool suits = any_stmt(body, is_pipelined) && !contains<WarpRole>(body) &&
+                     !contains<Call>(body) && !is_scheduled_by_hand(plain);
   return suits ? plain : body;
 }
 

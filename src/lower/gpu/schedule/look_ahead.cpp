@@ -67,7 +67,8 @@ Stmt look_ahead(const Stmt& body, const GpuEnv& env) {
   const std::set<Buffer> written = effects_of(body).writes;
   const auto works_on_tiles = [](const Stmt& s) { return s.as<Gemm>() || s.as<Copy>(); };
   return rewrite<For>(body, [&](const For& loop, const Stmt& s) {
-    const bool suits = loop.loop_kind != LoopKind::Unrolled && any_stmt(s, works_on_tiles);
+    const bool suits = loop.loop_kind != LoopKind::Unrolled && any_stmt(s, works_on_tiles) &&
+                       !env.communicates && !any_stmt(s, may_talk_to_other_blocks);
     return suits ? with_early_elements(loop, s, written, env.facts) : s;
   });
 }

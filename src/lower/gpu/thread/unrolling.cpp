@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "analysis/boxes.h"
 #include "analysis/constants.h"
 #include "analysis/effects.h"
 #include "ir/operators.h"
@@ -17,6 +18,7 @@ constexpr int64_t kShortestBatch = 8, kLongestBatch = 16;
 constexpr int64_t kMostOperations = 6000, kMostBytesUnderWay = 256;
 constexpr int kFewThreadsOfSm = 256;
 constexpr int64_t kMostChoices = 16;
+constexpr int kLongestChoosingIndex = 40;  ///< It is repeated for each choice.
 
 bool picks_registers(const For& loop) {
   std::vector<Access> accesses = accesses_in(loop.body);
@@ -127,7 +129,7 @@ Stmt keep_arrays_in_registers(const Stmt& body) {
     const Expr index = *unknown;
     const int64_t extent = op->buffer.static_shape()[unknown - indices.begin()];
     const int64_t step = unknown + 1 == indices.end() ? e.type().lanes : 1;
-    if (extent > kMostChoices * step) return e;
+    if (extent > kMostChoices * step || !is_short(index, kLongestChoosingIndex)) return e;
     Expr chosen;
     for (int64_t i = 0; i + step <= extent; i += step) {
       *unknown = constant(index.type(), i);

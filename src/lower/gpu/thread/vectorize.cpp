@@ -195,8 +195,7 @@ std::vector<Stmt> take_common_names(std::vector<Stmt>& body, const Var& lane, co
   const std::set<Buffer> written = effects_of(whole).writes;
   const Taint varying(whole, [&](const Expr& e) {
     const auto* op = e.as<Load>();
-    return e.same_as(lane) ||
-           (op && (written.contains(op->buffer) || facts.may_alias(written, op->buffer)));
+    return e.same_as(lane) || (op && facts.may_alias(written, op->buffer));
   });
   std::vector<Stmt> common;
   for (size_t i = 0; i + 1 < body.size() && body[i].as<Let>(); ++i) {
