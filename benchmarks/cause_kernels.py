@@ -311,7 +311,7 @@ def two_teams(rows: int) -> Case:
                     mirrored[j] = line[511 - j]
             T.copy(mirrored, Y[y, :])
 
-    return mirror, lambda x: x[:, ::-1]
+    return mirror, lambda x: x[:, ::-1].copy()
 
 
 def large_tiles(rows: int) -> Case:

@@ -72,3 +72,20 @@ def test_a_program_that_orders_itself_or_says_so_keeps_its_threads(key):
 def test_explain_says_so():
     (note,) = decisions(centring(3, 4096))
     assert re.match(r"a wider block: \d+ threads instead of 32", note)
+
+
+def test_threads_that_carry_their_own_sums_between_loops_keep_their_number(target):
+    @T.prim_func
+    def program(X: T.Tensor((16384,), T.int32), Y: T.Tensor((32,), T.int32)):
+        with T.Kernel(1, threads=32):
+            own = T.alloc_local(1, T.int32)
+            for _ in T.Parallel(32):
+                own[0] = 0
+            for i in T.Parallel(16384):
+                own[0] += X[i]
+            for t in T.Parallel(32):
+                Y[t] = own[0]
+
+    x, y = np.random.default_rng(0).integers(0, 99, 16384, "int32"), np.full(32, -1, "int32")
+    tw.compile(program, target=target)(x, y)
+    assert y.sum() == x.sum()

@@ -187,3 +187,47 @@ def test_a_serial_scan_of_rows_keeps_them_in_registers(target):
     x, y = small_integers((16, 128), "float32"), poisoned((16, 128), "float32")
     tw.compile(program, target=target)(x, y)
     np.testing.assert_array_equal(y, x.cumsum(1))
+
+
+def test_no_lookup_moves_above_a_wait_for_another_block():
+    @T.prim_func
+    def program(
+        Rows: T.Tensor((4,), T.int32),
+        Ready: T.Tensor((4,), T.int32),
+        X: T.Tensor((8, 64)),
+        Y: T.Tensor((4, 64)),
+    ):
+        with T.Kernel(1, threads=32):
+            line = T.alloc_shared(64, T.float32)
+            for k in T.serial(4):
+                while T.atomic_load(Ready[k]) == 0:
+                    pass
+                T.copy(X[Rows[k], :], line)
+                for j in T.Parallel(64):
+                    Y[k, j] = line[63 - j]
+
+    source = source_of(program)
+    assert source.index("Rows[") > source.index("&Ready[")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_tile_that_atomics_hand_to_a_helper_is_fenced_for_tma(target):
+    @T.prim_func
+    def program(X: T.Tensor((32, 64)), Y: T.Tensor((32, 64))):
+        with T.Kernel(1, threads=160):
+            tile, count = T.alloc_shared((32, 64), T.float32), T.alloc_shared(1, T.int32)
+            count[0] = 0
+            T.sync_threads()
+            if T.get_thread_binding() < 128:
+                for i, j in T.Parallel(32, 64):
+                    tile[i, j] = X[i, j] * 2
+                T.atomic_add(count[0], 1, memory_order="release")
+            else:
+                while T.atomic_load(count[0]) < 128:
+                    pass
+                T.copy(tile, Y)
+
+    assert "tma_store_2d" in source_of(program)
+    x, y = small_integers((32, 64), "float32"), poisoned((32, 64), "float32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, x * 2)

@@ -1,6 +1,7 @@
 """The passes that bring kernels without GEMMs to the speed of memory."""
 
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -287,3 +288,54 @@ def test_rows_from_data_need_a_barrier_only_if_their_columns_change_threads(targ
     x, y = np.random.default_rng(0).standard_normal(1024, "float32"), np.zeros((2, 1028), "float32")
     tw.compile(program, target=target)(x, np.zeros(1, "int32"), y)
     np.testing.assert_array_equal(y[0], np.pad([1] * shift + list(x), (0, 4 - shift)))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_loop_that_all_threads_would_run_alike_has_no_barriers_within(target):
+    @T.prim_func
+    def program(X: T.Tensor((64,), T.int32), Y: T.Tensor((64,), T.int32)):
+        with T.Kernel(1, threads=64):
+            t, counts = T.get_thread_binding(), T.alloc_shared(257, T.int32)
+            for j in T.serial(257):
+                counts[j] = j
+            T.sync_threads()
+            Y[t] = counts[X[t]]
+
+    by_hand = {tw.PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC: True}
+    source = tw.compile(
+        program, target="cuda -arch=sm_90a", pass_configs=by_hand
+    ).get_kernel_source()
+    assert "   ptx::barrier_sync(" not in source
+    x, y = np.random.default_rng(0).integers(0, 257, 64, "int32"), np.full(64, -1, "int32")
+    tw.compile(program, target=target, pass_configs=by_hand)(x, y)
+    np.testing.assert_array_equal(y, x)
+
+
+def test_nested_lookups_in_an_array_keep_the_source_short():
+    @T.prim_func
+    def program(X: T.Tensor((32, 16), T.int32), Y: T.Tensor((32,), T.int32)):
+        with T.Kernel(1, threads=32):
+            t, table = T.get_thread_binding(), T.alloc_local(16, T.int32)
+            for e in T.serial(16):
+                table[e] = X[t, e]
+            Y[t] = table[table[table[t & 15] & 15] & 15]
+
+    assert len(body_of(program)) < 4000
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_loop_over_a_reduced_fragment_may_exchange_between_lanes(target):
+    @T.prim_func
+    def program(X: T.Tensor((32, 16), T.int32), Y: T.Tensor((32,), T.int32)):
+        with T.Kernel(1, threads=128):
+            held, sums = T.alloc_fragment((32, 16), T.int32), T.alloc_fragment(32, T.int32)
+            T.copy(X, held)
+            T.reduce_sum(held, sums, dim=1)
+            for i in T.Parallel(32):
+                Y[i] = T.shfl_xor(sums[i], 1)
+
+    x, y = np.random.default_rng(0).integers(0, 99, (32, 16), "int32"), np.full(32, -1, "int32")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", tw.PerformanceWarning)
+        tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, x.sum(1)[np.arange(32) ^ 1])

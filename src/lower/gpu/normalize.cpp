@@ -135,7 +135,7 @@ class StoreOnce final : public Mutator {
   using Mutator::mutate;
   Stmt mutate(const Stmt& s) override {
     if (s.as<Parallel>() || uniformity_.is_per_thread(s)) return s;
-    if (const auto* op = s.as<Store>(); op && op->buffer->scope <= Scope::Shared) {
+    if (only_stores_to_memory(s)) {
       // The program cannot have a barrier for what it does not know of.
       const Stmt barrier = env_.options.automatic_barriers
                                ? Stmt()
@@ -150,6 +150,18 @@ class StoreOnce final : public Mutator {
   }
 
  private:
+  /// A whole loop of such stores is left to one thread, so that no barrier stands within it.
+  bool only_stores_to_memory(const Stmt& s) const {
+    if (const auto* op = s.as<Store>())
+      return op->buffer->scope <= Scope::Shared && !uniformity_.is_per_thread(s);
+    const auto* loop = s.as<For>();
+    const auto suits = [&](const Stmt& part) {
+      return !uniformity_.is_per_thread(part) && (part.as<Let>() || only_stores_to_memory(part));
+    };
+    return loop && !env_.options.automatic_barriers &&
+           std::ranges::all_of(statements(loop->body), suits);
+  }
+
   const GpuEnv& env_;
   Uniformity uniformity_;
   int first_ = 0;

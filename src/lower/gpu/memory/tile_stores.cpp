@@ -54,8 +54,7 @@ Stmt by_tma(const Stmt& s, bool must_land, const GpuEnv& env) {
 
 bool is_tile_store(const Stmt& s, const GpuEnv& env) {
   const auto* copy = s.as<Copy>();
-  if (getenv("X_NOTMA") || !copy || !env.is_helper() || !env.can_use_tma() ||
-      !env.options.automatic_barriers)
+  if (!copy || !env.is_helper() || !env.can_use_tma() || !env.options.automatic_barriers)
     return false;
   const Region& tile = copy->source;
   const Buffer& tensor = copy->destination.buffer;
