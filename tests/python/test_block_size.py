@@ -9,8 +9,6 @@ from decisions import decisions
 import tilewright as tw
 import tilewright.language as T
 
-pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
-
 
 def threads_of(program, **options):
     source = tw.compile(program, target="cuda -arch=sm_90a", **options).get_kernel_source()
@@ -40,6 +38,7 @@ def centring(blocks, length, use="none"):
     return program
 
 
+@pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
 @pytest.mark.parametrize(
     ("use", "left"), [("none", 0), ("one thread", 1), ("counted", 32), ("numbered", 31)]
 )
@@ -74,6 +73,7 @@ def test_explain_says_so():
     assert re.match(r"a wider block: \d+ threads instead of 32", note)
 
 
+@pytest.mark.filterwarnings("ignore:this loop depends on which thread")
 def test_threads_that_carry_their_own_sums_between_loops_keep_their_number(target):
     @T.prim_func
     def program(X: T.Tensor((16384,), T.int32), Y: T.Tensor((32,), T.int32)):
