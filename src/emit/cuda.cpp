@@ -7,6 +7,7 @@
 #include "emit/communication.h"
 #include "emit/conversions.h"
 #include "emit/cuda_atomics.h"
+#include "emit/cuda_vectors.h"
 #include "emit/emit.h"
 #include "emit/foreign.h"
 #include "emit/identifiers.h"
@@ -110,44 +111,6 @@ bool is_in_registers(const Expr& e) {
   return op && op->buffer.in(Scope::Local) && as_int(op->indices[0]);
 }
 
-/// How an instruction names the words of a vector `v`: as its first operands.
-struct Words {
-  std::string type, places, operands;
-  int count;
-};
-
-Words words_of(const std::string& vector, std::string_view access) {
-  const int count = vector.back() - '0';
-  const bool are_floats = vector == "float2";
-  std::vector<std::string> places;
-  std::vector<std::string> operands;
-  for (int i = 0; i < count; ++i) {
-    places.push_back(cat('%', i));
-    operands.push_back(fmt::format("\"{}{}\"(v.{})", access, are_floats ? 'f' : 'r', "xyzw"[i]));
-  }
-  return {cat('v', count, are_floats ? ".f32" : ".b32"), cat('{', join(places), '}'),
-          join(operands), count};
-}
-
-std::string vector_store(const std::string& vector) {
-  const Words words = words_of(vector, "");
-  return fmt::format(R"({0}void tw_store({1}* to, {1} v) {{
-  asm volatile("st.global.{2} [%{3}], {4};" : : {5}, "l"(__cvta_generic_to_global(to)) : "memory");
-}})",
-                     kInline, vector, words.type, words.count, words.places, words.operands);
-}
-
-std::string streaming_load(const std::string& name, const std::string& vector, bool is_constant) {
-  const Words words = words_of(vector, "=");
-  return fmt::format(R"({0}{1} {2}(const {1}* from) {{
-  {1} v;
-  asm volatile("ld.global.cs{3}.{4} {5}, [%{6}];" : {7} : "l"(__cvta_generic_to_global(from)));
-  return v;
-}})",
-                     kInline, vector, name, is_constant ? ".nc" : "", words.type, words.places,
-                     words.count, words.operands);
-}
-
 class CudaPrinter final : public CLikePrinter {
   using CLikePrinter::print;
 
@@ -237,7 +200,7 @@ class CudaPrinter final : public CLikePrinter {
         !source->buffer.in(Scope::Local))
       return CLikePrinter::print_store(op);
     const std::string vector = type_name(type);
-    helper("tw_store_" + vector, [&] { return vector_store(vector); });
+    helper("tw_store_" + vector, [&] { return vector_store(kInline, vector); });
     const std::string offset = print(op.indices[0]);
     line("tw_store(({}*)&{}[{}], {});", vector, name_of(op.buffer.id()), offset, print(op.value));
   }
@@ -247,7 +210,8 @@ class CudaPrinter final : public CLikePrinter {
       return CLikePrinter::print_load(op, type);
     const std::string vector = type_name(type);
     const std::string name = inputs_stay_ ? "tw_stream_constant" : "tw_stream";
-    helper(cat(name, '_', vector), [&] { return streaming_load(name, vector, inputs_stay_); });
+    helper(cat(name, '_', vector),
+           [&] { return streaming_load(kInline, name, vector, inputs_stay_); });
     return {fmt::format("{}((const {}*)&{}[{}])", name, vector, name_of(op.buffer.id()),
                         print(op.indices[0]))};
   }
