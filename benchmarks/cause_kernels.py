@@ -1,4 +1,4 @@
-"""Small kernels without GEMMs. Each runs at the speed of memory only if one pass does its job.
+"""Small kernels with little arithmetic. Each is fast only if one pass does its job.
 
 Each function takes a number of rows, a multiple of 64, and gives a program and its meaning in
 NumPy. The output is the last parameter. Integer inputs are lengths from 0 to 64.
@@ -360,6 +360,142 @@ def to_4_bits(rows: int) -> Case:
     return quantized(rows, "float4_e2m1fn", 4.0)
 
 
+def warp_maxima(rows: int) -> Case:
+    """One warp finds a row's four largest values, one after another."""
+
+    @T.prim_func
+    def largest(X: T.Tensor((rows, 256)), Y: T.Tensor((rows, 4))):
+        with T.Kernel(rows, threads=32) as y:
+            held, peak = T.alloc_fragment(256, SINGLE), T.alloc_fragment(1, SINGLE)
+            T.copy(X[y, :], held)
+            for k in T.unroll(4):
+                T.reduce_max(held, peak, dim=0)
+                Y[y, k] = peak[0]
+                for j in T.Parallel(256):
+                    held[j] = T.if_then_else(held[j] == peak[0], -T.infinity(SINGLE), held[j])
+
+    return largest, lambda x: np.array([np.unique(row)[:-5:-1] for row in x])
+
+
+def in_place(rows: int) -> Case:
+    """A pipeline loads from the tensor that it stores to."""
+
+    @T.prim_func
+    def triple(X: T.Tensor((rows, WIDTH), HALF), Y: T.Tensor((rows, WIDTH), HALF)):
+        with T.Kernel(rows // 4, threads=128) as y:
+            staged, held = T.alloc_shared((4, 256), HALF), T.alloc_fragment((4, 256), SINGLE)
+            T.copy(X[y * 4 : y * 4 + 4, :], Y[y * 4 : y * 4 + 4, :])
+            for k in T.Pipelined(WIDTH // 256, num_stages=3):
+                T.copy(Y[y * 4, k * 256], staged)
+                for i, j in T.Parallel(4, 256):
+                    held[i, j] = staged[i, j] * 3
+                T.copy(held, Y[y * 4, k * 256])
+
+    return triple, lambda x: x * 3
+
+
+def mostly_idle(rows: int) -> Case:
+    """A tile is much wider than its tensor."""
+
+    @T.prim_func
+    def gate(X: T.Tensor((rows * 64, 16), HALF), Y: T.Tensor((rows * 64, 8), HALF)):
+        with T.Kernel(rows // 2, threads=128) as y:
+            for i, j in T.Parallel(128, 256):
+                if j < 8:
+                    Y[y * 128 + i, j] = X[y * 128 + i, j] * X[y * 128 + i, j + 8]
+
+    return gate, lambda x: x[:, :8] * x[:, 8:]
+
+
+def windows(rows: int) -> Case:
+    """A convolution's operand, each of whose rows takes divisions to find."""
+
+    @T.prim_func
+    def convolve(
+        W: T.Tensor((64, 192), HALF), X: T.Tensor((64, rows * 8), HALF), Y: T.Tensor((64, rows * 8))
+    ):
+        with T.Kernel(rows // 8, threads=128) as x:
+            weights, taps = (T.alloc_shared((64, 64), HALF) for _ in range(2))
+            sums = T.alloc_fragment((64, 64), SINGLE)
+            T.clear(sums)
+            for k in T.Pipelined(3, num_stages=2):
+                for i, j in T.Parallel(64, 64):
+                    taps[i, j] = X[(k * 64 + i) // 3, x * 64 + j + (k * 64 + i) % 3 * 2]
+                T.copy(W[0, k * 64], weights)
+                T.gemm(weights, taps, sums)
+            T.copy(sums, Y[0, x * 64])
+
+    def meaning(w: np.ndarray, x: np.ndarray) -> np.ndarray:
+        padded = np.pad(x.astype(SINGLE), ((0, 0), (0, 4)))
+        return sum(w[:, t::3].astype(SINGLE) @ padded[:, 2 * t :][:, : rows * 8] for t in range(3))
+
+    return convolve, meaning
+
+
+def copied_twice(rows: int) -> Case:
+    """The first copy of a tile is never used, and would keep the second from running ahead."""
+
+    @T.prim_func
+    def project(
+        W: T.Tensor((WIDTH, 64), HALF), X: T.Tensor((rows, WIDTH), HALF), Y: T.Tensor((rows, 64))
+    ):
+        with T.Kernel(rows // 64, threads=128) as y:
+            left, right = (T.alloc_shared((64, 64), HALF) for _ in range(2))
+            sums = T.alloc_fragment((64, 64), SINGLE)
+            T.clear(sums)
+            for k in T.Pipelined(WIDTH // 64, num_stages=4):
+                T.copy(X[y * 64, 0], left)
+                T.copy(W[k * 64, 0], right)
+                T.copy(X[y * 64, k * 64], left)
+                T.gemm(left, right, sums)
+            T.copy(sums, Y[y * 64, 0])
+
+    return project, lambda w, x: x.astype(SINGLE) @ w.astype(SINGLE)
+
+
+def quadrants(rows: int) -> Case:
+    """A GEMM's operand is put together from four parts."""
+
+    @T.prim_func
+    def mix(X: T.Tensor((rows * 8, 64), HALF), Y: T.Tensor((rows * 8, 64))):
+        with T.Kernel(rows // 8, threads=128) as y:
+            staged, left = T.alloc_shared((64, 64), HALF), T.alloc_fragment((64, 64), HALF)
+            sums = T.alloc_fragment((64, 64), SINGLE)
+            T.copy(X[y * 64, 0], staged)
+            for row, column in (0, 0), (0, 32), (32, 0), (32, 32):
+                for i, j in T.Parallel(32, 32):
+                    left[row + i, column + j] = staged[i, j] * ((row - column) // 32)
+            T.gemm(left, staged, sums, clear_accum=True)
+            T.copy(sums, Y[y * 64, 0])
+
+    def meaning(x: np.ndarray) -> np.ndarray:
+        tiles = x.astype(SINGLE).reshape(-1, 64, 64)
+        part = tiles[:, :32, :32]
+        return (np.block([[0 * part, -part], [part, 0 * part]]) @ tiles).reshape(x.shape)
+
+    return mix, meaning
+
+
+def too_many_sums(rows: int) -> Case:
+    """An accumulator is larger than the registers, and most of it is never stored."""
+
+    @T.prim_func
+    def project(
+        W: T.Tensor((16, 64), HALF), X: T.Tensor((rows * 8, 64), HALF), Y: T.Tensor((rows * 8, 16))
+    ):
+        with T.Kernel(rows // 16, threads=128) as y:
+            left, right = T.alloc_shared((128, 64), HALF), T.alloc_shared((256, 64), HALF)
+            sums = T.alloc_fragment((128, 256), SINGLE)
+            T.copy(X[y * 128, 0], left)
+            T.copy(W[0, 0], right)
+            T.gemm(left, right, sums, transpose_B=True, clear_accum=True)
+            for i, j in T.Parallel(128, 256):
+                if j < 16:
+                    Y[y * 128 + i, j] = sums[i, j]
+
+    return project, lambda w, x: x.astype(SINGLE) @ w.astype(SINGLE).T
+
+
 CASES = [
     mixed_rows,
     group_scales,
@@ -381,6 +517,13 @@ CASES = [
     large_tiles,
     to_8_bits,
     to_4_bits,
+    warp_maxima,
+    in_place,
+    mostly_idle,
+    windows,
+    copied_twice,
+    quadrants,
+    too_many_sums,
 ]
 
 

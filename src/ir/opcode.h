@@ -40,8 +40,11 @@ enum class Opcode : uint8_t {
   /// low bits. If those are all 32, a lane mask follows, as for Ballot.
   Match,
   ActiveLanes,  ///< (regs result): activemask, a bit for each lane that runs this with the thread.
-  Sleep,        ///< (): nanosleep for about COUNT nanoseconds.
-  Prefetch,     ///< (gmem): prefetch.global.L2 of the line that holds the element.
+  /// (regs result, regs value): redux.sync over the whole warp, by the BinaryOp COUNT. DTYPE is I32
+  /// or U32.
+  Reduce,
+  Sleep,     ///< (): nanosleep for about COUNT nanoseconds.
+  Prefetch,  ///< (gmem): prefetch.global.L2 of the line that holds the element.
   /// (smem, regs, rank): COUNT bytes, 1 to 16, to that place in the cluster's block of that rank.
   StoreRemote,
   /// (smem to, smem from, bar, bytes, rank): cp.async.bulk to another block of the cluster, whose

@@ -41,6 +41,7 @@ std::string to_string(Opcode opcode) {
                               "ballot",
                               "match",
                               "active_lanes",
+                              "reduce",
                               "sleep",
                               "prefetch",
                               "store_remote",

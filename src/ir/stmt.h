@@ -461,7 +461,8 @@ inline bool is_instruction(const Stmt& s, Opcode opcode) {
 /// Whether the lanes of a warp give each other values.
 inline bool is_lane_exchange(const Stmt& s) {
   return is_instruction(s, Opcode::Shuffle) || is_instruction(s, Opcode::Ballot) ||
-         is_instruction(s, Opcode::Match) || is_instruction(s, Opcode::ActiveLanes);
+         is_instruction(s, Opcode::Match) || is_instruction(s, Opcode::ActiveLanes) ||
+         is_instruction(s, Opcode::Reduce);
 }
 
 /// Whether the last operand names the lanes that take part.

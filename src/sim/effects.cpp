@@ -42,6 +42,7 @@ bool is_collective(Opcode opcode) {
     case Opcode::Shuffle:
     case Opcode::Ballot:
     case Opcode::Match:
+    case Opcode::Reduce:
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:
     case Opcode::Mma:
@@ -104,6 +105,7 @@ Outcome execute(const WarpStep& step) {
     case Opcode::WarpSync: warp_sync(step); break;
     case Opcode::Elect: elect(step); break;
     case Opcode::Shuffle: shuffle(step); break;
+    case Opcode::Reduce: reduce(step); break;
     case Opcode::Ballot:
     case Opcode::ActiveLanes:
     case Opcode::Match: vote(step); break;

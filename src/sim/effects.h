@@ -22,6 +22,7 @@ Mask missing_lanes(const WarpStep& step);
 void warp_sync(const WarpStep& step);
 void elect(const WarpStep& step);
 void shuffle(const WarpStep& step);
+void reduce(const WarpStep& step);
 void vote(const WarpStep& step);
 Outcome set_register_limit(const WarpStep& step);
 

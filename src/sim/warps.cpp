@@ -1,4 +1,6 @@
 #include "sim/effects.h"
+
+#include <optional>
 #include "sim/memory.h"
 
 namespace tw::sim {
@@ -32,6 +34,33 @@ void shuffle(const WarpStep& step) {
     const uint64_t from = source.bits(lane) % step.machine.target.warp_size;
     result.set(lane, 0, offered[from]);
     if (tainted) result.taint(lane, 0, 4, origins[from]);
+  }
+}
+
+void reduce(const WarpStep& step) {
+  const uint32_t sign = step.modifiers().dtype == DType::I32 ? uint32_t{1} << 31 : 0;
+  const auto combine = [&](uint32_t a, uint32_t b) {
+    switch (static_cast<BinaryOp>(step.modifiers().count)) {
+      case BinaryOp::Add: return a + b;
+      case BinaryOp::Min: return (a ^ sign) < (b ^ sign) ? a : b;
+      case BinaryOp::Max: return (a ^ sign) < (b ^ sign) ? b : a;
+      case BinaryOp::And: return a & b;
+      case BinaryOp::Or: return a | b;
+      default: return a ^ b;
+    }
+  };
+  const Registers value(step, 1, 1, Touch::Read);
+  std::optional<uint32_t> total;
+  Origin origin = kDefined;
+  for (const int lane : Each(step.lanes)) {
+    total = total ? combine(*total, value.get(lane, 0)) : value.get(lane, 0);
+    if (!value.is_defined()) origin = first_of(origin, value.origin(lane, 0, 4));
+  }
+  const Registers result(step, 0, 1, Touch::Write);
+  result.define();
+  for (const int lane : Each(step.lanes)) {
+    result.set(lane, 0, total.value());
+    if (origin != kDefined) result.taint(lane, 0, 4, origin);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "target/instructions.h"
 
+#include "ir/expr.h"
 #include "support/error.h"
 #include "support/integer.h"
 
@@ -119,6 +120,24 @@ AsmTemplate match(const std::string& name, int bits) {
           false};
 }
 
+AsmTemplate reduce(const std::string& name, const Modifiers& m) {
+  const std::string type = m.dtype == DType::I32 ? "s32" : "u32";
+  const auto form = [&](const std::string& op, const std::string& of) -> AsmTemplate {
+    return {cat(name, '_', op, '_', of),
+            cat("redux.sync.", op, '.', of, " $result, $value, 0xffffffff;"),
+            {{"result", "=r", 1}, {"value", "r", 1}},
+            false};
+  };
+  switch (static_cast<BinaryOp>(m.count)) {
+    case BinaryOp::Add: return form("add", type);
+    case BinaryOp::Min: return form("min", type);
+    case BinaryOp::Max: return form("max", type);
+    case BinaryOp::And: return form("and", "b32");
+    case BinaryOp::Or: return form("or", "b32");
+    default: return form("xor", "b32");
+  }
+}
+
 AsmTemplate mma(const Modifiers& m) {
   const DType dtype = m.dtype;
   const std::string shape = cat("m16n8k", MmaAtom::named("mma_sm80").depth(dtype));
@@ -232,6 +251,7 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
               false};
     case Opcode::ActiveLanes:
       return {name, "activemask.b32 $result;", {{"result", "=r", 1}}, false};
+    case Opcode::Reduce: return reduce(name, modifiers);
     case Opcode::Sleep: return counted("nanosleep.u32");
     case Opcode::Prefetch: return {name, "prefetch.global.L2 [$gmem];", {pointer("gmem")}, false};
     case Opcode::MbarrierExpect:
@@ -384,6 +404,7 @@ bool has_instruction(const GpuTarget& target, Opcode opcode) {
     case Opcode::MbarrierInit: return target.has_async_copy;
     case Opcode::Mma:
     case Opcode::LoadMatrix: return target.has_matrix_loads;
+    case Opcode::Reduce: return target.has_warp_reductions;
     case Opcode::Mfma: return target.is_amd;
     default: return true;
   }

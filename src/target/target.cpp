@@ -31,6 +31,7 @@ GpuTarget gpu(int version, int64_t shared_kib, int threads, int sms) {
           .atoms = atoms_of(version),
           .has_matrix_loads = version >= 75,
           .has_pair_conversions = version >= 80,
+          .has_warp_reductions = version >= 80,
           .has_async_copy = version >= 80,
           .has_tma = version >= 90,
           .has_wgmma = hopper,

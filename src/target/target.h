@@ -25,10 +25,11 @@ struct GpuTarget {
   std::vector<const MmaAtom*> atoms{};  ///< Its matrix instructions, the fastest first.
   bool has_matrix_loads = false;
   bool has_pair_conversions = false;
-  bool has_async_copy = false;  ///< With it come mbarriers.
-  bool has_tma = false;         ///< With it come mbarrier byte counts, clusters and stmatrix.
-  bool has_wgmma = false;       ///< With it comes setmaxnreg.
-  bool has_multicast = false;   ///< TMA serves several blocks at full speed.
+  bool has_warp_reductions = false;  ///< Of 32-bit integers, in one instruction.
+  bool has_async_copy = false;       ///< With it come mbarriers.
+  bool has_tma = false;              ///< With it come mbarrier byte counts, clusters and stmatrix.
+  bool has_wgmma = false;            ///< With it comes setmaxnreg.
+  bool has_multicast = false;        ///< TMA serves several blocks at full speed.
 
   /// Throws std::invalid_argument, naming the known ones, for an architecture that is not.
   static GpuTarget named(std::string_view arch);

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from benchmarked import load_benchmark
 from decisions import SIM90
+from gemms import poisoned, small_integers
 
 import tilewright as tw
 import tilewright.language as T
@@ -339,3 +340,125 @@ def test_a_loop_over_a_reduced_fragment_may_exchange_between_lanes(target):
         warnings.simplefilter("ignore", tw.PerformanceWarning)
         tw.compile(program, target=target)(x, y)
     np.testing.assert_array_equal(y, x.sum(1)[np.arange(32) ^ 1])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("dtype", "reduction"),
+    [
+        (dtype, name)
+        for dtype in ("int32", "uint32")
+        for name in ("sum", "min", "max", "bitand", "bitor", "bitxor")
+    ]
+    + [("float32", "min"), ("float32", "max")],
+)
+def test_a_whole_warp_reduces_in_one_instruction(target, dtype, reduction):
+    @T.prim_func
+    def program(X: T.Tensor((16, 32), dtype), Y: T.Tensor((16,), dtype)):
+        with T.Kernel(16, threads=32) as y:
+            held, result = T.alloc_fragment(32, dtype), T.alloc_fragment(1, dtype)
+            T.copy(X[y, :], held)
+            getattr(T, f"reduce_{reduction}")(held, result, dim=0)
+            Y[y] = result[0]
+
+    assert "ptx::reduce_" in body_of(program)
+    assert "shuffle(" not in body_of(program)
+    x = np.random.default_rng(0).integers(0, 2**32, (16, 32), "uint32")
+    x[0] |= 0x80F00001
+    x[1] &= 0x7FFF00FF
+    x = x.view(dtype)
+    if dtype == "float32":
+        x[2, ::2], x[3, 5], x[4, 7] = np.nan, np.inf, -np.inf
+        x[np.isnan(x)] = np.nan
+    y = np.full(16, 127, dtype)
+    tw.compile(program, target=target)(x, y)
+    name = {"sum": "add", "min": "fmin", "max": "fmax"}.get(reduction, f"bitwise_{reduction[3:]}")
+    np.testing.assert_array_equal(y, getattr(np, name).reduce(x, 1, dtype))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("step", "shift", "runs_ahead"),
+    [(64, 0, True), (-64, 0, True), (32, 0, False), (64, 64, False)],
+)
+def test_a_tensor_that_the_loop_writes_is_loaded_early_only_if_iterations_keep_apart(
+    target, step, shift, runs_ahead
+):
+    @T.prim_func
+    def program(X: T.Tensor((8, 1024))):
+        with T.Kernel(1, threads=128):
+            staged, held = T.alloc_shared((8, 64), T.float32), T.alloc_fragment((8, 64), T.float32)
+            for k in T.Pipelined(6, num_stages=3):
+                T.copy(X[0, 512 + k * step], staged)
+                for i, j in T.Parallel(8, 64):
+                    held[i, j] = staged[7 - i, j] + 1
+                T.copy(held, X[0, 512 + k * step + shift])
+
+    assert ("copy_async_wait_2" in body_of(program)) == runs_ahead
+    x = np.random.default_rng(0).standard_normal((8, 1024), "float32")
+    expected = x.copy()
+    for k in range(6):
+        expected[:, 512 + k * step + shift :][:, :64] = expected[::-1, 512 + k * step :][:, :64] + 1
+    tw.compile(program, target=target)(x)
+    np.testing.assert_array_equal(x, expected)
+
+
+def test_threads_share_only_the_iterations_that_do_something():
+    assert "(uint4*)&Y[" in source_of(kernels.mostly_idle)
+    assert "< 256" not in source_of(kernels.mostly_idle)
+
+
+def test_a_thread_gathers_several_pieces_of_each_row_that_it_finds():
+    assert re.search(r"piece >> 2\) \* 16[^\n]*/ 3", source_of(kernels.windows))
+
+
+def test_an_unused_copy_goes():
+    assert source_of(kernels.copied_twice).count("&X_map, pipe") == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*ptxas")
+@pytest.mark.parametrize("target", [SIM90, pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("kept", [16, 64, 256])
+@pytest.mark.parametrize(("parts", "rows"), [(1, 128), (2, 64), (3, 64)])
+def test_accumulators_that_must_spill_keep_their_values(target, kept, parts, rows):
+    @T.prim_func
+    def program(
+        A: T.Tensor((parts * rows, 64), T.float16),
+        B: T.Tensor((256, 64), T.float16),
+        C: T.Tensor((parts * rows, kept)),
+        Threads: T.Tensor((128,), T.int32),
+        chosen: T.int32,
+    ):
+        with T.Kernel(1, threads=128):
+            a, b = (
+                T.alloc_shared((parts * rows, 64), T.float16),
+                T.alloc_shared((256, 64), T.float16),
+            )
+            sums = [T.alloc_fragment((rows, 256), T.float32) for _ in range(parts)]
+            Threads[T.get_thread_binding()] = 1  # So the block cannot be widened.
+            T.copy(A, a)
+            T.copy(B, b)
+            for c in sums:
+                T.clear(c)
+            for arm in 0, 1, 2:
+                if chosen == arm:
+                    for p, c in enumerate(sums):
+                        T.gemm(
+                            a[p * rows : (p + 1) * rows, :],
+                            b,
+                            c,
+                            transpose_B=True,
+                            clear_accum=True,
+                        )
+            for p, c in enumerate(sums):
+                for i, j in T.Parallel(rows, 256):
+                    if j < kept:
+                        C[p * rows + i, j] = c[i, j]
+
+    kernel = tw.compile(program, target=target)
+    assert ("ptx::wgmma_m" in kernel.get_kernel_source()) == (rows == 64)
+    a, b = small_integers((parts * rows, 64), "float16"), small_integers((256, 64), "float16", 1)
+    for chosen in range(3):
+        c = poisoned((parts * rows, kept), "float32")
+        kernel(a, b, c, np.zeros(128, "int32"), chosen)
+        np.testing.assert_array_equal(c, a.astype("float32") @ b[:kept].T.astype("float32"))

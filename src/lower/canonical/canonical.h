@@ -15,6 +15,9 @@ Stmt replace_counters(const Stmt& body);
 /// computed places become one Parallel in the tile's shape.
 Stmt recognize_copies(const Stmt& body, const Env& env);
 
+/// A copy into a tile goes, if the same block overwrites the tile before anything uses it.
+Stmt drop_dead_copies(const Stmt& body, const Env& env);
+
 /// An integer variable that only the statements of its own block set becomes a name for each value,
 /// of which the facts can then speak.
 Stmt name_variables(const Stmt& body, const Env& env);

@@ -103,6 +103,28 @@ Stmt name_variables(const Stmt& body, const Env& env) {
   return named.same_as(body) ? body : simplify(Unwrapper(env.facts).mutate(named), env.facts);
 }
 
+Stmt drop_dead_copies(const Stmt& body, const Env& env) {
+  if (contains<WarpRole>(body) || !env.options.automatic_barriers || is_scheduled_by_hand(body))
+    return body;
+  const std::set<Buffer> lent = lent_out(body);
+  return rewrite<Block>(body, [&](const Block& op, const Stmt& self) {
+    std::vector<Stmt> stmts = op.stmts;
+    for (auto s = stmts.begin(); s != stmts.end(); ++s) {
+      const Buffer tile = s->as<Copy>() ? s->as<Copy>()->destination.buffer : Buffer();
+      if (!tile || !tile.in(Scope::Shared) || tile->escapes || tile->is_pinned ||
+          lent.contains(tile))
+        continue;
+      const auto next = std::find_if(s + 1, stmts.end(), [&](const Stmt& later) {
+        return jumps_out(later) || effects_of(later).touches(tile);
+      });
+      if (next != stmts.end() && next->as<Copy>() &&
+          DependenceGraph(*next, env.facts).starts_afresh(tile))
+        *s = {};
+    }
+    return std::ranges::equal(stmts, op.stmts, &Stmt::same_as) ? self : block(stmts);
+  });
+}
+
 Stmt rename_tiles(const Stmt& body, const Env& env) {
   if (!env.options.automatic_barriers || is_scheduled_by_hand(body)) return body;
   const std::set<Buffer> lent = lent_out(body);

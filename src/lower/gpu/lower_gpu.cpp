@@ -93,6 +93,7 @@ Kernel lay_out(const Env& env, const GpuTarget& target, Report& report) {
       {"name variables", name_variables},
       {"scope cluster barriers", scope_cluster_barriers},
       {"recognize copies", recognize_copies},
+      {"drop dead copies", drop_dead_copies},
       {"rename tiles", rename_tiles},
       {"straighten loops", straighten_loops},
       {"shorten loops", shorten_loops},

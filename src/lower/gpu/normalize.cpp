@@ -1,6 +1,7 @@
 #include "lower/gpu/normalize.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "analysis/effects.h"
@@ -92,6 +93,23 @@ Stmt with_constant_extents(const Parallel& loop, const Stmt& s, const GpuEnv& en
     });
   });
   return code.finish();
+}
+
+/// A tile may be much larger than the tensor that a loop's test keeps it to. If no fragment fixes
+/// the loop's shape, the threads then share only what is left.
+Parallel within_its_test(Parallel loop, Facts& facts) {
+  const auto* test = loop.body.as<If>();
+  const auto is_fragment = [](const Buffer& buffer) { return buffer.in(Scope::Fragment); };
+  if (!test || test->else_body || loop.layout ||
+      std::ranges::any_of(effects_of(loop.body).touched(), is_fragment))
+    return loop;
+  const Facts::Given given(facts, simplify(test->condition, facts));
+  for (size_t axis = 0; axis < loop.vars.size(); ++axis) {
+    const int64_t last = std::clamp<int64_t>(facts.range(loop.vars[axis]).max, 0, INT32_MAX / 2);
+    loop.extents[axis] =
+        min(loop.extents[axis], static_cast<int64_t>(std::bit_ceil<uint64_t>(last + 1)));
+  }
+  return loop;
 }
 
 Stmt test_in_body(const While& loop, const Stmt& s) {
@@ -228,6 +246,11 @@ Stmt normalize(const Stmt& body, const GpuEnv& env, Report& report) {
   s = rewrite_in_roles(s, env, [](const Stmt& part, const GpuEnv& here) {
     return part.as<Parallel>() ? with_constant_extents(*part.as<Parallel>(), part, here) : part;
   });
+  if (!tells_threads_apart(env.kernel)) {
+    s = rewrite<Parallel>(s, [&](const Parallel& loop, const Stmt& part) {
+      return Stmt(part.loc(), within_its_test(loop, env.facts));
+    });
+  }
   s = rewrite<While>(s, test_in_body);
   s = demote_fragments(s, env, report);
   return simplify(StoreOnce(s, env).mutate(s), env.facts);

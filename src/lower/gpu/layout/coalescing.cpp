@@ -7,8 +7,10 @@
 #include "analysis/contiguity.h"
 #include "analysis/evaluator.h"
 #include "analysis/linear.h"
+#include "ir/traverse.h"
 #include "lower/gpu/layout/loop_uses.h"
 #include "lower/indexing.h"
+#include "support/integer.h"
 
 namespace tw {
 namespace {
@@ -31,7 +33,46 @@ int64_t step_of(const Digit& digit, const Parallel& loop, const Access& access) 
   return Linear::of(access.indices.back()).coefficient(var) * digit.stride;
 }
 
+/// How many divisions in a loop's body follow one of its variables. Shifts do not count.
+int64_t divisions_of(const Var& var, const Stmt& body) {
+  const Taint follows(body, var);
+  std::set<Expr, StructuralLess> found;
+  for_each_expr(body, [&](const Expr& e) {
+    const auto* op = e.as<Binary>();
+    if (op && (op->op == BinaryOp::Div || op->op == BinaryOp::Mod) && is_integer(e.dtype()) &&
+        !is_power_of_two(as_int(op->b).value_or(3)) && follows.reaches(op->a))
+      found.insert(e);
+  });
+  return std::ssize(found);
+}
+
 }  // namespace
+
+FragmentLayout sparing_divisions(const FragmentLayout& layout, const std::vector<Var>& vars,
+                                 const Stmt& body, int64_t element_bytes) {
+  std::vector<int64_t> divisions;
+  for (const Var& var : vars) divisions.push_back(divisions_of(var, body));
+  const auto cost = [&](const FragmentLayout& candidate) {
+    std::vector<int64_t> each = divisions;
+    for (const Digit& digit : candidate.slot_digits()) each[digit.axis] *= digit.extent;
+    return std::reduce(each.begin(), each.end());
+  };
+  if (layout.thread_digits().empty() || layout.overhangs() || layout.is_replicated()) return layout;
+  const Digit lanes = layout.thread_digits().front();
+  FragmentLayout best = layout;
+  std::vector<int64_t> strip = layout.shape();
+  strip[lanes.axis] = lanes.extent * lanes.stride;
+  while (strip[lanes.axis] % (2 * lanes.stride) == 0 &&
+         (strip[lanes.axis] /= 2) * element_bytes >= kSectorBytes) {
+    const auto part = FragmentLayout::coalesced(strip, layout.threads(), lanes.axis, lanes.stride);
+    std::vector<Digit> slots = part.slot_digits();
+    slots.insert(slots.begin() + (lanes.stride > 1 && !slots.empty()),
+                 {layout.shape()[lanes.axis] / strip[lanes.axis], lanes.axis, strip[lanes.axis]});
+    const FragmentLayout candidate(layout.shape(), part.thread_digits(), slots);
+    if (candidate.slots() == layout.slots() && cost(candidate) < cost(best)) best = candidate;
+  }
+  return best;
+}
 
 FragmentLayout layout_for_memory(const Parallel& loop, const GpuEnv& env, int64_t longest) {
   const std::vector<Access> accesses = memory_accesses(loop);
@@ -47,7 +88,11 @@ FragmentLayout layout_for_memory(const Parallel& loop, const GpuEnv& env, int64_
   }
   if (axis < 0 && !accesses.empty()) run = 1;
   if (axis < 0) axis = static_cast<int>(loop.vars.size()) - 1;
-  return FragmentLayout::coalesced(shape_of(loop), env.threads(), axis, std::min(run, longest));
+  const auto layout =
+      FragmentLayout::coalesced(shape_of(loop), env.threads(), axis, std::min(run, longest));
+  return accesses.empty() ? layout
+                          : sparing_divisions(layout, loop.vars, loop.body,
+                                              bytes(accesses.front().buffer->dtype));
 }
 
 Coalescing coalescing_of(const Parallel& loop, const FragmentLayout& layout, const Access& access) {

@@ -11,6 +11,11 @@ namespace tw {
 FragmentLayout layout_for_memory(const Parallel& loop, const GpuEnv& env,
                                  int64_t longest = kVectorBytes);
 
+/// A coalesced layout, or one in which each thread has fewer rows and more of each, if finding a
+/// row takes divisions in `body`, as in a convolution. Neighbouring lanes still fill a sector.
+FragmentLayout sparing_divisions(const FragmentLayout& layout, const std::vector<Var>& vars,
+                                 const Stmt& body, int64_t element_bytes);
+
 struct Coalescing {
   int64_t run = 1;             ///< So many adjacent elements go to one thread.
   bool fills_sectors = false;  ///< A warp's lanes together take runs of whole sectors.

@@ -5,6 +5,7 @@
 #include "analysis/simplify.h"
 #include "lower/gpu/layout/choose_layouts.h"
 #include "lower/gpu/layout/conversions.h"
+#include "lower/gpu/layout/extend_loops.h"
 #include "lower/gpu/layout/reductions.h"
 #include "lower/gpu/layout/refetch.h"
 
@@ -195,7 +196,8 @@ class Reconciler {
 }  // namespace
 
 Stmt infer_layouts(const Stmt& body, const GpuEnv& env, Report& report) {
-  const Stmt s = refetch_fragments(expose_indices(restore_single_axes(body, env.facts)), env);
+  const Stmt exposed = expose_indices(restore_single_axes(body, env.facts));
+  const Stmt s = refetch_fragments(extend_loops(exposed, env), env);
   return simplify(Reconciler(s, env, report).apply(s), env.facts);
 }
 

@@ -18,6 +18,8 @@ constexpr int64_t kMmasPerConversion = 16;
 /// A thread's multiply-adds are written out up to this many, so that its loads can run ahead.
 constexpr int64_t kMostUnrolledProducts = 256;
 
+constexpr int64_t kMostAccumulatorRegisters = 224;
+
 bool is_whole_fragment(const Region& region) {
   return region.buffer.in(Scope::Fragment) && region.buffer.rank() == 2 && region.is_whole();
 }
@@ -52,6 +54,10 @@ Choice<WarpTiling> divide_among_groups(const Gemm& gemm, const MmaAtom& atom, co
     return because("K is ", gemm.k(), "; make it a multiple of ", atom.depth(dtype));
   if (auto why = obstacle_to_describing(gemm.a, a_is_k_major(gemm), atom, env.facts)) return *why;
   if (auto why = obstacle_to_describing(gemm.b, b_is_k_major(gemm), atom, env.facts)) return *why;
+  // The assembler would have to spill it between instructions, which it is slow at and can get
+  // wrong.
+  if (gemm.m() * gemm.n() > kMostAccumulatorRegisters * env.threads())
+    return because("the accumulator does not fit the registers; give the block more threads");
   const int groups = env.whole_warps() / atom.warps;
   for (int along_n = 1; along_n <= groups; ++along_n) {
     const int warps_m = groups / along_n * atom.warps;

@@ -8,6 +8,32 @@
 #include "support/integer.h"
 
 namespace tw {
+namespace {
+
+/// Whether one instruction combines the values of a whole warp. Floats are compared as integers,
+/// for which a partial result suits, since it is never NaN.
+bool reduces_at_once(BinaryOp op, DType dtype, const GpuTarget& target) {
+  return target.has_warp_reductions && bytes(dtype) == 4 &&
+         (is_integer(dtype) || op != BinaryOp::Add);
+}
+
+/// Between a float's bits and an int32 of the same order, either way.
+Expr reordered(const Expr& bits) {
+  return bits ^ binary(BinaryOp::And, binary(BinaryOp::Shr, bits, 31), INT32_MAX);
+}
+
+Expr over_warp(Code& code, BinaryOp op, const Expr& value) {
+  if (value.dtype() == DType::F32)
+    return bitcast(DType::F32,
+                   reordered(over_warp(code, op, reordered(bitcast(DType::I32, value)))));
+  const Buffer word = code.local("word", value.dtype());
+  code.store(word, {i32(0)}, value);
+  code.run(Opcode::Reduce, {address(word, {i32(0)}), address(word, {i32(0)})},
+           {.count = static_cast<int>(op), .dtype = value.dtype()});
+  return value_of(word);
+}
+
+}  // namespace
 
 Reduction::Reduction(const FragmentLayout& loop, const std::vector<int>& source,
                      const Buffer& fragment, BinaryOp op, const SourceLoc& loc, const GpuEnv& env)
@@ -85,6 +111,12 @@ Stmt Reduction::finish(Report& report) const {
   const FragmentLayout& layout = partial_->fragment.value();
   const Buffer registers = partial_.registers();
   code.when(lt(env_.thread, layout.threads()), [&] {
+    if (1 << lane_bits_.size() == env_.target.warp_size &&
+        reduces_at_once(op_, registers->dtype, env_.target)) {
+      return code.unrolled("i", registers.storage_size(), [&](const Var& slot) {
+        code.store(registers, {slot}, over_warp(code, op_, load(registers, {slot})));
+      });
+    }
     for (const int bit : lane_bits_) {
       code.unrolled("i", registers.storage_size(), [&](const Var& slot) {
         const Expr mine = load(registers, {slot});

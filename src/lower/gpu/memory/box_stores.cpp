@@ -13,6 +13,8 @@
 namespace tw {
 namespace {
 
+constexpr int64_t kMostSlotsByThreads = 8;
+
 std::optional<WarpTiling> accumulator_tiling(const FragmentLayout& layout, const GpuEnv& env) {
   const int warps = env.whole_warps();
   if (env.target.atoms.empty() || layout.rank() != 2 || layout.overhangs()) return std::nullopt;
@@ -92,7 +94,9 @@ std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuEnv& env) {
   BoxStore result{*tiling, *box, names, store->value, adds, simplify(whole, facts)};
   // Without TMA, that pays only where the threads would write parts of 32-byte sectors.
   const bool warps_gain = bytes(store->buffer->dtype) <= 2 && result.chunk_width() >= 2 * piece;
-  return env.can_use_tma() || warps_gain ? std::optional(result) : std::nullopt;
+  // A warp's few stores are over before TMA would have fetched its tensor map.
+  const bool tma_gains = adds || loop.layout->slots() > kMostSlotsByThreads;
+  return (env.can_use_tma() ? tma_gains : warps_gain) ? std::optional(result) : std::nullopt;
 }
 
 int users_of(const Buffer& buffer, const Stmt& body, const Facts& facts) {

@@ -7,6 +7,7 @@
 #include "analysis/contiguity.h"
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
+#include "lower/gpu/layout/coalescing.h"
 #include "lower/gpu/layout/infer_layouts.h"
 #include "lower/gpu/layout/loop_uses.h"
 #include "lower/indexing.h"
@@ -158,8 +159,6 @@ Stmt expand_gather(const Stmt& s, const GpuEnv& env) {
     lookups.emplace_back(s.loc(), Let{place, std::exchange(index, place)});
   }
   const int size = static_cast<int>(runs.width) * bytes(runs.to.buffer->dtype);
-  const FragmentLayout layout = runs.layout.value_or(FragmentLayout::coalesced(
-      runs.shape, env.threads(), static_cast<int>(runs.shape.size()) - 1, 1));
   const Expr present = runs.from.buffer->is_all_memory
                            ? runs.wanted
                            : both(runs.wanted, in_bounds(runs.from.buffer, runs.from.indices));
@@ -168,6 +167,10 @@ Stmt expand_gather(const Stmt& s, const GpuEnv& env) {
                                          address(runs.from.buffer, runs.from.indices),
                                          select(present, i32(size), i32(0))},
                                         {.count = size}});
+  const FragmentLayout layout = runs.layout.value_or(
+      sparing_divisions(FragmentLayout::coalesced(runs.shape, env.threads(),
+                                                  static_cast<int>(runs.shape.size()) - 1, 1),
+                        runs.point, block({block(lookups), start}), size));
   Code code(s.loc(), env.facts);
   const LoopKind kind = env.is_helper() || layout.slots() > kMostUnrolledPieces
                             ? LoopKind::Rolled

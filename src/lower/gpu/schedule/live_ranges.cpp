@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analysis/boxes.h"
+#include "analysis/linear.h"
 #include "analysis/slices.h"
 #include "lower/gpu/memory/gathers.h"
 #include "support/integer.h"
@@ -20,6 +22,42 @@ struct Setting {
 
 std::string name_of(const Expr& source) {
   return source.as<Load>() ? cat('\'', source.as<Load>()->buffer->name, '\'') : "the thread";
+}
+
+/// Whether `write` keeps clear of what `read` takes in other iterations: along some axis both have
+/// the same run, which moves on by at least its length with the loop's index.
+bool moves_clear(const Region& read, const Region& write, const For& loop) {
+  const ForwardSlice varying(loop.body,
+                             [&](const Expr& e) { return e.same_as(loop.var) || e.as<Load>(); });
+  for (int axis = 0; axis < read.buffer.rank(); ++axis) {
+    if (!equal(read.origin[axis], write.origin[axis])) continue;
+    Linear origin = Linear::of(read.origin[axis]);
+    const int64_t step = origin.coefficient(loop.var);
+    origin.add(loop.var, -step);
+    if (std::abs(step) >= std::max(read.extent_on(axis), write.extent_on(axis)) &&
+        !origin.overflowed && !varying.reaches(origin.expr()))
+      return true;
+  }
+  return false;
+}
+
+/// Whether a load finds the same in its tensor at the start of its loop as in its place.
+bool finds_the_same(const Stmt& load, const For& loop, const Facts& facts) {
+  const Buffer tensor = tensor_read_by(load);
+  bool is_past = false;
+  return std::ranges::all_of(statements(loop.body), [&](const Stmt& s) {
+    is_past |= s.same_as(load);
+    if (any_stmt(s, may_talk_to_other_blocks) || contains<Instruction>(s)) return false;
+    if (!facts.may_alias(effects_of(s).writes, tensor)) return true;
+    const auto* read = load.as<Copy>();
+    const auto* parallel = s.as<Parallel>();
+    const auto store = parallel ? as_one_store(parallel->body) : std::nullopt;
+    const auto write = s.as<Copy>() ? s.as<Copy>()->destination
+                       : store      ? box_of(*parallel, store->buffer, store->indices)
+                                    : std::nullopt;
+    return is_past && read && write && write->buffer == tensor &&
+           moves_clear(read->source, *write, loop);
+  });
 }
 
 class Finder {
@@ -76,6 +114,13 @@ class Finder {
            !env_.facts.may_alias(written_, buffer);
   }
 
+  /// The threads start a copy no earlier than its loop, so only what that writes matters.
+  bool stays_within_loop(const Stmt& load, const Setting& setting) const {
+    return issuer_ == Issuer::Threads && setting.loop && !env_.communicates &&
+           tensor_read_by(load)->role == TeamRole::None &&
+           finds_the_same(load, *setting.loop.as<For>(), env_.facts);
+  }
+
   bool is_unknown(const Expr& e) const {
     if (const auto* op = e.as<Load>()) {
       const Buffer& buffer = op->buffer;
@@ -101,7 +146,8 @@ class Finder {
                      ", and cast when reading it");
     }
     if (tile->is_pinned) return because("the program keeps the address of '", tile->name, "'");
-    if (const Buffer tensor = tensor_read_by(s); !is_constant(tensor))
+    if (const Buffer tensor = tensor_read_by(s);
+        !is_constant(tensor) && !stays_within_loop(s, setting))
       return because("the kernel may also write '", tensor->name, "'");
     if (issuer_ == Issuer::Producer && setting.unforeseen) return setting.unforeseen;
     Expr source;
