@@ -416,7 +416,6 @@ def test_an_unused_copy_goes():
     assert source_of(kernels.copied_twice).count("&X_map, pipe") == 1
 
 
-@pytest.mark.filterwarnings("ignore:.*ptxas")
 @pytest.mark.parametrize("target", [SIM90, pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("kept", [16, 64, 256])
 @pytest.mark.parametrize(("parts", "rows"), [(1, 128), (2, 64), (3, 64)])
@@ -455,6 +454,7 @@ def test_accumulators_that_must_spill_keep_their_values(target, kept, parts, row
                     if j < kept:
                         C[p * rows + i, j] = c[i, j]
 
+    warnings.filterwarnings("ignore", ".*ptxas")
     kernel = tw.compile(program, target=target)
     assert ("ptx::wgmma_m" in kernel.get_kernel_source()) == (rows == 64)
     a, b = small_integers((parts * rows, 64), "float16"), small_integers((256, 64), "float16", 1)
@@ -462,3 +462,18 @@ def test_accumulators_that_must_spill_keep_their_values(target, kept, parts, row
         c = poisoned((parts * rows, kept), "float32")
         kernel(a, b, c, np.zeros(128, "int32"), chosen)
         np.testing.assert_array_equal(c, a.astype("float32") @ b[:kept].T.astype("float32"))
+
+
+def test_a_division_of_the_threads_number_needs_no_correction_for_its_sign():
+    assert "% 3 < 0" not in source_of(kernels.windows)
+
+
+def test_the_tests_of_a_mask_are_joined_without_branches():
+    @T.prim_func
+    def program(X: T.Tensor((64, 64)), rows: T.int32, first: T.int32, last: T.int32):
+        with T.Kernel(1, threads=128):
+            for i, j in T.Parallel(64, 64):
+                is_seen = i < rows and first <= j and j < last
+                X[i, j] = T.if_then_else(is_seen, X[i, j], 0)
+
+    assert "&&" not in body_of(program)

@@ -1,6 +1,7 @@
 #include "lower/gpu/thread/assemble.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "analysis/effects.h"
@@ -13,6 +14,7 @@
 #include "lower/gpu/thread/tile_scheduler.h"
 #include "lower/passes.h"
 #include "lower/place.h"
+#include "support/integer.h"
 
 namespace tw {
 namespace {
@@ -28,7 +30,9 @@ void identify_thread(Code& code, const Stmt& body, const Launch& launch, const G
     Expr warp = launch.thread / lanes;
     if (env.target.has_tma && !env.has_partial_warp()) {
       // After a shuffle the assembler knows the value to be uniform, and keeps it out of the lanes.
-      warp = shuffle(code, warp, i32(0));
+      // The remainder gives its range back.
+      const auto most = std::bit_ceil<uint64_t>(ceil_div(launch.threads, lanes));
+      warp = shuffle(code, warp, i32(0)) % static_cast<int64_t>(most);
     }
     code.add(Let{env.kernel.warp, warp});
   }

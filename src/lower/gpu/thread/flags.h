@@ -4,8 +4,8 @@
 
 namespace tw {
 
-/// Where a named condition is made from others, names each of its tests that can do no harm. The
-/// whole is then worked out without branches, which would multiply at every use of those names.
+/// Where a named condition or that of a cp.async has many parts, names each of its tests that can
+/// do no harm. The whole is then worked out without branches.
 Stmt name_flags(const Stmt& body, const Facts& facts);
 
 }  // namespace tw
