@@ -23,7 +23,7 @@ include(cmake/Isl.cmake)
 include(cmake/EmbedMpiPlugin.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)
+file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp src/ops/*.cpp)
 list(REMOVE_ITEM sources ${api_sources})
 add_library(tilewright STATIC ${sources})
 target_include_directories(tilewright PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
@@ -41,13 +41,14 @@ if(TILEWRIGHT_SANITIZE)
   set_source_files_properties(${simulator_sources} PROPERTIES COMPILE_OPTIONS -O1)
 endif()
 
-# The public C++ API. Its users see neither the compiler's headers nor its warning flags.
+# The public C++ API, and the operations that are written with it. Its users see neither the
+# compiler's headers nor its warning flags.
+add_library(tilewright_api STATIC ${api_sources})
+add_library(Tilewright::tilewright ALIAS tilewright_api)
+target_include_directories(tilewright_api PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(tilewright_api PUBLIC cxx_std_20)
+target_link_libraries(tilewright_api PRIVATE tilewright)
 if(NOT SKBUILD)
-  add_library(tilewright_api STATIC ${api_sources})
-  add_library(Tilewright::tilewright ALIAS tilewright_api)
-  target_include_directories(tilewright_api PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  target_compile_features(tilewright_api PUBLIC cxx_std_20)
-  target_link_libraries(tilewright_api PRIVATE tilewright)
   include(cmake/Package.cmake)
 endif()
 
@@ -71,7 +72,7 @@ print(distribution('apache-tvm-ffi').locate_file('tvm_ffi/include'))"
   nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tilewright
                       ${binding_sources})
   target_include_directories(_native SYSTEM PRIVATE ${dlpack_folder})
-  target_link_libraries(_native PRIVATE tilewright)
+  target_link_libraries(_native PRIVATE tilewright_api tilewright)
   if(SKBUILD)
     install(TARGETS _native LIBRARY DESTINATION tilewright)
   else()

@@ -13,7 +13,7 @@ ROWS = 16384
 
 
 def beside_a_copy(rounds: int) -> Iterator[tuple[str, Comparison]]:
-    timer = gpu_timer(10, clean=True)
+    timer = gpu_timer(10)
     for case in cause_kernels.CASES:
         program, meaning = case(ROWS)
         kernel = tw.compile(program, target="cuda")

@@ -25,9 +25,6 @@ from timing import Run, Timer, check, gpu_timer
 
 from tilewright import _native
 from tilewright._native import GemmCosts
-from tilewright.ops._gemm_costs import Problem, tiles_of
-from tilewright.ops._machines import Machine
-from tilewright.ops._matmul_program import Form, gemm_kernel
 
 TIMES = Path(__file__).with_name("gemm_times.csv")
 H100 = "sm_90a", 132
@@ -45,9 +42,10 @@ class Shape(NamedTuple):
     b_transposed: int
 
     @property
-    def problem(self) -> Problem:
+    def problem(self) -> tuple[int, ...]:
+        """The matrices, M, N, K, an element's bytes, and what the rows are aligned to."""
         alignment = math.gcd(128, 2 * self.k, 0 if self.b_transposed else 2 * self.n)
-        return Problem(1, self.m, self.n, self.k, 2, alignment)
+        return 1, self.m, self.n, self.k, 2, alignment
 
     @property
     def candidates(self) -> list[Tiling]:
@@ -117,11 +115,9 @@ def runs_of(shape: Shape, tilings: list[Tiling]) -> tuple[Any, list[Run]]:
     from products import normal
 
     m, n, k, b_transposed = shape
-    a, b, c = normal(m, k), normal(n, k) if b_transposed else normal(k, n), normal(m, n)
-    form = Form("bfloat16", b_transposed=bool(b_transposed))
-    kernels = (gemm_kernel(Machine(*H100), form, tiles_of(tiling)) for tiling in tilings)
-    cublas = partial(torch.matmul, a, b.T if b_transposed else b, out=c)
-    return c, [cublas, *(partial(kernel, a, b, None, None, c) for kernel in kernels)]
+    a, b, c = normal(m, k), normal(n, k).T if b_transposed else normal(k, n), normal(m, n)
+    ours = (partial(_native.ops.matmul, a, b, None, None, c, tiling) for tiling in tilings)
+    return c, [partial(torch.matmul, a, b, out=c), *ours]
 
 
 def compile_for(shapes: list[Shape]) -> None:
@@ -152,7 +148,7 @@ def measure(seconds: float) -> list[Sample]:
     deadline = time.monotonic() + seconds
     shapes = list(itertools.islice(random_shapes(SEED), SHAPES))
     compile_for(shapes)
-    timer = gpu_timer(calls=3, clean=True)
+    timer = gpu_timer(calls=3)
     return [sample_of(shape, timer) for shape in shapes if time.monotonic() < deadline]
 
 

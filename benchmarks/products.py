@@ -1,10 +1,12 @@
-"""Products on the GPU: bfloat16 and int4 beside cuBLAS, and 8-bit floats beside torch's own."""
+"""Products on the GPU, beside cuBLAS; and for 8-bit floats, beside torch's own."""
 
+import random
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import torch
-from timing import Comparison, check, compare, gpu_timer
+from timing import Comparison, check, compare, gpu_timer, host_timer
 
 from tilewright import ops
 
@@ -28,6 +30,59 @@ def bfloat16(rounds: int) -> Rows:
         ours = partial(ops.matmul, a, b, out=c)
         check(ours(), a.double() @ b.double(), 3e-3)
         yield f"{M} x {N} x {K}", compare(ours, partial(torch.matmul, a, b, out=c), timer, rounds)
+
+
+def operands(M: int, N: int, K: int, form: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """The forms are those of a linear layer, and of its input's and its weight's gradients."""
+    a = normal(K, M).T if form == "A^T B" else normal(M, K)
+    return a, normal(N, K).T if form == "A B^T" else normal(K, N)
+
+
+def drawn_shapes(count: int) -> Iterator[tuple[int, int, int, str]]:
+    """Half are ragged, but all rows start on 16 bytes. None takes much over a millisecond."""
+
+    def size(least: int, most: int, unit: int) -> int:
+        return max(round(least * (most / least) ** random.random() / unit), 1) * unit
+
+    while count:
+        form, unit = ("A B^T", "A B", "A^T B")[count % 3], random.choice((8, 64))
+        tokens, N, K = size(1, 16384, 1), size(256, 32768, unit), size(256, 32768, unit)
+        if tokens * N * K <= 2**38 and N * K <= 2**28:
+            yield (N, K, tokens, form) if form == "A^T B" else (tokens, N, K, form)
+            count -= 1
+
+
+def any_shape(rounds: int) -> Rows:
+    timer, shapes = gpu_timer(5), list(drawn_shapes(200))
+    with ThreadPoolExecutor() as pool:  # To compile on all cores.
+        list(pool.map(lambda shape: ops.matmul(*operands(*shape)).shape, shapes))
+    for M, N, K, form in shapes:
+        (a, b), c = operands(M, N, K, form), normal(M, N).fill_(torch.nan)
+        ours, peer = (partial(matmul, a, b, out=c) for matmul in (ops.matmul, torch.matmul))
+        check(ours().float(), a.float() @ b.float(), 3e-3)
+        yield f"{M} x {N} x {K}, {form}", compare(ours, peer, timer, rounds)
+
+
+def float32(rounds: int) -> Rows:
+    """A label ends in our error against float64, over that of cuBLAS."""
+    timer = gpu_timer(5)
+    for M, N, K in (*SQUARES[1:], *RAGGED):
+        for form in "A B^T", "A B", "A^T B":
+            a, b = (x.float().normal_() for x in operands(M, N, K, form))
+            ours, peer = (partial(matmul, a, b) for matmul in (ops.matmul, torch.matmul))
+            expected = a.double() @ b.double()
+            check(ours(), expected, 1e-6)
+            error = (ours() - expected).norm() / (peer() - expected).norm()
+            yield f"{M} x {N} x {K}, {form}: {error:.2f}", compare(ours, peer, timer, rounds)
+
+
+def host_time(rounds: int) -> Rows:
+    timer = host_timer(torch.cuda.synchronize)
+    x, weight, bias = normal(1, 16, 512), normal(512, 512), normal(512)
+    for label, arguments in ("plain", (x, weight)), ("with a bias", (x, weight, bias)):
+        ours, peer = (partial(f, *arguments) for f in (ops.linear, torch.nn.functional.linear))
+        check(ours(), peer(), 1e-2)
+        yield label, compare(ours, peer, timer, rounds)
 
 
 def float8(rounds: int) -> Rows:

@@ -31,6 +31,9 @@ class Table(NamedTuple):
 
 TABLES = {
     "matmul": Table("bfloat16 products, over cuBLAS", "products", "bfloat16"),
+    "shapes": Table("bfloat16 products of random shapes, over cuBLAS", "products", "any_shape"),
+    "float32": Table("float32 products, over cuBLAS", "products", "float32"),
+    "linear_call": Table("A linear layer's time on the host, over torch", "products", "host_time"),
     "fp8": Table("8-bit products, over torch._scaled_mm", "products", "float8"),
     "int4": Table("int4 weights, over cuBLAS in bfloat16", "products", "int4"),
     "attention": Table("Attention, over cuDNN", "attention", "forward"),
@@ -39,7 +42,7 @@ TABLES = {
     "plain_attention": Table("The plain causal attention, over cuDNN", "plain", "attention"),
     "rewrites": Table("Harmless rewrites, over the usual form", "rewrites", "harmless"),
     "harder": Table("A gather and a second mask, over the plain kernel", "rewrites", "harder"),
-    "causes": Table("Small kernels without GEMMs, over a copy", "causes", "beside_a_copy"),
+    "causes": Table("Small kernels with little arithmetic, over a copy", "causes", "beside_a_copy"),
     "softmax": Table("Softmax, over a copy", "rows", "softmax"),
     "rms_norm": Table("RMSNorm, over a copy", "rows", "rms_norm"),
     "layer_norm": Table("LayerNorm, over a copy", "rows", "layer_norm"),

@@ -54,15 +54,14 @@ def compare(ours: Run, peer: Run, timer: Timer, rounds: int = 7) -> Comparison:
     return result
 
 
-def gpu_timer(calls: int = 30, clean: bool = False) -> Timer:
-    """The median device time of a call, with the L2 cache overwritten before each.
+def gpu_timer(calls: int = 30) -> Timer:
+    """The median device time of a call, from a cold and clean L2 cache.
 
-    A `clean` cache is filled by reading, so that the call has nothing to write back.
+    The cache is filled by reading before each call, which then has nothing to write back.
     """
     import torch
 
-    eraser = torch.zeros(256 << 20, dtype=torch.uint8, device="cuda")
-    erase = eraser.view(torch.float32).sum if clean else eraser.zero_
+    erase = torch.zeros(64 << 20, device="cuda").sum
 
     def timer(run: Run) -> float:
         run()

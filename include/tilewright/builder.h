@@ -43,6 +43,11 @@ struct GemmOptions {
   Value clear = false;       ///< The product replaces what `c` holds.
 };
 
+struct Pipeline {
+  int stages = 0;  ///< Copies may run so many iterations ahead of their use.
+  int splits = 0;  ///< So many blocks should share the iterations, and add up their accumulators.
+};
+
 enum class Reduction : uint8_t { Sum, Min, Max };
 
 struct ReduceOptions {
@@ -99,9 +104,14 @@ class Builder {
             Location at = {});
   void unrolled(const Value& stop, const Body& body, Location at = {});
   void pipelined(const Value& stop, int stages, const Body& body, Location at = {});
+  void pipelined(const Value& stop, const Pipeline& pipeline, const Body& body, Location at = {});
 
   void when(const Value& condition, const Body& then, Location at = {});
   void when_else(const Value& condition, const Body& then, const Body& otherwise, Location at = {});
+
+  /// Makes the call a KernelFault if the condition is false. On a GPU the thread goes on, and a
+  /// call that does not wait leaves the error to the next.
+  void expect(const Value& condition, const std::string& message, Location at = {});
 
   void copy(const Slice& from, const Slice& to, Location at = {});
   void fill(const Slice& tile, const Value& value, Location at = {});

@@ -3,7 +3,7 @@
 #include <optional>
 #include <variant>
 
-#include "tilewright/array.h"
+#include "tilewright/execution.h"
 #include "tilewright/value.h"
 
 /// Reductions, scans, sorts and selections of whole arrays. Results go into the caller's arrays, so
@@ -64,16 +64,8 @@ struct Operator {
   std::optional<Value> initial;
 };
 
-/// Gives so many bytes on the arrays' device, which may be none. They are let go when the call has
-/// been queued.
-using Allocator = std::function<std::shared_ptr<void>(size_t bytes)>;
-
-/// Where and how a call runs.
-struct Execution {
-  std::string target{};  ///< "cuda", "cpu" or "sim". Without it, the settings or the arrays decide.
-  Stream stream = nullptr;
-  std::variant<std::monostate, Array, Allocator> scratch{};  ///< By default, the device's pool.
-};
+using tilewright::Allocator;
+using tilewright::Execution;
 
 /// How much scratch memory the one primitive in `call` needs. It does not run.
 size_t scratch_bytes(const Execution& on, const std::function<void(const Execution&)>& call);

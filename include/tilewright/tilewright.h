@@ -6,4 +6,5 @@
 #include "tilewright/kernel.h"
 #include "tilewright/layout.h"
 #include "tilewright/loops.h"
+#include "tilewright/ops.h"
 #include "tilewright/primitives.h"

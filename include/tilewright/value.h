@@ -113,6 +113,8 @@ Value sin(const Operand& x);
 Value cos(const Operand& x);
 Value tanh(const Operand& x);
 Value erf(const Operand& x);
+Value isnan(const Operand& x);
+Value isfinite(const Operand& x);
 
 /// Functions that are traced: they run at once, on symbols, and the kernel does what they did.
 using UnaryFunction = std::function<Value(Value)>;

@@ -120,6 +120,13 @@ void read_numpy(const TensorReader::Wish& wish, nb::handle array, Tensor& tensor
 
 }  // namespace
 
+bool is_surely_untouched_by_torch(nb::handle value) {
+  static const nb::handle is_meta = PyUnicode_InternFromString("is_meta");
+  const Protocol protocol = protocol_of(value.type());
+  return !protocol.is_torch || (!protocol.is_doubtful && is_surely_plain(value) &&
+                                !nb::cast<bool>(value.attr(is_meta)) && is_surely_unwatched());
+}
+
 nb::handle array_helpers() {
   static nb::handle module;
   if (!module.is_valid()) module = nb::module_::import_("tilewright._arrays").release();
@@ -227,7 +234,7 @@ std::optional<Tensor> TensorReader::borrow_bytes(int64_t count) {
   DLManagedTensorVersioned* made = nullptr;
   const auto ignore_error = [](void*, const char*, const char*) {};
   if (!allocator || allocator(&model, &made, nullptr, ignore_error) != 0) return std::nullopt;
-  borrowed_ = {made, made->deleter};
+  borrowed_.emplace_back(made, made->deleter);
   Tensor bytes{};
   bytes.data = static_cast<std::byte*>(made->dl_tensor.data) + made->dl_tensor.byte_offset;
   bytes.dtype = DType::U8;

@@ -70,8 +70,8 @@ class TensorReader {
     bool is_torch;
   };
   std::optional<First> first_;
-  std::unique_ptr<DLManagedTensorVersioned, void (*)(DLManagedTensorVersioned*)> borrowed_{nullptr,
-                                                                                           nullptr};
+  std::vector<std::unique_ptr<DLManagedTensorVersioned, void (*)(DLManagedTensorVersioned*)>>
+      borrowed_;
   const DLPackExchangeAPI* asked_table_ = nullptr;  ///< Its stream is among the queues.
   std::optional<Queue> queue_;
   std::vector<Queue> other_queues_;
@@ -94,6 +94,10 @@ class ArgumentReader : public TensorReader {
 
   const Signature& signature_;
 };
+
+/// Whether torch surely has no part in what is done with a value: it is no tensor of torch's, or
+/// mere memory that nothing watches.
+bool is_surely_untouched_by_torch(nb::handle value);
 
 /// The module `tilewright._arrays`, which does what is neither common nor hurried.
 nb::handle array_helpers();

@@ -13,7 +13,7 @@ namespace tw::python {
 namespace {
 
 using Shape = std::array<int64_t, 6>;
-using Tiling = std::array<int64_t, 8>;
+using Tiling = std::array<int, 8>;
 using Gpu = std::pair<std::string, int>;  ///< An architecture, and the card's SMs.
 
 GemmShape shape_of(const Shape& s) { return {s[0], s[1], s[2], s[3], s[4], s[5]}; }

@@ -141,6 +141,12 @@ void await(const std::function<std::vector<sim::Warning>()>& run) {
   }
 }
 
+Options usual_options() {
+  nb::module_::import_("tilewright._settings").attr("share_package_folders")();
+  return nb::cast<Options>(
+      nb::module_::import_("tilewright._options").attr("make_options")(nb::none(), nb::none()));
+}
+
 Call::Call(const Signature& signature, std::span<PyObject* const> inputs)
     : reader_(signature), arguments_(signature.slots().size()), objects_(arguments_.size()) {
   signature.check_count(inputs.size());

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "arguments.h"
-#include "driver/compiled_kernel.h"
+#include "driver/caller.h"
 #include "support/small_array.h"
 
 namespace tw::python {
@@ -24,6 +24,25 @@ const CompiledKernel::Executable* prepare(CompiledKernel& kernel,
 
 /// Runs a kernel to its end without the GIL, and then passes on the simulator's warnings.
 void await(const std::function<std::vector<sim::Warning>()>& run);
+
+/// Those of a kernel whose user has said nothing.
+Options usual_options();
+
+/// What every call of a ready-made program does alike. `Base` is a tw::Caller.
+template <class Base>
+class CallFromPython : public Base {
+ public:
+  Stream stream(Device /*on*/) override { return reader_.stream(); }
+  Options options() override { return usual_options(); }
+  const CompiledKernel::Executable* prepare(CompiledKernel& kernel,
+                                            const CompiledKernel::Placement& placement) override {
+    return python::prepare(kernel, placement);
+  }
+  void await(const std::function<std::vector<sim::Warning>()>& run) override { python::await(run); }
+
+ protected:
+  TensorReader reader_;
+};
 
 /// One call, in two steps, so that a dispatcher can choose the kernel by what was read.
 class Call {

@@ -6,8 +6,6 @@
 
 #include <utility>
 
-#include "kernel.h"
-
 namespace tw::python {
 namespace {
 
@@ -166,17 +164,6 @@ std::optional<Tensor> PrimitiveCall::scratch(int64_t bytes, bool is_simulated) {
   if (bytes == 0 || is_simulated) return std::nullopt;
   if (const auto borrowed = reader_.borrow_bytes(bytes)) return borrowed;
   return array("scratch", make_array(DType::U8, {bytes}, false), true);
-}
-
-Options PrimitiveCall::options() { return nb::cast<Options>(support().attr("options")()); }
-
-const CompiledKernel::Executable* PrimitiveCall::prepare(
-    CompiledKernel& kernel, const CompiledKernel::Placement& placement) {
-  return python::prepare(kernel, placement);
-}
-
-void PrimitiveCall::await(const std::function<std::vector<sim::Warning>()>& run) {
-  python::await(run);
 }
 
 nb::object PrimitiveCall::finish() const {

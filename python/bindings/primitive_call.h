@@ -1,12 +1,12 @@
 #pragma once
 
-#include "arguments.h"
+#include "kernel.h"
 #include "primitives/calls/arguments.h"
 
 namespace tw::python {
 
 /// One call of a device-wide primitive from Python: it reads the arguments, and makes the results.
-class PrimitiveCall final : public primitives::Caller {
+class PrimitiveCall final : public CallFromPython<primitives::Caller> {
  public:
   /// `results` has what was given for each: None, an array, or a tuple of arrays. They are all
   /// `out` to the user, but for the last.
@@ -28,11 +28,6 @@ class PrimitiveCall final : public primitives::Caller {
 
   Tensor allocate(size_t result, DType dtype, const primitives::Shape& shape, bool on_gpu) override;
   std::optional<Tensor> scratch(int64_t bytes, bool is_simulated) override;
-  Stream stream(Device /*on*/) override { return reader_.stream(); }
-  Options options() override;
-  const CompiledKernel::Executable* prepare(CompiledKernel& kernel,
-                                            const CompiledKernel::Placement& placement) override;
-  void await(const std::function<std::vector<sim::Warning>()>& run) override;
 
  private:
   Tensor array(std::string_view name, nb::handle value, bool is_new = false);
@@ -42,7 +37,6 @@ class PrimitiveCall final : public primitives::Caller {
 
   std::string_view name_;
   nb::handle given_, scratch_;
-  TensorReader reader_;
   bool has_input_ = false;
   bool has_float64_ = false;
   std::list<primitives::Sequence> optionals_;

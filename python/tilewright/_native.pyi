@@ -553,6 +553,42 @@ class comm:
     @staticmethod
     def barrier(builder: Builder, /) -> None: ...
 
+class ops:
+    @staticmethod
+    def matmul(
+        a: Any, b: Any, bias: Any, activation: str | None, out: Any, tiling: Sequence[int] | None, /
+    ) -> Any: ...
+    @staticmethod
+    def linear(
+        x: Any, weight: Any, bias: Any, activation: str | None, residual: Any, out: Any, /
+    ) -> Any: ...
+    @staticmethod
+    def grouped_matmul(x: Any, weight: Any, offsets: Any, out: Any, /) -> Any: ...
+    @staticmethod
+    def conv2d(
+        x: Any,
+        weight: Any,
+        bias: Any,
+        stride: Sequence[int],
+        padding: Sequence[int],
+        dilation: Sequence[int],
+        activation: str | None,
+        out: Any,
+        /,
+    ) -> Any: ...
+    @staticmethod
+    def scaled_matmul(
+        a: Any, b: Any, a_scale: Any, b_scale: Any, bias: Any, dtype: str, out: Any, /
+    ) -> Any: ...
+    @staticmethod
+    def quantize(weight: Any, format: str, group: int, /) -> tuple[Any, Any]: ...
+    @staticmethod
+    def quantized_linear(
+        x: Any, codes: Any, scales: Any, format: str, depth: int, bias: Any, out: Any, /
+    ) -> Any: ...
+    @staticmethod
+    def are_untouched_by_torch(values: tuple[Any, ...], named: dict[str, Any], /) -> bool: ...
+
 class layout:
     @staticmethod
     def make(shape: Any, stride: Any) -> tuple[Any, Any]: ...

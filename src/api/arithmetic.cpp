@@ -2,6 +2,8 @@
 
 #include "builder/arithmetic.h"
 
+#include <limits>
+
 #include "api/bridge.h"
 
 namespace tilewright {
@@ -120,5 +122,9 @@ Value sin(const Operand& x) { return apply(UnaryOp::Sin, x); }
 Value cos(const Operand& x) { return apply(UnaryOp::Cos, x); }
 Value tanh(const Operand& x) { return apply(UnaryOp::Tanh, x); }
 Value erf(const Operand& x) { return apply(UnaryOp::Erf, x); }
+Value isnan(const Operand& x) { return x != x; }
+Value isfinite(const Operand& x) {
+  return Operand(abs(x), x.at) < std::numeric_limits<double>::infinity();
+}
 
 }  // namespace tilewright

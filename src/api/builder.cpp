@@ -21,10 +21,10 @@ Buffer allocate(const std::shared_ptr<Trace>& trace, tw::Scope scope, const std:
 }
 
 void trace_loop(Trace& trace, const Value& start, const Value& stop, const Value& step,
-                tw::LoopKind kind, int stages, const Body& body, const Location& at) {
+                tw::LoopKind kind, const Pipeline& pipeline, const Body& body, const Location& at) {
   trace.step(at, [&](tw::Builder& b) {
-    trace.run_sometimes(
-        body, {b.begin_for("k", internal(start), internal(stop), internal(step), kind, stages)});
+    trace.run_sometimes(body, {b.begin_for("k", internal(start), internal(stop), internal(step),
+                                           kind, pipeline.stages, pipeline.splits)});
     b.end();
   });
 }
@@ -118,7 +118,7 @@ void Builder::serial(const Value& stop, const Body& body, Location at) {
 
 void Builder::serial(const Value& start, const Value& stop, const Value& step, const Body& body,
                      Location at) {
-  trace_loop(*trace_, start, stop, step, tw::LoopKind::Serial, 0, body, at);
+  trace_loop(*trace_, start, stop, step, tw::LoopKind::Serial, {}, body, at);
 }
 
 void Builder::loop(const std::string& name, const Value& start, const Value& stop, const Body& body,
@@ -131,11 +131,16 @@ void Builder::loop(const std::string& name, const Value& start, const Value& sto
 }
 
 void Builder::unrolled(const Value& stop, const Body& body, Location at) {
-  trace_loop(*trace_, 0, stop, 1, tw::LoopKind::Unrolled, 0, body, at);
+  trace_loop(*trace_, 0, stop, 1, tw::LoopKind::Unrolled, {}, body, at);
 }
 
 void Builder::pipelined(const Value& stop, int stages, const Body& body, Location at) {
-  trace_loop(*trace_, 0, stop, 1, tw::LoopKind::Serial, stages, body, at);
+  pipelined(stop, Pipeline{stages}, body, at);
+}
+
+void Builder::pipelined(const Value& stop, const Pipeline& pipeline, const Body& body,
+                        Location at) {
+  trace_loop(*trace_, 0, stop, 1, tw::LoopKind::Serial, pipeline, body, at);
 }
 
 void Builder::when(const Value& condition, const Body& then, Location at) {
@@ -150,6 +155,15 @@ void Builder::when_else(const Value& condition, const Body& then, const Body& ot
     trace_->run_sometimes(then, {});
     b.begin_else();
     trace_->run_sometimes(otherwise, {});
+    b.end();
+  });
+}
+
+void Builder::expect(const Value& condition, const std::string& message, Location at) {
+  const Value fails = !Operand(condition, at);
+  trace_->step(at, [&](tw::Builder& b) {
+    b.begin_if(internal(fails));
+    b.report(message);
     b.end();
   });
 }

@@ -1,5 +1,6 @@
 #include "primitives/calls/primitives.h"
 
+#include "api/caller.h"
 #include "api/sequences.h"
 
 namespace tilewright::primitives {
@@ -7,10 +8,9 @@ namespace {
 
 namespace core = tw::primitives;
 
-class Call final : public core::Caller {
+class Call final : public CallFromCpp<core::Caller> {
  public:
-  Call(const Execution& on, std::initializer_list<Output> outputs) : on_(on) {
-    target = on.target;
+  Call(const Execution& on, std::initializer_list<Output> outputs) : CallFromCpp(on) {
     const auto* allocator = std::get_if<Allocator>(&on.scratch);
     has_scratch = std::holds_alternative<Array>(on.scratch) || (allocator != nullptr && *allocator);
     auto result = results.begin();
@@ -26,33 +26,13 @@ class Call final : public core::Caller {
   }
 
   std::optional<tw::Tensor> scratch(int64_t bytes, bool /*is_simulated*/) override {
-    if (const auto* array = std::get_if<Array>(&on_.scratch)) return internal(*array);
-    const auto* allocator = std::get_if<Allocator>(&on_.scratch);
-    if (allocator == nullptr || !*allocator) return std::nullopt;
-    memory_ = calling_user([&] { return (*allocator)(bytes); });
-    if (!memory_ && bytes > 0)
-      throw Error(tw::cat("the allocator gave null for ", bytes, " bytes"));
-    tw::Tensor tensor = internal(Array(memory_.get(), DType::UInt8, {bytes}));
+    if (const Array* array = scratch_array()) return internal(*array);
+    const std::optional<void*> memory = allocated(bytes);
+    if (!memory) return std::nullopt;
+    tw::Tensor tensor = internal(Array(*memory, DType::UInt8, {bytes}));
     tensor.device = device.value();
     return tensor;
   }
-
-  tw::Stream stream(tw::Device /*device*/) override { return on_.stream; }
-
-  const tw::CompiledKernel::Executable* prepare(
-      tw::CompiledKernel& kernel, const tw::CompiledKernel::Placement& placement) override {
-    const auto* executable = kernel.prepare(placement);
-    finish_compiling(kernel.take_remarks());
-    return executable;
-  }
-
-  void await(const std::function<std::vector<tw::sim::Warning>()>& run) override {
-    for (const auto& [loc, message] : run()) report(loc, message);
-  }
-
- private:
-  const Execution& on_;
-  std::shared_ptr<void> memory_;
 };
 
 template <class Primitive, class... Arguments>

@@ -34,7 +34,7 @@ int64_t usable_sms(const GemmTiling& tiling, const GpuTarget& target) {
 
 int64_t blocks_per_sm(const GemmTiling& tiling, int64_t element_bytes, const GpuTarget& target) {
   constexpr int64_t kBesideStages = 2 << 10;
-  const int64_t stages = tiling.stages * (tiling.m + tiling.n) * tiling.k * element_bytes;
+  const int64_t stages = element_bytes * tiling.stages * (tiling.m + tiling.n) * tiling.k;
   return std::max<int64_t>(target.shared_bytes_per_sm / (stages + kBesideStages), 1);
 }
 

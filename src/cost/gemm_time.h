@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 
 #include "cost/gemm_costs.h"
@@ -12,15 +13,19 @@ struct GemmShape {
   int64_t batch, m, n, k;
   int64_t element_bytes;
   int64_t alignment = 128;  ///< What the rows of both operands start on a multiple of.
+
+  auto operator<=>(const GemmShape&) const = default;
 };
 
 /// What one block takes of a GEMM, and how.
 struct GemmTiling {
-  int64_t m, n, k;
-  int64_t stages;
-  int64_t threads = 128;
-  int64_t splits = 1;                    ///< Split-K: how many blocks share a tile.
-  int64_t cluster_m = 1, cluster_n = 1;  ///< The extents of a cluster that multicasts its loads.
+  int m, n, k;
+  int stages = 1;
+  int threads = 128;
+  int splits = 1;                    ///< Split-K: how many blocks share a tile.
+  int cluster_m = 1, cluster_n = 1;  ///< The extents of a cluster that multicasts its loads.
+
+  auto operator<=>(const GemmTiling&) const = default;
 };
 
 /// A model of the microseconds that tensor cores take, from a cold cache.

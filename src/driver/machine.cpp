@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <tuple>
 
 #include "runtime/cuda_driver.h"
 #include "runtime/hip.h"
@@ -47,6 +51,22 @@ int capability(Device device) {
          cuda::attribute(device, cuda::kCapabilityMinor);
 }
 
+/// All that decides a machine: the call's target and device, and the settings' target and arch.
+template <class Text>
+using Where = std::tuple<Text, std::optional<int>, Text, Text>;
+
+/// Lets a call look its machine up without making strings.
+struct AsViews : std::less<> {
+  bool operator()(const Where<std::string_view>& a, const Where<std::string_view>& b) const {
+    return a < b;
+  }
+};
+
+const char* variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
 }  // namespace
 
 Machine Machine::parse(std::string_view text) {
@@ -76,6 +96,21 @@ std::optional<Machine> Machine::from_settings() {
   preferred(settings);
   if (!settings.target) return std::nullopt;
   return reading("TILEWRIGHT_TARGET", [&] { return parse(*settings.target); });
+}
+
+const Machine& Machine::chosen(std::string_view target, std::optional<Device> device) {
+  static std::mutex mutex;
+  static auto& known = *new std::map<Where<std::string>, Machine, AsViews>;
+  const Where<std::string_view> where{target,
+                                      device ? std::optional(device->ordinal) : std::nullopt,
+                                      variable("TILEWRIGHT_TARGET"), variable("TILEWRIGHT_ARCH")};
+  const std::lock_guard lock(mutex);
+  if (const auto found = known.find(where); found != known.end()) return found->second;
+  const bool on_gpu = device ? !device->is_host() : cuda::has_gpu();
+  const auto named = target.empty() ? from_settings() : parse(target);
+  const Machine machine =
+      named.value_or(Machine{on_gpu ? Cuda : Cpu}).resolved(device.value_or(Device::host()));
+  return known.emplace(where, machine).first->second;
 }
 
 Machine Machine::resolved(Device device) const {

@@ -25,6 +25,10 @@ struct Machine {
   /// if that or their architecture is unknown.
   static std::optional<Machine> from_settings();
 
+  /// The resolved machine that a target names, or else the settings, or else that which has the
+  /// device. It is quick, and lasts for good.
+  static const Machine& chosen(std::string_view target, std::optional<Device> device);
+
   /// This machine with an architecture: its own, or else that of the settings if it is of the right
   /// kind, or else the hardware's. For CUDA that is `device`, or the current GPU if there is one.
   Machine resolved(Device device) const;

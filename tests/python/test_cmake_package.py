@@ -41,6 +41,7 @@ def build_project(source, prefix, folder, *options):
 def test_the_example_compiles_and_runs_a_kernel(prefix, tmp_path):
     build = build_project("examples/cpp", prefix, tmp_path)
     assert run(build / "example") == "the largest error is 0\n"
+    assert run(build / "layer") == "the layer is right\n"
 
 
 def test_ranks_call_an_exported_kernel(prefix, tmp_path):

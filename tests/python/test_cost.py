@@ -9,11 +9,8 @@ import numpy as np
 import pytest
 
 from tilewright import _native
-from tilewright.ops._gemm_costs import Problem, gemm_tiles, scaled_tiles, tiles_of
-from tilewright.ops._machines import Machine
-from tilewright.ops._matmul_program import Form, gemm_kernel
 
-RAGGED = Problem(1, 200, 264, 1096, 2, alignment=16)
+RAGGED = 1, 200, 264, 1096, 2, 16
 
 
 def test_the_model_is_as_good_as_quoted_on_shapes_that_were_held_out(monkeypatch):
@@ -29,21 +26,25 @@ def test_the_model_is_as_good_as_quoted_on_shapes_that_were_held_out(monkeypatch
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("tiling", _native.gemm_tilings(RAGGED, True, "sm_90a"), ids=str)
-def test_each_tiling_for_hopper_is_right_and_splits_k_as_priced(tiling):
-    machine, tiles = Machine("sm_90a", 4, "sim -arch=sm_90a"), tiles_of(tiling)
+def test_each_tiling_for_hopper_is_right_and_splits_k_as_priced(tiling, settings, tmp_path):
+    settings(TARGET="sim -arch=sm_90a", KEEP_IR=tmp_path)
     random = np.random.default_rng(0)
-    a, b = (random.integers(-2, 3, (rows, RAGGED.depth)).astype("float16") for rows in (70, 40))
+    a, b = (random.integers(-2, 3, (rows, 1096)).astype("float16") for rows in (70, 40))
     c = np.full((70, 40), np.nan, "float16")
-    kernel = gemm_kernel(machine, Form("float16", b_transposed=True), tiles)
-    kernel(a, b, None, None, c)
-    np.testing.assert_array_equal(c, a.astype("float32") @ b.T.astype("float32"))
-    assert ("cluster_sync" in kernel._lowered()) == (tiles.splits > 1 or tiles.paired != "")
+    _native.ops.matmul(a, b.T, None, "relu", c, tiling)
+    np.testing.assert_array_equal(c, np.maximum(a.astype("float32") @ b.T.astype("float32"), 0))
+    (source,) = tmp_path.glob("*/kernel.cu")
+    assert ("cluster_sync" in source.read_text()) == (max(tiling[5:]) > 1)
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90a", "gfx942"])
 def test_every_shape_gets_a_tile_that_is_not_far_too_tall(arch):
-    machine, sizes = Machine(arch, 100), (0, 1, 17, 65, 128, 129, 1 << 30)
+    sizes = 0, 1, 17, 65, 128, 129, 1 << 30
     for rows, columns, depth, flag in itertools.product(sizes, sizes, sizes, (False, True)):
-        for choose, element in (gemm_tiles, 2), (scaled_tiles, 1):
-            tiles = choose(machine, Problem(1, rows, columns, depth, element), flag)
-            assert tiles.m < 2 * max(rows, 16)
+        wide, narrow = ((1, rows, columns, depth, element, 128) for element in (2, 1))
+        for shape, tilings in (
+            (wide, _native.gemm_tilings(wide, flag, arch)),
+            (narrow, _native.scaled_gemm_tilings(flag, arch)),
+        ):
+            height, *_ = _native.best_gemm_tiling(shape, tilings, (arch, 100), _native.GemmCosts())
+            assert height < 2 * max(rows, 16)

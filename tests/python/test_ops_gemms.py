@@ -99,6 +99,30 @@ def test_a_repeated_product_of_torch_tensors_is_the_same(everywhere, target, tra
             ops.linear(a, b, out=a)
 
 
+VIEWS = {
+    "every other column": lambda x: np.repeat(x, 2, -1)[..., ::2],
+    "backwards": lambda x: np.flip(np.flip(x).copy()),
+    "rows backwards": lambda x: np.flip(np.flip(x, 0).copy(), 0),
+    "axes swapped": lambda x: x.swapaxes(0, -1).copy().swapaxes(0, -1),
+    "first two swapped": lambda x: x.swapaxes(0, 1 % x.ndim).copy().swapaxes(0, 1 % x.ndim),
+    "off by one": lambda x: np.pad(x, 1)[(slice(1, -1),) * x.ndim],
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_inputs_may_have_any_strides(everywhere, view):
+    x, weight, bias, residual = (random(s) for s in ((3, 5, 24), (40, 24), (40,), (3, 5, 40)))
+    expected = wide(x) @ wide(weight).T + bias + residual
+    x, weight, bias, residual = map(VIEWS[view], (x, weight, bias, residual))
+    check(ops.linear(x, weight, bias, residual=residual), expected)
+
+
+def test_a_batch_is_written_into_part_of_a_larger_one(everywhere):
+    a, b, whole = random((3, 24, 40)), random((40, 56)), np.full((3, 30, 64), np.nan, np.float16)
+    check(ops.matmul(a, b, out=whole[:, :24, :56]), wide(a) @ wide(b))
+    assert np.isnan(whole).sum() == whole.size - 3 * 24 * 56
+
+
 def test_new_sizes_of_a_class_compile_nothing(everywhere, caplog):
     weight = random((128, 64))
     ops.linear(random((26, 64)), weight)

@@ -4,18 +4,11 @@ from tilewright.ops import (
     _activations,
     _attention,
     _attention_backward,
-    _convolution,
-    _cpu_shortcut,
-    _gpu_shortcut,
-    _grouped,
-    _matmul,
     _mla,
     _norms,
     _paged,
-    _quantize,
-    _quantized_linear,
+    _products,
     _rotary,
-    _scaled,
     _softmax,
 )
 from tilewright.ops._dispatch import operation
@@ -47,22 +40,22 @@ __all__ = [
 append_to_cache = operation(_paged.append_to_cache)
 attention = operation(_attention.attention)
 attention_backward = operation(_attention_backward.attention_backward)
-conv2d = operation(_convolution.conv2d)
+conv2d = operation(_products.conv2d)
 cross_entropy = operation(_softmax.cross_entropy)
-grouped_matmul = operation(_grouped.grouped_matmul)
+grouped_matmul = operation(_products.grouped_matmul)
 layer_norm = operation(_norms.layer_norm)
-linear = operation(_gpu_shortcut.remembering(_matmul.linear, True))
-matmul = operation(_gpu_shortcut.remembering(_cpu_shortcut.remembering(_matmul.matmul), False))
+linear = operation(_products.linear)
+matmul = operation(_products.matmul)
 mla_decode = operation(_mla.mla_decode)
 paged_attention = operation(_paged.paged_attention)
-quantized_linear = operation(_quantized_linear.quantized_linear)
+quantized_linear = operation(_products.quantized_linear)
 rms_norm = operation(_norms.rms_norm)
 rotary_embedding = operation(_rotary.rotary_embedding)
-scaled_matmul = operation(_scaled.scaled_matmul)
+scaled_matmul = operation(_products.scaled_matmul)
 softmax = operation(_softmax.softmax)
 swiglu = operation(_activations.swiglu)
 varlen_attention = operation(_attention.varlen_attention)
 varlen_attention_backward = operation(_attention_backward.varlen_attention_backward)
 
-QuantizedWeight = _quantize.QuantizedWeight
-quantize = _quantize.quantize
+QuantizedWeight = _products.QuantizedWeight
+quantize = _products.quantize

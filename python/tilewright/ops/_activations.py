@@ -6,7 +6,6 @@ from typing import Any
 import tilewright.language as T
 from tilewright.math import next_power_of_2
 from tilewright.ops._machines import Machine, machine_for
-from tilewright.ops._matmul_program import ACTIVATIONS
 from tilewright.ops._operands import (
     FLOATS,
     Tensor,
@@ -21,6 +20,13 @@ from tilewright.ops._overlap import require_in_place_or_apart
 from tilewright.ops._programs import kernels, strided
 
 _TILE = 2048
+ACTIVATIONS: dict[str | None, Callable[[Any], Any]] = {
+    None: lambda x: x,
+    "relu": lambda x: T.if_then_else(x < 0, 0, x),
+    "gelu": lambda x: 0.5 * x * (1 + T.erf(x * 0.7071067811865476)),
+    "gelu_tanh": lambda x: 0.5 * x * (1 + T.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))),
+    "silu": lambda x: x * T.sigmoid(x),
+}
 
 
 def _gelu_tanh_slope(x: Any) -> Any:

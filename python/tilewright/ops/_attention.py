@@ -3,7 +3,7 @@
 import math
 import operator
 
-from tilewright.ops import _attention_costs, _cpu_plans, _sequences
+from tilewright.ops import _attention_costs, _sequences
 from tilewright.ops._attention_program import Form, forward_kernel
 from tilewright.ops._machines import machine_for
 from tilewright.ops._operands import (
@@ -66,7 +66,7 @@ def _attend(
             machine, heads, longest, k.shape[2], size, dtype_of(q).bytes, masked
         )
     else:
-        tiles = _cpu_plans.attention_tiles(machine, heads, longest, k.shape[2], size, masked)
+        tiles = _attention_costs.cpu_tiles(machine, heads, longest, k.shape[2], size, masked)
     plan = sides and _sequences.plan(machine, *sides, tiles.queries, descends=True)
     forward_kernel(machine, form, tiles, lse is not None)(q, k, v, out, lse, plan, window, scale)
 

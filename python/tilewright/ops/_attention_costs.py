@@ -1,4 +1,4 @@
-"""The cost model that picks the tiles of attention on a GPU."""
+"""The cost models that pick the tiles of attention."""
 
 import functools
 
@@ -52,3 +52,19 @@ def backward_tiles(machine: Machine, size: int, element: int) -> AttentionTiles:
     if size <= 64 or (size <= 128 and machine.shared_bytes > 128 << 10):
         return AttentionTiles(32, 64, 2) if size <= 64 else AttentionTiles(32, 128, 2, 256)
     return AttentionTiles(16, 64, 2 if size <= 128 else 1)
+
+
+@functools.lru_cache(4096)
+def cpu_tiles(
+    machine: Machine, heads: int, queries: int, keys: int, size: int, masked: bool
+) -> AttentionTiles:
+    """Tall blocks pack the keys and values less often, but waste more at the edge of a mask."""
+    lanes = 16 if machine.arch.startswith("avx512") else 8 if machine.arch == "avx2" else 4
+
+    def cycles(m: int) -> float:
+        seen = max(keys - queries / 2, keys / 2) + m / 2 if masked else keys
+        block = seen * size * (m / lanes + (1 if m <= 8 else 4))  # A few rows read in place.
+        straggling = max(min(block / 2, 300_000), block / 20) if machine.units > 1 else 0
+        return cdiv(heads * cdiv(queries, m), machine.units) * (block + 3000) + straggling
+
+    return AttentionTiles(min((1, 4, 16, 48, 128, 256), key=cycles), 128)

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
+from tilewright._native import ops as native
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -60,6 +62,8 @@ def operation(direct: Callable[P, R]) -> Callable[P, R]:
             return direct(*args, **kwargs)
         if autocasts and torch._C._is_any_autocast_enabled() and kwargs.get("out") is None:
             return cast(R, dispatch_cast(torch, args, kwargs))
+        if not torch.compiler.is_compiling() and native.are_untouched_by_torch(args, kwargs):
+            return direct(*args, **kwargs)
         return cast(R, dispatch(torch, args, kwargs))
 
     return call

@@ -14,17 +14,12 @@ from tilewright.ops import (
     _activations,
     _attention,
     _attention_backward,
-    _convolution,
     _gradients,
-    _grouped,
-    _matmul,
     _mla,
     _norms,
     _paged,
-    _quantize,
-    _quantized_linear,
+    _products,
     _rotary,
-    _scaled,
     _softmax,
 )
 from tilewright.ops._operands import Tensor
@@ -90,7 +85,7 @@ def scaled_matmul(
     out_dtype: str,
     bias: Tensor | None = None,
 ) -> Tensor:
-    return _scaled.scaled_matmul(a, b, a_scale, b_scale, bias=bias, out_dtype=out_dtype)
+    return _products.scaled_matmul(a, b, a_scale, b_scale, bias=bias, out_dtype=out_dtype)
 
 
 def quantized_linear(
@@ -102,8 +97,8 @@ def quantized_linear(
     version: int,
     bias: Tensor | None,
 ) -> Tensor:
-    weight = _quantize.QuantizedWeight(codes, scales, format, depth, version)
-    return _quantized_linear.quantized_linear(x, weight, bias)
+    weight = _products.QuantizedWeight(codes, scales, format, depth, version)
+    return _products.quantized_linear(x, weight, bias)
 
 
 def _like(name: str) -> Callable[[Any], Tensor]:
@@ -221,20 +216,23 @@ def _cross_entropy_backward(call: Any, grad: Tensor) -> Gradients:
 
 
 def _conv2d_fake(call: Any) -> Tensor:
-    down, across = _convolution.axes_of(
-        call.x, call.weight, call.stride, call.padding, call.dilation
+    sweep = _products.sweep_of(call.stride, call.padding, call.dilation)
+    axes = zip(call.x.shape[1:3], call.weight.shape[1:3], *sweep, strict=True)
+    steps = (
+        (size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
+        for size, taps, stride, padding, dilation in axes
     )
-    return call.x.new_empty((call.x.shape[0], down.steps, across.steps, call.weight.shape[0]))
+    return call.x.new_empty((call.x.shape[0], *steps, call.weight.shape[0]))
 
 
-define(_matmul.matmul, _matmul_fake, _matmul_backward)
+define(_products.matmul, _matmul_fake, _matmul_backward)
 define(
-    _matmul.linear,
+    _products.linear,
     lambda call: call.x.new_empty((*call.x.shape[:-1], call.weight.shape[0])),
     _linear_backward,
 )
 define(
-    _grouped.grouped_matmul, lambda call: call.x.new_empty((call.x.shape[0], call.weight.shape[1]))
+    _products.grouped_matmul, lambda call: call.x.new_empty((call.x.shape[0], call.weight.shape[1]))
 )
 define(
     scaled_matmul,
@@ -243,7 +241,7 @@ define(
     ),
 )
 define(quantized_linear, lambda call: call.x.new_empty((*call.x.shape[:-1], call.codes.shape[0])))
-define(_convolution.conv2d, _conv2d_fake)
+define(_products.conv2d, _conv2d_fake)
 
 for forward in (_attention.attention, _attention.varlen_attention):
     fixed = {"return_lse": True}

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from tilewright import _native, _options, _settings
+from tilewright import _native
 from tilewright.language import _scalar_functions
 from tilewright.primitives._checks import dtype_name, number
 from tilewright.primitives._scratch import take_scratch
 from tilewright.primitives._sequences import Sequence
 
-__all__ = ["Sequence", "dtype_name", "evaluate", "number", "options", "take_scratch"]
+__all__ = ["Sequence", "dtype_name", "evaluate", "number", "take_scratch"]
 
 
 def evaluate(function: Callable[..., Any], arguments: Any) -> list[_native.Expr]:
@@ -19,8 +19,3 @@ def evaluate(function: Callable[..., Any], arguments: Any) -> list[_native.Expr]
             "'max', or give a function of Python's operators and T's, such as T.sqrt"
         )
     return _scalar_functions.evaluate(function, arguments)
-
-
-def options() -> _native.Options:
-    _settings.share_package_folders()
-    return _options.make_options(None, None)

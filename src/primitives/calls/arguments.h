@@ -4,7 +4,7 @@
 #include <span>
 #include <variant>
 
-#include "driver/compiled_kernel.h"
+#include "driver/caller.h"
 #include "primitives/calls/lambda.h"
 
 /// What a front end hands to a device-wide primitive.
@@ -40,11 +40,8 @@ struct Operation {
   Types types{};  ///< Those of the results, unless the given results or the items are to decide.
 };
 
-/// The front end's side of one call.
-class Caller {
+class Caller : public tw::Caller {
  public:
-  virtual ~Caller() = default;
-
   /// Makes an array for a result that was not given.
   virtual Tensor allocate(size_t result, DType dtype, const Shape& shape, bool on_gpu) = 0;
 
@@ -52,17 +49,6 @@ class Caller {
   /// The simulator can tell which of the pool's were never written.
   virtual std::optional<Tensor> scratch(int64_t bytes, bool is_simulated) = 0;
 
-  virtual Stream stream(Device device) = 0;
-  virtual Options options() { return {}; }
-
-  /// The slow steps, around which a front end may let go of its locks.
-  virtual const CompiledKernel::Executable* prepare(CompiledKernel& kernel,
-                                                    const CompiledKernel::Placement& placement) {
-    return kernel.prepare(placement);
-  }
-  virtual void await(const std::function<std::vector<sim::Warning>()>& run) { run(); }
-
-  std::string target;            ///< As Machine::parse reads it. It may be empty.
   bool has_scratch = false;      ///< The user has said where scratch memory comes from.
   std::optional<Device> device;  ///< That of some array of the call, if it has one.
 

@@ -1,10 +1,6 @@
 #include "primitives/calls/library.h"
 
-#include <cstdlib>
 #include <map>
-#include <tuple>
-
-#include "runtime/cuda_driver.h"
 
 namespace tw::primitives {
 namespace {
@@ -14,34 +10,10 @@ std::mutex tables;
 
 sim::Config simulation;
 
-/// All that decides a machine: the call's target and device, and the settings' target and arch.
-template <class Text>
-using Where = std::tuple<Text, std::optional<int>, Text, Text>;
-
-/// Lets a call look its library up without making strings.
-struct AsViews : std::less<> {
-  bool operator()(const Where<std::string_view>& a, const Where<std::string_view>& b) const {
-    return a < b;
-  }
-};
-
 /// They are never destroyed, as launches may outlive `main`.
 auto& libraries() {
-  static auto& all = *new std::map<Where<std::string>, std::unique_ptr<Library>, AsViews>;
+  static auto& all = *new std::map<const Machine*, Library>;
   return all;
-}
-
-const char* variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-Machine machine_for(const Caller& caller) {
-  const Device device = caller.device.value_or(Device::host());
-  const bool on_gpu = caller.device ? !device.is_host() : cuda::has_gpu();
-  const auto named =
-      caller.target.empty() ? Machine::from_settings() : Machine::parse(caller.target);
-  return named.value_or(Machine{on_gpu ? Machine::Cuda : Machine::Cpu}).resolved(device);
 }
 
 }  // namespace
@@ -50,14 +22,9 @@ Library::Library(Machine machine)
     : machine(std::move(machine)), tuning(Tuning::for_arch(this->machine.arch)) {}
 
 Library& Library::of(const Caller& caller) {
-  const Where<std::string_view> where{
-      caller.target, caller.device ? std::optional(caller.device->ordinal) : std::nullopt,
-      variable("TILEWRIGHT_TARGET"), variable("TILEWRIGHT_ARCH")};
+  const Machine& machine = Machine::chosen(caller.target, caller.device);
   const std::lock_guard lock(tables);
-  auto found = libraries().find(where);
-  if (found == libraries().end())
-    found = libraries().emplace(where, std::make_unique<Library>(machine_for(caller))).first;
-  return *found->second;
+  return libraries().try_emplace(&machine, machine).first->second;
 }
 
 void Library::retune(const std::map<std::string, int64_t>& values) {
@@ -69,8 +36,8 @@ void Library::retune(const std::map<std::string, int64_t>& values) {
 void Library::configure_simulator(const sim::Config& config) {
   const std::lock_guard lock(tables);
   simulation = config;
-  for (const auto& [where, library] : libraries()) {
-    for (const auto& [key, kernel] : library->kernels_) kernel->configure_simulator(config);
+  for (const auto& [machine, library] : libraries()) {
+    for (const auto& [key, kernel] : library.kernels_) kernel->configure_simulator(config);
   }
 }
 

@@ -153,6 +153,8 @@ Choice<Kernel> stream(Kernel kernel, const std::vector<Stmt>& stmts, int node, c
   if (!iterations) return because("the loop's extent is not known before the launch");
   Gemm gemm;
   for_each<Gemm>(stmts[node], [&](const Gemm& op) { gemm = op; });
+  if (is_integer(gemm.c.buffer->dtype))
+    return because("the assembler would serialise the wgmma of integers that are handed on");
   if (gemm.m() * gemm.n() < kLeastIntensity * (gemm.m() + gemm.n()))
     return because("tiles so small are bound by their loads");
   // Two small blocks may share an SM.

@@ -6,8 +6,10 @@
 
 #include "analysis/contiguity.h"
 #include "analysis/effects.h"
+#include "analysis/linear.h"
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
+#include "lower/gpu/thread/vectorize.h"
 #include "lower/indexing.h"
 
 namespace tw {
@@ -61,10 +63,23 @@ Expr matrix_in(const Expr& value, const Parallel& loop) {
     return first ? first : matrix_in(op->b, loop);
   }
   const auto* op = value.as<Load>();
-  const auto moves_it = [&](const Var& var) { return uses(value, var); };
-  return op && op->buffer.in(Scope::Shared) && std::ranges::count_if(loop.vars, moves_it) > 1
-             ? value
-             : Expr();
+  if (!op || !op->buffer.in(Scope::Shared)) return {};
+  const auto moves_it = [&](const Var& var) {
+    return std::ranges::any_of(
+        op->indices, [&](const Expr& index) { return bool(without_unit_term(index, var)); });
+  };
+  return std::ranges::count_if(loop.vars, moves_it) > 1 ? value : Expr();
+}
+
+/// The store with which a loop's body ends, if all before it only names parts of its value.
+const Store* last_store(const Stmt& body) {
+  const auto* all = body.as<Block>();
+  const Store* store = (all ? all->stmts.back() : body).as<Store>();
+  if (!all || !store) return store;
+  const auto names_a_part = [&](const Stmt& s) {
+    return s.as<Let>() && !uses(address(store->buffer, store->indices), s.as<Let>()->var);
+  };
+  return std::all_of(all->stmts.begin(), all->stmts.end() - 1, names_a_part) ? store : nullptr;
 }
 
 }  // namespace
@@ -76,10 +91,11 @@ bool is_matrix_layout(const FragmentLayout& layout) {
 
 Stmt try_matrix_moves(const Parallel& loop, const Expr& first, int64_t count,
                       const Instantiate& iteration, const SourceLoc& loc, const GpuEnv& env) {
-  const auto* store = loop.body.as<Store>();
+  const Store* store = last_store(loop.body);
   if (!store) return {};
   const FragmentLayout& layout = loop.layout.value();
   const Expr source = store->buffer.in(Scope::Fragment) ? matrix_in(store->value, loop) : Expr();
+  if (source && loop.body.as<Block>()) return {};
   const bool loads = bool(source);
   const Load access = loads ? *source.as<Load>() : Load{store->buffer, store->indices};
   const int element = bytes(access.buffer->dtype);
@@ -90,7 +106,7 @@ Stmt try_matrix_moves(const Parallel& loop, const Expr& first, int64_t count,
   }
 
   // One lane stores a whole row, so no other may still be about to read it.
-  if (!loads && effects_of(store->value).reads.contains(access.buffer)) return {};
+  if (!loads && effects_of(loop.body).reads.contains(access.buffer)) return {};
 
   const int64_t packed = 4 / element;
   const auto form = matrix_form(layout, packed);
@@ -105,6 +121,8 @@ Stmt try_matrix_moves(const Parallel& loop, const Expr& first, int64_t count,
     return rewrite_exprs(store->value,
                          [&](const Expr& e) { return equal(e, source) ? element : e; });
   };
+  const bool reads_memory_too = std::ranges::any_of(
+      effects_of(loop.body).reads, [](const Buffer& b) { return b->scope <= Scope::Shared; });
   Code code(loc, env.facts);
   code.unrolled("i", count / packed / matrices, [&](const Var& round) {
     // Lane 8q + r gives the address of row r of matrix q.
@@ -122,12 +140,22 @@ Stmt try_matrix_moves(const Parallel& loop, const Expr& first, int64_t count,
                                    access.buffer->dtype, matrices * packed);
     const std::vector<Expr> operands{address(held, {i32(0)}), place};
     if (loads) code.run(Opcode::LoadMatrix, operands, modifiers);
-    code.unrolled("e", matrices * packed, [&](const Var& e) {
-      const Store scalar = loads
-                               ? Store{store->buffer, store->indices, with_element(load(held, {e}))}
-                               : Store{held, {e}, store->value};
-      code.add(iteration({loop.body.loc(), scalar}, slot + e));
-    });
+    const auto at = [&](const Expr& e) {
+      std::vector<Stmt> body = statements(loop.body);
+      body.back() = {body.back().loc(),
+                     loads ? Store{store->buffer, store->indices, with_element(load(held, {e}))}
+                           : Store{held, {e}, store->value}};
+      return iteration(block(body), slot + e);
+    };
+    if (loads || !reads_memory_too) {
+      code.unrolled("e", matrices * packed, [&](const Var& e) { code.add(at(e)); });
+    } else {
+      code.unrolled("matrix", matrices, [&](const Var& matrix) {
+        const Var e("e");
+        env.facts.define_index(e, i32(packed));
+        code.add(vectorize(e, packed, simplify(at(matrix * packed + e), env.facts), env.facts));
+      });
+    }
     if (!loads) code.run(Opcode::StoreMatrix, operands, modifiers);
   });
   return code.finish();

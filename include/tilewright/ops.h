@@ -1,0 +1,60 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "tilewright/execution.h"
+
+/// Ready products, as docs/ops.md describes them. Results go into the caller's arrays, so a call on
+/// a GPU's memory never waits.
+namespace tilewright::ops {
+
+enum class Activation : uint8_t { None, Relu, Gelu, GeluTanh, Silu };
+
+/// A product `p` is stored as `activation(p + bias) + residual`. The result may be the residual.
+struct Epilogue {
+  std::optional<Array> bias{};
+  Activation activation = Activation::None;
+  std::optional<Array> residual{};
+};
+
+/// `a b`, for vectors, matrices, or batches of those that broadcast.
+void matmul(const Execution& on, const Array& a, const Array& b, const Array& out,
+            const Epilogue& epilogue = {});
+
+/// The rows of `x` times the transpose of `weight`, which is (N, K).
+void linear(const Execution& on, const Array& x, const Array& weight, const Array& out,
+            const Epilogue& epilogue = {});
+
+/// The same with a weight for each run of rows. `offsets` has where the runs end.
+void grouped_matmul(const Execution& on, const Array& x, const Array& weight, const Array& offsets,
+                    const Array& out);
+
+/// How a filter moves down an image, and across it.
+struct Sweep {
+  std::array<int, 2> stride{1, 1}, padding{0, 0}, dilation{1, 1};
+};
+
+/// The channels come last: `x` is (batch, height, width, channels), and `weight` has filters in
+/// place of the batch.
+void conv2d(const Execution& on, const Array& x, const Array& weight, const Array& out,
+            const Sweep& sweep = {}, const Epilogue& epilogue = {});
+
+/// `a` times the transpose of `b`, for 8-bit floats or int8 with float32 scales.
+void scaled_matmul(const Execution& on, const Array& a, const Array& b, const Array& a_scale,
+                   const Array& b_scale, const Array& out, const std::optional<Array>& bias = {});
+
+enum class WeightFormat : uint8_t { Int4, Fp4 };
+
+/// A matrix of `depth` columns in four bits. The number of scales tells the size of their groups.
+struct QuantizedWeight {
+  Array codes, scales;
+  WeightFormat format;
+  int64_t depth;
+};
+
+void quantize(const Execution& on, const Array& weight, const QuantizedWeight& out);
+void quantized_linear(const Execution& on, const Array& x, const QuantizedWeight& weight,
+                      const Array& out, const std::optional<Array>& bias = {});
+
+}  // namespace tilewright::ops

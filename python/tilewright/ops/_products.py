@@ -1,0 +1,129 @@
+"""The products, whose programs and checks are in C++."""
+
+from typing import Any, NamedTuple
+
+from tilewright._arrays import detached
+from tilewright._native import ops as native
+from tilewright.language import _dtypes
+from tilewright.language._dtype_names import is_known
+from tilewright.ops._operands import FLOATS, Tensor
+
+Pair = int | tuple[int, int]
+
+
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`activation(a @ b + bias)` for vectors, matrices, or batches of those that broadcast."""
+    return native.matmul(a, b, bias, activation, out, None)
+
+
+def linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    activation: str | None = None,
+    residual: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`activation(x @ weight.T + bias) + residual`. `out` may be `residual`."""
+    return native.linear(x, weight, bias, activation, residual, out)
+
+
+def grouped_matmul(
+    x: Tensor, weight: Tensor, offsets: Tensor, *, out: Tensor | None = None
+) -> Tensor:
+    """`x[offsets[e - 1]:offsets[e]] @ weight[e].T` for each expert `e`.
+
+    `x` is (M, K), sorted by expert, and `weight` is (experts, N, K). `offsets` has where each
+    expert's rows end, as `cumsum` of their counts gives it. Rows after the last get zeros.
+    """
+    return native.grouped_matmul(x, weight, offsets, out)
+
+
+def _pair(name: str, value: Pair, least: int) -> tuple[int, ...]:
+    pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
+    if len(pair) != 2 or not all(isinstance(n, int) and least <= n < 2**31 for n in pair):
+        raise ValueError(f"'{name}' is {value!r}, but must be one or two ints from {least} up")
+    return pair
+
+
+def sweep_of(stride: Pair, padding: Pair, dilation: Pair) -> tuple[tuple[int, ...], ...]:
+    return _pair("stride", stride, 1), _pair("padding", padding, 0), _pair("dilation", dilation, 1)
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    dilation: Pair = 1,
+    activation: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """torch's `conv2d` with the channels last, and then an activation as in `matmul`.
+
+    `x` is (batch, height, width, channels), `weight` is (filters, height, width, channels), and the
+    result is (batch, height, width, filters).
+    """
+    strides, paddings, dilations = sweep_of(stride, padding, dilation)
+    return native.conv2d(x, weight, bias, strides, paddings, dilations, activation, out)
+
+
+def scaled_matmul(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    *,
+    bias: Tensor | None = None,
+    out_dtype: Any = "bfloat16",
+    out: Tensor | None = None,
+) -> Tensor:
+    """`(a * a_scale) @ (b * b_scale).T + bias` for 8-bit floats or int8; `b` is (N, K).
+
+    A scale is one number, or a vector with one for each row. Or both are matrices: `a_scale` has
+    one for each 128 elements of a row, and `b_scale` one for each block of 128 x 128.
+    """
+    if not is_known(out_dtype) or (dtype := _dtypes.dtype(out_dtype)) not in FLOATS:
+        raise TypeError(f"'out_dtype' is {out_dtype}, but must be {' or '.join(FLOATS)}")
+    return native.scaled_matmul(a, b, a_scale, b_scale, bias, dtype, out)
+
+
+class QuantizedWeight(NamedTuple):
+    """A matrix of `depth` columns in four bits, with scales. docs/ops.md gives the layout."""
+
+    codes: Tensor
+    scales: Tensor
+    format: str
+    depth: int
+    version: int = 1
+
+
+QuantizedWeight.__module__ = "tilewright.ops"  # The name by which a pickle finds it.
+
+
+def quantize(weight: Tensor, format: str = "int4", group: int = 128) -> QuantizedWeight:
+    """Rounds an (N, K) matrix to four bits, with a scale for each `group` weights of a row."""
+    codes, scales = native.quantize(detached(weight), format, group)
+    return QuantizedWeight(codes, scales, format, weight.shape[1])
+
+
+def quantized_linear(
+    x: Tensor, weight: QuantizedWeight, bias: Tensor | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    """`x @ weight.T + bias`, with each weight scaled and rounded to the dtype of `x`."""
+    if not isinstance(weight, QuantizedWeight):
+        raise TypeError(f"'weight' must come from ops.quantize, not be a {type(weight).__name__}")
+    codes, scales, format, depth, version = weight
+    if version != 1:
+        raise ValueError(f"'weight' has version {version}, which needs a later Tilewright")
+    return native.quantized_linear(x, codes, scales, format, depth, bias, out)

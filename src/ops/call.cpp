@@ -1,0 +1,117 @@
+#include "ops/call.h"
+
+#include <cstdlib>
+
+#include "api/bridge.h"
+#include "runtime/core/cpus.h"
+#include "runtime/cuda_driver.h"
+#include "sim/world.h"
+#include "support/integer.h"
+#include "support/settings.h"
+#include "support/small_array.h"
+
+namespace tilewright::ops {
+namespace {
+
+const tw::Machine& machine_for(const Caller& caller, tw::Device device) {
+  const bool is_simulated_rank = tw::sim::World::seat().world != nullptr && caller.target.empty() &&
+                                 !tw::Machine::from_settings();
+  return tw::Machine::chosen(is_simulated_rank ? "sim" : std::string_view(caller.target), device);
+}
+
+Processor describe(const tw::Machine& machine, tw::Device device) {
+  constexpr int kSimulatedSms = 4;
+  if (machine.kind == tw::Machine::Cpu) {
+    const int threads = tw::Settings::read().threads;
+    return {{}, tw::CpuTarget::named(machine.arch), threads > 0 ? threads : tw_cpu_share()};
+  }
+  tw::GpuTarget gpu = tw::GpuTarget::named(machine.arch);
+  gpu.typical_sms = kSimulatedSms;
+  if (machine.kind == tw::Machine::Cuda && tw::cuda::has_gpu()) {
+    gpu.typical_sms = tw::cuda::attribute(device.is_host() ? tw::cuda::current_device() : device,
+                                          tw::cuda::kMultiprocessors);
+  }
+  return {gpu, {}, gpu.typical_sms};
+}
+
+const Processor& processor_of(const tw::Machine& machine, tw::Device device) {
+  return *cached<Keep::ForGood>(
+      machine, 0, [&] { return std::make_shared<const Processor>(describe(machine, device)); });
+}
+
+}  // namespace
+
+Call::Call(Caller& caller, std::vector<Input> inputs)
+    : caller_(caller),
+      inputs_(std::move(inputs)),
+      machine_(machine_for(caller, first().device)),
+      processor_(processor_of(machine_, first().device)) {
+  std::erase_if(inputs_, [](const Input& input) { return input.tensor == nullptr; });
+  for (const Input& input : inputs_) require_beside_first(input.name, *input.tensor);
+}
+
+void Call::require_beside_first(std::string_view name, const Tensor& tensor) const {
+  if (tensor.device == first().device) return;
+  refuse('\'', name, "' is on ", tensor.device, ", but '", inputs_.front().name, "' is on ",
+         first().device);
+}
+
+Tensor Call::result(tw::DType dtype, const Shape& shape, std::string_view name) {
+  const std::optional<Tensor>& given = caller_.results.at(results_++);
+  if (!given) return caller_.allocate(dtype, shape);
+  require(name, *given, shape, dtype);
+  require_beside_first(name, *given);
+  if (given->read_only) refuse('\'', name, "' is read-only");
+  for (const auto& [other, input, sharing] : inputs_) {
+    if (sharing == Input::Apart && may_overlap(*given, *input))
+      refuse('\'', name, "' overlaps '", other, "', which is still read when it is written");
+    if (sharing == Input::MayBeResult && may_collide(*given, *input))
+      refuse('\'', name, "' overlaps '", other, "' without being it");
+  }
+  return *given;
+}
+
+Tensor Call::temporary(tw::DType dtype, const Shape& shape, int64_t alignment) {
+  Tensor t{.data = nullptr,
+           .dtype = dtype,
+           .device = first().device,
+           .read_only = false,
+           .may_be_staged = true,
+           .rank = static_cast<int>(shape.size()),
+           .shape = {},
+           .strides = {}};
+  const int64_t unit = std::max<int64_t>(alignment / bytes(dtype), 1);
+  int64_t count = 1;
+  for (int axis = t.rank; axis-- > 0;) {
+    t.shape[axis] = shape[axis];
+    t.strides[axis] = count;
+    count = tw::round_up(count * shape[axis], unit);
+  }
+  const int64_t size = tw::round_up(count * bytes(dtype) + 1, kLineBytes);
+  if (!t.device.is_host()) return t.data = caller_.borrow(size, t.device), t;
+  void* memory = host_memory_.emplace_back(std::aligned_alloc(kLineBytes, size), std::free).get();
+  if (memory == nullptr) throw std::bad_alloc();
+  return t.data = static_cast<std::byte*>(memory), t;
+}
+
+std::shared_ptr<tw::CompiledKernel> Call::compile(const Function& function) const {
+  tw::Options options = caller_.options();
+  options.exact_float32 = true;
+  return std::make_shared<tw::CompiledKernel>(internal(function), std::vector<int>(), machine_,
+                                              options);
+}
+
+void Call::launch(tw::CompiledKernel& kernel, std::span<const tw::Argument> arguments) {
+  tw::SmallArray<int64_t, 128> words(kernel.signature().layout().size());
+  const tw::Frame frame = words.span();
+  kernel.signature().bind_inputs(arguments, frame);
+  const auto placement = kernel.place(arguments, frame);
+  const auto* executable = kernel.find(placement);
+  if (!executable) executable = caller_.prepare(kernel, placement);
+  if (!executable) return;
+  if (placement.device.is_host() || placement.staged)
+    return caller_.await([&] { return kernel.run(*executable, placement, frame, nullptr); });
+  kernel.run(*executable, placement, frame, caller_.stream(placement.device));
+}
+
+}  // namespace tilewright::ops

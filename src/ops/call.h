@@ -1,0 +1,91 @@
+#pragma once
+
+#include "driver/caller.h"
+#include "ops/call_cache.h"
+#include "ops/checks.h"
+#include "tilewright/kernel.h"
+
+namespace tilewright::ops {
+
+class Caller : public tw::Caller {
+ public:
+  /// Makes a result that was not given.
+  virtual Tensor allocate(tw::DType dtype, const Shape& shape) = 0;
+
+  /// Memory on a GPU, from a multiple of 256 bytes, for the work that the call queues.
+  virtual std::byte* borrow(int64_t bytes, tw::Device device) = 0;
+
+  std::array<std::optional<Tensor>, 2> results;  ///< Those that were given.
+};
+
+/// What the cost models know of the machine on which a call runs.
+struct Processor {
+  std::optional<tw::GpuTarget> gpu;
+  tw::CpuTarget cpu;
+  int units;  ///< SMs, or threads.
+
+  bool has_wgmma() const { return gpu && gpu->has_wgmma; }
+};
+
+/// One call of an operation.
+class Call {
+ public:
+  struct Input {
+    enum Sharing : uint8_t { Apart, MayBeResult };
+
+    Input(std::string_view name, const Tensor& tensor) : name(name), tensor(&tensor) {}
+    Input(std::string_view name, const std::optional<Tensor>& tensor, Sharing sharing = Apart)
+        : name(name), tensor(tensor ? &*tensor : nullptr), sharing(sharing) {}
+
+    std::string_view name;
+    const Tensor* tensor;
+    Sharing sharing = Apart;
+  };
+
+  /// The call runs where its first input is. The inputs must outlive it.
+  Call(Caller& caller, std::vector<Input> inputs);
+
+  const Processor& processor() const { return processor_; }
+
+  /// The next result: the caller's if that fits and overlaps no input, or else a new one.
+  Tensor result(tw::DType dtype, const Shape& shape, std::string_view name = "out");
+
+  /// An uninitialised tensor whose rows start on multiples of so many bytes.
+  Tensor temporary(tw::DType dtype, const Shape& shape, int64_t alignment = 1);
+
+  /// `choose()`, which depends on nothing but the processor and the key.
+  template <class Key, class Choose>
+  auto chosen(const Key& key, Choose choose) const {
+    return cached<Keep::Lately>(machine_, key, choose);
+  }
+
+  /// Runs the program of `form.write()`, which depends on nothing but the form. Arguments are
+  /// tensors, optional ones that the program may leave unused, and integers.
+  template <class Form, class... Arguments>
+  void run(const Form& form, const Arguments&... arguments) {
+    const auto kernel =
+        cached<Keep::ForGood>(machine_, form, [&] { return compile(form.write()); });
+    launch(*kernel, std::array{argument(arguments)...});
+  }
+
+ private:
+  static tw::Argument argument(const Tensor& tensor) { return {true, 0, tensor}; }
+  static tw::Argument argument(const std::optional<Tensor>& tensor) {
+    return tensor ? argument(*tensor) : tw::Argument{};
+  }
+  static tw::Argument argument(int64_t number) { return {true, number, {}}; }
+
+  const Tensor& first() const { return *inputs_.front().tensor; }
+  void require_beside_first(std::string_view name, const Tensor& tensor) const;
+  std::shared_ptr<tw::CompiledKernel> compile(const Function& function) const;
+  void launch(tw::CompiledKernel& kernel, std::span<const tw::Argument> arguments);
+
+  Caller& caller_;
+  std::vector<Input> inputs_;
+  const tw::Machine& machine_;
+  const Processor& processor_;
+  size_t results_ = 0;
+  std::vector<std::unique_ptr<void, void (*)(void*)>> host_memory_;
+};
+
+}  // namespace tilewright::ops

@@ -1,0 +1,25 @@
+#include "ops/dense_product.h"
+
+namespace tilewright::ops {
+
+Factor Storage::declare(Builder& b, const std::string& name, DType dtype, const Value& batch,
+                        const Value& own, const Value& depth) const {
+  const Values matrix = in_order(depth_first, own, depth);
+  const Buffer tensor = strided(b, name, dtype, is_batched ? joined({batch}, matrix) : matrix);
+  return Factor::of(b, tensor, name + "_tile", depth_first);
+}
+
+Product DenseProduct::declare(Builder& b) const {
+  const bool is_batched = left.is_batched || right.is_batched;
+  const Value batch = is_batched ? b.size("batch") : 1;
+  const Value m = b.size("M"), n = b.size("N"), k = b.size("K");
+  return {batch,
+          m,
+          n,
+          k,
+          left.declare(b, "A", epilogue.dtype, batch, m, k),
+          right.declare(b, "B", epilogue.dtype, batch, n, k),
+          epilogue.declare(b, is_batched ? Values{batch, m, n} : Values{m, n})};
+}
+
+}  // namespace tilewright::ops

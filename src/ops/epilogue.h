@@ -1,0 +1,40 @@
+#pragma once
+
+#include "ops/operations.h"
+#include "ops/product.h"
+
+namespace tilewright::ops {
+
+/// What a program is compiled for, to store `activation(total + Bias) + Residual` in C.
+struct EpilogueForm {
+  enum Residual : uint8_t { None, Separate, InPlace };
+
+  DType dtype;
+  bool has_bias = false;
+  Activation activation = Activation::None;
+  Residual residual = None;
+
+  auto operator<=>(const EpilogueForm&) const = default;
+
+  /// Makes those three the next parameters. `shape` is that of a matrix, or of a batch.
+  Store declare(Builder& b, const Values& shape) const;
+};
+
+/// The form, and its arguments.
+struct Destination {
+  EpilogueForm form;
+  std::optional<Tensor> bias, residual;
+  Tensor c;
+
+  /// `c` is a matrix or a batch of them, and any residual has been given its shape.
+  Destination(Call& call, const Extras& extras, const Tensor& c);
+};
+
+/// Checks the extras, and gives the call's result. The bias runs along its last `columns` elements.
+Tensor result_with(Call& call, const Extras& extras, tw::DType dtype, const Shape& shape,
+                   int64_t columns);
+
+/// Checks them too, and makes a matrix of the rows of the result.
+Destination rows_with(Call& call, Extras extras, tw::DType dtype, const Shape& shape);
+
+}  // namespace tilewright::ops

@@ -1,0 +1,183 @@
+/// float32 on tensor cores.
+///
+/// A float32 is the exact sum of three bfloat16. Of the nine products of two numbers' parts, the
+/// three least are under half of the last bit of the whole, and are left out. Tensor cores round
+/// towards zero, so their sums start anew after each run of terms, the small products first, and
+/// are added up in float32.
+///
+/// bfloat16 has no bits below 2^-133, so both operands are first scaled up until the least
+/// subnormal has its parts. All that can then go wrong is an infinity, from an overflow or from the
+/// input, and that shows in the result. A tile with such a result is multiplied again, by
+/// multiply-adds.
+
+#include <algorithm>
+
+#include "ops/dense_product.h"
+#include "support/integer.h"
+
+namespace tilewright::ops {
+namespace {
+
+constexpr int kParts = 3;
+constexpr int kRun = 32;  ///< Along K, each part of so many terms lies together.
+constexpr double kScale = 0x1p39;
+
+struct Split {
+  Storage storage;
+
+  auto operator<=>(const Split&) const = default;
+
+  Function write() const {
+    Builder b("split_float32");
+    const Value batch = storage.is_batched ? b.size("batch") : 1;
+    const Value own = b.size("own"), depth = b.size("depth");
+    const auto declare = [&](const std::string& name, DType dtype, const Value& terms) {
+      const Values matrix = in_order(storage.depth_first, own, terms);
+      return strided(b, name, dtype, storage.is_batched ? joined({batch}, matrix) : matrix);
+    };
+    const Buffer X = declare("X", DType::Float32, depth);
+    const Buffer Parts = declare("Parts", DType::BFloat16, ceildiv(depth, kRun) * (kParts * kRun));
+
+    const int lines = storage.depth_first ? 128 : 16, runs = storage.depth_first ? 1 : 8;
+    const Values across =
+        in_order(storage.depth_first, ceildiv(depth, runs * kRun), ceildiv(own, lines));
+    b.kernel(
+        joined(across, {batch}), 256, [&](const Value& x, const Value& y, const Value& matrix) {
+          const Values block = in_order(storage.depth_first, x, y);
+          const auto at = [&](const Value& i, const Value& term) {
+            return indices_in(X, matrix, in_order(storage.depth_first, block[1] * lines + i, term));
+          };
+          const Value first = block[0] * runs;
+          const Buffer rest = b.fragment("rest", DType::Float32, {lines, runs, kRun});
+          b.parallel(rest.shape(), [&](const Value& i, const Value& run, const Value& k) {
+            rest(i, run, k) = X.at(at(i, (first + run) * kRun + k)) * kScale;
+          });
+          for (int part = 0; part < kParts; ++part) {
+            b.parallel(rest.shape(), [&](const Value& i, const Value& run, const Value& k) {
+              Parts.at(at(i, ((first + run) * kParts + part) * kRun + k)) = rest(i, run, k);
+              rest(i, run, k) -= cast(DType::BFloat16, rest(i, run, k));
+            });
+          }
+        });
+    return b.finish();
+  }
+};
+
+Tensor parts_of(Call& call, const Stored& operand) {
+  Shape shape = shape_of(operand.tensor);
+  shape.end()[operand.storage.depth_first ? -2 : -1] = kParts * tw::round_up(operand.depth(), kRun);
+  const Tensor parts = call.temporary(tw::DType::BF16, shape, kLineBytes);
+  call.run(Split{operand.storage}, operand.tensor, parts);
+  return parts;
+}
+
+Slice part_of(const Buffer& tile, int part, bool depth_first) {
+  const Subscript terms{part * kRun, (part + 1) * kRun};
+  return depth_first ? tile.slice({terms, {}}) : tile.slice({{}, terms});
+}
+
+struct MatmulInParts {
+  DenseProduct form;
+  GemmTiling tiling;
+
+  auto operator<=>(const MatmulInParts&) const = default;
+
+  Function write() const {
+    Builder b("matmul_in_parts");
+    const Product exact = form.declare(b);
+    const Value runs = ceildiv(exact.k, kRun), terms = runs * (kParts * kRun);
+    const Factor left =
+        form.left.declare(b, "AParts", DType::BFloat16, exact.batch, exact.m, terms);
+    const Factor right =
+        form.right.declare(b, "BParts", DType::BFloat16, exact.batch, exact.n, terms);
+    const Buffer Failed =
+        b.tensor("Failed", DType::Int32,
+                 {exact.batch, ceildiv(exact.m, tiling.m), ceildiv(exact.n, tiling.n)});
+    const auto has_failed = [&](const Place& place) {
+      return Failed(place.matrix, place.row / tiling.m, place.column / tiling.n);
+    };
+
+    for_each_tile(b, exact.batch, exact.m, exact.n, tiling, [&](const Place& corner) {
+      const Buffer sums = b.fragment("sums", DType::Float32, {tiling.m, tiling.n});
+      b.fill(sums, 0);
+      b.pipelined(runs, tiling.stages,
+                  [&](const Value& run) { add_run(b, left, right, corner, run, sums); });
+      const Value is_finite = isfinite(total_of(b, sums));
+      has_failed(corner) = !is_finite;
+      b.when(is_finite, [&] {
+        store_tile(b, sums, corner, [&](const Place& place, const Value& total) {
+          exact.store(place, total * (1 / (kScale * kScale)));
+        });
+      });
+    });
+
+    const GemmTiling again = exact_tiling(tiling.m);
+    for_each_tile(b, exact.batch, exact.m, exact.n, again, [&](const Place& corner) {
+      b.when(has_failed(corner) != 0, [&] { write_tile(b, exact, corner, again); });
+    });
+    return b.finish();
+  }
+
+  void add_run(Builder& b, const Factor& left, const Factor& right, const Place& corner,
+               const Value& run, const Buffer& sums) const {
+    const Buffer x = left.load({corner.matrix, corner.row, run, tiling.m, tiling.k});
+    const Buffer y = right.load({corner.matrix, corner.column, run, tiling.n, tiling.k});
+    const Buffer part = b.fragment("part", DType::Float32, sums.shape());
+    for (int order = kParts; order-- > 0;) {
+      for (int own = 0; own <= order; ++own) {
+        b.gemm(part_of(x, own, left.depth_first), part_of(y, order - own, right.depth_first), part,
+               {left.depth_first, !right.depth_first, order + 1 == kParts && own == 0});
+      }
+    }
+    b.parallel(sums.shape(), [&](const Value& i, const Value& j) { sums(i, j) += part(i, j); });
+  }
+
+  Value total_of(Builder& b, const Buffer& sums) const {
+    const Buffer rows = b.fragment("rows", DType::Float32, {tiling.m});
+    const Buffer total = b.fragment("total", DType::Float32, {1});
+    b.reduce(Reduction::Sum, sums, rows);
+    b.reduce(Reduction::Sum, rows, total);
+    return total(0);
+  }
+};
+
+/// Their extents are multiples of those of `exact_tiling`.
+GemmTiling tiling_for(const tw::GemmShape& shape, const Processor& processor) {
+  constexpr int kDepth = kParts * kRun;
+  if (!processor.has_wgmma()) return {64, 64, kDepth, 3};
+  constexpr GemmTiling kHopper[] = {{128, 192, kDepth, 3, 256},
+                                    {128, 128, kDepth, 4, 256},
+                                    {128, 64, kDepth, 5, 256},
+                                    {64, 64, kDepth, 6}};
+  // Each tile costs as much as so many more rows and columns would.
+  constexpr int64_t kOverhead = 16;
+  return std::ranges::min(kHopper, {}, [&](const GemmTiling& t) {
+    const int64_t tiles = shape.batch * tw::ceil_div(shape.m, t.m) * tw::ceil_div(shape.n, t.n);
+    return tw::ceil_div(tiles, processor.units) * (t.m + kOverhead) * (t.n + kOverhead);
+  });
+}
+
+}  // namespace
+
+bool multiply_in_parts(Call& call, const Stored& a, const Stored& b, const Destination& to,
+                       const tw::GemmShape& shape) {
+  // Below these, splitting the operands and three more launches cost more than is gained.
+  constexpr int64_t kLeastExtent = 64, kLeastTerms = 128, kLeastWorkPerSm = 1 << 19;
+  const Processor& processor = call.processor();
+  const tw::GpuTarget& gpu = processor.gpu.value();
+  if (shape.element_bytes != 4 || !gpu.multiplies(tw::DType::BF16) || gpu.is_amd ||
+      std::min(shape.m, shape.n) < kLeastExtent || shape.k < kLeastTerms ||
+      shape.batch * shape.m * shape.n < kLeastWorkPerSm * processor.units / shape.k)
+    return false;
+  const GemmTiling tiling = tiling_for(shape, processor);
+  const Tensor failed = call.temporary(
+      tw::DType::I32,
+      {shape.batch, tw::ceil_div(shape.m, tiling.m), tw::ceil_div(shape.n, tiling.n)});
+  const Tensor left = parts_of(call, a);
+  const Tensor right = parts_of(call, b);
+  call.run(MatmulInParts{{a.storage, b.storage, to.form}, tiling}, a.tensor, b.tensor, to.bias,
+           to.residual, to.c, left, right, failed);
+  return true;
+}
+
+}  // namespace tilewright::ops

@@ -1,0 +1,143 @@
+/// Dense products: from what a caller gives to the form that a kernel takes.
+
+#include <algorithm>
+
+#include "cost/gemm_tilings.h"
+#include "ops/copies.h"
+#include "ops/dense_product.h"
+#include "support/integer.h"
+
+namespace tilewright::ops {
+namespace {
+
+struct Matmul {
+  DenseProduct form;
+  std::variant<GemmTiling, tw::Strips> tiles;
+
+  auto operator<=>(const Matmul&) const = default;
+
+  Function write() const {
+    Builder b("matmul");
+    const Product product = form.declare(b);
+    if (const auto* strips = std::get_if<tw::Strips>(&tiles)) {
+      write_product(b, product, *strips, b.scalar("height", DType::Int32));
+    } else {
+      write_product(b, product, std::get<GemmTiling>(tiles));
+    }
+    return b.finish();
+  }
+};
+
+/// The last axis of `t` is that of the terms.
+Stored stored(Call& call, const Tensor& t) {
+  const bool depth_first = !has_dense_rows(t) && has_dense_rows(transposed(t));
+  return {with_aligned_rows(call, depth_first ? transposed(t) : t), {t.rank == 3, depth_first}};
+}
+
+void multiply_on_cpu(Call& call, const Stored& a, const Stored& b, const Destination& to,
+                     const tw::GemmShape& shape) {
+  const std::tuple key(shape, a.storage.depth_first, !b.storage.depth_first);
+  const tw::CpuGemmPlan plan = call.chosen(key, [&] {
+    return plan_cpu_gemm(shape, a.storage.depth_first, !b.storage.depth_first, call.processor().cpu,
+                         call.processor().units);
+  });
+  const Matmul matmul{{a.storage, b.storage, to.form}, plan.tiles};
+  if (std::holds_alternative<tw::Strips>(plan.tiles))
+    return call.run(matmul, a.tensor, b.tensor, to.bias, to.residual, to.c, plan.height);
+  call.run(matmul, a.tensor, b.tensor, to.bias, to.residual, to.c);
+}
+
+GemmTiling tiling_for(const Call& call, const tw::GemmShape& shape, bool b_transposed) {
+  if (shape.element_bytes == 4) return exact_tiling(shape.m);
+  return call.chosen(std::pair(shape, b_transposed), [&] {
+    const tw::GpuTarget& gpu = call.processor().gpu.value();
+    return best_gemm_tiling(shape, gemm_tilings(shape, b_transposed, gpu), gpu);
+  });
+}
+
+/// The operands are (M, K) and (N, K), or batches of those.
+void multiply(Call& call, const Tensor& left, const Tensor& right, const Destination& to,
+              const std::optional<GemmTiling>& tiling = {}) {
+  if (to.c.empty()) return;
+  const Stored a = stored(call, left);
+  const Stored b = stored(call, right);
+  tw::GemmShape shape{to.c.rank == 3 ? extent(to.c, 0) : 1, a.own(), b.own(), a.depth(),
+                      bytes(left.dtype)};
+  if (!call.processor().gpu) return multiply_on_cpu(call, a, b, to, shape);
+  shape.alignment = alignment_of(a.tensor, b.tensor);
+  if (!tiling && multiply_in_parts(call, a, b, to, shape)) return;
+  const Matmul matmul{{a.storage, b.storage, to.form},
+                      tiling ? *tiling : tiling_for(call, shape, !b.storage.depth_first)};
+  call.run(matmul, a.tensor, b.tensor, to.bias, to.residual, to.c);
+}
+
+Shape batch_of(const Tensor& a, const Tensor& b) {
+  Shape longer = shape_of(a, 2);
+  Shape shorter = shape_of(b, 2);
+  if (longer.size() < shorter.size()) std::swap(longer, shorter);
+  auto size = longer.rbegin();
+  for (auto other = shorter.rbegin(); other != shorter.rend(); ++other, ++size) {
+    if (*size == 1) *size = *other;
+    if (*other != 1 && *other != *size) {
+      refuse("the batches of 'a' ", shown(shape_of(a)), " and 'b' ", shown(shape_of(b)),
+             " do not broadcast");
+    }
+  }
+  return longer;
+}
+
+/// One matrix if that serves the whole batch, or else a matrix for each place in it.
+Tensor as_batch(Call& call, const Tensor& t, const Shape& batch) {
+  if (tw::product(shape_of(t, 2)) == 1) return merged(t, 0, t.rank - 1).value();
+  const Tensor whole = broadcast(t, batch);
+  return merged(call, whole, 0, whole.rank - 2);
+}
+
+}  // namespace
+
+void matmul(Caller& caller, const Tensor& a, const Tensor& b, const Extras& extras,
+            const std::optional<GemmTiling>& tiling) {
+  require_rows("a", a, kFloats);
+  require_rows("b", b, {&a.dtype, 1});
+  if (extent(a, -1) != extent(b, -std::min(b.rank, 2))) {
+    refuse("'a' has shape ", shown(shape_of(a)), " and 'b' ", shown(shape_of(b)),
+           ", but they must end in (M, K) and (K, N)");
+  }
+  const Shape batch = batch_of(a, b);
+  Shape shape = batch;
+  if (a.rank > 1) shape.push_back(extent(a, -2));
+  if (b.rank > 1) shape.push_back(extent(b, -1));
+  const auto as_matrices = [&](Tensor result) {
+    if (b.rank == 1) result = with_axis(result, result.rank);
+    return a.rank == 1 ? with_axis(result, result.rank - 1) : result;
+  };
+
+  Call call(caller, {{"a", a},
+                     {"b", b},
+                     {"bias", extras.bias},
+                     {"residual", extras.residual, Call::Input::MayBeResult}});
+  const Tensor c =
+      as_matrices(result_with(call, extras, a.dtype, shape, b.rank > 1 ? extent(b, -1) : 1));
+  const Tensor results = writable_merged("out", c, 0, c.rank - (tw::product(batch) == 1 ? 1 : 2));
+  if (c.empty()) return;
+  Extras batched = extras;
+  if (extras.residual) batched.residual = as_batch(call, as_matrices(*extras.residual), batch);
+  multiply(call, as_batch(call, a.rank == 1 ? with_axis(a, 0) : a, batch),
+           as_batch(call, b.rank == 1 ? with_axis(b, 0) : transposed(b), batch),
+           {call, batched, results}, tiling);
+}
+
+void linear(Caller& caller, const Tensor& x, const Tensor& weight, const Extras& extras) {
+  require_rows("x", x, kFloats);
+  require("weight", weight, {kAny, extent(x, -1)}, x.dtype);
+  Shape shape = shape_of(x);
+  shape.back() = extent(weight, 0);
+  Call call(caller, {{"x", x},
+                     {"weight", weight},
+                     {"bias", extras.bias},
+                     {"residual", extras.residual, Call::Input::MayBeResult}});
+  const Destination to = rows_with(call, extras, x.dtype, shape);
+  multiply(call, as_matrix(call, x), weight, to);
+}
+
+}  // namespace tilewright::ops

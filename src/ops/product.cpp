@@ -1,0 +1,94 @@
+#include "ops/product.h"
+
+namespace tilewright::ops {
+
+Factor Factor::of(Builder& b, const Buffer& tensor, const std::string& name, bool depth_first) {
+  const auto load = [=, &b](const Piece& piece) {
+    const Buffer tile =
+        b.shared(name, tensor.dtype(), in_order(depth_first, piece.extent, piece.depth));
+    const Values corner = in_order(depth_first, piece.first, piece.first_term());
+    b.copy(tensor.at(indices_in(tensor, piece.matrix, corner)), tile);
+    return tile;
+  };
+  return {load, depth_first};
+}
+
+void for_each_tile(Builder& b, const Value& batch, const Value& m, const Value& n,
+                   const GemmTiling& tiling, const std::function<void(const Place&)>& body) {
+  // An axis that is known to be even lets pairs of blocks share their loads.
+  const auto count = [](const Value& size, int tile, int cluster) {
+    return ceildiv(size, tile * cluster) * cluster;
+  };
+  b.kernel({count(n, tiling.n, tiling.cluster_n), count(m, tiling.m, tiling.cluster_m), batch},
+           tiling.threads, [&](const Value& column, const Value& row, const Value& matrix) {
+             body({matrix, row * tiling.m, column * tiling.n});
+           });
+}
+
+void accumulate(Builder& b, const Factor& left, const Factor& right, const Place& corner,
+                const Value& steps, const GemmTiling& tiling, const Buffer& sums) {
+  b.pipelined(steps, {tiling.stages, tiling.splits}, [&](const Value& step) {
+    const Buffer x = left.load({corner.matrix, corner.row, step, tiling.m, tiling.k});
+    const Buffer y = right.load({corner.matrix, corner.column, step, tiling.n, tiling.k});
+    b.gemm(x, y, sums, {left.depth_first, !right.depth_first});
+  });
+}
+
+void store_tile(Builder& b, const Buffer& sums, const Place& corner, const Store& store) {
+  b.parallel(sums.shape(), [&](const Value& i, const Value& j) {
+    store({corner.matrix, corner.row + i, corner.column + j}, sums(i, j));
+  });
+}
+
+void write_tile(Builder& b, const Product& product, const Place& corner, const GemmTiling& tiling) {
+  const Buffer sums = b.fragment("sums", DType::Float32, {tiling.m, tiling.n});
+  b.fill(sums, 0);
+  accumulate(b, product.left, product.right, corner, ceildiv(product.k, tiling.k), tiling, sums);
+  store_tile(b, sums, corner, product.store);
+}
+
+void write_product(Builder& b, const Product& product, const GemmTiling& tiling) {
+  for_each_tile(b, product.batch, product.m, product.n, tiling,
+                [&](const Place& corner) { write_tile(b, product, corner, tiling); });
+}
+
+void write_product(Builder& b, const Product& product, const tw::Strips& strips,
+                   const Value& height) {
+  const bool swapped = strips.swapped;
+  const int strip = strips.rows, width = strips.columns, depth = strips.depth;
+  const Factor& passing = swapped ? product.right : product.left;
+  const Factor& packed = swapped ? product.left : product.right;
+  const Value& rows = swapped ? product.n : product.m;
+  const Value& columns = swapped ? product.m : product.n;
+
+  const Values grid{ceildiv(columns, width), ceildiv(rows, height * strip), product.batch};
+  b.kernel(grid, 1, [&](const Value& column, const Value& band, const Value& matrix) {
+    const Value left = column * width, top = band * height * strip;
+    const Buffer sums = b.shared("sums", DType::Float32, {strips.most * strip, width});
+    const Value steps = max(ceildiv(product.k, depth), 1);
+    const Value turns = min(min(height, ceildiv(rows - top, strip)), strips.most);
+
+    b.pipelined(steps, 0, [&](const Value& step) {
+      const Buffer y = packed.load({matrix, left, step, width, depth});
+      b.pipelined(turns, 0, [&](const Value& turn) {
+        const Value first = top + turn * strip;
+        const Value kept = (swapped ? turn : select(steps > 1, turn, 0)) * strip;
+        const Buffer x = passing.load({matrix, first, step, strip, depth});
+        b.gemm(x, y, sums.slice({{kept, kept + strip}, {}}),
+               {passing.depth_first, !packed.depth_first, step == 0});
+        if (swapped) return;
+        b.when(step == steps - 1, [&] {
+          b.parallel({strip, width}, [&](const Value& i, const Value& j) {
+            product.store({matrix, first + i, left + j}, sums(kept + i, j));
+          });
+        });
+      });
+    });
+    if (!swapped) return;
+    b.parallel({width, turns * strip}, [&](const Value& i, const Value& j) {
+      product.store({matrix, left + i, top + j}, sums(j, i));
+    });
+  });
+}
+
+}  // namespace tilewright::ops
