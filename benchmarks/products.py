@@ -1,11 +1,13 @@
 """Products on the GPU, beside cuBLAS; and for 8-bit floats, beside torch's own."""
 
+import itertools
 import random
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import torch
+from shapes import FORMS, random_shapes
 from timing import Comparison, check, compare, gpu_timer, host_timer
 
 from tilewright import ops
@@ -33,27 +35,12 @@ def bfloat16(rounds: int) -> Rows:
 
 
 def operands(M: int, N: int, K: int, form: str) -> tuple[torch.Tensor, torch.Tensor]:
-    """The forms are those of a linear layer, and of its input's and its weight's gradients."""
     a = normal(K, M).T if form == "A^T B" else normal(M, K)
     return a, normal(N, K).T if form == "A B^T" else normal(K, N)
 
 
-def drawn_shapes(count: int) -> Iterator[tuple[int, int, int, str]]:
-    """Half are ragged, but all rows start on 16 bytes. None takes much over a millisecond."""
-
-    def size(least: int, most: int, unit: int) -> int:
-        return max(round(least * (most / least) ** random.random() / unit), 1) * unit
-
-    while count:
-        form, unit = ("A B^T", "A B", "A^T B")[count % 3], random.choice((8, 64))
-        tokens, N, K = size(1, 16384, 1), size(256, 32768, unit), size(256, 32768, unit)
-        if tokens * N * K <= 2**38 and N * K <= 2**28:
-            yield (N, K, tokens, form) if form == "A^T B" else (tokens, N, K, form)
-            count -= 1
-
-
 def any_shape(rounds: int) -> Rows:
-    timer, shapes = gpu_timer(5), list(drawn_shapes(200))
+    timer, shapes = gpu_timer(5), list(itertools.islice(random_shapes(random.getrandbits(32)), 200))
     with ThreadPoolExecutor() as pool:  # To compile on all cores.
         list(pool.map(lambda shape: ops.matmul(*operands(*shape)).shape, shapes))
     for M, N, K, form in shapes:
@@ -67,7 +54,7 @@ def float32(rounds: int) -> Rows:
     """A label ends in our error against float64, over that of cuBLAS."""
     timer = gpu_timer(5)
     for M, N, K in (*SQUARES[1:], *RAGGED):
-        for form in "A B^T", "A B", "A^T B":
+        for form in FORMS:
             a, b = (x.float().normal_() for x in operands(M, N, K, form))
             ours, peer = (partial(matmul, a, b) for matmul in (ops.matmul, torch.matmul))
             expected = a.double() @ b.double()

@@ -56,7 +56,21 @@ int64_t costly_calls(const Stmt& body) {
 }
 
 /// A function that runs one instruction, with a parameter for each operand.
-std::string wrapper(const AsmTemplate& form) {
+/// Stores that never run, since grids have one axis. toolchain/nvrtc.cpp says when they are wanted.
+std::string use_of_pinned(int registers) {
+  return fmt::format(
+      "#ifdef TW_USE_PINNED_REGISTERS\n"
+      "  if (blockIdx.z != 0) {{\n"
+      "    #pragma unroll\n"
+      "    for (i32 i = 0; i < {}; ++i)\n"
+      "      asm volatile(\"st.volatile.shared.b32 [%0], %1;\" : : \"r\"(0), "
+      "\"r\"(((u32*)r)[i]));\n"
+      "  }}\n"
+      "#endif\n",
+      registers);
+}
+
+std::string wrapper(const AsmTemplate& form, const std::string& afterwards) {
   std::vector<std::string> parameters;
   std::vector<std::string> outputs;
   std::vector<std::string> inputs;
@@ -96,10 +110,11 @@ std::string wrapper(const AsmTemplate& form) {
   return fmt::format(
       "namespace ptx {{ {prefix}void {name}({parameters}) {{\n"
       "  asm{volatile}(\"{text}\" : {outputs} : {inputs}{clobbers});\n"
-      "}} }}",
-      "prefix"_a = kInline, "name"_a = form.name, "parameters"_a = join(parameters),
-      "volatile"_a = form.is_pure ? "" : " volatile", "text"_a = text, "outputs"_a = join(outputs),
-      "inputs"_a = join(inputs), "clobbers"_a = form.touches_memory ? R"( : "memory")" : "");
+      "{afterwards}}} }}",
+      "afterwards"_a = afterwards, "prefix"_a = kInline, "name"_a = form.name,
+      "parameters"_a = join(parameters), "volatile"_a = form.is_pure ? "" : " volatile",
+      "text"_a = text, "outputs"_a = join(outputs), "inputs"_a = join(inputs),
+      "clobbers"_a = form.touches_memory ? R"( : "memory")" : "");
 }
 
 bool is_of_words(Type type) { return type.lanes > 1 && type.lanes * bytes(type.element) >= 8; }
@@ -471,7 +486,10 @@ __device__ __noinline__
                "#define TW_OWN_SHARED \".shared::cluster\"\n#endif";
       });
     }
-    const std::string name = helper(form.name, [&] { return wrapper(form); });
+    const std::string name = helper(form.name, [&] {
+      return wrapper(form,
+                     op.opcode == Opcode::PinRegisters ? use_of_pinned(op.modifiers.count) : "");
+    });
     line("ptx::{}({});", name, join(op.operands, ", ", [&](const Expr& e) {
            return (e.dtype() == DType::TensorMap ? "&" : "") + argument(e);
          }));

@@ -30,7 +30,10 @@ struct Matmul {
 
 /// The last axis of `t` is that of the terms.
 Stored stored(Call& call, const Tensor& t) {
-  const bool depth_first = !has_dense_rows(t) && has_dense_rows(transposed(t));
+  const auto merit = [](const Tensor& view) {
+    return std::pair(has_dense_rows(view), has_dense_rows(view) && row_alignment(view) >= 16);
+  };
+  const bool depth_first = merit(transposed(t)) > merit(t);
   return {with_aligned_rows(call, depth_first ? transposed(t) : t), {t.rank == 3, depth_first}};
 }
 

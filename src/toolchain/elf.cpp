@@ -65,6 +65,15 @@ void edit(std::string& file, uint64_t offset, size_t count, size_t stride, F cha
 
 File::File(std::string bytes) : bytes_(std::move(bytes)) { expect(bytes_.starts_with(kMagic)); }
 
+std::vector<std::string_view> File::code() const {
+  constexpr uint64_t kExecutable = 4;
+  std::vector<std::string_view> all;
+  for (size_t i = 0; i < header_of(bytes_).sections; ++i) {
+    if ((section_of(bytes_, i).flags & kExecutable) != 0) all.push_back(contents(i));
+  }
+  return all;
+}
+
 std::optional<size_t> File::find(std::string_view name) const {
   const Header header = header_of(bytes_);
   const uint64_t names = section_of(bytes_, header.names_section).offset;

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 /// Reading and editing the sections of a 64-bit ELF file.
 namespace tw::elf {
@@ -72,6 +73,8 @@ class File {
   /// The index of the section of that name.
   std::optional<size_t> find(std::string_view name) const;
   std::string_view contents(size_t index) const;
+  /// The contents of the sections that hold instructions.
+  std::vector<std::string_view> code() const;
 
   /// Replaces a section that is not loaded. What follows it moves up, and stays aligned.
   void replace(size_t index, const std::string& replacement);

@@ -10,7 +10,9 @@
 #include "support/log.h"
 #include "toolchain/cuda_toolkit.h"
 #include "toolchain/device_linker.h"
+#include "toolchain/elf.h"
 #include "toolchain/tool.h"
+#include "toolchain/wgmma_check.h"
 
 namespace tw {
 namespace {
@@ -92,6 +94,23 @@ class NvrtcLibrary {
   int major_ = 0, minor_ = 0;
 };
 
+bool is_miscompiled(const Artifact& artifact) {
+  return artifact.log.find("instructions are serialized") != std::string::npos &&
+         std::ranges::any_of(elf::File(artifact.image).code(), has_shifted_accumulator);
+}
+
+/// Works around the fault of toolchain/wgmma_check.h, by making every accumulator look used.
+Artifact compile_soundly(const NvrtcLibrary& nvrtc, const std::string& source,
+                         std::vector<std::string> flags) {
+  if (Artifact usual = nvrtc.compile(source, flags); !is_miscompiled(usual)) return usual;
+  flags.emplace_back("-DTW_USE_PINNED_REGISTERS");
+  if (Artifact second = nvrtc.compile(source, flags); !is_miscompiled(second)) return second;
+  throw std::runtime_error(
+      "ptxas has too few registers for this kernel's wgmma, and has compiled them wrongly; give "
+      "the "
+      "block more threads or smaller accumulators, or set TL_DISABLE_WGMMA");
+}
+
 bool includes_users_headers(const TranslationUnit& unit) {
   const auto names_headers = [](const std::string& flag) {
     return flag.starts_with("--include-path") || flag.starts_with("--pre-include");
@@ -166,14 +185,14 @@ Artifact Nvrtc::compile(const TranslationUnit& unit) const {
   }
   const NvrtcLibrary nvrtc(library.path);
   try {
-    return nvrtc.compile(unit.text, flags);
+    return compile_soundly(nvrtc, unit.text, flags);
   } catch (const std::runtime_error& error) {
     // Relocatable code is slower, so only a kernel that calls into the libraries is linked.
     const bool calls_out = text(error.what()).find("Unresolved extern") != std::string::npos;
     if (!calls_out || device_libraries().empty()) throw;
   }
   flags.emplace_back("-rdc=true");
-  Artifact artifact = nvrtc.compile(unit.text, flags);
+  Artifact artifact = compile_soundly(nvrtc, unit.text, flags);
   artifact.image =
       link_cubins({artifact.image}, device_libraries(), traits().target, Settings::read());
   return artifact;

@@ -2,12 +2,15 @@
 
 #include <gmock/gmock.h>
 
+#include <array>
 #include <cstdlib>
 
 #include "runtime/files.h"
 #include "toolchain/cuda_toolkit.h"
+#include "toolchain/elf.h"
 #include "toolchain/line_table.h"
 #include "toolchain/nvrtc.h"
+#include "toolchain/wgmma_check.h"
 
 namespace tw {
 namespace {
@@ -31,6 +34,16 @@ constexpr const char* kTriple = R"(
   st.param.b32 [result], r;
   ret;
 })";
+
+TEST(WgmmaCheck, FindsAResultThatLiesAcrossItsAccumulator) {
+  const auto wgmma = [](uint64_t result, uint64_t accumulator) {
+    return elf::bytes_of(std::array<uint64_t, 2>{0x03E00000100079F0 | result << 16,
+                                                 0x000FE20008701800 | accumulator});
+  };
+  EXPECT_TRUE(has_shifted_accumulator(wgmma(24, 24) + wgmma(28, 24)));
+  EXPECT_TRUE(has_shifted_accumulator(wgmma(12, 24)));
+  EXPECT_FALSE(has_shifted_accumulator(wgmma(24, 24) + wgmma(24, 255) + wgmma(152, 24)));
+}
 
 class NvrtcToolchain : public testing::Test {
  protected:

@@ -182,6 +182,13 @@ std::set<Buffer> tiles_in_unknown_use(const Stmt& body, const GpuEnv& env) {
       tiles.merge(effects_of(s).touched());
     }
   });
+  // Split-K's blocks write each other's tiles only between two barriers, if the first comes before
+  // those exist.
+  for_each<Block>(env.kernel.splits > 1 ? body : Stmt(), [&](const Block& op) {
+    auto s = std::ranges::find_if(op.stmts, is_cluster_barrier);
+    if (std::count_if(s, op.stmts.end(), is_cluster_barrier) != 2) return;
+    while ((++s)->as<Allocate>()) tiles.erase(s->as<Allocate>()->buffer);
+  });
   return tiles;
 }
 

@@ -20,6 +20,8 @@ struct Split {
   std::vector<Buffer> accumulators;
   int blocks = 1;
   int owners = 1;  ///< How many of them finish some warps' work.
+  /// The parts are sent only when all blocks have left the loop, and so can take its tiles' memory.
+  bool is_late = false;
   Var mine{"split"};
 };
 
@@ -68,7 +70,9 @@ Choice<Split> plan(const Stmt& body, const DependenceGraph& graph, int node, con
     const int64_t received = each * ceil_div(env.whole_warps(), owners) * (blocks - 1);
     const bool pays = env.most_tiles() * blocks <= sms && iterations >= blocks * kLeastIterations &&
                       received <= std::min(kMostBytes * blocks / owners, room / 2);
-    if (loop.splits > 0 ? received <= room : pays) return Split{*accumulators, blocks, owners};
+    const bool is_late = received > kMostBytes;
+    if (loop.splits > 0 ? received <= room : pays)
+      return Split{*accumulators, blocks, owners, is_late};
   }
   return because("the accumulators would take too much of the ", room,
                  " bytes of shared memory that are left");
@@ -129,7 +133,7 @@ Stmt expand(const Stmt& s, const Stmt& epilogue, const Split& split, const GpuEn
   Code code(s.loc(), env.facts);
   std::vector<Exchange> exchanges;
   for (const Buffer& sums : split.accumulators) {
-    code.allocate(exchanges.emplace_back(sums, split, env).parts());
+    exchanges.emplace_back(sums, split, env);
     code.when(gt(split.mine, 0), [&] {
       code.parallel(*sums->fragment,
                     [&](const std::vector<Expr>& i) { code.store(sums, i, i32(0)); });
@@ -141,6 +145,8 @@ Stmt expand(const Stmt& s, const Stmt& epilogue, const Split& split, const GpuEn
   code.add(For{index, min(loop.extent - first, share),
                substitute(loop.body, {{loop.var, first + index}}), loop.loop_kind, loop.stages});
 
+  if (split.is_late) code.run(Opcode::ClusterSync);
+  for (const Exchange& exchange : exchanges) code.allocate(exchange.parts());
   const Expr owner = split.owners > 1 ? env.warp % split.owners : i32(0);
   code.when(ne(owner, split.mine), [&] {
     for (const Exchange& exchange : exchanges) exchange.send(code, owner);
