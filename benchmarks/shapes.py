@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 FORMS = "A B^T", "A B", "A^T B"
-"""Those of the layer, of its input's gradient, and of its weight's, in which K counts the tokens."""
+"""Those of the layer, of its input's gradient, and of its weight's, whose K is the tokens."""
 
 
 class Shape(NamedTuple):

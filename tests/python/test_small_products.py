@@ -56,6 +56,15 @@ def test_blocks_share_a_sum(target, rows, depth, splits, threads):
     assert target != SIM90 or "store_remote" in kernel._lowered()
 
 
+@pytest.mark.parametrize(("rows", "splits", "threads"), [(256, 2, 256), (192, 4, 384)])
+def test_large_partial_sums_take_the_memory_of_the_stages(target, rows, splits, threads):
+    kernel, a, b, start, c = run(product(rows, 520, splits, threads), target, rows, 520)
+    np.testing.assert_array_equal(c, start + a @ b.T)
+    if target == SIM90:
+        small = tw.compile(product(64, 520, splits), target=SIM90)._lowered()
+        assert kernel._lowered().count("cluster_sync") == small.count("cluster_sync") + 1
+
+
 def test_a_long_sum_of_few_tiles_is_shared_unasked():
     assert "store_remote" in tw.compile(product(64, 4096), target=SIM90)._lowered()
     assert "store_remote" not in tw.compile(product(64, 4096, 1), target=SIM90)._lowered()

@@ -27,6 +27,17 @@ Experiment shuffle() {
   return e;
 }
 
+/// The first warp holds the numbers from -37 to -6, and the second those from -5 to 26.
+Experiment reduce(BinaryOp by, DType dtype, int first, int second) {
+  Experiment e(64);
+  const Buffer r = e.local("r", I32, 2);
+  const Buffer out = e.output(I32, tabulate(64, [&](int i) { return i < 32 ? first : second; }));
+  e.body = {put(r, 0, e.thread - 37),
+            op(Reduce, {at(r, 1), at(r)}, {.count = static_cast<int>(by), .dtype = dtype}),
+            put(out, e.thread, get(r, 1))};
+  return e;
+}
+
 /// Hints beside it change nothing.
 Experiment ballot() {
   Experiment e(64);
@@ -203,6 +214,14 @@ Cases synchronisation_cases() {
           {"warp_sync", [] { return reverse(64, 32, WarpSync); }},
           {"warp_sync_of_20", [] { return reverse(20, 20, WarpSync); }},
           {"shuffle", shuffle},
+          {"reduce_sum", [] { return reduce(BinaryOp::Add, I32, -688, 336); }},
+          {"reduce_min", [] { return reduce(BinaryOp::Min, I32, -37, -5); }},
+          {"reduce_max", [] { return reduce(BinaryOp::Max, I32, -6, 26); }},
+          {"reduce_unsigned_min", [] { return reduce(BinaryOp::Min, U32, -37, 0); }},
+          {"reduce_unsigned_max", [] { return reduce(BinaryOp::Max, U32, -6, -1); }},
+          {"reduce_and", [] { return reduce(BinaryOp::And, U32, -64, 0); }},
+          {"reduce_or", [] { return reduce(BinaryOp::Or, U32, -1, -1); }},
+          {"reduce_xor", [] { return reduce(BinaryOp::Xor, U32, 32, -32); }},
           {"ballot", ballot},
           {"active_lanes", active_lanes},
           {"match_5", [] { return match(5); }},
