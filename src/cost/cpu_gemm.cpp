@@ -110,7 +110,7 @@ class Planner {
 
   /// The least cycles with these tiles, and how many strips a block then has.
   std::pair<double, int64_t> best_height(const GemmShape& s, const Strips& tiles) const {
-    const auto [rows, columns] = tiles.swapped ? std::pair(s.n, s.m) : std::pair(s.m, s.n);
+    const int64_t rows = tiles.swapped ? s.n : s.m, columns = tiles.swapped ? s.m : s.n;
     const double n = tiles.columns, k = tiles.depth, steps = real(ceil_div(s.k, tiles.depth));
     const bool is_far = n * k > caches_.near;
     // A panel of one vector has too few accumulators to keep the multipliers busy.

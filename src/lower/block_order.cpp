@@ -54,24 +54,7 @@ Place in_strips(Code& code, Code& host, const Expr& number, const Expr& lines, c
 }
 
 int64_t band_height(const Kernel& kernel, const Stmt& body, int concurrent) {
-  if (kernel.blocks.size() < 2) return 1;
-  const std::array along{Taint(body, kernel.blocks[0]), Taint(body, kernel.blocks[1])};
-  std::array<double, 2> footprint{};
-  const auto count = [&](const std::vector<Expr>& place, int64_t size) {
-    const bool first = along[0].reaches(place);
-    if (first != along[1].reaches(place)) footprint[first ? 0 : 1] += static_cast<double>(size);
-  };
-  for_each<Copy>(body, [&](const Copy& copy) {
-    const Region& source = copy.source;
-    if (source.buffer.in(Scope::Global))
-      count(source.origin, product(source.shape) * bytes(source.buffer->dtype));
-  });
-  for_each<Parallel>(body, [&](const Parallel& loop) {
-    const auto gather = as_one_store(loop.body);
-    if (gather && gather->buffer.in(Scope::Shared) &&
-        std::ranges::any_of(effects_of(gather->value).reads, has_bounds))
-      count({gather->value}, gather->buffer.storage_bytes());
-  });
+  const std::array footprint = footprints(kernel, body);
   if (footprint[0] == 0 || footprint[1] == 0) return 1;
   const double best = std::sqrt(concurrent * footprint[0] / footprint[1]);
   return int64_t{1} << std::max(0L, std::lround(std::log2(best)));
@@ -101,6 +84,28 @@ Stmt if_clusters_fit(Stmt body, const Env& env) {
 }
 
 }  // namespace
+
+std::array<double, 2> footprints(const Kernel& kernel, const Stmt& body) {
+  if (kernel.blocks.size() < 2) return {};
+  const std::array along{Taint(body, kernel.blocks[0]), Taint(body, kernel.blocks[1])};
+  std::array<double, 2> footprint{};
+  const auto count = [&](const std::vector<Expr>& place, int64_t size) {
+    const bool first = along[0].reaches(place);
+    if (first != along[1].reaches(place)) footprint[first ? 0 : 1] += static_cast<double>(size);
+  };
+  for_each<Copy>(body, [&](const Copy& copy) {
+    const Region& source = copy.source;
+    if (source.buffer.in(Scope::Global))
+      count(source.origin, product(source.shape) * bytes(source.buffer->dtype));
+  });
+  for_each<Parallel>(body, [&](const Parallel& loop) {
+    const auto gather = as_one_store(loop.body);
+    if (gather && gather->buffer.in(Scope::Shared) &&
+        std::ranges::any_of(effects_of(gather->value).reads, has_bounds))
+      count({gather->value}, gather->buffer.storage_bytes());
+  });
+  return footprint;
+}
 
 TileOrder choose_tile_order(const Kernel& kernel, const Stmt& body, int concurrent,
                             int paired_axis) {

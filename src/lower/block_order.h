@@ -1,9 +1,15 @@
 #pragma once
 
+#include <array>
+
 #include "lower/code.h"
 #include "lower/env.h"
 
 namespace tw {
+
+/// The bytes that `body` copies from places that depend on the grid's first axis and not on its
+/// second, and the other way round.
+std::array<double, 2> footprints(const Kernel& kernel, const Stmt& body);
 
 /// Chooses the order in which the points of a kernel's grid are run. A point is called a tile here,
 /// to tell it from the hardware block that runs it.

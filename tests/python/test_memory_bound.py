@@ -477,3 +477,23 @@ def test_the_tests_of_a_mask_are_joined_without_branches():
                 X[i, j] = T.if_then_else(is_seen, X[i, j], 0)
 
     assert "&&" not in body_of(program)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("width", "is_shared"), [(1000, True), (999, False)])
+def test_a_vectors_elements_share_a_test_if_no_bound_divides_them(target, width, is_shared):
+    @T.prim_func
+    def program(X: T.Tensor((3, 2048), T.float16), Y: T.Tensor((3,), T.float32)):
+        with T.Kernel(3, threads=128) as row:
+            x, total = T.alloc_fragment(2048, T.float32), T.alloc_reducer(1, T.float32, "sum")
+            T.copy(X[row, 0], x)
+            T.fill(total, 0)
+            for j in T.Parallel(2048):
+                if j >= 24 and j < width:
+                    total[0] += x[j]
+            T.copy(total, Y[row])
+
+    x, y = small_integers((3, 2048), "float16"), poisoned((3,), "float32")
+    tw.compile(program, target=target)(x, y)
+    np.testing.assert_array_equal(y, x[:, 24:width].astype(float).sum(1))
+    assert ("step" in body_of(program)) == is_shared

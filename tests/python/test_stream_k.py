@@ -124,6 +124,7 @@ def test_what_a_tile_loads_outside_its_loop_is_counted_once(target, shape, old_v
     ("program", "reason"),
     [
         (plain((12 * 128, 22 * 128, 4096)), "the last wave leaves too little idle"),
+        (plain((34 * 128, 6 * 128, 16384)), "the last wave leaves too little idle"),
         (plain((15 * 128, 9 * 128, 4096), stages=0), "the kernel has no producer"),
         (plain((15 * 64, 9 * 128, 4096), tile=(64, 128, 32)), "tiles so small are bound by"),
     ],

@@ -39,6 +39,7 @@
 #include "lower/gpu/thread/pipes.h"
 #include "lower/gpu/thread/pointers.h"
 #include "lower/gpu/thread/role_branches.h"
+#include "lower/gpu/thread/shared_tests.h"
 #include "lower/gpu/thread/unrolling.h"
 #include "lower/gpu/waves.h"
 #include "lower/passes.h"
@@ -155,6 +156,7 @@ const std::vector<Pass<GpuEnv>>& passes() {
       {"flatten", flatten, Indexing::Flat},
       {"simplify offsets", in_roles(tidy), Indexing::Flat},
       {"load early", in_roles(load_early), Indexing::Flat},
+      {"share tests", in_roles(share_tests), Indexing::Flat},
       {"spell out NaN tests", spell_out_nan_tests, Indexing::Flat},
       {"name flags", in_roles(name_flags), Indexing::Flat},
       {"launch early", launch_early, Indexing::Flat},

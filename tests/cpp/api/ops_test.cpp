@@ -86,6 +86,7 @@ TEST_P(Ops, WrongArgumentsAreNamed) {
 
 TEST(OpsOnAGpu, CopiesOfOperandsComeFromTheScratchMemory) {
   if (!tw::cuda::has_gpu()) GTEST_SKIP() << "there is no GPU";
+  const tw::cuda::InContext context(tw::cuda::primary_context({0}));
   const OnGpu<float> ones(Floats(35, 1)), room(Floats(4096));
   const Array a(static_cast<const float*>(ones.array().data()), {7, 5}, Device::cuda());
   for (const Execution& on : {Execution(), Execution{.scratch = room.array()}}) {

@@ -1,6 +1,7 @@
 #include "lower/gpu/layout/extend_loops.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "analysis/boxes.h"
 #include "analysis/simplify.h"

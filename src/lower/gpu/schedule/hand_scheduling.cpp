@@ -1,5 +1,7 @@
 #include "lower/gpu/schedule/hand_scheduling.h"
 
+#include <algorithm>
+
 #include "analysis/contiguity.h"
 #include "analysis/roles.h"
 #include "analysis/simplify.h"

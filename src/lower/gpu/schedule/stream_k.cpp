@@ -5,6 +5,7 @@
 
 #include "analysis/boxes.h"
 #include "analysis/simplify.h"
+#include "lower/block_order.h"
 #include "lower/gpu/schedule/main_loop.h"
 #include "lower/gpu/schedule/producer.h"
 #include "lower/gpu/schedule/waits.h"
@@ -14,9 +15,10 @@ namespace tw {
 namespace {
 
 /// Handing a tile's accumulators over takes about as long as so many bytes of K do.
-constexpr int kHandoverBytes = 1800;
-/// Blocks that are out of step share less in L2, which costs about this part of a wave.
-constexpr int kPartsLost = 10;
+constexpr int kHandoverBytes = 1000;
+/// Blocks that are out of step share only one operand in L2, along the grid's second axis. That
+/// costs a whole wave if a tile has so few lines of it, half a wave for twice as many, and so on.
+constexpr int64_t kLinesLost = 64;
 /// With fewer multiply-adds for each element loaded, memory sets the pace, which needs no full
 /// wave.
 constexpr int64_t kLeastIntensity = 64;
@@ -63,13 +65,17 @@ Expr on_host(const Expr& extent, const Stmt& prologue, const GpuEnv& env) {
 }
 
 /// Whether the SMs that the last wave leaves idle could do more than the handovers cost.
-Expr pays(const Expr& iterations, const Gemm& gemm, int resident, const GpuEnv& env) {
+Expr pays(const Stmt& loop, const Expr& iterations, const Gemm& gemm, int resident,
+          const GpuEnv& env) {
   const int sms = env.target.typical_sms;
   Expr tiles = i64(1);
   for (const Expr& extent : env.kernel.grid) tiles = tiles * cast(DType::I64, max(extent, 0));
   const int64_t depth = gemm.k() * bytes(gemm.a.buffer->dtype);
   const Expr idle = sms - 1 - (tiles + (sms - 1)) % sms;
-  const Expr gain = (idle - sms / kPartsLost) * cast(DType::I64, iterations) * depth;
+  const int64_t shared = std::max(static_cast<int64_t>(footprints(env.kernel, loop)[0]) / depth,
+                                  std::min(gemm.m(), gemm.n()));
+  const Expr gain =
+      (idle - static_cast<int>(sms * kLinesLost / shared)) * cast(DType::I64, iterations) * depth;
   return simplify(both(both(gt(tiles, resident), le(iterations, kMostIterations)),
                        both(gt(iterations, 1), ge(gain, sms * kHandoverBytes))),
                   env.facts);
@@ -159,7 +165,7 @@ Choice<Kernel> stream(Kernel kernel, const std::vector<Stmt>& stmts, int node, c
     return because("tiles so small are bound by their loads");
   // Two small blocks may share an SM.
   const int resident = env.target.typical_sms * (env.whole_warps() <= kWarpgroupWarps ? 2 : 1);
-  const Expr is_wanted = pays(iterations, gemm, resident, env);
+  const Expr is_wanted = pays(stmts[node], iterations, gemm, resident, env);
   if (is_int(is_wanted, 0)) return because("the last wave leaves too little idle");
   const Choice<Parts> parts = parts_of(stmts, node, env);
   if (!parts) return parts.why();
