@@ -164,7 +164,7 @@ Expr apply(UnaryOp op, const Expr& value) {
   }
   if (is_float(type)) return unary(op, cast(computable(type), value));
   if (op == UnaryOp::Neg) return unary(op, type == DType::Bool ? cast(DType::I32, value) : value);
-  if (op == UnaryOp::Abs) return is_signed(type) ? unary(op, value) : value;
+  if (op == UnaryOp::Abs) return unary(op, value);
   return op <= UnaryOp::Round ? value : unary(op, as_float(value));
 }
 

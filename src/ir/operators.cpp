@@ -131,6 +131,7 @@ Expr unary(UnaryOp op, const Expr& value) {
   const DType type = value.dtype();
   ensure(op == UnaryOp::Not ? !is_float(type) : op <= UnaryOp::Popcount || is_float(type), op,
          " of ", type);
+  if (op == UnaryOp::Abs && !is_float(type) && !is_signed(type)) return value;
   if (const auto n = as_int(value)) {
     if (op == UnaryOp::Not) return constant(type, type == DType::Bool ? 1 - *n : ~*n);
     if (op == UnaryOp::Popcount) return constant(type, std::popcount(static_cast<uint64_t>(*n)));

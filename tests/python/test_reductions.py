@@ -47,6 +47,15 @@ def check_reduction(target, shape, dim, op, threads, dtype="float32", clear=True
     np.testing.assert_array_equal(y, expected.astype(y.dtype))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32", "uint64", "int32"])
+def test_an_unsigned_number_is_its_own_magnitude(target, dtype):
+    kernel = tw.compile(reduction((8, 64), 1, "absmax", 128, dtype)[0], target=target)
+    x, y = np.random.default_rng(0).integers(1, 100, (8, 64), dtype), np.full(8, 255, dtype)
+    kernel(x, y)
+    np.testing.assert_array_equal(y, x.max(1))
+    assert ("abs(" in kernel._lowered()) == (dtype == "int32")
+
+
 def sampled(seed):
     r = random.Random(seed)
     shape = (r.choice([1, 3, 8, 20, 64]), r.randint(1, 260))

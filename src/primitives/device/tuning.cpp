@@ -30,6 +30,7 @@ constexpr std::array kTable{
     Row{TW_FIELD(reduce_blocks),          4096,    2048,     0},
     Row{TW_FIELD(scan_threads),            512,     256,     0},
     Row{TW_FIELD(scan_bytes),              128,      64,     0},
+    Row{TW_FIELD(scan_blocks_per_sm),        2,       0,     0},
     Row{TW_FIELD(select_threads),          384,     256,     0},
     Row{TW_FIELD(select_bytes),            192,      64,     0},
     Row{TW_FIELD(select_blocks_per_sm),      2,       2,     0},

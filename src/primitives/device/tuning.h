@@ -11,7 +11,7 @@ namespace tw::primitives {
 struct Tuning {
   int64_t map_tile, visit_tile, map_threads;
   int64_t reduce_threads, reduce_bytes, reduce_blocks;
-  int64_t scan_threads, scan_bytes;
+  int64_t scan_threads, scan_bytes, scan_blocks_per_sm;
   int64_t select_threads, select_bytes, select_blocks_per_sm;
   int64_t lookback_fan, lookback_pause;
   int64_t histogram_threads, histogram_bytes, histogram_blocks, histogram_counters;

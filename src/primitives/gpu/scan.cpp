@@ -10,7 +10,7 @@ void scan(Program& p, const Fold& fold, const std::function<void(const Scanned&)
                                    p.tuning.scan_bytes / (bytes(fold.types) > 8 ? 2 : 1));
   const Expr tiles = p.builder.bind("tiles", ceil_div(fold.items.length, tiling.size()));
   Lookback lookback(p, fold.types, fold.op, tiles);
-  p.kernel(tiles, tiling.threads, [&](const Expr& number) {
+  const auto scan_tile = [&](const Expr& number) {
     const auto term = [&](const Tile::Slot& slot) { return fold.term(slot.index, slot.item); };
     const Tile tile(p, tiling, fold.items, wide(number) * tiling.size(), fold.items.length);
     const TileScan totals(p, tile, fold.types, term, fold.op);
@@ -33,7 +33,10 @@ void scan(Program& p, const Fold& fold, const std::function<void(const Scanned&)
         write({slot.index, slot.item, before(running, e), running[e + 1]});
       });
     });
-  });
+  };
+  // Totals of other sizes take more registers than their items do.
+  const bool is_light = bytes(fold.types) == 4 && bytes(fold.items.types) == 4;
+  p.kernel(tiles, tiling.threads, scan_tile, is_light ? p.tuning.scan_blocks_per_sm : 0);
 }
 
 }  // namespace tw::primitives::gpu
