@@ -4,6 +4,7 @@
 
 #include "cost/gemm_tilings.h"
 #include "ops/copies.h"
+#include "ops/cpu_product.h"
 #include "ops/dense_product.h"
 #include "support/integer.h"
 
@@ -12,18 +13,13 @@ namespace {
 
 struct Matmul {
   DenseProduct form;
-  std::variant<GemmTiling, tw::Strips> tiles;
+  GemmTiling tiling;
 
   auto operator<=>(const Matmul&) const = default;
 
   Function write() const {
     Builder b("matmul");
-    const Product product = form.declare(b);
-    if (const auto* strips = std::get_if<tw::Strips>(&tiles)) {
-      write_product(b, product, *strips, b.scalar("height", DType::Int32));
-    } else {
-      write_product(b, product, std::get<GemmTiling>(tiles));
-    }
+    write_product(b, form.declare(b), tiling);
     return b.finish();
   }
 };
@@ -35,19 +31,6 @@ Stored stored(Call& call, const Tensor& t) {
   };
   const bool depth_first = merit(transposed(t)) > merit(t);
   return {with_aligned_rows(call, depth_first ? transposed(t) : t), {t.rank == 3, depth_first}};
-}
-
-void multiply_on_cpu(Call& call, const Stored& a, const Stored& b, const Destination& to,
-                     const tw::GemmShape& shape) {
-  const std::tuple key(shape, a.storage.depth_first, !b.storage.depth_first);
-  const tw::CpuGemmPlan plan = call.chosen(key, [&] {
-    return plan_cpu_gemm(shape, a.storage.depth_first, !b.storage.depth_first, call.processor().cpu,
-                         call.processor().units);
-  });
-  const Matmul matmul{{a.storage, b.storage, to.form}, plan.tiles};
-  if (std::holds_alternative<tw::Strips>(plan.tiles))
-    return call.run(matmul, a.tensor, b.tensor, to.bias, to.residual, to.c, plan.height);
-  call.run(matmul, a.tensor, b.tensor, to.bias, to.residual, to.c);
 }
 
 GemmTiling tiling_for(const Call& call, const tw::GemmShape& shape, bool b_transposed) {

@@ -52,43 +52,4 @@ void write_product(Builder& b, const Product& product, const GemmTiling& tiling)
                 [&](const Place& corner) { write_tile(b, product, corner, tiling); });
 }
 
-void write_product(Builder& b, const Product& product, const tw::Strips& strips,
-                   const Value& height) {
-  const bool swapped = strips.swapped;
-  const int strip = strips.rows, width = strips.columns, depth = strips.depth;
-  const Factor& passing = swapped ? product.right : product.left;
-  const Factor& packed = swapped ? product.left : product.right;
-  const Value& rows = swapped ? product.n : product.m;
-  const Value& columns = swapped ? product.m : product.n;
-
-  const Values grid{ceildiv(columns, width), ceildiv(rows, height * strip), product.batch};
-  b.kernel(grid, 1, [&](const Value& column, const Value& band, const Value& matrix) {
-    const Value left = column * width, top = band * height * strip;
-    const Buffer sums = b.shared("sums", DType::Float32, {strips.most * strip, width});
-    const Value steps = max(ceildiv(product.k, depth), 1);
-    const Value turns = min(min(height, ceildiv(rows - top, strip)), strips.most);
-
-    b.pipelined(steps, 0, [&](const Value& step) {
-      const Buffer y = packed.load({matrix, left, step, width, depth});
-      b.pipelined(turns, 0, [&](const Value& turn) {
-        const Value first = top + turn * strip;
-        const Value kept = (swapped ? turn : select(steps > 1, turn, 0)) * strip;
-        const Buffer x = passing.load({matrix, first, step, strip, depth});
-        b.gemm(x, y, sums.slice({{kept, kept + strip}, {}}),
-               {passing.depth_first, !packed.depth_first, step == 0});
-        if (swapped) return;
-        b.when(step == steps - 1, [&] {
-          b.parallel({strip, width}, [&](const Value& i, const Value& j) {
-            product.store({matrix, first + i, left + j}, sums(kept + i, j));
-          });
-        });
-      });
-    });
-    if (!swapped) return;
-    b.parallel({width, turns * strip}, [&](const Value& i, const Value& j) {
-      product.store({matrix, left + i, top + j}, sums(j, i));
-    });
-  });
-}
-
 }  // namespace tilewright::ops

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cost/cpu_gemm.h"
+#include "cost/gemm_time.h"
 #include "ops/parameters.h"
 
 /// The program of a product. Hooks say where its operands come from and where its results go.
@@ -42,11 +42,8 @@ struct Product {
 
 /// The whole kernel.
 void write_product(Builder& b, const Product& product, const GemmTiling& tiling);
-/// The same for a CPU. A block has `height` strips, so any number of rows is shared evenly.
-void write_product(Builder& b, const Product& product, const tw::Strips& strips,
-                   const Value& height);
 
-/// The parts of the first, for programs that do more.
+/// Its parts, for programs that do more.
 void for_each_tile(Builder& b, const Value& batch, const Value& m, const Value& n,
                    const GemmTiling& tiling, const std::function<void(const Place& corner)>& body);
 void accumulate(Builder& b, const Factor& left, const Factor& right, const Place& corner,
