@@ -35,7 +35,7 @@ TABLES = {
     "float32": Table("float32 products, over cuBLAS", "products", "float32"),
     "linear_call": Table("A linear layer's time on the host, over torch", "products", "host_time"),
     "fp8": Table("8-bit products, over torch._scaled_mm", "products", "float8"),
-    "int4": Table("int4 weights, over cuBLAS in bfloat16", "products", "int4"),
+    "int4": Table("int4 weights, over cuBLAS in bfloat16", "weights", "int4"),
     "attention": Table("Attention, over cuDNN", "attention", "forward"),
     "backward": Table("Attention's gradients, over cuDNN", "attention", "backward"),
     "plain_gemm": Table("The plain GEMM program, over cuBLAS", "plain", "gemm"),

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "tilewright/execution.h"
+#include "tilewright/weights.h"
 
 /// Ready products, as docs/ops.md describes them. Results go into the caller's arrays, so a call on
 /// a GPU's memory never waits.
@@ -43,18 +44,5 @@ void conv2d(const Execution& on, const Array& x, const Array& weight, const Arra
 /// `a` times the transpose of `b`, for 8-bit floats or int8 with float32 scales.
 void scaled_matmul(const Execution& on, const Array& a, const Array& b, const Array& a_scale,
                    const Array& b_scale, const Array& out, const std::optional<Array>& bias = {});
-
-enum class WeightFormat : uint8_t { Int4, Fp4 };
-
-/// A matrix of `depth` columns in four bits. The number of scales tells the size of their groups.
-struct QuantizedWeight {
-  Array codes, scales;
-  WeightFormat format;
-  int64_t depth;
-};
-
-void quantize(const Execution& on, const Array& weight, const QuantizedWeight& out);
-void quantized_linear(const Execution& on, const Array& x, const QuantizedWeight& weight,
-                      const Array& out, const std::optional<Array>& bias = {});
 
 }  // namespace tilewright::ops

@@ -15,7 +15,8 @@ class Caller : public tw::Caller {
   /// Memory on a GPU, from a multiple of 256 bytes, for the work that the call queues.
   virtual std::byte* borrow(int64_t bytes, tw::Device device) = 0;
 
-  std::array<std::optional<Tensor>, 2> results;  ///< Those that were given.
+  static constexpr size_t kMostResults = 4;
+  std::array<std::optional<Tensor>, kMostResults> results;  ///< Those that were given.
 };
 
 /// What the cost models know of the machine on which a call runs.

@@ -1,4 +1,4 @@
-/// Weights of four bits: how they are made, and multiplied. docs/ops.md gives their layout.
+/// Weights of four bits: how they are made, and multiplied. docs/weights.md gives their layout.
 
 #include <algorithm>
 #include <bit>
@@ -6,6 +6,7 @@
 
 #include "ops/copies.h"
 #include "ops/dense_product.h"
+#include "ops/weights.h"
 #include "support/integer.h"
 
 namespace tilewright::ops {
@@ -100,6 +101,30 @@ struct Quantize {
   }
 };
 
+struct Dequantize {
+  DType dtype;
+  WeightFormat format;
+  int group;
+
+  auto operator<=>(const Dequantize&) const = default;
+
+  Function write() const {
+    Builder b("dequantize");
+    const Value n = b.size("N"), k = b.size("K");
+    const Buffer Codes = b.tensor("Codes", DType::Int32, {n, b.size("words")});
+    const Buffer Scales = b.tensor("Scales", dtype, {b.size("groups"), n});
+    const Buffer W = strided(b, "W", dtype, {n, k});
+    b.kernel({ceildiv(k, kRun), n}, kRun, [&](const Value& run, const Value& row) {
+      b.parallel({kRun}, [&](const Value& i) {
+        const Value term = run * kRun + i;
+        const Value word = reinterpret(DType::UInt32, Codes(row, word_of(term)));
+        W(row, term) = decode(word, term, format, dtype) * Scales(term / group, row);
+      });
+    });
+    return b.finish();
+  }
+};
+
 struct QuantizedLinear {
   WeightFormat format;
   int group;
@@ -166,6 +191,15 @@ int group_of(const FourBitWeight& weight) {
     if (extent(weight.scales, 0) * group == runs * kRun) return group;
   }
   refuse("'weight' has ", extent(weight.scales, 0), " scales for ", weight.depth, " columns");
+}
+
+void dequantize(Caller& caller, const FourBitWeight& weight) {
+  const int group = group_of(weight);
+  require_dtype("weight.scales", weight.scales, kFloats);
+  Call call(caller, {{"codes", weight.codes}, {"scales", weight.scales}});
+  const Tensor w = call.result(weight.scales.dtype, {extent(weight.codes, 0), weight.depth});
+  call.run(Dequantize{published(w.dtype), weight.format, group}, dense(call, weight.codes),
+           dense(call, weight.scales), writable_matrix("out", w));
 }
 
 void quantized_linear(Caller& caller, const Tensor& x, const FourBitWeight& weight,

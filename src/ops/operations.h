@@ -24,17 +24,4 @@ void conv2d(Caller& caller, const Tensor& x, const Tensor& weight, const Sweep& 
 void scaled_matmul(Caller& caller, const Tensor& a, const Tensor& b, const Tensor& a_scale,
                    const Tensor& b_scale, const std::optional<Tensor>& bias, tw::DType dtype);
 
-struct FourBitWeight {
-  Tensor codes, scales;
-  WeightFormat format;
-  int64_t depth;
-};
-
-/// Its results are the codes and the scales.
-void quantize(Caller& caller, const Tensor& weight, WeightFormat format, int64_t group);
-/// How many weights of a row share a scale. It refuses parts that do not belong together.
-int group_of(const FourBitWeight& weight);
-void quantized_linear(Caller& caller, const Tensor& x, const FourBitWeight& weight,
-                      const std::optional<Tensor>& bias);
-
 }  // namespace tilewright::ops

@@ -48,7 +48,7 @@ def test_scaled_matmul(everywhere, rows, dtypes, scaling):
 
 
 def unpacked(weight):
-    """By the layout that docs/ops.md gives for version 1."""
+    """By the layout that docs/weights.md gives for version 1."""
     k = np.arange(weight.depth)
     words = weight.codes[:, k // 128 * 16 + k % 8 // 2 * 4 + k % 128 // 32]
     codes = words >> (k % 32 // 8 * 4 + k % 2 * 16) & 15
@@ -75,6 +75,7 @@ def test_quantized_linear(everywhere, format, group, dtype, rows):
     least = abs(exact(full)[..., None] - levels * scales[..., None]).min(-1)
     np.testing.assert_allclose(abs(exact(full) - values * scales), least, atol=1e-6)
     assert error(full, values * scales) < 0.15
+    np.testing.assert_array_equal(ops.dequantize(weight), (values * scales).astype(dtype))
 
     result = ops.quantized_linear(x, weight, bias, out=poisoned((rows, 136), dtype))
     expected = exact(x) @ exact((values * scales).astype(dtype)).T + exact(bias)

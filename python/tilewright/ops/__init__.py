@@ -10,6 +10,7 @@ from tilewright.ops import (
     _products,
     _rotary,
     _softmax,
+    _weights,
 )
 from tilewright.ops._dispatch import operation
 
@@ -20,6 +21,7 @@ __all__ = [
     "attention_backward",
     "conv2d",
     "cross_entropy",
+    "dequantize",
     "grouped_matmul",
     "layer_norm",
     "linear",
@@ -42,13 +44,14 @@ attention = operation(_attention.attention)
 attention_backward = operation(_attention_backward.attention_backward)
 conv2d = operation(_products.conv2d)
 cross_entropy = operation(_softmax.cross_entropy)
+dequantize = operation(_weights.dequantize)
 grouped_matmul = operation(_products.grouped_matmul)
 layer_norm = operation(_norms.layer_norm)
 linear = operation(_products.linear)
 matmul = operation(_products.matmul)
 mla_decode = operation(_mla.mla_decode)
 paged_attention = operation(_paged.paged_attention)
-quantized_linear = operation(_products.quantized_linear)
+quantized_linear = operation(_weights.quantized_linear)
 rms_norm = operation(_norms.rms_norm)
 rotary_embedding = operation(_rotary.rotary_embedding)
 scaled_matmul = operation(_products.scaled_matmul)
@@ -57,5 +60,5 @@ swiglu = operation(_activations.swiglu)
 varlen_attention = operation(_attention.varlen_attention)
 varlen_attention_backward = operation(_attention_backward.varlen_attention_backward)
 
-QuantizedWeight = _products.QuantizedWeight
-quantize = _products.quantize
+QuantizedWeight = _weights.QuantizedWeight
+quantize = _weights.quantize

@@ -1,8 +1,7 @@
 """The products, whose programs and checks are in C++."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from tilewright._arrays import detached
 from tilewright._native import ops as native
 from tilewright.language import _dtypes
 from tilewright.language._dtype_names import is_known
@@ -96,34 +95,3 @@ def scaled_matmul(
     if not is_known(out_dtype) or (dtype := _dtypes.dtype(out_dtype)) not in FLOATS:
         raise TypeError(f"'out_dtype' is {out_dtype}, but must be {' or '.join(FLOATS)}")
     return native.scaled_matmul(a, b, a_scale, b_scale, bias, dtype, out)
-
-
-class QuantizedWeight(NamedTuple):
-    """A matrix of `depth` columns in four bits, with scales. docs/ops.md gives the layout."""
-
-    codes: Tensor
-    scales: Tensor
-    format: str
-    depth: int
-    version: int = 1
-
-
-QuantizedWeight.__module__ = "tilewright.ops"  # The name by which a pickle finds it.
-
-
-def quantize(weight: Tensor, format: str = "int4", group: int = 128) -> QuantizedWeight:
-    """Rounds an (N, K) matrix to four bits, with a scale for each `group` weights of a row."""
-    codes, scales = native.quantize(detached(weight), format, group)
-    return QuantizedWeight(codes, scales, format, weight.shape[1])
-
-
-def quantized_linear(
-    x: Tensor, weight: QuantizedWeight, bias: Tensor | None = None, *, out: Tensor | None = None
-) -> Tensor:
-    """`x @ weight.T + bias`, with each weight scaled and rounded to the dtype of `x`."""
-    if not isinstance(weight, QuantizedWeight):
-        raise TypeError(f"'weight' must come from ops.quantize, not be a {type(weight).__name__}")
-    codes, scales, format, depth, version = weight
-    if version != 1:
-        raise ValueError(f"'weight' has version {version}, which needs a later Tilewright")
-    return native.quantized_linear(x, codes, scales, format, depth, bias, out)

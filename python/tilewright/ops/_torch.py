@@ -21,6 +21,7 @@ from tilewright.ops import (
     _products,
     _rotary,
     _softmax,
+    _torch_weights,
 )
 from tilewright.ops._operands import Tensor
 from tilewright.ops._torch_library import define
@@ -66,13 +67,9 @@ def _call_scaled_matmul(*args: Any, out_dtype: Any = "bfloat16", **named: Any) -
     return operators.scaled_matmul(*args, **named, out_dtype=str(out_dtype).removeprefix("torch."))
 
 
-def _call_quantized_linear(x: Tensor, weight: Any, bias: Tensor | None = None) -> Tensor:
-    return operators.quantized_linear(x, *weight, bias)
-
-
 _ADAPTERS: dict[str, Callable[..., Tensor]] = {
     "scaled_matmul": _call_scaled_matmul,
-    "quantized_linear": _call_quantized_linear,
+    **_torch_weights.ADAPTERS,
 }
 """For arguments of types that an operator cannot take."""
 
@@ -86,19 +83,6 @@ def scaled_matmul(
     bias: Tensor | None = None,
 ) -> Tensor:
     return _products.scaled_matmul(a, b, a_scale, b_scale, bias=bias, out_dtype=out_dtype)
-
-
-def quantized_linear(
-    x: Tensor,
-    codes: Tensor,
-    scales: Tensor,
-    format: str,
-    depth: int,
-    version: int,
-    bias: Tensor | None,
-) -> Tensor:
-    weight = _products.QuantizedWeight(codes, scales, format, depth, version)
-    return _products.quantized_linear(x, weight, bias)
 
 
 def _like(name: str) -> Callable[[Any], Tensor]:
@@ -240,7 +224,6 @@ define(
         (call.a.shape[0], call.b.shape[0]), dtype=getattr(torch, call.out_dtype)
     ),
 )
-define(quantized_linear, lambda call: call.x.new_empty((*call.x.shape[:-1], call.codes.shape[0])))
 define(_products.conv2d, _conv2d_fake)
 
 for forward in (_attention.attention, _attention.varlen_attention):
