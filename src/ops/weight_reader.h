@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+
+#include "ops/weights.h"
+
+namespace tilewright::ops {
+
+/// A weight among a program's parameters.
+class WeightReader {
+ public:
+  /// An element of a piece, by its row and its term.
+  using Elements = std::function<Value(const Value& row, const Value& term)>;
+
+  /// Makes the three tensors of a WeightOperand the next parameters.
+  WeightReader(Builder& b, const WeightForm& form, const std::string& name, const Value& experts,
+               const Value& n, const Value& k);
+
+  /// Writes what brings a piece's codes and scales into tiles.
+  Elements load(const Piece& piece) const;
+
+  Factor factor() const;
+
+  /// The same weights but for the scales of whole rows, which are cheaper to apply to the sums.
+  WeightReader without_row_scales() const;
+  Value times_row_scale(const Value& x, const Value& expert, const Value& row) const;
+
+ private:
+  Elements load_scales(const Piece& piece) const;
+
+  Builder* b_;
+  WeightForm form_;
+  std::string name_;
+  Buffer codes_, scales_, row_scales_;
+};
+
+}  // namespace tilewright::ops
