@@ -33,13 +33,14 @@ Value decoded_nibble(WeightFormat format, DType dtype, const Value& word, const 
     return own_half(pair | (is_half ? 0x64006400U : 0x43004300U)) -
            cast(dtype, is_half ? 1032 : 136);
   }
-  // As the least bits of the exponent and the first of the fraction. A carry takes the sign up.
-  const Value within_byte = as_word(nibble % 2 * 4);
-  const Value pair = word >> as_word(nibble % 4 / 2 * 8) & 0x000F000FU << within_byte;
-  const Value moved = pair * ((is_half ? 0x200U : 0x40U) >> within_byte);
-  return own_half(is_half ? (moved + 0x70007000U) & 0x8E008E00U
-                          : (moved + 0x7E007E00U) & 0x81C081C0U) *
-         cast(dtype, is_half ? 0x1p14 : 0x1p126);
+  // As the sign, the least bits of the exponent, and the first of the fraction. One multiply-add
+  // moves them all: to bfloat16 as two copies, and to float16 as one whose sign a carry takes up.
+  // There a further copy, which the mask drops, keeps it from becoming a shift and an addition.
+  const Value place = as_word(nibble % 2 * 4);
+  const Value pair = word >> as_word(nibble % 4 / 2 * 8) & 0x000F000FU << place;
+  if (!is_half) return own_half(pair * (0x1040U >> place) & 0x81C081C0U) * cast(dtype, 0x1p126);
+  return own_half((pair * (0x200U >> place | 1U) + 0x70007000U) & 0x8E008E00U) *
+         cast(dtype, 0x1p14);
 }
 
 Value decoded_byte(const Value& code) {

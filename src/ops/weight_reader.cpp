@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include "support/integer.h"
 
 namespace tilewright::ops {
 namespace {
+
+constexpr int kVectorBytes = 16;
 
 int weights_in_code(const WeightForm& form) {
   return form.codes == DType::Int32 ? 8 : form.codes == DType::UInt8 ? 2 : 1;
@@ -22,6 +25,8 @@ WeightReader::WeightReader(Builder& b, const WeightForm& form, const std::string
     : b_(&b),
       form_(form),
       name_(name),
+      n_(n),
+      k_(k),
       codes_(strided(b, name, form.codes,
                      {experts, n, weights_in_code(form) == 1 ? k : b.size("codes")})),
       scales_(declare_scales(b, form, name + "_scales")),
@@ -30,24 +35,56 @@ WeightReader::WeightReader(Builder& b, const WeightForm& form, const std::string
 
 WeightReader::Elements WeightReader::load_scales(const Piece& piece) const {
   if (!form_.scales) return [](const Value&, const Value&) { return Value(1.0); };
-  const int band = form_.block.rows, group = form_.block.columns, count = piece.depth / group;
-  const Value first = piece.step * count;
-  if (is_interleaved(form_.format.value())) {
-    const Buffer tile = b_->shared(name_ + "_scale", scales_.dtype(), {count, piece.extent});
-    b_->copy(scales_(piece.matrix, first, piece.first), tile);
-    return [=](const Value& row, const Value& term) { return tile(term / group, row); };
-  }
-  if (!form_.has_aligned_scales) {
-    return [=, scales = scales_](const Value& row, const Value& term) {
-      return scales(piece.matrix, (piece.first + row) / band, first + term / group);
-    };
-  }
+  if (form_.block.rows > 1) return load_block_scales(piece);
+  if (form_.has_flat_scales) return gather_scales(piece);
+  const bool is_transposed = is_interleaved(form_.format.value());
+  const int group = form_.block.columns, count = piece.depth / group;
   // A tile has whole vectors, which several steps may share.
-  const int width = std::max(count, 16);
-  const Buffer tile = b_->shared(name_ + "_scale", scales_.dtype(), {piece.extent, width});
-  b_->copy(scales_(piece.matrix, piece.first, first / width * width), tile);
-  return
-      [=](const Value& row, const Value& term) { return tile(row, first % width + term / group); };
+  const int width = is_transposed ? count : std::max(count, kVectorBytes);
+  const Value first = piece.step * count;
+  const Buffer tile =
+      b_->shared(name_ + "_scale", scales_.dtype(), in_order(is_transposed, piece.extent, width));
+  const Values corner = in_order(is_transposed, piece.first, first / width * width);
+  b_->copy(scales_.at(joined({piece.matrix}, corner)), tile);
+  return [=](const Value& row, const Value& term) {
+    return tile.at(in_order(is_transposed, row, first % width + term / group));
+  };
+}
+
+/// Each row gets the aligned vectors that have its scales, so that they can be fetched ahead.
+WeightReader::Elements WeightReader::gather_scales(const Piece& piece) const {
+  const int group = form_.block.columns, count = piece.depth / group;
+  const Value in_row = k_ / group, first = piece.step * count;
+  const auto start = [=, n = n_](const Value& row) {
+    return (piece.matrix * n + piece.first + row) * in_row + first;
+  };
+  const Buffer tile = b_->shared(name_ + "_scale", scales_.dtype(),
+                                 {piece.extent, std::max(count, kVectorBytes) + kVectorBytes});
+  b_->parallel(tile.shape(), [&](const Value& row, const Value& i) {
+    tile(row, i) = scales_(0, 0, start(row) / kVectorBytes * kVectorBytes + i);
+  });
+  // Those beyond a row's end are another's, and may be NaN.
+  const Value last = max(in_row - 1 - first, 0);
+  return [=](const Value& row, const Value& term) {
+    return tile(row, start(row) % kVectorBytes + min(term / group, last));
+  };
+}
+
+/// A piece meets so few blocks that every thread takes the scales of all.
+WeightReader::Elements WeightReader::load_block_scales(const Piece& piece) const {
+  const int side = form_.block.rows, across = piece.depth / side;
+  const Value top = piece.first / side;
+  Values scales;
+  for (int i = 0; i <= tw::ceil_div(piece.extent - 1, side); ++i) {
+    for (int j = 0; j < across; ++j)
+      scales.push_back(scales_(piece.matrix, top + i, piece.step * across + j));
+  }
+  return [=](const Value& row, const Value& term) {
+    const Value block = (piece.first % side + row) / side * across + term / side;
+    Value scale = scales.front();
+    for (int i = 1; i < std::ssize(scales); ++i) scale = select(block == i, scales[i], scale);
+    return scale;
+  };
 }
 
 WeightReader::Elements WeightReader::load(const Piece& piece) const {

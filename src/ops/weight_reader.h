@@ -27,10 +27,13 @@ class WeightReader {
 
  private:
   Elements load_scales(const Piece& piece) const;
+  Elements gather_scales(const Piece& piece) const;
+  Elements load_block_scales(const Piece& piece) const;
 
   Builder* b_;
   WeightForm form_;
   std::string name_;
+  Value n_, k_;
   Buffer codes_, scales_, row_scales_;
 };
 

@@ -191,7 +191,10 @@ WeightOperand::WeightOperand(Call& call, const Weight& weight, tw::DType dtype)
   scales = with_dense_rows(call, stacked(as(type, given)));
   form.scales = published(type);
   form.block = weight.block_;
-  form.has_aligned_scales = form.block.rows == 1 && row_alignment(*scales) >= 16;
+  form.has_flat_scales =
+      call.processor().gpu && microblock_of(*form.format) > 0 && row_alignment(*scales) < 16;
+  if (form.has_flat_scales)
+    scales = with_axis(with_axis(merged(dense(call, *scales), 0, 3).value(), 0), 0);
 }
 
 }  // namespace tilewright::ops

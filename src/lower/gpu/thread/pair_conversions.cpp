@@ -67,8 +67,22 @@ class Packer {
     return value_of(bits);
   }
 
+  static Expr bits_of(const Expr& half) { return cast(DType::U32, bitcast(DType::U16, half)); }
+
   Expr twice(double value) const { return twice(float_constant(dtype_, value)); }
-  static Expr twice(const Expr& e) { return cast(DType::U32, bitcast(DType::U16, e)) * 0x10001; }
+
+  /// A GPU narrows two floats several times as fast as one.
+  Expr twice(const Expr& e) const {
+    const auto* narrowing = e.as<Cast>();
+    if (!narrowing || narrowing->value.type() != DType::F32) return bits_of(e) * 0x10001;
+    const Buffer wide = code_.local("wide", DType::F32, 2);
+    const Buffer both = code_.local("both", dtype_, 2);
+    code_.store(wide, {i32(0)}, narrowing->value);
+    code_.store(wide, {i32(1)}, load(wide, {i32(0)}));
+    code_.store(both, {i32(0)}, load(wide, {i32(0)}, 2));
+    return binary(BinaryOp::Or, bits_of(load(both, {i32(0)})),
+                  binary(BinaryOp::Shl, bits_of(load(both, {i32(1)})), 16));
+  }
 
   Code& code_;
   DType dtype_;
