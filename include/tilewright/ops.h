@@ -34,12 +34,19 @@ void grouped_matmul(const Execution& on, const Array& x, const Array& weight, co
 /// How a filter moves down an image, and across it.
 struct Sweep {
   std::array<int, 2> stride{1, 1}, padding{0, 0}, dilation{1, 1};
+  int groups = 1;  ///< So many runs of filters each see their own run of channels.
 };
 
 /// The channels come last: `x` is (batch, height, width, channels), and `weight` has filters in
 /// place of the batch.
 void conv2d(const Execution& on, const Array& x, const Array& weight, const Array& out,
             const Sweep& sweep = {}, const Epilogue& epilogue = {});
+
+/// The gradients of its `x` and of its `weight`, given that of its result.
+void conv2d_input_gradient(const Execution& on, const Array& grad, const Array& weight,
+                           const Array& out, const Sweep& sweep = {});
+void conv2d_weight_gradient(const Execution& on, const Array& grad, const Array& x,
+                            const Array& out, const Sweep& sweep = {});
 
 /// `a` times the transpose of `b`, for 8-bit floats or int8 with float32 scales.
 void scaled_matmul(const Execution& on, const Array& a, const Array& b, const Array& a_scale,

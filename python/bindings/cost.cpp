@@ -1,4 +1,5 @@
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -8,16 +9,17 @@
 
 #include "bindings.h"
 #include "cost/gemm_tilings.h"
+#include "ops/planned_product.h"
 
 namespace tw::python {
 namespace {
 
 using Shape = std::array<int64_t, 6>;
-using Tiling = std::array<int, 8>;
+using Tiling = std::array<int, 9>;
 using Gpu = std::pair<std::string, int>;  ///< An architecture, and the card's SMs.
 
 GemmShape shape_of(const Shape& s) { return {s[0], s[1], s[2], s[3], s[4], s[5]}; }
-GemmTiling tiling_of(const Tiling& t) { return {t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7]}; }
+GemmTiling tiling_of(const Tiling& t) { return std::apply([](auto... sizes) { return GemmTiling{sizes...}; }, t); }
 
 GpuTarget target_of(const Gpu& gpu) {
   GpuTarget target = GpuTarget::named(gpu.first);
@@ -26,7 +28,7 @@ GpuTarget target_of(const Gpu& gpu) {
 }
 
 nb::tuple as_tuple(const GemmTiling& t) {
-  return nb::make_tuple(t.m, t.n, t.k, t.stages, t.threads, t.splits, t.cluster_m, t.cluster_n);
+  return nb::make_tuple(t.m, t.n, t.k, t.stages, t.threads, t.splits, t.cluster_m, t.cluster_n, t.parts);
 }
 
 nb::list as_list(const GemmTilings& tilings) {
@@ -50,6 +52,8 @@ void bind_cost(nb::module_& module) {
       .def_rw("launch", &GemmCosts::launch)
       .def_rw("cluster", &GemmCosts::cluster)
       .def_rw("split_k", &GemmCosts::split_k)
+      .def_rw("add_up", &GemmCosts::add_up)
+      .def_rw("partial", &GemmCosts::partial)
       .def_rw("store", &GemmCosts::store)
       .def_rw("ragged_line", &GemmCosts::ragged_line)
       .def_rw("mma", &GemmCosts::mma)
@@ -67,9 +71,17 @@ void bind_cost(nb::module_& module) {
              [](const Shape& shape, const Tiling& tiling, const Gpu& gpu, const GemmCosts& costs) {
                return gemm_time(shape_of(shape), tiling_of(tiling), target_of(gpu), costs);
              });
-  module.def("gemm_tilings", [](const Shape& shape, bool b_transposed, const std::string& arch) {
-    return as_list(gemm_tilings(shape_of(shape), b_transposed, GpuTarget::named(arch)));
+  module.def("gemm_tilings", [](const Shape& sizes, bool b_transposed, const Gpu& gpu) {
+    const GemmShape shape = shape_of(sizes);
+    const GpuTarget target = target_of(gpu);
+    return as_list(with_parts(gemm_tilings(shape, b_transposed, target), shape, target));
   });
+  module.def(
+      "overrule_gemm_tiling",
+      [](const std::optional<Tiling>& tiling) {
+        tilewright::ops::overruling_tiling = tiling ? std::optional(tiling_of(*tiling)) : std::nullopt;
+      },
+      nb::arg().none());
   module.def("scaled_gemm_tilings", [](bool block_scales, const std::string& arch) {
     return as_list(scaled_gemm_tilings(block_scales, GpuTarget::named(arch)));
   });

@@ -5,6 +5,7 @@
 
 #include "op_call.h"
 #include "ops/operations.h"
+#include <nanobind/stl/tuple.h>
 
 namespace tw::python {
 namespace {
@@ -22,14 +23,11 @@ ops::Activation activation_of(nb::handle name) {
 
 using Pair = std::array<int, 2>;
 
-nb::object matmul(Object a, Object b, Object bias, Object activation, Object out,
-                  const std::optional<std::array<int, 8>>& tiles) {
+nb::object matmul(Object a, Object b, Object bias, Object activation, Object out) {
   OpCall call;
   const Tensor first = call.read("a", a);
-  std::optional<GemmTiling> tiling;
-  if (tiles) tiling = std::apply([](auto... sizes) { return GemmTiling{sizes...}; }, *tiles);
   return call.run([](auto&... all) { ops::matmul(all...); }, out, first, call.read("b", b),
-                  ops::Extras{call.optional("bias", bias), activation_of(activation)}, tiling);
+                  ops::Extras{call.optional("bias", bias), activation_of(activation)});
 }
 
 nb::object linear(Object x, Object weight, Object bias, Object activation, Object residual,
@@ -49,13 +47,35 @@ nb::object grouped_matmul(Object x, Object weight, Object offsets, Object out) {
                   call.read("weight", weight), call.read("offsets", offsets));
 }
 
-nb::object conv2d(Object x, Object weight, Object bias, Pair stride, Pair padding, Pair dilation,
-                  Object activation, Object out) {
+using Sweep = std::tuple<Pair, Pair, Pair, int>;
+
+ops::Sweep sweep_of(const Sweep& sweep) {
+  return std::apply([](auto... parts) { return ops::Sweep{parts...}; }, sweep);
+}
+
+nb::object conv2d(Object x, Object weight, Object bias, const Sweep& sweep, Object activation,
+                  Object out) {
   OpCall call;
   const Tensor first = call.read("x", x);
   return call.run([](auto&... all) { ops::conv2d(all...); }, out, first,
-                  call.read("weight", weight), ops::Sweep{stride, padding, dilation},
+                  call.read("weight", weight), sweep_of(sweep),
                   ops::Extras{call.optional("bias", bias), activation_of(activation)});
+}
+
+nb::object conv2d_input_gradient(Object grad, Object weight, Pair size, const Sweep& sweep,
+                                 Object out) {
+  OpCall call;
+  const Tensor first = call.read("grad", grad);
+  return call.run([](auto&... all) { ops::conv2d_input_gradient(all...); }, out, first,
+                  call.read("weight", weight), size, sweep_of(sweep));
+}
+
+nb::object conv2d_weight_gradient(Object grad, Object x, Pair size, const Sweep& sweep,
+                                  Object out) {
+  OpCall call;
+  const Tensor first = call.read("grad", grad);
+  return call.run([](auto&... all) { ops::conv2d_weight_gradient(all...); }, out, first,
+                  call.read("x", x), size, sweep_of(sweep));
 }
 
 nb::object scaled_matmul(Object a, Object b, Object a_scale, Object b_scale, Object bias,
@@ -85,6 +105,8 @@ void bind_ops(nb::module_& parent) {
   define(module, "linear", linear);
   define(module, "grouped_matmul", grouped_matmul);
   define(module, "conv2d", conv2d);
+  define(module, "conv2d_input_gradient", conv2d_input_gradient);
+  define(module, "conv2d_weight_gradient", conv2d_weight_gradient);
   define(module, "scaled_matmul", scaled_matmul);
   bind_weights(module);
   module.def("are_untouched_by_torch", are_untouched_by_torch);

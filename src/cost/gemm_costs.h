@@ -7,6 +7,8 @@ struct GemmCosts {
   double launch;       ///< Once, with the first loads' latency and the timer's own share.
   double cluster;      ///< Once, if clusters multicast.
   double split_k;      ///< For each round of tiles whose accumulators are added across blocks.
+  double add_up;  ///< Once, if a second kernel adds parts up.
+  double partial;  ///< For each element of each such part, on the whole chip.
   double store;        ///< For each element of a tile's result, on its SM.
   double ragged_line;  ///< A factor of that, if the tile's rows are not whole cache lines.
 
@@ -31,6 +33,8 @@ inline constexpr GemmCosts kH100Costs{
     .launch = 4.76,
     .cluster = 1.27,
     .split_k = 1.77,
+    .add_up = 2.5,
+    .partial = 2e-06,
     .store = 6.36e-05,
     .ragged_line = 1.28,
     .mma = 1.25e-07,

@@ -33,6 +33,7 @@ constexpr GemmTiling kHopper[] = {
     {128, 192, 64, 5, 256}, {128, 192, 64, 5, 256, 1, 2},
     {128, 224, 64, 4, 256}, {128, 224, 64, 4, 256, 1, 2},
     {128, 256, 64, 4, 256}, {128, 256, 64, 4, 256, 1, 2},
+    {256, 64, 64, 5, 256}, {256, 128, 64, 4, 256},
     {192, 96, 64, 6, 384},
     {192, 128, 64, 5, 384},
     {192, 192, 64, 4, 384}, {192, 192, 64, 4, 384, 1, 2},
@@ -78,6 +79,21 @@ GemmTilings gemm_tilings(const GemmShape& shape, bool b_transposed, const GpuTar
     if (!multicasts_in_vain(shape, tiling) && !rereads_a_stream(shape, tiling) &&
         (b_transposed || !has_narrow_pieces(tiling)))
       tilings.push_back(tiling);
+  }
+  return tilings;
+}
+
+GemmTilings with_parts(GemmTilings tilings, const GemmShape& shape, const GpuTarget& target) {
+  constexpr int64_t kMostWaves = 3, kLeastTermsOfPart = 512;
+  for (GemmTiling tiling : GemmTilings(tilings)) {
+    const int64_t tiles = shape.batch * round_up(ceil_div(shape.m, tiling.m), tiling.cluster_m) *
+                          round_up(ceil_div(shape.n, tiling.n), tiling.cluster_n);
+    for (int64_t waves = 1; waves <= kMostWaves && tiling.splits == 1 && tiles > 0; ++waves) {
+      const int64_t parts = std::min(waves * target.typical_sms / tiles, shape.k / kLeastTermsOfPart);
+      if (parts <= tiling.parts) continue;
+      tiling.parts = static_cast<int>(parts);
+      tilings.push_back(tiling);
+    }
   }
   return tilings;
 }

@@ -45,18 +45,18 @@ double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarg
   if (std::min({shape.batch, shape.m, shape.n}) == 0) return costs.launch;
   const Cover down(shape.m, tiling.m, tiling.cluster_m);
   const Cover across(shape.n, tiling.n, tiling.cluster_n);
-  const double all_blocks =
-      real(shape.batch) * real(down.tiles) * real(across.tiles) * real(tiling.splits);
+  const int64_t shares = int64_t{tiling.splits} * tiling.parts;
+  const double all_blocks = real(shape.batch) * real(down.tiles) * real(across.tiles) * real(shares);
   const double sms = real(usable_sms(tiling, target));
   const double resident = sms * real(blocks_per_sm(tiling, shape.element_bytes, target));
 
   // What one block moves, in bytes.
   const double m = real(tiling.m), n = real(tiling.n);
-  const double iterations = real(ceil_div(ceil_div(shape.k, tiling.k), tiling.splits));
+  const double iterations = real(ceil_div(ceil_div(shape.k, tiling.k), shares));
   const double line = iterations * real(tiling.k * shape.element_bytes);
   const double received = line * (m + n);
   const double asked = line * (m / real(tiling.cluster_n) + n / real(tiling.cluster_m));
-  const double from_memory = real(shape.batch) * (real(shape.m) + real(shape.n)) * real(shape.k) *
+  const double from_memory = real(shape.batch) * (real(shape.m) / real(shape.a_repeats) + real(shape.n) / real(shape.b_repeats)) * real(shape.k) *
                              real(shape.element_bytes) / all_blocks;
 
   // What that costs its SM, and the chip.
@@ -81,7 +81,10 @@ double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarg
   // A thin last round meets other limits than the full ones.
   const double tail = std::fmod(all_blocks, resident);
   const bool multicasts = tiling.cluster_m * tiling.cluster_n > 1;
-  return costs.launch + (multicasts ? costs.cluster : 0) + time_of(all_blocks - tail) +
+  const double partial_sums =
+      real(tiling.parts) * real(shape.batch) * real(shape.m) * real(shape.n);
+  const double adding = tiling.parts > 1 ? costs.add_up + partial_sums * costs.partial : 0;
+  return costs.launch + adding + (multicasts ? costs.cluster : 0) + time_of(all_blocks - tail) +
          time_of(tail);
 }
 

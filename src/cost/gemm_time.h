@@ -13,6 +13,8 @@ struct GemmShape {
   int64_t batch, m, n, k;
   int64_t element_bytes;
   int64_t alignment = 128;  ///< What the rows of both operands start on a multiple of.
+  /// How often the operands hold each element of their tensors, as a convolution's patches do.
+  int64_t a_repeats = 1, b_repeats = 1;
 
   auto operator<=>(const GemmShape&) const = default;
 };
@@ -24,6 +26,8 @@ struct GemmTiling {
   int threads = 128;
   int splits = 1;                    ///< Split-K: how many blocks share a tile.
   int cluster_m = 1, cluster_n = 1;  ///< The extents of a cluster that multicasts its loads.
+  /// Split-K through memory: so many such tiles share the terms, and a second kernel adds them up.
+  int parts = 1;
 
   auto operator<=>(const GemmTiling&) const = default;
 };

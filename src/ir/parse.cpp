@@ -268,6 +268,7 @@ class Parser {
 
   void read(PanelLayout& layout) { spell(*this, layout); }
   void read(Modifiers& modifiers) { spell(*this, modifiers); }
+  void read(PixelWalk& walk) { spell(*this, walk); }
 
   // Names.
 

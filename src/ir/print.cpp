@@ -185,6 +185,7 @@ class Printer {
   }
   void write(PanelLayout layout) { spell(*this, layout); }
   void write(Modifiers modifiers) { spell(*this, modifiers); }
+  void write(PixelWalk walk) { spell(*this, walk); }
 
   // Names.
 

@@ -401,6 +401,14 @@ struct Kernel {
   TileShare share{};
 };
 
+/// How TMA's im2col mode walks along one axis of an image: from `lower`, by `stride`, as far as
+/// `upper` past the last pixel. It then starts again, one step further along the next axis.
+struct PixelWalk {
+  int lower = 0, upper = 0, stride = 1;
+
+  bool operator==(const PixelWalk&) const = default;
+};
+
 /// Describes a tensor to TMA, and names the description for the rest of the block. The
 /// vectors go innermost first; all but `box` are int64.
 struct MakeTensorMap {
@@ -411,6 +419,9 @@ struct MakeTensorMap {
   std::vector<Expr> byte_strides;  ///< Of every axis but the innermost.
   std::vector<int> box;
   int swizzle_bytes;  ///< 0, 32, 64 or 128.
+  /// In im2col mode: one for each axis between the first and the last. The box is then so many
+  /// channels of so many pixels, and its other sides are 1.
+  std::vector<PixelWalk> walks{};
 };
 
 /// A scalar or tensor map passed by value, or a global buffer passed by its address.

@@ -149,7 +149,7 @@ void spell(Io& io, BufferInfo& info) {
 template <class Io>
 void spell(Io& io, Modifiers& modifiers) {
   auto& [count, dtype, transpose_a, transpose_b, cache_hint, reach, defers, dtype_b, negates,
-         cluster_wide] = modifiers;
+         cluster_wide, im2col] = modifiers;
   io.setting(".", count, 0);
   io.setting(".", dtype, DType::U32);
   option(io, ".by.", dtype_b);
@@ -160,6 +160,7 @@ void spell(Io& io, Modifiers& modifiers) {
   flag(io, ".defers", defers);
   flag(io, ".negates", negates);
   flag(io, ".cluster_wide", cluster_wide);
+  flag(io, ".im2col", im2col);
 }
 
 template <class Io>
@@ -431,11 +432,18 @@ bool spell(Io& io, Kernel& op) {
 }
 
 template <class Io>
+void spell(Io& io, PixelWalk& walk) {
+  auto& [lower, upper, stride] = walk;
+  io("from ", lower, " to ", upper, " by ", stride);
+}
+
+template <class Io>
 bool spell(Io& io, MakeTensorMap& op) {
-  auto& [map, tensor, extents, byte_strides, box, swizzle_bytes] = op;
+  auto& [map, tensor, extents, byte_strides, box, swizzle_bytes, walks] = op;
   if (!io.word("tensor map ")) return false;
   io(New{map, DType::TensorMap}, " of ", tensor, " extents [", extents, "] byte strides [",
      byte_strides, "] box [", box, "] swizzle ", swizzle_bytes);
+  option(io, " im2col [", walks, "]");
   return true;
 }
 

@@ -35,8 +35,12 @@ Processor describe(const tw::Machine& machine, tw::Device device) {
 }
 
 const Processor& processor_of(const tw::Machine& machine, tw::Device device) {
-  return *cached<Keep::ForGood>(
-      machine, 0, [&] { return std::make_shared<const Processor>(describe(machine, device)); });
+  const bool is_batch_invariant = tw::Settings::read_batch_invariant();
+  return *cached<Keep::ForGood>(machine, is_batch_invariant, [&] {
+    Processor processor = describe(machine, device);
+    processor.is_batch_invariant = is_batch_invariant;
+    return std::make_shared<const Processor>(processor);
+  });
 }
 
 }  // namespace

@@ -24,6 +24,8 @@ struct Processor {
   std::optional<tw::GpuTarget> gpu;
   tw::CpuTarget cpu;
   int units;  ///< SMs, or threads.
+  /// The order of a row's sums must not depend on the other rows, nor on their number.
+  bool is_batch_invariant = false;
 
   bool has_wgmma() const { return gpu && gpu->has_wgmma; }
 };
@@ -57,7 +59,7 @@ class Call {
   /// `choose()`, which depends on nothing but the processor and the key.
   template <class Key, class Choose>
   auto chosen(const Key& key, Choose choose) const {
-    return cached<Keep::Lately>(machine_, key, choose);
+    return cached<Keep::Lately>(machine_, std::pair(processor_.is_batch_invariant, key), choose);
   }
 
   /// Runs the program of `form.write()`, which depends on nothing but the form. Arguments are

@@ -1,6 +1,9 @@
 #include "ops/copies.h"
 
 #include "ops/parameters.h"
+#include <algorithm>
+#include <bit>
+#include "support/integer.h"
 
 namespace tilewright::ops {
 namespace {
@@ -45,6 +48,31 @@ struct Gather {
   }
 };
 
+struct PadPixels {
+  DType bits;
+  int channels;
+
+  auto operator<=>(const PadPixels&) const = default;
+
+  Function write() const {
+    constexpr int kRows = 4, kColumns = 256;
+    Builder b("pad_pixels");
+    const Value batch = b.size("batch"), height = b.size("height"), length = b.size("length");
+    const Buffer X = strided(b, "X", bits, {batch, height, b.size("width"), b.size("channels")});
+    const Buffer Y = b.tensor("Y", bits, {batch, height, length});
+    const Value margin = b.scalar("margin", DType::Int32);
+    b.kernel({ceildiv(length, kColumns), ceildiv(height, kRows), batch}, 128,
+             [&](const Value& column, const Value& row, const Value& image) {
+               b.parallel({kRows, kColumns}, [&](const Value& i, const Value& j) {
+                 const Value at = column * kColumns + j;
+                 Y(image, row * kRows + i, at) =
+                     X(image, row * kRows + i, at / channels - margin, at % channels);
+               });
+             });
+    return b.finish();
+  }
+};
+
 Tensor copy_of(Call& call, const Tensor& t, int64_t alignment) {
   const Tensor copy = call.temporary(t.dtype, shape_of(t), alignment);
   if (t.empty()) return copy;
@@ -77,12 +105,26 @@ Tensor with_dense_rows(Call& call, const Tensor& t) {
 
 Tensor with_aligned_rows(Call& call, const Tensor& t) {
   if (!call.processor().gpu) return with_dense_rows(call, t);
-  return has_dense_rows(t) && row_alignment(t) >= 16 ? t : copy_of(call, t, kLineBytes);
+  if (has_dense_rows(t) && row_alignment(t) >= 16) return t;
+  const auto row = static_cast<int64_t>(std::bit_ceil<uint64_t>(extent(t, -1) * bytes(t.dtype)));
+  return copy_of(call, t, std::clamp<int64_t>(row, 16, kLineBytes));
 }
 
 Tensor merged(Call& call, const Tensor& t, int first, int end) {
   const std::optional<Tensor> view = merged(t, first, end);
   return view ? *view : merged(copy_of(call, t, 1), first, end).value();
+}
+
+Tensor padded_pixels(Call& call, const Tensor& images, int margin, int64_t pixels, int channels) {
+  Tensor from = with_dense_rows(call, images);
+  from.dtype = unsigned_like(images.dtype);
+  const int64_t length = tw::round_up(pixels * channels, kLineBytes / bytes(from.dtype));
+  const Tensor rows = call.temporary(from.dtype, {extent(from, 0), extent(from, 1), length});
+  call.run(PadPixels{published(from.dtype), channels}, from, rows, margin);
+  Tensor padded = with_axis(rows, 2);
+  padded.dtype = images.dtype;
+  padded.shape[2] = pixels, padded.strides[2] = padded.shape[3] = channels;
+  return padded;
 }
 
 }  // namespace tilewright::ops

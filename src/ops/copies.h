@@ -17,4 +17,8 @@ Tensor with_aligned_rows(Call& call, const Tensor& t);
 Tensor merged(Call& call, const Tensor& t, int first, int end);
 inline Tensor as_matrix(Call& call, const Tensor& t) { return merged(call, t, 0, t.rank - 1); }
 
+/// Always a copy: of images, with rows of so many pixels from `-margin` on, and so many channels.
+/// Zeros fill it up, and its rows start on cache lines.
+Tensor padded_pixels(Call& call, const Tensor& images, int margin, int64_t pixels, int channels);
+
 }  // namespace tilewright::ops

@@ -36,6 +36,9 @@ struct DenseProduct {
   Product declare(Builder& b) const;
 };
 
+/// The operands are (M, K) and (N, K), or batches of those, with any strides.
+void multiply(Call& call, const Tensor& left, const Tensor& right, const Destination& to);
+
 /// Where the machine and the shape make it pay, multiplies float32 on tensor cores. Tells if it
 /// has.
 bool multiply_in_parts(Call& call, const Stored& a, const Stored& b, const Destination& to,

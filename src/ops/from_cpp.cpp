@@ -11,6 +11,12 @@ Extras extras_of(const Epilogue& epilogue) {
   return {tensor_of(epilogue.bias), epilogue.activation, tensor_of(epilogue.residual)};
 }
 
+std::array<int, 2> size_of(const Array& images) {
+  const Tensor out = internal(images);
+  require_shape("out", out, {kAny, kAny, kAny, kAny});
+  return {compiled_size("out", out, 1), compiled_size("out", out, 2)};
+}
+
 }  // namespace
 
 void matmul(const Execution& on, const Array& a, const Array& b, const Array& out,
@@ -36,6 +42,20 @@ void conv2d(const Execution& on, const Array& x, const Array& weight, const Arra
             const Sweep& sweep, const Epilogue& epilogue) {
   run(on, {out}, [&](Caller& call) {
     conv2d(call, internal(x), internal(weight), sweep, extras_of(epilogue));
+  });
+}
+
+void conv2d_input_gradient(const Execution& on, const Array& grad, const Array& weight,
+                           const Array& out, const Sweep& sweep) {
+  run(on, {out}, [&](Caller& call) {
+    conv2d_input_gradient(call, internal(grad), internal(weight), size_of(out), sweep);
+  });
+}
+
+void conv2d_weight_gradient(const Execution& on, const Array& grad, const Array& x,
+                            const Array& out, const Sweep& sweep) {
+  run(on, {out}, [&](Caller& call) {
+    conv2d_weight_gradient(call, internal(grad), internal(x), size_of(out), sweep);
   });
 }
 

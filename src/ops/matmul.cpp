@@ -2,24 +2,24 @@
 
 #include <algorithm>
 
-#include "cost/gemm_tilings.h"
 #include "ops/copies.h"
 #include "ops/cpu_product.h"
 #include "ops/dense_product.h"
 #include "support/integer.h"
+#include "ops/planned_product.h"
 
 namespace tilewright::ops {
 namespace {
 
 struct Matmul {
   DenseProduct form;
-  GemmTiling tiling;
+  Tiles tiles;
 
   auto operator<=>(const Matmul&) const = default;
 
   Function write() const {
     Builder b("matmul");
-    write_product(b, form.declare(b), tiling);
+    tiles.write(b, form.declare(b));
     return b.finish();
   }
 };
@@ -31,30 +31,6 @@ Stored stored(Call& call, const Tensor& t) {
   };
   const bool depth_first = merit(transposed(t)) > merit(t);
   return {with_aligned_rows(call, depth_first ? transposed(t) : t), {t.rank == 3, depth_first}};
-}
-
-GemmTiling tiling_for(const Call& call, const tw::GemmShape& shape, bool b_transposed) {
-  if (shape.element_bytes == 4) return exact_tiling(shape.m);
-  return call.chosen(std::pair(shape, b_transposed), [&] {
-    const tw::GpuTarget& gpu = call.processor().gpu.value();
-    return best_gemm_tiling(shape, gemm_tilings(shape, b_transposed, gpu), gpu);
-  });
-}
-
-/// The operands are (M, K) and (N, K), or batches of those.
-void multiply(Call& call, const Tensor& left, const Tensor& right, const Destination& to,
-              const std::optional<GemmTiling>& tiling = {}) {
-  if (to.c.empty()) return;
-  const Stored a = stored(call, left);
-  const Stored b = stored(call, right);
-  tw::GemmShape shape{to.c.rank == 3 ? extent(to.c, 0) : 1, a.own(), b.own(), a.depth(),
-                      bytes(left.dtype)};
-  if (!call.processor().gpu) return multiply_on_cpu(call, a, b, to, shape);
-  shape.alignment = alignment_of(a.tensor, b.tensor);
-  if (!tiling && multiply_in_parts(call, a, b, to, shape)) return;
-  const Matmul matmul{{a.storage, b.storage, to.form},
-                      tiling ? *tiling : tiling_for(call, shape, !b.storage.depth_first)};
-  call.run(matmul, a.tensor, b.tensor, to.bias, to.residual, to.c);
 }
 
 Shape batch_of(const Tensor& a, const Tensor& b) {
@@ -81,8 +57,23 @@ Tensor as_batch(Call& call, const Tensor& t, const Shape& batch) {
 
 }  // namespace
 
-void matmul(Caller& caller, const Tensor& a, const Tensor& b, const Extras& extras,
-            const std::optional<GemmTiling>& tiling) {
+void multiply(Call& call, const Tensor& left, const Tensor& right, const Destination& to) {
+  if (to.c.empty()) return;
+  const Stored a = stored(call, left);
+  const Stored b = stored(call, right);
+  tw::GemmShape shape{to.c.rank == 3 ? extent(to.c, 0) : 1, a.own(), b.own(), a.depth(),
+                      bytes(left.dtype)};
+  if (!call.processor().gpu) return multiply_on_cpu(call, a, b, to, shape);
+  shape.alignment = alignment_of(a.tensor, b.tensor);
+  if (multiply_in_parts(call, a, b, to, shape)) return;
+  const Plan plan(call, shape,
+                  shape.element_bytes == 4 ? exact_tiling(shape.m)
+                                           : best_tiling(call, shape, !b.storage.depth_first));
+  call.run(Matmul{{a.storage, b.storage, to.form}, plan.tiles}, a.tensor, b.tensor, to.bias,
+           to.residual, to.c, plan.partial_sums);
+}
+
+void matmul(Caller& caller, const Tensor& a, const Tensor& b, const Extras& extras) {
   require_rows("a", a, kFloats);
   require_rows("b", b, {&a.dtype, 1});
   if (extent(a, -1) != extent(b, -std::min(b.rank, 2))) {
@@ -110,7 +101,7 @@ void matmul(Caller& caller, const Tensor& a, const Tensor& b, const Extras& extr
   if (extras.residual) batched.residual = as_batch(call, as_matrices(*extras.residual), batch);
   multiply(call, as_batch(call, a.rank == 1 ? with_axis(a, 0) : a, batch),
            as_batch(call, b.rank == 1 ? with_axis(b, 0) : transposed(b), batch),
-           {call, batched, results}, tiling);
+           {call, batched, results});
 }
 
 void linear(Caller& caller, const Tensor& x, const Tensor& weight, const Extras& extras) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "cost/gemm_time.h"
 #include "ops/call.h"
 #include "tilewright/ops.h"
 
@@ -14,13 +13,16 @@ struct Extras {
   std::optional<Tensor> residual{};
 };
 
-/// A `tiling` overrules the cost model on a GPU, so that the model can be fitted.
-void matmul(Caller& caller, const Tensor& a, const Tensor& b, const Extras& extras,
-            const std::optional<tw::GemmTiling>& tiling = {});
+void matmul(Caller& caller, const Tensor& a, const Tensor& b, const Extras& extras);
 void linear(Caller& caller, const Tensor& x, const Tensor& weight, const Extras& extras);
 void grouped_matmul(Caller& caller, const Tensor& x, const Tensor& weight, const Tensor& offsets);
 void conv2d(Caller& caller, const Tensor& x, const Tensor& weight, const Sweep& sweep,
             const Extras& extras);
+/// `size` is the height and the width of the result's images, or of its filters.
+void conv2d_input_gradient(Caller& caller, const Tensor& grad, const Tensor& weight,
+                           const std::array<int, 2>& size, const Sweep& sweep);
+void conv2d_weight_gradient(Caller& caller, const Tensor& grad, const Tensor& x,
+                            const std::array<int, 2>& size, const Sweep& sweep);
 void scaled_matmul(Caller& caller, const Tensor& a, const Tensor& b, const Tensor& a_scale,
                    const Tensor& b_scale, const std::optional<Tensor>& bias, tw::DType dtype);
 

@@ -38,6 +38,9 @@ struct Product {
   Value batch, m, n, k;
   Factor left, right;
   Store store;
+  std::function<Value(const Value& matrix)> own_k{};  ///< If set, the sums of a matrix end there.
+
+  Value terms_of(const Value& matrix) const { return own_k ? own_k(matrix) : k; }
 };
 
 /// The whole kernel.

@@ -130,8 +130,11 @@ class HostProgram::Planner {
     std::vector<tw_map> maps;
     for (int i = 0; i < std::ssize(site.maps); ++i) {
       if (const MakeTensorMap* map = site.maps[i]) {
+        std::vector<int64_t> walks;
+        for (const auto& [lower, upper, stride] : map->walks)
+          walks.insert(walks.end(), {lower, upper, stride});
         maps.push_back({i, map_type(map->tensor->dtype), map_swizzle(map->swizzle_bytes),
-                        pool_.add_list({map->box.begin(), map->box.end()})});
+                        pool_.add_list({map->box.begin(), map->box.end()}), pool_.add_list(walks)});
       }
     }
     std::vector<tw_text> failures;

@@ -14,7 +14,10 @@ namespace {
 constexpr int64_t kPiece = 16;
 constexpr size_t kMaxRank = 5;
 
-/// The rules of cuTensorMapEncodeTiled.
+/// How many bits the corners and offsets of im2col mode have.
+int bits_of_offsets(const TensorMap& map) { return 16 / static_cast<int>(map.walks.size()); }
+
+/// The rules of cuTensorMapEncodeTiled and cuTensorMapEncodeIm2col.
 void check_map(const WarpStep& step, const TensorMap& map) {
   const auto require = [&](bool holds, const auto&... rule) {
     if (!holds) step.fault("the tensor map of ", map.tensor->name, " is invalid: ", rule...);
@@ -42,6 +45,15 @@ void check_map(const WarpStep& step, const TensorMap& map) {
   require(span == 0 || span == 32 || span == 64 || span == 128, "no swizzle spans ", span,
           " bytes");
   require(span == 0 || row == span, "a row of its box has ", row, " bytes, but its swizzle ", span);
+  require(map.walks.empty() != step.modifiers().im2col, "its mode is not the instruction's");
+  for (size_t axis = 0; axis < map.walks.size(); ++axis) {
+    const auto [lower, upper, stride] = map.walks[axis];
+    const int limit = 1 << (bits_of_offsets(map) - 1);
+    require(std::min(lower, upper) >= -limit && std::max(lower, upper) < limit, "its corners, ",
+            lower, " and ", upper, ", are not both from ", -limit, " to ", limit - 1);
+    require(lower < map.extents.at(axis + 1) + upper, "its bounding box is empty");
+    require(stride >= 1 && stride <= 8, "it walks by ", stride, ", not by 1 to 8");
+  }
 }
 
 /// The box that one thread's TMA instruction moves. Its operands start with (smem, map), and end
@@ -57,6 +69,13 @@ class Box {
     for (size_t axis = 0; axis < map_.box.size(); ++axis) {
       corner_[axis] = step.operand(first + axis)[lowest(step.lanes)];
       bytes_ *= map_.box[axis];
+    }
+    for (size_t axis = 1; axis <= map_.walks.size(); ++axis) {
+      const int64_t offset = step.operand(first - map_.walks.size() + axis - 1)[lowest(step.lanes)];
+      if (offset >> bits_of_offsets(map_) != 0) step.fault("an im2col offset of ", offset);
+      if (corner_[axis] < map_.walks[axis - 1].lower || is_past_walk(axis, corner_[axis]))
+        step.fault("an im2col load starts at ", corner_[axis], ", outside its bounding box");
+      offsets_[axis] = offset;
     }
     const int alignment = std::max(128, 8 * map_.swizzle_bytes);
     if (address_ % alignment != 0) {
@@ -79,12 +98,12 @@ class Box {
   void for_each_piece(F f) const {
     const int64_t row_bytes = map_.box[0] * element_bytes_;
     const int64_t span = std::max<int64_t>(map_.swizzle_bytes, kPiece);
-    for (int64_t row = 0; row * row_bytes < bytes_; ++row) {
+    Point point = corner_;
+    for (int64_t row = 0; row * row_bytes < bytes_; ++row, advance(point)) {
       int64_t offset = 0;
       int64_t end = map_.extents[0] * element_bytes_;
-      int64_t rest = row;
-      for (size_t axis = 1; axis < map_.box.size(); rest /= map_.box[axis++]) {
-        const int64_t at = corner_[axis] + rest % map_.box[axis];
+      for (size_t axis = 1; axis < map_.box.size(); ++axis) {
+        const int64_t at = point[axis] + offsets_[axis];
         if (at < 0 || at >= map_.extents[axis]) end = 0;
         if (end != 0) offset += at * map_.byte_strides[axis - 1];
       }
@@ -97,11 +116,30 @@ class Box {
   }
 
  private:
+  using Point = std::array<int64_t, kMaxRank>;
+
+  bool is_past_walk(size_t axis, int64_t at) const {
+    return at >= map_.extents[axis] + map_.walks[axis - 1].upper;
+  }
+
+  /// To the next row of the box.
+  void advance(Point& point) const {
+    for (size_t axis = 1; axis < map_.box.size(); ++axis) {
+      if (axis <= map_.walks.size()) {
+        if (!is_past_walk(axis, point[axis] += map_.walks[axis - 1].stride)) return;
+        point[axis] = map_.walks[axis - 1].lower;
+      } else {
+        if (++point[axis] < corner_[axis] + map_.box[axis] || !map_.walks.empty()) return;
+        point[axis] = corner_[axis];
+      }
+    }
+  }
+
   const TensorMap& map_;
   int64_t element_bytes_;
   int64_t address_;
   int64_t bytes_ = element_bytes_;
-  std::array<int64_t, kMaxRank> corner_{};
+  Point corner_{}, offsets_{};
 };
 
 void write_zeros(const Place& place, int64_t size) {

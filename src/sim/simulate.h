@@ -25,6 +25,7 @@ struct TensorMap {
   std::vector<int64_t> byte_strides;
   std::vector<int> box;
   int swizzle_bytes;
+  std::vector<PixelWalk> walks{};
 };
 
 /// A scalar's bits, in the low bytes.

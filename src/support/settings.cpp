@@ -105,6 +105,7 @@ Settings read_with(Own own) {
   s.dry_run = own("DRYRUN").on();
   s.threads = own("NUM_THREADS").number(1, 4096).value_or(s.threads);
   s.autotune_candidates = own("AUTOTUNE_CANDIDATES").number(1);
+  s.batch_invariant = own("BATCH_INVARIANT").on();
 
   s.maps_peers = !own("COMM_FORCE_LIBRARY").on();
   s.patience_seconds = own("COMM_TIMEOUT").number(1).value_or(s.patience_seconds);
@@ -140,6 +141,11 @@ Settings read_with(Own own) {
 
 Settings Settings::read() {
   return read_with([](const char* name) { return Variable(cat("TILEWRIGHT_", name)); });
+}
+
+bool Settings::read_batch_invariant() {
+  constexpr const char* kName = "TILEWRIGHT_BATCH_INVARIANT";
+  return std::getenv(kName) != nullptr && Variable(kName).on();
 }
 
 std::vector<std::string> Settings::variables() {

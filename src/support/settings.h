@@ -17,6 +17,7 @@ struct Settings {
   bool dry_run = false;
   int threads = 0;  ///< 0 means one for each usable CPU.
   std::optional<int> autotune_candidates;
+  bool batch_invariant = false;
 
   // Other ranks.
   bool maps_peers = true;
@@ -49,6 +50,9 @@ struct Settings {
 
   /// For a bad value, throws a std::invalid_argument whose text starts with the variable's name.
   static Settings read();
+
+  /// That field alone, quickly enough for each call.
+  static bool read_batch_invariant();
 
   /// The names of Tilewright's own variables.
   static std::vector<std::string> variables();

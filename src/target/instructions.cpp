@@ -63,12 +63,18 @@ AsmTemplate tensor_load(const std::string& name, bool multicast, const Modifiers
   std::vector operands{word("smem"), pointer("map"), word("bar")};
   if (multicast) operands.push_back({"blocks", "h"});
   if (m.cache_hint) operands.push_back(wide("policy"));
+  std::vector<std::string> offsets;
+  for (int axis = 0; m.im2col && axis < m.count - 2; ++axis) {
+    operands.push_back({cat("offset", axis), "h"});
+    offsets.push_back(cat("$offset", axis));
+  }
   // On sm_120, a load into the cluster's memory is a system call.
   return tensor_copy(
-      name + (m.cache_hint ? "_hinted" : ""), m.count,
-      cat(multicast ? ".shared::cluster" : R"(" TW_OWN_SHARED ")",
-          ".global.mbarrier::complete_tx::bytes", multicast ? ".multicast::cluster" : "",
-          m.cache_hint ? ".L2::cache_hint" : "", " [$smem], $box, [$bar]",
+      cat(name, m.im2col ? "_im2col" : "", m.cache_hint ? "_hinted" : ""), m.count,
+      cat(multicast ? ".shared::cluster" : R"(" TW_OWN_SHARED ")", ".global",
+          m.im2col ? ".im2col" : "", ".mbarrier::complete_tx::bytes",
+          multicast ? ".multicast::cluster" : "", m.cache_hint ? ".L2::cache_hint" : "",
+          " [$smem], $box, [$bar]", m.im2col ? cat(", {", join(offsets), '}') : "",
           multicast ? ", $blocks" : "", m.cache_hint ? ", $policy;" : ";"),
       operands);
 }

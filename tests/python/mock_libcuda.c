@@ -133,6 +133,18 @@ int cuLaunchKernelEx(const Config* c, int* function, void** arguments, void** ex
   return SAY("launch %u stream %zu", c->grid[0], (size_t)c->stream), 0;
 }
 
+int cuTensorMapEncodeIm2col(void* map, int type, uint32_t rank, void* data, const uint64_t* extents,
+                            const uint64_t* strides, const int* lower, const int* upper,
+                            uint32_t channels, uint32_t pixels, const uint32_t* steps) {
+  if ((size_t)map % 64 || (size_t)data % 16 || rank < 3 || rank > 5) return INVALID_VALUE;
+  for (uint32_t i = 1; i + 1 < rank; ++i) {
+    SAY("walk over %zu by %zu from %d to %d stride %u", extents[i], strides[i - 1], lower[i - 1],
+        upper[i - 1], steps[i]);
+  }
+  SAY("im2col type %d channels %u pixels %u", type, channels, pixels);
+  return 0;
+}
+
 int cuTensorMapEncodeTiled(void* map, int type, uint32_t rank, void* data, const uint64_t* extents,
                            const uint64_t* strides, const uint32_t* box, const uint32_t* steps,
                            int interleave, int swizzle, int promotion, int fill) {

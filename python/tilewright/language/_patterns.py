@@ -31,7 +31,7 @@ def im2col(
     high, wide = (height + margin) // stride + 1, (width + margin) // stride + 1
     for i, j in Parallel(rows, columns):
         pixel, tap = nhw_step * rows + i, (c_step * columns + j) // channels
-        y = pixel // wide % high * stride + tap // kernel * dilation - pad
+        y = pixel // wide % high * stride + tap // kernel % kernel * dilation - pad
         x = pixel % wide * stride + tap % kernel * dilation - pad
         value: Any = img[pixel // (high * wide), y, x, (c_step * columns + j) % channels]
         col[i, j] = _math.if_then_else(tap < kernel * kernel, value, col.dtype(0))

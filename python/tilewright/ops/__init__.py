@@ -4,6 +4,7 @@ from tilewright.ops import (
     _activations,
     _attention,
     _attention_backward,
+    _convolutions,
     _mla,
     _norms,
     _paged,
@@ -20,6 +21,8 @@ __all__ = [
     "attention",
     "attention_backward",
     "conv2d",
+    "conv2d_input_gradient",
+    "conv2d_weight_gradient",
     "cross_entropy",
     "dequantize",
     "grouped_matmul",
@@ -42,7 +45,9 @@ __all__ = [
 append_to_cache = operation(_paged.append_to_cache)
 attention = operation(_attention.attention)
 attention_backward = operation(_attention_backward.attention_backward)
-conv2d = operation(_products.conv2d)
+conv2d = operation(_convolutions.conv2d)
+conv2d_input_gradient = operation(_convolutions.conv2d_input_gradient)
+conv2d_weight_gradient = operation(_convolutions.conv2d_weight_gradient)
 cross_entropy = operation(_softmax.cross_entropy)
 dequantize = operation(_weights.dequantize)
 grouped_matmul = operation(_products.grouped_matmul)

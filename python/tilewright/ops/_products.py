@@ -7,8 +7,6 @@ from tilewright.language import _dtypes
 from tilewright.language._dtype_names import is_known
 from tilewright.ops._operands import FLOATS, Tensor
 
-Pair = int | tuple[int, int]
-
 
 def matmul(
     a: Tensor,
@@ -19,7 +17,7 @@ def matmul(
     out: Tensor | None = None,
 ) -> Tensor:
     """`activation(a @ b + bias)` for vectors, matrices, or batches of those that broadcast."""
-    return native.matmul(a, b, bias, activation, out, None)
+    return native.matmul(a, b, bias, activation, out)
 
 
 def linear(
@@ -44,37 +42,6 @@ def grouped_matmul(
     expert's rows end, as `cumsum` of their counts gives it. Rows after the last get zeros.
     """
     return native.grouped_matmul(x, weight, offsets, out)
-
-
-def _pair(name: str, value: Pair, least: int) -> tuple[int, ...]:
-    pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
-    if len(pair) != 2 or not all(isinstance(n, int) and least <= n < 2**31 for n in pair):
-        raise ValueError(f"'{name}' is {value!r}, but must be one or two ints from {least} up")
-    return pair
-
-
-def sweep_of(stride: Pair, padding: Pair, dilation: Pair) -> tuple[tuple[int, ...], ...]:
-    return _pair("stride", stride, 1), _pair("padding", padding, 0), _pair("dilation", dilation, 1)
-
-
-def conv2d(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    *,
-    stride: Pair = 1,
-    padding: Pair = 0,
-    dilation: Pair = 1,
-    activation: str | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """torch's `conv2d` with the channels last, and then an activation as in `matmul`.
-
-    `x` is (batch, height, width, channels), `weight` is (filters, height, width, channels), and the
-    result is (batch, height, width, filters).
-    """
-    strides, paddings, dilations = sweep_of(stride, padding, dilation)
-    return native.conv2d(x, weight, bias, strides, paddings, dilations, activation, out)
 
 
 def scaled_matmul(

@@ -14,6 +14,7 @@ from tilewright.ops import (
     _activations,
     _attention,
     _attention_backward,
+    _convolutions,
     _gradients,
     _mla,
     _norms,
@@ -200,13 +201,37 @@ def _cross_entropy_backward(call: Any, grad: Tensor) -> Gradients:
 
 
 def _conv2d_fake(call: Any) -> Tensor:
-    sweep = _products.sweep_of(call.stride, call.padding, call.dilation)
+    *sweep, _ = _convolutions.sweep_of(call.stride, call.padding, call.dilation, 1)
     axes = zip(call.x.shape[1:3], call.weight.shape[1:3], *sweep, strict=True)
     steps = (
         (size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
         for size, taps, stride, padding, dilation in axes
     )
     return call.x.new_empty((call.x.shape[0], *steps, call.weight.shape[0]))
+
+
+def _sweep(call: Any) -> tuple[Any, ...]:
+    return call.stride, call.padding, call.dilation, call.groups
+
+
+def _conv2d_backward(call: Any, outer: Tensor) -> Gradients:
+    x, weight, sweep = call.x, call.weight, _sweep(call)
+    grad = _before_activation(call, outer, lambda: operators.conv2d(x, weight, call.bias, *sweep))
+    return _only_needed(
+        call,
+        x=lambda: operators.conv2d_input_gradient(grad, weight, x.shape[1:3], *sweep),
+        weight=lambda: operators.conv2d_weight_gradient(grad, x, weight.shape[1:3], *sweep),
+        bias=lambda: _rows(grad).sum(0),
+    )
+
+
+def _transposed_conv2d_backward(call: Any, outer: Tensor) -> Gradients:
+    weight, sweep = call.weight, _sweep(call)
+    return _only_needed(
+        call,
+        grad=lambda: operators.conv2d(outer, weight, None, *sweep),
+        weight=lambda: operators.conv2d_weight_gradient(call.grad, outer, weight.shape[1:3], *sweep),
+    )
 
 
 define(_products.matmul, _matmul_fake, _matmul_backward)
@@ -224,7 +249,20 @@ define(
         (call.a.shape[0], call.b.shape[0]), dtype=getattr(torch, call.out_dtype)
     ),
 )
-define(_products.conv2d, _conv2d_fake)
+define(_convolutions.conv2d, _conv2d_fake, _conv2d_backward)
+define(
+    _convolutions.conv2d_input_gradient,
+    lambda call: call.grad.new_empty(
+        (call.grad.shape[0], *call.size, call.weight.shape[3] * call.groups)
+    ),
+    _transposed_conv2d_backward,
+)
+define(
+    _convolutions.conv2d_weight_gradient,
+    lambda call: call.grad.new_empty(
+        (call.grad.shape[3], *call.size, call.x.shape[3] // call.groups)
+    ),
+)
 
 for forward in (_attention.attention, _attention.varlen_attention):
     fixed = {"return_lse": True}

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from tilewright._torch_tensors import refuse_tangent
+from tilewright.ops._convolutions import Pair
 from tilewright.ops._operands import Tensor
-from tilewright.ops._products import Pair
 
 _TYPES = {
     Tensor: "Tensor",

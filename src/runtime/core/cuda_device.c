@@ -36,7 +36,6 @@ static tw_tensor_map* encoded_map(const cuda_device* self, tw_call* call, const 
                                   const int64_t* words, cached_map* cache) {
   enum { NO_INTERLEAVE = 0, FILL_WITH_ZEROS = 0 };
   enum { PROMOTE_TO_128_BYTES = 2 };  // More slows rows that start within a line.
-  static const int every_element[TW_MOST_MAP_AXES] = {1, 1, 1, 1, 1};
   const int rank = (int)map->box.count;
   const size_t size = (2 * rank + 1) * sizeof *words;
   if (cache->is_valid && memcmp(cache->words, words, size) == 0) return &cache->encoded;
@@ -48,9 +47,20 @@ static tw_tensor_map* encoded_map(const cuda_device* self, tw_call* call, const 
   memcpy(strides, &words[2 + rank], (rank - 1) * sizeof *words);
   for (int axis = 0; axis < rank; ++axis)
     box[axis] = (int)self->program->pool.lists[map->box.first + axis];
-  TW_TRY(call, api, encode_tensor_map, &cache->encoded, map->type, rank, (void*)address, extents,
-         strides, box, every_element, NO_INTERLEAVE, map->swizzle, PROMOTE_TO_128_BYTES,
-         FILL_WITH_ZEROS);
+  int lower[TW_MOST_MAP_AXES] = {0}, upper[TW_MOST_MAP_AXES] = {0};
+  int steps[TW_MOST_MAP_AXES] = {1, 1, 1, 1, 1};
+  for (int64_t axis = 0; 3 * axis < map->walks.count; ++axis) {
+    const int64_t* walk = &self->program->pool.lists[map->walks.first + 3 * axis];
+    lower[axis] = (int)walk[0], upper[axis] = (int)walk[1], steps[axis + 1] = (int)walk[2];
+  }
+  if (map->walks.count > 0) {
+    TW_TRY(call, api, encode_im2col_map, &cache->encoded, map->type, rank, (void*)address, extents,
+           strides, lower, upper, box[0], box[1], steps, NO_INTERLEAVE, map->swizzle,
+           PROMOTE_TO_128_BYTES, FILL_WITH_ZEROS);
+  } else {
+    TW_TRY(call, api, encode_tensor_map, &cache->encoded, map->type, rank, (void*)address, extents,
+           strides, box, steps, NO_INTERLEAVE, map->swizzle, PROMOTE_TO_128_BYTES, FILL_WITH_ZEROS);
+  }
   // Drivers up to 13.1 set a bit that CUTLASS clears for tensors below 128 KiB.
   if (api->release_number <= 13010 && bytes < 128 << 10)
     cache->encoded.words[1] &= ~(UINT64_C(1) << 21);

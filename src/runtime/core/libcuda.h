@@ -69,7 +69,10 @@ typedef struct __attribute__((aligned(8))) {
   X(launch_together, cuLaunchCooperativeKernel, void*, unsigned, unsigned, unsigned, unsigned,     \
     unsigned, unsigned, unsigned, void*, void**)                                                   \
   X(encode_tensor_map, cuTensorMapEncodeTiled, tw_tensor_map*, int, uint32_t, void*,               \
-    const int64_t*, const int64_t*, const int*, const int*, int, int, int, int)
+    const int64_t*, const int64_t*, const int*, const int*, int, int, int, int)                    \
+  X(encode_im2col_map, cuTensorMapEncodeIm2col, tw_tensor_map*, int, uint32_t, void*,              \
+    const int64_t*, const int64_t*, const int*, const int*, int, int, const int*, int, int, int,   \
+    int)
 // clang-format on
 
 #define TW_DECLARE(field, symbol, ...) \

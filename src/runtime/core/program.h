@@ -38,7 +38,8 @@ typedef struct {
 // How a parameter of a kernel is encoded for TMA, in the CUDA driver's numbers.
 typedef struct {
   int64_t parameter, type, swizzle;
-  tw_list box;  // As long as the tensor's rank.
+  tw_list box;    // As long as the tensor's rank.
+  tw_list walks;  // In im2col mode, the three numbers of each PixelWalk of ir/stmt.h.
 } tw_map;
 
 // Its first fields are those of a Launch in ir/stmt.h.

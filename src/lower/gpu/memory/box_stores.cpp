@@ -9,6 +9,7 @@
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
 #include "lower/gpu/memory/tma.h"
+#include <span>
 
 namespace tw {
 namespace {
@@ -24,17 +25,6 @@ std::optional<WarpTiling> accumulator_tiling(const FragmentLayout& layout, const
     if (warps % warps_m == 0 && tiling.accumulator() == layout) return tiling;
   }
   return std::nullopt;
-}
-
-/// The box that a store goes through, if its place is known before the loop.
-std::optional<Region> settled_box(const Parallel& loop, const Store& store) {
-  std::set<const void*> inner;
-  for_each<Let>(loop.body, [&](const Let& let) { inner.insert(let.var.id()); });
-  const auto varies = [&](const Expr& index) {
-    return any_expr(index, [&](const Expr& e) { return e.as<Load>() || inner.contains(e.id()); });
-  };
-  const auto box = box_of(loop, store.buffer, store.indices);
-  return box && std::ranges::none_of(box->origin, varies) ? box : std::nullopt;
 }
 
 /// Whether a loop may work all its values out even in the iterations that its test skips.
@@ -57,46 +47,101 @@ bool is_harmless(const Parallel& loop, const GpuEnv& env) {
   return harmless;
 }
 
+/// Sets the box, if TMA can take it. It clips a store at the far ends of a tensor, in units of 16
+/// bytes.
+void offer_to_tma(BoxStore& found, Expr test, const Parallel& loop, const GpuEnv& env) {
+  const Buffer& tensor = found.store.buffer;
+  const int64_t piece = kVectorBytes / bytes(tensor->dtype);
+  const auto box = box_of(loop, tensor, found.store.indices);
+  const auto is_unsettled = [](const Expr& index) { return reads_memory(index); };
+  // A warp's few stores are over before TMA would have fetched its tensor map.
+  const bool gains = found.adds || loop.layout.value().slots() > kMostSlotsByThreads;
+  if (!env.can_use_tma() || !gains || !box || std::ranges::any_of(box->origin, is_unsettled) ||
+      !tma_can_address(*box, env.facts) || !env.facts.divides(piece, tensor->shape.back()) ||
+      found.tiling.warp_columns() % piece != 0)
+    return;
+  if (has_bounds(tensor) && is_harmless(loop, env))
+    test = beyond_bounds(test, tensor, found.store.indices);
+  Expr whole = always(test, true, loop);
+  if (!whole || reads_memory(whole)) return;
+  for (const Expr& index : box->origin) whole = both(whole, ge(index, 0));
+  found.box = *box;
+  found.is_whole = simplify(whole, env.facts);
+}
+
+/// That pays only where the threads would write parts of 32-byte sectors.
+void offer_to_warps(BoxStore& found, const Expr& test, const Parallel& loop, const GpuEnv& env) {
+  const Buffer& tensor = found.store.buffer;
+  const int64_t piece = kVectorBytes / bytes(tensor->dtype);
+  if (found.adds || bytes(tensor->dtype) > 2 || found.chunk_width() < 2 * piece ||
+      (env.can_use_tma() && loop.layout.value().slots() <= kMostSlotsByThreads) ||
+      (!is_int(test, 1) && !is_harmless(loop, env)))
+    return;
+
+  // Another lane works the place out, and must find the same.
+  const std::set<Buffer> written = effects_of(env.kernel.body).writes;
+  const auto is_unsettled = [&](const Expr& e) {
+    return std::ranges::any_of(effects_of(e).reads, [&](const Buffer& read) {
+      return !read.in(Scope::Global) || env.facts.may_alias(written, read);
+    });
+  };
+  if (is_unsettled(test) || std::ranges::any_of(found.store.indices, is_unsettled)) return;
+
+  const Var run("run"), lane("lane");
+  Facts facts = env.facts.branch();
+  facts.define_index(run, loop.extents[1] / piece);
+  facts.define_index(lane, i32(piece));
+  std::vector<Expr> indices = found.store.indices;
+  for (Expr& index : indices)
+    index = simplify(substitute(index, {{loop.vars[1], run * piece + lane}}), facts);
+  if (facts.divides(piece, tensor->shape.back()) &&
+      vector_width(tensor, indices, lane, piece, facts) == piece)
+    found.wanted = test;
+}
+
 }  // namespace
 
 std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuEnv& env) {
   if (env.target.is_amd || env.has_partial_warp()) return std::nullopt;
-  const auto* guard = loop.body.as<If>();
-  if (guard && guard->else_body) return std::nullopt;
-  std::vector<Stmt> names = statements(guard ? guard->then_body : loop.body);
-  const Stmt last = names.back();
-  names.pop_back();
+  const auto tiling = accumulator_tiling(loop.layout.value(), env);
+  if (!tiling) return std::nullopt;
+
+  std::vector<Stmt> names;
+  Substitution values;
+  Expr test = boolean(true);
+  Stmt last = loop.body;
+  while (last.as<Block>() || (last.as<If>() && !last.as<If>()->else_body)) {
+    if (const auto* guard = last.as<If>()) {
+      test = both(test, substitute(guard->condition, values));
+      last = Stmt(guard->then_body);
+      continue;
+    }
+    const std::vector<Stmt> stmts = statements(last);
+    for (const Stmt& s : std::span(stmts).first(stmts.size() - 1)) {
+      const auto* let = s.as<Let>();
+      if (!let) return std::nullopt;
+      const Expr value = substitute(let->value, values);
+      // An index that is too long to spell out counts as one that other lanes cannot find.
+      values[let->var] =
+          is_short(value) ? value : value_of(Buffer("long", value.dtype(), Scope::Local, {1}));
+      names.push_back(s);
+    }
+    last = stmts.back();
+  }
+
   const auto* update = last.as<Update>();
   const bool adds = update && update->kind == UpdateKind::Combine && update->op == BinaryOp::Add &&
                     update->reach != Reach::System && !update->previous &&
                     update->buffer->dtype == DType::F32;
-  const Store sum = adds ? Store{update->buffer, update->indices, update->value} : Store();
-  const Store* store = adds ? &sum : last.as<Store>();
-  const auto tiling = accumulator_tiling(loop.layout.value(), env);
-  if (!store || !tiling ||
-      !std::ranges::all_of(names, [](const Stmt& s) { return s.as<Let>() != nullptr; }))
-    return std::nullopt;
-
-  // TMA clips a store at the far ends of a tensor, in units of 16 bytes.
-  const Facts& facts = env.facts;
-  const int64_t piece = kVectorBytes / bytes(store->buffer->dtype);
-  const auto box = settled_box(loop, *store);
-  if (!box || !tma_can_address(*box, facts) || !facts.divides(piece, box->buffer->shape.back()) ||
-      tiling->warp_columns() % piece != 0) {
-    return std::nullopt;
-  }
-  Expr test = guard ? guard->condition : boolean(true);
-  if (guard && has_bounds(store->buffer) && is_harmless(loop, env))
-    test = beyond_bounds(test, store->buffer, store->indices);
-  Expr whole = always(test, true, loop);
-  if (!whole || reads_memory(whole)) return std::nullopt;
-  for (const Expr& index : box->origin) whole = both(whole, ge(index, 0));
-  BoxStore result{*tiling, *box, names, store->value, adds, simplify(whole, facts)};
-  // Without TMA, that pays only where the threads would write parts of 32-byte sectors.
-  const bool warps_gain = bytes(store->buffer->dtype) <= 2 && result.chunk_width() >= 2 * piece;
-  // A warp's few stores are over before TMA would have fetched its tensor map.
-  const bool tma_gains = adds || loop.layout->slots() > kMostSlotsByThreads;
-  return (env.can_use_tma() ? tma_gains : warps_gain) ? std::optional(result) : std::nullopt;
+  if (!adds && !last.as<Store>()) return std::nullopt;
+  BoxStore found{*tiling, names,
+                 adds ? Store{update->buffer, update->indices, update->value} : *last.as<Store>(),
+                 adds};
+  if (!found.store.buffer.in(Scope::Global)) return std::nullopt;
+  for (Expr& index : found.store.indices) index = substitute(index, values);
+  offer_to_tma(found, test, loop, env);
+  offer_to_warps(found, test, loop, env);
+  return found.wanted || !is_int(found.is_whole, 0) ? std::optional(found) : std::nullopt;
 }
 
 int users_of(const Buffer& buffer, const Stmt& body, const Facts& facts) {

@@ -16,6 +16,7 @@
 #include "lower/gpu/thread/expand_parallel.h"
 #include "lower/gpu/thread/vectorize.h"
 #include "lower/place.h"
+#include "analysis/boxes.h"
 
 namespace tw {
 namespace {
@@ -47,14 +48,18 @@ class BulkStores final : public Mutator {
       // Nothing else may use the tensor, since nothing else waits for the store.
       const auto store = as_box_store(*loop, env_);
       if (!store || uniformity_.observes_threads(s) ||
-          (in_loop_ && !store->adds && !is_int(store->is_whole, 1)) ||
-          users_of(store->box.buffer, body_, env_.facts) != 1 + stores_beside(store->box))
+          (in_loop_ && !store->adds && !as_int(store->is_whole)) ||
+          users_of(store->store.buffer, body_, env_.facts) != 1 + stores_beside(*loop, *store))
         return s;
       const Buffer staging = make_room(*store);
       if (!staging) return s;
-      const Stmt bulk = env_.can_use_tma() ? by_tma(*loop, *store, staging, s.loc())
-                                           : by_warps(*loop, *store, staging, s.loc());
-      return is_int(store->is_whole, 1) ? bulk : Stmt(s.loc(), If{store->is_whole, bulk, clone(s)});
+      Code code(s.loc(), env_.facts);
+      code.when(
+          store->is_whole, [&] { code.add(by_tma(*loop, *store, staging, s.loc())); },
+          [&] {
+            code.add(clone(store->wanted ? by_warps(*loop, *store, staging, s.loc()) : s));
+          });
+      return code.finish();
     }
     if (s.as<WarpRole>() || s.as<Async>()) return s;
     const bool was_in_loop = std::exchange(in_loop_, in_loop_ || s.as<For>() || s.as<While>());
@@ -65,13 +70,17 @@ class BulkStores final : public Mutator {
 
  private:
   /// How many loops store to boxes of the same tensor that cannot meet this one, in any iteration.
-  int stores_beside(const Region& box) const {
+  int stores_beside(const Parallel& loop, const BoxStore& store) const {
+    const auto box_in = [](const Parallel& in, const BoxStore& of) {
+      const auto box = box_of(in, of.store.buffer, of.store.indices);
+      return box && std::ranges::none_of(box->origin, reads_memory) ? box : std::nullopt;
+    };
+    const auto box = in_loop_ ? std::nullopt : box_in(loop, store);
     int count = 0;
-    for (const Stmt& s : statements(body_)) {
+    for (const Stmt& s : statements(box ? body_ : Stmt())) {
       const auto other = s.as<Parallel>() ? as_box_store(*s.as<Parallel>(), env_) : std::nullopt;
-      if (!in_loop_ && other && other->box.buffer == box.buffer &&
-          are_apart(box, other->box, env_.facts))
-        ++count;
+      const auto its = other ? box_in(*s.as<Parallel>(), *other) : std::nullopt;
+      if (its && its->buffer == box->buffer && are_apart(*box, *its, env_.facts)) ++count;
     }
     return count;
   }
@@ -79,7 +88,7 @@ class BulkStores final : public Mutator {
   /// For each warp, as many chunks as fit: two let it fill one while TMA reads the other.
   /// Stores whose chunks are alike use the same memory.
   Buffer make_room(const BoxStore& store) {
-    const Buffer& tensor = store.box.buffer;
+    const Buffer& tensor = store.store.buffer;
     Buffer& room = rooms_[{tensor->dtype, store.chunk_width()}];
     const int64_t most = env_.can_use_tma() ? 4 : 1;
     for (int64_t count = std::min(store.chunks(), most); count > 0 && !room; --count) {
@@ -104,7 +113,7 @@ class BulkStores final : public Mutator {
     const int64_t slots = store.chunk_rows() * width / env_.target.warp_size;
     const std::vector<Expr> place{env_.warp, chunk % count, loop.vars[0] % store.chunk_rows(),
                                   loop.vars[1] % width};
-    loop.body = block({block(store.names), Stmt(loc, Store{staging, place, store.value})});
+    loop.body = block({block(store.names), Stmt(loc, Store{staging, place, store.store.value})});
     code.add(expand_slots(loop, chunk * slots, slots, loc, env_));
   }
 
@@ -155,9 +164,11 @@ class BulkStores final : public Mutator {
     const int64_t piece = kVectorBytes / bytes(staging->dtype);
     const int64_t across = store.chunk_width() / piece;
     const int64_t rows = env_.target.warp_size / across;
-    const bool was_used = !used_.insert(staging).second || in_loop_;
+    const bool was_used = !used_.insert(staging).second || in_loop_ || env_.can_use_tma();
 
     Code code(loc, facts);
+    if (env_.can_use_tma())
+      code.when(env_.leader, [&] { code.run(Opcode::TmaWaitRead, {}, {.count = 0}); });
     code.unrolled("chunk", store.chunks(), [&](const Var& chunk) {
       // Other lanes may still be reading the chunk before.
       code.when(ge(chunk, was_used ? 0 : 1), [&] { code.run(Opcode::WarpSync); });
@@ -169,9 +180,11 @@ class BulkStores final : public Mutator {
         const Expr row = round * rows + env_.lane / across;
         const Expr column = env_.lane % across * piece + e;
         const std::vector<Expr> first = corner(store, chunk);
-        const Store out{store.box.buffer, store.box.at({first[0] + row, first[1] + column}),
-                        load(staging, {env_.warp, i32(0), row, column})};
-        code.add(vectorize(e, piece, simplify(Stmt(loc, out), facts), facts));
+        const Store moved{store.store.buffer, store.store.indices,
+                          load(staging, {env_.warp, chunk % staging.static_shape()[1], row, column})};
+        const Stmt out = substitute({loc, If{store.wanted, {loc, moved}}},
+                                    {{loop.vars[0], first[0] + row}, {loop.vars[1], first[1] + column}});
+        code.add(vectorize(e, piece, simplify(out, facts), facts));
       });
     });
     return code.finish();
@@ -210,7 +223,7 @@ int64_t staging_bytes(const Stmt& body, const GpuEnv& env) {
     const auto store = as_box_store(loop, env);
     if (!store) return;
     total += std::min<int64_t>(store->chunks(), 2) * store->chunk_rows() * store->chunk_width() *
-             bytes(store->box.buffer->dtype);
+             bytes(store->store.buffer->dtype);
   });
   return total * env.whole_warps();
 }

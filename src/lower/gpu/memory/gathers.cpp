@@ -18,16 +18,6 @@ namespace {
 constexpr int kLeastAsyncBytes = 4;
 constexpr int64_t kMostUnrolledPieces = 64;
 
-/// For each point of a box, an element of a tile is one of a tensor if `wanted`, and else zero.
-struct Gather {
-  std::vector<Var> point;
-  std::vector<int64_t> shape;
-  Load to, from;
-  Expr wanted = boolean(true);
-  int64_t width = 1;  ///< Each point stands for this many elements along the last axes.
-  std::optional<FragmentLayout> layout{};  ///< If the program says which thread fetches what.
-};
-
 /// The layout of the runs of `width` elements along the last axis, if no two threads share one.
 std::optional<FragmentLayout> of_runs(const FragmentLayout& layout, int64_t width) {
   const int last = layout.rank() - 1;
@@ -46,40 +36,7 @@ std::optional<FragmentLayout> of_runs(const FragmentLayout& layout, int64_t widt
   return FragmentLayout(shape, thread, slot);
 }
 
-std::optional<Gather> as_gather(const Stmt& s) {
-  Gather gather;
-  if (const auto* copy = s.as<Copy>()) {
-    gather.shape = copy->source.shape;
-    while (gather.point.size() < gather.shape.size()) gather.point.emplace_back("i");
-    const std::vector<Expr> point(gather.point.begin(), gather.point.end());
-    gather.to = {copy->destination.buffer, copy->destination.at(point)};
-    gather.from = {copy->source.buffer, copy->source.at(point)};
-    gather.layout = copy->wish;
-  } else {
-    const auto* loop = s.as<Parallel>();
-    const auto store = loop ? as_one_store(loop->body) : std::nullopt;
-    if (!store) return std::nullopt;
-    Expr value = store->value;
-    while (const auto* choice = value.as<Select>()) {
-      const bool first = is_zero(choice->if_false);
-      if (!first && !is_zero(choice->if_true)) return std::nullopt;
-      gather.wanted = both(gather.wanted, first ? choice->condition : negation(choice->condition));
-      value = Expr(first ? choice->if_true : choice->if_false);
-    }
-    if (!value.as<Load>()) return std::nullopt;
-    gather = {loop->vars,
-              shape_of(*loop),
-              {store->buffer, store->indices},
-              *value.as<Load>(),
-              gather.wanted};
-    gather.layout = loop->wish;
-  }
-  const bool suits = gather.to.buffer.in(Scope::Shared) && gather.from.buffer.in(Scope::Global) &&
-                     gather.to.buffer->dtype == gather.from.buffer->dtype;
-  return suits ? std::optional(gather) : std::nullopt;
-}
-
-/// The same in the longest runs that are adjacent, aligned, and all wanted and in bounds or none.
+/// A gather in the longest runs that are adjacent, aligned, and all wanted and in bounds or none.
 std::optional<Gather> in_runs(const Gather& gather, const Facts& outer) {
   Facts facts = outer.branch();
   const int element = bytes(gather.to.buffer->dtype);
@@ -114,6 +71,39 @@ std::optional<Gather> in_runs(const Gather& gather, const Facts& outer) {
 }
 
 }  // namespace
+
+std::optional<Gather> as_gather(const Stmt& s) {
+  Gather gather;
+  if (const auto* copy = s.as<Copy>()) {
+    gather.shape = copy->source.shape;
+    while (gather.point.size() < gather.shape.size()) gather.point.emplace_back("i");
+    const std::vector<Expr> point(gather.point.begin(), gather.point.end());
+    gather.to = {copy->destination.buffer, copy->destination.at(point)};
+    gather.from = {copy->source.buffer, copy->source.at(point)};
+    gather.layout = copy->wish;
+  } else {
+    const auto* loop = s.as<Parallel>();
+    const auto store = loop ? as_one_store(loop->body) : std::nullopt;
+    if (!store) return std::nullopt;
+    Expr value = store->value;
+    while (const auto* choice = value.as<Select>()) {
+      const bool first = is_zero(choice->if_false);
+      if (!first && !is_zero(choice->if_true)) return std::nullopt;
+      gather.wanted = both(gather.wanted, first ? choice->condition : negation(choice->condition));
+      value = Expr(first ? choice->if_true : choice->if_false);
+    }
+    if (!value.as<Load>()) return std::nullopt;
+    gather = {loop->vars,
+              shape_of(*loop),
+              {store->buffer, store->indices},
+              *value.as<Load>(),
+              gather.wanted};
+    gather.layout = loop->wish;
+  }
+  const bool suits = gather.to.buffer.in(Scope::Shared) && gather.from.buffer.in(Scope::Global) &&
+                     gather.to.buffer->dtype == gather.from.buffer->dtype;
+  return suits ? std::optional(gather) : std::nullopt;
+}
 
 Buffer tile_filled_by(const Stmt& s) {
   const auto gather = as_gather(s);

@@ -7,6 +7,18 @@
 
 namespace tw {
 
+/// For each point of a box, an element of a tile is one of a tensor if `wanted`, and else zero.
+struct Gather {
+  std::vector<Var> point;
+  std::vector<int64_t> shape;
+  Load to, from;
+  Expr wanted = boolean(true);
+  int64_t width = 1;  ///< Each point stands for this many elements along the last axes.
+  std::optional<FragmentLayout> layout{};  ///< If the program says which thread fetches what.
+};
+
+std::optional<Gather> as_gather(const Stmt& s);
+
 /// The tile, if a statement is such a copy or loop and fills the whole of one.
 Buffer tile_filled_by(const Stmt& s);
 

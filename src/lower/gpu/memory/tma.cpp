@@ -82,7 +82,7 @@ std::vector<Expr> corner_of_box(const Region& tile, const std::vector<int64_t>& 
 }
 
 Var make_tensor_map(Code& code, const Region& tensor, const std::vector<int64_t>& box,
-                    const Buffer& tile, const Facts& facts) {
+                    const Buffer& tile, const Facts& facts, std::vector<PixelWalk> walks) {
   const Buffer& buffer = tensor.buffer;
   const int element = bytes(buffer->dtype);
   const bool swizzled = tile->panels && tile->panels->swizzled;
@@ -91,7 +91,7 @@ Var make_tensor_map(Code& code, const Region& tensor, const std::vector<int64_t>
                    {},
                    {},
                    {},
-                   swizzled ? static_cast<int>(tile->panels->width * element) : 0};
+                   swizzled ? static_cast<int>(tile->panels->width * element) : 0, std::move(walks)};
   const Region boxed{buffer, tensor.origin, box, tensor.axes};
   for (int axis = buffer.rank() - 1; axis >= 0; --axis) {
     op.extents.push_back(cast(DType::I64, buffer->shape[axis]));
@@ -114,12 +114,13 @@ Instruction tma_instruction(Opcode opcode, std::vector<Expr> operands, const Reg
   return {opcode, std::move(operands), {.count = tensor.buffer.rank()}};
 }
 
-void load_boxes(Code& code, const Copy& copy, const Facts& facts) {
+void load_boxes(Code& code, const Copy& copy, const Facts& facts,
+ const std::vector<PixelWalk>& walks, const LocateBox& locate) {
   const int parts = copy.multicast_rank ? 2 : 1;
   const int mask = parts > 1 ? (1 << parts) - 1 : copy.cluster_mask;
   const Region& tile = copy.destination;
   const std::vector<int64_t> box = box_for(tile, parts).value();
-  const Var map = make_tensor_map(code, copy.source, box, tile.buffer, facts);
+  const Var map = make_tensor_map(code, copy.source, box, tile.buffer, facts, walks);
   const int64_t share = product(tile.shape) / product(box) / parts;
   code.unrolled("box", share, [&](const Var& mine) {
     const std::vector<Expr> corner =
@@ -127,8 +128,10 @@ void load_boxes(Code& code, const Copy& copy, const Facts& facts) {
     std::vector<Expr> operands{address(tile.buffer, tile.at(corner)), map, copy.barrier};
     if (mask != 0) operands.push_back(i32(mask));
     if (copy.cache_policy) operands.push_back(copy.cache_policy);
-    Instruction op = tma_instruction(mask != 0 ? Opcode::TmaLoadMulticast : Opcode::TmaLoad,
-                                     operands, copy.source, corner);
+    const Opcode opcode = mask != 0 ? Opcode::TmaLoadMulticast : Opcode::TmaLoad;
+    Instruction op = locate ? Instruction{opcode, operands}
+                            : tma_instruction(opcode, operands, copy.source, corner);
+    if (locate) locate(op, corner);
     op.modifiers.cache_hint = bool(copy.cache_policy);
     code.add(op);
   });

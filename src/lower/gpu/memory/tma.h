@@ -26,13 +26,18 @@ std::vector<Expr> corner_of_box(const Region& tile, const std::vector<int64_t>& 
 /// Describes boxes of `box` elements along the region's axes, to be kept in `tile`. The host will
 /// do that.
 Var make_tensor_map(Code& code, const Region& tensor, const std::vector<int64_t>& box,
-                    const Buffer& tile, const Facts& facts);
+                    const Buffer& tile, const Facts& facts, std::vector<PixelWalk> walks = {});
 
 /// `operands`, then the coordinates of the box at `corner` of the region, and the count of those.
 Instruction tma_instruction(Opcode opcode, std::vector<Expr> operands, const Region& tensor,
                             const std::vector<Expr>& corner);
 
-/// The instructions by which one thread has TMA make a copy into a shared tile.
-void load_boxes(Code& code, const Copy& copy, const Facts& facts);
+/// Completes the operands of the instruction that loads the box at a corner of the tile.
+using LocateBox = std::function<void(Instruction& load, const std::vector<Expr>& corner)>;
+
+/// The instructions by which one thread has TMA make a copy into a shared tile. Its source is a box
+/// of the tensor, unless `walks` and `locate` say otherwise.
+void load_boxes(Code& code, const Copy& copy, const Facts& facts,
+                const std::vector<PixelWalk>& walks = {}, const LocateBox& locate = {});
 
 }  // namespace tw

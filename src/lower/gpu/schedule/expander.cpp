@@ -90,7 +90,7 @@ class Expander final : Mutator {
     Pipe& pipe = ends.pipe;
     for (const Buffer& tile : group.tiles) {
       const std::vector<LiveRange>& ranges = schedule_.by_producer.at(tile);
-      const bool is_gathered = !ranges.front().copy.as<Copy>();
+      const bool is_gathered = ranges.front().is_gathered();
       pipe.gathers |= is_gathered;
       pipe.tma_bytes += is_gathered ? 0 : tile.storage_bytes();
       if (std::ranges::any_of(ranges, &LiveRange::is_multicast)) pipe.blocks = 2;
@@ -154,26 +154,35 @@ class Expander final : Mutator {
   Stmt fill(const Buffer& tile, const LiveRange& range, const Ends& ends, size_t earlier) const {
     const Expr slot = value_of(ends.writer);
     const auto by_driver_if = [&](bool holds) { return holds ? drives_tma(env_) : boolean(true); };
-    const SourceLoc loc = range.copy.loc();
-    Stmt load = range.copy;
-    if (load.as<Copy>()) {
-      Copy copy = *load.as<Copy>();
-      copy.barrier = address(ends.pipe.barriers, {i32(0), slot});
-      copy.cache_policy = cache_policy(range, body_, schedule_.paired_axis, env_);
-      if (range.is_multicast)
-        copy.multicast_rank = env_.kernel.blocks[schedule_.paired_axis.value()] % 2;
-      load = {loc, copy};
-    }
-    Code code(loc, env_.facts);
+    Code code(range.copy.loc(), env_.facts);
     code.when(by_driver_if(gathers_ && !ends.pipe.gathers), [&] {
       if (earlier % ends.tiles.size() == 0) code.add(ends.write(Acquire));
-      code.when(by_driver_if(ends.pipe.gathers && load.as<Copy>()), [&] {
-        code.add(Async{add_leading_index(load, tile, schedule_.versions.at(tile), slot)});
+      code.when(by_driver_if(ends.pipe.gathers && !range.is_gathered()), [&] {
+        const Stmt load = start(range, address(ends.pipe.barriers, {i32(0), slot}));
+        code.add(add_leading_index(load, tile, schedule_.versions.at(tile), slot));
       });
       if ((earlier + 1) % ends.tiles.size() != 0) return;
       code.add(ends.write(Commit));
       code.add(ends.write(Advance));
     });
+    return code.finish();
+  }
+
+  Stmt start(const LiveRange& range, const Expr& barrier) const {
+    const SourceLoc loc = range.copy.loc();
+    if (range.is_gathered()) return {loc, Async{range.copy}};
+    std::optional<Im2col> pixels = range.im2col;
+    Copy copy = pixels ? pixels->copy : *range.copy.as<Copy>();
+    copy.barrier = barrier;
+    if (range.is_multicast)
+      copy.multicast_rank = env_.kernel.blocks[schedule_.paired_axis.value()] % 2;
+    if (!pixels) {
+      copy.cache_policy = cache_policy(range, body_, schedule_.paired_axis, env_);
+      return {loc, Async{{loc, copy}}};
+    }
+    Code code(loc, env_.facts);
+    pixels->copy = copy;
+    load_pixels(code, *pixels, env_.facts);
     return code.finish();
   }
 

@@ -82,20 +82,21 @@ std::optional<Declined> obstacle_to_producer(const Stmt& body, const GpuEnv& env
 bool straddles_cache_lines(const LiveRange& range) { return rows_straddle(range, 128); }
 
 bool gathers(const LiveRanges& produced) {
-  return any_range(produced, [](const LiveRange& range) { return !range.copy.as<Copy>(); });
+  return any_range(produced, std::mem_fn(&LiveRange::is_gathered));
 }
 
 Choice<EarlyLoads> loads_for_producer(const Stmt& body, const GpuEnv& env) {
   if (auto why = obstacle_to_producer(body, env)) return *why;
   EarlyLoads loads = find_live_ranges(body, env, Issuer::Producer, [&](const Stmt& s) {
-    return s.as<Copy>() ? obstacle_to_copy(*s.as<Copy>(), env.facts)
-                        : obstacle_to_gather(s, body, env);
+    if (s.as<Copy>()) return obstacle_to_copy(*s.as<Copy>(), env.facts);
+    return as_im2col(s, env.facts) ? std::nullopt : obstacle_to_gather(s, body, env);
   });
+  for (auto& [tile, ranges] : loads.ranges) {
+    for (LiveRange& range : ranges) range.im2col = as_im2col(range.copy, env.facts);
+  }
   // A pipe's barrier expects the same of every copy into a tile.
   std::erase_if(loads.ranges, [&](const auto& entry) {
-    const auto kind = [](const LiveRange& range) { return range.copy.kind(); };
-    if (std::ranges::count(entry.second, kind(entry.second.front()), kind) ==
-        std::ssize(entry.second))
+    if (std::ranges::count_if(entry.second, &LiveRange::is_gathered) % entry.second.size() == 0)
       return false;
     loads.declined[entry.first] = because("'", entry.first->name, "' is both copied and gathered");
     return true;
@@ -156,8 +157,9 @@ Choice<Pairing> pair_blocks(const Stmt& body, const LiveRanges& produced, const 
     int64_t saved = 0;
     for (auto& [tile, ranges] : pairing.produced) {
       for (LiveRange& range : ranges) {
-        const auto* copy = range.copy.as<Copy>();
+        const auto* copy = range.im2col ? &range.im2col->copy : range.copy.as<Copy>();
         range.is_multicast = copy && range.stages > 0 && !along.reaches(copy->source.origin) &&
+                             !(range.im2col && along.reaches(range.im2col->coordinates)) &&
                              box_for(copy->destination, 2);
         if (range.is_multicast)
           saved += tile.storage_bytes() * (is_one_wave ? straddling_trips(range) : 1);

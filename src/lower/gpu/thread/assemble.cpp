@@ -102,7 +102,7 @@ Stmt lift_host_part(const Stmt& body, Code& host) {
   const Stmt rest = rewrite_stmts(body, [&](const Stmt& s) {
     if (const auto* op = s.as<MakeTensorMap>()) {
       const auto twin = std::ranges::find_if(maps, [&](const MakeTensorMap& other) {
-        return other.tensor == op->tensor && other.box == op->box &&
+        return other.tensor == op->tensor && other.box == op->box && other.walks == op->walks &&
                other.swizzle_bytes == op->swizzle_bytes && equal(other.extents, op->extents) &&
                equal(other.byte_strides, op->byte_strides);
       });
