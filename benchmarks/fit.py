@@ -14,13 +14,13 @@ import random
 import re
 import statistics
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from shapes import Shape, random_shapes
 from timing import Run, Timer, check, gpu_timer
 
 from tilewright import _native
@@ -28,32 +28,25 @@ from tilewright._native import GemmCosts
 
 TIMES = Path(__file__).with_name("gemm_times.csv")
 H100 = "sm_90a", 132
-SHAPES, SEED = 1000, 2
+SHAPES, SEED, MOST_TIMED = 1000, 3, 28
 CONSTANTS = [name for name in vars(GemmCosts) if not name.startswith("_")]
 
 Tiling = tuple[int, ...]
-"""M, N, K, stages, threads, splits, and the cluster's M and N."""
+"""M, N, K, stages, threads, splits, the cluster's M and N, and the parts."""
 
 
-class Shape(NamedTuple):
-    m: int
-    n: int
-    k: int
-    b_transposed: int
+def problem_of(shape: Shape) -> tuple[int, ...]:
+    """The matrices, M, N, K, an element's bytes, and what the rows are aligned to."""
+    return 1, shape.m, shape.n, shape.k, 2, shape.alignment
 
-    @property
-    def problem(self) -> tuple[int, ...]:
-        """The matrices, M, N, K, an element's bytes, and what the rows are aligned to."""
-        alignment = math.gcd(128, 2 * self.k, 0 if self.b_transposed else 2 * self.n)
-        return 1, self.m, self.n, self.k, 2, alignment
 
-    @property
-    def candidates(self) -> list[Tiling]:
-        return _native.gemm_tilings(self.problem, bool(self.b_transposed), H100[0])
+def candidates(shape: Shape) -> list[Tiling]:
+    return _native.gemm_tilings(problem_of(shape), shape.form == "A B^T", H100)
 
-    def predict(self, tilings: list[Tiling], costs: GemmCosts) -> list[float]:
-        problem = self.problem
-        return [_native.gemm_time(problem, tiling, H100, costs) for tiling in tilings]
+
+def predict(shape: Shape, tilings: list[Tiling], costs: GemmCosts) -> list[float]:
+    problem = problem_of(shape)
+    return [_native.gemm_time(problem, tiling, H100, costs) for tiling in tilings]
 
 
 class Sample(NamedTuple):
@@ -65,64 +58,59 @@ class Sample(NamedTuple):
 
 
 def write(samples: list[Sample], path: Path) -> None:
-    tilings = sorted({tiling for sample in samples for tiling in sample.times})
-    names = ["{}x{}x{}/{}/{}/{}/{}x{}".format(*tiling) for tiling in tilings]
+    """A column has the times of one tile, each after its number of parts."""
+    tiles = sorted({tiling[:-1] for sample in samples for tiling in sample.times})
+    names = ["{}x{}x{}/{}/{}/{}/{}x{}".format(*tile) for tile in tiles]
     with path.open("w") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow([*Shape._fields, "cublas", *names])
         for shape, cublas, times in samples:
-            cells = cublas, *map(times.get, tilings)
-            table.writerow([*shape, *(cell and f"{cell:.4g}" for cell in cells)])
+            cells = (
+                " ".join(f"{own[-1]}:{t:.4g}" for own, t in times.items() if own[:-1] == tile)
+                for tile in tiles
+            )
+            table.writerow([*shape, f"{cublas:.4g}", *cells])
 
 
 def read(path: Path) -> dict[str, list[Sample]]:
     """Every second shape is held out."""
     header, *rows = csv.reader(path.read_text().splitlines())
-    tilings = [tuple(map(int, re.findall(r"\d+", name))) for name in header[5:]]
+    tiles = [tuple(map(int, re.findall(r"\d+", name))) for name in header[5:]]
     samples = []
-    for row in rows:
-        times = {tiling: float(cell) for tiling, cell in zip(tilings, row[5:], strict=True) if cell}
-        samples.append(Sample(Shape(*map(int, row[:4])), float(row[4]), times))
+    for m, n, k, form, cublas, *cells in rows:
+        times = {
+            (*tile, int(parts)): float(t)
+            for tile, cell in zip(tiles, cells, strict=True)
+            for parts, t in re.findall(r"(\d+):(\S+)", cell)
+        }
+        samples.append(Sample(Shape(int(m), int(n), int(k), form), float(cublas), times))
     return {"fitted": samples[::2], "held out": samples[1::2]}
 
 
-def random_shapes(seed: int) -> Iterator[Shape]:
-    """Half are ragged. None takes much over a millisecond."""
-    draw = random.Random(seed)
-
-    def size(least: int, most: int, unit: int) -> int:
-        return round(least * (most / least) ** draw.random() / unit) * unit
-
-    while True:
-        is_ragged = draw.random() < 0.5
-        m = size(draw.choice((1, 64)), 16384, 1)
-        m = m if is_ragged or m < 64 else round(m / 64) * 64
-        n, k = (size(draw.choice((64, 512)), 32768, 8 if is_ragged else 64) for _ in "nk")
-        if m * n * k <= 2**38 and n * max(m, k) <= 2**28:
-            yield Shape(m, n, k, int(draw.random() < 0.7))
-
-
 def worth_timing(shape: Shape) -> list[Tiling]:
-    """The candidates, but for those that are far too tall or that the model finds hopeless."""
-    tilings = [tiling for tiling in shape.candidates if tiling[0] < 2 * max(shape.m, 16)]
-    times = shape.predict(tilings, GemmCosts())
-    return [tiling for tiling, t in zip(tilings, times, strict=True) if t < 2 * min(times)]
+    """The candidates that the model finds most hopeful, but for those that are far too tall."""
+    tilings = [tiling for tiling in candidates(shape) if tiling[0] < 2 * max(shape.m, 16)]
+    ranked = sorted(zip(predict(shape, tilings, GemmCosts()), tilings, strict=True))
+    return [tiling for t, tiling in ranked[:MOST_TIMED] if t < 1.6 * ranked[0][0]]
 
 
 def runs_of(shape: Shape, tilings: list[Tiling]) -> tuple[Any, list[Run]]:
     """A result, and what computes it: first cuBLAS, and then each tiling."""
     import torch
-    from products import normal
+    from products import normal, operands
 
-    m, n, k, b_transposed = shape
-    a, b, c = normal(m, k), normal(n, k).T if b_transposed else normal(k, n), normal(m, n)
-    ours = (partial(_native.ops.matmul, a, b, None, None, c, tiling) for tiling in tilings)
-    return c, [partial(torch.matmul, a, b, out=c), *ours]
+    (a, b), c = operands(*shape), normal(shape.m, shape.n)
+
+    def ours(tiling: Tiling) -> None:
+        _native.overrule_gemm_tiling(tiling)
+        _native.ops.matmul(a, b, None, None, c)
+
+    return c, [partial(torch.matmul, a, b, out=c), *(partial(ours, tiling) for tiling in tilings)]
 
 
 def compile_for(shapes: list[Shape]) -> None:
     """Sizes are dynamic, so a small call compiles the kernel that serves them all."""
-    needed = {(shape.b_transposed, tiling) for shape in shapes for tiling in worth_timing(shape)}
+    needed = {(s.form, (*t[:-1], min(t[-1], 2))) for s in shapes for t in worth_timing(s)}
     calls = [runs_of(Shape(256, 256, 256, form), [tiling])[1][-1] for form, tiling in needed]
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda call: call(), calls))
@@ -154,7 +142,7 @@ def measure(seconds: float) -> list[Sample]:
 
 def errors(sample: Sample, costs: GemmCosts) -> np.ndarray:
     """The logarithm of each tiling's predicted time over its measured one."""
-    predicted = sample.shape.predict(list(sample.times), costs)
+    predicted = predict(sample.shape, list(sample.times), costs)
     return np.log(np.divide(predicted, list(sample.times.values())))
 
 
@@ -193,7 +181,7 @@ class Quality(NamedTuple):
 def judge(samples: list[Sample], costs: GemmCosts) -> Quality:
     over_best, over_cublas = [], []
     for shape, cublas, times in samples:
-        chosen = times[_native.best_gemm_tiling(shape.problem, shape.candidates, H100, costs)]
+        chosen = times[_native.best_gemm_tiling(problem_of(shape), list(times), H100, costs)]
         over_best.append(chosen / min(times.values()))
         over_cublas.append(chosen / cublas)
     logarithms = np.concatenate([errors(sample, costs) for sample in samples])

@@ -77,6 +77,19 @@ def gpu_timer(calls: int = 30) -> Timer:
     return timer
 
 
+def graphed(run: Run) -> Run:
+    """Its kernels in a CUDA graph, so that the host has no part in their time."""
+    import torch
+
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        run()
+    with torch.cuda.graph(graph, stream=stream):
+        run()
+    return functools.partial(lambda _operands: graph.replay(), run)
+
+
 def copy_with_traffic(traffic: int) -> Run:
     """A copy on the GPU that reads and writes so many bytes in all."""
     import torch

@@ -55,6 +55,13 @@ struct ReduceOptions {
   bool accumulate = false;  ///< The result is combined with what `out` holds.
 };
 
+struct ScanOptions {
+  int axis = -1;
+  std::optional<Value> initial{};  ///< It goes before each line.
+  bool exclusive = false;          ///< It then needs an initial value.
+  bool reverse = false;
+};
+
 /// Relaxed, and for the whole device.
 enum class Atomic : uint8_t { Add, Min, Max, And, Or, Xor, Exchange };
 
@@ -121,6 +128,10 @@ class Builder {
             Location at = {});
   void reduce(Reduction op, const Slice& tile, const Slice& out, const ReduceOptions& options = {},
               Location at = {});
+
+  /// Running totals along an axis, by an associative function. `out` may be `tile`.
+  void scan(const BinaryFunction& op, const Slice& tile, const Slice& out,
+            const ScanOptions& options = {}, Location at = {});
 
   /// Updates each element of a tensor or shared tile by one value, or by those of a tile.
   void atomic(Atomic op, const Slice& target, const Value& value, Location at = {});

@@ -5,6 +5,7 @@
 
 #include "tilewright/execution.h"
 #include "tilewright/weights.h"
+#include <variant>
 
 /// Ready products, as docs/ops.md describes them. Results go into the caller's arrays, so a call on
 /// a GPU's memory never waits.
@@ -30,6 +31,32 @@ void linear(const Execution& on, const Array& x, const Array& weight, const Arra
 /// The same with a weight for each run of rows. `offsets` has where the runs end.
 void grouped_matmul(const Execution& on, const Array& x, const Array& weight, const Array& offsets,
                     const Array& out);
+
+/// The weights of a layer of experts: (experts, 2 inner, width) with the gates' rows first, and
+/// (experts, width, inner).
+struct Experts {
+  std::variant<Array, QuantizedWeight> gate_up, down;
+  Activation activation = Activation::Silu;
+};
+
+/// For each row of `x`: which experts it goes to, and what their results are multiplied by.
+struct Choices {
+  Array experts, weights;
+};
+
+/// The weighted sum of `down (activation(gate x) * up x)` over each row's choices. `moe_backward`
+/// needs the `hidden` values, of shape (2, (choices / 128 + experts) * 128, inner).
+void moe(const Execution& on, const Array& x, const Experts& layer, const Choices& choices,
+         const Array& out, const std::optional<Array>& hidden = {});
+
+/// The last two are both given, or neither.
+struct MoeGradients {
+  Array x, weights;
+  std::optional<Array> gate_up{}, down{};
+};
+
+void moe_backward(const Execution& on, const Array& grad, const Array& x, const Experts& layer,
+                  const Choices& choices, const Array& hidden, const MoeGradients& out);
 
 /// How a filter moves down an image, and across it.
 struct Sweep {

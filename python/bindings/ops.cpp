@@ -6,6 +6,8 @@
 #include "op_call.h"
 #include "ops/operations.h"
 #include <nanobind/stl/tuple.h>
+#include "ops/moe.h"
+#include "weights.h"
 
 namespace tw::python {
 namespace {
@@ -45,6 +47,30 @@ nb::object grouped_matmul(Object x, Object weight, Object offsets, Object out) {
   const Tensor first = call.read("x", x);
   return call.run([](auto&... all) { ops::grouped_matmul(all...); }, out, first,
                   call.read("weight", weight), call.read("offsets", offsets));
+}
+
+using Layer = std::array<Object, 6>;
+
+ops::ExpertLayer read_layer(OpCall& call, const Layer& layer) {
+  const auto& [x, gate_up, down, experts, weights, activation] = layer;
+  return {call.read("x", x),
+          read_weight(call, "gate_up", gate_up),
+          read_weight(call, "down", down),
+          call.read("experts", experts),
+          call.read("weights", weights),
+          activation_of(activation)};
+}
+
+nb::object moe(const Layer& layer, bool keeps, Object out) {
+  OpCall call;
+  return call.run([](auto&... all) { ops::moe(all...); }, out, read_layer(call, layer), keeps);
+}
+
+nb::object moe_backward(Object grad, const Layer& parts, Object hidden, bool learns) {
+  OpCall call;
+  const ops::ExpertLayer layer = read_layer(call, parts);
+  return call.run([](auto&... all) { ops::moe_backward(all...); }, nb::none(),
+                  call.read("grad", grad), layer, call.read("hidden", hidden), learns);
 }
 
 using Sweep = std::tuple<Pair, Pair, Pair, int>;
@@ -104,6 +130,8 @@ void bind_ops(nb::module_& parent) {
   define(module, "matmul", matmul);
   define(module, "linear", linear);
   define(module, "grouped_matmul", grouped_matmul);
+  define(module, "moe", moe);
+  define(module, "moe_backward", moe_backward);
   define(module, "conv2d", conv2d);
   define(module, "conv2d_input_gradient", conv2d_input_gradient);
   define(module, "conv2d_weight_gradient", conv2d_weight_gradient);

@@ -370,7 +370,8 @@ class GemmCosts:
     """The fitted constants, which `src/cost/gemm_costs.h` names."""
 
 def gemm_time(shape: _Ints, tiling: _Ints, gpu: tuple[str, int], costs: GemmCosts, /) -> float: ...
-def gemm_tilings(shape: _Ints, b_transposed: bool, arch: str, /) -> list[_Ints]: ...
+def gemm_tilings(shape: _Ints, b_transposed: bool, gpu: tuple[str, int], /) -> list[_Ints]: ...
+def overrule_gemm_tiling(tiling: _Ints | None, /) -> None: ...
 def scaled_gemm_tilings(block_scales: bool, arch: str, /) -> list[_Ints]: ...
 def best_gemm_tiling(
     shape: _Ints, tilings: list[_Ints], gpu: tuple[str, int], costs: GemmCosts, /
@@ -555,9 +556,7 @@ class comm:
 
 class ops:
     @staticmethod
-    def matmul(
-        a: Any, b: Any, bias: Any, activation: str | None, out: Any, tiling: Sequence[int] | None, /
-    ) -> Any: ...
+    def matmul(a: Any, b: Any, bias: Any, activation: str | None, out: Any, /) -> Any: ...
     @staticmethod
     def linear(
         x: Any, weight: Any, bias: Any, activation: str | None, residual: Any, out: Any, /
@@ -565,16 +564,20 @@ class ops:
     @staticmethod
     def grouped_matmul(x: Any, weight: Any, offsets: Any, out: Any, /) -> Any: ...
     @staticmethod
+    def moe(layer: tuple[Any, ...], keeps: bool, out: Any, /) -> Any: ...
+    @staticmethod
+    def moe_backward(grad: Any, layer: tuple[Any, ...], hidden: Any, learns: bool, /) -> Any: ...
+    @staticmethod
     def conv2d(
-        x: Any,
-        weight: Any,
-        bias: Any,
-        stride: Sequence[int],
-        padding: Sequence[int],
-        dilation: Sequence[int],
-        activation: str | None,
-        out: Any,
-        /,
+        x: Any, weight: Any, bias: Any, sweep: tuple[Any, ...], activation: str | None, out: Any, /
+    ) -> Any: ...
+    @staticmethod
+    def conv2d_input_gradient(
+        grad: Any, weight: Any, size: Sequence[int], sweep: tuple[Any, ...], out: Any, /
+    ) -> Any: ...
+    @staticmethod
+    def conv2d_weight_gradient(
+        grad: Any, x: Any, size: Sequence[int], sweep: tuple[Any, ...], out: Any, /
     ) -> Any: ...
     @staticmethod
     def scaled_matmul(

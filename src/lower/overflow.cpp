@@ -68,7 +68,7 @@ Expr as_unsigned(const Expr& e) {
 /// may wrap; and as an exact int64. A name gets a twin for each that differs.
 class Rewriter final : public Mutator {
  public:
-  /// `fits` says whether a subscript that might pass int32, in some call, can be left as it is.
+  /// `fits` says whether a subscript or a dividend that might pass int32, in some call, can be left as it is.
   Rewriter(const Function& function, const Kernel& kernel, const Facts& facts,
            std::function<bool(const Expr&)> fits)
       : facts_(facts.branch()), fits_(std::move(fits)) {
@@ -172,6 +172,8 @@ class Rewriter final : public Mutator {
     if (!op || is_modular(op->op)) return mutate_children(e);
     const Makeup m = makeup(op->a).with(makeup(op->b));
     if (needs_high_bits(*op, m)) {
+      if (is_division(op->op) && !m.has_data && as_int(op->b) && fits_(op->a))
+        return mutate_children(e);
       const Expr result = binary(op->op, exact(op->a), exact(op->b));
       return cast(e.dtype(), makeup(e).risk != Risk::None ? saturated(result) : result);
     }

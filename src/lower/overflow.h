@@ -16,8 +16,8 @@ namespace tw {
 /// The host level is left alone, since it refuses a call whose sizes overflow.
 Stmt rule_out_overflow(const Function& function, const Assumptions& assumptions);
 
-/// A condition on a call's sizes under which subscripts with products of them stay within int32.
-/// Only a variant that may not assume it computes those in int64.
+/// A condition on a call's sizes under which subscripts and dividends with products of them stay
+/// within int32. Only a variant that may not assume it computes those in int64.
 Expr subscripts_fit(const Function& function);
 
 }  // namespace tw

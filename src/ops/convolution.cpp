@@ -68,6 +68,15 @@ int Axis::steps() const {
   return static_cast<int>(std::clamp<int64_t>(tw::floor_div(room, stride) + 1, 0, INT32_MAX));
 }
 
+Value padded(const Buffer& images, const Value& image, const Value& row, const Value& column,
+             const Value& channel) {
+  // A negative constant would count from the end.
+  for (const Value& index : {row, column}) {
+    if (as_int(internal(index)).value_or(0) < 0) return cast(images.dtype(), 0);
+  }
+  return images(image, row, column, channel);
+}
+
 void conv2d(Caller& caller, const Tensor& x, const Tensor& weight, const Sweep& sweep,
             const Extras& extras) {
   require_images("x", x, kFloats);

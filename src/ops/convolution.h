@@ -28,6 +28,10 @@ struct Geometry {
   int64_t area() const { return int64_t{down.steps()} * across.steps(); }
 };
 
+/// An element of a batch of images, or zero outside them.
+Value padded(const Buffer& images, const Value& image, const Value& row, const Value& column,
+             const Value& channel);
+
 /// The programs of depthwise.cpp, for where each channel has one filter of its own. The tensors have
 /// four axes and dense rows; the results of the first two are matrices of pixels.
 bool is_depthwise(const Geometry& geometry);

@@ -46,7 +46,7 @@ auto row_reader(const Buffer& X, const Value& image, const Value& row, const Val
                 const Value& channel) {
   return [=, known = std::map<int, Value>()](int distance) mutable {
     if (!known.contains(distance))
-      known.emplace(distance, cast(DType::Float32, X(image, row, first + distance, channel)));
+      known.emplace(distance, cast(DType::Float32, padded(X, image, row, first + distance, channel)));
     return known.at(distance);
   };
 }

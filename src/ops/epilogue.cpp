@@ -7,21 +7,41 @@
 namespace tilewright::ops {
 namespace {
 
-Value activated(Activation activation, const Value& x) {
-  constexpr double kRootOfHalf = std::numbers::sqrt2 / 2;
-  constexpr double kRootOfTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  switch (activation) {
-    case Activation::None: return x;
-    case Activation::Relu: return select(x < 0, 0, x);
-    case Activation::Gelu: return 0.5 * x * (1 + erf(x * kRootOfHalf));
-    case Activation::GeluTanh:
-      return 0.5 * x * (1 + tanh(kRootOfTwoOverPi * (x + 0.044715 * x * x * x)));
-    case Activation::Silu: return x * (1 / (1 + exp(-x)));
-  }
+constexpr double kRootOfHalf = std::numbers::sqrt2 / 2;
+constexpr double kRootOfTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double kCubic = 0.044715;
+
+/// A GPU has an instruction for that root, and none for a division.
+Value sigmoid(const Value& x) {
+  const Value root = rsqrt(1 + exp2(x * -std::numbers::log2e));
+  return root * root;
+}
+
+/// All activations but the first two are `x` times this.
+Value gate_of(Activation activation, const Value& x) {
+  if (activation == Activation::Silu) return sigmoid(x);
+  if (activation == Activation::Gelu) return 0.5 * (1 + erf(x * kRootOfHalf));
+  if (activation == Activation::GeluTanh)
+    return sigmoid(2 * kRootOfTwoOverPi * x * (1 + kCubic * x * x));
   throw ArgumentError(tw::cat("there is no activation ", static_cast<int>(activation)));
 }
 
 }  // namespace
+
+Value activated(Activation activation, const Value& x) {
+  if (activation == Activation::None) return x;
+  return activation == Activation::Relu ? select(x < 0, 0, x) : x * gate_of(activation, x);
+}
+
+Value slope(Activation activation, const Value& x) {
+  if (activation == Activation::None) return 1.0;
+  if (activation == Activation::Relu) return select(x > 0, 1.0, 0.0);
+  const Value gate = gate_of(activation, x);
+  if (activation == Activation::Gelu) return gate + x * exp(-0.5 * x * x) * (kRootOfTwoOverPi / 2);
+  const Value inner =
+      activation == Activation::Silu ? 1.0 : 2 * kRootOfTwoOverPi * (1 + 3 * kCubic * x * x);
+  return gate + x * gate * (1 - gate) * inner;
+}
 
 Store EpilogueForm::declare(Builder& b, const Values& shape) const {
   const Buffer Bias = b.tensor("Bias", dtype, {shape.back()});

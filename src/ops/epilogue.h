@@ -5,6 +5,10 @@
 
 namespace tilewright::ops {
 
+/// Of a float32: the activation, and its derivative.
+Value activated(Activation activation, const Value& x);
+Value slope(Activation activation, const Value& x);
+
 /// What a program is compiled for, to store `activation(total + Bias) + Residual` in C.
 struct EpilogueForm {
   enum Residual : uint8_t { None, Separate, InPlace };

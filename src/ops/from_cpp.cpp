@@ -3,6 +3,7 @@
 #include "ops/from_cpp.h"
 
 #include "ops/operations.h"
+#include "ops/moe.h"
 
 namespace tilewright::ops {
 namespace {
@@ -15,6 +16,15 @@ std::array<int, 2> size_of(const Array& images) {
   const Tensor out = internal(images);
   require_shape("out", out, {kAny, kAny, kAny, kAny});
   return {compiled_size("out", out, 1), compiled_size("out", out, 2)};
+}
+
+ExpertLayer layer_of(const Array& x, const Experts& layer, const Choices& choices) {
+  const auto weight = [](const char* name, const std::variant<Array, QuantizedWeight>& given) {
+    if (const auto* plain = std::get_if<Array>(&given)) return Weight(name, internal(*plain));
+    return Weight(name, tensors_of(std::get<QuantizedWeight>(given)));
+  };
+  return {internal(x), weight("gate_up", layer.gate_up), weight("down", layer.down),
+          internal(choices.experts), internal(choices.weights), layer.activation};
 }
 
 }  // namespace
@@ -35,6 +45,22 @@ void grouped_matmul(const Execution& on, const Array& x, const Array& weight, co
                     const Array& out) {
   run(on, {out}, [&](Caller& call) {
     grouped_matmul(call, internal(x), internal(weight), internal(offsets));
+  });
+}
+
+void moe(const Execution& on, const Array& x, const Experts& layer, const Choices& choices,
+         const Array& out, const std::optional<Array>& hidden) {
+  run(on, {out, hidden.value_or(out)},
+      [&](Caller& call) { moe(call, layer_of(x, layer, choices), hidden.has_value()); });
+}
+
+void moe_backward(const Execution& on, const Array& grad, const Array& x, const Experts& layer,
+                  const Choices& choices, const Array& hidden, const MoeGradients& out) {
+  run(on, {out.x, out.weights, out.gate_up.value_or(x), out.down.value_or(x)}, [&](Caller& call) {
+    if (out.gate_up.has_value() != out.down.has_value())
+      refuse("the gradients of 'gate_up' and 'down' must both be given, or neither");
+    moe_backward(call, internal(grad), layer_of(x, layer, choices), internal(hidden),
+                 out.down.has_value());
   });
 }
 

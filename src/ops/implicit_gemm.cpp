@@ -63,7 +63,7 @@ struct Patches {
     b.parallel(shape, [&](const Value& i, const Value& j) {
       const Value column = corner[1] + j;
       const Values pixel = pixel_at(corner[0] + i), tap = tap_at(column);
-      const Value element = X(pixel[0], down.place(pixel[1], tap[0]), across.place(pixel[2], tap[1]),
+      const Value element = padded(X, pixel[0], down.place(pixel[1], tap[0]), across.place(pixel[2], tap[1]),
                               group * columns.channels + column % columns.each);
       x(i, j) = select(is_tap(column), element, cast(X.dtype(), 0));
     });

@@ -6,6 +6,8 @@ import logging
 import ml_dtypes
 import numpy as np
 
+from tilewright import _native
+
 BFLOAT16 = ml_dtypes.bfloat16
 _TOLERANCES = {"float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 
@@ -40,3 +42,13 @@ def nothing_compiles(caplog):
     with caplog.at_level(logging.INFO, "tilewright"):
         yield
     assert not caplog.messages
+
+
+@contextlib.contextmanager
+def tiled(tiling):
+    """Products take this tiling, whatever the cost model prefers."""
+    _native.overrule_gemm_tiling(tiling)
+    try:
+        yield
+    finally:
+        _native.overrule_gemm_tiling(None)

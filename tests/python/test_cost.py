@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from operands import tiled
 
-from tilewright import _native
+from tilewright import _native, ops
 
 RAGGED = 1, 200, 264, 1096, 2, 16
+TILINGS = [t for t in _native.gemm_tilings(RAGGED, True, ("sm_90a", 132)) if t[-1] == 1]
 
 
 def test_the_model_is_as_good_as_quoted_on_shapes_that_were_held_out(monkeypatch):
@@ -25,13 +27,14 @@ def test_the_model_is_as_good_as_quoted_on_shapes_that_were_held_out(monkeypatch
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("tiling", _native.gemm_tilings(RAGGED, True, "sm_90a"), ids=str)
+@pytest.mark.parametrize("tiling", TILINGS, ids=str)
 def test_each_tiling_for_hopper_is_right_and_splits_k_as_priced(tiling, settings, tmp_path):
     settings(TARGET="sim -arch=sm_90a", KEEP_IR=tmp_path)
     random = np.random.default_rng(0)
     a, b = (random.integers(-2, 3, (rows, 1096)).astype("float16") for rows in (70, 40))
     c = np.full((70, 40), np.nan, "float16")
-    _native.ops.matmul(a, b.T, None, "relu", c, tiling)
+    with tiled(tiling):
+        ops.matmul(a, b.T, activation="relu", out=c)
     np.testing.assert_array_equal(c, np.maximum(a.astype("float32") @ b.T.astype("float32"), 0))
     (source,) = tmp_path.glob("*/kernel.cu")
     assert ("cluster_sync" in source.read_text()) == (max(tiling[5:]) > 1)
@@ -43,7 +46,7 @@ def test_every_shape_gets_a_tile_that_is_not_far_too_tall(arch):
     for rows, columns, depth, flag in itertools.product(sizes, sizes, sizes, (False, True)):
         wide, narrow = ((1, rows, columns, depth, element, 128) for element in (2, 1))
         for shape, tilings in (
-            (wide, _native.gemm_tilings(wide, flag, arch)),
+            (wide, _native.gemm_tilings(wide, flag, (arch, 100))),
             (narrow, _native.scaled_gemm_tilings(flag, arch)),
         ):
             height, *_ = _native.best_gemm_tiling(shape, tilings, (arch, 100), _native.GemmCosts())

@@ -30,6 +30,7 @@ __all__ = [
     "linear",
     "matmul",
     "mla_decode",
+    "moe",
     "paged_attention",
     "quantize",
     "quantized_linear",
@@ -55,6 +56,7 @@ layer_norm = operation(_norms.layer_norm)
 linear = operation(_products.linear)
 matmul = operation(_products.matmul)
 mla_decode = operation(_mla.mla_decode)
+moe = operation(_products.moe)
 paged_attention = operation(_paged.paged_attention)
 quantized_linear = operation(_weights.quantized_linear)
 rms_norm = operation(_norms.rms_norm)

@@ -11,7 +11,7 @@ from tilewright._native import ops as native
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_AUTOCAST = "matmul", "linear", "grouped_matmul", "conv2d", "attention", "varlen_attention"
+_AUTOCAST = "matmul", "linear", "grouped_matmul", "moe", "conv2d", "attention", "varlen_attention"
 
 
 @functools.cache
@@ -32,7 +32,9 @@ def _autocast(torch: Any, value: Any) -> Any:
 
 def operation(direct: Callable[P, R]) -> Callable[P, R]:
     """Makes an operation known to autograd, autocast and torch's tracers, if torch is in use."""
-    name, last = direct.__name__, inspect.signature(direct).parameters.get("out")
+    parameters = inspect.signature(direct).parameters
+    name, last = direct.__name__, parameters.get("out")
+    shares = [i for i, parameter in enumerate(parameters) if parameter == "weights"]
     writes_out, autocasts = last is not None and last.kind is last.KEYWORD_ONLY, name in _AUTOCAST
 
     def dispatch(torch: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -45,10 +47,11 @@ def operation(direct: Callable[P, R]) -> Callable[P, R]:
         return direct(*args, **named)
 
     def dispatch_cast(torch: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        """As in torch, a sum keeps the wider dtype, so a residual is never narrowed."""
-        args = tuple(_autocast(torch, value) for value in args)
+        """As in torch, a sum keeps the wider dtype, so neither a residual nor the shares of
+        experts are narrowed."""
+        args = tuple(x if i in shares else _autocast(torch, x) for i, x in enumerate(args))
         residual = named.pop("residual", None)
-        named = {key: _autocast(torch, value) for key, value in named.items()}
+        named = {key: x if key == "weights" else _autocast(torch, x) for key, x in named.items()}
         if residual is None:
             return dispatch(torch, args, named)
         if _autocast(torch, residual) is residual:

@@ -6,6 +6,7 @@ from tilewright._native import ops as native
 from tilewright.language import _dtypes
 from tilewright.language._dtype_names import is_known
 from tilewright.ops._operands import FLOATS, Tensor
+from tilewright.ops._weights import QuantizedWeight
 
 
 def matmul(
@@ -42,6 +43,25 @@ def grouped_matmul(
     expert's rows end, as `cumsum` of their counts gives it. Rows after the last get zeros.
     """
     return native.grouped_matmul(x, weight, offsets, out)
+
+
+def moe(
+    x: Tensor,
+    gate_up: Tensor | QuantizedWeight,
+    down: Tensor | QuantizedWeight,
+    experts: Tensor,
+    weights: Tensor,
+    *,
+    activation: str | None = "silu",
+    out: Tensor | None = None,
+) -> Tensor:
+    """A layer of experts: the weighted sum of `down @ (activation(gate @ x) * (up @ x))`.
+
+    `gate_up` is (experts, 2 * inner, width), with the gates' rows first, and `down` is (experts,
+    width, inner). `experts` and `weights` have each token's choices along their last axis, as
+    `topk` gives them. A negative expert is skipped.
+    """
+    return native.moe((x, gate_up, down, experts, weights, activation), False, out)
 
 
 def scaled_matmul(

@@ -22,6 +22,7 @@ from tilewright.ops import (
     _products,
     _rotary,
     _softmax,
+    _torch_moe,
     _torch_weights,
 )
 from tilewright.ops._operands import Tensor
@@ -50,7 +51,7 @@ def call_operator(
         wants_lse = named.pop("return_lse", False)
         made, lse = operator(*args, **named)
         return (_deliver(made, out), lse) if wants_lse else _deliver(made, out)
-    if needs_gradient and named.get("activation") is not None:
+    if needs_gradient and name != "moe" and named.get("activation") is not None:
         # The gradient needs the activation's input, which a fused kernel never stores.
         activation, residual = named.pop("activation"), named.pop("residual", None)
         made = operators.activate(operator(*args, **named), activation)
@@ -70,6 +71,7 @@ def _call_scaled_matmul(*args: Any, out_dtype: Any = "bfloat16", **named: Any) -
 
 _ADAPTERS: dict[str, Callable[..., Tensor]] = {
     "scaled_matmul": _call_scaled_matmul,
+    "moe": _torch_moe.call_moe,
     **_torch_weights.ADAPTERS,
 }
 """For arguments of types that an operator cannot take."""

@@ -12,6 +12,7 @@
 #include "lower/gpu/schedule/roles.h"
 #include "lower/gpu/schedule/waits.h"
 #include "support/integer.h"
+#include "analysis/linear.h"
 
 namespace tw {
 namespace {
@@ -58,6 +59,16 @@ bool loads_after_cluster_barrier(const Stmt& body) {
       std::ranges::find_if(stmts, [](const Stmt& s) { return any_stmt(s, is_cluster_barrier); });
   return any_stmt(block({first, stmts.end()}),
                   [](const Stmt& s) { return bool(tile_loaded_by(s)); });
+}
+
+/// Whether a test only cuts the grid short, at a place that is the same for all blocks.
+bool ends_the_grid(const Expr& test, const ForwardSlice& by_block, const Kernel& kernel) {
+  const auto* op = test.as<Binary>();
+  if (!op || (op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type()))
+    return false;
+  Linear room = Linear::of(op->b - op->a);
+  room.terms.erase(kernel.blocks.back());
+  return !room.overflowed && !by_block.reaches(room.expr());
 }
 
 std::optional<Declined> obstacle_to_producer(const Stmt& body, const GpuEnv& env) {
@@ -131,7 +142,10 @@ Choice<TileScheduling> choose_tile_scheduler(const Stmt& body, const LiveRanges&
     return std::ranges::any_of(env.kernel.blocks,
                                [&](const Var& index) { return e.same_as(index); });
   });
-  if (!any_range(produced, [&](const LiveRange& e) { return by_block.reaches(e.control); }))
+  const auto differs = [&](const Expr& control) {
+    return by_block.reaches(control) && !ends_the_grid(control, by_block, env.kernel);
+  };
+  if (!any_range(produced, [&](const LiveRange& e) { return std::ranges::any_of(e.control, differs); }))
     return TileScheduling::Static;
   if (env.most_tiles() <= env.target.typical_sms) return because("every tile has an SM of its own");
   if (contains<WarpRole>(body) || gathers(produced))
@@ -153,6 +167,7 @@ Choice<Pairing> pair_blocks(const Stmt& body, const LiveRanges& produced, const 
   for (int axis = 0; axis < std::ssize(kernel.grid); ++axis) {
     if (!env.facts.divides(2, kernel.grid[axis])) continue;
     const ForwardSlice along(body, [&](const Expr& e) { return e.same_as(kernel.blocks[axis]); });
+    if (any_range(produced, [&](const LiveRange& e) { return along.reaches(e.control); })) continue;
     Pairing pairing{axis, produced};
     int64_t saved = 0;
     for (auto& [tile, ranges] : pairing.produced) {

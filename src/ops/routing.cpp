@@ -1,0 +1,216 @@
+#include "ops/routing.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "ops/copies.h"
+#include "support/integer.h"
+#include <functional>
+#include <numeric>
+
+namespace tilewright::ops {
+namespace {
+
+/// At most so many of an expert's tiles go side by side along its weights, and share them in L2.
+constexpr int kTallestBand = 16;
+enum Field : uint8_t { kExpert, kFirstTile, kTiles, kFields = 4 };
+
+/// A block for each expert counts the choices of all, and then numbers its own. One more block takes
+/// those that name none.
+struct Route {
+  int experts, choices, height;
+  DType index;
+  std::optional<DType> weight;
+  int threads, round;  ///< A block looks at `round` choices at a time.
+
+  auto operator<=>(const Route&) const = default;
+
+  Function write() const {
+    Builder b("route");
+    const Value count = b.size("choices"), rows = b.size("rows");
+    const Buffer Ids = b.tensor("Ids", index, {count});
+    const Buffer Weights = b.tensor("Weights", weight.value_or(DType::Float32), {count});
+    const Buffer RowOf = b.tensor("RowOf", DType::Int32, {count});
+    const Buffer TokenOf = b.tensor("TokenOf", DType::Int32, {rows});
+    const Buffer Scales = b.tensor("Scales", DType::Float32, {rows});
+    const Buffer Starts = b.tensor("Starts", DType::Int32, {experts + 1});
+    const Buffer Bands = b.tensor("Bands", DType::Int32, {b.size("tiles"), int{kFields}});
+    const auto group_of = [&](const Value& id) {
+      return cast(DType::Int32, select(id >= 0 && id < experts, id, experts));
+    };
+    const auto each = [&](const Value& first, const Value& end, const auto& body) {
+      b.serial(first, end, round, [&](const Value& start) {
+        b.parallel({round},
+                   [&](const Value& i) { b.when(start + i < end, [&] { body(start + i); }); });
+      });
+    };
+
+    b.kernel({experts + 1}, threads, [&](const Value& own) {
+      const Buffer counts = b.shared("counts", DType::Int32, {experts + 1});
+      b.fill(counts, 0);
+      each(0, count, [&](const Value& i) { b.atomic(Atomic::Add, counts(group_of(Ids(i))), 1); });
+      const Value first = tiles_before(b, counts, own);
+      const Value tiles = ceildiv(counts(own), height);
+      Starts(own) = first;
+
+      const Element next = b.variable("next", DType::Int32, first * height);
+      const auto number = [&](const Value& start) {
+        const Buffer is_own = b.fragment("is_own", DType::Int32, {round});
+        const Buffer ranks = b.shared("ranks", DType::Int32, {round});
+        b.parallel({round}, [&](const Value& i) {
+          is_own(i) = start + i < count && group_of(Ids(start + i)) == own;
+        });
+        b.scan(std::plus(), is_own, ranks);
+        const Value before = next - 1;
+        b.parallel({round}, [&](const Value& i) {
+          b.when(is_own(i) != 0, [&] {
+            const Value row = before + ranks(i);
+            RowOf(start + i) = row;
+            TokenOf(row) = (start + i) / choices;
+            if (weight) Scales(row) = Weights(start + i);
+          });
+        });
+        next += ranks(round - 1);
+      };
+      b.when_else(
+          own < experts, [&] { b.serial(0, select(tiles > 0, count, 0), round, number); },
+          [&] {
+            each(0, count, [&](const Value& i) {
+              const Value id = Ids(i);
+              b.expect(id < experts, "'experts' names an expert that the weights do not have");
+              b.when(group_of(id) == own, [&] { RowOf(i) = select(id < 0, kNoRow, kBadRow); });
+            });
+          });
+
+      each(next, select(own < experts, (first + tiles) * height, rows), [&](const Value& row) {
+        TokenOf(row) = kNoRow;
+        if (weight) Scales(row) = 0;
+      });
+      const Value band = max(ceildiv(tiles, max(ceildiv(tiles, kTallestBand), 1)), 1);
+      each(0, select(own < experts, tiles, 0), [&](const Value& tile) {
+        const Value top = tile / band * band;
+        Bands(first + tile, int{kExpert}) = own;
+        Bands(first + tile, int{kFirstTile}) = first + top;
+        Bands(first + tile, int{kTiles}) = min(band, tiles - top);
+      });
+    });
+    return b.finish();
+  }
+
+  Value tiles_before(Builder& b, const Buffer& counts, const Value& own) const {
+    const Buffer earlier = b.fragment("earlier", DType::Int32, counts.shape());
+    const Buffer total = b.fragment("total", DType::Int32, {1});
+    b.parallel(counts.shape(), [&](const Value& expert) {
+      earlier(expert) = select(expert < own, ceildiv(counts(expert), height), 0);
+    });
+    b.reduce(Reduction::Sum, earlier, total);
+    return total(0);
+  }
+};
+
+struct GatherRows {
+  DType from, to;
+  std::optional<DType> weight;
+  int terms, rows, columns;  ///< The last two are those of a tile.
+
+  auto operator<=>(const GatherRows&) const = default;
+
+  Function write() const {
+    constexpr int kAtOnce = 8;
+    Builder b("gather_rows");
+    const Value count = b.size("count"), width = b.size("width");
+    const Buffer From = strided(b, "From", from, {b.size("rows"), width});
+    const Buffer Rows = b.tensor("Rows", DType::Int32, {count, terms});
+    const Buffer Weights = b.tensor("Weights", weight.value_or(DType::Float32), {count, terms});
+    const Buffer Out = strided(b, "Out", to, {count, width});
+    const Values grid{ceildiv(width, columns), ceildiv(count, rows)};
+    b.kernel(grid, 128, [&](const Value& column, const Value& block) {
+      const Place corner{0, block * rows, column * columns};
+      const auto term = [&](const Value& i, const Value& j, const Value& n) -> Value {
+        const Value row = Rows(corner.row + i, n), x = From(row, corner.column + j);
+        if (terms == 1 && !weight) return select(row == kBadRow, cast(from, kNan), x);
+        const Value scale = weight ? cast(DType::Float32, Weights(corner.row + i, n)) : 1.0;
+        return x * select(row >= 0, scale, select(row == kBadRow, kNan, 0));
+      };
+      const Buffer sums = b.fragment("sums", terms == 1 ? to : DType::Float32, {rows, columns});
+      const int at_once = terms <= kAtOnce ? terms : std::gcd(terms, kAtOnce);
+      if (terms > 1) b.fill(sums, 0);
+      b.serial(terms / at_once, [&](const Value& round) {
+        b.parallel(sums.shape(), [&](const Value& i, const Value& j) {
+          Value sum = term(i, j, round * at_once);
+          for (int n = 1; n < at_once; ++n) sum = sum + term(i, j, round * at_once + n);
+          sums(i, j) = terms == 1 ? sum : sums(i, j) + sum;
+        });
+      });
+      b.copy(sums, Out(corner.row, corner.column));
+    });
+    return b.finish();
+  }
+
+  static constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+};
+
+std::optional<DType> dtype_of(const std::optional<Tensor>& t) {
+  return t ? std::optional(published(t->dtype)) : std::nullopt;
+}
+
+Tensor flat(Call& call, const Tensor& t) { return merged(dense(call, t), 0, t.rank).value(); }
+
+/// As many experts as can be have one row, and the other rows fill tiles.
+int64_t most_tiles(int64_t choices, int64_t experts, int height) {
+  const int64_t used = std::min(choices, experts);
+  return used + (choices - used) / height;
+}
+
+}  // namespace
+
+Routes::Routes(Call& call, const Tensor& ids, const std::optional<Tensor>& weights, int experts,
+               int height)
+    : height(height),
+      rows(most_tiles(tw::product(shape_of(ids)), experts, height) * height),
+      row_of(call.temporary(tw::DType::I32, shape_of(ids))),
+      token_of(call.temporary(tw::DType::I32, {rows})),
+      scales(weights ? std::optional(call.temporary(tw::DType::F32, {rows})) : std::nullopt),
+      starts(call.temporary(tw::DType::I32, {experts + 1})),
+      bands(call.temporary(tw::DType::I32, {rows / height, kFields})) {
+  const bool is_few = tw::product(shape_of(ids)) <= 1024;
+  call.run(Route{experts, compiled_size("experts", ids, 1), height, published(ids.dtype),
+                 dtype_of(weights), is_few ? 128 : 512, is_few ? 256 : 4096},
+           flat(call, ids), weights ? std::optional(flat(call, *weights)) : std::nullopt,
+           flat(call, row_of), token_of, scales, starts, bands);
+}
+
+ExpertTiles::ExpertTiles(Builder& b, int experts)
+    : b_(b),
+      experts_(experts),
+      starts_(b.tensor("Starts", DType::Int32, {experts + 1})),
+      bands_(b.tensor("Bands", DType::Int32, {b.size("tiles"), int{kFields}})) {}
+
+void ExpertTiles::for_each(int n, const GemmTiling& tiling,
+                           const std::function<void(const Place&)>& body) const {
+  const int columns = static_cast<int>(tw::ceil_div(n, tiling.n));
+  b_.kernel({bands_.shape()[0] * columns}, tiling.threads, [&](const Value& number) {
+    b_.when(number < starts_(experts_) * columns, [&] {
+      const auto field = [&](int which) -> Value { return bands_(number / columns, which); };
+      const Value top = field(kFirstTile), band = max(field(kTiles), 1);
+      const Value within = max(number - top * columns, 0);
+      body({field(kExpert), max(top + within % band, 0) * tiling.m, within / band * tiling.n});
+    });
+  });
+}
+
+void gather_rows(Call& call, const Tensor& from, const Tensor& rows,
+                 const std::optional<Tensor>& weights, const Tensor& out) {
+  constexpr int64_t kVectorsOfBlock = 128, kLoadsOfThread = 4;
+  if (out.empty()) return;
+  const int terms = compiled_size("experts", rows, 1);
+  const int64_t row = kVectorsOfBlock * 16 / bytes(from.dtype);
+  const int64_t columns = std::min<int64_t>(std::bit_ceil<uint64_t>(extent(out, 1)), row);
+  const int64_t height = row / columns * std::max<int64_t>(kLoadsOfThread / terms, 1);
+  call.run(GatherRows{published(from.dtype), published(out.dtype), dtype_of(weights), terms,
+                      static_cast<int>(height), static_cast<int>(columns)},
+           with_dense_rows(call, from), rows, dense(call, weights), out);
+}
+
+}  // namespace tilewright::ops
