@@ -3,9 +3,9 @@
 #include <array>
 #include <optional>
 
+#include <variant>
 #include "tilewright/execution.h"
 #include "tilewright/weights.h"
-#include <variant>
 
 /// Ready products, as docs/ops.md describes them. Results go into the caller's arrays, so a call on
 /// a GPU's memory never waits.

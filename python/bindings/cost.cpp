@@ -19,7 +19,9 @@ using Tiling = std::array<int, 9>;
 using Gpu = std::pair<std::string, int>;  ///< An architecture, and the card's SMs.
 
 GemmShape shape_of(const Shape& s) { return {s[0], s[1], s[2], s[3], s[4], s[5]}; }
-GemmTiling tiling_of(const Tiling& t) { return std::apply([](auto... sizes) { return GemmTiling{sizes...}; }, t); }
+GemmTiling tiling_of(const Tiling& t) {
+  return std::apply([](auto... sizes) { return GemmTiling{sizes...}; }, t);
+}
 
 GpuTarget target_of(const Gpu& gpu) {
   GpuTarget target = GpuTarget::named(gpu.first);
@@ -28,7 +30,8 @@ GpuTarget target_of(const Gpu& gpu) {
 }
 
 nb::tuple as_tuple(const GemmTiling& t) {
-  return nb::make_tuple(t.m, t.n, t.k, t.stages, t.threads, t.splits, t.cluster_m, t.cluster_n, t.parts);
+  return nb::make_tuple(t.m, t.n, t.k, t.stages, t.threads, t.splits, t.cluster_m, t.cluster_n,
+                        t.parts);
 }
 
 nb::list as_list(const GemmTilings& tilings) {
@@ -79,7 +82,8 @@ void bind_cost(nb::module_& module) {
   module.def(
       "overrule_gemm_tiling",
       [](const std::optional<Tiling>& tiling) {
-        tilewright::ops::overruling_tiling = tiling ? std::optional(tiling_of(*tiling)) : std::nullopt;
+        tilewright::ops::overruling_tiling =
+            tiling ? std::optional(tiling_of(*tiling)) : std::nullopt;
       },
       nb::arg().none());
   module.def("scaled_gemm_tilings", [](bool block_scales, const std::string& arch) {

@@ -3,10 +3,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include "op_call.h"
-#include "ops/operations.h"
 #include <nanobind/stl/tuple.h>
+#include "op_call.h"
 #include "ops/moe.h"
+#include "ops/operations.h"
 #include "weights.h"
 
 namespace tw::python {

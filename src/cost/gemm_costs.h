@@ -7,8 +7,8 @@ struct GemmCosts {
   double launch;       ///< Once, with the first loads' latency and the timer's own share.
   double cluster;      ///< Once, if clusters multicast.
   double split_k;      ///< For each round of tiles whose accumulators are added across blocks.
-  double add_up;  ///< Once, if a second kernel adds parts up.
-  double partial;  ///< For each element of each such part, on the whole chip.
+  double add_up;       ///< Once, if a second kernel adds parts up.
+  double partial;      ///< For each element of each such part, on the whole chip.
   double store;        ///< For each element of a tile's result, on its SM.
   double ragged_line;  ///< A factor of that, if the tile's rows are not whole cache lines.
 

@@ -89,7 +89,8 @@ GemmTilings with_parts(GemmTilings tilings, const GemmShape& shape, const GpuTar
     const int64_t tiles = shape.batch * round_up(ceil_div(shape.m, tiling.m), tiling.cluster_m) *
                           round_up(ceil_div(shape.n, tiling.n), tiling.cluster_n);
     for (int64_t waves = 1; waves <= kMostWaves && tiling.splits == 1 && tiles > 0; ++waves) {
-      const int64_t parts = std::min(waves * target.typical_sms / tiles, shape.k / kLeastTermsOfPart);
+      const int64_t parts =
+          std::min(waves * target.typical_sms / tiles, shape.k / kLeastTermsOfPart);
       if (parts <= tiling.parts) continue;
       tiling.parts = static_cast<int>(parts);
       tilings.push_back(tiling);

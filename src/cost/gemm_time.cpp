@@ -46,7 +46,8 @@ double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarg
   const Cover down(shape.m, tiling.m, tiling.cluster_m);
   const Cover across(shape.n, tiling.n, tiling.cluster_n);
   const int64_t shares = int64_t{tiling.splits} * tiling.parts;
-  const double all_blocks = real(shape.batch) * real(down.tiles) * real(across.tiles) * real(shares);
+  const double all_blocks =
+      real(shape.batch) * real(down.tiles) * real(across.tiles) * real(shares);
   const double sms = real(usable_sms(tiling, target));
   const double resident = sms * real(blocks_per_sm(tiling, shape.element_bytes, target));
 
@@ -56,8 +57,10 @@ double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarg
   const double line = iterations * real(tiling.k * shape.element_bytes);
   const double received = line * (m + n);
   const double asked = line * (m / real(tiling.cluster_n) + n / real(tiling.cluster_m));
-  const double from_memory = real(shape.batch) * (real(shape.m) / real(shape.a_repeats) + real(shape.n) / real(shape.b_repeats)) * real(shape.k) *
-                             real(shape.element_bytes) / all_blocks;
+  const double from_memory =
+      real(shape.batch) *
+      (real(shape.m) / real(shape.a_repeats) + real(shape.n) / real(shape.b_repeats)) *
+      real(shape.k) * real(shape.element_bytes) / all_blocks;
 
   // What that costs its SM, and the chip.
   const double straddling = asked * (shape.alignment >= 128  ? 0

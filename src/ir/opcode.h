@@ -153,8 +153,8 @@ struct Modifiers {
   /// A proxy fence, a remote arrival or a wait at an mbarrier has the scope of the cluster, and not
   /// that of the block.
   bool cluster_wide = false;
-  /// A TMA load's coordinates are where its map's walk starts. Just before them stands an offset for
-  /// each axis of the walk, which is added to every pixel's place.
+  /// A TMA load's coordinates are where its map's walk starts. Just before them stands an offset
+  /// for each axis of the walk, which is added to every pixel's place.
   bool im2col = false;
 
   bool operator==(const Modifiers&) const = default;

@@ -68,7 +68,8 @@ Expr as_unsigned(const Expr& e) {
 /// may wrap; and as an exact int64. A name gets a twin for each that differs.
 class Rewriter final : public Mutator {
  public:
-  /// `fits` says whether a subscript or a dividend that might pass int32, in some call, can be left as it is.
+  /// `fits` says whether a subscript or a dividend that might pass int32, in some call, can be left
+  /// as it is.
   Rewriter(const Function& function, const Kernel& kernel, const Facts& facts,
            std::function<bool(const Expr&)> fits)
       : facts_(facts.branch()), fits_(std::move(fits)) {
@@ -250,14 +251,10 @@ class Rewriter final : public Mutator {
   Makeup analyse(const Expr& e) {
     if (e.as<Variable>()) return {.has_index = true, .is_open = true};
     if (!is_index_type(e.type()) || e.as<Load>() || e.as<Bitcast>()) return kData;
-    if (const auto* op = e.as<Select>()) {
-      const auto is_data = [&](const Expr& part) {
-        return part.as<Load>() || (part.as<Variable>() && makeup(part).has_data);
-      };
-      return makeup(op->if_true)
-          .with(makeup(op->if_false))
-          .with({.has_data = any_expr(op->condition, is_data)});
-    }
+    if (const auto* op = e.as<Select>())
+      return makeup(op->if_true).with(makeup(op->if_false)).with(of_test(op->condition));
+    if (const auto* op = e.as<Cast>(); op && op->value.dtype() == DType::Bool)
+      return of_test(op->value);
     if (const auto* op = e.as<Cast>())
       return e.dtype() == DType::I64 ? makeup(op->value) : settled(makeup(op->value));
     const auto op = as_binary(e);
@@ -281,6 +278,12 @@ class Rewriter final : public Mutator {
     if (!outgrows(*op)) return result.with({.is_scaled = op->op == BinaryOp::Mul});
     result.risk = std::max(result.risk, risk_of(*op, result));
     return result.with({.is_scaled = op->op == BinaryOp::Mul, .may_wrap = true});
+  }
+
+  Makeup of_test(const Expr& condition) {
+    return {.has_data = any_expr(condition, [&](const Expr& part) {
+              return part.as<Load>() || (part.as<Variable>() && makeup(part).has_data);
+            })};
   }
 
   static bool is_exact(const Makeup& m) { return m.risk == Risk::Real && !m.has_data; }

@@ -32,8 +32,8 @@ struct Geometry {
 Value padded(const Buffer& images, const Value& image, const Value& row, const Value& column,
              const Value& channel);
 
-/// The programs of depthwise.cpp, for where each channel has one filter of its own. The tensors have
-/// four axes and dense rows; the results of the first two are matrices of pixels.
+/// The programs of depthwise.cpp, for where each channel has one filter of its own. The tensors
+/// have four axes and dense rows; the results of the first two are matrices of pixels.
 bool is_depthwise(const Geometry& geometry);
 void convolve_depthwise(Call& call, const Geometry& geometry, const Tensor& x, const Tensor& weight,
                         const Destination& to);
@@ -42,8 +42,8 @@ void depthwise_input_gradient(Call& call, const Geometry& geometry, const Tensor
 void depthwise_weight_gradient(Call& call, const Geometry& geometry, const Tensor& grad,
                                const Tensor& x, const Tensor& out);
 
-/// The same three for any other, as products of a matrix of patches that is never stored. The result
-/// of the second has four axes.
+/// The same three for any other, as products of a matrix of patches that is never stored. The
+/// result of the second has four axes.
 void convolve(Call& call, const Geometry& geometry, const Tensor& x, const Tensor& weight,
               const Destination& to);
 void input_gradient(Call& call, const Geometry& geometry, const Tensor& grad, const Tensor& weight,

@@ -1,8 +1,8 @@
 #include "ops/copies.h"
 
-#include "ops/parameters.h"
 #include <algorithm>
 #include <bit>
+#include "ops/parameters.h"
 #include "support/integer.h"
 
 namespace tilewright::ops {

@@ -1,5 +1,5 @@
-/// Convolutions in which each channel has one filter of its own. A thread takes a vector of channels
-/// for a short run of pixels along a row, whose taps share their loads.
+/// Convolutions in which each channel has one filter of its own. A thread takes a vector of
+/// channels for a short run of pixels along a row, whose taps share their loads.
 
 #include <algorithm>
 #include <map>
@@ -36,7 +36,8 @@ struct Strip {
 
   std::vector<Buffer> zeros(Builder& b, int count) const {
     std::vector<Buffer> sums;
-    while (std::ssize(sums) < count) b.fill(sums.emplace_back(b.fragment("sums", DType::Float32, shape())), 0);
+    while (std::ssize(sums) < count)
+      b.fill(sums.emplace_back(b.fragment("sums", DType::Float32, shape())), 0);
     return sums;
   }
 };
@@ -46,7 +47,8 @@ auto row_reader(const Buffer& X, const Value& image, const Value& row, const Val
                 const Value& channel) {
   return [=, known = std::map<int, Value>()](int distance) mutable {
     if (!known.contains(distance))
-      known.emplace(distance, cast(DType::Float32, padded(X, image, row, first + distance, channel)));
+      known.emplace(distance,
+                    cast(DType::Float32, padded(X, image, row, first + distance, channel)));
     return known.at(distance);
   };
 }
@@ -61,12 +63,15 @@ struct Depthwise {
 
   int read(const Axis& axis) const { return backwards ? axis.steps() : axis.size; }
   int written(const Axis& axis) const { return backwards ? axis.size : axis.steps(); }
-  int run() const { return backwards ? std::lcm(2, g.across.stride) * (g.across.stride <= 2 ? 2 : 1) : kRun; }
+  int run() const {
+    return backwards ? std::lcm(2, g.across.stride) * (g.across.stride <= 2 ? 2 : 1) : kRun;
+  }
 
   Function write() const {
     Builder b(backwards ? "depthwise_input_gradient" : "depthwise_conv2d");
     const Value batch = b.size("batch");
-    const Buffer X = strided(b, "X", epilogue.dtype, {batch, read(g.down), read(g.across), g.groups});
+    const Buffer X =
+        strided(b, "X", epilogue.dtype, {batch, read(g.down), read(g.across), g.groups});
     const Buffer W = b.tensor("W", epilogue.dtype, {g.groups, g.taps()});
     const Store store = epilogue.declare(b, {b.size("pixels"), g.groups});
     const Strip strip(g, written(g.down), written(g.across), run());
@@ -75,12 +80,14 @@ struct Depthwise {
     b.kernel(grid, kThreads, [&](const Value& column, const Value& tile) {
       const Value first = column * strip.channels;
       const Buffer w = b.shared("w", DType::Float32, {g.taps(), strip.channels});
-      b.parallel(w.shape(), [&](const Value& tap, const Value& j) { w(tap, j) = W(first + j, tap); });
+      b.parallel(w.shape(),
+                 [&](const Value& tap, const Value& j) { w(tap, j) = W(first + j, tap); });
       const std::vector<Buffer> sums = strip.zeros(b, run());
       b.serial(g.down.taps, [&](const Value& below) {
         b.parallel(strip.shape(), [&](const Value& i, const Value& j) {
           const Values at = strip.place(tile, i);
-          auto pixel = row_reader(X, at[0], row_for(at[1], below), at[2] * pixels_for_run(), first + j);
+          auto pixel =
+              row_reader(X, at[0], row_for(at[1], below), at[2] * pixels_for_run(), first + j);
           for (int tap = 0; tap < g.across.taps; ++tap) {
             const Value weight = w(below * g.across.taps + tap, j);
             for (int p = 0; p < run(); ++p) {
@@ -93,8 +100,9 @@ struct Depthwise {
         b.parallel(strip.shape(), [&](const Value& i, const Value& j) {
           const Values at = strip.place(tile, i);
           const Value row = at[0] * strip.rows + at[1], pixel = at[2] * run() + p;
-          b.when(pixel < written(g.across),
-                 [&] { store({0, row * written(g.across) + pixel, first + j}, sums[p](i, j)); });
+          b.when(pixel < written(g.across), [&] {
+            store({0, row * written(g.across) + pixel, first + j}, sums[p](i, j));
+          });
         });
       }
     });
@@ -109,7 +117,9 @@ struct Depthwise {
   }
 
   /// The same along a row, for a pixel of a run, from the place at which that run's reads begin.
-  int pixels_for_run() const { return backwards ? run() / g.across.stride : run() * g.across.stride; }
+  int pixels_for_run() const {
+    return backwards ? run() / g.across.stride : run() * g.across.stride;
+  }
   std::optional<int> distance_for(int pixel, int tap) const {
     const auto& [size, taps, stride, padding, dilation] = g.across;
     if (!backwards) return pixel * stride + tap * dilation - padding;
@@ -129,7 +139,8 @@ struct DepthwiseWeightGradient {
   Function write() const {
     Builder b("depthwise_weight_gradient");
     const Value batch = b.size("batch");
-    const Buffer Grad = strided(b, "Grad", dtype, {batch, g.down.steps(), g.across.steps(), g.groups});
+    const Buffer Grad =
+        strided(b, "Grad", dtype, {batch, g.down.steps(), g.across.steps(), g.groups});
     const Buffer X = strided(b, "X", dtype, {batch, g.down.size, g.across.size, g.groups});
     const Buffer Out = strided(b, "Out", dtype, {g.groups, g.down.taps, g.across.taps, 1});
     const Buffer Parts = declare_partial_sums(b, g.down.taps, g.across.taps, g.groups);
@@ -145,7 +156,8 @@ struct DepthwiseWeightGradient {
           const Values at = strip.place(tile, i);
           const Value step = at[2] * kRun;
           auto grad = row_reader(Grad, at[0], at[1], step, first + j);
-          auto pixel = row_reader(X, at[0], g.down.place(at[1], below), g.across.place(step, 0), first + j);
+          auto pixel =
+              row_reader(X, at[0], g.down.place(at[1], below), g.across.place(step, 0), first + j);
           for (int p = 0; p < kRun; ++p) {
             for (int tap = 0; tap < g.across.taps; ++tap) {
               const Value term = grad(p) * pixel(p * g.across.stride + tap * g.across.dilation);

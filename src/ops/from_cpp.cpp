@@ -2,8 +2,8 @@
 
 #include "ops/from_cpp.h"
 
-#include "ops/operations.h"
 #include "ops/moe.h"
+#include "ops/operations.h"
 
 namespace tilewright::ops {
 namespace {
@@ -23,8 +23,12 @@ ExpertLayer layer_of(const Array& x, const Experts& layer, const Choices& choice
     if (const auto* plain = std::get_if<Array>(&given)) return Weight(name, internal(*plain));
     return Weight(name, tensors_of(std::get<QuantizedWeight>(given)));
   };
-  return {internal(x), weight("gate_up", layer.gate_up), weight("down", layer.down),
-          internal(choices.experts), internal(choices.weights), layer.activation};
+  return {internal(x),
+          weight("gate_up", layer.gate_up),
+          weight("down", layer.down),
+          internal(choices.experts),
+          internal(choices.weights),
+          layer.activation};
 }
 
 }  // namespace

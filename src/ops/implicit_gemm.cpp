@@ -20,8 +20,8 @@ struct Columns {
 
   auto operator<=>(const Columns&) const = default;
 
-  /// TMA takes the channels of one tap at a time, in runs of 16 to 64 that should be long. A run may
-  /// end past the tensor's last channel, but not past that of a group.
+  /// TMA takes the channels of one tap at a time, in runs of 16 to 64 that should be long. A run
+  /// may end past the tensor's last channel, but not past that of a group.
   static Columns of(const Processor& processor, int groups, int channels, tw::DType dtype) {
     if (!processor.has_wgmma() || bytes(dtype) != 2 || groups > 1) return {channels, channels};
     int64_t run = 64;
@@ -52,7 +52,9 @@ struct Patches {
   Values pixel_at(const Value& row) const {
     return {row / across.steps / down.steps, row / across.steps % down.steps, row % across.steps};
   }
-  Value is_tap(const Value& column) const { return column / columns.each < down.taps * across.taps; }
+  Value is_tap(const Value& column) const {
+    return column / columns.each < down.taps * across.taps;
+  }
   Values tap_at(const Value& column) const {
     const Value tap = column / columns.each, wide = max(across.taps, 1);
     return {tap / wide % max(down.taps, 1), tap % wide};
@@ -63,8 +65,9 @@ struct Patches {
     b.parallel(shape, [&](const Value& i, const Value& j) {
       const Value column = corner[1] + j;
       const Values pixel = pixel_at(corner[0] + i), tap = tap_at(column);
-      const Value element = padded(X, pixel[0], down.place(pixel[1], tap[0]), across.place(pixel[2], tap[1]),
-                              group * columns.channels + column % columns.each);
+      const Value element =
+          padded(X, pixel[0], down.place(pixel[1], tap[0]), across.place(pixel[2], tap[1]),
+                 group * columns.channels + column % columns.each);
       x(i, j) = select(is_tap(column), element, cast(X.dtype(), 0));
     });
     return x;
@@ -100,21 +103,24 @@ struct Convolution {
       const Buffer w = b.shared("w", dtype, {p.extent, p.depth});
       b.parallel(w.shape(), [&](const Value& i, const Value& j) {
         const Value column = p.first_term() + j;
-        w(i, j) = W(p.matrix * g.filters + p.first + i, column / columns.each, column % columns.each);
+        w(i, j) =
+            W(p.matrix * g.filters + p.first + i, column / columns.each, column % columns.each);
       });
       return w;
     };
     const auto in_group = [&](const Place& at, const Value& total) {
-      b.when(at.column < g.filters,
-             [&] { store({0, at.row, at.matrix * g.filters + at.column}, total); });
+      b.when(at.column < g.filters, [&] {
+        store({0, at.row, at.matrix * g.filters + at.column}, total);
+      });
     };
-    tiles.write(b, {g.groups, pixels, g.filters, g.taps() * columns.each, {left}, {right}, in_group});
+    tiles.write(b,
+                {g.groups, pixels, g.filters, g.taps() * columns.each, {left}, {right}, in_group});
     return b.finish();
   }
 };
 
-/// The pixels of an image's axis whose numbers leave one remainder by the stride are all seen by the
-/// same taps, which are evenly spaced. So each such phase is a convolution with a stride of 1.
+/// The pixels of an image's axis whose numbers leave one remainder by the stride are all seen by
+/// the same taps, which are evenly spaced. So each such phase is a convolution with a stride of 1.
 struct Phase {
   Axis axis;
   Value number;
@@ -127,15 +133,15 @@ struct Phase {
   Reach reach() const {
     const int apart = spacing() * axis.dilation / axis.stride;
     const Value shift = table(&Phase::first_shift);
-    return {steps(), table(&Phase::taps), [=](const Value& step, const Value& count) {
-              return step + shift - count * apart;
-            }};
+    return {steps(), table(&Phase::taps),
+            [=](const Value& step, const Value& count) { return step + shift - count * apart; }};
   }
 
   /// For each phase. If no tap sees it, the first is past the last.
   int first_tap(int phase) const {
     int tap = 0;
-    while (tap < axis.taps && (phase + axis.padding - tap * axis.dilation) % axis.stride != 0) ++tap;
+    while (tap < axis.taps && (phase + axis.padding - tap * axis.dilation) % axis.stride != 0)
+      ++tap;
     return tap;
   }
   int taps(int phase) const {
@@ -174,9 +180,10 @@ struct InputGradient {
     const Buffer Grad = declare_images(b, "Grad", dtype, batch, g.down.steps(), g.across.steps(),
                                        g.groups * g.filters);
     const Buffer W = strided(b, "W", dtype, {g.groups, g.filters, g.taps(), g.channels});
-    const Buffer Out = strided(b, "Out", dtype, phases() == 1
-                          ? Values{b.size("pixels"), g.groups, g.channels}
-                          : Values{batch, g.down.size, g.across.size, g.groups, g.channels});
+    const Buffer Out =
+        strided(b, "Out", dtype,
+                phases() == 1 ? Values{b.size("pixels"), g.groups, g.channels}
+                              : Values{batch, g.down.size, g.across.size, g.groups, g.channels});
     const auto patches = [&](const Value& matrix) {
       return Patches{Grad, down(matrix).reach(), across(matrix).reach(), columns};
     };
@@ -206,8 +213,14 @@ struct InputGradient {
     const auto terms = [&](const Value& matrix) {
       return patches(matrix).down.taps * patches(matrix).across.taps * columns.each;
     };
-    tiles.write(b, {g.groups * phases(), batch * (down(0).steps() * across(0).steps()), g.channels,
-                    g.taps() * columns.each, {left}, {right, true}, store, terms});
+    tiles.write(b, {g.groups * phases(),
+                    batch * (down(0).steps() * across(0).steps()),
+                    g.channels,
+                    g.taps() * columns.each,
+                    {left},
+                    {right, true},
+                    store,
+                    terms});
     return b.finish();
   }
 };
@@ -228,10 +241,10 @@ struct WeightGradient {
     const Patches patches{declare_images(b, "X", dtype, b.size("batch"), g.down.size, g.across.size,
                                          g.groups * g.channels),
                           Reach::of(g.down), Reach::of(g.across), columns};
-    const Buffer Out = strided(b, "Out", dtype,
-                               {g.groups, g.filters, g.down.taps,
-                                pitch > 0 ? g.channels / pitch : g.across.taps,
-                                pitch > 0 ? b.size("channels") : g.channels});
+    const Buffer Out =
+        strided(b, "Out", dtype,
+                {g.groups, g.filters, g.down.taps, pitch > 0 ? g.channels / pitch : g.across.taps,
+                 pitch > 0 ? b.size("channels") : g.channels});
     const auto left = [&](const Piece& p) {
       return Factor::of(b, Grad, "grad", true)
           .load({0, p.matrix * g.filters + p.first, p.step, p.extent, p.depth});
@@ -245,8 +258,9 @@ struct WeightGradient {
                                       : Values{tap / g.across.taps, tap % g.across.taps, channel};
       Out.at(joined({at.matrix, at.row}, within)) = total;
     };
-    tiles.write(b, {g.groups, g.filters, g.taps() * columns.each, pixels, {left, true}, {right, true},
-                    store});
+    tiles.write(
+        b,
+        {g.groups, g.filters, g.taps() * columns.each, pixels, {left, true}, {right, true}, store});
     return b.finish();
   }
 };
@@ -284,7 +298,8 @@ Plan plan_for(Call& call, tw::GemmShape shape, bool b_transposed, int depth) {
   const auto up_to = [](int64_t size, int64_t most) {
     return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(size, 16, most)));
   };
-  if (!processor.gpu) return {call, shape, {shape.m >= 192 ? 192 : up_to(shape.m, 128), up_to(shape.n, 256), 256}};
+  if (!processor.gpu)
+    return {call, shape, {shape.m >= 192 ? 192 : up_to(shape.m, 128), up_to(shape.n, 256), 256}};
   if (shape.element_bytes == 2) return {call, shape, best_tiling(call, shape, b_transposed, depth)};
   const GemmTiling exact{up_to(shape.m, 64), up_to(shape.n, 64), 32, 3};
   return {call, shape,
@@ -307,21 +322,24 @@ void convolve(Call& call, const Geometry& usual, const Tensor& x, const Tensor& 
   const Window window(call.processor(), usual, x.dtype);
   const Geometry& g = window.g;
   const Tensor images = window.over(call, x, usual.across);
-  const Tensor filters = merged(call, window.over(call, weight, {usual.across.taps, usual.across.taps}), 1, 3);
+  const Tensor filters =
+      merged(call, window.over(call, weight, {usual.across.taps, usual.across.taps}), 1, 3);
   const Columns columns = Columns::of(call.processor(), g.groups, g.channels, x.dtype);
-  const Plan plan = plan_for(call,
-                             {g.groups, extent(to.c, 0), g.filters, int64_t{g.taps()} * columns.each,
-                              bytes(x.dtype), alignment_of(images, filters), g.taps()},
-                             true, columns.depth());
-  call.run(Convolution{g, columns, to.form, plan.tiles}, images, filters, to.bias, to.residual, to.c,
-           plan.partial_sums);
+  const Plan plan =
+      plan_for(call,
+               {g.groups, extent(to.c, 0), g.filters, int64_t{g.taps()} * columns.each,
+                bytes(x.dtype), alignment_of(images, filters), g.taps()},
+               true, columns.depth());
+  call.run(Convolution{g, columns, to.form, plan.tiles}, images, filters, to.bias, to.residual,
+           to.c, plan.partial_sums);
 }
 
 void input_gradient(Call& call, const Geometry& g, const Tensor& grad, const Tensor& weight,
                     const Tensor& out) {
   const Tensor images = with_aligned_rows(call, grad);
   const Tensor filters = with_aligned_rows(call, merged(call, weight, 1, 3));
-  const Columns columns = Columns::of(call.processor(), g.groups, std::max(g.filters, 1), grad.dtype);
+  const Columns columns =
+      Columns::of(call.processor(), g.groups, std::max(g.filters, 1), grad.dtype);
   const int64_t phases = int64_t{g.down.stride} * g.across.stride;
   const int64_t pixels = extent(out, 0) * tw::ceil_div(g.down.size, g.down.stride) *
                          tw::ceil_div(g.across.size, g.across.stride);
@@ -343,10 +361,11 @@ void weight_gradient(Call& call, const Geometry& usual, const Tensor& grad, cons
   const Tensor rows = with_aligned_rows(call, as_matrix(call, grad));
   const Tensor images = window.over(call, x, usual.across);
   const Columns columns = Columns::of(call.processor(), g.groups, g.channels, x.dtype);
-  const Plan plan = plan_for(call,
-                             {g.groups, g.filters, int64_t{g.taps()} * columns.each, extent(rows, 0),
-                              bytes(x.dtype), alignment_of(rows, images), 1, g.taps()},
-                             false, 0);
+  const Plan plan =
+      plan_for(call,
+               {g.groups, g.filters, int64_t{g.taps()} * columns.each, extent(rows, 0),
+                bytes(x.dtype), alignment_of(rows, images), 1, g.taps()},
+               false, 0);
   call.run(WeightGradient{g, columns, window.pitch, published(x.dtype), plan.tiles}, rows, images,
            by_groups(out, 0, g.groups), plan.partial_sums);
 }

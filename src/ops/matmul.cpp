@@ -5,8 +5,8 @@
 #include "ops/copies.h"
 #include "ops/cpu_product.h"
 #include "ops/dense_product.h"
-#include "support/integer.h"
 #include "ops/planned_product.h"
+#include "support/integer.h"
 
 namespace tilewright::ops {
 namespace {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <bit>
 
+#include <cstdlib>
 #include "ops/copies.h"
 #include "ops/epilogue.h"
 #include "support/integer.h"
-#include <cstdlib>
 
 namespace tilewright::ops {
 namespace {
@@ -120,23 +120,26 @@ std::vector<Call::Input> ExpertLayer::checked() const {
   require_shape("weights", weights, shape);
   if (std::min({sizes[0], sizes[1], sizes[2], shape.back()}) < 1 || sizes[0] > kMostExperts) {
     refuse("'down' has shape ", shown(sizes), " and 'experts' ", shown(shape),
-           ", but a layer needs 1 to ", kMostExperts, " experts with weights, and a choice of them");
+           ", but a layer needs 1 to ", kMostExperts,
+           " experts with weights, and a choice of them");
   }
   if (std::max({hidden_shape()[1] * 2, 2 * sizes[2], sizes[1]}) > INT32_MAX)
-    refuse("'experts' has ", choices(), " choices and 'down' the shape ", shown(sizes), ", too many");
+    refuse("'experts' has ", choices(), " choices and 'down' the shape ", shown(sizes),
+           ", too many");
   return gate_up.among(down.among({{"x", x}, {"experts", experts}, {"weights", weights}}));
 }
 
 int64_t ExpertLayer::choices() const { return tw::product(shape_of(experts)); }
 
-GemmTiling expert_tiling(const Processor& processor, const ExpertLayer& layer, const WeightForm& form,
-                         int n, bool has_gradients) {
+GemmTiling expert_tiling(const Processor& processor, const ExpertLayer& layer,
+                         const WeightForm& form, int n, bool has_gradients) {
   // Most experts should need just one tile of rows.
   int64_t rows = 3 * layer.choices() / (2 * layer.count()) + 4;
   if (has_gradients) rows = std::max<int64_t>(rows, 64);
   if (processor.is_batch_invariant && !processor.gpu) rows = 64;
   GemmTiling tiling = form.tiling(processor, std::min<int64_t>(rows, 128));
-  if (form.format || form.dtype == DType::Float32 || !processor.has_wgmma()) return tiling;
+  if (processor.gpu && form.dtype == DType::Float32 && !form.format) return {tiling.m, 64, 32, 3};
+  if (form.format || !processor.has_wgmma()) return tiling;
   if (tiling.m < 64) return {tiling.m, 64, 128, 8};
   const int columns = 10 * tw::round_up(n, 256) <= int64_t{11} * n ? 256 : 128;
   return {tiling.m, columns, 64, columns == 256 ? 4 : 6, 2 * tiling.m};
@@ -170,11 +173,11 @@ void moe(Caller& caller, const ExpertLayer& layer, bool keeps) {
     return keeps ? std::optional(half_of(hidden, half, routes.rows)) : std::nullopt;
   };
   call.run(GatedProduct{experts, inner, width, up.form, layer.activation, gathers, keeps, pairs},
-           routes.starts, routes.bands, x, routes.token_of, up.codes, up.scales, up.row_scales, gated,
-           kept(0), kept(1));
+           routes.starts, routes.bands, x, routes.token_of, up.codes, up.scales, up.row_scales,
+           gated, kept(0), kept(1));
   const Tensor each = call.temporary(dtype, {routes.rows, width}, kLineBytes);
-  call.run(DownProduct{experts, inner, width, down.form, tiling}, routes.starts, routes.bands, gated,
-           down.codes, down.scales, down.row_scales, each);
+  call.run(DownProduct{experts, inner, width, down.form, tiling}, routes.starts, routes.bands,
+           gated, down.codes, down.scales, down.row_scales, each);
   gather_rows(call, each, routes.row_of, as_matrix(call, layer.weights), out);
 }
 

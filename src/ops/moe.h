@@ -29,12 +29,12 @@ struct ExpertLayer {
 void moe(Caller& caller, const ExpertLayer& layer, bool keeps);
 
 /// Its results are the gradients of `x` and `weights`; and if it `learns`, of `gate_up` and `down`.
-void moe_backward(Caller& caller, const Tensor& grad, const ExpertLayer& layer, const Tensor& hidden,
-                  bool learns);
+void moe_backward(Caller& caller, const Tensor& grad, const ExpertLayer& layer,
+                  const Tensor& hidden, bool learns);
 
 /// The tiles for sorted rows and a weight of so many rows. Those for gradients have the same height
 /// as those that keep the hidden values.
-GemmTiling expert_tiling(const Processor& processor, const ExpertLayer& layer, const WeightForm& form,
-                         int n, bool has_gradients);
+GemmTiling expert_tiling(const Processor& processor, const ExpertLayer& layer,
+                         const WeightForm& form, int n, bool has_gradients);
 
 }  // namespace tilewright::ops

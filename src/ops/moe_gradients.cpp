@@ -46,7 +46,8 @@ struct WeightGradient {
     const Value rows = b.size("rows");
     const Buffer Starts = b.tensor("Starts", DType::Int32, {experts + 1});
     const auto own_rows = [&](const std::string& name, int width) {
-      const Factor all = Factor::of(b, strided(b, name, dtype, {rows, width}), name + "_tile", true);
+      const Factor all =
+          Factor::of(b, strided(b, name, dtype, {rows, width}), name + "_tile", true);
       const auto load = [=, this](const Piece& p) {
         const Value step = Starts(p.matrix) * (height / p.depth) + p.step;
         return all.load({0, p.first, step, p.extent, p.depth});
@@ -119,8 +120,8 @@ struct GateGradient {
 
 }  // namespace
 
-void moe_backward(Caller& caller, const Tensor& grad, const ExpertLayer& layer, const Tensor& hidden,
-                  bool learns) {
+void moe_backward(Caller& caller, const Tensor& grad, const ExpertLayer& layer,
+                  const Tensor& hidden, bool learns) {
   std::vector<Call::Input> inputs = layer.checked();
   const tw::DType dtype = layer.x.dtype;
   require("grad", grad, shape_of(layer.x), dtype);
@@ -132,7 +133,9 @@ void moe_backward(Caller& caller, const Tensor& grad, const ExpertLayer& layer, 
 
   const int experts = layer.count(), inner = layer.inner(), width = layer.width();
   const WeightForm plain{published(dtype)};
-  const auto tiling_for = [&](int n) { return expert_tiling(call.processor(), layer, plain, n, true); };
+  const auto tiling_for = [&](int n) {
+    return expert_tiling(call.processor(), layer, plain, n, true);
+  };
   const Routes routes(call, as_matrix(call, layer.experts), as_matrix(call, layer.weights), experts,
                       tiling_for(inner).m);
   const auto rows_of = [&](int n) { return call.temporary(dtype, {routes.rows, n}, kLineBytes); };
@@ -164,8 +167,8 @@ void moe_backward(Caller& caller, const Tensor& grad, const ExpertLayer& layer, 
   Tensor halves = with_axis(dhidden, 1);
   halves.shape[1] = 2, halves.strides[1] = halves.shape[2] = inner;
   const Tensor dscales = call.temporary(tw::DType::F32, {routes.rows, 1});
-  call.run(GateGradient{experts, inner, routes.height, plain.dtype, layer.activation}, routes.starts,
-           with_dense_rows(call, hidden), routes.scales, gated, halves, dscales);
+  call.run(GateGradient{experts, inner, routes.height, plain.dtype, layer.activation},
+           routes.starts, with_dense_rows(call, hidden), routes.scales, gated, halves, dscales);
   gather_rows(call, dscales, with_axis(merged(routes.row_of, 0, 2).value(), 1), {},
               with_axis(writable_merged("dweights", dweights, 0, dweights.rank), 1));
   const Tensor rows = learns ? sorted(layer.x) : rows_of(width);

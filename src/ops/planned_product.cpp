@@ -36,8 +36,8 @@ void Tiles::write(Builder& b, const Product& product) const {
     const Value steps = ceildiv(ceildiv(product.terms_of(corner.matrix), tiling.k), max(parts, 1));
     const Buffer sums = b.fragment("sums", DType::Float32, {tiling.m, tiling.n});
     b.fill(sums, 0);
-    accumulate(b, from(part * steps, product.left), from(part * steps, product.right), corner, steps,
-               tiling, sums);
+    accumulate(b, from(part * steps, product.left), from(part * steps, product.right), corner,
+               steps, tiling, sums);
     store_tile(b, sums, corner, [&](const Place& at, const Value& total) {
       Parts(part, at.matrix, at.row, at.column) = total;
     });
@@ -74,7 +74,8 @@ GemmTiling best_tiling(const Call& call, const tw::GemmShape& shape, bool b_tran
 }
 
 Tensor make_partial_sums(Call& call, int64_t parts, const tw::GemmShape& shape) {
-  return call.temporary(tw::DType::F32, {parts, shape.batch, shape.m, tw::round_up(shape.n, kLine)});
+  return call.temporary(tw::DType::F32,
+                        {parts, shape.batch, shape.m, tw::round_up(shape.n, kLine)});
 }
 
 Buffer declare_partial_sums(Builder& b, const Value& batch, const Value& m, const Value& n) {

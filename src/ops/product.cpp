@@ -43,7 +43,8 @@ void store_tile(Builder& b, const Buffer& sums, const Place& corner, const Store
 void write_tile(Builder& b, const Product& product, const Place& corner, const GemmTiling& tiling) {
   const Buffer sums = b.fragment("sums", DType::Float32, {tiling.m, tiling.n});
   b.fill(sums, 0);
-  accumulate(b, product.left, product.right, corner, ceildiv(product.terms_of(corner.matrix), tiling.k), tiling, sums);
+  accumulate(b, product.left, product.right, corner,
+             ceildiv(product.terms_of(corner.matrix), tiling.k), tiling, sums);
   store_tile(b, sums, corner, product.store);
 }
 

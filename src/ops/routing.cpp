@@ -4,10 +4,10 @@
 #include <bit>
 #include <limits>
 
-#include "ops/copies.h"
-#include "support/integer.h"
 #include <functional>
 #include <numeric>
+#include "ops/copies.h"
+#include "support/integer.h"
 
 namespace tilewright::ops {
 namespace {
@@ -16,8 +16,8 @@ namespace {
 constexpr int kTallestBand = 16;
 enum Field : uint8_t { kExpert, kFirstTile, kTiles, kFields = 4 };
 
-/// A block for each expert counts the choices of all, and then numbers its own. One more block takes
-/// those that name none.
+/// A block for each expert counts the choices of all, and then numbers its own. One more block
+/// takes those that name none.
 struct Route {
   int experts, choices, height;
   DType index;

@@ -38,7 +38,8 @@ class ExpertTiles {
   ExpertTiles(Builder& b, int experts);
 
   /// A kernel for results of `n` columns. The corner's matrix is the expert.
-  void for_each(int n, const GemmTiling& tiling, const std::function<void(const Place&)>& body) const;
+  void for_each(int n, const GemmTiling& tiling,
+                const std::function<void(const Place&)>& body) const;
 
  private:
   Builder& b_;

@@ -13,7 +13,8 @@ sim::Argument convert(const Parameter& parameter, const MakeTensorMap* map, cons
                           {words.extents().begin(), words.extents().end()},
                           {words.byte_strides().begin(), words.byte_strides().end()},
                           map->box,
-                          map->swizzle_bytes, map->walks};
+                          map->swizzle_bytes,
+                          map->walks};
   }
   if (std::holds_alternative<Buffer>(parameter)) return memory_at(first);
   const int unused = 64 - bits(std::get<Var>(parameter).dtype());

@@ -232,7 +232,9 @@ def _transposed_conv2d_backward(call: Any, outer: Tensor) -> Gradients:
     return _only_needed(
         call,
         grad=lambda: operators.conv2d(outer, weight, None, *sweep),
-        weight=lambda: operators.conv2d_weight_gradient(call.grad, outer, weight.shape[1:3], *sweep),
+        weight=lambda: operators.conv2d_weight_gradient(
+            call.grad, outer, weight.shape[1:3], *sweep
+        ),
     )
 
 

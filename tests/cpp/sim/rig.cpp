@@ -203,7 +203,8 @@ Tensors Rig::simulate(uint64_t seed, UndefinedTracker& tracker) const {
   for (auto& [buffer, data] : result) arguments.emplace_back(data.memory());
   for (const MakeTensorMap& map : maps) {
     arguments.emplace_back(TensorMap{map.tensor, result.at(map.tensor).memory(), ints(map.extents),
-                                     ints(map.byte_strides), map.box, map.swizzle_bytes, map.walks});
+                                     ints(map.byte_strides), map.box, map.swizzle_bytes,
+                                     map.walks});
   }
   sim::simulate(complete_launch(), grid, arguments, target, {.seed = seed}, tracker);
   return result;

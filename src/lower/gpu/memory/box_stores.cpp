@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <span>
 #include "analysis/boxes.h"
 #include "analysis/contiguity.h"
 #include "analysis/corners.h"
@@ -9,7 +10,6 @@
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
 #include "lower/gpu/memory/tma.h"
-#include <span>
 
 namespace tw {
 namespace {

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "analysis/boxes.h"
 #include "analysis/contiguity.h"
 #include "analysis/simplify.h"
 #include "analysis/uniformity.h"
@@ -16,7 +17,6 @@
 #include "lower/gpu/thread/expand_parallel.h"
 #include "lower/gpu/thread/vectorize.h"
 #include "lower/place.h"
-#include "analysis/boxes.h"
 
 namespace tw {
 namespace {
@@ -56,9 +56,7 @@ class BulkStores final : public Mutator {
       Code code(s.loc(), env_.facts);
       code.when(
           store->is_whole, [&] { code.add(by_tma(*loop, *store, staging, s.loc())); },
-          [&] {
-            code.add(clone(store->wanted ? by_warps(*loop, *store, staging, s.loc()) : s));
-          });
+          [&] { code.add(clone(store->wanted ? by_warps(*loop, *store, staging, s.loc()) : s)); });
       return code.finish();
     }
     if (s.as<WarpRole>() || s.as<Async>()) return s;
@@ -180,10 +178,12 @@ class BulkStores final : public Mutator {
         const Expr row = round * rows + env_.lane / across;
         const Expr column = env_.lane % across * piece + e;
         const std::vector<Expr> first = corner(store, chunk);
-        const Store moved{store.store.buffer, store.store.indices,
-                          load(staging, {env_.warp, chunk % staging.static_shape()[1], row, column})};
-        const Stmt out = substitute({loc, If{store.wanted, {loc, moved}}},
-                                    {{loop.vars[0], first[0] + row}, {loop.vars[1], first[1] + column}});
+        const Store moved{
+            store.store.buffer, store.store.indices,
+            load(staging, {env_.warp, chunk % staging.static_shape()[1], row, column})};
+        const Stmt out =
+            substitute({loc, If{store.wanted, {loc, moved}}},
+                       {{loop.vars[0], first[0] + row}, {loop.vars[1], first[1] + column}});
         code.add(vectorize(e, piece, simplify(out, facts), facts));
       });
     });

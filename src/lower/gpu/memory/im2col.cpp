@@ -106,8 +106,11 @@ class Walker {
     pixels_.coordinates.push_back(index);
     if (uses(index, pixels_.row)) return takes_carry(index);
     // Or else the walk must never get that far.
-    return !carry_ || (facts_.range(pixels_.row).max < carry_->period &&
-                       facts_.divides(carry_->period, carry_->start.expr()));
+    const int64_t rows = facts_.range(pixels_.row).max + 1;
+    const auto stays_within = [&](int64_t run) {
+      return rows <= run && carry_->period % run == 0 && facts_.divides(run, carry_->start.expr());
+    };
+    return !carry_ || stays_within(rows) || stays_within(carry_->period);
   }
 
  private:
@@ -135,8 +138,12 @@ std::optional<Im2col> as_im2col(const Stmt& s, const Facts& outer) {
   const auto box = box_for(tile, 1);
   if (last < 2 || !has_bounds(tensor) || !box) return std::nullopt;
 
-  Im2col pixels{.copy = {}, .walks = {}, .offsets = {}, .coordinates = {},
-                .row = gather->point[0], .panel = Var("panel")};
+  Im2col pixels{.copy = {},
+                .walks = {},
+                .offsets = {},
+                .coordinates = {},
+                .row = gather->point[0],
+                .panel = Var("panel")};
   const int64_t width = box->back();
   const Var lane("lane");
   Facts facts = outer.branch();

@@ -7,7 +7,7 @@ namespace tw {
 /// A gather that TMA can make in its im2col mode. The tile's rows are pixels that follow each other
 /// in a walk through a batch of images, and each of its panels is a run of their channels.
 struct Im2col {
-  Copy copy;  ///< The tile, and a region of the tensor that has its shape.
+  Copy copy;                     ///< The tile, and a region of the tensor that has its shape.
   std::vector<PixelWalk> walks;  ///< Innermost first, as are the next two.
   std::vector<Expr> offsets, coordinates;
   Var row, panel;  ///< Of the tile. Those expressions are for a load that starts there.

@@ -91,7 +91,8 @@ Var make_tensor_map(Code& code, const Region& tensor, const std::vector<int64_t>
                    {},
                    {},
                    {},
-                   swizzled ? static_cast<int>(tile->panels->width * element) : 0, std::move(walks)};
+                   swizzled ? static_cast<int>(tile->panels->width * element) : 0,
+                   std::move(walks)};
   const Region boxed{buffer, tensor.origin, box, tensor.axes};
   for (int axis = buffer.rank() - 1; axis >= 0; --axis) {
     op.extents.push_back(cast(DType::I64, buffer->shape[axis]));
@@ -115,7 +116,7 @@ Instruction tma_instruction(Opcode opcode, std::vector<Expr> operands, const Reg
 }
 
 void load_boxes(Code& code, const Copy& copy, const Facts& facts,
- const std::vector<PixelWalk>& walks, const LocateBox& locate) {
+                const std::vector<PixelWalk>& walks, const LocateBox& locate) {
   const int parts = copy.multicast_rank ? 2 : 1;
   const int mask = parts > 1 ? (1 << parts) - 1 : copy.cluster_mask;
   const Region& tile = copy.destination;

@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "analysis/linear.h"
 #include "analysis/roles.h"
 #include "analysis/slices.h"
 #include "ir/traverse.h"
@@ -12,7 +13,6 @@
 #include "lower/gpu/schedule/roles.h"
 #include "lower/gpu/schedule/waits.h"
 #include "support/integer.h"
-#include "analysis/linear.h"
 
 namespace tw {
 namespace {
@@ -30,7 +30,8 @@ std::optional<Declined> obstacle_to_gather(const Stmt& s, const Stmt& body, cons
   bool divides = false;
   for_each_expr(s, [&](const Expr& e) {
     const auto* op = e.as<Binary>();
-    divides |= op && is_division(op->op) &&
+    const auto varies = [&](const Var& var) { return uses(e, var); };
+    divides |= op && is_division(op->op) && std::ranges::any_of(s.as<Parallel>()->vars, varies) &&
                !std::has_single_bit(static_cast<uint64_t>(as_int(op->b).value_or(0)));
   });
   if (divides) return because("its rows come from places that take divisions to compute");
@@ -145,7 +146,8 @@ Choice<TileScheduling> choose_tile_scheduler(const Stmt& body, const LiveRanges&
   const auto differs = [&](const Expr& control) {
     return by_block.reaches(control) && !ends_the_grid(control, by_block, env.kernel);
   };
-  if (!any_range(produced, [&](const LiveRange& e) { return std::ranges::any_of(e.control, differs); }))
+  if (!any_range(produced,
+                 [&](const LiveRange& e) { return std::ranges::any_of(e.control, differs); }))
     return TileScheduling::Static;
   if (env.most_tiles() <= env.target.typical_sms) return because("every tile has an SM of its own");
   if (contains<WarpRole>(body) || gathers(produced))

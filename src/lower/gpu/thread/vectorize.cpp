@@ -22,8 +22,7 @@ class Vectorizer final : public Mutator {
         lanes_(lanes),
         facts_(facts),
         written_(effects_of(body).writes),
-        before_(body.loc(), facts),
-        after_(body.loc(), facts) {
+        before_(body.loc(), facts) {
     for_each_stmt(body, [&](const Stmt& s) {
       if (const auto* op = s.as<Let>()) inner_.insert(op->var.id());
       if (const auto* op = s.as<For>()) inner_.insert(op->var.id());
@@ -32,27 +31,30 @@ class Vectorizer final : public Mutator {
 
   Stmt run(const Stmt& body) {
     std::vector<Stmt> stmts = statements(body);
-    std::vector<Effects> later(stmts.size() + 1);
-    for (size_t i = stmts.size(); i-- > 0;) {
-      later[i] = later[i + 1];
-      later[i].add(effects_of(stmts[i]));
-    }
-    for (size_t i = 0; i < stmts.size(); ++i) {
-      const Effects own = effects_of(stmts[i]);
-      const bool simple = stmts[i].as<Let>() || stmts[i].as<Store>() || stmts[i].as<Update>();
+    for (Stmt& s : stmts) {
+      const Effects own = effects_of(s);
+      const bool simple = s.as<Let>() || s.as<Store>() || s.as<Update>();
       if (!simple) changed_.insert(own.writes.begin(), own.writes.end());
       conditional_ = !simple;
-      stmts[i] = sink(mutate(stmts[i]), later[i + 1].touched(), boolean(true));
+      s = mutate(s);
       changed_.insert(own.writes.begin(), own.writes.end());
     }
+    // A store that has left the lanes is no longer in the way of those before it.
+    Effects later;
+    for (size_t i = stmts.size(); i-- > 0;)
+      later.add(effects_of(stmts[i] = sink(stmts[i], later.touched(), boolean(true))));
     const Stmt loop(body.loc(), For{lane_, i32(lanes_), block(stmts), LoopKind::Unrolled});
-    return block({before_.finish(), loop, after_.finish()});
+    return block({before_.finish(), loop, block(after_)});
   }
 
   using Mutator::mutate;
   Expr mutate(const Expr& e) override {
     if (const auto* op = e.as<Load>(); op && e.type().lanes == 1 && can_hoist(*op))
       return hoist(e, *op, boolean(true));
+    if (const auto* op = e.as<Load>(); op && conditional_ && is_common(e, *op)) {
+      if (!common_.contains(e)) common_.emplace(e, before_.let(op->buffer->name + "_value", e));
+      return common_.at(e);
+    }
     if (const Expr guard = guard_of(e)) return hoist(e, *e.as<Select>()->if_true.as<Load>(), guard);
     const auto* op = e.as<Binary>();
     const bool lazy = e.as<Select>() || (op && e.dtype() == DType::Bool && !is_comparison(op->op));
@@ -79,12 +81,20 @@ class Vectorizer final : public Mutator {
 
   /// A tensor has bounds of its own, so reading it needlessly is harmless if nobody writes it and
   /// its indices read nothing.
+  bool is_harmless(const Load& op) const {
+    return op.buffer.in(Scope::Global) && !op.buffer->unguarded &&
+           !facts_.may_alias(written_, op.buffer) && std::ranges::none_of(op.indices, reads_memory);
+  }
+
   bool can_hoist(const Load& op) const {
-    const bool harmless = op.buffer.in(Scope::Global) && !op.buffer->unguarded &&
-                          !facts_.may_alias(written_, op.buffer) &&
-                          std::ranges::none_of(op.indices, reads_memory);
-    return (!conditional_ || harmless) && !facts_.may_alias(changed_, op.buffer) &&
+    return (!conditional_ || is_harmless(op)) && !facts_.may_alias(changed_, op.buffer) &&
            width_of(op.buffer, op.indices) > 1;
+  }
+
+  /// Whether one load can serve all lanes.
+  bool is_common(const Expr& e, const Load& op) const {
+    return is_harmless(op) && !op.buffer->is_all_memory && !uses(e, lane_) &&
+           is_known_before_lanes(e);
   }
 
   /// A load through a pointer has its bounds spelt out. Those, if they serve for all lanes.
@@ -145,7 +155,8 @@ class Vectorizer final : public Mutator {
                         vector.value = load(held, {lane}, width);
                         code.add(vector);
                       });
-      after_.when(guard, [&] { after_.add(code.finish()); });
+      const Stmt moves = code.finish();
+      after_.insert(after_.begin(), is_int(guard, 1) ? moves : Stmt(s.loc(), If{guard, moves}));
       return {s.loc(), Store{held, {lane_}, op.value}};
     };
     if (const auto* op = s.as<Update>(); op && adds_in_vectors(*op)) return in_vectors(*op);
@@ -169,7 +180,9 @@ class Vectorizer final : public Mutator {
   std::set<const void*> inner_;  ///< Variables that the body defines.
   bool conditional_ = false;     ///< The current expression may not be evaluated.
   std::map<Expr, Buffer, StructuralLess> hoisted_;
-  Code before_, after_;
+  std::map<Expr, Var, StructuralLess> common_;
+  Code before_;
+  std::vector<Stmt> after_;
 };
 
 /// Puts index arithmetic in place of its names, where it can be seen to be contiguous.
