@@ -28,7 +28,7 @@ from tilewright._native import GemmCosts
 
 TIMES = Path(__file__).with_name("gemm_times.csv")
 H100 = "sm_90a", 132
-SHAPES, SEED, MOST_TIMED = 1000, 3, 28
+SHAPES, SEED, MOST_TIMED = 1000, 3, 32
 CONSTANTS = [name for name in vars(GemmCosts) if not name.startswith("_")]
 
 Tiling = tuple[int, ...]
@@ -36,12 +36,15 @@ Tiling = tuple[int, ...]
 
 
 def problem_of(shape: Shape) -> tuple[int, ...]:
-    """The matrices, M, N, K, an element's bytes, and what the rows are aligned to."""
-    return 1, shape.m, shape.n, shape.k, 2, shape.alignment
+    """The matrices, M, N, K, an element's bytes; and each operand's alignment and orientation."""
+    m, n, k, form = shape
+    operands = (m, form == "A^T B"), (n, form != "A B^T")
+    lies = (x for own, first in operands for x in (math.gcd(128, 2 * (own if first else k)), first))
+    return 1, m, n, k, 2, *lies
 
 
 def candidates(shape: Shape) -> list[Tiling]:
-    return _native.gemm_tilings(problem_of(shape), shape.form == "A B^T", H100)
+    return _native.gemm_tilings(problem_of(shape), H100)
 
 
 def predict(shape: Shape, tilings: list[Tiling], costs: GemmCosts) -> list[float]:

@@ -1,6 +1,7 @@
 """Products on the GPU, beside cuBLAS; and for 8-bit floats, beside torch's own."""
 
 import itertools
+import os
 import random
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from functools import partial
 
 import torch
 from shapes import FORMS, random_shapes
-from timing import Comparison, check, compare, gpu_timer, host_timer
+from timing import Comparison, check, check_equal, compare, gpu_timer, graphed, host_timer
 
 from tilewright import ops
 
@@ -17,7 +18,6 @@ LLAMA_LAYERS = (6144, 4096), (4096, 4096), (14336, 4096), (4096, 14336)
 SQUARES = [(n, n, n) for n in (1024, 2048, 3072, 4096, 8192)]
 LAYERS = [(tokens, *layer) for tokens in (16, 128, 1024, 4096) for layer in LLAMA_LAYERS]
 RAGGED = [(4000, 4008, 4104), (3001, 5000, 2072)]
-NARROW = [(4096, 4096, 4096), (8192, 8192, 8192), *((m, 14336, 4096) for m in (16, 128, 1024))]
 
 
 def normal(*shape: int) -> torch.Tensor:
@@ -50,17 +50,62 @@ def any_shape(rounds: int) -> Rows:
         yield f"{M} x {N} x {K}, {form}", compare(ours, peer, timer, rounds)
 
 
+def large_shapes(least: int, count: int) -> list[tuple[int, ...]]:
+    """In multiples of 256, up to three times `least`."""
+    return [tuple(random.randrange(least, 3 * least, 256) for _ in "mnk") for _ in range(count)]
+
+
 def float32(rounds: int) -> Rows:
-    """A label ends in our error against float64, over that of cuBLAS."""
+    """A label ends in our error against float64 over cuBLAS's, on plain and badly scaled data."""
+    timer = gpu_timer(3)
+    for (M, N, K), form in zip([SQUARES[1], *large_shapes(2048, 11)], itertools.cycle(FORMS)):
+        a, b = (x.float().normal_() for x in operands(M, N, K, form))
+        errors = []
+        for spread in (0, 8):
+            x, y = (t * (spread * torch.randn_like(t)).exp2() for t in (a, b))
+            expected = x.double() @ y.double()
+            check(ops.matmul(x, y), expected, 1e-6)
+            errors.append((ops.matmul(x, y) - expected).norm() / (x @ y - expected).norm())
+        ours, peer = (partial(matmul, a, b) for matmul in (ops.matmul, torch.matmul))
+        label = f"{M} x {N} x {K}, {form}: {errors[0]:.2f}, {errors[1]:.2f}"
+        yield label, compare(ours, peer, timer, rounds)
+
+
+def sparse(rounds: int) -> Rows:
+    """cuSPARSELt takes the algorithm that its own search finds."""
     timer = gpu_timer(5)
-    for M, N, K in (*SQUARES[1:], *RAGGED):
-        for form in FORMS:
-            a, b = (x.float().normal_() for x in operands(M, N, K, form))
-            ours, peer = (partial(matmul, a, b) for matmul in (ops.matmul, torch.matmul))
-            expected = a.double() @ b.double()
-            check(ours(), expected, 1e-6)
-            error = (ours() - expected).norm() / (peer() - expected).norm()
-            yield f"{M} x {N} x {K}, {form}: {error:.2f}", compare(ours, peer, timer, rounds)
+    layers = [
+        (8 * random.randint(*ends), *layer)
+        for ends in ((1, 16), (64, 1024))
+        for layer in LLAMA_LAYERS
+    ]
+    for M, N, K in layers + large_shapes(4096, 4):
+        x, groups = normal(M, K), normal(N, K // 4, 4)
+        weight = groups.scatter(-1, groups.abs().topk(2, largest=False).indices, 0).flatten(1)
+        packed = torch._cslt_compress(weight)
+        ours = partial(ops.sparse_linear, x, *ops.sparsify(weight))
+        best = torch._cslt_sparse_mm_search(packed, x.T, transpose_result=True)
+        peer = partial(torch._cslt_sparse_mm, packed, x.T, transpose_result=True, alg_id=best)
+        for run in (ours, peer):
+            check(run().float(), x.float() @ weight.float().T, 3e-3)
+        yield f"{M} x {N} x {K}", compare(graphed(ours), graphed(peer), timer, rounds)
+
+
+def batch_invariant(rounds: int) -> Rows:
+    def linear(setting: str, *arguments: torch.Tensor) -> torch.Tensor:
+        os.environ["TILEWRIGHT_BATCH_INVARIANT"] = setting
+        return ops.linear(*arguments)
+
+    timer = gpu_timer(5)
+    for N, K in LLAMA_LAYERS:
+        x, weight = normal(4096, K), normal(N, K)
+        whole = linear("1", x, weight)
+        for M in (random.randint(4**n, 4 ** (n + 1)) for n in range(6)):
+            ours, peer = (partial(linear, setting, x[-M:], weight) for setting in "10")
+            check_equal(ours(), whole[-M:])
+            comparison = compare(ours, peer, timer, rounds)
+            del os.environ["TILEWRIGHT_BATCH_INVARIANT"]
+            yield f"{M} x {N} x {K}", comparison
 
 
 def host_time(rounds: int) -> Rows:
@@ -73,8 +118,8 @@ def host_time(rounds: int) -> Rows:
 
 
 def float8(rounds: int) -> Rows:
-    timer = gpu_timer()
-    for M, N, K in NARROW:
+    timer = gpu_timer(5)
+    for M, N, K in [SQUARES[3], *large_shapes(4096, 5)]:
         a, b = (normal(rows, K).to(torch.float8_e4m3fn) for rows in (M, N))
         shapes = {
             "tensor": [(), ()],

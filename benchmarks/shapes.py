@@ -1,6 +1,5 @@
 """Random shapes of products, in the three forms that training a linear layer takes."""
 
-import math
 import random
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,12 +13,6 @@ class Shape(NamedTuple):
     n: int
     k: int
     form: str
-
-    @property
-    def alignment(self) -> int:
-        """What the rows of both operands start on a multiple of, in bfloat16: 16 to 128 bytes."""
-        m, n, k, form = self
-        return math.gcd(128, 2 * (m if form == "A^T B" else k), 2 * (k if form == "A B^T" else n))
 
 
 def random_shapes(seed: int) -> Iterator[Shape]:

@@ -41,6 +41,9 @@ struct GemmOptions {
   bool transpose_a = false;  ///< `a` is K x M.
   bool transpose_b = false;  ///< `b` is N x K.
   Value clear = false;       ///< The product replaces what `c` holds.
+  /// If given, `a` holds two of every four terms, and these integers say which, as for T.gemm_sp.
+  std::optional<Slice> metadata{};
+  bool transpose_metadata = false;
 };
 
 struct Pipeline {

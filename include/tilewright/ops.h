@@ -2,8 +2,8 @@
 
 #include <array>
 #include <optional>
-
 #include <variant>
+
 #include "tilewright/execution.h"
 #include "tilewright/weights.h"
 
@@ -28,7 +28,15 @@ void matmul(const Execution& on, const Array& a, const Array& b, const Array& ou
 void linear(const Execution& on, const Array& x, const Array& weight, const Array& out,
             const Epilogue& epilogue = {});
 
-/// The same with a weight for each run of rows. `offsets` has where the runs end.
+/// Keeps the two largest of every four terms of an (N, K) weight. `values` is (N, K / 2), and the
+/// int16 `metadata` is (N, K / 16).
+void sparsify(const Execution& on, const Array& weight, const Array& values, const Array& metadata);
+
+/// `linear` with those.
+void sparse_linear(const Execution& on, const Array& x, const Array& values, const Array& metadata,
+                   const Array& out, const Epilogue& epilogue = {});
+
+/// `linear` with a weight for each run of rows. `offsets` has where the runs end.
 void grouped_matmul(const Execution& on, const Array& x, const Array& weight, const Array& offsets,
                     const Array& out);
 

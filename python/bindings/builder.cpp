@@ -191,9 +191,11 @@ void bind_builder(nb::module_& module) {
       .def("fill", &Builder::fill)
       .def("gemm",
            [](Builder& builder, const View& a, const View& b, const View& c, bool transpose_a,
-              bool transpose_b, uint8_t policy, const Expr& clear, bool asynchronous) {
-             builder.gemm(a, b, c, transpose_a, transpose_b, WarpPolicy{policy}, clear,
-                          asynchronous);
+              bool transpose_b, uint8_t policy, const Expr& clear, bool asynchronous,
+              const std::vector<View>& metadata, bool transpose_metadata) {
+             builder.gemm(
+                 a, b, c, transpose_a, transpose_b, WarpPolicy{policy}, clear, asynchronous,
+                 metadata.empty() ? std::nullopt : std::optional(metadata[0]), transpose_metadata);
            })
       .def("reduce",
            [](Builder& b, const View& source, const View& result, int axis, Text op, bool clears,

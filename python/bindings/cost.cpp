@@ -14,11 +14,13 @@
 namespace tw::python {
 namespace {
 
-using Shape = std::array<int64_t, 6>;
+using Shape = std::array<int64_t, 9>;
 using Tiling = std::array<int, 9>;
 using Gpu = std::pair<std::string, int>;  ///< An architecture, and the card's SMs.
 
-GemmShape shape_of(const Shape& s) { return {s[0], s[1], s[2], s[3], s[4], s[5]}; }
+GemmShape shape_of(const Shape& s) {
+  return {s[0], s[1], s[2], s[3], s[4], {s[5], s[6] != 0}, {s[7], s[8] != 0}};
+}
 GemmTiling tiling_of(const Tiling& t) {
   return std::apply([](auto... sizes) { return GemmTiling{sizes...}; }, t);
 }
@@ -74,10 +76,10 @@ void bind_cost(nb::module_& module) {
              [](const Shape& shape, const Tiling& tiling, const Gpu& gpu, const GemmCosts& costs) {
                return gemm_time(shape_of(shape), tiling_of(tiling), target_of(gpu), costs);
              });
-  module.def("gemm_tilings", [](const Shape& sizes, bool b_transposed, const Gpu& gpu) {
+  module.def("gemm_tilings", [](const Shape& sizes, const Gpu& gpu) {
     const GemmShape shape = shape_of(sizes);
     const GpuTarget target = target_of(gpu);
-    return as_list(with_parts(gemm_tilings(shape, b_transposed, target), shape, target));
+    return as_list(with_parts(gemm_tilings(shape, target), shape, target));
   });
   module.def(
       "overrule_gemm_tiling",

@@ -49,6 +49,22 @@ nb::object grouped_matmul(Object x, Object weight, Object offsets, Object out) {
                   call.read("weight", weight), call.read("offsets", offsets));
 }
 
+nb::object sparsify(Object weight) {
+  OpCall call;
+  return call.run([](auto&... all) { ops::sparsify(all...); }, nb::none(),
+                  call.read("weight", weight));
+}
+
+nb::object sparse_linear(Object x, Object values, Object metadata, Object bias, Object activation,
+                         Object residual, Object out) {
+  OpCall call;
+  const Tensor first = call.read("x", x);
+  return call.run([](auto&... all) { ops::sparse_linear(all...); }, out, first,
+                  call.read("values", values), call.read("metadata", metadata),
+                  ops::Extras{call.optional("bias", bias), activation_of(activation),
+                              call.optional("residual", residual)});
+}
+
 using Layer = std::array<Object, 6>;
 
 ops::ExpertLayer read_layer(OpCall& call, const Layer& layer) {
@@ -130,6 +146,8 @@ void bind_ops(nb::module_& parent) {
   define(module, "matmul", matmul);
   define(module, "linear", linear);
   define(module, "grouped_matmul", grouped_matmul);
+  define(module, "sparsify", sparsify);
+  define(module, "sparse_linear", sparse_linear);
   define(module, "moe", moe);
   define(module, "moe_backward", moe_backward);
   define(module, "conv2d", conv2d);

@@ -155,6 +155,8 @@ class Builder:
         policy: int,
         clear: Expr,
         starts: bool,
+        metadata: Sequence[View],
+        metadata_t: bool,
         /,
     ) -> None: ...
     def reduce(
@@ -370,7 +372,7 @@ class GemmCosts:
     """The fitted constants, which `src/cost/gemm_costs.h` names."""
 
 def gemm_time(shape: _Ints, tiling: _Ints, gpu: tuple[str, int], costs: GemmCosts, /) -> float: ...
-def gemm_tilings(shape: _Ints, b_transposed: bool, gpu: tuple[str, int], /) -> list[_Ints]: ...
+def gemm_tilings(shape: _Ints, gpu: tuple[str, int], /) -> list[_Ints]: ...
 def overrule_gemm_tiling(tiling: _Ints | None, /) -> None: ...
 def scaled_gemm_tilings(block_scales: bool, arch: str, /) -> list[_Ints]: ...
 def best_gemm_tiling(
@@ -563,6 +565,19 @@ class ops:
     ) -> Any: ...
     @staticmethod
     def grouped_matmul(x: Any, weight: Any, offsets: Any, out: Any, /) -> Any: ...
+    @staticmethod
+    def sparsify(weight: Any, /) -> tuple[Any, Any]: ...
+    @staticmethod
+    def sparse_linear(
+        x: Any,
+        values: Any,
+        metadata: Any,
+        bias: Any,
+        activation: str | None,
+        residual: Any,
+        out: Any,
+        /,
+    ) -> Any: ...
     @staticmethod
     def moe(layer: tuple[Any, ...], keeps: bool, out: Any, /) -> Any: ...
     @staticmethod

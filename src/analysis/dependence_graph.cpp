@@ -94,7 +94,9 @@ DependenceGraph::Node DependenceGraph::describe(const Stmt& s, const BufferMap& 
       reach(access.writes, {access.buffer, access.indices, {}, {}});
   }
   for_each<Copy>(s, [&](const Copy& op) { reach(false, op.source), reach(true, op.destination); });
-  for_each<Gemm>(s, [&](const Gemm& op) { reach(false, op.a), reach(false, op.b); });
+  for_each<Gemm>(s, [&](const Gemm& op) {
+    for (const auto input : op.inputs()) reach(false, op.*input);
+  });
   // An instruction reaches beyond the address that it is given.
   if (contains<Instruction>(s) || contains<Call>(s) || contains<Await>(s))
     node.reads = node.writes = {};

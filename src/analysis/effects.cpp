@@ -48,13 +48,13 @@ struct Collector final : Visitor {
     }
     if (const auto* op = s.as<Handover>()) {
       effects.reads.insert(op->slot);
-      if (op->step == Handover::Step::Advance) effects.writes.insert(op->slot);
+      if (op->step >= Handover::Step::Advance) effects.writes.insert(op->slot);
     }
     if (const auto* op = s.as<MakeTensorMap>()) effects.reads.insert(op->tensor);
     if (is_instruction(s, Opcode::Prefetch))
       return visit_children(s.as<Instruction>()->operands[0]);
     if (const auto* op = s.as<Gemm>()) {
-      for (const Region* read : {&op->a, &op->b, &op->c}) note(read->buffer, op->c.buffer);
+      for (const auto read : op->operands()) note((op->*read).buffer, op->c.buffer);
     }
     visit_children(s);
   }

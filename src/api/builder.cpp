@@ -180,7 +180,9 @@ void Builder::gemm(const Slice& a, const Slice& b, const Slice& c, const GemmOpt
                    Location at) {
   trace_->step(at, [&](tw::Builder& builder) {
     builder.gemm(internal(a), internal(b), internal(c), options.transpose_a, options.transpose_b,
-                 tw::WarpPolicy::Square, internal(options.clear));
+                 tw::WarpPolicy::Square, internal(options.clear), false,
+                 options.metadata ? std::optional(internal(*options.metadata)) : std::nullopt,
+                 options.transpose_metadata);
   });
 }
 

@@ -221,7 +221,8 @@ Stmt Aliases::spell_out(const Stmt& s) const {
   Gemm gemm = *s.as<Gemm>();
   std::vector<Stmt> before;
   Stmt after;
-  for (Region* operand : {&gemm.a, &gemm.b, &gemm.c}) {
+  for (const auto member : gemm.operands()) {
+    Region* operand = &(gemm.*member);
     const Buffer& alias = operand->buffer;
     if (!contains(alias)) continue;
     const Region tile = Region::whole({alias->name, alias->dtype, alias->scope, operand->shape});

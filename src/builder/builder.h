@@ -128,8 +128,10 @@ class Builder {
 
   void copy(const View& source, const View& destination);
   void fill(const View& destination, const Expr& value);
+  /// With `metadata`, `a` is sparse.
   void gemm(const View& a, const View& b, const View& c, bool transpose_a, bool transpose_b,
-            WarpPolicy policy, const Expr& clear, bool only_starts = false);
+            WarpPolicy policy, const Expr& clear, bool only_starts = false,
+            const std::optional<View>& metadata = {}, bool transpose_metadata = false);
 
   /// Says which threads hold a fragment, run the Parallel that has just begun, or make the copy
   /// that has just been written.

@@ -199,26 +199,45 @@ void Builder::fill(const View& destination, const Expr& value) {
 }
 
 void Builder::gemm(const View& a, const View& b, const View& c, bool transpose_a, bool transpose_b,
-                   WarpPolicy policy, const Expr& clear, bool only_starts) {
+                   WarpPolicy policy, const Expr& clear, bool only_starts,
+                   const std::optional<View>& metadata, bool transpose_metadata) {
   require_kernel("T.gemm");
   require_usable(clear);
-  const Gemm op{matrix(a, "A"), matrix(b, "B"),         matrix(c, "C"), transpose_a,
-                transpose_b,    language::truth(clear), policy};
+  Gemm op{matrix(a, "A"), matrix(b, "B"),         matrix(c, "C"), transpose_a,
+          transpose_b,    language::truth(clear), policy};
   is_collective("T.gemm", {&a, &b, &c});
   const int64_t m = op.a.shape[transpose_a ? 1 : 0];
-  const int64_t k = op.b.shape[transpose_b ? 1 : 0];
+  const int64_t k = op.depth_of_a() * (metadata ? 2 : 1);
   const int64_t n = op.b.shape[transpose_b ? 0 : 1];
   if (k != op.k()) {
-    refuse("T.gemm of ", describe(a), transpose_a ? " transposed" : "", " and ", describe(b),
-           transpose_b ? " transposed" : "", ": the inner sizes ", op.k(), " and ", k, " differ");
+    refuse("T.gemm of ", describe(a), transpose_a ? " transposed" : "",
+           metadata ? ", which holds half of K," : "", " and ", describe(b),
+           transpose_b ? " transposed" : "", ": the inner sizes ", k, " and ", op.k(), " differ");
+  }
+  if (metadata) {
+    op.metadata = matrix(*metadata, "E");
+    op.transpose_metadata = transpose_metadata;
+    const DType word = metadata->buffer->dtype, input = a.buffer->dtype;
+    if (!is_integer(word) || bytes(word) > 4 || bytes(input) > 4)
+      refuse("T.gemm_sp takes metadata of integers and an A of up to 32 bits, not ", word, " and ",
+             input);
+    const int64_t terms = bits(word) / 4 * op.terms_in_nibble();
+    const std::vector<int64_t>& shape = op.metadata.shape;
+    if (shape[transpose_metadata ? 1 : 0] != m || shape[transpose_metadata ? 0 : 1] * terms != k) {
+      refuse("T.gemm_sp needs an ", word, " of metadata for each ", terms, " of the ", k,
+             " terms in each of ", m, " rows, but E is ", describe(*metadata),
+             transpose_metadata ? " transposed" : "");
+    }
   }
   if (m != op.m() || n != op.n()) {
     refuse("T.gemm gives a product of shape (", m, ", ", n, "), which does not fit ", describe(c));
   }
-  if (c.buffer == a.buffer || c.buffer == b.buffer) {
+  if (c.buffer == a.buffer || c.buffer == b.buffer || c.buffer == op.metadata.buffer) {
     refuse("T.gemm cannot accumulate into '", c.buffer->name, "', which is also an operand");
   }
-  emit(only_starts ? Stmt(loc_, Async{{loc_, op}}) : Stmt(loc_, op));
+  // A sparse GEMM is over at once, and so must those be that later waits count on it to push out.
+  if (only_starts && metadata) emit({loc_, Instruction{Opcode::WgmmaWait, {}, {.count = 0}}});
+  emit(only_starts && !metadata ? Stmt(loc_, Async{{loc_, op}}) : Stmt(loc_, op));
 }
 
 /// Whether the threads share an operation. Only one on a thread's own array may be in a Parallel.

@@ -83,7 +83,7 @@ class Collector final : public Visitor {
       });
     }
     if (const auto* op = s.as<Gemm>()) {
-      add(op->a, Site::Use::Read), add(op->b, Site::Use::Read);
+      for (const auto input : op->inputs()) add(op->*input, Site::Use::Read);
       if (!is_int(op->clear, 1)) {
         if (!is_int(op->clear, 0)) here_.guards.push_back(negation(op->clear));
         add(op->c, Site::Use::Read);

@@ -31,9 +31,9 @@ struct GemmCosts {
 /// What `python benchmarks/fit.py fit` prints. Other GPUs borrow it.
 inline constexpr GemmCosts kH100Costs{
     .launch = 4.76,
-    .cluster = 1.27,
-    .split_k = 1.77,
-    .add_up = 2.5,
+    .cluster = 0.3,
+    .split_k = 1.2,
+    .add_up = 2.1,
     .partial = 2e-06,
     .store = 6.36e-05,
     .ragged_line = 1.28,

@@ -13,32 +13,23 @@ namespace {
 // clang-format off
 // M, N, K, stages, threads, splits, and the cluster's M and N.
 constexpr GemmTiling kHopper[] = {
-    {16, 64, 128, 5},       {16, 64, 128, 4, 128, 4},       {16, 64, 128, 4, 128, 8},
-    {16, 128, 128, 5},
-    {32, 64, 128, 5},       {32, 64, 128, 4, 128, 4},       {32, 64, 128, 4, 128, 8},
-    {32, 128, 128, 5},
-    {64, 32, 128, 8},
-    {64, 64, 128, 6},       {64, 64, 128, 6, 128, 1, 2},    {64, 64, 128, 6, 128, 4},
-    {64, 96, 64, 10},       {64, 96, 64, 10, 128, 1, 2},
-    {64, 128, 64, 8},       {64, 128, 64, 7, 128, 2},       {64, 128, 64, 7, 128, 4},
-    {64, 192, 64, 6},
-    {64, 256, 64, 5},
-    {128, 64, 64, 4, 256},
-    {128, 96, 64, 7, 256},
-    {128, 128, 64, 6, 256}, {128, 128, 64, 6, 256, 1, 2},   {128, 128, 64, 5, 256, 2},
-                            {128, 128, 64, 5, 256, 4},      {128, 128, 64, 5, 256, 8},
-    {128, 144, 64, 6, 256},
-    {128, 160, 64, 5, 256},
-    {128, 176, 64, 5, 256},
-    {128, 192, 64, 5, 256}, {128, 192, 64, 5, 256, 1, 2},
-    {128, 224, 64, 4, 256}, {128, 224, 64, 4, 256, 1, 2},
-    {128, 256, 64, 4, 256}, {128, 256, 64, 4, 256, 1, 2},
-    {256, 64, 64, 5, 256}, {256, 128, 64, 4, 256},
-    {192, 96, 64, 6, 384},
-    {192, 128, 64, 5, 384},
-    {192, 192, 64, 4, 384}, {192, 192, 64, 4, 384, 1, 2},
-                            {192, 208, 64, 4, 384, 1, 2},
-                            {256, 160, 64, 4, 256, 1, 1, 2},
+    {16, 64, 128, 5}, {16, 64, 128, 4, 128, 4}, {16, 64, 128, 4, 128, 8}, {16, 64, 128, 5, 128, 2}, {16, 128, 128, 5},
+    {32, 64, 128, 5}, {32, 64, 128, 4, 128, 4}, {32, 64, 128, 4, 128, 8}, {32, 64, 128, 5, 128, 2}, {32, 128, 128, 5},
+    {48, 64, 128, 6}, {48, 128, 64, 8}, {48, 256, 64, 5, 256},
+    {64, 32, 128, 8}, {64, 64, 128, 6}, {64, 64, 128, 6, 128, 2}, {64, 64, 128, 6, 128, 4},
+    {64, 96, 64, 10}, {64, 128, 64, 8}, {64, 128, 64, 7, 128, 2}, {64, 128, 64, 7, 128, 4},
+    {64, 160, 64, 7}, {64, 192, 64, 6}, {64, 256, 64, 5},
+    {80, 64, 64, 10}, {80, 128, 64, 7, 256}, {80, 256, 64, 4, 256},
+    {96, 64, 64, 10}, {96, 64, 64, 8, 128, 2}, {96, 128, 64, 7, 256}, {96, 256, 64, 4, 256},
+    {112, 128, 64, 6, 256}, {112, 256, 64, 4, 256},
+    {128, 64, 64, 4, 256}, {128, 64, 64, 8, 256}, {128, 80, 64, 8, 256}, {128, 96, 64, 7, 256},
+    {128, 128, 64, 6, 256}, {128, 128, 64, 5, 256, 2}, {128, 128, 64, 5, 256, 4},
+    {128, 144, 64, 6, 256}, {128, 160, 64, 5, 256}, {128, 192, 64, 5, 256}, {128, 176, 64, 5, 256},
+    {128, 224, 64, 4, 256}, {128, 256, 64, 4, 256}, {128, 256, 64, 4, 256, 2},
+    {144, 128, 64, 6, 256}, {144, 256, 64, 4, 256}, {160, 128, 64, 5, 256}, {160, 256, 64, 4, 256},
+    {192, 96, 64, 6, 384}, {192, 128, 64, 5, 384}, {192, 160, 64, 4, 384}, {192, 192, 64, 4, 384},
+    {224, 128, 64, 4, 256},
+    {256, 64, 64, 5, 256}, {256, 128, 64, 4, 256}, {256, 160, 64, 4, 256},
 };
 constexpr GemmTiling kAmpere[] = {
     {16, 64, 128, 4}, {32, 64, 128, 4}, {64, 64, 64, 4}, {64, 128, 64, 3},
@@ -53,13 +44,10 @@ constexpr GemmTiling kScaled[] = {
 };
 // clang-format on
 
-/// Among large tiles, multicast pays only where rows straddle the cache's lines.
-bool multicasts_in_vain(const GemmShape& shape, const GemmTiling& tiling) {
-  return tiling.cluster_m * tiling.cluster_n > 1 && tiling.n > 128 && shape.alignment >= 128;
+/// The rows of a tile whose first axis is K come in pieces, and narrow ones are slow.
+bool has_narrow_pieces(const GemmOperand& operand, int extent) {
+  return operand.depth_first && extent > 32 && extent % 64 != 0;
 }
-
-/// A row of a K x N tile comes in pieces, and narrow ones are slow.
-bool has_narrow_pieces(const GemmTiling& tiling) { return tiling.n > 64 && tiling.n % 64 != 0; }
 
 /// A large B that is read just once leaves the cache first, and so waits for no dirty lines of
 /// earlier kernels. `gemm_time` knows only a clean cache.
@@ -72,13 +60,18 @@ bool rereads_a_stream(const GemmShape& shape, const GemmTiling& tiling) {
 
 }  // namespace
 
-GemmTilings gemm_tilings(const GemmShape& shape, bool b_transposed, const GpuTarget& target) {
+GemmTilings gemm_tilings(const GemmShape& shape, const GpuTarget& target) {
   if (!target.has_wgmma) return {std::begin(kAmpere), std::end(kAmpere)};
   GemmTilings tilings;
-  for (const GemmTiling& tiling : kHopper) {
-    if (!multicasts_in_vain(shape, tiling) && !rereads_a_stream(shape, tiling) &&
-        (b_transposed || !has_narrow_pieces(tiling)))
-      tilings.push_back(tiling);
+  for (const GemmTiling& plain : kHopper) {
+    for (const int pairing : {0, 1, 2}) {
+      GemmTiling tiling = plain;
+      tiling.cluster_m = pairing == 1 ? 2 : 1, tiling.cluster_n = pairing == 2 ? 2 : 1;
+      if (pairing > 0 && (plain.splits > 1 || plain.m < 64)) continue;
+      if (!rereads_a_stream(shape, tiling) && !has_narrow_pieces(shape.a, tiling.m) &&
+          !has_narrow_pieces(shape.b, tiling.n))
+        tilings.push_back(tiling);
+    }
   }
   return tilings;
 }
@@ -115,12 +108,16 @@ GemmTilings scaled_gemm_tilings(bool block_scales, const GpuTarget& target) {
   return tilings;
 }
 
+int64_t rounded_rows(int64_t m) {
+  return round_up(std::max<int64_t>(m, 1), m <= 128 ? 16 : m <= 512 ? 32 : 64);
+}
+
 GemmTiling best_gemm_tiling(GemmShape shape, GemmTilings candidates, const GpuTarget& target,
                             const GemmCosts& costs) {
-  shape.m = shape.m > 128 ? round_up(shape.m, 64)
-                          : std::max<int64_t>(std::bit_ceil(static_cast<uint8_t>(shape.m)), 16);
+  shape.m = rounded_rows(shape.m);
   const int64_t lowest = shape.m == 16 ? 16 : shape.m <= 128 ? 32 : 64;
-  std::erase_if(candidates, [&](const GemmTiling& t) { return t.m < lowest || t.m > shape.m; });
+  const auto tallest = static_cast<int64_t>(std::bit_ceil<uint64_t>(shape.m));
+  std::erase_if(candidates, [&](const GemmTiling& t) { return t.m < lowest || t.m > tallest; });
   ensure(!candidates.empty(), "no tiling suits ", shape.m, " rows");
   return std::ranges::min(candidates, {}, [&](const GemmTiling& tiling) {
     return gemm_time(shape, tiling, target, costs);

@@ -56,16 +56,21 @@ double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarg
   const double iterations = real(ceil_div(ceil_div(shape.k, tiling.k), shares));
   const double line = iterations * real(tiling.k * shape.element_bytes);
   const double received = line * (m + n);
-  const double asked = line * (m / real(tiling.cluster_n) + n / real(tiling.cluster_m));
+  const double asked_of_a = line * m / real(tiling.cluster_n),
+               asked_of_b = line * n / real(tiling.cluster_m);
+  const double asked = asked_of_a + asked_of_b;
   const double from_memory =
       real(shape.batch) *
-      (real(shape.m) / real(shape.a_repeats) + real(shape.n) / real(shape.b_repeats)) *
+      (real(shape.m) / real(shape.a.repeats) + real(shape.n) / real(shape.b.repeats)) *
       real(shape.k) * real(shape.element_bytes) / all_blocks;
 
   // What that costs its SM, and the chip.
-  const double straddling = asked * (shape.alignment >= 128  ? 0
-                                     : shape.alignment >= 32 ? costs.straddle_32
-                                                             : costs.straddle_16);
+  const auto straddle = [&](const GemmOperand& operand) {
+    return operand.alignment >= 128  ? 0
+           : operand.alignment >= 32 ? costs.straddle_32
+                                     : costs.straddle_16;
+  };
+  const double straddling = asked_of_a * straddle(shape.a) + asked_of_b * straddle(shape.b);
   const double latency = iterations * costs.latency / real(std::max<int64_t>(tiling.stages - 1, 1));
   const double l2 = asked * costs.l2_read + received * costs.l2_deliver +
                     line * (down.outside + across.outside) * costs.l2_outside +

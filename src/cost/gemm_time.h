@@ -8,13 +8,21 @@
 
 namespace tw {
 
+/// How an operand lies in memory.
+struct GemmOperand {
+  int64_t alignment = 128;   ///< What its rows start on a multiple of: 16, 32 or 128 bytes.
+  bool depth_first = false;  ///< Its first axis is K.
+  int64_t repeats =
+      1;  ///< How often it holds each element of its tensor, as a convolution's patches do.
+
+  auto operator<=>(const GemmOperand&) const = default;
+};
+
 /// A batch of GEMMs, each of M x K by K x N.
 struct GemmShape {
   int64_t batch, m, n, k;
   int64_t element_bytes;
-  int64_t alignment = 128;  ///< What the rows of both operands start on a multiple of.
-  /// How often the operands hold each element of their tensors, as a convolution's patches do.
-  int64_t a_repeats = 1, b_repeats = 1;
+  GemmOperand a{}, b{};
 
   auto operator<=>(const GemmShape&) const = default;
 };

@@ -78,9 +78,11 @@ std::string wrapper(const AsmTemplate& form, const std::string& afterwards) {
   for (const bool output : {true, false}) {
     for (const AsmOperand& operand : form.operands) {
       if ((operand.constraint.size() > 1) != output) continue;
-      const std::string word = operand.constraint.back() == 'f' ? "f32" : "u32";
+      const char kind = operand.constraint.back();
+      const std::string word = kind == 'f' ? "f32" : kind == 'd' ? "f64" : "u32";
       for (int i = 0; i < std::max(operand.registers, 1); ++i) {
-        placeholders[operand.name].push_back(cat('%', outputs.size() + inputs.size()));
+        for (const std::string& name : {operand.name, cat(operand.name, i)})
+          placeholders[name].push_back(cat('%', outputs.size() + inputs.size()));
         const std::string value = operand.registers > 0
                                       ? fmt::format("(({}*){})[{}]", word, operand.name, i)
                                       : operand.name;

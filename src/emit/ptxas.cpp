@@ -234,7 +234,7 @@ Stmt hide_float8_operands(const Stmt& body, const Var& zero) {
   return rewrite<Instruction>(body, [&](Instruction mma, const Stmt& s) {
     if (mma.opcode != Opcode::Mma || !is_float8(mma.modifiers.dtype)) return s;
     std::vector<Stmt> stmts;
-    for (const auto& [operand, words] : {std::pair(1, 4), {2, 2}}) {
+    for (const auto& [operand, words] : {std::pair(1, 4), {2, mma.modifiers.is_sparse() ? 4 : 2}}) {
       const Address first = *mma.operands[operand].as<Address>();
       if (!computed.contains(first.buffer) || bytes(first.buffer->dtype) > kWord) continue;
       const Buffer hidden({"hidden", DType::U32, Scope::Local, {i32(words)}});

@@ -88,8 +88,8 @@ enum class Opcode : uint8_t {
 
   /// (regs d, regs a, regs b): mma.sync, d += a b in float32. DTYPE is F16 or BF16 for m16n8k16,
   /// and F32 for m16n8k8 in TF32, which ignores the low 13 bits of its inputs. It is E4M3, E5M2 or
-  /// I8 or U8 for m16n8k32; with integers, d is int32. If COUNT is 1, it is made of shallower
-  /// instructions.
+  /// I8 or U8 for m16n8k32; with integers, d is int32. It is F64, like d, for m16n8k4. If COUNT is
+  /// 1, it is made of shallower instructions.
   Mma,
   /// (regs d, regs a, regs b): AMD's d += a b, for 16 x 16 sums and 32 bytes of depth. Lane i + 16
   /// g has 8 bytes of row i of a and of column i of b, from byte 8 g; and columns 4 g to 4 g + 3 of
@@ -156,7 +156,11 @@ struct Modifiers {
   /// A TMA load's coordinates are where its map's walk starts. Just before them stands an offset
   /// for each axis of the walk, which is added to every pixel's place.
   bool im2col = false;
+  /// If not negative, a matrix instruction is twice as deep, its a is sparse, and its last operand
+  /// is a register of metadata. For 16-bit operands, that counts in this pair of each four lanes.
+  int selector = -1;
 
+  bool is_sparse() const { return selector >= 0; }
   bool operator==(const Modifiers&) const = default;
 };
 

@@ -235,9 +235,27 @@ struct Gemm {
   int warps_m = 1;
   int warps_n = 1;
 
+  /// If it has a buffer, `a` holds only half of K, and these integers say which half:
+  /// lower/sparse.h has the code.
+  Region metadata{};
+  bool transpose_metadata = false;
+
   int64_t m() const { return c.shape[0]; }
   int64_t n() const { return c.shape[1]; }
-  int64_t k() const { return a.shape[transpose_a ? 0 : 1]; }
+  int64_t k() const { return b.shape[transpose_b ? 1 : 0]; }
+  int64_t depth_of_a() const { return a.shape[transpose_a ? 0 : 1]; }
+  bool is_sparse() const { return bool(metadata.buffer); }
+  int64_t terms_in_nibble() const { return bytes(a.buffer->dtype) == 4 ? 2 : 4; }
+
+  std::vector<Region Gemm::*> inputs() const {
+    if (is_sparse()) return {&Gemm::a, &Gemm::b, &Gemm::metadata};
+    return {&Gemm::a, &Gemm::b};
+  }
+  std::vector<Region Gemm::*> operands() const {
+    std::vector all = inputs();
+    all.push_back(&Gemm::c);
+    return all;
+  }
 };
 
 /// Only starts a Copy, a Gemm, or a Parallel that gathers a tile; a later wait finishes it. Doing
@@ -327,6 +345,7 @@ struct Handover {
     Release,
     ReleasePrevious,  ///< The same for the slot before.
     Advance,          ///< Either goes on to the next slot.
+    Drain,            ///< At its end, the writer waits until every slot is empty.
   };
   Step step{};
   Buffer pipe;

@@ -149,7 +149,7 @@ void spell(Io& io, BufferInfo& info) {
 template <class Io>
 void spell(Io& io, Modifiers& modifiers) {
   auto& [count, dtype, transpose_a, transpose_b, cache_hint, reach, defers, dtype_b, negates,
-         cluster_wide, im2col] = modifiers;
+         cluster_wide, im2col, selector] = modifiers;
   io.setting(".", count, 0);
   io.setting(".", dtype, DType::U32);
   option(io, ".by.", dtype_b);
@@ -161,6 +161,7 @@ void spell(Io& io, Modifiers& modifiers) {
   flag(io, ".negates", negates);
   flag(io, ".cluster_wide", cluster_wide);
   flag(io, ".im2col", im2col);
+  io.setting(".sparse.", selector, -1);
 }
 
 template <class Io>
@@ -288,12 +289,17 @@ bool spell(Io& io, Fill& op) {
 
 template <class Io>
 bool spell(Io& io, Gemm& op) {
-  auto& [a, b, c, transpose_a, transpose_b, clear, policy, atom, warps_m, warps_n] = op;
+  auto& [a, b, c, transpose_a, transpose_b, clear, policy, atom, warps_m, warps_n, metadata,
+         transpose_metadata] = op;
   if (!io.word("gemm ")) return false;
   io(c, " += ", a);
   flag(io, "^T", transpose_a);
   io(" ", b);
   flag(io, "^T", transpose_b);
+  if (io.word(" sparse by ", op.is_sparse())) {
+    io(metadata);
+    flag(io, "^T", transpose_metadata);
+  }
   if (io.word(" clear ", !is_int(clear, 0))) {
     io(clear);
   } else {
@@ -341,7 +347,8 @@ bool spell(Io& io, Handover& op) {
   auto& [step, pipe, slot] = op;
   if (!means(io, "acquire ", step, Acquire) && !means(io, "commit ", step, Commit) &&
       !means(io, "wait for ", step, Wait) && !means(io, "release behind ", step, ReleasePrevious) &&
-      !means(io, "release ", step, Release) && !means(io, "advance ", step, Advance))
+      !means(io, "release ", step, Release) && !means(io, "advance ", step, Advance) &&
+      !means(io, "drain ", step, Drain))
     return false;
   io(pipe, " at ", slot);
   return true;

@@ -16,7 +16,7 @@ constexpr bool kIs = std::is_same_v<std::remove_const_t<Op>, T>;
 template <class Field, class F>
 void each_leaf(Field& field, F& f) {
   if constexpr (kIs<Field, Region>) {
-    f(field.buffer);
+    if (field.buffer) f(field.buffer);
     each_leaf(field.origin, f);
   } else if constexpr (requires { field.begin(); }) {
     for (auto& item : field) f(item);
@@ -42,7 +42,7 @@ void each_child(Op& op, F f) {
   if constexpr (kIs<Op, Copy>)
     fields(op.source, op.destination, op.barrier, op.multicast_rank, op.cache_policy);
   if constexpr (kIs<Op, Fill>) fields(op.value, op.destination);
-  if constexpr (kIs<Op, Gemm>) fields(op.clear, op.a, op.b, op.c);
+  if constexpr (kIs<Op, Gemm>) fields(op.clear, op.a, op.b, op.c, op.metadata);
   if constexpr (kIs<Op, Instruction>) fields(op.operands, op.completes, op.reads);
   if constexpr (kIs<Op, Async>) fields(op.operation);
   if constexpr (kIs<Op, Await>) fields(op.operands, op.accumulators);

@@ -104,8 +104,7 @@ Stmt add_leading_index(const Stmt& root, const Buffer& buffer, const Buffer& rep
     }
     if (const auto* op = s.as<Gemm>()) {
       Gemm gemm = *op;
-      region(gemm.a);
-      region(gemm.b);
+      for (const auto input : gemm.inputs()) region(gemm.*input);
       return {s.loc(), gemm};
     }
     if (const auto* op = s.as<Await>()) {

@@ -115,7 +115,7 @@ Stmt lower_elementwise(const Stmt& body, Facts& facts, bool (*keep)(const Copy&)
       code.add(keep(copy) ? Stmt(s.loc(), copy) : as_loop(copy, s.loc(), facts));
     } else if (const auto* product = s.as<Gemm>()) {
       Gemm gemm = *product;
-      for (Region* region : {&gemm.a, &gemm.b, &gemm.c}) *region = pinned(*region, code);
+      for (const auto operand : gemm.operands()) gemm.*operand = pinned(gemm.*operand, code);
       if (reads_memory(gemm.clear)) gemm.clear = code.let("clear", gemm.clear);
       code.add(gemm);
     } else {

@@ -44,13 +44,13 @@ void multiply(Call& call, const Tensor& left, const Tensor& right, const Destina
 bool multiply_in_parts(Call& call, const Stored& a, const Stored& b, const Destination& to,
                        const tw::GemmShape& shape);
 
-/// For float32 on a GPU, by multiply-adds.
-inline GemmTiling exact_tiling(int64_t rows) { return {rows <= 16 ? 16 : 64, 64, 16, 2, 256}; }
+/// For float32 on a GPU, as it is.
+inline GemmTiling exact_tiling(int64_t rows) { return {rows <= 16 ? 16 : 64, 64, 32, 3}; }
 
-/// What the cost model asks of two operands' rows.
-inline int64_t alignment_of(const Tensor& a, const Tensor& b) {
-  const int64_t least = std::min(row_alignment(a), row_alignment(b));
-  return least == kLineBytes ? kLineBytes : least >= 32 ? 32 : 16;
+/// What the cost model asks of an operand.
+inline tw::GemmOperand as_operand(const Tensor& t, bool depth_first = false, int64_t repeats = 1) {
+  const int64_t alignment = row_alignment(t);
+  return {alignment == kLineBytes ? kLineBytes : alignment >= 32 ? 32 : 16, depth_first, repeats};
 }
 
 }  // namespace tilewright::ops

@@ -166,7 +166,8 @@ bool multiply_in_parts(Call& call, const Stored& a, const Stored& b, const Desti
   const Processor& processor = call.processor();
   const tw::GpuTarget& gpu = processor.gpu.value();
   if (shape.element_bytes != 4 || !gpu.multiplies(tw::DType::BF16) || gpu.is_amd ||
-      std::min(shape.m, shape.n) < kLeastExtent || shape.k < kLeastTerms ||
+      processor.is_batch_invariant || std::min(shape.m, shape.n) < kLeastExtent ||
+      shape.k < kLeastTerms ||
       shape.batch * shape.m * shape.n < kLeastWorkPerSm * processor.units / shape.k)
     return false;
   const GemmTiling tiling = tiling_for(shape, processor);

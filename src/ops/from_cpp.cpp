@@ -45,6 +45,18 @@ void linear(const Execution& on, const Array& x, const Array& weight, const Arra
       [&](Caller& call) { linear(call, internal(x), internal(weight), extras_of(epilogue)); });
 }
 
+void sparsify(const Execution& on, const Array& weight, const Array& values,
+              const Array& metadata) {
+  run(on, {values, metadata}, [&](Caller& call) { sparsify(call, internal(weight)); });
+}
+
+void sparse_linear(const Execution& on, const Array& x, const Array& values, const Array& metadata,
+                   const Array& out, const Epilogue& epilogue) {
+  run(on, {out}, [&](Caller& call) {
+    sparse_linear(call, internal(x), internal(values), internal(metadata), extras_of(epilogue));
+  });
+}
+
 void grouped_matmul(const Execution& on, const Array& x, const Array& weight, const Array& offsets,
                     const Array& out) {
   run(on, {out}, [&](Caller& call) {

@@ -293,14 +293,14 @@ struct Window {
   }
 };
 
-Plan plan_for(Call& call, tw::GemmShape shape, bool b_transposed, int depth) {
+Plan plan_for(Call& call, tw::GemmShape shape, int depth) {
   const Processor& processor = call.processor();
   const auto up_to = [](int64_t size, int64_t most) {
     return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(size, 16, most)));
   };
   if (!processor.gpu)
     return {call, shape, {shape.m >= 192 ? 192 : up_to(shape.m, 128), up_to(shape.n, 256), 256}};
-  if (shape.element_bytes == 2) return {call, shape, best_tiling(call, shape, b_transposed, depth)};
+  if (shape.element_bytes == 2) return {call, shape, best_tiling(call, shape, depth)};
   const GemmTiling exact{up_to(shape.m, 64), up_to(shape.n, 64), 32, 3};
   return {call, shape,
           processor.is_batch_invariant ? exact : with_parts({exact}, shape, *processor.gpu).back()};
@@ -328,8 +328,8 @@ void convolve(Call& call, const Geometry& usual, const Tensor& x, const Tensor& 
   const Plan plan =
       plan_for(call,
                {g.groups, extent(to.c, 0), g.filters, int64_t{g.taps()} * columns.each,
-                bytes(x.dtype), alignment_of(images, filters), g.taps()},
-               true, columns.depth());
+                bytes(x.dtype), as_operand(images, false, g.taps()), as_operand(filters)},
+               columns.depth());
   call.run(Convolution{g, columns, to.form, plan.tiles}, images, filters, to.bias, to.residual,
            to.c, plan.partial_sums);
 }
@@ -343,11 +343,12 @@ void input_gradient(Call& call, const Geometry& g, const Tensor& grad, const Ten
   const int64_t phases = int64_t{g.down.stride} * g.across.stride;
   const int64_t pixels = extent(out, 0) * tw::ceil_div(g.down.size, g.down.stride) *
                          tw::ceil_div(g.across.size, g.across.stride);
-  const Plan plan = plan_for(call,
-                             {g.groups * phases, pixels, g.channels,
-                              tw::ceil_div(int64_t{g.taps()} * columns.each, phases),
-                              bytes(grad.dtype), alignment_of(images, filters), g.taps()},
-                             false, columns.depth());
+  const Plan plan =
+      plan_for(call,
+               {g.groups * phases, pixels, g.channels,
+                tw::ceil_div(int64_t{g.taps()} * columns.each, phases), bytes(grad.dtype),
+                as_operand(images, false, g.taps()), as_operand(filters, true)},
+               columns.depth());
   const Tensor result = phases == 1 ? writable_matrix("out", out) : out;
   call.run(InputGradient{g, columns, published(grad.dtype), plan.tiles}, images,
            by_groups(filters, 0, g.groups), by_groups(result, result.rank - 1, g.groups),
@@ -364,8 +365,8 @@ void weight_gradient(Call& call, const Geometry& usual, const Tensor& grad, cons
   const Plan plan =
       plan_for(call,
                {g.groups, g.filters, int64_t{g.taps()} * columns.each, extent(rows, 0),
-                bytes(x.dtype), alignment_of(rows, images), 1, g.taps()},
-               false, 0);
+                bytes(x.dtype), as_operand(rows, true), as_operand(images, true, g.taps())},
+               0);
   call.run(WeightGradient{g, columns, window.pitch, published(x.dtype), plan.tiles}, rows, images,
            by_groups(out, 0, g.groups), plan.partial_sums);
 }

@@ -64,11 +64,11 @@ void multiply(Call& call, const Tensor& left, const Tensor& right, const Destina
   tw::GemmShape shape{to.c.rank == 3 ? extent(to.c, 0) : 1, a.own(), b.own(), a.depth(),
                       bytes(left.dtype)};
   if (!call.processor().gpu) return multiply_on_cpu(call, a, b, to, shape);
-  shape.alignment = alignment_of(a.tensor, b.tensor);
+  shape.a = as_operand(a.tensor, a.storage.depth_first);
+  shape.b = as_operand(b.tensor, b.storage.depth_first);
   if (multiply_in_parts(call, a, b, to, shape)) return;
   const Plan plan(call, shape,
-                  shape.element_bytes == 4 ? exact_tiling(shape.m)
-                                           : best_tiling(call, shape, !b.storage.depth_first));
+                  shape.element_bytes == 4 ? exact_tiling(shape.m) : best_tiling(call, shape));
   call.run(Matmul{{a.storage, b.storage, to.form}, plan.tiles}, a.tensor, b.tensor, to.bias,
            to.residual, to.c, plan.partial_sums);
 }

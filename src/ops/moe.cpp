@@ -162,12 +162,8 @@ void moe(Caller& caller, const ExpertLayer& layer, bool keeps) {
   tw::ensure(pairs.m == tiling.m, "the two products' tiles differ in height");
 
   const bool gathers = std::getenv("NO_GATHER") == nullptr;
-  Tensor x = with_aligned_rows(call, as_matrix(call, layer.x));
-  if (!gathers) {
-    const Tensor sorted = call.temporary(dtype, {routes.rows, width}, kLineBytes);
-    gather_rows(call, x, with_axis(routes.token_of, 1), {}, sorted);
-    x = sorted;
-  }
+  const Tensor tokens = as_matrix(call, layer.x);
+  const Tensor x = gathers ? with_aligned_rows(call, tokens) : routes.sorted(call, tokens);
   const Tensor gated = call.temporary(dtype, {routes.rows, inner}, kLineBytes);
   const auto kept = [&](int half) {
     return keeps ? std::optional(half_of(hidden, half, routes.rows)) : std::nullopt;

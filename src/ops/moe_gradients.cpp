@@ -140,9 +140,7 @@ void moe_backward(Caller& caller, const Tensor& grad, const ExpertLayer& layer,
                       tiling_for(inner).m);
   const auto rows_of = [&](int n) { return call.temporary(dtype, {routes.rows, n}, kLineBytes); };
   const auto sorted = [&](const Tensor& tokens) {
-    const Tensor rows = rows_of(width);
-    gather_rows(call, as_matrix(call, tokens), with_axis(routes.token_of, 1), {}, rows);
-    return rows;
+    return routes.sorted(call, as_matrix(call, tokens));
   };
   const auto through = [&](const Tensor& rows, const Weight& weight, const Tensor& out) {
     const int n = static_cast<int>(extent(out, 1)), k = static_cast<int>(extent(rows, 1));

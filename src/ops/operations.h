@@ -26,4 +26,9 @@ void conv2d_weight_gradient(Caller& caller, const Tensor& grad, const Tensor& x,
 void scaled_matmul(Caller& caller, const Tensor& a, const Tensor& b, const Tensor& a_scale,
                    const Tensor& b_scale, const std::optional<Tensor>& bias, tw::DType dtype);
 
+/// Its results are the values and the metadata.
+void sparsify(Caller& caller, const Tensor& weight);
+void sparse_linear(Caller& caller, const Tensor& x, const Tensor& values, const Tensor& metadata,
+                   const Extras& extras);
+
 }  // namespace tilewright::ops

@@ -1,7 +1,7 @@
 #include "ops/planned_product.h"
 
 #include <algorithm>
-#include <tuple>
+#include <utility>
 
 #include "support/integer.h"
 
@@ -51,7 +51,7 @@ Plan::Plan(Call& call, const tw::GemmShape& shape, GemmTiling tiling) {
   tiles = {tiling, partial_sums.has_value()};
 }
 
-GemmTiling best_tiling(const Call& call, const tw::GemmShape& shape, bool b_transposed, int depth) {
+GemmTiling best_tiling(const Call& call, tw::GemmShape shape, int depth) {
   const auto shallower = [&](GemmTiling tiling) {
     constexpr int kMostStages = 12;
     if (depth == 0 || tiling.k <= depth) return tiling;
@@ -60,9 +60,10 @@ GemmTiling best_tiling(const Call& call, const tw::GemmShape& shape, bool b_tran
     return tiling;
   };
   if (overruling_tiling) return shallower(*overruling_tiling);
-  return call.chosen(std::tuple(shape, b_transposed, depth), [&] {
+  shape.m = tw::rounded_rows(shape.m);
+  return call.chosen(std::pair(shape, depth), [&] {
     const tw::GpuTarget& gpu = call.processor().gpu.value();
-    tw::GemmTilings tilings = gemm_tilings(shape, b_transposed, gpu);
+    tw::GemmTilings tilings = gemm_tilings(shape, gpu);
     std::ranges::transform(tilings, tilings.begin(), shallower);
     if (call.processor().is_batch_invariant) {
       for (GemmTiling& tiling : tilings) tiling.splits = 1;

@@ -26,8 +26,7 @@ struct Plan {
 };
 
 /// The model's choice on a GPU, for 16-bit operands. If `depth` is given, no tile is deeper.
-GemmTiling best_tiling(const Call& call, const tw::GemmShape& shape, bool b_transposed,
-                       int depth = 0);
+GemmTiling best_tiling(const Call& call, tw::GemmShape shape, int depth = 0);
 
 /// Takes the place of that choice on this thread, so that the model can be fitted.
 extern thread_local std::optional<GemmTiling> overruling_tiling;

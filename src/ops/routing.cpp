@@ -83,7 +83,7 @@ struct Route {
             });
           });
 
-      each(next, select(own < experts, (first + tiles) * height, rows), [&](const Value& row) {
+      each(next, select(own < experts, (first + tiles) * height, 0), [&](const Value& row) {
         TokenOf(row) = kNoRow;
         if (weight) Scales(row) = 0;
       });
@@ -151,6 +151,50 @@ struct GatherRows {
   static constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 };
 
+/// A token's row is read once, and written for each of its choices. Then a block for each expert
+/// clears the rows that are left over.
+struct SpreadRows {
+  DType dtype;
+  int experts, choices, height, columns;
+
+  auto operator<=>(const SpreadRows&) const = default;
+
+  Function write() const {
+    Builder b("spread_rows");
+    const Value tokens = b.size("tokens"), rows = b.size("rows"), width = b.size("width");
+    const Buffer From = strided(b, "From", dtype, {tokens, width});
+    const Buffer RowOf = b.tensor("RowOf", DType::Int32, {tokens, choices});
+    const Buffer TokenOf = b.tensor("TokenOf", DType::Int32, {rows});
+    const Buffer Starts = b.tensor("Starts", DType::Int32, {experts + 1});
+    const Buffer Out = strided(b, "Out", dtype, {rows, width});
+    b.kernel({ceildiv(width, columns), tokens}, 128, [&](const Value& column, const Value& token) {
+      const Buffer held = b.fragment("held", dtype, {columns});
+      b.copy(From(token, column * columns), held);
+      b.serial(choices,
+               [&](const Value& n) { b.copy(held, Out(RowOf(token, n), column * columns)); });
+    });
+    constexpr int kLines = 8;
+    b.kernel({ceildiv(width, columns), height / kLines, experts}, 128,
+             [&](const Value& column, const Value& part, const Value& expert) {
+               const Value end = Starts(expert + 1);
+               b.when(Starts(expert) < end, [&] {
+                 b.parallel({kLines, columns}, [&](const Value& i, const Value& j) {
+                   const Value row = (end - 1) * height + part * kLines + i;
+                   b.when(TokenOf(row) == kNoRow, [&] { Out(row, column * columns + j) = 0; });
+                 });
+               });
+             });
+    return b.finish();
+  }
+};
+
+/// Of a block's piece of a row.
+int columns_for(const Tensor& rows) {
+  constexpr int64_t kBytesOfBlock = 2048;
+  return static_cast<int>(std::min<int64_t>(std::bit_ceil<uint64_t>(extent(rows, 1)),
+                                            kBytesOfBlock / bytes(rows.dtype)));
+}
+
 std::optional<DType> dtype_of(const std::optional<Tensor>& t) {
   return t ? std::optional(published(t->dtype)) : std::nullopt;
 }
@@ -181,6 +225,14 @@ Routes::Routes(Call& call, const Tensor& ids, const std::optional<Tensor>& weigh
            flat(call, row_of), token_of, scales, starts, bands);
 }
 
+Tensor Routes::sorted(Call& call, const Tensor& tokens) const {
+  const Tensor out = call.temporary(tokens.dtype, {rows, extent(tokens, 1)}, kLineBytes);
+  call.run(SpreadRows{published(tokens.dtype), static_cast<int>(extent(starts, 0)) - 1,
+                      static_cast<int>(extent(row_of, 1)), height, columns_for(tokens)},
+           with_dense_rows(call, tokens), row_of, token_of, starts, out);
+  return out;
+}
+
 ExpertTiles::ExpertTiles(Builder& b, int experts)
     : b_(b),
       experts_(experts),
@@ -202,14 +254,11 @@ void ExpertTiles::for_each(int n, const GemmTiling& tiling,
 
 void gather_rows(Call& call, const Tensor& from, const Tensor& rows,
                  const std::optional<Tensor>& weights, const Tensor& out) {
-  constexpr int64_t kVectorsOfBlock = 128, kLoadsOfThread = 4;
   if (out.empty()) return;
-  const int terms = compiled_size("experts", rows, 1);
-  const int64_t row = kVectorsOfBlock * 16 / bytes(from.dtype);
-  const int64_t columns = std::min<int64_t>(std::bit_ceil<uint64_t>(extent(out, 1)), row);
-  const int64_t height = row / columns * std::max<int64_t>(kLoadsOfThread / terms, 1);
-  call.run(GatherRows{published(from.dtype), published(out.dtype), dtype_of(weights), terms,
-                      static_cast<int>(height), static_cast<int>(columns)},
+  const int terms = compiled_size("experts", rows, 1), columns = columns_for(out);
+  const int height = std::max(4 / terms, 1) * std::max(512 / columns, 1);
+  call.run(GatherRows{published(from.dtype), published(out.dtype), dtype_of(weights), terms, height,
+                      columns},
            with_dense_rows(call, from), rows, dense(call, weights), out);
 }
 

@@ -18,10 +18,13 @@ struct Routes {
   int64_t rows;  ///< At most.
 
   Tensor row_of;                 ///< For each choice; or kNoRow if skipped, and kBadRow if wrong.
-  Tensor token_of;               ///< For each row; or kNoRow.
+  Tensor token_of;               ///< For each row of a tile; or kNoRow.
   std::optional<Tensor> scales;  ///< For each row, in float32.
   Tensor starts;                 ///< The first tile of each expert, and then the number of tiles.
   Tensor bands;                  ///< For ExpertTiles.
+
+  /// A copy of each token's row for each of its choices. Rows after the last tile are not written.
+  Tensor sorted(Call& call, const Tensor& tokens) const;
 
   /// That bound, for tiles of a height that divides 128.
   static int64_t most_rows(int64_t choices, int64_t experts) {

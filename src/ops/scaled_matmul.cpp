@@ -172,8 +172,8 @@ void scaled_matmul(Caller& caller, const Tensor& a, const Tensor& b, const Tenso
   if (to.c.empty()) return;
   const Tensor left = with_aligned_rows(call, a);
   const Tensor right = with_aligned_rows(call, b);
-  const GemmTiling tiling =
-      tiling_for(call, {1, m, n, k, 1, alignment_of(left, right)}, b_scales == Scales::Blocks);
+  const GemmTiling tiling = tiling_for(call, {1, m, n, k, 1, as_operand(left), as_operand(right)},
+                                       b_scales == Scales::Blocks);
   call.run(
       ScaledMatmul{published(a.dtype), published(b.dtype), a_scales, b_scales, to.form, tiling},
       left, right, with_dense_rows(call, of_a), with_dense_rows(call, of_b), to.bias, to.residual,

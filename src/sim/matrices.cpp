@@ -1,6 +1,7 @@
 #include <cstring>
 #include <span>
 
+#include <cmath>
 #include "ir/integers.h"
 #include "sim/effects.h"
 #include "sim/memory.h"
@@ -14,7 +15,7 @@ namespace {
 
 constexpr int kLanes = 32;
 constexpr int kRows = 16;        ///< Of a warp's share of any MMA.
-constexpr int kDepthBytes = 32;  ///< Of any MMA.
+constexpr int kDepthBytes = 32;  ///< Of any MMA's a.
 
 void require_full_warp(const WarpStep& step) {
   if (step.lanes == first_lanes(kLanes)) return;
@@ -74,6 +75,7 @@ class MatrixMultiply {
         sign_(form.negates ? -1 : 1),
         per_register_(4 / bytes(dtype_)),
         depth_(kDepthBytes / bytes(dtype_)),
+        selector_(form.selector),
         columns_(columns) {
     ensure(dtype_ == DType::U8 || tensor_core_sum(dtype_), "an MMA of ", dtype_);
   }
@@ -105,6 +107,28 @@ class MatrixMultiply {
     for_each_undefined(b, [&](int g, int /*r*/, auto find) { taint_b(g, find); });
   }
 
+  /// Finds the term of b that each of a's meets. Bits count along K, two to each term of a.
+  void read_metadata(const WarpStep& step, const Registers& e) {
+    const bool is_wide = bytes(dtype_) == 2;
+    if (bytes(dtype_) > 2 || selector_ > (is_wide ? 1 : 0))
+      step.fault("there is no sparse MMA of ", dtype_, " with the selector ", selector_);
+    for (int m = 0; m < kRows; ++m) {
+      for (int k = 0; k < depth_; k += 2) {
+        const int lane = 4 * (m % 8) + (is_wide ? 2 * selector_ + k / 8 : m / 8 + k / 16 * 2);
+        const int bit = is_wide ? m / 8 * 16 + k % 8 * 2 : k % 16 * 2;
+        const uint32_t first = e.get(lane, 0) >> bit & 3, second = e.get(lane, 0) >> (bit + 2) & 3;
+        taint_a(m, [&] { return e.origin(lane, bit / 8, 1); });
+        // Rows and terms past the ends of a tensor have zeros for both.
+        if (first >= second && row_origins_[m] == kDefined &&
+            (a_[m][k] != 0 || a_[m][k + 1] != 0)) {
+          step.fault("sparse metadata keeps the places ", first, " and ", second,
+                     " of four terms, but the first must be the earlier");
+        }
+        terms_[m][k] = 2 * k + first, terms_[m][k + 1] = 2 * k + second;
+      }
+    }
+  }
+
   void write(const Registers& d, bool accumulate) const {
     pass_origins(d, accumulate);
     for (int m = 0; m < kRows; ++m) {
@@ -119,7 +143,7 @@ class MatrixMultiply {
         }
         for (int k = 0; k < depth_; ++k) {
           Eight b;
-          std::memcpy(&b, &b_[k][first], sizeof b);
+          std::memcpy(&b, &b_[selector_ < 0 ? k : terms_[m][k]][first], sizeof b);
           sums += a_[m][k] * b;
         }
         for (int n = 0; n < 8; ++n) {
@@ -179,10 +203,12 @@ class MatrixMultiply {
   DType dtype_, dtype_b_;
   float sign_;
   int per_register_;
-  int depth_;
+  int depth_;  ///< Of a.
+  int selector_;
   int columns_;
+  std::array<std::array<uint8_t, kDepthBytes>, kRows> terms_;
   std::array<std::array<float, kDepthBytes>, kRows> a_;
-  std::array<std::array<float, 256>, kDepthBytes> b_;
+  std::array<std::array<float, 256>, size_t{2} * kDepthBytes> b_;
   bool tainted_ = false;
   std::array<Origin, kRows> row_origins_{};
   std::array<Origin, 256> column_origins_{};
@@ -198,7 +224,10 @@ class Descriptor {
         stride_(field(bits, 32)),
         span_(std::array{16, 128, 64, 32}[bits >> 62]),
         element_bytes_(bytes(step.modifiers().dtype)),
+        depth_bytes_(operand == 2 && step.modifiers().is_sparse() ? 2 * kDepthBytes : kDepthBytes),
         mn_major_(mn_major) {
+    if (!mn_major && span_ > 16 && span_ < depth_bytes_)
+      step.fault("the rows of a sparse wgmma's b are longer than its swizzle");
     if (mn_major && element_bytes_ != 2)
       step.fault("only 16-bit operands of wgmma can be MN-major");
     if ((bits & ~0xC000'3FFF'3FFF'3FFFULL) != 0) {
@@ -213,7 +242,7 @@ class Descriptor {
     const Access access = access_by(step, Touch::WgmmaRead, step.warp.wgmmas.open());
     const int run = 16 / element_bytes_;
     for (int mn = 0; mn < extent; mn += mn_major_ ? run : 1) {
-      for (int k = 0; k < kDepthBytes / element_bytes_; k += mn_major_ ? 1 : run) {
+      for (int k = 0; k < depth_bytes_ / element_bytes_; k += mn_major_ ? 1 : run) {
         const int64_t address = swizzle(start_ + offset(mn, k), span_);
         std::array<uint32_t, 4> words{};
         const Place piece = shared_bytes(step, access, step.block(), operand_, address, 16);
@@ -251,7 +280,7 @@ class Descriptor {
 
   size_t operand_;
   int64_t start_, leading_, stride_, span_;
-  int element_bytes_;
+  int element_bytes_, depth_bytes_;
   bool mn_major_;
 };
 
@@ -276,6 +305,31 @@ void lend(const WarpStep& step, const Registers& registers, bool accumulates) {
     state.wgmma = &step.code;
     state.group = warp.wgmmas.open();
     state.accumulator = accumulator;
+  }
+}
+
+/// Lane 4 g + t has term t of a's rows g and g + 8, and of b's column g.
+void multiply_doubles(const WarpStep& step) {
+  constexpr int64_t kSize = sizeof(double);
+  const Registers d(step, 0, 8, Touch::Write), a(step, 1, 4, Touch::Read),
+      b(step, 2, 2, Touch::Read);
+  for (int lane = 0; lane < kLanes; ++lane) {
+    for (int slot = 0; slot < 4; ++slot) {
+      Origin origin = kDefined;
+      const auto number = [&](const Registers& from, int holder, int index) {
+        double x = 0;
+        std::memcpy(&x, from.bytes(holder) + index * kSize, kSize);
+        origin = first_of(origin, from.origin(holder, index * kSize, kSize));
+        return x;
+      };
+      double sum = number(d, lane, slot);
+      for (int t = 0; t < 4; ++t) {
+        const double x = number(a, lane / 4 * 4 + t, slot / 2);
+        sum = std::fma(x, number(b, 4 * (lane % 4 * 2 + slot % 2) + t, 0), sum);
+      }
+      std::memcpy(d.bytes(lane) + slot * kSize, &sum, kSize);
+      d.taint(lane, slot * kSize, kSize, origin);
+    }
   }
 }
 
@@ -310,9 +364,12 @@ void store_matrix(const WarpStep& step) {
 
 void mma(const WarpStep& step) {
   require_full_warp(step);
+  if (step.modifiers().dtype == DType::F64) return multiply_doubles(step);
+  const bool is_sparse = step.modifiers().is_sparse();
   MatrixMultiply multiply(step.modifiers(), 8);
   multiply.read_a(Registers(step, 1, 4, Touch::Read));
-  multiply.read_b(Registers(step, 2, 2, Touch::Read));
+  multiply.read_b(Registers(step, 2, is_sparse ? 4 : 2, Touch::Read));
+  if (is_sparse) multiply.read_metadata(step, Registers(step, 3, 1, Touch::Read));
   multiply.write(Registers(step, 0, 4, Touch::Write), true);
 }
 
@@ -353,6 +410,11 @@ void wgmma(const WarpStep& step) {
       .read(
           step, columns, [&](int n, int k, uint32_t bits) { multiply.set_b(n, k, bits); },
           [&](int n, auto find) { multiply.taint_b(n, find); });
+  if (modifiers.is_sparse()) {
+    const Registers metadata(step, 4, 1, Touch::WgmmaRead);
+    lend(step, metadata, false);
+    multiply.read_metadata(step, metadata);
+  }
 
   const Registers d(step, 0, columns / 2, Touch::WgmmaRead);
   lend(step, d, true);

@@ -144,13 +144,39 @@ AsmTemplate reduce(const std::string& name, const Modifiers& m) {
   }
 }
 
+int depth_of(const Modifiers& m) { return (m.is_sparse() ? 64 : 32) / bytes(m.dtype); }
+
+/// Its text has `$e` if it is sparse.
+AsmTemplate with_metadata(AsmTemplate instruction, const Modifiers& m) {
+  if (!m.is_sparse()) return instruction;
+  instruction.name += cat("_sparse_", m.selector);
+  instruction.operands.push_back({"e", "r", 1});
+  return instruction;
+}
+
 AsmTemplate mma(const Modifiers& m) {
   const DType dtype = m.dtype;
-  const std::string shape = cat("m16n8k", MmaAtom::named("mma_sm80").depth(dtype));
-  return {cat("mma_", shape, '_', input_names(m)),
-          cat("mma.sync.aligned.", shape, ".row.col.", sum_type(dtype), '.', input_types(m), '.',
-              sum_type(dtype), " {$d}, {$a}, {$b}, {$d};"),
-          {sums(dtype, 4), {"a", "r", 4}, {"b", "r", 2}},
+  const std::string shape = cat("m16n8k", depth_of(m));
+  return with_metadata(
+      {cat("mma_", shape, '_', input_names(m)),
+       cat("mma", m.is_sparse() ? ".sp::ordered_metadata" : "", ".sync.aligned.", shape,
+           ".row.col.", sum_type(dtype), '.', input_types(m), '.', sum_type(dtype),
+           " {$d}, {$a}, {$b}, {$d}", m.is_sparse() ? cat(", $e, ", m.selector, ';') : ";"),
+       {sums(dtype, 4), {"a", "r", 4}, {"b", "r", m.is_sparse() ? 4 : 2}},
+       false},
+      m);
+}
+
+/// Before Hopper, an instruction is half as tall.
+AsmTemplate mma_of_doubles(bool in_halves) {
+  const auto form = [](int rows) {
+    return cat("mma.sync.aligned.m", rows, "n8k4.row.col.f64.f64.f64.f64 ");
+  };
+  return {in_halves ? "mma_f64_in_halves" : "mma_f64",
+          in_halves ? cat(form(8), "{$d0, $d1}, {$a0}, {$b}, {$d0, $d1}; ", form(8),
+                          "{$d2, $d3}, {$a1}, {$b}, {$d2, $d3};")
+                    : form(16) + "{$d}, {$a}, {$b}, {$d};",
+          {{"d", "+d", 4}, {"a", "d", 2}, {"b", "d", 1}},
           false};
 }
 
@@ -159,42 +185,41 @@ AsmTemplate mma(const Modifiers& m) {
 AsmTemplate mma_in_pieces(const Modifiers& m) {
   AsmTemplate whole = mma(m);
   whole.name += "_in_pieces";
-  whole.text =
-      "{ .reg .b32 a<4>, b<2>, d<4>; mov.v4.b32 {a0, a1, a2, a3}, {$a}; mov.v2.b32 {b0, b1}, {$b}; "
-      "mov.v4.b32 {d0, d1, d2, d3}, {$d}; ";
+  whole.text.clear();
   for (const int half : {0, 1}) {
     const auto piece = [&](std::string_view form, const std::string& a, std::string_view d) {
       whole.text +=
-          cat("mma.sync.aligned.", form, " {", d, "}, {", a, "}, {b", half, "}, {", d, "}; ");
+          cat("mma.sync.aligned.", form, " {", d, "}, {", a, "}, {$b", half, "}, {", d, "}; ");
     };
     if (is_integer(m.dtype)) {
       const std::string form = cat("m8n8k16.row.col.s32.", input_types(m), ".s32");
-      piece(form, cat('a', 2 * half), "d0, d1");
-      piece(form, cat('a', 2 * half + 1), "d2, d3");
+      piece(form, cat("$a", 2 * half), "$d0, $d1");
+      piece(form, cat("$a", 2 * half + 1), "$d2, $d3");
     } else {
-      piece("m16n8k8.row.col.f32.f16.f16.f32", cat('a', 2 * half, ", a", 2 * half + 1),
-            "d0, d1, d2, d3");
+      piece("m16n8k8.row.col.f32.f16.f16.f32", cat("$a", 2 * half, ", $a", 2 * half + 1), "$d");
     }
   }
-  whole.text += "mov.v4.b32 {$d}, {d0, d1, d2, d3}; }";
   return whole;
 }
 
 AsmTemplate wgmma(const std::string& name, bool a_in_registers, const Modifiers& m) {
-  const std::string shape = cat("m64n", m.count, 'k', MmaAtom::named("wgmma").depth(m.dtype));
+  const std::string shape = cat("m64n", m.count, 'k', depth_of(m));
   std::string immediates = is_integer(m.dtype) ? "" : m.negates ? ", -1, 1" : ", 1, 1";
   if (bytes(m.dtype) == 2) {
     if (!a_in_registers) immediates += m.transpose_a ? ", 1" : ", 0";
     immediates += m.transpose_b ? ", 1" : ", 0";
   }
-  return {cat(name, '_', shape, '_', input_names(m), m.negates ? "_negated" : "",
-              m.transpose_a ? "_ta" : "", m.transpose_b ? "_tb" : ""),
-          cat("{ .reg .pred p; setp.ne.b32 p, $accumulate, 0; wgmma.mma_async.sync.aligned.", shape,
-              '.', sum_type(m.dtype), '.', input_types(m), " {$d}, ",
-              a_in_registers ? "{$a}" : "$a", ", $b, p", immediates, "; }"),
-          {sums(m.dtype, m.count / 2), a_in_registers ? AsmOperand{"a", "r", 4} : wide("a"),
-           wide("b"), word("accumulate")},
-          false};
+  return with_metadata(
+      {cat(name, '_', shape, '_', input_names(m), m.negates ? "_negated" : "",
+           m.transpose_a ? "_ta" : "", m.transpose_b ? "_tb" : ""),
+       cat("{ .reg .pred p; setp.ne.b32 p, $accumulate, 0; wgmma.mma_async",
+           m.is_sparse() ? ".sp" : "", ".sync.aligned.", shape, '.', sum_type(m.dtype), '.',
+           input_types(m), " {$d}, ", a_in_registers ? "{$a}" : "$a", ", $b, ",
+           m.is_sparse() ? cat("$e, ", m.selector, ", ") : "", 'p', immediates, "; }"),
+       {sums(m.dtype, m.count / 2), a_in_registers ? AsmOperand{"a", "r", 4} : wide("a"), wide("b"),
+        word("accumulate")},
+       false},
+      m);
 }
 
 }  // namespace
@@ -346,7 +371,9 @@ AsmTemplate assembly(Opcode opcode, const Modifiers& modifiers) {
 
     case Opcode::LoadMatrix: return matrix_move(name, true, modifiers);
     case Opcode::StoreMatrix: return matrix_move(name, false, modifiers);
-    case Opcode::Mma: return (count == 1 ? mma_in_pieces : mma)(modifiers);
+    case Opcode::Mma:
+      if (modifiers.dtype == DType::F64) return mma_of_doubles(count == 1);
+      return (count == 1 ? mma_in_pieces : mma)(modifiers);
     case Opcode::Wgmma: return wgmma(name, false, modifiers);
     case Opcode::WgmmaRegisters: return wgmma(name, true, modifiers);
     case Opcode::WgmmaFence: return {name, "wgmma.fence.sync.aligned;", {}};

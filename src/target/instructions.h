@@ -12,13 +12,14 @@ namespace tw {
 struct AsmOperand {
   std::string name;
   std::string constraint;  ///< As in inline assembly: "r", "l", "+f" and so on.
-  int registers = 0;       ///< If positive, the operand is a run of this many 32-bit registers.
+  int registers = 0;       ///< If positive, the operand is a run of this many registers.
   bool is_pointer = false;
 };
 
 struct AsmTemplate {
   std::string name;  ///< An identifier that tells this form from all others.
-  std::string text;  ///< PTX in which `$name` stands for an operand, or its registers in a row.
+  /// PTX in which `$name` stands for an operand, or its registers in a row; `$name0` for the first.
+  std::string text;
   std::vector<AsmOperand> operands;
   bool touches_memory = true;
   bool is_pure = false;  ///< It may be moved, merged or dropped, like arithmetic.

@@ -41,7 +41,35 @@ std::vector<MmaAtom> all_atoms() {
                      .a = line,
                      .b = line,
                      .c = {{{16, 0, 1}, {4, 1, 4}}, {{4, 1, 1}}}};
-  return {turing, mma_sync("mma_sm80", wide), mma_sync("mma_sm89", any), wgmma, mfma};
+
+  MmaAtom in_parts = mma_sync("mma_in_parts", {F32});
+  in_parts.kind = MmaAtom::Kind::InParts;
+
+  const auto of_doubles = [](std::string_view name, bool in_halves) {
+    MmaAtom atom = mma_sync(name, {F64});
+    atom.a.slots.pop_back(), atom.b.slots.pop_back();
+    atom.is_issued_in_halves = in_halves;
+    return atom;
+  };
+  const auto sparse = [](std::string_view name, MmaAtom atom) {
+    atom.name = name;
+    atom.kind = MmaAtom::Kind::Sparse;
+    atom.b.slots.front().extent *= 2;
+    std::erase(atom.inputs, F32);
+    return atom;
+  };
+  const MmaAtom ampere = mma_sync("mma_sm80", wide), ada = mma_sync("mma_sm89", any);
+  return {turing,
+          ampere,
+          ada,
+          wgmma,
+          mfma,
+          in_parts,
+          of_doubles("dmma_sm80", true),
+          of_doubles("dmma_sm90", false),
+          sparse("sparse_mma_sm80", ampere),
+          sparse("sparse_mma_sm89", ada),
+          sparse("sparse_wgmma", wgmma)};
 }
 
 std::vector<Digit> joined(std::vector<Digit> digits, const std::vector<Digit>& more) {
@@ -50,18 +78,17 @@ std::vector<Digit> joined(std::vector<Digit> digits, const std::vector<Digit>& m
 }
 
 /// `tile` goes through the warp's tiles, and `warps` through the warps.
-FragmentLayout lay_out(const MmaAtom& atom, const MmaAtom::Operand& operand, int64_t length,
-                       int64_t depth, DType dtype, bool k_first, const std::vector<Digit>& warps,
+FragmentLayout lay_out(const MmaAtom::Operand& operand, int64_t step, int64_t length, int64_t depth,
+                       DType dtype, bool k_first, const std::vector<Digit>& warps,
                        const Digit& tile) {
-  const int64_t packed = 4 / bytes(dtype);
+  const int64_t packed = elements_in_register(dtype);
   const auto in_elements = [&](std::vector<Digit> digits) {
     for (Digit& digit : digits) digit.stride *= digit.axis == kK ? packed : 1;
     return digits;
   };
   std::vector<Digit> thread = joined(in_elements(operand.lanes), warps);
-  std::vector<Digit> slot =
-      joined(joined({{packed, kK, 1}}, in_elements(operand.slots)),
-             {{ceil_div(depth, atom.depth(dtype)), kK, atom.depth(dtype)}, tile});
+  std::vector<Digit> slot = joined(joined({{packed, kK, 1}}, in_elements(operand.slots)),
+                                   {{ceil_div(depth, step), kK, step}, tile});
   if (!k_first) return {{length, depth}, thread, slot};
   for (std::vector<Digit>* digits : {&thread, &slot}) {
     for (Digit& digit : *digits) digit.axis = digit.replicates() ? digit.axis : 1 - digit.axis;
@@ -92,6 +119,7 @@ bool MmaAtom::has_columns(int64_t count, DType input) const {
 
 std::optional<DType> tensor_core_sum(DType input) {
   if (input == DType::I8) return DType::I32;
+  if (input == DType::F64) return input;
   const bool is_taken = is_float8(input) || (input >= DType::F16 && input <= DType::F32);
   return is_taken ? std::optional(DType::F32) : std::nullopt;
 }
@@ -108,13 +136,23 @@ FragmentLayout WarpTiling::accumulator() const {
 }
 
 FragmentLayout WarpTiling::operand_a(int64_t depth, DType dtype, bool k_first) const {
-  return lay_out(*atom, atom->a, m, depth, dtype, k_first, {{warps_m, 0, atom->rows}, {warps_n}},
+  return lay_out(atom->a, atom->depth_of_a(dtype), m, depth, dtype, k_first,
+                 {{warps_m, 0, atom->rows}, {warps_n}},
                  {row_tiles(), 0, int64_t{atom->rows} * warps_m});
 }
 
 FragmentLayout WarpTiling::operand_b(int64_t depth, DType dtype, bool k_first) const {
-  return lay_out(*atom, atom->b, n, depth, dtype, k_first,
+  return lay_out(atom->b, atom->depth(dtype), n, depth, dtype, k_first,
                  {{warps_m}, {warps_n, 0, warp_columns()}}, {column_tiles(), 0, atom->columns});
+}
+
+FragmentLayout WarpTiling::metadata(int64_t depth, DType dtype) const {
+  const int64_t words = depth / bits(metadata_word(dtype));
+  const std::vector<Digit> rows{{8, 0, 1}, {warps_m, 0, atom->rows}, {warps_n}};
+  const Digit lower{2, 0, 8}, down{row_tiles(), 0, int64_t{atom->rows} * warps_m};
+  if (bytes(dtype) == 2)
+    return {{m, words}, joined({{4, kK, 1}}, rows), {lower, {ceil_div(words, 4), kK, 4}, down}};
+  return {{m, words}, joined({lower, {2, kK, 1}}, rows), {{words / 2, kK, 2}, down}};
 }
 
 }  // namespace tw

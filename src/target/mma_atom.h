@@ -13,7 +13,7 @@ namespace tw {
 /// One matrix instruction: what it multiplies, who issues it, and where it keeps its operands.
 struct MmaAtom {
   /// The digits of a lane's number and of a register's. Those of the accumulator go along M and N.
-  /// Those of A and B go along M or N, and along K in whole 32-bit registers.
+  /// Those of A and B go along M or N, and along K in whole registers.
   struct Operand {
     std::vector<Digit> lanes, slots;
 
@@ -23,22 +23,35 @@ struct MmaAtom {
   std::string_view name;
   Opcode opcode;
   std::vector<DType> inputs;
-  int rows = 16, columns = 8, depth_bytes = 32;  ///< Of one warp's part.
+  int rows = 16, columns = 8, depth_bytes = 32;  ///< Of one warp's part, as A is stored.
   Operand a, b, c;
   int most_columns = columns;  ///< It may take any multiple of `columns` up to this at once.
   int warps = 1;               ///< That issue it together, one below the other.
   /// It reads B, and perhaps A, from shared memory by descriptors, and runs until it is awaited.
   bool is_asynchronous = false;
-  bool is_issued_in_halves = false;  ///< Along K.
+  bool is_issued_in_halves = false;
+
+  enum class Kind : uint8_t {
+    Dense,
+    Sparse,   ///< A holds two of every four terms.
+    InParts,  ///< It takes float32 at its full precision, as several instructions on bfloat16.
+  };
+  Kind kind = Kind::Dense;
 
   static const MmaAtom& named(std::string_view name);
 
   bool takes(DType input) const;
   bool has_columns(int64_t count, DType input) const;
-  int64_t depth(DType input) const { return depth_bytes / bytes(input); }
+  int64_t depth_of_a(DType input) const { return depth_bytes / bytes(input); }
+  int64_t depth(DType input) const { return depth_of_a(input) * (kind == Kind::Sparse ? 2 : 1); }
 };
 
 inline constexpr int kWarpgroupWarps = 4;
+
+inline int64_t elements_in_register(DType dtype) { return bytes(dtype) < 4 ? 4 / bytes(dtype) : 1; }
+
+/// A sparse instruction takes its metadata in such words, which have a bit for each term.
+inline DType metadata_word(DType input) { return bytes(input) == 2 ? DType::U16 : DType::U32; }
 
 /// The type in which tensor cores accumulate products of this type, if they take it.
 std::optional<DType> tensor_core_sum(DType input);
@@ -60,6 +73,8 @@ struct WarpTiling {
   /// one instruction's registers, then along K, then through the warp's tiles.
   FragmentLayout operand_a(int64_t depth, DType dtype, bool k_first) const;
   FragmentLayout operand_b(int64_t depth, DType dtype, bool k_first) const;
+  /// For a matrix of those words. Slots count through a register, then along K, then down.
+  FragmentLayout metadata(int64_t depth, DType dtype) const;
 };
 
 }  // namespace tw

@@ -19,6 +19,15 @@ std::vector<const MmaAtom*> atoms_of(int version) {
   return version == 90 ? std::vector{&MmaAtom::named("wgmma"), mma} : std::vector{mma};
 }
 
+std::vector<const MmaAtom*> special_atoms_of(int version) {
+  if (version < 80) return {};
+  std::vector atoms{&MmaAtom::named(version >= 89 ? "sparse_mma_sm89" : "sparse_mma_sm80"),
+                    &MmaAtom::named(version >= 90 ? "dmma_sm90" : "dmma_sm80"),
+                    &MmaAtom::named("mma_in_parts")};
+  if (version == 90) atoms.insert(atoms.begin(), &MmaAtom::named("sparse_wgmma"));
+  return atoms;
+}
+
 GpuTarget gpu(int version, int64_t shared_kib, int threads, int sms) {
   const bool hopper = version == 90;
   const int64_t drivers_kib = version >= 80 ? 1 : 0;  // Of each block's share.
@@ -29,6 +38,7 @@ GpuTarget gpu(int version, int64_t shared_kib, int threads, int sms) {
           .shared_bytes_per_sm = shared_kib * kKiB,
           .typical_sms = sms,
           .atoms = atoms_of(version),
+          .special_atoms = special_atoms_of(version),
           .has_matrix_loads = version >= 75,
           .has_pair_conversions = version >= 80,
           .has_warp_reductions = version >= 80,

@@ -22,7 +22,8 @@ struct GpuTarget {
   int typical_sms = 0;  ///< For cost models only: the number on the card is found at launch.
 
   bool is_amd = false;  ///< It has waves of 64 lanes, and no barrier for only some waves.
-  std::vector<const MmaAtom*> atoms{};  ///< Its matrix instructions, the fastest first.
+  std::vector<const MmaAtom*> atoms{};  ///< Its usual matrix instructions, the fastest first.
+  std::vector<const MmaAtom*> special_atoms{};  ///< Those of other kinds, and for float64.
   bool has_matrix_loads = false;
   bool has_pair_conversions = false;
   bool has_warp_reductions = false;  ///< Of 32-bit integers, in one instruction.

@@ -11,8 +11,8 @@ from operands import tiled
 
 from tilewright import _native, ops
 
-RAGGED = 1, 200, 264, 1096, 2, 16
-TILINGS = [t for t in _native.gemm_tilings(RAGGED, True, ("sm_90a", 132)) if t[-1] == 1]
+RAGGED = 1, 200, 264, 1096, 2, 16, False, 16, False
+TILINGS = [t for t in _native.gemm_tilings(RAGGED, ("sm_90a", 132)) if t[-1] == 1]
 
 
 def test_the_model_is_as_good_as_quoted_on_shapes_that_were_held_out(monkeypatch):
@@ -37,16 +37,19 @@ def test_each_tiling_for_hopper_is_right_and_splits_k_as_priced(tiling, settings
         ops.matmul(a, b.T, activation="relu", out=c)
     np.testing.assert_array_equal(c, np.maximum(a.astype("float32") @ b.T.astype("float32"), 0))
     (source,) = tmp_path.glob("*/kernel.cu")
-    assert ("cluster_sync" in source.read_text()) == (max(tiling[5:]) > 1)
+    assert ("cluster_sync" in source.read_text()) == (tiling[5] > 1)
+    assert ("multicast" in source.read_text()) == (max(tiling[6:]) > 1)
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90a", "gfx942"])
 def test_every_shape_gets_a_tile_that_is_not_far_too_tall(arch):
     sizes = 0, 1, 17, 65, 128, 129, 1 << 30
     for rows, columns, depth, flag in itertools.product(sizes, sizes, sizes, (False, True)):
-        wide, narrow = ((1, rows, columns, depth, element, 128) for element in (2, 1))
+        wide, narrow = (
+            (1, rows, columns, depth, element, 128, False, 128, flag) for element in (2, 1)
+        )
         for shape, tilings in (
-            (wide, _native.gemm_tilings(wide, flag, (arch, 100))),
+            (wide, _native.gemm_tilings(wide, (arch, 100))),
             (narrow, _native.scaled_gemm_tilings(flag, arch)),
         ):
             height, *_ = _native.best_gemm_tiling(shape, tilings, (arch, 100), _native.GemmCosts())

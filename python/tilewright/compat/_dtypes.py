@@ -6,6 +6,12 @@ from tilewright import language
 from tilewright.language import dtype
 from tilewright.language._dtype_names import LANES
 
+
+class _TorchNames:
+    def __getitem__(self, kind: object) -> str:
+        return str(dtype(kind))
+
+
 _SCALARS = {
     name: kind for name in language.__all__ if isinstance(kind := getattr(language, name), dtype)
 }
@@ -18,6 +24,7 @@ _NAMES: dict[str, Any] = {
         for lanes in LANES
         if name not in ("bool", "float", "int", "uint", "ptr")
     },
+    "_TORCH_DTYPE_TO_STR": _TorchNames(),
     "AnyDType": dtype | str | type,
     "dtype": dtype,
     "get_tvm_dtype": dtype,

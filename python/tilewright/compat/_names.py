@@ -88,6 +88,7 @@ MODULES: dict[str, list[str]] = {
             ".macro.mma_macro_generator",
         )
     },
+    "tilelang.cuda.intrinsics.sparse_layout": [f"{_HERE}._sparse:*"],
     "tilelang.cuda.language": _LANGUAGE,
     "tilelang.cuda.target": _HARDWARE,
     "tilelang.dtypes": [f"{_HERE}._dtypes:*"],

@@ -22,6 +22,7 @@ from tilewright.language._asynchrony import (
     tma_store_wait,
     wait_wgmma,
     wgmma_gemm,
+    wgmma_gemm_sp,
 )
 from tilewright.language._atomics import (
     atomic_add,
@@ -275,7 +276,7 @@ from tilewright.language._threads import (
     warp_reduce_min,
     warp_reduce_sum,
 )
-from tilewright.language._tiles import GemmWarpPolicy, clear, copy, fill, gemm
+from tilewright.language._tiles import GemmWarpPolicy, clear, copy, fill, gemm, gemm_sp
 
 __all__ = [
     "And",
@@ -406,6 +407,7 @@ __all__ = [
     "fma",
     "fmod",
     "gemm",
+    "gemm_sp",
     "get_block_binding",
     "get_lane_idx",
     "get_thread_binding",
@@ -540,5 +542,6 @@ __all__ = [
     "warpgroup_commit_batch",
     "warpgroup_fence_operand",
     "wgmma_gemm",
+    "wgmma_gemm_sp",
     "ws",
 ]

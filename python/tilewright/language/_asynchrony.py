@@ -153,7 +153,24 @@ def wgmma_gemm(
     annotations: object = None,
 ) -> None:
     """Starts a `T.gemm`. Until `T.wait_wgmma`, `C` is unusable and the operands must not change."""
-    _tiles.multiply(A, B, C, (transpose_A, transpose_B), policy, clear_accum, asynchronous=True)
+    _tiles.multiply(A, B, C, (transpose_A, transpose_B, False), policy, clear_accum, True)
+
+
+def wgmma_gemm_sp(
+    A_sparse: Tile,
+    E: Tile,
+    B: Tile,
+    C: Tile,
+    transpose_A: bool = False,
+    transpose_E: bool = False,
+    transpose_B: bool = False,
+    policy: GemmWarpPolicy = GemmWarpPolicy.Square,
+    clear_accum: Scalar = False,
+    annotations: object = None,
+) -> None:
+    """A `T.gemm_sp` that counts among those for which `T.wait_wgmma` waits."""
+    transposed = transpose_A, transpose_B, transpose_E
+    _tiles.multiply(A_sparse, B, C, transposed, policy, clear_accum, True, E)
 
 
 def wait_wgmma(id: int) -> None:

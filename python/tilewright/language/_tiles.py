@@ -68,20 +68,40 @@ def gemm(
     """`C += A @ B`, or `C = A @ B` if `clear_accum`, on shared tiles and fragments."""
     if mbar is not None:
         raise CompileError("T.gemm with an mbarrier is not supported")
-    multiply(A, B, C, (transpose_A, transpose_B), policy, clear_accum, asynchronous=False)
+    multiply(A, B, C, (transpose_A, transpose_B, False), policy, clear_accum, asynchronous=False)
+
+
+def gemm_sp(
+    A_sparse: Tile,
+    E: Tile,
+    B: Tile,
+    C: Tile,
+    transpose_A: bool = False,
+    transpose_E: bool = False,
+    transpose_B: bool = False,
+    policy: GemmWarpPolicy = GemmWarpPolicy.Square,
+    clear_accum: Scalar = False,
+    k_pack: int = 1,
+    wg_wait: int = 0,
+    annotations: object = None,
+) -> None:
+    """A `T.gemm` whose A holds two of every four terms. The integers of `E` say which."""
+    transposed = transpose_A, transpose_B, transpose_E
+    multiply(A_sparse, B, C, transposed, policy, clear_accum, wg_wait < 0, E)
 
 
 def multiply(
     A: Tile,
     B: Tile,
     C: Tile,
-    transposed: tuple[bool, bool],
+    transposed: tuple[bool, bool, bool],
     policy: GemmWarpPolicy,
     clears: Scalar,
     asynchronous: bool,
+    *metadata: Tile,
 ) -> None:
     if policy not in list(GemmWarpPolicy):
         raise CompileError(f"the policy of T.gemm must be a T.GemmWarpPolicy, not {policy!r}")
-    a, b, c = (scalars_of(tile, "an operand of T.gemm") for tile in (A, B, C))
-    a_t, b_t = map(bool, transposed)
-    _trace.builder().gemm(a, b, c, a_t, b_t, int(policy), node(clears), asynchronous)
+    a, b, c, *e = (scalars_of(tile, "an operand of T.gemm") for tile in (A, B, C, *metadata))
+    a_t, b_t, e_t = map(bool, transposed)
+    _trace.builder().gemm(a, b, c, a_t, b_t, int(policy), node(clears), asynchronous, e, e_t)

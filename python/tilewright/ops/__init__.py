@@ -38,6 +38,8 @@ __all__ = [
     "rotary_embedding",
     "scaled_matmul",
     "softmax",
+    "sparse_linear",
+    "sparsify",
     "swiglu",
     "varlen_attention",
     "varlen_attention_backward",
@@ -63,6 +65,8 @@ rms_norm = operation(_norms.rms_norm)
 rotary_embedding = operation(_rotary.rotary_embedding)
 scaled_matmul = operation(_products.scaled_matmul)
 softmax = operation(_softmax.softmax)
+sparse_linear = operation(_products.sparse_linear)
+sparsify = operation(_products.sparsify)
 swiglu = operation(_activations.swiglu)
 varlen_attention = operation(_attention.varlen_attention)
 varlen_attention_backward = operation(_attention_backward.varlen_attention_backward)

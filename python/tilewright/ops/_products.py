@@ -34,6 +34,25 @@ def linear(
     return native.linear(x, weight, bias, activation, residual, out)
 
 
+def sparsify(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Keeps the two largest of every four terms in each row: their values, and their places."""
+    return native.sparsify(weight)
+
+
+def sparse_linear(
+    x: Tensor,
+    values: Tensor,
+    metadata: Tensor,
+    bias: Tensor | None = None,
+    *,
+    activation: str | None = None,
+    residual: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`linear`, with a weight that `sparsify` has given."""
+    return native.sparse_linear(x, values, metadata, bias, activation, residual, out)
+
+
 def grouped_matmul(
     x: Tensor, weight: Tensor, offsets: Tensor, *, out: Tensor | None = None
 ) -> Tensor:

@@ -140,6 +140,11 @@ def _linear_backward(call: Any, outer: Tensor) -> Gradients:
     )
 
 
+def _sparsify_fake(call: Any) -> tuple[Tensor, Tensor]:
+    weight, (n, k) = call.weight, call.weight.shape
+    return weight.new_empty((n, k // 2)), weight.new_empty((n, k // 16), dtype=torch.int16)
+
+
 def _attention_fake(call: Any) -> tuple[Tensor, Tensor]:
     q = call.q
     lse = q.shape[:3] if q.ndim == 4 else (q.shape[1], q.shape[0])
@@ -246,6 +251,11 @@ define(
 )
 define(
     _products.grouped_matmul, lambda call: call.x.new_empty((call.x.shape[0], call.weight.shape[1]))
+)
+define(_products.sparsify, _sparsify_fake, results=2)
+define(
+    _products.sparse_linear,
+    lambda call: call.x.new_empty((*call.x.shape[:-1], call.values.shape[0])),
 )
 define(
     scaled_matmul,

@@ -31,7 +31,7 @@ int64_t even(int64_t extent, int64_t most, int64_t unit) {
 
 /// A schedule gives only a tile's extents, and the same ones however B is stored.
 bool can_be_scheduled(const GemmTiling& tiling) {
-  return tiling.splits * tiling.cluster_m * tiling.cluster_n == 1 && tiling.m >= 64 &&
+  return tiling.splits * tiling.cluster_m * tiling.cluster_n == 1 && tiling.m % 64 == 0 &&
          (tiling.n <= 128 || (tiling.m >= 128 && tiling.n % 64 == 0));
 }
 
@@ -39,7 +39,7 @@ bool can_be_scheduled(const GemmTiling& tiling) {
 std::vector<Sizes> tilings_for_tensor_cores(const GemmShape& shape) {
   constexpr size_t kOffered = 4;
   const GpuTarget hopper = GpuTarget::named("sm_90a");
-  GemmTilings all = gemm_tilings(shape, /*b_transposed=*/true, hopper);
+  GemmTilings all = gemm_tilings(shape, hopper);
   for (GemmTiling& tiling : all) tiling.k = tiling.k * 2 / shape.element_bytes;
   std::ranges::stable_sort(all, {}, [&](const auto& t) { return gemm_time(shape, t, hopper); });
   std::vector<Sizes> offered;

@@ -41,7 +41,8 @@ Stmt either_operation(const Expr& test, const Stmt& a, const Stmt& b) {
   Gemm x = *a.as<Gemm>();
   const Gemm& y = *b.as<Gemm>();
   if (!are_same(x.a, y.a) || !are_same(x.b, y.b) || !are_same(x.c, y.c) ||
-      x.transpose_a != y.transpose_a || x.transpose_b != y.transpose_b)
+      x.transpose_a != y.transpose_a || x.transpose_b != y.transpose_b || x.is_sparse() ||
+      y.is_sparse())
     return {};
   x.clear = either(both(test, x.clear), both(negation(test), y.clear));
   return {a.loc(), x};

@@ -17,6 +17,7 @@
 #include "lower/flatten.h"
 #include "lower/passes.h"
 #include "lower/place.h"
+#include "lower/sparse.h"
 #include "lower/tile_guards.h"
 
 namespace tw {
@@ -63,6 +64,7 @@ Stmt tidy(const Stmt& body, Facts& facts) { return simplify(body, facts); }
 
 const std::vector<Pass<CpuEnv>>& passes() {
   static const std::vector<Pass<CpuEnv>> table{
+      {"fill in zeros", fill_in_zeros},
       {"loop over threads", loop_over_threads},
       {"bypass copies of tiles", bypass_copies_of_tiles},
       {"lower elementwise", keep_only_loads},

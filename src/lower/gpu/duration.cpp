@@ -73,7 +73,8 @@ struct Work final : Visitor {
   void multiply(const Gemm& gemm) {
     const WarpTiling tiling = tiling_of(gemm);
     const DType dtype = gemm.a.buffer->dtype;
-    tensor_cycles += times_ * static_cast<double>(gemm.m() * gemm.n() * gemm.k() * bytes(dtype)) /
+    tensor_cycles += times_ *
+                     static_cast<double>(gemm.m() * gemm.n() * gemm.depth_of_a() * bytes(dtype)) /
                      kByteProductsPerCycle;
     const int64_t rows = tiling.row_tiles();
     const int64_t columns = tiling.atom->is_asynchronous ? 1 : tiling.column_tiles();

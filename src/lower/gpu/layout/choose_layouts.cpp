@@ -267,9 +267,11 @@ std::vector<FragmentLayout> candidates_for(const LoopUses& loop) {
 std::vector<std::pair<Region Gemm::*, FragmentLayout>> demands_of(const Gemm& gemm) {
   std::vector result{std::pair(&Gemm::c, tiling_of(gemm).accumulator())};
   if (gemm.a.buffer.in(Scope::Fragment)) {
-    result.emplace_back(
-        &Gemm::a, tiling_of(gemm).operand_a(gemm.k(), gemm.a.buffer->dtype, gemm.transpose_a));
+    result.emplace_back(&Gemm::a, tiling_of(gemm).operand_a(gemm.depth_of_a(), gemm.a.buffer->dtype,
+                                                            gemm.transpose_a));
   }
+  if (gemm.is_sparse())
+    result.emplace_back(&Gemm::metadata, tiling_of(gemm).metadata(gemm.k(), gemm.a.buffer->dtype));
   return result;
 }
 

@@ -6,6 +6,7 @@
 #include "ir/traverse.h"
 #include "lower/elementwise.h"
 #include "lower/gpu/layout/shared_layouts.h"
+#include "lower/sparse.h"
 #include "support/integer.h"
 
 namespace tw {
@@ -29,22 +30,23 @@ bool fills_depth(const Gemm& gemm, const MmaAtom& atom) {
 }
 
 /// Why no descriptor can name an operand. Its corner must be that of a group of eight lines.
-std::optional<Declined> obstacle_to_describing(const Region& operand, bool k_major,
-                                               const MmaAtom& atom, const Facts& facts) {
+std::optional<Declined> obstacle_to_describing(const Region& operand, bool k_major, int64_t depth,
+                                               const Facts& facts) {
   if (operand.buffer.in(Scope::Fragment)) return std::nullopt;
   const int element = bytes(operand.buffer->dtype);
-  const auto unreadable = [&](const char* advice) {
-    return because("it cannot read '", operand.buffer->name, "': ", advice);
+  const auto unreadable = [&](const auto&... advice) {
+    return because("it cannot read '", operand.buffer->name, "': ", advice...);
   };
   if (!k_major && element != 2)
     return unreadable("store it with K as its last axis, as all but 16-bit operands must be");
+  const int64_t run = k_major ? depth : 16 / element;
   if (is_on_last_axes(operand) && can_have_panels(operand.buffer) &&
       facts.divides(8, operand.origin[operand.axes[0]]) &&
-      facts.divides((k_major ? atom.depth_bytes : 16) / element, operand.origin.back()))
+      facts.divides(run, operand.origin.back()) &&
+      (run * element <= 32 || facts.divides(run, operand.buffer->shape.back())))
     return std::nullopt;
-  return unreadable(
-      "the tile and the slice must be whole blocks of 8 rows by 32 bytes, to "
-      "which no pointer is taken");
+  return unreadable("the tile and the slice must be whole blocks of 8 rows by ", depth * element,
+                    " bytes, to which no pointer is taken");
 }
 
 /// Groups of warps go along M as far as they can: each instruction is then as wide as it can be.
@@ -52,8 +54,11 @@ Choice<WarpTiling> divide_among_groups(const Gemm& gemm, const MmaAtom& atom, co
   const DType dtype = gemm.a.buffer->dtype;
   if (!fills_depth(gemm, atom))
     return because("K is ", gemm.k(), "; make it a multiple of ", atom.depth(dtype));
-  if (auto why = obstacle_to_describing(gemm.a, a_is_k_major(gemm), atom, env.facts)) return *why;
-  if (auto why = obstacle_to_describing(gemm.b, b_is_k_major(gemm), atom, env.facts)) return *why;
+  if (auto why =
+          obstacle_to_describing(gemm.a, a_is_k_major(gemm), atom.depth_of_a(dtype), env.facts))
+    return *why;
+  if (auto why = obstacle_to_describing(gemm.b, b_is_k_major(gemm), atom.depth(dtype), env.facts))
+    return *why;
   // The assembler would have to spill it between instructions, which it is slow at and can get
   // wrong.
   if (gemm.m() * gemm.n() > kMostAccumulatorRegisters * env.threads())
@@ -73,7 +78,22 @@ Choice<WarpTiling> divide_among_groups(const Gemm& gemm, const MmaAtom& atom, co
 
 bool asked_for_exact(const Gemm& gemm, const GpuEnv& env) {
   // MFMA is exact in float32.
-  return env.options.exact_float32 && bytes(gemm.a.buffer->dtype) >= (env.target.is_amd ? 8 : 4);
+  return env.options.exact_float32 && gemm.a.buffer->dtype == DType::F32 && !env.target.is_amd;
+}
+
+/// Those of the kind and the type that a GEMM needs, the fastest first. The last takes every shape.
+std::vector<const MmaAtom*> atoms_for(const Gemm& gemm, const GpuEnv& env) {
+  using enum MmaAtom::Kind;
+  const MmaAtom::Kind kind = gemm.is_sparse()             ? Sparse
+                             : asked_for_exact(gemm, env) ? InParts
+                                                          : Dense;
+  std::vector<const MmaAtom*> atoms;
+  for (const auto* list : {&env.target.atoms, &env.target.special_atoms}) {
+    std::ranges::copy_if(*list, std::back_inserter(atoms), [&](const MmaAtom* atom) {
+      return atom->kind == kind && atom->takes(gemm.a.buffer->dtype);
+    });
+  }
+  return atoms;
 }
 
 std::optional<Declined> obstacle_to_tensor_cores(const Gemm& gemm, const GpuEnv& env) {
@@ -81,16 +101,34 @@ std::optional<Declined> obstacle_to_tensor_cores(const Gemm& gemm, const GpuEnv&
   const DType b = gemm.b.buffer->dtype;
   const DType c = gemm.c.buffer->dtype;
   const GpuTarget& target = env.target;
-  if (asked_for_exact(gemm, env)) return because("exact float32 was asked for");
   if (a != b || tensor_core_sum(a) != accumulator_dtype(c)) {
     return because("it multiplies ", a, " by ", b, " into ", c,
-                   "; they take two tiles of one float type up to float32, or int8 into int32");
+                   "; they take two tiles of one float type, or int8 into int32");
   }
+  if (asked_for_exact(gemm, env) &&
+      !(gemm.a.buffer.in(Scope::Shared) && gemm.b.buffer.in(Scope::Shared)))
+    return because("exact float32 needs both operands in shared memory");
   if (target.atoms.empty()) return because("those of ", target.arch, " are not supported");
-  if (!target.multiplies(a))
+  const std::vector<const MmaAtom*> atoms = atoms_for(gemm, env);
+  if (atoms.empty() && gemm.is_sparse()) return because(target.arch, " has none for ", a);
+  if (atoms.empty())
     return because("on ", target.arch, " they take only ",
                    join(target.atoms.back()->inputs, " and "));
-  return obstacle_to_issuing(*target.atoms.back(), env);
+  if (gemm.is_sparse() && !fills_depth(gemm, *atoms.back()))
+    return because("K is ", gemm.k(), "; make it a multiple of ", atoms.back()->depth(a));
+  return obstacle_to_issuing(*atoms.back(), env);
+}
+
+/// Brings a GEMM's metadata into a fragment of the words that instructions take.
+void load_metadata(Code& code, Gemm& gemm) {
+  const DType word = metadata_word(gemm.a.buffer->dtype);
+  const std::vector<int64_t> shape{gemm.m(), gemm.k() / bits(word)};
+  const Buffer words = code.allocate({gemm.metadata.buffer->name, word, Scope::Fragment, shape});
+  code.parallel(shape, [&](const std::vector<Expr>& i) {
+    code.store(words, i, cast(word, metadata_bits(gemm, i[0], i[1], bits(word))));
+  });
+  gemm.metadata = Region::whole(words);
+  gemm.transpose_metadata = false;
 }
 
 class Planner {
@@ -106,7 +144,11 @@ class Planner {
 
   Stmt plan(Gemm gemm, bool only_starts, const SourceLoc& loc, const GpuEnv& env) {
     Code code(loc, env.facts);
-    bool is_staged = false;
+    bool is_staged = gemm.is_sparse();
+    if (const auto why = gemm.is_sparse() ? obstacle_to_tensor_cores(gemm, env) : std::nullopt) {
+      report_.remark(loc, "this GEMM does not use sparse tensor cores: ", why->reason);
+      gemm = with_zeros(code, gemm);
+    }
     const auto stage = [&](Region& region, Scope scope, DType dtype, bool keeps_value) {
       BufferInfo info = *Buffer(region.buffer->name, dtype, scope, region.shape);
       info.stands_in = scope == Scope::Shared && obstacle_to_tensor_cores(gemm, env);
@@ -125,7 +167,7 @@ class Planner {
     const std::optional<Declined> obstacle = obstacle_to_tensor_cores(gemm, env);
     const bool a_stays_in_registers = !obstacle && is_whole_fragment(gemm.a) &&
                                       gemm.a.buffer != gemm.c.buffer &&
-                                      fills_depth(gemm, *env.target.atoms.back());
+                                      fills_depth(gemm, *atoms_for(gemm, env).back());
     if (!gemm.a.buffer.in(Scope::Shared) && !a_stays_in_registers)
       stage(gemm.a, Scope::Shared, gemm.a.buffer->dtype, true);
     if (!gemm.b.buffer.in(Scope::Shared)) stage(gemm.b, Scope::Shared, gemm.b.buffer->dtype, true);
@@ -133,6 +175,7 @@ class Planner {
     const DType sum = accumulator_dtype(result.buffer->dtype);
     if (!is_whole_fragment(result) || result.buffer->dtype != sum)
       stage(gemm.c, Scope::Fragment, sum, !is_int(gemm.clear, 1));
+    if (gemm.is_sparse()) load_metadata(code, gemm);
 
     const Stmt planned =
         obstacle ? without_tensor_cores(gemm, *obstacle, loc, env) : on_first_atom(gemm, loc, env);
@@ -153,9 +196,8 @@ class Planner {
     return as_loop(gemm, loc, env.facts, is_short ? LoopKind::Unrolled : LoopKind::Rolled);
   }
 
-  /// A target's last atom takes every shape.
   Stmt on_first_atom(Gemm gemm, const SourceLoc& loc, const GpuEnv& env) {
-    for (const MmaAtom* atom : env.target.atoms) {
+    for (const MmaAtom* atom : atoms_for(gemm, env)) {
       const Choice<WarpTiling> tiling = match(gemm, *atom, env);
       if (!tiling) {
         report_.decline(loc, atom->name, tiling.why());

@@ -7,13 +7,22 @@ namespace tw {
 /// Gives each GEMM the target's first atom that can take it, and divides it among the warps; with
 /// none, it becomes loops of multiply-adds. Operands that are not where the atom wants them are
 /// copied there. Afterwards, c is a whole 32-bit fragment, b is shared, and a is shared or a whole
-/// fragment.
+/// fragment. Any metadata is a whole fragment of the atom's words.
 Stmt plan_gemms(const Stmt& body, const GpuEnv& env, Report& report);
 
 inline const MmaAtom& atom_of(const Gemm& gemm) { return MmaAtom::named(gemm.atom); }
 
 inline WarpTiling tiling_of(const Gemm& gemm) {
   return {&atom_of(gemm), gemm.m(), gemm.n(), gemm.warps_m, gemm.warps_n};
+}
+
+/// The accumulator, and then any other operands that are in registers.
+inline std::vector<Buffer> fragments_of(const Gemm& gemm) {
+  std::vector fragments{gemm.c.buffer};
+  for (const auto input : gemm.inputs()) {
+    if ((gemm.*input).buffer.in(Scope::Fragment)) fragments.push_back((gemm.*input).buffer);
+  }
+  return fragments;
 }
 
 /// Whether a statement is a GEMM that can run on while its threads do other work.

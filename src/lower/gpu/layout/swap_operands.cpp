@@ -31,8 +31,9 @@ bool gains(const Gemm& gemm, const Stmt& body, const GpuEnv& env) {
       env.target.atoms, [&](const MmaAtom* atom) { return !obstacle_to_issuing(*atom, env); });
   if (usable == env.target.atoms.end()) return false;
   const MmaAtom& atom = **usable;
-  if (!is_whole_matrix(gemm.c) || !gemm.a.buffer.in(Scope::Shared) ||
-      gemm.b.buffer->dtype != dtype || tensor_core_sum(dtype) != gemm.c.buffer->dtype ||
+  if (gemm.is_sparse() || dtype == DType::F64 || !is_whole_matrix(gemm.c) ||
+      !gemm.a.buffer.in(Scope::Shared) || gemm.b.buffer->dtype != dtype ||
+      tensor_core_sum(dtype) != gemm.c.buffer->dtype ||
       (dtype == DType::F32 && env.options.exact_float32) || gemm.m() % atom.columns != 0 ||
       gemm.m() > 256 || gemm.n() % (int64_t{atom.rows} * env.whole_warps()) != 0)
     return false;

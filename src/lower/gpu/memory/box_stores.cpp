@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <numeric>
 #include <span>
 #include "analysis/boxes.h"
 #include "analysis/contiguity.h"
@@ -58,7 +59,7 @@ void offer_to_tma(BoxStore& found, Expr test, const Parallel& loop, const GpuEnv
   const bool gains = found.adds || loop.layout.value().slots() > kMostSlotsByThreads;
   if (!env.can_use_tma() || !gains || !box || std::ranges::any_of(box->origin, is_unsettled) ||
       !tma_can_address(*box, env.facts) || !env.facts.divides(piece, tensor->shape.back()) ||
-      found.tiling.warp_columns() % piece != 0)
+      found.chunk_shape()[1] % piece != 0)
     return;
   if (has_bounds(tensor) && is_harmless(loop, env))
     test = beyond_bounds(test, tensor, found.store.indices);
@@ -73,7 +74,8 @@ void offer_to_tma(BoxStore& found, Expr test, const Parallel& loop, const GpuEnv
 void offer_to_warps(BoxStore& found, const Expr& test, const Parallel& loop, const GpuEnv& env) {
   const Buffer& tensor = found.store.buffer;
   const int64_t piece = kVectorBytes / bytes(tensor->dtype);
-  if (found.adds || bytes(tensor->dtype) > 2 || found.chunk_width() < 2 * piece ||
+  if (found.adds || found.is_transposed || bytes(tensor->dtype) > 2 ||
+      found.chunk_columns() < 2 * piece ||
       (env.can_use_tma() && loop.layout.value().slots() <= kMostSlotsByThreads) ||
       (!is_int(test, 1) && !is_harmless(loop, env)))
     return;
@@ -101,9 +103,23 @@ void offer_to_warps(BoxStore& found, const Expr& test, const Parallel& loop, con
 
 }  // namespace
 
+int64_t BoxStore::chunk_columns() const {
+  constexpr int64_t kLineBytes = 128, kMostLines = 64;
+  const int64_t columns = tiling.warp_columns(), unit = tiling.atom->columns;
+  if (!is_transposed) return std::gcd(columns, kLineBytes / bytes(store.buffer->dtype));
+  int64_t lines = kMostLines;
+  while (columns % lines != 0) lines -= unit;
+  return lines;
+}
+
 std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuEnv& env) {
   if (env.target.is_amd || env.has_partial_warp()) return std::nullopt;
-  const auto tiling = accumulator_tiling(loop.layout.value(), env);
+  const FragmentLayout& layout = loop.layout.value();
+  auto tiling = accumulator_tiling(layout, env);
+  const bool is_transposed = !tiling && layout.rank() == 2;
+  if (is_transposed)
+    tiling =
+        accumulator_tiling(layout.project({layout.shape()[1], layout.shape()[0]}, {1, 0}), env);
   if (!tiling) return std::nullopt;
 
   std::vector<Stmt> names;
@@ -136,7 +152,7 @@ std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuEnv& env) {
   if (!adds && !last.as<Store>()) return std::nullopt;
   BoxStore found{*tiling, names,
                  adds ? Store{update->buffer, update->indices, update->value} : *last.as<Store>(),
-                 adds};
+                 adds, is_transposed};
   if (!found.store.buffer.in(Scope::Global)) return std::nullopt;
   for (Expr& index : found.store.indices) index = substitute(index, values);
   offer_to_tma(found, test, loop, env);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <numeric>
-
 #include "lower/gpu/gpu_env.h"
 #include "target/instructions.h"
 
@@ -13,6 +11,7 @@ struct BoxStore {
   std::vector<Stmt> names;  ///< The Lets before the store.
   Store store;              ///< Its indices use none of those.
   bool adds;                ///< It is an atomic addition instead.
+  bool is_transposed;       ///< The loop's first axis is the accumulator's second.
 
   /// If TMA could make it: the box, and when. Otherwise the loop skips elements of the tensor, or
   /// the box starts before it.
@@ -21,12 +20,19 @@ struct BoxStore {
   /// If warps could make it, in whole vectors of rows that lie anywhere: which elements they store.
   Expr wanted{};
 
-  /// A warp stores its part in chunks.
-  int chunk_rows() const { return tiling.atom->rows; }
-  int64_t chunk_width() const {
-    return std::gcd(tiling.warp_columns(), 128 / bytes(store.buffer->dtype));
+  /// A warp stores its part in chunks: the rows of an atom, by so many of the accumulator's
+  /// columns.
+  int64_t chunk_columns() const;
+  int64_t chunks() const { return tiling.row_tiles() * tiling.warp_columns() / chunk_columns(); }
+
+  /// A row and a column of the accumulator, in the order of the loop's axes.
+  template <class T>
+  std::vector<T> in_order(const T& row, const T& column) const {
+    return is_transposed ? std::vector{column, row} : std::vector{row, column};
   }
-  int64_t chunks() const { return tiling.row_tiles() * tiling.warp_columns() / chunk_width(); }
+  std::vector<int64_t> chunk_shape() const {
+    return in_order<int64_t>(tiling.atom->rows, chunk_columns());
+  }
 };
 
 /// Nothing unless one of the two could make the store, and would gain by it.

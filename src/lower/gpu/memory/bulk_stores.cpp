@@ -17,6 +17,7 @@
 #include "lower/gpu/thread/expand_parallel.h"
 #include "lower/gpu/thread/vectorize.h"
 #include "lower/place.h"
+#include "support/integer.h"
 
 namespace tw {
 namespace {
@@ -87,15 +88,15 @@ class BulkStores final : public Mutator {
   /// Stores whose chunks are alike use the same memory.
   Buffer make_room(const BoxStore& store) {
     const Buffer& tensor = store.store.buffer;
-    Buffer& room = rooms_[{tensor->dtype, store.chunk_width()}];
+    const std::vector<int64_t> shape = store.chunk_shape();
+    Buffer& room = rooms_[{tensor->dtype, shape}];
     const int64_t most = env_.can_use_tma() ? 4 : 1;
     for (int64_t count = std::min(store.chunks(), most); count > 0 && !room; --count) {
-      const Buffer staging =
-          in_panels({tensor->name + "_staging",
-                     tensor->dtype,
-                     Scope::Shared,
-                     {env_.whole_warps(), count, store.chunk_rows(), store.chunk_width()}},
-                    0);
+      const Buffer staging = in_panels({tensor->name + "_staging",
+                                        tensor->dtype,
+                                        Scope::Shared,
+                                        {env_.whole_warps(), count, shape[0], shape[1]}},
+                                       0);
       if (placement_.bytes_with(staging) > budget_) continue;
       placement_.append(room = staging);
       allocations_.emplace_back(env_.loc, Allocate{room, placement_.offsets.at(room)});
@@ -107,28 +108,28 @@ class BulkStores final : public Mutator {
   void lay_down(Code& code, Parallel loop, const BoxStore& store, const Buffer& staging,
                 const Expr& chunk, const SourceLoc& loc) {
     const int64_t count = staging.static_shape()[1];
-    const int64_t width = store.chunk_width();
-    const int64_t slots = store.chunk_rows() * width / env_.target.warp_size;
-    const std::vector<Expr> place{env_.warp, chunk % count, loop.vars[0] % store.chunk_rows(),
-                                  loop.vars[1] % width};
+    const std::vector<int64_t> shape = store.chunk_shape();
+    const int64_t slots = product(shape) / env_.target.warp_size;
+    const std::vector<Expr> place{env_.warp, chunk % count, loop.vars[0] % shape[0],
+                                  loop.vars[1] % shape[1]};
     loop.body = block({block(store.names), Stmt(loc, Store{staging, place, store.store.value})});
     code.add(expand_slots(loop, chunk * slots, slots, loc, env_));
   }
 
   /// The row and column of the box at which the warp's chunk begins.
   std::vector<Expr> corner(const BoxStore& store, const Expr& chunk) const {
-    const int64_t across = store.tiling.warp_columns() / store.chunk_width();
+    const int64_t across = store.tiling.warp_columns() / store.chunk_columns();
     const int warps_m = store.tiling.warps_m;
-    return {(chunk / across * warps_m + env_.warp % warps_m) * store.chunk_rows(),
-            (env_.warp / warps_m * across + chunk % across) * store.chunk_width()};
+    return store.in_order(
+        (chunk / across * warps_m + env_.warp % warps_m) * store.tiling.atom->rows,
+        (env_.warp / warps_m * across + chunk % across) * store.chunk_columns());
   }
 
   Stmt by_tma(const Parallel& loop, const BoxStore& store, const Buffer& staging,
               const SourceLoc& loc) {
     const int64_t count = staging.static_shape()[1];
     Code code(loc, env_.facts);
-    const Var map = make_tensor_map(code, store.box, {store.chunk_rows(), store.chunk_width()},
-                                    staging, env_.facts);
+    const Var map = make_tensor_map(code, store.box, store.chunk_shape(), staging, env_.facts);
     const auto as_leader = [&](Opcode wait, int64_t pending) {
       code.when(env_.leader, [&] { code.run(wait, {}, {.count = static_cast<int>(pending)}); });
     };
@@ -160,7 +161,7 @@ class BulkStores final : public Mutator {
                 const SourceLoc& loc) {
     Facts& facts = env_.facts;
     const int64_t piece = kVectorBytes / bytes(staging->dtype);
-    const int64_t across = store.chunk_width() / piece;
+    const int64_t across = store.chunk_columns() / piece;
     const int64_t rows = env_.target.warp_size / across;
     const bool was_used = !used_.insert(staging).second || in_loop_ || env_.can_use_tma();
 
@@ -172,7 +173,7 @@ class BulkStores final : public Mutator {
       code.when(ge(chunk, was_used ? 0 : 1), [&] { code.run(Opcode::WarpSync); });
       lay_down(code, loop, store, staging, chunk, loc);
       code.run(Opcode::WarpSync);
-      code.unrolled("round", store.chunk_rows() / rows, [&](const Var& round) {
+      code.unrolled("round", store.tiling.atom->rows / rows, [&](const Var& round) {
         const Var e("e");
         facts.define_index(e, i32(piece));
         const Expr row = round * rows + env_.lane / across;
@@ -196,7 +197,7 @@ class BulkStores final : public Mutator {
   int64_t budget_;
   const GpuEnv& env_;
   bool in_loop_ = false;
-  std::map<std::pair<DType, int64_t>, Buffer> rooms_;
+  std::map<std::pair<DType, std::vector<int64_t>>, Buffer> rooms_;
   std::set<Buffer> used_;
   std::vector<Stmt> allocations_;
 };
@@ -222,7 +223,7 @@ int64_t staging_bytes(const Stmt& body, const GpuEnv& env) {
   for_each<Parallel>(body, [&](const Parallel& loop) {
     const auto store = as_box_store(loop, env);
     if (!store) return;
-    total += std::min<int64_t>(store->chunks(), 2) * store->chunk_rows() * store->chunk_width() *
+    total += std::min<int64_t>(store->chunks(), 2) * product(store->chunk_shape()) *
              bytes(store->store.buffer->dtype);
   });
   return total * env.whole_warps();

@@ -21,14 +21,28 @@ bool steps_with(const Expr& index, const Var& var) {
          });
 }
 
+/// Whether a place takes a quotient of what is `tainted` and leaves out the remainder.
+bool merges_values(const Region& source, const Taint& tainted, const Stmt& body) {
+  const auto is_taken = [&](const Expr& part) {
+    return Taint(body, [&](const Expr& e) { return equal(e, part); }).reaches(source.origin);
+  };
+  bool merges = false;
+  for_each_expr(body, [&](const Expr& e) {
+    const auto* op = e.as<Binary>();
+    merges = merges || (op && op->op == BinaryOp::Div && tainted.reaches(op->a) && is_taken(e) &&
+                        !is_taken(op->a % op->b));
+  });
+  return merges;
+}
+
 /// Whether each value of a variable is likely to give another place: an index steps with it, or
 /// is looked up by it.
 bool moves_with(const Region& source, const Var& var, const Stmt& body) {
+  if (std::ranges::any_of(source.origin, [&](const Expr& index) { return steps_with(index, var); }))
+    return true;
   const Taint by_var(body, var);
   const Taint by_table(body, [&](const Expr& e) { return e.as<Load>() && by_var.reaches(e); });
-  return std::ranges::any_of(source.origin, [&](const Expr& index) {
-    return steps_with(index, var) || by_table.reaches(index);
-  });
+  return by_table.reaches(source.origin) && !merges_values(source, by_var, body);
 }
 
 }  // namespace

@@ -63,6 +63,12 @@ class Expander final : Mutator {
         count_from_zero(code, is_producer ? ends.writer : ends.reader);
       if (schedule_.gate) count_from_zero(code, is_producer ? gate_.reader : gate_.writer);
       code.add(TileLoop{schedule_.scheduling, order, body, is_producer, schedule_.mailbox});
+      // A block's barriers must outlive its partner's last arrival on them.
+      for (const Ends& ends : pipes_) {
+        if (!is_producer || ends.pipe.blocks == 1) continue;
+        code.when(gathers_ && !ends.pipe.gathers ? drives_tma(env_) : boolean(true),
+                  [&] { code.add(ends.write(Drain)); });
+      }
     };
     if (schedule_.has_producer()) {
       code.add(WarpRole{{env_.threads(), producer_threads(env_)}, code.capture([&] {
@@ -74,8 +80,6 @@ class Expander final : Mutator {
                         })});
     }
     code.add(WarpRole{{0, env_.threads()}, code.capture([&] { play(consumer(), false); })});
-    // A block's barriers must outlive its partner's last arrival on them.
-    if (schedule_.paired_axis) code.run(Opcode::ClusterSync);
     return schedule_.placement.apply(code.finish());
   }
 
@@ -110,7 +114,9 @@ class Expander final : Mutator {
     if (schedule_.has_producer())
       code.when(both(eq(env_.warp, 0), env_.leader), [&] { code.run(Opcode::FenceBarrierInit); });
     if (schedule_.paired_axis || env_.kernel.splits > 1) {
-      code.run(Opcode::ClusterSync);
+      // An arrival that releases would cost a fence for the whole device.
+      code.run(Opcode::ClusterArrive, {}, {.count = 1});
+      code.run(Opcode::ClusterWait);
     } else if (schedule_.has_producer()) {
       code.run(Opcode::BarrierSync, {i32(0), i32(env_.threads() + producer_threads(env_))});
     }

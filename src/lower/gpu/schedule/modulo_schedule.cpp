@@ -33,8 +33,8 @@ double cycles_of(const Stmt& s) {
   if (const auto* branch = s.as<If>()) return cycles_of(branch->else_body);
   double cycles = 0;
   for_each<Gemm>(s, [&](const Gemm& op) {
-    cycles +=
-        static_cast<double>(op.m() * op.n() * op.k() * bytes(op.a.buffer->dtype)) / kTensorRate;
+    cycles += static_cast<double>(op.m() * op.n() * op.depth_of_a() * bytes(op.a.buffer->dtype)) /
+              kTensorRate;
   });
   for_each<Copy>(s, [&](const Copy& op) {
     cycles += static_cast<double>(product(op.source.shape)) * kMemoryAccess / kAluRate;

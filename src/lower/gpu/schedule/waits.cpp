@@ -16,7 +16,7 @@ Await await(const std::vector<Stmt>& gemms, int left_running) {
   Await wait{left_running};
   for (const Stmt& s : gemms) {
     const Gemm& gemm = *s.as<Gemm>();
-    wait.operands.insert(wait.operands.end(), {gemm.a.buffer, gemm.b.buffer});
+    for (const auto input : gemm.inputs()) wait.operands.push_back((gemm.*input).buffer);
     if (std::ranges::count(wait.accumulators, gemm.c.buffer) == 0)
       wait.accumulators.push_back(gemm.c.buffer);
   }
@@ -52,10 +52,9 @@ class WaitPlacer {
   /// Pins those of a GEMM's fragments that no running one has.
   Stmt pin_idle_registers(const Stmt& gemm) const {
     Code code(gemm.loc(), env_.facts);
-    for (const Buffer& operand : {gemm.as<Gemm>()->c.buffer, gemm.as<Gemm>()->a.buffer}) {
+    for (const Buffer& operand : fragments_of(*gemm.as<Gemm>())) {
       const auto holds = [&](const Running& r) { return graph_.effects(r.node).touches(operand); };
-      if (operand.in(Scope::Fragment) && std::ranges::none_of(running_, holds))
-        pin(code, operand.registers());
+      if (std::ranges::none_of(running_, holds)) pin(code, operand.registers());
     }
     return code.finish();
   }
@@ -151,7 +150,7 @@ bool must_await(const Stmt& running, const Stmt& next, bool is_joined) {
 bool only_multiplies(const For& loop) {
   return std::ranges::all_of(statements(loop.body), [](const Stmt& s) {
     return keeps_count(s) || tile_filled_by(s) || s.as<Handover>() ||
-           (is_warpgroup_gemm(s) && s.as<Gemm>()->a.buffer.in(Scope::Shared));
+           (is_warpgroup_gemm(s) && fragments_of(*s.as<Gemm>()).size() == 1);
   });
 }
 

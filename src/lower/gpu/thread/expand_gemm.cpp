@@ -5,6 +5,7 @@
 #include "lower/gpu/layout/plan_gemms.h"
 #include "lower/gpu/memory/registers.h"
 #include "lower/gpu/thread/expand_parallel.h"
+#include "lower/gpu/thread/float32_parts.h"
 #include "lower/indexing.h"
 #include "support/integer.h"
 #include "target/instructions.h"
@@ -24,14 +25,14 @@ class Expander {
         atom_(atom_of(gemm)),
         tiling_(tiling_of(gemm)),
         dtype_(gemm.a.buffer->dtype),
-        packed_(4 / bytes(dtype_)),
+        packed_(elements_in_register(dtype_)),
         depth_(atom_.depth(dtype_)),
         c_(gemm.c.buffer.registers()) {}
 
   Stmt mma() {
     code_.when(lt(env_.thread, tiling_.accumulator().threads()), [&] {
       code_.when(gemm_.clear, [&] { zero(c_); });
-      code_.unrolled("step", gemm_.k() / depth_, [&](const Var& step) { mma_step(step, depth_); });
+      for_each_step([&](const Expr& step) { mma_step(step, depth_); });
       if (gemm_.k() % depth_ != 0) mma_step(i32(gemm_.k() / depth_), gemm_.k() % depth_);
     });
     return code_.finish();
@@ -41,8 +42,7 @@ class Expander {
     const bool a_in_registers = gemm_.a.buffer.in(Scope::Fragment);
     const auto pin_all = [&] {
       if (only_starts) return;
-      pin(code_, c_);
-      if (a_in_registers) pin(code_, gemm_.a.buffer.registers());
+      for (const Buffer& fragment : fragments_of(gemm_)) pin(code_, fragment.registers());
     };
     const int rows = atom_.rows * atom_.warps;
     const int64_t columns = tiling_.warp_columns();
@@ -54,19 +54,21 @@ class Expander {
 
     pin_all();
     code_.run(Opcode::WgmmaFence);
-    code_.unrolled("step", gemm_.k() / depth_, [&](const Var& step) {
+    for_each_step([&](const Expr& step) {
       code_.unrolled("part", tiling_.row_tiles() * (columns / width), [&](const Var& part) {
         const Expr row = part / (columns / width);
-        code_.run(a_in_registers ? Opcode::WgmmaRegisters : Opcode::Wgmma,
-                  {address(c_, {part * (width / 2)}),
-                   a_in_registers ? fragment_a(row, step)
-                                  : a(row * (atom_.rows * gemm_.warps_m), step * depth_),
-                   b(part % (columns / width) * width, step * depth_),
-                   cast(DType::I32, either(gt(step, 0), negation(gemm_.clear)))},
-                  {.count = static_cast<int>(width),
-                   .dtype = dtype_,
-                   .transpose_a = !a_in_registers && !a_is_k_major(gemm_),
-                   .transpose_b = !b_is_k_major(gemm_)});
+        issue(row, step,
+              {a_in_registers ? Opcode::WgmmaRegisters : Opcode::Wgmma,
+               {address(c_, {part * (width / 2)}),
+                a_in_registers
+                    ? fragment_a(row, step)
+                    : a(row * (atom_.rows * gemm_.warps_m), step * atom_.depth_of_a(dtype_)),
+                b(part % (columns / width) * width, step * depth_),
+                cast(DType::I32, either(gt(step, 0), negation(gemm_.clear)))},
+               {.count = static_cast<int>(width),
+                .dtype = dtype_,
+                .transpose_a = !a_in_registers && !a_is_k_major(gemm_),
+                .transpose_b = !b_is_k_major(gemm_)}});
       });
     });
     code_.run(Opcode::WgmmaCommit);
@@ -77,6 +79,29 @@ class Expander {
 
  private:
   using Describe = std::function<Expr(const Expr& mn, const Expr& k)>;
+
+  void for_each_step(const std::function<void(const Expr&)>& body) {
+    const int64_t steps = gemm_.k() / depth_;
+    if (!gemm_.is_sparse()) {
+      const bool is_long = atom_.kind == MmaAtom::Kind::InParts;
+      return code_.loop("step", i32(steps), is_long ? LoopKind::Rolled : LoopKind::Unrolled, body);
+    }
+    // A selector is a part of its instruction's name.
+    for (int64_t step = 0; step < steps; ++step) body(i32(step));
+  }
+
+  /// Adds an instruction for that tile of rows, with any metadata.
+  void issue(const Expr& row, const Expr& step, Instruction instruction) {
+    if (gemm_.is_sparse()) {
+      const Buffer words = gemm_.metadata.buffer.registers();
+      const int64_t together = elements_in_register(words->dtype);
+      const int64_t number = as_int(step).value(), selector = number % together;
+      const Expr first = row * (words.storage_size() / tiling_.row_tiles());
+      instruction.operands.push_back(address(words, {first + (number - selector)}));
+      instruction.modifiers.selector = static_cast<int>(selector);
+    }
+    code_.add(instruction);
+  }
 
   /// The assembler wants one instruction to fit the registers that a thread starts with, however
   /// many it acquires later.
@@ -144,17 +169,21 @@ class Expander {
     const Buffer a =
         gemm_.a.buffer.in(Scope::Fragment)
             ? Buffer()
-            : fetch(gemm_.a, a_k_first, step * depth_, tiling_.operand_a(depth, dtype_, a_k_first));
+            : fetch(gemm_.a, a_k_first, step * atom_.depth_of_a(dtype_),
+                    tiling_.operand_a(gemm_.is_sparse() ? depth / 2 : depth, dtype_, a_k_first));
     const Buffer b =
         fetch(gemm_.b, b_k_first, step * depth_, tiling_.operand_b(depth, dtype_, b_k_first));
+    if (atom_.kind == MmaAtom::Kind::InParts)
+      return multiply_in_parts(code_, {gemm_, a, b, step * depth_, depth}, loc_, env_);
     const int64_t columns = tiling_.column_tiles();
     code_.unrolled("row", tiling_.row_tiles(), [&](const Var& row) {
       code_.unrolled("column", columns, [&](const Var& column) {
-        code_.run(atom_.opcode,
-                  {address(c_, {(row * columns + column) * atom_.c.registers()}),
-                   a ? address(a, {row * (atom_.a.registers() * packed_)}) : fragment_a(row, step),
-                   address(b, {column * (atom_.b.registers() * packed_)})},
-                  {.count = atom_.is_issued_in_halves, .dtype = dtype_});
+        issue(row, step,
+              {atom_.opcode,
+               {address(c_, {(row * columns + column) * atom_.c.registers()}),
+                a ? address(a, {row * (atom_.a.registers() * packed_)}) : fragment_a(row, step),
+                address(b, {column * (atom_.b.registers() * packed_)})},
+               {.count = atom_.is_issued_in_halves, .dtype = dtype_}});
       });
     });
   }

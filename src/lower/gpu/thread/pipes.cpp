@@ -72,6 +72,11 @@ class PipeLowering {
       case Release: return release(code, pipe, slot);
       case ReleasePrevious:
         return release(code, pipe, select(eq(slot, 0), i32(pipe.depth()), slot) - 1);
+      case Drain:
+        return code.loop("s", i32(pipe.depth()), LoopKind::Rolled, [&](const Var&) {
+          code.run(Opcode::MbarrierWait, {empty(pipe, slot), value_of(phase) ^ 1});
+          take_step(code, {Advance, op.pipe, op.slot});
+        });
       case Advance:
         code.store(op.slot, {i32(0)}, slot + 1);
         return code.when(eq(slot, pipe.depth()), [&] {
