@@ -4,7 +4,8 @@ Alone, `python benchmarks/cpu.py` makes those of run.py's tables that are here.
 """
 
 import os
-from collections.abc import Iterator
+import random
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,8 @@ os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
 import numpy as np
-from timing import Comparison, check, compare, cpu_timer
+from programs import gemm
+from timing import Comparison, Run, check, compare, cpu_timer
 
 import tilewright as tw
 
@@ -68,23 +70,65 @@ def attention(rounds: int) -> Rows:
             yield _label(shape) + ", causal" * causal, result
 
 
-def bfloat16(rounds: int) -> Rows:
-    """The peer is the same product for `avx512`, which widens its operands to float32."""
+def random_shapes(count: int) -> Iterator[tuple[Shape, bool]]:
+    """M, N and K, and whether B is transposed. The rows go from 1 to 4096, evenly in octaves."""
+    for number in range(count):
+        M = int(2 ** (12 * (number + random.random()) / count))
+        N, K = (8 * round(2 ** random.uniform(6, 9.5)) for _ in range(2))
+        yield (M, N, K), number % 2 == 0
+
+
+def _versus_onednn(product_for: Callable[..., Run], rounds: int) -> Rows:
+    """`product_for(a, b, c)` gives what is timed."""
     import torch
 
-    def linear_for(arch: str, a: Any, b: Any) -> Any:
-        os.environ["TILEWRIGHT_ARCH"] = arch
-        try:
-            return tw.ops.linear(a, b)
-        finally:
-            del os.environ["TILEWRIGHT_ARCH"]
+    timer = cpu_timer(3)
+    for (M, N, K), transposed in random_shapes(24):
+        a, b = torch.randn(M, K).bfloat16(), torch.randn(N, K).bfloat16().T
+        b = b if transposed else b.contiguous()
+        ours, theirs = torch.full((2, M, N), torch.nan, dtype=torch.bfloat16)
+        runs = product_for(a, b, ours), partial(torch.matmul, a, b, out=theirs)
+        runs[0]()
+        check(ours.float(), a.float() @ b.float(), 3e-3)
+        yield _label((M, N, K)) + ", A B" + "^T" * transposed, compare(*runs, timer, rounds)
 
-    for n in (1024, 2048):
-        a, b = torch.from_numpy(_random(2, n, n)).bfloat16()
-        runs = [partial(linear_for, arch, a, b) for arch in ("avx512bf16", "avx512")]
-        for product in runs:
-            check(product(), a.double() @ b.double().T, 4e-3)
-        yield _label((n, n, n)), compare(runs[0], runs[1], cpu_timer(), rounds)
+
+def bfloat16(rounds: int) -> Rows:
+    return _versus_onednn(lambda a, b, c: partial(tw.ops.matmul, a, b, out=c), rounds)
+
+
+def _even_part(size: int, most: int, unit: int) -> int:
+    return tw.cdiv(size, tw.cdiv(size, most) * unit) * unit
+
+
+def plain_bfloat16(rounds: int) -> Rows:
+    """The README's program, with tiles of up to 512 x 512 x 256 that divide it evenly."""
+
+    def product_for(a: Any, b: Any, c: Any) -> Run:
+        (M, N), K, transposed = c.shape, len(b), not b.is_contiguous()
+        tile = _even_part(M, 512, 1), _even_part(N, 512, 32), _even_part(K, 256, 32)
+        program = gemm(M, N, K, "bfloat16", tile, transpose_B=transposed)
+        return partial(
+            tw.compile(program, target="cpu"), a, b.T if transposed else b, c[0].clone(), c
+        )
+
+    return _versus_onednn(product_for, rounds)
+
+
+def int8(rounds: int) -> Rows:
+    """The peer leaves its sums as int32, while ours are scaled and stored as float32."""
+    import torch
+
+    timer, one = cpu_timer(3), torch.ones(1)
+    for (M, N, K), _ in random_shapes(12):
+        a, b = (torch.randint(-128, 128, (rows, K), dtype=torch.int8) for rows in (M, N))
+        c, sums = torch.full((M, N), torch.nan), torch.empty((M, N), dtype=torch.int32)
+        ours = partial(tw.ops.scaled_matmul, a, b, one, one, out_dtype="float32", out=c)
+        check(ours(), a.double() @ b.double().T, 1e-7)
+        yield (
+            _label((M, N, K)),
+            compare(ours, partial(torch._int_mm, a, b.T, out=sums), timer, rounds),
+        )
 
 
 if __name__ == "__main__":

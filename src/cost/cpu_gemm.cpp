@@ -4,6 +4,9 @@
 #include <bit>
 #include <cstdlib>
 #include <fstream>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "support/integer.h"
 
@@ -14,13 +17,30 @@ namespace {
 constexpr int kRowClasses[] = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128};
 constexpr int kMostFew = 48;        ///< So many rows are one tile.
 constexpr int kMostDotted = 8;      ///< So many rows meet a transposed operand in place.
+constexpr int kMostForVectors = 2;  ///< So few rows never repay packing.
 constexpr int kMostSums = 1 << 20;  ///< In a block.
+
+/// Of steps that must suit any number of rows. A transposed B has runs of memory only that long, so
+/// it gets twice as much.
+constexpr int kFixedDepth = 128;
 
 /// Cycles for each element that is: read from a long run; packed from afar; copied into a strip;
 /// added to the accumulator; and stored across the rows of the result.
 constexpr double kRead = 0.5, kPack = 2, kCopy = 1, kUpdate = 0.3, kScatter = 1.5;
 constexpr double kStart = 3000;      ///< Of a block, until memory is streaming.
 constexpr double kWaking = 300'000;  ///< Of a thread.
+
+/// Cycles with a multiplier, which is so fast that what else a block does matters more.
+struct Rates {
+  /// For each byte along K: of a sum; and of a row, when that comes from afar, is copied into a
+  /// strip, is packed, and is packed across its lines.
+  double multiply, read, copy, interleave, transpose;
+  double run;                                 ///< For each run of memory that is read.
+  double update, far_update, store, scatter;  ///< For each sum.
+  double straggling;  ///< The part of a block's time by which the last one may end late.
+};
+constexpr Rates kDotRates{1.0 / 64, 0.03, 0.06, 0.1, 0.2, 10, 0.2, 0.3, 0.4, 1.5, 0.05};
+constexpr Rates kTileRates{1.0 / 450, 0.25, 0.06, 0.08, 0.15, 40, 0.3, 1, 0.6, 2, 0.6};
 
 double real(int64_t n) { return static_cast<double>(n); }
 int64_t power_above(int64_t n) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(n)); }
@@ -59,8 +79,12 @@ int depth_for(int64_t k, int unit, int most, double step_cost) {
 
 class Planner {
  public:
-  Planner(const CpuTarget& target, int threads)
-      : lanes_(target.vector_bytes / 4),
+  Planner(const CpuTarget& target, Multiplier multiplier, bool b_transposed, int threads,
+          bool keeps_order)
+      : multiplier_(multiplier),
+        b_transposed_(b_transposed),
+        keeps_order_(keeps_order),
+        lanes_(target.vector_bytes / 4),
         block_rows_(target.vector_registers >= 32 ? 12 : 6),
         threads_(threads) {}
 
@@ -93,16 +117,15 @@ class Planner {
   }
 
   Strips strips(const GemmShape& s, bool a_transposed, bool may_swap) const {
+    // With next to nothing to multiply, a transposed panel had better stay in the first cache.
+    const bool is_narrow = b_transposed_ && s.m <= kMostDotted && multiplier_ != Multiplier::Tiles;
     std::vector<Strips> all;
     for (const bool swapped : {false, true}) {
-      if (swapped && !may_swap) break;
-      // A strip that lies across cache lines takes whole ones.
-      const int rows = a_transposed && !swapped ? 48 : block_rows_;
-      for (const int n : classes(lanes_, swapped ? s.m : s.n, 1024)) {
-        for (const int room : {caches_.near, caches_.panel}) {
-          const int k = depth_for(s.k, 16, std::min(room / n, 1024), kUpdate * 2 * lanes_);
+      if (swapped && (!may_swap || is_narrow)) break;
+      const int rows = strip_rows(swapped ? s.n : s.m, a_transposed && !swapped);
+      for (const int n : classes(lanes_, swapped ? s.m : s.n, is_narrow ? 2 * lanes_ : 1024)) {
+        for (const int k : depths(s, n))
           all.push_back({rows, n, k, kMostSums / (n * rows), swapped});
-        }
       }
     }
     return std::ranges::min(all, {}, [&](const Strips& tiles) { return best_height(s, tiles); });
@@ -111,6 +134,52 @@ class Planner {
   /// The least cycles with these tiles, and how many strips a block then has.
   std::pair<double, int64_t> best_height(const GemmShape& s, const Strips& tiles) const {
     const int64_t rows = tiles.swapped ? s.n : s.m, columns = tiles.swapped ? s.m : s.n;
+    const int64_t strips = ceil_div(rows, tiles.rows), fewest = ceil_div(strips, tiles.most);
+    const auto in_bands = [&](int64_t bands) {
+      const int64_t height = ceil_div(strips, bands);
+      const int64_t blocks = s.batch * ceil_div(columns, tiles.columns) * ceil_div(strips, height);
+      const double cycles =
+          widens() ? widening_block(s, tiles, height) : multiplying_block(s, tiles, height);
+      return std::pair(makespan(blocks, cycles), height);
+    };
+    auto best = in_bands(fewest);
+    for (int more = 1; more < 2 * threads_; ++more) best = std::min(best, in_bands(fewest + more));
+    return best;
+  }
+
+ private:
+  bool widens() const { return multiplier_ == Multiplier::Widening; }
+  const Rates& rates() const { return multiplier_ == Multiplier::Tiles ? kTileRates : kDotRates; }
+
+  /// A strip that lies across cache lines takes whole ones.
+  int strip_rows(int64_t rows, bool is_transposed) const {
+    if (multiplier_ == Multiplier::Tiles) return rows <= 16 ? 16 : 32;
+    if (is_transposed) return 48;
+    if (rows <= kMostDotted) return static_cast<int>(rows);
+    if (widens() || rows > std::ranges::max(kRowClasses)) return block_rows_;
+    return rows <= kMostFew ? static_cast<int>(rows) : 8;
+  }
+
+  std::vector<int> depths(const GemmShape& s, int columns) const {
+    if (keeps_order_)
+      return {depth_for(s.k, 32, b_transposed_ ? 2 * kFixedDepth : kFixedDepth, 32)};
+    if (widens()) {
+      const auto depth = [&](int room) {
+        return depth_for(s.k, 16, std::min(room / columns, 1024), kUpdate * 2 * lanes_);
+      };
+      return {depth(caches_.near), depth(caches_.panel)};
+    }
+    // A strip stays in the first-level cache. So does the panel that only a few rows meet.
+    const int strip = multiplier_ == Multiplier::Tiles ? 1024 : 2048;
+    const int panel = !b_transposed_ && s.m <= kMostFew ? 64 << 10 : 4 * caches_.near;
+    const int bytes = static_cast<int>(s.element_bytes);
+    return {depth_for(s.k, 64 / bytes, std::min(panel / columns, strip) / bytes,
+                      rates().update / rates().multiply / bytes)};
+  }
+
+  /// The cycles of a block of so many strips.
+  double widening_block(const GemmShape& s, const Strips& tiles, int64_t height) const {
+    const int64_t rows = tiles.swapped ? s.n : s.m;
     const double n = tiles.columns, k = tiles.depth, steps = real(ceil_div(s.k, tiles.depth));
     const bool is_far = n * k > caches_.near;
     // A panel of one vector has too few accumulators to keep the multipliers busy.
@@ -120,23 +189,26 @@ class Planner {
     const double each_step = k * panels * (is_far ? 1.01 : 1) + k * copying + n * kUpdate;
     const double each_strip = tiles.rows * (steps * each_step + (tiles.swapped ? n * kScatter : 0));
     const double packing = steps * k * n * kPack * (is_far ? 1.5 : 1);
-
-    const int64_t strips = ceil_div(rows, tiles.rows), fewest = ceil_div(strips, tiles.most);
-    const auto in_bands = [&](int64_t bands) {
-      const int64_t height = ceil_div(strips, bands);
-      const int64_t blocks = s.batch * ceil_div(columns, tiles.columns) * ceil_div(strips, height);
-      return std::pair(makespan(blocks, packing + real(height) * each_strip), height);
-    };
-    auto best = in_bands(fewest);
-    for (int more = 1; more < 2 * threads_; ++more) best = std::min(best, in_bands(fewest + more));
-    return best;
+    return packing + real(height) * each_strip;
   }
 
- private:
+  double multiplying_block(const GemmShape& s, const Strips& tiles, int64_t height) const {
+    const Rates& rate = rates();
+    const double rows = real(height * tiles.rows), n = tiles.columns, sums = rows * n;
+    const double k = real(tiles.depth * s.element_bytes), steps = real(ceil_div(s.k, tiles.depth));
+    const double packing =
+        n * k * (rate.read + (b_transposed_ ? rate.transpose : rate.interleave)) +
+        (b_transposed_ ? n : tiles.depth) * rate.run;
+    const double passing = rows * (k * (rate.read + rate.copy) + rate.run);
+    const double update = steps > 1 && sums > caches_.near ? rate.far_update : rate.update;
+    return steps * (packing + passing + sums * (k * rate.multiply + update)) +
+           sums * (tiles.swapped ? rate.scatter : rate.store);
+  }
+
   /// Threads differ in when they start and how fast they go, so small blocks end more evenly.
   double makespan(int64_t blocks, double cycles) const {
     const double straggling =
-        threads_ > 1 ? std::max(std::min(cycles / 2, kWaking), cycles / 20) : 0;
+        threads_ > 1 ? std::max(std::min(cycles / 2, kWaking), cycles * rates().straggling) : 0;
     return real(ceil_div(blocks, threads_)) * (cycles + kStart) + straggling;
   }
 
@@ -145,6 +217,9 @@ class Planner {
     return kOwn;
   }
 
+  Multiplier multiplier_;
+  bool b_transposed_;
+  bool keeps_order_;
   int lanes_;
   int block_rows_;  ///< Of the compiler's register block.
   int threads_;
@@ -153,8 +228,24 @@ class Planner {
 
 }  // namespace
 
-CpuGemmPlan plan_cpu_gemm(const GemmShape& shape, bool a_transposed, bool b_transposed,
-                          const CpuTarget& target, int threads) {
+Multiplier best_multiplier(const CpuTarget& target, DType dtype) {
+  return dtype == DType::I8     ? target.int8
+         : dtype == DType::BF16 ? target.bfloat16
+                                : Multiplier::Widening;
+}
+
+/// A few rows of bfloat16 are widened as fast as they come from memory, and need no packing then.
+Multiplier best_multiplier(const CpuTarget& target, DType dtype, int64_t rows, bool b_transposed) {
+  const Multiplier packed = best_multiplier(target, dtype);
+  const int most = packed == Multiplier::Dots && b_transposed ? kMostDotted : kMostForVectors;
+  if (rows > most) return packed;
+  return dtype == DType::I8 ? std::min(packed, Multiplier::Dots) : Multiplier::Widening;
+}
+
+CpuGemmPlan plan_cpu_gemm(const CpuGemm& gemm, const CpuTarget& target, int threads,
+                          bool has_fixed_order) {
+  const auto& [shape, dtype, a_transposed, b_transposed] = gemm;
+  const bool keeps_order = has_fixed_order && is_float(dtype);
   GemmShape own = shape;
   for (int64_t* size : {&own.batch, &own.m, &own.n, &own.k}) *size = std::max<int64_t>(*size, 1);
   // The tiles are those for the greatest numbers of matrices and of rows in their classes.
@@ -164,8 +255,13 @@ CpuGemmPlan plan_cpu_gemm(const GemmShape& shape, bool a_transposed, bool b_tran
   largest.m = is_short ? *end : std::min<int64_t>(power_above(own.m), 4096);
   largest.batch = std::min(power_above(own.batch), int64_t{4} * threads);
 
-  const Planner planner(target, threads);
-  if (!a_transposed && largest.m <= (b_transposed ? kMostDotted : kMostFew))
+  const Multiplier multiplier = keeps_order || a_transposed
+                                    ? best_multiplier(target, dtype)
+                                    : best_multiplier(target, dtype, largest.m, b_transposed);
+  const Planner planner(target, multiplier, b_transposed, threads, keeps_order);
+  const bool takes_bytes = multiplier == Multiplier::Dots && dtype == DType::I8 && b_transposed;
+  const bool reads_in_place = (multiplier == Multiplier::Widening || takes_bytes) && !keeps_order;
+  if (reads_in_place && !a_transposed && largest.m <= (b_transposed ? kMostDotted : kMostFew))
     return {b_transposed ? planner.dots(largest) : planner.few_rows(largest)};
   const Strips tiles = planner.strips(largest, a_transposed, b_transposed && is_short);
   return {tiles, planner.best_height(own, tiles).second};

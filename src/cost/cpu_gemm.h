@@ -18,13 +18,30 @@ struct Strips {
   auto operator<=>(const Strips&) const = default;
 };
 
+using CpuTiles = std::variant<GemmTiling, Strips>;  ///< A few rows are one plain tile.
+
 struct CpuGemmPlan {
-  std::variant<GemmTiling, Strips> tiles;  ///< A few rows are one plain tile.
-  int64_t height = 1;                      ///< The strips that a block takes.
+  CpuTiles tiles;
+  int64_t height = 1;  ///< The strips that a block takes.
 };
 
-/// If transposed, A is stored K x M and B is stored N x K.
-CpuGemmPlan plan_cpu_gemm(const GemmShape& shape, bool a_transposed, bool b_transposed,
-                          const CpuTarget& target, int threads);
+/// What multiplies that type soonest, once B is packed.
+Multiplier best_multiplier(const CpuTarget& target, DType dtype);
+
+/// The same for so many rows, if B may instead be read where it lies in a tensor.
+Multiplier best_multiplier(const CpuTarget& target, DType dtype, int64_t rows, bool b_transposed);
+
+/// All that a plan depends on, but for the processor.
+struct CpuGemm {
+  GemmShape shape;
+  DType dtype;
+  bool a_transposed, b_transposed;  ///< A is stored K x M; B is stored N x K.
+
+  auto operator<=>(const CpuGemm&) const = default;
+};
+
+/// With a fixed order, the steps through K follow from K and the type alone.
+CpuGemmPlan plan_cpu_gemm(const CpuGemm& gemm, const CpuTarget& target, int threads,
+                          bool has_fixed_order);
 
 }  // namespace tw

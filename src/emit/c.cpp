@@ -1,5 +1,8 @@
+#include <algorithm>
+
 #include "emit/c_like.h"
 #include "emit/c_math.h"
+#include "emit/c_products.h"
 #include "emit/c_vectors.h"
 #include "emit/communication.h"
 #include "emit/conversions.h"
@@ -124,7 +127,7 @@ class CPrinter final : public CLikePrinter {
 
   void print_instruction(const Instruction& op) override {
     if (op.opcode == Opcode::Prefetch)
-      return print_call({std::string(intrinsic::kPrefetch), op.operands});
+      return print_call({std::string(intrinsic::kPrefetch), {op.operands[0], i32(1)}});
     if (op.opcode != Opcode::FenceMemory) return CLikePrinter::print_instruction(op);
     line("__atomic_thread_fence(__ATOMIC_{});", op.modifiers.count == 1 ? "SEQ_CST" : "ACQ_REL");
   }
@@ -170,18 +173,38 @@ class CPrinter final : public CLikePrinter {
 
   std::string intrinsic_function(const Call& op) {
     if (op.function == intrinsic::kPrefetch) {
-      return helper("tw_prefetch",
-                    [] { return "#define tw_prefetch(p) __builtin_prefetch(p, 0, 2)"; });
+      return helper("tw_prefetch", [] {
+        return cat(kInline, R"(void tw_prefetch(const void* first, i32 lines) {
+  for (i32 i = 0; i < lines; ++i) __builtin_prefetch((const char*)first + 64 * i, 0, 2);
+})");
+      });
     }
     const auto name = [&](Type vector) {
       return fmt::format("tw_{}_{}", op.function, type_name(vector));
     };
-    if (op.function == intrinsic::kDotPairs) {
-      const Type pairs = op.arguments[2].type();
-      type_name({DType::F32, pairs.lanes});
-      return vector_function("void", name(pairs),
-                             cat("f32* sums, const bf16* pair, ", type_name(pairs), " pairs"),
-                             pairs, dot_of_pairs(pairs.lanes));
+    if (op.function == intrinsic::kLeastExponent)
+      return helper("tw_least_exponent", [] { return kLeastExponent; });
+    if (std::ranges::count(intrinsic::kOfTiles, op.function) != 0) {
+      helper("tw_flush", [] { return kFlushingFma; });
+      helper("tw_tiles", [] { return kTileInstructions; });
+      return "tw_" + op.function;
+    }
+    if (op.function == intrinsic::kDotLanes) {
+      const Type vector = op.arguments[1].type();
+      const int lanes = vector.lanes / 4;
+      return vector_function("void", name(vector),
+                             fmt::format("i32* sums, {0} x, {0} y", type_name(vector)),
+                             {DType::I32, lanes}, dot_of_lanes(lanes));
+    }
+    if (op.function == intrinsic::kDot) {
+      const auto pointee = [&](int i) { return op.arguments[i].as<Address>()->buffer->dtype; };
+      const Type words = op.arguments[2].type();
+      helper("tw_flush", [] { return kFlushingFma; });
+      return vector_function(
+          "void", name({pointee(1), words.lanes}),
+          fmt::format("{}* sums, const {}* word, {} words", type_name(pointee(0)),
+                      type_name(pointee(1)), type_name(words)),
+          {pointee(0), words.lanes}, dot_of_words(pointee(1), words.lanes));
     }
     helper("tw_shuffle", [] { return kShuffleMacro; });
     if (op.function == intrinsic::kTranspose) {

@@ -63,24 +63,6 @@ std::string lanes_combined(BinaryOp op, int lanes, const std::string& mask) {
   return text + "  return x[0];\n";
 }
 
-/// The second form does what the manual says of the instruction, on any processor.
-std::string dot_of_pairs(int lanes) {
-  return fmt::format(R"(#ifdef __AVX512BF16__
-  __asm__("vdpbf16ps %2, %1, %0" : "+v"(*(f32x{0}*)sums) : "v"(*(const u32*)pair + (V){{0}}), "v"(pairs));
-#else
-#define tw_flush(x) (__builtin_fabsf(x) < 0x1p-126f ? (x) * 0 : (x))
-  for (int lane = 0; lane < {0}; ++lane) {{
-    for (int half = 1; half >= 0; --half) {{
-      const tw_word a = {{(u32)pair[half] << 16}}, b = {{pairs[lane] >> 16 * half << 16}};
-      const f32 sum = __builtin_fmaf(tw_flush(a.value), tw_flush(b.value), tw_flush(sums[lane]));
-      sums[lane] = tw_flush(sum);
-    }}
-  }}
-#endif
-)",
-                     lanes);
-}
-
 std::string vector_widening(Type from, const std::string& scalar) {
   const std::string by_lanes = fmt::format(R"(  V y;
   for (int lane = 0; lane < {}; ++lane) y[lane] = {}(x[lane]);

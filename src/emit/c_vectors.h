@@ -17,9 +17,6 @@ std::string transposition(int lanes);
 /// Of `(V x, i32 op)`. `mask` names the vector of integers of the same size.
 std::string lanes_combined(BinaryOp op, int lanes, const std::string& mask);
 
-/// Of `(f32* sums, const bf16* pair, V pairs)`.
-std::string dot_of_pairs(int lanes);
-
 /// Of `(x)`, a vector of 16-bit floats; `V` is the result. `scalar` names the function for a lane.
 std::string vector_widening(Type from, const std::string& scalar);
 

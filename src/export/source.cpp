@@ -13,6 +13,7 @@
 #include "ir/traverse.h"
 #include "ir/world.h"
 #include "runtime/core/entry.h"
+#include "runtime/host_cpu.h"
 #include "runtime/host_program.h"
 #include "support/settings.h"
 
@@ -147,10 +148,10 @@ std::string cpu_test(const CpuTarget& cpu) {
   std::string test = "true";
   for (const std::string& flag : split(cpu.compiler_flags, ' ')) {
     // Not every compiler can ask about F16C, which came before AVX2.
-    if (flag.find('=') == std::string::npos && flag != "-mf16c")
+    if (flag.starts_with("-m") && flag.find('=') == std::string::npos && flag != "-mf16c")
       test += cat(" && __builtin_cpu_supports(\"", flag.substr(2), "\")");
   }
-  return test;
+  return cat(test, " && tw_has_extensions(", extensions_of(cpu), ')');
 }
 
 /// A tw_code. What it refers to is added to `globals`.
@@ -226,6 +227,7 @@ std::string print_source(const std::string& library, const std::vector<Entry>& e
 #pragma GCC visibility push(default)
 #include "library.h"
 #pragma GCC visibility pop
+#include "cpu_extensions.h"
 #include "entry.h"
 int {library}_format(void) {{ return TILEWRIGHT_EXPORT_FORMAT; }}
 const char* {library}_last_error(void) {{ return tw_entry_error(); }}

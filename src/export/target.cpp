@@ -12,10 +12,10 @@ namespace {
 
 int capability(const Machine& gpu) { return GpuTarget::named(gpu.arch).capability; }
 
-std::pair<int, int> merit(const Machine& machine) {
-  if (machine.kind == Machine::Cuda) return {0, capability(machine)};
-  const CpuTarget cpu = CpuTarget::named(machine.arch);
-  return {cpu.vector_bytes * cpu.vector_registers, cpu.has_bfloat16_dot};
+std::pair<bool, int64_t> merit(const Machine& machine) {
+  if (machine.kind == Machine::Cuda) return {false, capability(machine)};
+  const std::vector<CpuTarget>& cpus = CpuTarget::all();
+  return {true, cpus.end() - std::ranges::find(cpus, machine.arch, &CpuTarget::arch)};
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ struct Options {
   bool fast_math = false;      ///< Approximate functions and division; subnormals flush to zero.
   bool exact_float32 = false;  ///< On a GPU, multiply float32 tiles exactly instead of in TF32.
   bool contraction = true;     ///< A product and a sum may be rounded once.
+  bool fixed_order = false;    ///< On a CPU, the order of a GEMM's sums follows from its K alone.
 
   bool automatic_barriers = true;  ///< Without them, the program orders its own uses of memory.
   bool warp_specialization = true;

@@ -1,16 +1,12 @@
 #include "ops/cpu_product.h"
 
-#include <tuple>
 #include <variant>
-
-#include "cost/cpu_gemm.h"
 
 namespace tilewright::ops {
 namespace {
 
-/// A block has `height` strips, so any number of rows is shared evenly.
-void write_strips(Builder& b, const Product& product, const tw::Strips& strips,
-                  const Value& height) {
+void write_strips(Builder& b, const Product& product, const tw::Strips& strips, const Value& height,
+                  DType sums_dtype) {
   const bool swapped = strips.swapped;
   const int strip = strips.rows, width = strips.columns, depth = strips.depth;
   const Factor& passing = swapped ? product.right : product.left;
@@ -21,7 +17,7 @@ void write_strips(Builder& b, const Product& product, const tw::Strips& strips,
   const Values grid{ceildiv(columns, width), ceildiv(rows, height * strip), product.batch};
   b.kernel(grid, 1, [&](const Value& column, const Value& band, const Value& matrix) {
     const Value left = column * width, top = band * height * strip;
-    const Buffer sums = b.shared("sums", DType::Float32, {strips.most * strip, width});
+    const Buffer sums = b.shared("sums", sums_dtype, {strips.most * strip, width});
     const Value steps = max(ceildiv(product.k, depth), 1);
     const Value turns = min(min(height, ceildiv(rows - top, strip)), strips.most);
 
@@ -50,35 +46,46 @@ void write_strips(Builder& b, const Product& product, const tw::Strips& strips,
 
 struct CpuMatmul {
   DenseProduct form;
-  std::variant<GemmTiling, tw::Strips> tiles;
+  tw::CpuTiles tiles;
 
   auto operator<=>(const CpuMatmul&) const = default;
 
   Function write() const {
     Builder b("matmul");
-    const Product product = form.declare(b);
-    if (const auto* strips = std::get_if<tw::Strips>(&tiles)) {
-      write_strips(b, product, *strips, b.scalar("height", DType::Int32));
-    } else {
-      write_product(b, product, std::get<GemmTiling>(tiles));
-    }
+    write_for_cpu(b, form.declare(b), tiles, DType::Float32);
     return b.finish();
   }
 };
 
 }  // namespace
 
+tw::CpuGemmPlan plan_on_cpu(const Call& call, const tw::CpuGemm& gemm) {
+  return call.chosen(gemm, [&] {
+    const Processor& processor = call.processor();
+    return plan_cpu_gemm(gemm, processor.cpu, processor.units, processor.is_batch_invariant);
+  });
+}
+
+void write_for_cpu(Builder& b, const Product& product, const tw::CpuTiles& tiles,
+                   DType sums_dtype) {
+  const Value height = b.scalar("height", DType::Int32);
+  if (const auto* strips = std::get_if<tw::Strips>(&tiles))
+    return write_strips(b, product, *strips, height, sums_dtype);
+  const auto& tiling = std::get<GemmTiling>(tiles);
+  for_each_tile(b, product.batch, product.m, product.n, tiling, [&](const Place& corner) {
+    const Buffer sums = b.fragment("sums", sums_dtype, {tiling.m, tiling.n});
+    b.fill(sums, 0);
+    accumulate(b, product.left, product.right, corner, ceildiv(product.k, tiling.k), tiling, sums);
+    store_tile(b, sums, corner, product.store);
+  });
+}
+
 void multiply_on_cpu(Call& call, const Stored& a, const Stored& b, const Destination& to,
                      const tw::GemmShape& shape) {
-  const std::tuple key(shape, a.storage.depth_first, !b.storage.depth_first);
-  const tw::CpuGemmPlan plan = call.chosen(key, [&] {
-    return plan_cpu_gemm(shape, a.storage.depth_first, !b.storage.depth_first, call.processor().cpu,
-                         call.processor().units);
-  });
+  const tw::CpuGemmPlan plan =
+      plan_on_cpu(call, {shape, a.tensor.dtype, a.storage.depth_first, !b.storage.depth_first});
   const CpuMatmul matmul{{a.storage, b.storage, to.form}, plan.tiles};
-  if (std::holds_alternative<tw::Strips>(plan.tiles))
-    return call.run(matmul, a.tensor, b.tensor, to.bias, to.residual, to.c, plan.height);
-  call.run(matmul, a.tensor, b.tensor, to.bias, to.residual, to.c);
+  call.run(matmul, a.tensor, b.tensor, to.bias, to.residual, to.c, plan.height);
 }
 
 }  // namespace tilewright::ops

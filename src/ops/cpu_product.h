@@ -1,9 +1,16 @@
 #pragma once
 
+#include "cost/cpu_gemm.h"
 #include "ops/dense_product.h"
 
 /// The program of a product on a CPU.
 namespace tilewright::ops {
+
+tw::CpuGemmPlan plan_on_cpu(const Call& call, const tw::CpuGemm& gemm);
+
+/// The whole kernel, with sums of that type. The plan's height becomes the next parameter, so any
+/// number of rows is shared evenly.
+void write_for_cpu(Builder& b, const Product& product, const tw::CpuTiles& tiles, DType sums_dtype);
 
 void multiply_on_cpu(Call& call, const Stored& a, const Stored& b, const Destination& to,
                      const tw::GemmShape& shape);

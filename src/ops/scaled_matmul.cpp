@@ -4,9 +4,11 @@
 /// each 128 terms, and its parts are added up in float32. That is also where the scales of blocks
 /// come in.
 
+#include <optional>
+
 #include "cost/gemm_tilings.h"
 #include "ops/copies.h"
-#include "ops/dense_product.h"
+#include "ops/cpu_product.h"
 #include "support/integer.h"
 
 namespace tilewright::ops {
@@ -23,6 +25,7 @@ struct ScaledMatmul {
   Scales a_scales, b_scales;
   EpilogueForm epilogue;
   GemmTiling tiling;
+  std::optional<tw::CpuTiles> cpu_tiles{};  ///< If set, these take the tiling's place.
 
   auto operator<=>(const ScaledMatmul&) const = default;
 
@@ -38,6 +41,11 @@ struct ScaledMatmul {
     };
     const Operands operands{left, right, scales("AScale"), scales("BScale"), ceildiv(k, kBlock)};
     const Store store = epilogue.declare(b, {m, n});
+    if (cpu_tiles) {
+      write_for_cpu(b, {1, m, n, k, left, right, scaled(operands, store)}, *cpu_tiles,
+                    DType::Int32);
+      return b.finish();
+    }
     for_each_tile(b, 1, m, n, tiling, [&](const Place& corner) {
       b_scales == Scales::Blocks ? by_blocks(b, operands, corner, store)
                                  : by_rows(b, operands, corner, store);
@@ -50,6 +58,14 @@ struct ScaledMatmul {
     Buffer AScale, BScale;
     Value blocks;  ///< Along K.
   };
+
+  Store scaled(const Operands& of, const Store& store) const {
+    return [=, this](const Place& place, const Value& total) {
+      const Value own = of.AScale(a_scales == Scales::Rows ? place.row : 0);
+      store(place, b_scales == Scales::Rows ? total * own * of.BScale(place.column)
+                                            : total * (own * of.BScale(0)));
+    };
+  }
 
   Buffer accumulator(Builder& b, const std::string& name, bool is_float) const {
     return b.fragment(name, is_float ? DType::Float32 : DType::Int32, {tiling.m, tiling.n});
@@ -172,12 +188,22 @@ void scaled_matmul(Caller& caller, const Tensor& a, const Tensor& b, const Tenso
   if (to.c.empty()) return;
   const Tensor left = with_aligned_rows(call, a);
   const Tensor right = with_aligned_rows(call, b);
-  const GemmTiling tiling = tiling_for(call, {1, m, n, k, 1, as_operand(left), as_operand(right)},
-                                       b_scales == Scales::Blocks);
-  call.run(
-      ScaledMatmul{published(a.dtype), published(b.dtype), a_scales, b_scales, to.form, tiling},
-      left, right, with_dense_rows(call, of_a), with_dense_rows(call, of_b), to.bias, to.residual,
-      to.c);
+  const tw::GemmShape shape{1, m, n, k, 1, as_operand(left), as_operand(right)};
+  ScaledMatmul form{published(a.dtype),
+                    published(b.dtype),
+                    a_scales,
+                    b_scales,
+                    to.form,
+                    tiling_for(call, shape, b_scales == Scales::Blocks)};
+  const auto run = [&](auto... more) {
+    call.run(form, left, right, with_dense_rows(call, of_a), with_dense_rows(call, of_b), to.bias,
+             to.residual, to.c, more...);
+  };
+  if (a.dtype != I8 || b_scales == Scales::Blocks || call.processor().gpu) return run();
+  const tw::CpuGemmPlan plan = plan_on_cpu(call, {shape, I8, false, true});
+  form.tiling = {};
+  form.cpu_tiles = plan.tiles;
+  run(plan.height);
 }
 
 }  // namespace tilewright::ops

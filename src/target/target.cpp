@@ -69,18 +69,6 @@ const std::vector<GpuTarget>& gpus() {
   return all;
 }
 
-/// Best first.
-const std::vector<CpuTarget>& cpus() {
-  static const std::string avx512 =
-      "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c -mprefer-vector-width=512";
-  static const std::vector<CpuTarget> all{{"avx512bf16", 64, 32, avx512 + " -mavx512bf16", true},
-                                          {"avx512", 64, 32, avx512},
-                                          {"avx2", 32, 16, "-mavx2 -mfma -mf16c"},
-                                          {"neon", 16, 32, "-march=armv8-a"},
-                                          {"generic", 16, 16, ""}};
-  return all;
-}
-
 template <class Target>
 Target find(const std::vector<Target>& all, std::string_view arch, std::string_view what) {
   for (const Target& target : all) {
@@ -111,28 +99,23 @@ bool GpuTarget::multiplies(DType input) const {
   return std::ranges::any_of(atoms, [&](const MmaAtom* atom) { return atom->takes(input); });
 }
 
-CpuTarget CpuTarget::named(std::string_view arch) { return find(cpus(), arch, "CPU"); }
-
-/// The instruction for bfloat16 takes subnormals as zero, so it must be asked for.
-CpuTarget CpuTarget::host() {
-  for (const CpuTarget& target : cpus()) {
-    if (target.runs_here() && !target.has_bfloat16_dot) return target;
-  }
-  return cpus().back();
+/// The products are inline assembly, which macros switch on. So only the kernels that have any need
+/// tools that know them.
+const std::vector<CpuTarget>& CpuTarget::all() {
+  using enum Multiplier;
+  static const std::string avx512 =
+      "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c -mprefer-vector-width=512";
+  static const std::vector<CpuTarget> all{
+      {"avx512amx", 64, 32, avx512 + " -DTW_DOTS -DTW_TILES", Tiles, Tiles},
+      {"avx512bf16", 64, 32, avx512 + " -DTW_DOTS", Dots, Dots},
+      {"avx512vnni", 64, 32, avx512 + " -DTW_DOTS", Dots},
+      {"avx512", 64, 32, avx512},
+      {"avx2", 32, 16, "-mavx2 -mfma -mf16c"},
+      {"neon", 16, 32, "-march=armv8-a"},
+      {"generic", 16, 16, ""}};
+  return all;
 }
 
-bool CpuTarget::runs_here() const {
-#ifdef __x86_64__
-  if (has_bfloat16_dot && !__builtin_cpu_supports("avx512bf16")) return false;
-  if (arch.starts_with("avx512")) {
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
-  }
-  if (arch == "avx2") return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#elif defined(__aarch64__)
-  if (arch == "neon") return true;
-#endif
-  return arch == "generic";
-}
+CpuTarget CpuTarget::named(std::string_view arch) { return find(all(), arch, "CPU"); }
 
 }  // namespace tw

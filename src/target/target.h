@@ -49,18 +49,28 @@ struct GpuTarget {
   bool ptx_runs_on(int card) const { return card >= capability && !has_wgmma; }
 };
 
+/// How a CPU multiplies matrices of narrow elements.
+enum class Multiplier : uint8_t {
+  Widening,  ///< It makes 32-bit elements of them first.
+  Dots,      ///< An instruction adds to each lane the dot product of two 32-bit words.
+  Tiles,     ///< AMX: it does so for 16 x 16 sums and 16 words each.
+};
+
 /// What a CPU has.
 struct CpuTarget {
   std::string arch;  ///< As in a target's name: "avx2".
   int vector_bytes = 16;
   int vector_registers = 16;
-  std::string compiler_flags;     ///< Space-separated flags that enable these instructions.
-  bool has_bfloat16_dot = false;  ///< One instruction adds two products of bfloat16 to a float32.
+  std::string compiler_flags;  ///< Space-separated flags that enable these instructions.
+  Multiplier int8 = Multiplier::Widening, bfloat16 = Multiplier::Widening;
+
+  /// Best first.
+  static const std::vector<CpuTarget>& all();
 
   /// Throws std::invalid_argument, naming the known ones, for an architecture that is not.
   static CpuTarget named(std::string_view arch);
 
-  /// The best one that this machine runs, and whether it runs this one.
+  /// The best one that this machine runs, and whether it runs this one. The runtime defines these.
   static CpuTarget host();
   bool runs_here() const;
 };

@@ -2,8 +2,6 @@
 
 import ctypes
 import mmap
-import re
-import subprocess
 
 import numpy as np
 import pytest
@@ -13,30 +11,6 @@ import tilewright as tw
 import tilewright.language as T
 
 SHAPE = (29, 150, 141)
-
-
-def runs_here(flag):
-    with open("/proc/cpuinfo") as processors:
-        return flag in processors.read().split()
-
-
-def as_portable_c(kernel, folder, names, blocks):
-    """Runs the C of another architecture, compiled without that architecture's instructions."""
-    source = kernel.get_kernel_source()
-    library = folder / "kernel.so"
-    flags = ["-O1", "-w", "-fno-strict-aliasing", "-fPIC", "-shared", "-xc", "-", "-lm"]
-    subprocess.run(["cc", *flags, "-o", library], input=source, text=True, check=True)
-    run = ctypes.CDLL(str(library))[re.search(r"const char\* (\w+)\(", source)[1]]
-    order = re.findall(r"const (\w+) = .*arguments\[", source)
-
-    def call(*arrays):
-        places = [ctypes.c_void_p(arrays[names.index(name)].ctypes.data) for name in order]
-        arguments = (ctypes.c_void_p * len(places))(*map(ctypes.addressof, places))
-        scratch = ctypes.create_string_buffer(1 << 20)
-        for block in range(blocks):
-            run(arguments, block, scratch)
-
-    return call
 
 
 @pytest.mark.parametrize(
@@ -144,26 +118,6 @@ def test_a_product_into_part_of_a_tile_leaves_the_rest(width):
     for first in (0, 10, 20):
         expected[first : first + 9, 3 : 3 + width] += a[first : first + 9] @ a[:width].T
     np.testing.assert_array_equal(c, expected)
-
-
-@pytest.mark.parametrize(
-    ("tile", "tb", "dtype", "pairs"),
-    [
-        ((27, 70, 46), False, "bfloat16", True),
-        ((27, 70, 46), True, "bfloat16", True),
-        ((27, 70, 45), True, "bfloat16", False),
-        ((3, 64, 70), True, "bfloat16", False),
-        ((27, 70, 46), True, "float32", False),
-    ],
-)
-def test_wide_vectors_and_dot_products_of_bfloat16(tmp_path, tile, tb, dtype, pairs):
-    kernel = tw.compile(gemm(SHAPE, tile, dtype=dtype, tb=tb), target="cpu -arch=avx512bf16")
-    assert ("vdpbf16ps" in kernel.get_kernel_source()) == pairs
-    assert kernel._binary()
-    if not runs_here("avx512_bf16"):
-        blocks = tw.cdiv(SHAPE[0], tile[0]) * tw.cdiv(SHAPE[1], tile[1])
-        kernel = as_portable_c(kernel, tmp_path, ["A", "B", "bias", "C"], blocks)
-    check_call(kernel, SHAPE, dtype=dtype, tb=tb)
 
 
 @pytest.mark.parametrize(

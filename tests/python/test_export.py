@@ -258,10 +258,10 @@ def test_threads_share_a_library_and_a_child_has_threads_of_its_own(library):
 
 
 def test_each_processor_gets_code_that_it_can_run(tmp_path):
-    archs = ["generic", "avx512bf16", "avx2", "avx512", "avx2"]
+    archs = ["generic", "avx512bf16", "avx2", "avx512amx", "avx512", "avx2"]
     files = tw.build_library(tmp_path / "each", scale(), targets=[f"cpu -arch={a}" for a in archs])
     built = re.findall(r"-arch=(\w+)", Path(files.header).read_text())
-    assert built == ["avx512bf16", "avx512", "avx2", "generic"]
+    assert built == ["avx512amx", "avx512bf16", "avx512", "avx2", "generic"]
     a = np.ones((3, 100), "float32")
     Library(files.library)("scale", a, 7, a)
     np.testing.assert_array_equal(a, 7)

@@ -3,6 +3,7 @@
 #include "analysis/effects.h"
 #include "ir/traverse.h"
 #include "ir/world.h"
+#include "lower/cpu/fills.h"
 
 namespace tw {
 
@@ -18,6 +19,22 @@ Feeds::Feeds(const Stmt& kernel, const Facts& facts) : facts_(facts) {
   } counter;
   counter.visit(kernel);
   mentions_ = std::move(counter.mentions);
+  for_each_stmt(kernel, [&](const Stmt& s) {
+    if (const auto fill = TileFill::of(s)) filled_.insert(fill->tile());
+    if (const auto* copy = s.as<Copy>(); copy && copy->destination.is_whole())
+      filled_.insert(copy->destination.buffer);
+  });
+  for_each<Block>(kernel, [&](const Block& op) {
+    for (size_t at = 0; at < op.stmts.size(); ++at) {
+      const auto* gemm = op.stmts[at].as<Gemm>();
+      if (gemm && find(gemm->b, op.stmts, at)) streams_.insert(gemm->b.buffer);
+    }
+  });
+}
+
+bool Feeds::is_only_filled(const Region& operand) const {
+  return operand.is_whole() && mentions_.at(operand.buffer) == 2 &&
+         filled_.contains(operand.buffer);
 }
 
 std::optional<size_t> Feeds::find(const Region& operand, const std::vector<Stmt>& stmts,

@@ -1,16 +1,53 @@
 #include "lower/cpu/forms.h"
 
 #include <algorithm>
+#include <array>
+#include <string_view>
 
 #include "ir/operators.h"
+#include "lower/elementwise.h"
 #include "support/integer.h"
 
 namespace tw {
+namespace {
 
-RegisterBlock RegisterBlock::of(const CpuTarget& target, DType dtype) {
+constexpr std::array<std::string_view, 3> kAtoms{"", "dots", "tiles"};
+
+}  // namespace
+
+Multiplier multiplier_of(const Gemm& gemm) {
+  return static_cast<Multiplier>(std::ranges::find(kAtoms, gemm.atom) - kAtoms.begin());
+}
+
+Gemm with_multiplier(Gemm gemm, Multiplier multiplier) {
+  gemm.atom = kAtoms[static_cast<size_t>(multiplier)];
+  return gemm;
+}
+
+Expr word_at(DType dtype, const Expr& number, const std::function<Expr(const Expr&)>& element) {
+  const int steps = steps_in_word(dtype);
+  if (steps == 1) return element(number);
+  Expr word;
+  for (int i = 0; i < steps; ++i) {
+    const Expr part = cast(DType::U32, bitcast(unsigned_like(dtype), element(number * steps + i)));
+    word = i == 0 ? part : binary(BinaryOp::Or, word, binary(BinaryOp::Shl, part, i * bits(dtype)));
+  }
+  return word;
+}
+
+RegisterBlock RegisterBlock::of(const CpuTarget& target, const Gemm& gemm) {
+  // Four tiles of sums leave two for each operand.
+  if (multiplier_of(gemm) == Multiplier::Tiles) return {2 * kTileSize, 2, kTileSize};
+  const DType dtype = accumulator_dtype(gemm.c.buffer->dtype);
   // Two vectors of b and two of a are in flight besides the accumulators. More than 12 rows gain
   // nothing.
   return {std::min((target.vector_registers - 4) / 2, 12), 2, target.vector_bytes / bytes(dtype)};
+}
+
+Expr pitch_of(const Region& matrix) {
+  const Buffer& buffer = matrix.buffer;
+  return buffer->panels ? i64(buffer->panels->width)
+                        : cast(DType::I64, buffer->strides[matrix.axes[0]]);
 }
 
 /// Rows an odd number of cache lines apart use all of the cache's sets.
@@ -18,7 +55,7 @@ Form Form::in_rows(const std::vector<int64_t>& shape, DType dtype, bool transpos
   const int64_t line = kCacheLine / bytes(dtype);
   return {dtype,
           {.width = (ceil_div(shape[transposed ? 0 : 1], line) | 1) * line,
-           .lines = shape[transposed ? 1 : 0],
+           .lines = shape[transposed ? 1 : 0] + (bytes(dtype) < 4 ? kTileSize - 1 : 0),
            .transposed = transposed}};
 }
 

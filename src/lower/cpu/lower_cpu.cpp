@@ -5,6 +5,7 @@
 #include "ir/world.h"
 #include "lower/block_order.h"
 #include "lower/cpu/feeds.h"
+#include "lower/cpu/interleave.h"
 #include "lower/cpu/micro_kernels.h"
 #include "lower/cpu/pack.h"
 #include "lower/cpu/prefetch.h"
@@ -74,6 +75,7 @@ const std::vector<Pass<CpuEnv>>& passes() {
       {"stream operands", stream_operands},
       {"prefetch tensors", prefetch_tensors},
       {"lower loads", lower_loads},
+      {"interleave operands", interleave_operands},
       {"transpose in registers", transpose_in_registers},
       {"place tiles", place_tiles},
       {"expand to vector loops", expand_to_vector_loops},

@@ -1,33 +1,44 @@
 #include "lower/cpu/pack.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "analysis/effects.h"
+#include "analysis/simplify.h"
+#include "cost/cpu_gemm.h"
 #include "ir/traverse.h"
 #include "lower/code.h"
+#include "lower/cpu/feeds.h"
 #include "lower/cpu/forms.h"
 #include "lower/elementwise.h"
+#include "support/integer.h"
 
 namespace tw {
 namespace {
 
 class Packer {
  public:
-  Packer(const CpuTarget& target, const Env& env) : target_(target), facts_(env.facts) {}
+  Packer(const Stmt& body, const CpuEnv& env)
+      : target_(env.target),
+        facts_(env.facts),
+        feeds_(body, env.facts),
+        has_fixed_order_(env.options.fixed_order) {}
 
   Stmt prepare(Gemm gemm, const SourceLoc& loc) {
     Code code(loc, facts_);
     const Region result = gemm.c;
     const DType dtype = accumulator_dtype(result.buffer->dtype);
-    const RegisterBlock block = RegisterBlock::of(target_, dtype);
-    const bool in_pairs = multiplies_pairs(gemm, block);
+    const Multiplier multiplier = multiplier_for(gemm);
+    gemm = with_multiplier(gemm, multiplier);
+    const RegisterBlock block = RegisterBlock::of(target_, gemm);
 
     const auto place = [&](Region& region, bool suits, const auto& form_for, bool keeps_value) {
       if (suits && is_matrix(region) &&
           adopt(region.buffer, form_for(region.buffer.static_shape())))
         return;
       const Region original = region;
-      region = new_tile(code, original, form_for(original.shape), original.shape);
+      region = new_tile(code, original,
+                        form_for(original.shape).tile(original.buffer->name, original.shape));
       if (keeps_value) code.add(as_loop(Copy{original, region}, loc, facts_));
     };
     const auto rows_of = [](DType element, bool transposed) {
@@ -35,17 +46,15 @@ class Packer {
         return Form::in_rows(shape, element, transposed);
       };
     };
-    const auto panels_of = [&](DType element) {
-      return [&, element](const std::vector<int64_t>& shape) {
-        return Form::in_panels(shape, element, block.columns(), gemm.transpose_b);
-      };
+    const auto panels = [&](const std::vector<int64_t>& shape) {
+      return Form::in_panels(shape, dtype, block.columns(), gemm.transpose_b);
     };
 
-    place(gemm.a, true, rows_of(in_pairs ? DType::BF16 : dtype, gemm.transpose_a), true);
-    if (in_pairs) {
-      gemm.b = pair_up(code, gemm, panels_of(DType::U32));
+    if (multiplier == Multiplier::Widening) {
+      place(gemm.a, true, rows_of(dtype, gemm.transpose_a), true);
+      place(gemm.b, gemm.b.is_whole(), panels, true);
     } else {
-      place(gemm.b, gemm.b.is_whole(), panels_of(dtype), true);
+      keep_narrow(code, gemm);
     }
     // A whole vector is stored past the last column, where there must be only padding.
     const bool has_room =
@@ -104,37 +113,52 @@ class Packer {
     return region.buffer.in(Scope::Shared) && region.buffer.rank() == 2;
   }
 
-  /// With fewer rows than a register block, pairing b would take longer than the GEMM.
-  bool multiplies_pairs(const Gemm& gemm, const RegisterBlock& block) const {
-    return target_.has_bfloat16_dot && gemm.a.buffer->dtype == DType::BF16 &&
-           gemm.b.buffer->dtype == DType::BF16 &&
-           accumulator_dtype(gemm.c.buffer->dtype) == DType::F32 && !gemm.transpose_a &&
-           gemm.k() % 2 == 0 && gemm.m() >= block.rows;
+  Multiplier multiplier_for(const Gemm& gemm) const {
+    const DType dtype = gemm.a.buffer->dtype;
+    const DType sums = is_float(dtype) ? DType::F32 : DType::I32;
+    if (gemm.b.buffer->dtype != dtype || accumulator_dtype(gemm.c.buffer->dtype) != sums)
+      return Multiplier::Widening;
+    const bool may_stream = feeds_.could_stream(gemm.b) && !(has_fixed_order_ && is_float(dtype));
+    return may_stream ? best_multiplier(target_, dtype, gemm.m(), gemm.transpose_b)
+                      : best_multiplier(target_, dtype);
   }
 
-  template <class FormFor>
-  Region pair_up(Code& code, const Gemm& gemm, const FormFor& form_for) {
-    const int k_axis = gemm.transpose_b ? 1 : 0;
-    std::vector<int64_t> shape = gemm.b.shape;
-    shape[k_axis] /= 2;
-    const Region pairs = new_tile(code, gemm.b, form_for(shape), shape);
-    code.parallel(shape, [&](const std::vector<Expr>& point) {
-      const auto bits_of = [&](int half) {
-        std::vector<Expr> at = point;
-        at[k_axis] = at[k_axis] * 2 + half;
-        return cast(DType::U32, bitcast(DType::U16, load(gemm.b.buffer, gemm.b.at(at))));
-      };
-      code.store(pairs.buffer, point,
-                 binary(BinaryOp::Or, bits_of(0), binary(BinaryOp::Shl, bits_of(1), 16)));
+  void keep_narrow(Code& code, Gemm& gemm) {
+    auto& a = gemm.a;
+    auto& b = gemm.b;
+    const DType dtype = a.buffer->dtype;
+    const int words = multiplier_of(gemm) == Multiplier::Tiles ? kTileSize : 1;
+    const int64_t k = round_up(gemm.k(), words * steps_in_word(dtype));
+    const bool is_padded = k != gemm.k();
+    if (is_padded || gemm.transpose_a || !is_matrix(a) ||
+        !adopt(a.buffer, Form::in_rows(a.buffer.static_shape(), dtype))) {
+      const std::vector<int64_t> shape{gemm.m(), k};
+      a = padded(code, a, Form::in_rows(shape, dtype).tile(a.buffer->name, shape),
+                 std::exchange(gemm.transpose_a, false));
+    }
+    if (is_padded || !is_matrix(b) || !feeds_.is_only_filled(b)) {
+      std::vector<int64_t> shape = b.shape;
+      shape[gemm.transpose_b ? 1 : 0] = k;
+      b = padded(code, b, Buffer(b.buffer->name, dtype, Scope::Shared, shape), false);
+    }
+  }
+
+  /// Fills a new tile with `source` or its transpose, and with zeros beyond that.
+  Region padded(Code& code, const Region& source, const Buffer& tile, bool transposes) {
+    Region region = new_tile(code, source, tile);
+    code.parallel(region.shape, [&](const std::vector<Expr>& i) {
+      const std::vector<Expr> from = transposes ? std::vector{i[1], i[0]} : i;
+      const Expr inside =
+          simplify(both(lt(from[0], source.shape[0]), lt(from[1], source.shape[1])), facts_);
+      code.store(tile, i,
+                 select(inside, load(source.buffer, source.at(from)), constant(tile->dtype, 0)));
     });
-    return pairs;
+    return region;
   }
 
-  Region new_tile(Code& code, const Region& source, const Form& form,
-                  const std::vector<int64_t>& shape) {
-    const Buffer tile = code.allocate(form.tile(source.buffer->name, shape));
+  Region new_tile(Code& code, const Region& source, const Buffer& tile) {
     if (source.is_whole()) sources_[tile] = source.buffer;
-    return Region::whole(tile);
+    return Region::whole(code.allocate(tile));
   }
 
   /// Whether the tile itself can have this form.
@@ -145,6 +169,8 @@ class Packer {
 
   const CpuTarget& target_;
   Facts& facts_;
+  Feeds feeds_;
+  bool has_fixed_order_;
   std::map<Buffer, Form> forms_;
   BufferMap sources_;  ///< For each new tile that stands for a whole one, that one.
 };
@@ -152,7 +178,7 @@ class Packer {
 }  // namespace
 
 Stmt pack_operands(const Stmt& body, const CpuEnv& env) {
-  Packer packer(env.target, env);
+  Packer packer(body, env);
   return packer.apply(rewrite_stmts(body, [&](const Stmt& s) {
     if (const auto* gemm = s.as<Gemm>()) return packer.prepare(*gemm, s.loc());
     return s.as<For>() ? packer.hoist(*s.as<For>(), s.loc()) : s;

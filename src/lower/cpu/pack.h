@@ -10,8 +10,9 @@ namespace tw {
 /// its form, is packed again before the GEMM, outside any loops that leave it unchanged.
 /// GEMMs into narrow integers become plain loops.
 ///
-/// For a target's bfloat16 dot products, a stays as it is, and b becomes a tile of uint32 with half
-/// as many rows, each holding two steps of K.
+/// A GEMM that one of the target's multipliers takes is marked so, and keeps its narrow elements. K
+/// is padded with zeros to what one instruction takes, a is put in rows along K, and b is left in a
+/// tile that `interleave_operands` can replace.
 ///
 /// The only Copy statements must be those from a tensor to a tile of its dtype.
 Stmt pack_operands(const Stmt& body, const CpuEnv& env);

@@ -89,9 +89,10 @@ class Prefetcher {
     if (!gemm) return s;
     want(gemm->a, wanted);
     // Where memory sets the pace, the processor looks ahead best by itself.
-    if (!RegisterBlock::of(target_, gemm->c.buffer->dtype).waits_for_memory(*gemm))
-      want(gemm->b, wanted);
-    for (const Rows& rows : wanted) prefetch(code, rows);
+    if (!RegisterBlock::of(target_, *gemm).waits_for_memory(*gemm)) want(gemm->b, wanted);
+    // AMX leaves little time to work out addresses.
+    const int lines = multiplier_of(*gemm) == Multiplier::Tiles ? 3 : 1;
+    for (const Rows& rows : wanted) prefetch(code, rows, lines);
     code.add(s);
     return code.finish();
   }
@@ -141,16 +142,16 @@ class Prefetcher {
            facts_.is_one(region.buffer->strides[region.axes[1]]);
   }
 
-  /// A row that does not start on a line touches one more.
-  static void prefetch(Code& code, const Rows& rows) {
+  /// A row that does not start on a line touches one more. An iteration asks for so many `lines`.
+  static void prefetch(Code& code, const Rows& rows, int lines) {
     Region region = rows.matrix.part({rows.first, i32(0)}, rows.matrix.shape);
     for (Expr& index : region.origin) index = code.let("next", index);
     const int64_t elements = kCacheLine / bytes(region.buffer->dtype);
-    const int64_t in_row = ceil_div(region.shape[1], elements) + 1;
-    code.loop("line", rows.count * in_row, LoopKind::Rolled, [&](const Var& line) {
+    const int64_t in_row = ceil_div(ceil_div(region.shape[1], elements) + 1, lines);
+    code.loop("line", rows.count * in_row, LoopKind::Rolled, [&](const Var& i) {
       const Expr place =
-          address(region.buffer, region.at({line / in_row, line % in_row * elements}));
-      call(code, intrinsic::kPrefetch, {place});
+          address(region.buffer, region.at({i / in_row, i % in_row * (lines * elements)}));
+      call(code, intrinsic::kPrefetch, {place, i32(lines)});
     });
   }
 

@@ -13,8 +13,8 @@ namespace {
 /// With up to this many rows in a, it is b that streams.
 constexpr int64_t kFewRows = 48;
 
-/// a is read in place if it meets no more than this many panels of b.
-constexpr int64_t kFewUses = 4;
+/// a is read in place if it meets no more than this many panels of b: widened, or as words.
+constexpr int64_t kFewUses = 4, kFewUsesOfWords = 2;
 
 /// With up to this many rows in a, a transposed b is read in place, as dot products of rows.
 constexpr int64_t kMostRowsForDots = 8;
@@ -32,8 +32,20 @@ Expr is_inside(const Region& matrix) {
   return both(in_bounds(matrix.buffer, matrix.origin), in_bounds(matrix.buffer, last));
 }
 
-/// Pieces along K each update all of c, so there the other operand must be small.
+bool suits_dots(const Gemm& gemm) {
+  return gemm.transpose_b && !gemm.transpose_a && gemm.m() <= kMostRowsForDots;
+}
+
+/// Those of bfloat16 would have to be searched for subnormals first.
+bool takes_bytes_in_place(const Gemm& gemm) {
+  return multiplier_of(gemm) == Multiplier::Dots && gemm.b.buffer->dtype == DType::I8 &&
+         suits_dots(gemm);
+}
+
+/// Pieces along K each update all of c, so there the other operand must be small. A multiplier's b
+/// is interleaved whole, unless it is read in place.
 bool pays(const Gemm& gemm, bool to_stream_b) {
+  if (to_stream_b && multiplier_of(gemm) != Multiplier::Widening) return takes_bytes_in_place(gemm);
   if (to_stream_b) return gemm.m() <= std::min(kFewRows, gemm.n());
   return !gemm.transpose_a || gemm.n() <= kFewRows;
 }
@@ -82,8 +94,11 @@ struct Stream {
 
 class Streamer {
  public:
-  Streamer(const Stmt& body, const CpuTarget& target, Facts& facts)
-      : target_(target), facts_(facts), feeds_(body, facts) {}
+  Streamer(const Stmt& body, const CpuEnv& env)
+      : target_(env.target),
+        facts_(env.facts),
+        feeds_(body, env.facts),
+        has_fixed_order_(env.options.fixed_order) {}
 
   Stmt rewrite(std::vector<Stmt> stmts) const {
     for (size_t at = 0; at < stmts.size(); ++at) {
@@ -93,7 +108,9 @@ class Streamer {
         if (!pays(*gemm, of_b)) continue;
         const auto from = feeds_.find(of_b ? gemm->b : gemm->a, stmts, at);
         if (!from) continue;
-        stmts[at] = lower({*gemm, of_b, stmts[*from].as<Copy>()->source}, stmts[at].loc());
+        const Stream stream{*gemm, of_b, stmts[*from].as<Copy>()->source};
+        if (stream.is_cut_along_k() && !may_reorder(*gemm)) continue;
+        stmts[at] = lower(stream, stmts[at].loc());
         stmts[*from] = {};
         break;
       }
@@ -102,8 +119,12 @@ class Streamer {
   }
 
  private:
+  bool may_reorder(const Gemm& gemm) const {
+    return !has_fixed_order_ || !is_float(gemm.c.buffer->dtype);
+  }
+
   Stmt lower(const Stream& stream, const SourceLoc& loc) const {
-    const RegisterBlock block = RegisterBlock::of(target_, stream.gemm.c.buffer->dtype);
+    const RegisterBlock block = RegisterBlock::of(target_, stream.gemm);
     const int64_t steps = block.waits_for_memory(stream.gemm) ? kRowsToReadFast : kRowsToSumLong;
     const int64_t rows = stream.is_cut_along_k() ? steps
                          : stream.of_b           ? block.columns()
@@ -151,23 +172,28 @@ class Streamer {
     const Buffer& tensor = stream.source.buffer;
     if (!facts_.is_one(tensor->strides[stream.source.axes[1]])) return false;
     const bool same_dtype = tensor->dtype == stream.tile()->dtype;
+    if (const Multiplier multiplier = multiplier_of(gemm); multiplier != Multiplier::Widening) {
+      // A register of AMX would be loaded from beyond a ragged strip.
+      const bool is_ragged = multiplier == Multiplier::Tiles && gemm.m() % kTileSize != 0;
+      return stream.of_b || (gemm.n() <= kFewUsesOfWords * block.columns() && !is_ragged);
+    }
     if (!stream.of_b) return same_dtype && gemm.n() <= kFewUses * block.columns();
 
     const bool widens = tensor->dtype == DType::F16 || tensor->dtype == DType::BF16;
     if (!same_dtype && !widens) return false;
-    return gemm.transpose_b ? !gemm.transpose_a && gemm.m() <= kMostRowsForDots
-                            : gemm.n() % block.lanes == 0;
+    return gemm.transpose_b ? suits_dots(gemm) && may_reorder(gemm) : gemm.n() % block.lanes == 0;
   }
 
   const CpuTarget& target_;
   Facts& facts_;
   Feeds feeds_;
+  bool has_fixed_order_;
 };
 
 }  // namespace
 
 Stmt stream_operands(const Stmt& body, const CpuEnv& env) {
-  const Streamer streamer(body, env.target, env.facts);
+  const Streamer streamer(body, env);
   return rewrite<Block>(body,
                         [&](const Block& op, const Stmt&) { return streamer.rewrite(op.stmts); });
 }

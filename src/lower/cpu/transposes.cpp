@@ -1,6 +1,6 @@
 #include "lower/cpu/transposes.h"
 
-#include <algorithm>
+#include <vector>
 
 #include "ir/traverse.h"
 #include "lower/code.h"
@@ -10,44 +10,44 @@
 
 namespace tw {
 
-Stmt transpose_in_registers(const Stmt& body, const CpuEnv& env) {
-  return rewrite<Parallel>(body, [&](const Parallel& loop, const Stmt& s) {
-    const std::vector<Stmt> stmts = statements(loop.body);
-    const auto* store = stmts.empty() ? nullptr : stmts.back().as<Store>();
-    if (!store || !std::all_of(stmts.begin(), stmts.end() - 1,
-                               [](const Stmt& part) { return part.as<Let>(); }))
-      return s;
-    const Buffer& tile = store->buffer;
-    if (!tile->panels || !tile->panels->transposed || bytes(tile->dtype) != 4 ||
-        !equal(store->indices, {loop.vars.begin(), loop.vars.end()}) ||
-        !equal(loop.extents, tile->shape))
-      return s;
-
-    const int64_t size = env.target.vector_bytes / 4;
-    const std::vector<int64_t> shape = tile.static_shape();
-    const std::vector<int64_t> band{size, shape[1]};
-    const Form form = Form::in_rows(band, tile->dtype);
-    Code code(s.loc(), env.facts);
-    const Buffer rows = code.allocate(form.tile(tile->name + "_rows", band));
-    // A square that is short of rows turns what was there before into the tile's padding.
-    in_steps(code, "band", shape[0], size, [&](const Expr& first, int64_t count) {
-      code.parallel({count, shape[1]}, [&](const std::vector<Expr>& i) {
-        std::vector<Stmt> staged = stmts;
-        staged.back() = {s.loc(), Store{rows, i, store->value}};
-        code.add(
-            clone(substitute(block(staged), {{loop.vars[0], first + i[0]}, {loop.vars[1], i[1]}})));
-      });
-      in_steps(code, "square", shape[1], size, [&](const Expr& column, int64_t columns) {
-        if (columns == size) {
-          return call(code, intrinsic::kTranspose,
-                      {i32(size), address(tile, {first, column}), i32(tile->panels->width),
-                       address(rows, {i32(0), column}), i32(form.layout.width)});
-        }
-        code.parallel({count, columns}, [&](const std::vector<Expr>& i) {
-          code.store(tile, {first + i[0], column + i[1]}, load(rows, {i[0], column + i[1]}));
-        });
+void fill_transposed(Code& code, const TileFill& fill, const Buffer& tile,
+                     const CpuTarget& target) {
+  const DType dtype = fill.tile()->dtype;
+  const int64_t size = target.vector_bytes / 4;
+  const int group = steps_in_word(dtype);
+  const std::vector<int64_t> shape = tile.static_shape();
+  const std::vector<int64_t> band{size, shape[1] * group};
+  const Form form = Form::in_rows(band, dtype);
+  const Buffer rows = code.allocate(form.tile(tile->name + "_rows", band));
+  // A square that is short of rows turns what was there before into the tile's padding.
+  in_steps(code, "band", shape[0], size, [&](const Expr& first, int64_t count) {
+    code.parallel({count, band[1]}, [&](const std::vector<Expr>& i) {
+      code.store(rows, i, fill.value_at(code, first + i[0], i[1]));
+    });
+    in_steps(code, "square", shape[1], size, [&](const Expr& column, int64_t columns) {
+      if (columns == size) {
+        return call(code, intrinsic::kTranspose,
+                    {i32(size), address(tile, {first, column}), i32(tile->panels->width),
+                     address(rows, {i32(0), column * group}), i32(form.layout.width / group)});
+      }
+      code.parallel({count, columns}, [&](const std::vector<Expr>& i) {
+        code.store(tile, {first + i[0], column + i[1]},
+                   word_at(dtype, column + i[1], [&](const Expr& k) {
+                     return load(rows, {i[0], k});
+                   }));
       });
     });
+  });
+}
+
+Stmt transpose_in_registers(const Stmt& body, const CpuEnv& env) {
+  return rewrite_stmts(body, [&](const Stmt& s) {
+    const auto fill = TileFill::of(s);
+    if (!fill) return s;
+    const Buffer& tile = fill->tile();
+    if (!tile->panels || !tile->panels->transposed || bytes(tile->dtype) != 4) return s;
+    Code code(s.loc(), env.facts);
+    fill_transposed(code, *fill, tile, env.target);
     return code.finish();
   });
 }

@@ -76,9 +76,10 @@ bool iterations_share_a_place(const For& loop) {
 
 /// Loops that are each the whole body of the one before.
 using Nest = std::vector<const For*>;
+using Tests = std::set<Expr, StructuralLess>;
 
 /// The comparisons in a nest that hold in every iteration if they do at its corners.
-std::set<Expr, StructuralLess> monotonic_tests(const Nest& nest) {
+Tests monotonic_tests(const Nest& nest) {
   const Stmt& body = nest.back()->body;
   std::set<const void*> inner;
   for_each<Let>(body, [&](const Let& op) { inner.insert(op.var.id()); });
@@ -91,7 +92,7 @@ std::set<Expr, StructuralLess> monotonic_tests(const Nest& nest) {
     });
   };
 
-  std::set<Expr, StructuralLess> tests;
+  Tests tests;
   for_each_expr(body, [&](const Expr& e) {
     const auto* op = e.as<Binary>();
     if (!op || (op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type()) ||
@@ -104,8 +105,9 @@ std::set<Expr, StructuralLess> monotonic_tests(const Nest& nest) {
 }
 
 /// Reads once, before a loop, the elements of tiles that all of its iterations read. The C compiler
-/// cannot tell that the loop's stores leave them alone.
-For hoist_loads(For loop, Code& code, const Facts& facts) {
+/// cannot tell that the loop's stores leave them alone. A choice between indices is made there too,
+/// so that it is not taken for a test of bounds.
+For hoist_invariants(For loop, Code& code, const Facts& facts) {
   std::set<const void*> varying{loop.var.id()};
   for_each<Let>(loop.body, [&](const Let& op) { varying.insert(op.var.id()); });
   for_each<For>(loop.body, [&](const For& op) { varying.insert(op.var.id()); });
@@ -116,36 +118,128 @@ For hoist_loads(For loop, Code& code, const Facts& facts) {
     return any_expr(index, [&](const Expr& e) { return e.as<Load>() || varying.contains(e.id()); });
   };
   std::map<Expr, Var, StructuralLess> names;
+  const auto named = [&](const std::string& name, const Expr& e) {
+    if (!names.contains(e)) names[e] = code.let(name, e);
+    return names[e];
+  };
+  const auto divides = [](const Expr& e) {
+    const auto* op = e.as<Binary>();
+    return op && is_division(op->op) && as_int(op->b).value_or(0) <= 0;
+  };
   loop.body = rewrite_exprs(loop.body, [&](const Expr& e) -> Expr {
+    if (e.as<Select>() && is_index_type(e.type()) && !varies(e) && !any_expr(e, divides))
+      return named("choice", e);
     const auto* op = e.as<Load>();
     if (!op || !op->buffer.in(Scope::Shared) || varying.contains(op->buffer.id()) ||
         std::ranges::any_of(op->indices, varies) ||
         !can_prove(in_bounds(op->buffer, op->indices), facts))
       return e;
-    if (!names.contains(e)) names[e] = code.let(op->buffer->name, e);
-    return names[e];
+    return named(op->buffer->name, e);
   });
   return loop;
 }
 
+int64_t slope(const Expr& test, const For& loop) {
+  const Linear excess = Linear::of(test.as<Binary>()->a - test.as<Binary>()->b);
+  return excess.coefficient(loop.var) + excess.coefficient(cast(DType::I64, loop.var));
+}
+
+Expr holds_throughout(const Expr& test, const Nest& nest, const Facts& facts) {
+  Substitution worst;
+  for (const For* loop : nest)
+    worst[loop->var] = slope(test, *loop) > 0 ? loop->extent - 1 : constant(loop->var.type(), 0);
+  return simplify(substitute(test, worst), facts);
+}
+
+Stmt without(const Tests& tests, const Stmt& s) {
+  return rewrite_exprs(s, [&](const Expr& e) { return tests.contains(e) ? boolean(true) : e; });
+}
+
 /// The nest `s` without the tests that hold throughout it if they do, or else `otherwise`.
 Stmt with_fast_version(const Stmt& s, const Nest& nest, const Stmt& otherwise, const Facts& facts) {
-  const auto tests = monotonic_tests(nest);
+  const Tests tests = monotonic_tests(nest);
   if (tests.empty()) return otherwise;
   Expr throughout = boolean(true);
-  for (const Expr& test : tests) {
-    const Linear excess = Linear::of(test.as<Binary>()->a - test.as<Binary>()->b);
-    Substitution worst;
-    for (const For* loop : nest) {
-      const int64_t slope =
-          excess.coefficient(loop->var) + excess.coefficient(cast(DType::I64, loop->var));
-      worst[loop->var] = slope > 0 ? loop->extent - 1 : constant(loop->var.type(), 0);
-    }
-    throughout = both(throughout, simplify(substitute(test, worst), facts));
+  for (const Expr& test : tests) throughout = both(throughout, holds_throughout(test, nest, facts));
+  return {s.loc(), If{throughout, clone(without(tests, s)), otherwise}};
+}
+
+/// Makes a loop's body what it is where all of its guards fail.
+class Outside final : public Mutator {
+ public:
+  Outside(const For& loop, const Tests& tests, Expr first)
+      : loop_(loop), tests_(tests), first_(std::move(first)) {}
+
+  Expr is_certain = boolean(true);  ///< That they do, from the iteration `first` on.
+
+  Expr mutate(const Expr& e) override {
+    const auto* op = e.as<Select>();
+    return op && note_guard(op->condition) ? mutate(op->if_false) : mutate_children(e);
   }
-  const Stmt fast =
-      rewrite_exprs(s, [&](const Expr& e) { return tests.contains(e) ? boolean(true) : e; });
-  return {s.loc(), If{throughout, clone(fast), otherwise}};
+  Stmt mutate(const Stmt& s) override {
+    const auto* op = s.as<If>();
+    return op && note_guard(op->condition) ? mutate(op->else_body) : mutate_children(s);
+  }
+  using Mutator::mutate;
+
+ private:
+  bool note_guard(const Expr& condition) {
+    const Expr fails = never_holds(condition);
+    if (is_int(fails, 0)) return false;
+    is_certain = both(is_certain, fails);
+    return true;
+  }
+
+  Expr never_holds(const Expr& condition) const {
+    if (const auto* op = condition.as<Binary>(); op && op->op == BinaryOp::And)
+      return either(never_holds(op->a), never_holds(op->b));
+    if (!tests_.contains(condition)) return boolean(false);
+    const Expr best = slope(condition, loop_) < 0 ? loop_.extent - 1 : first_;
+    return negation(substitute(condition, {{loop_.var, best}}));
+  }
+
+  const For& loop_;
+  const Tests& tests_;
+  Expr first_;
+};
+
+/// C compilers seldom vectorise tests. So a loop that stores a row is cut where it leaves a tensor,
+/// and neither part has any.
+Stmt cut_at_edge(const Stmt& s, Facts& facts) {
+  constexpr int64_t kShortest = 32;
+  const For& loop = *s.as<For>();
+  const Tests tests = monotonic_tests({&loop});
+  const auto is_more = [](const Stmt& part) { return part.as<For>() || part.as<Print>(); };
+  if (tests.empty() || as_int(loop.extent).value_or(0) < kShortest || any_stmt(loop.body, is_more))
+    return s;
+
+  Expr inside = cast(DType::I64, loop.extent);
+  Expr begins_inside = boolean(true);
+  for (const Expr& test : tests) {
+    if (slope(test, loop) != 1) {
+      begins_inside = both(begins_inside, holds_throughout(test, {&loop}, facts));
+      continue;
+    }
+    const Binary& op = *test.as<Binary>();
+    const Expr room =
+        cast(DType::I64, op.b) - cast(DType::I64, op.a) + (op.op == BinaryOp::Le ? 1 : 0);
+    inside = min(inside, substitute(room, {{loop.var, i32(0)}}));
+  }
+  Code code(s.loc(), facts);
+  const Var edge =
+      code.let("edge", select(begins_inside, cast(DType::I32, max(inside, 0)), i32(0)));
+  const auto run = [&](const Expr& first, const Expr& count, const Stmt& body) {
+    code.loop(loop.var.name(), count, LoopKind::Vectorized, [&](const Var& i) {
+      code.add(clone(substitute(body, {{loop.var, first + i}})));
+    });
+  };
+  run(i32(0), edge, without(tests, loop.body));
+  Outside outside(loop, tests, edge);
+  const Stmt beyond = outside.mutate(loop.body);
+  code.when(
+      outside.is_certain, [&] { run(edge, loop.extent - edge, beyond); },
+      [&] { run(edge, loop.extent - edge, loop.body); });
+  return code.finish();
 }
 
 class Specializer final : public Mutator {
@@ -189,8 +283,8 @@ class Specializer final : public Mutator {
       return {loc, loop};
     }
     Code code(loc, facts_);
-    const Stmt s(loc, hoist_loads(std::move(loop), code, facts_));
-    code.add(with_fast_version(s, {s.as<For>()}, s, facts_));
+    const Stmt s(loc, hoist_invariants(std::move(loop), code, facts_));
+    code.add(with_fast_version(s, {s.as<For>()}, cut_at_edge(s, facts_), facts_));
     if (!contains<Print>(s)) return code.finish();
     // The fast version may be rid of its reports.
     return rewrite<For>(simplify(code.finish(), facts_), [](For version, const Stmt& part) {

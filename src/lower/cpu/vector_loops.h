@@ -9,8 +9,9 @@ namespace tw {
 Stmt expand_to_vector_loops(const Stmt& body, const Env& env);
 
 /// Gives each vector loop a second version without the tests that hold throughout it, such as those
-/// of a tensor's bounds away from its edges, and reads before it what it
-/// would read again and again; or unmarks a loop whose iterations share a variable.
+/// of a tensor's bounds away from its edges, cuts the first version at such an edge, and reads
+/// before it what it would read again and again; or unmarks a loop whose iterations share a
+/// variable.
 Stmt specialize_vector_loops(const Stmt& body, const Env& env);
 
 }  // namespace tw
