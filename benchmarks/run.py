@@ -91,9 +91,13 @@ TABLES = {
     "cpu_matmul": Table("A B in float32 on the CPU, over OpenBLAS", "cpu", "matmul", ()),
     "cpu_linear": Table("A B^T in float32 on the CPU, over OpenBLAS", "cpu", "linear", ()),
     "cpu_attention": Table("Attention on the CPU, over torch", "cpu", "attention", ("torch",)),
-    "cpu_bfloat16": Table(
-        "bfloat16 dot products, over widening", "cpu", "bfloat16", ("torch", "AVX512-BF16")
+    "cpu_bfloat16": Table("bfloat16 on the CPU, over oneDNN", "cpu", "bfloat16", ("torch",)),
+    "cpu_plain": Table("The same for the plain program", "cpu", "plain_bfloat16", ("torch",)),
+    "cpu_int8": Table("int8 on the CPU, over oneDNN", "cpu", "int8", ("torch",)),
+    "cpu_invariance": Table(
+        "Batch invariance on the CPU, over the default", "invariance", "on_cpu", ("torch",)
     ),
+    "invariance": Table("Batch invariance, over the default", "invariance", "on_gpu"),
     "smollm": Table(
         "SmolLM2-135M on the CPU, over transformers", "models", "smollm", ("torch", "transformers")
     ),
@@ -105,8 +109,6 @@ def is_present(need: str) -> bool:
         return is_present("torch") and importlib.import_module("torch").cuda.is_available()
     if need in ("nvcc", "g++", "clang++-19"):
         return shutil.which(need) is not None
-    if need == "AVX512-BF16":
-        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
     return importlib.util.find_spec(need) is not None
 
 

@@ -70,6 +70,7 @@ Lowered Variant::run_passes(const Function& function, const Assumptions& assumpt
                          ", which a kernel that communicates cannot do on a CPU");
     options.exact_float32 = true;
   }
+  options.fixed_order = Settings::read_batch_invariant();
   options.observer = [&, callers = options.observer](std::string_view pass, const Stmt& kernel) {
     if (callers) callers(pass, kernel);
     transcript_.finish(cat("lower, ", pass));

@@ -67,7 +67,8 @@ class Call {
   template <class Form, class... Arguments>
   void run(const Form& form, const Arguments&... arguments) {
     const auto kernel =
-        cached<Keep::ForGood>(machine_, form, [&] { return compile(form.write()); });
+        cached<Keep::ForGood>(machine_, std::pair(processor_.is_batch_invariant, form),
+                              [&] { return compile(form.write()); });
     launch(*kernel, std::array{argument(arguments)...});
   }
 

@@ -31,6 +31,8 @@ def forward_tiles(
         rows = 128 if queries > 64 and size <= 64 else 64
         return AttentionTiles(rows, 64 if size <= 128 else 32, 2)
     speeds = next(speeds for most, speeds in _HOPPER.items() if size <= most)
+    if machine.is_batch_invariant:  # The order of a row's sums follows from the tile of keys.
+        speeds = {tiles: x for tiles, x in speeds.items() if tiles.keys == next(iter(speeds)).keys}
 
     def cost(tiles: AttentionTiles) -> float:
         count, longest = heads * cdiv(queries, tiles.queries), cdiv(keys, tiles.keys)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import tilewright.language as T
 from tilewright.language._debugging import report_unless
 from tilewright.math import cdiv
+from tilewright.ops._machines import Machine
 from tilewright.ops._operands import (
     INDICES,
     Tensor,
@@ -27,6 +28,9 @@ MARGIN = 4
 """Room after a part's accumulator for its two statistics. It keeps the rows aligned."""
 
 _MOST_SPLITS = 64
+# A division that ignores the batch must not waste much on a large one, nor starve a small one.
+_MOST_FIXED_SPLITS = 16
+_LEAST_FIXED_STEPS = 8
 _LOWEST = -3.4028234663852886e38  # The top of no scores. Unlike -inf, it can be taken from itself.
 _START_IN_STEPS = 2  # A block takes about so many steps' time to start and to finish.
 
@@ -61,11 +65,32 @@ def _splits(blocks: int, steps: int, at_once: int) -> int:
     return min(range(1, min(max(steps, 1), _MOST_SPLITS) + 1), key=time)
 
 
-def parts_for(out: Tensor, blocks: int, steps: int, at_once: int) -> Tensor | None:
-    """Room for partial results, if it pays to split the keys of so many blocks."""
+class Division(NamedTuple):
+    """How the keys of each sequence are shared among blocks."""
+
+    most_parts: int = 0
+    """If not 0, a sequence is cut by its own length alone, however many blocks it is given."""
+
+    def share(self, steps: Any, splits: Any) -> Any:
+        """The steps of each block but the last."""
+        if not self.most_parts:
+            return T.ceildiv(steps, splits)
+        return T.ceildiv(steps, T.clamp(steps // _LEAST_FIXED_STEPS, 1, self.most_parts))
+
+
+def divide(
+    machine: Machine, out: Tensor, blocks: int, steps: int, at_once: int
+) -> tuple[Division | None, Tensor | None]:
+    """A division and room for partial results, if it pays. Each sequence has so many `blocks`."""
     batch, heads, size = out.shape
-    splits = _splits(blocks, steps, at_once)
-    return None if splits == 1 else result(out, (batch, heads, splits, size + MARGIN), "float32")
+    if machine.is_batch_invariant:
+        division = Division(min(cdiv(at_once, blocks), _MOST_FIXED_SPLITS))
+        splits = min(steps // _LEAST_FIXED_STEPS, division.most_parts)
+    else:
+        division, splits = Division(), _splits(batch * blocks, steps, at_once)
+    if splits <= 1:
+        return None, None
+    return division, result(out, (batch, heads, splits, size + MARGIN), "float32")
 
 
 class Pages:
@@ -81,17 +106,18 @@ class Pages:
         keys: int,
         split: Any,
         splits: Any,
+        division: Division | None,
     ) -> None:
         self._table, self._sequence, self._page_size, self._keys = Table, b, page_size, keys
         self._listed, self._is_in_one_page = listed, page_size % keys == 0
-        self._given = Lengths[b, 0]
+        self._given, self._division = Lengths[b, 0], division or Division()
         self._length, self._first, self.steps = self._divide(self._given, split, splits)
 
     @T.macro
     def _divide(self, length: Any, split: Any, splits: Any) -> tuple[Any, Any, Any]:
         known = T.int32(T.clamp(length, 0, self._listed * self._page_size))
         steps = T.ceildiv(known, self._keys)
-        share = T.ceildiv(steps, splits)
+        share = self._division.share(steps, splits)
         return known, split * share, T.clamp(steps - split * share, 0, share)
 
     def left(self, step: Any) -> Any:

@@ -1,6 +1,7 @@
 """What the cost models know of the machine on which a call will run."""
 
 import functools
+import os
 from typing import Any, NamedTuple
 
 from tilewright import _devices, _native
@@ -16,6 +17,8 @@ class Machine(NamedTuple):
     """SMs of a GPU, or threads of a CPU."""
     target: str | None = None
     """The target that the settings name, if they name one."""
+    is_batch_invariant: bool = False
+    """The order of a row's sums must not depend on the other rows, nor on their number."""
 
     @property
     def is_gpu(self) -> bool:
@@ -33,17 +36,19 @@ class Machine(NamedTuple):
 def machine_for(tensor: Any) -> Machine:
     """Follows the rule by which a kernel without a target finds one."""
     ordinal = tensor.get_device() if is_torch(tensor) and tensor.is_cuda else None
-    return _machine(ordinal, _native.comm.is_simulating(), _native.target_variables())
+    switch = os.environ.get("TILEWRIGHT_BATCH_INVARIANT", "")
+    return _machine(ordinal, _native.comm.is_simulating(), _native.target_variables(), switch)
 
 
 @functools.cache
-def _machine(ordinal: int | None, is_simulated: bool, settings: bytes) -> Machine:
+def _machine(ordinal: int | None, is_simulated: bool, settings: bytes, switch: str) -> Machine:
     """`settings` only keys the cache: the compiler reads and checks the variables for itself."""
     named = _native.default_target() or ("sim" if is_simulated else None)
     target = _native.resolve_target(named or ("cpu" if ordinal is None else "cuda"), gpu=ordinal)
     kind, _, arch = target.partition(" -arch=")
+    units = _SIMULATED_SMS
     if kind == "cpu":
-        return Machine(arch, _devices.cpu_threads(), named)
-    if kind == "cuda" and _native.has_gpu():
-        return Machine(arch, _devices.gpu(ordinal).multiprocessors, named)
-    return Machine(arch, _SIMULATED_SMS, named)
+        units = _devices.cpu_threads()
+    elif kind == "cuda" and _native.has_gpu():
+        units = _devices.gpu(ordinal).multiprocessors
+    return Machine(arch, units, named, switch.lower() in ("1", "true", "yes", "on"))

@@ -6,7 +6,7 @@ from typing import Any
 import tilewright.language as T
 from tilewright.math import cdiv
 from tilewright.ops import _decoding
-from tilewright.ops._decoding import Pages, RunningSoftmax, Tiling
+from tilewright.ops._decoding import Division, Pages, RunningSoftmax, Tiling
 from tilewright.ops._machines import Machine, machine_for
 from tilewright.ops._operands import (
     FLOATS,
@@ -43,7 +43,7 @@ def _mla_decode(
     sizes: tuple[int, int],
     dtype: str,
     index: str,
-    is_split: bool,
+    division: Division | None,
 ) -> Any:
     batch, pages, listed, splits = T.dynamic("batch, pages, listed, splits")
     (latent, rest), (rows, keys, stages, threads) = sizes, tiling
@@ -58,14 +58,14 @@ def _mla_decode(
         Parts: strided((batch, heads, splits, latent + _decoding.MARGIN), T.float32),
         Out: strided((batch, heads, latent), dtype),
     ) -> None:
-        count = splits if is_split else 1
+        count = splits if division else 1
         with T.Kernel(cdiv(heads, rows), count, batch, threads=threads) as (bx, split, b):
             q, q_rest = (T.alloc_shared((rows, size), dtype) for size in sizes)
             v, k_rest = (T.alloc_shared((keys, size), dtype) for size in sizes)
             scores = T.alloc_fragment((rows, keys), T.float32)
             weights = T.alloc_shared((rows, keys), dtype)
 
-            cache = Pages(Table, listed, Lengths, b, page_size, keys, split, count)
+            cache = Pages(Table, listed, Lengths, b, page_size, keys, split, count, division)
             softmax = RunningSoftmax(rows, keys, latent, scale)
             T.copy(Q[b, bx * rows : (bx + 1) * rows, :latent], q)
             T.copy(Q[b, bx * rows : (bx + 1) * rows, latent:], q_rest)
@@ -78,9 +78,9 @@ def _mla_decode(
                 softmax.weigh(scores, cache.left(step), weights)
                 cache.trim(step, v)
                 T.gemm(weights, v, softmax.sums)
-            softmax.store(Parts if is_split else Out, b, bx * rows, heads, split, is_valid, spare=q)
+            softmax.store(Parts if division else Out, b, bx * rows, heads, split, is_valid, spare=q)
 
-        if is_split:
+        if division:
             _decoding.merge(Parts, Out)
 
     return mla_decode
@@ -113,10 +113,11 @@ def mla_decode(
     if batch and heads:
         tiling = _tiling(machine, heads, size, dtype.bytes)
         steps = cdiv(block_table.shape[1] * page_size, tiling.keys)
-        parts = _decoding.parts_for(out, batch * cdiv(heads, tiling.rows), steps, machine.units)
+        blocks = cdiv(heads, tiling.rows)
+        division, parts = _decoding.divide(machine, out, blocks, steps, machine.units)
         sizes = value_size, size - value_size
         kernel = _mla_decode(
-            machine, tiling, heads, page_size, sizes, dtype, dtype_of(table), parts is not None
+            machine, tiling, heads, page_size, sizes, dtype, dtype_of(table), division
         )
         kernel(with_dense_rows(q), cache, table, lengths, scale, parts, out)
     return out

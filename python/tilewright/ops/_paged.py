@@ -7,7 +7,7 @@ import tilewright.language as T
 from tilewright.language._debugging import report_unless
 from tilewright.math import cdiv, next_power_of_2
 from tilewright.ops import _decoding
-from tilewright.ops._decoding import Pages, RunningSoftmax, Tiling
+from tilewright.ops._decoding import Division, Pages, RunningSoftmax, Tiling
 from tilewright.ops._machines import Machine, machine_for
 from tilewright.ops._operands import (
     FLOATS,
@@ -52,7 +52,7 @@ def _paged_attention(
     page_shape: tuple[int, int, int],
     dtype: str,
     index: str,
-    is_split: bool,
+    division: Division | None,
 ) -> Any:
     batch, pages, listed, splits = T.dynamic("batch, pages, listed, splits")
     (kv_heads, page_size, size), (rows, keys, stages, threads) = page_shape, tiling
@@ -70,7 +70,7 @@ def _paged_attention(
         Parts: strided((batch, heads, splits, size + _decoding.MARGIN), T.float32),
         Out: strided((batch, heads, size), dtype),
     ) -> None:
-        count = splits if is_split else 1
+        count = splits if division else 1
         with T.Kernel(tiles * kv_heads, count, batch, threads=threads) as (bx, split, b):
             q = T.alloc_shared((rows, size), dtype)
             k = T.alloc_shared((keys, size), dtype)
@@ -79,7 +79,7 @@ def _paged_attention(
             weights = T.alloc_shared((rows, keys), dtype)
 
             head, first = bx // tiles, bx // tiles * group + bx % tiles * rows
-            cache = Pages(Table, listed, Lengths, b, page_size, keys, split, count)
+            cache = Pages(Table, listed, Lengths, b, page_size, keys, split, count, division)
             softmax = RunningSoftmax(rows, keys, size, scale)
             T.copy(Q[b, first : first + rows, :], q)
             for step in T.Pipelined(cache.steps, num_stages=stages):
@@ -90,9 +90,9 @@ def _paged_attention(
                 cache.trim(step, v)
                 T.gemm(weights, v, softmax.sums)
             is_valid, end = cache.check(pages, threads), (head + 1) * group
-            softmax.store(Parts if is_split else Out, b, first, end, split, is_valid, spare=q)
+            softmax.store(Parts if division else Out, b, first, end, split, is_valid, spare=q)
 
-        if is_split:
+        if division:
             _decoding.merge(Parts, Out)
 
     return paged_attention
@@ -126,13 +126,13 @@ def paged_attention(
     out = separate_result(q.shape, out, q=q, k_cache=k_cache, v_cache=v_cache)
     if batch and heads and size:
         tiling = _tiling(machine, heads // kv_heads, page_size, size, dtype.bytes)
-        blocks = batch * kv_heads * cdiv(heads // kv_heads, tiling.rows)
+        blocks = kv_heads * cdiv(heads // kv_heads, tiling.rows)
         steps = cdiv(block_table.shape[1] * page_size, tiling.keys)
         at_once = _blocks_at_once(machine, tiling, page_size, size * dtype.bytes)
-        parts = _decoding.parts_for(out, blocks, steps, at_once)
+        division, parts = _decoding.divide(machine, out, blocks, steps, at_once)
         page_shape = kv_heads, page_size, size
         kernel = _paged_attention(
-            machine, tiling, heads, page_shape, dtype, dtype_of(table), parts is not None
+            machine, tiling, heads, page_shape, dtype, dtype_of(table), division
         )
         scale = size**-0.5 if scale is None else scale
         kernel(with_dense_rows(q), k_cache, v_cache, table, lengths, scale, parts, out)

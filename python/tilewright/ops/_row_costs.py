@@ -25,7 +25,8 @@ class Tiling(NamedTuple):
 
 
 def tiling_for(machine: Machine, count: int, width: int, itemsize: int, inputs: int = 1) -> Tiling:
-    return _tiling(machine, count <= machine.units, width, itemsize, inputs)
+    few = count <= machine.units and not machine.is_batch_invariant
+    return _tiling(machine, few, width, itemsize, inputs)
 
 
 def parts_for(machine: Machine, tiling: Tiling, width: int) -> int:

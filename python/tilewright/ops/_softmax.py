@@ -104,7 +104,8 @@ def softmax(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     count, width = rows.shape
     if count and width:
         tiling = tiling_for(machine, count, width, dtype.bytes)
-        if machine.is_gpu and tiling.pieces and count <= cdiv(machine.units, 2):
+        few = count <= cdiv(machine.units, 2) and not machine.is_batch_invariant
+        if machine.is_gpu and tiling.pieces and few:
             parts = result(x, (count, 2, _PARTS), "float32")
             _softmax_in_parts(machine, dtype)(rows, results, parts)
         else:
