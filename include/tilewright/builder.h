@@ -44,6 +44,7 @@ struct GemmOptions {
   /// If given, `a` holds two of every four terms, and these integers say which, as for T.gemm_sp.
   std::optional<Slice> metadata{};
   bool transpose_metadata = false;
+  bool only_starts = false;  ///< It runs on until `threads::wait_for_gemms`.
 };
 
 struct Pipeline {
@@ -58,12 +59,8 @@ struct ReduceOptions {
   bool accumulate = false;  ///< The result is combined with what `out` holds.
 };
 
-struct ScanOptions {
-  int axis = -1;
-  std::optional<Value> initial{};  ///< It goes before each line.
-  bool exclusive = false;          ///< It then needs an initial value.
-  bool reverse = false;
-};
+/// Gives the thread that holds an element, or runs an iteration, from a tuple of its indices.
+using Owner = UnaryFunction;
 
 /// Relaxed, and for the whole device.
 enum class Atomic : uint8_t { Add, Min, Max, And, Or, Xor, Exchange };
@@ -95,12 +92,34 @@ class Builder {
   Buffer fragment(const std::string& name, DType dtype, const Shape& shape, Location at = {});
   Buffer local(const std::string& name, DType dtype, const Shape& shape, Location at = {});
 
+  /// A fragment for which `r(i) = op(r(i), x)` in a parallel loop combines all the iterations.
+  Buffer reducer(const std::string& name, DType dtype, const Shape& shape, Reduction op,
+                 Location at = {});
+
+  /// The same bits in another shape, or as another type; row by row, unless there are strides.
+  Buffer view(const Buffer& of, DType dtype, const Shape& shape, const Shape& strides = {},
+              Location at = {});
+
+  /// The tensor that an int64 points to.
+  Buffer tensor_at(const std::string& name, const Value& address, DType dtype, const Shape& shape,
+                   const Shape& strides = {}, Location at = {});
+
+  /// Says what the current kernel reads outside a tensor, in place of zero.
+  void pad(const Buffer& tensor, const Value& value, Location at = {});
+
+  /// Says which thread holds each element of a fragment.
+  void place(const Buffer& fragment, const Owner& owner, Location at = {});
+
   /// A number of each thread that assignment changes.
   Element variable(const std::string& name, DType dtype, const Value& initial = 0,
                    Location at = {});
 
   /// Runs the body for each block of a grid of one to three axes, in any order.
   void kernel(const Shape& grid, int threads, const Body& body, Location at = {});
+
+  /// The same in clusters of such a shape.
+  void cluster_kernel(const Shape& grid, const std::vector<int64_t>& cluster, int threads,
+                      const Body& body, Location at = {});
 
   /// Independent iterations, shared among the threads.
   void parallel(const Shape& extents, const Body& body, Location at = {});
@@ -116,12 +135,24 @@ class Builder {
   void pipelined(const Value& stop, int stages, const Body& body, Location at = {});
   void pipelined(const Value& stop, const Pipeline& pipeline, const Body& body, Location at = {});
 
+  /// The condition is computed before each iteration.
+  void while_(const std::function<Value()>& condition, const Body& body, Location at = {});
+  void break_(Location at = {});
+  void continue_(Location at = {});
+
   void when(const Value& condition, const Body& then, Location at = {});
   void when_else(const Value& condition, const Body& then, const Body& otherwise, Location at = {});
 
   /// Makes the call a KernelFault if the condition is false. On a GPU the thread goes on, and a
   /// call that does not wait leaves the error to the next.
   void expect(const Value& condition, const std::string& message, Location at = {});
+
+  /// Prints the texts, with a value between each two.
+  void print(const std::vector<std::string>& texts, const std::vector<Value>& values,
+             Location at = {});
+
+  /// Asks for a part of a tensor to be brought into the cache.
+  void prefetch(const Slice& part, Location at = {});
 
   void copy(const Slice& from, const Slice& to, Location at = {});
   void fill(const Slice& tile, const Value& value, Location at = {});
@@ -131,10 +162,6 @@ class Builder {
             Location at = {});
   void reduce(Reduction op, const Slice& tile, const Slice& out, const ReduceOptions& options = {},
               Location at = {});
-
-  /// Running totals along an axis, by an associative function. `out` may be `tile`.
-  void scan(const BinaryFunction& op, const Slice& tile, const Slice& out,
-            const ScanOptions& options = {}, Location at = {});
 
   /// Updates each element of a tensor or shared tile by one value, or by those of a tile.
   void atomic(Atomic op, const Slice& target, const Value& value, Location at = {});

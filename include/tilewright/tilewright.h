@@ -8,3 +8,5 @@
 #include "tilewright/loops.h"
 #include "tilewright/ops.h"
 #include "tilewright/primitives.h"
+#include "tilewright/threads.h"
+#include "tilewright/tiles.h"

@@ -29,6 +29,11 @@ void trace_loop(Trace& trace, const Value& start, const Value& stop, const Value
   });
 }
 
+BinaryOp operator_of(Reduction op) {
+  constexpr std::array kOps{BinaryOp::Add, BinaryOp::Min, BinaryOp::Max};
+  return kOps.at(static_cast<size_t>(op));
+}
+
 }  // namespace
 
 tw::Builder::Atomic atomic_of(Atomic op) {
@@ -90,6 +95,50 @@ Buffer Builder::local(const std::string& name, DType dtype, const Shape& shape, 
   return allocate(trace_, tw::Scope::Local, name, dtype, shape, at);
 }
 
+Buffer Builder::reducer(const std::string& name, DType dtype, const Shape& shape, Reduction op,
+                        Location at) {
+  return trace_->step(at, [&](tw::Builder& b) {
+    return Bridge::make<Buffer>(
+        trace_, trace_->add_reducer(
+                    b.allocate_reducer(name, internal(dtype), internal(shape), operator_of(op))));
+  });
+}
+
+Buffer Builder::view(const Buffer& of, DType dtype, const Shape& shape, const Shape& strides,
+                     Location at) {
+  return trace_->step(at, [&](tw::Builder& b) {
+    const tw::Buffer& whole = Bridge::impl(of).buffer;
+    return Bridge::make<Buffer>(
+        trace_, b.alias(whole->name, whole, internal(dtype), internal(shape), internal(strides)));
+  });
+}
+
+Buffer Builder::tensor_at(const std::string& name, const Value& address, DType dtype,
+                          const Shape& shape, const Shape& strides, Location at) {
+  return trace_->step(at, [&](tw::Builder& b) {
+    return Bridge::make<Buffer>(trace_, b.tensor_at(name, internal(address), internal(dtype),
+                                                    internal(shape), internal(strides)));
+  });
+}
+
+void Builder::pad(const Buffer& tensor, const Value& value, Location at) {
+  trace_->step(at,
+               [&](tw::Builder& b) { b.pad(Bridge::impl(tensor).buffer, fitted(value, tensor)); });
+}
+
+void Builder::place(const Buffer& fragment, const Owner& owner, Location at) {
+  trace_->step(at, [&](tw::Builder& b) {
+    const tw::Buffer& buffer = Bridge::impl(fragment).buffer;
+    if (!buffer.in(tw::Scope::Fragment))
+      throw tw::CompileError({}, '\'', buffer->name, "' is not a fragment");
+    tw::Ownership wish{buffer.static_shape(), 1, {}, {}, {}};
+    while (std::ssize(wish.indices) <= buffer.rank()) wish.indices.emplace_back("i");
+    const Value element = tuple_of({wish.indices.begin(), wish.indices.end() - 1});
+    wish.thread = internal(calling_user([&] { return owner(element); }), tw::DType::I32);
+    b.place(buffer, wish);
+  });
+}
+
 Element Builder::variable(const std::string& name, DType dtype, const Value& initial, Location at) {
   const Element element = local(name, dtype, {1}, at).at({0}, at);
   element = Operand(initial, at);
@@ -97,8 +146,14 @@ Element Builder::variable(const std::string& name, DType dtype, const Value& ini
 }
 
 void Builder::kernel(const Shape& grid, int threads, const Body& body, Location at) {
+  cluster_kernel(grid, {}, threads, body, at);
+}
+
+void Builder::cluster_kernel(const Shape& grid, const std::vector<int64_t>& cluster, int threads,
+                             const Body& body, Location at) {
   trace_->step(at, [&](tw::Builder& b) {
-    const auto blocks = b.begin_kernel(names("b", "xyz", grid.size()), internal(grid), threads);
+    const auto blocks =
+        b.begin_kernel(names("b", "xyz", grid.size()), internal(grid), threads, 0, cluster);
     trace_->run(body, {blocks.begin(), blocks.end()});
     b.end();
   });
@@ -107,7 +162,7 @@ void Builder::kernel(const Shape& grid, int threads, const Body& body, Location 
 void Builder::parallel(const Shape& extents, const Body& body, Location at) {
   trace_->step(at, [&](tw::Builder& b) {
     const auto indices = b.begin_parallel(names("", "ijpq", extents.size()), internal(extents));
-    trace_->run_sometimes(body, {indices.begin(), indices.end()});
+    trace_->run_in_parallel(body, {indices.begin(), indices.end()});
     b.end();
   });
 }
@@ -143,6 +198,25 @@ void Builder::pipelined(const Value& stop, const Pipeline& pipeline, const Body&
   trace_loop(*trace_, 0, stop, 1, tw::LoopKind::Serial, pipeline, body, at);
 }
 
+void Builder::while_(const std::function<Value()>& condition, const Body& body, Location at) {
+  trace_->step(at, [&](tw::Builder& b) {
+    const ControlScope scope(ControlScope::Loop);
+    b.begin_while();
+    b.test_while(internal(calling_user(condition)));
+    trace_->run(body, {});
+    scope.check();
+    b.end();
+  });
+}
+
+void Builder::break_(Location at) {
+  trace_->step(at, [](tw::Builder& b) { b.jump(true); });
+}
+
+void Builder::continue_(Location at) {
+  trace_->step(at, [](tw::Builder& b) { b.jump(false); });
+}
+
 void Builder::when(const Value& condition, const Body& then, Location at) {
   when_else(
       condition, then, [] {}, at);
@@ -168,6 +242,20 @@ void Builder::expect(const Value& condition, const std::string& message, Locatio
   });
 }
 
+void Builder::print(const std::vector<std::string>& texts, const std::vector<Value>& values,
+                    Location at) {
+  trace_->step(at, [&](tw::Builder& b) {
+    if (texts.size() != values.size() + 1)
+      throw tw::CompileError({}, values.size(), " values stand between ", values.size() + 1,
+                             " texts, not ", texts.size());
+    b.print(texts, internal(values));
+  });
+}
+
+void Builder::prefetch(const Slice& part, Location at) {
+  trace_->step(at, [&](tw::Builder& b) { b.prefetch(internal(part)); });
+}
+
 void Builder::copy(const Slice& from, const Slice& to, Location at) {
   trace_->step(at, [&](tw::Builder& b) { b.copy(internal(from), internal(to)); });
 }
@@ -180,7 +268,7 @@ void Builder::gemm(const Slice& a, const Slice& b, const Slice& c, const GemmOpt
                    Location at) {
   trace_->step(at, [&](tw::Builder& builder) {
     builder.gemm(internal(a), internal(b), internal(c), options.transpose_a, options.transpose_b,
-                 tw::WarpPolicy::Square, internal(options.clear), false,
+                 tw::WarpPolicy::Square, internal(options.clear), options.only_starts,
                  options.metadata ? std::optional(internal(*options.metadata)) : std::nullopt,
                  options.transpose_metadata);
   });
@@ -188,10 +276,8 @@ void Builder::gemm(const Slice& a, const Slice& b, const Slice& c, const GemmOpt
 
 void Builder::reduce(Reduction op, const Slice& tile, const Slice& out,
                      const ReduceOptions& options, Location at) {
-  constexpr std::array kOps{BinaryOp::Add, BinaryOp::Min, BinaryOp::Max};
   trace_->step(at, [&](tw::Builder& b) {
-    b.reduce(internal(tile), internal(out), options.axis,
-             {kOps.at(static_cast<size_t>(op)), !options.accumulate});
+    b.reduce(internal(tile), internal(out), options.axis, {operator_of(op), !options.accumulate});
   });
 }
 

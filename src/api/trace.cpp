@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "ir/operators.h"
 #include "ir/traverse.h"
 
@@ -48,8 +49,17 @@ void Trace::run(const Body& body, const std::vector<tw::Expr>& indices) {
   require_alive();
 }
 
-/// A Value never changes, so it gets the element's value at this point.
+void Trace::run_in_parallel(const Body& body, const std::vector<tw::Expr>& indices) {
+  const bool was_in_parallel = std::exchange(is_in_parallel_, true);
+  run_sometimes(body, indices);
+  is_in_parallel_ = was_in_parallel;
+}
+
+/// A Value never changes, so it gets the element's value at this point. A reducer has none while a
+/// loop combines into it.
 tw::Expr Trace::read(const tw::View& element) {
+  if (is_in_parallel_ && reducers_.contains(element.buffer))
+    return tw::load(element.buffer, element.origin);
   const tw::Expr value =
       builder_.bind(element.buffer->name + "_value", tw::load(element.buffer, element.origin));
   return *reads_.insert(tw::Var::from(value)).first;

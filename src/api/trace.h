@@ -9,7 +9,7 @@
 namespace tilewright {
 
 /// A program that is being built. Its builder and its buffers share it.
-class Trace {
+class Trace : public std::enable_shared_from_this<Trace> {
  public:
   Trace(const std::string& name, const Location& at) : builder_(name, internal(at)) {}
 
@@ -36,6 +36,10 @@ class Trace {
     run(body, indices);
     scope.check();
   }
+  void run_in_parallel(const Body& body, const std::vector<tw::Expr>& indices);
+  const tw::Buffer& add_reducer(const tw::Buffer& reducer) {
+    return *reducers_.insert(reducer).first;
+  }
   tw::Expr read(const tw::View& element);
   Function finish();
 
@@ -45,6 +49,8 @@ class Trace {
   tw::Builder builder_;
   std::vector<tw::Parameter> parameters_;
   std::set<tw::Var> reads_;
+  std::set<tw::Buffer> reducers_;
+  bool is_in_parallel_ = false;
   int open_bodies_ = 0;
   const char* over_ = nullptr;  ///< Why it takes no more calls.
 };

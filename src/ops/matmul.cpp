@@ -24,13 +24,16 @@ struct Matmul {
   }
 };
 
-/// The last axis of `t` is that of the terms.
-Stored stored(Call& call, const Tensor& t) {
+/// The last axis of `t` is that of the terms. It meets so many `others`: rows or columns.
+Stored stored(Call& call, const Tensor& t, int64_t others) {
   const auto merit = [](const Tensor& view) {
     return std::pair(has_dense_rows(view), has_dense_rows(view) && row_alignment(view) >= 16);
   };
   const bool depth_first = merit(transposed(t)) > merit(t);
-  return {with_aligned_rows(call, depth_first ? transposed(t) : t), {t.rank == 3, depth_first}};
+  const Tensor view = depth_first ? transposed(t) : t;
+  // What is read only once is not worth a copy for TMA's sake.
+  const bool stays = others <= 64 && has_dense_rows(view) && std::getenv("STAYS");
+  return {stays ? view : with_aligned_rows(call, view), {t.rank == 3, depth_first}};
 }
 
 Shape batch_of(const Tensor& a, const Tensor& b) {
@@ -59,8 +62,8 @@ Tensor as_batch(Call& call, const Tensor& t, const Shape& batch) {
 
 void multiply(Call& call, const Tensor& left, const Tensor& right, const Destination& to) {
   if (to.c.empty()) return;
-  const Stored a = stored(call, left);
-  const Stored b = stored(call, right);
+  const Stored a = stored(call, left, extent(right, -2));
+  const Stored b = stored(call, right, extent(left, -2));
   tw::GemmShape shape{to.c.rank == 3 ? extent(to.c, 0) : 1, a.own(), b.own(), a.depth(),
                       bytes(left.dtype)};
   if (!call.processor().gpu) return multiply_on_cpu(call, a, b, to, shape);

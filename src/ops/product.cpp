@@ -7,7 +7,11 @@ Factor Factor::of(Builder& b, const Buffer& tensor, const std::string& name, boo
     const Buffer tile =
         b.shared(name, tensor.dtype(), in_order(depth_first, piece.extent, piece.depth));
     const Values corner = in_order(depth_first, piece.first, piece.first_term());
-    b.copy(tensor.at(indices_in(tensor, piece.matrix, corner)), tile);
+    std::vector<Subscript> part;
+    if (tensor.shape().size() > corner.size()) part.emplace_back(piece.matrix);
+    for (const int axis : {0, 1})
+      part.emplace_back(corner[axis], corner[axis] + tile.shape()[axis]);
+    b.copy(tensor.slice(part), tile);
     return tile;
   };
   return {load, depth_first};

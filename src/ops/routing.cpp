@@ -8,6 +8,7 @@
 #include <numeric>
 #include "ops/copies.h"
 #include "support/integer.h"
+#include "tilewright/tiles.h"
 
 namespace tilewright::ops {
 namespace {
@@ -61,7 +62,7 @@ struct Route {
         b.parallel({round}, [&](const Value& i) {
           is_own(i) = start + i < count && group_of(Ids(start + i)) == own;
         });
-        b.scan(std::plus(), is_own, ranks);
+        tiles::scan(b, std::plus(), is_own, ranks);
         const Value before = next - 1;
         b.parallel({round}, [&](const Value& i) {
           b.when(is_own(i) != 0, [&] {

@@ -54,3 +54,15 @@ def test_every_shape_gets_a_tile_that_is_not_far_too_tall(arch):
         ):
             height, *_ = _native.best_gemm_tiling(shape, tilings, (arch, 100), _native.GemmCosts())
             assert height < 2 * max(rows, 16)
+
+
+@pytest.mark.parametrize("parts", [2, 5, 19])
+def test_parts_add_up_to_the_whole(parts, target, settings):
+    settings(TARGET=target)
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-2, 3, (2, rows, 1096)).astype("float16") for rows in (70, 45))
+    with tiled((64, 64, 64, 3, 128, 1, 1, 1, parts)):
+        c = ops.matmul(
+            a, b.swapaxes(1, 2), activation="relu", out=np.full((2, 70, 45), np.nan, "float16")
+        )
+    np.testing.assert_array_equal(c, np.maximum(a.astype("float32") @ b.swapaxes(1, 2), 0))

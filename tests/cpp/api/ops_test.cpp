@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "api/support.h"
 
@@ -8,6 +10,10 @@ namespace {
 using Floats = std::vector<float>;
 
 constexpr int64_t kM = 37, kN = 24, kK = 128;
+
+double dot(const Floats& a, const Floats& b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
 
 class Ops : public OnEachTarget {
  protected:
@@ -54,6 +60,57 @@ TEST_P(Ops, AFilterThatStepsByItsWidthIsAProduct) {
   conv2d(on, Array(x.data(), {1, kM, 4, kK / 4}), Array(w.data(), {kN, 1, 4, kK / 4}),
          Array(y.data(), {1, kM, 1, kN}), {.stride = {1, 4}});
   EXPECT_EQ(y, product());
+}
+
+TEST_P(Ops, AConvolutionsGradientsAreItsAdjoints) {
+  const Array images(x.data(), {1, kM, 8, 16}), filters(w.data(), {kN, 1, 8, 16});
+  const Floats grad = random_numbers<float>(kM * kN, -3, 3);
+  Floats dx = poisoned<float>(x.size()), dw = poisoned<float>(w.size());
+  const Array outer(grad.data(), {1, kM, 1, kN});
+  conv2d_input_gradient(on, outer, filters, Array(dx.data(), {1, kM, 8, 16}));
+  conv2d_weight_gradient(on, outer, images, Array(dw.data(), {kN, 1, 8, 16}));
+  EXPECT_EQ(dot(dx, x), dot(grad, product()));
+  EXPECT_EQ(dot(dw, w), dot(grad, product()));
+}
+
+/// Each expert has one row for its gate, and one to go up.
+TEST_P(Ops, ALayerOfExpertsAndItsGradients) {
+  constexpr int64_t kExperts = kN / 2;
+  const Floats down = random_numbers<float>(kExperts * kK, -2, 2), shares(kM, 0.5),
+               sums = product();
+  const std::vector<int32_t> chosen = random_numbers<int32_t>(kM, 0, kExperts - 1);
+  const Experts layer{Array(w.data(), {kExperts, 2, kK}), Array(down.data(), {kExperts, kK, 1}),
+                      Activation::None};
+  const Choices choices{Array(chosen.data(), {kM, 1}), Array(shares.data(), {kM, 1})};
+  Floats out = poisoned<float>(x.size()), expected, dx = out, dshares = poisoned<float>(kM),
+         hidden(2 * kExperts * 128);
+  const Array kept(hidden.data(), {2, kExperts * 128, 1});
+  moe(on, X, layer, choices, Array(out.data(), {kM, kK}), kept);
+  for (int64_t at = 0; at < kM * kK; ++at) {
+    const int64_t expert = chosen[at / kK], gate = at / kK * kN + 2 * expert;
+    expected.push_back(sums[gate] * sums[gate + 1] * down[expert * kK + at % kK] / 2);
+  }
+  EXPECT_EQ(out, expected);
+
+  // The result is linear in the shares, and quadratic in x.
+  moe_backward(on, X, X, layer, choices, kept,
+               {Array(dx.data(), {kM, kK}), Array(dshares.data(), {kM, 1})});
+  const double loss = dot(out, x);
+  EXPECT_NEAR(dot(dshares, shares), loss, 1e-4 * std::abs(loss));
+  EXPECT_NEAR(dot(dx, x), 2 * loss, 1e-4 * std::abs(loss));
+}
+
+TEST_P(Ops, SparseWeightsKeepTheirLargestTerms) {
+  constexpr uint16_t kOne = 0x3C00, kTwo = 0x4000, kSixteen = 0x4C00;
+  std::vector<uint16_t> weight, kept(8), ones(16, kOne), out(1);
+  for (int term = 0; term < 16; ++term) weight.push_back(term % 2 == 1 ? kTwo : kOne);
+  int16_t places = 0;
+  const Array values(kept.data(), DType::Float16, {1, 8}), metadata(&places, {1, 1});
+  sparsify(on, Array(weight.data(), DType::Float16, {1, 16}), values, metadata);
+  sparse_linear(on, Array(ones.data(), DType::Float16, {16}), values, metadata,
+                Array(out.data(), DType::Float16, {1}));
+  EXPECT_EQ(places, static_cast<int16_t>(0xDDDD));
+  EXPECT_EQ(out[0], kSixteen);
 }
 
 TEST_P(Ops, ScalesMultiplyTheSums) {

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include "conformance/cases.h"
 #include "support/integer.h"
 
@@ -107,6 +109,40 @@ Experiment tma_load(const Transfer& t, bool hinted = false) {
            {op(TmaPrefetchMap, {map}), op(MbarrierArriveExpect, {at(bar), i32(s.storage_bytes())}),
             op(TmaLoad, t.with_corner(operands), {.count = t.rank(), .cache_hint = hinted})}),
       op(MbarrierWait, {at(bar), i32(0)}), e.copy(s, e.output(t.dtype, image))};
+  return e;
+}
+
+/// 40 pixels of three images of 5 x 6, as a filter of 3 x 3 meets them with a padding of 1. The
+/// start is that of a channel, a column, a row and an image; the tap is a column and a row.
+Experiment im2col(int stride, std::array<int, 4> start, std::array<int, 2> tap) {
+  constexpr int kPixels = 40, kRun = 16, kChannels = 24, kWide = 6, kHigh = 5;
+  Experiment e(64);
+  const Numbers source =
+      tabulate(int64_t{3} * kHigh * kWide * kChannels, [](int i) { return i + 1; });
+  const Var map =
+      e.map(e.tensor("in", I16, {3, kHigh, kWide, kChannels}, source), {kRun, kPixels, 1, 1});
+  e.maps.back().walks.assign(2, {-1, -1, stride});
+
+  const int across = (kWide - 1) / stride + 1, down = (kHigh - 1) / stride + 1;
+  const int first = (start[2] + 1) / stride * across + (start[1] + 1) / stride;
+  const Numbers image = tabulate(int64_t{kPixels} * kRun, [&](int i) {
+    const int pixel = first + i / kRun, channel = start[0] + i % kRun;
+    const int x = pixel % across * stride - 1 + tap[0],
+              y = pixel / across % down * stride - 1 + tap[1];
+    const int n = start[3] + pixel / across / down;
+    const bool inside =
+        std::min({channel, x, y, n}) >= 0 && channel < kChannels && x < kWide && y < kHigh && n < 3;
+    return inside ? source[((n * kHigh + y) * kWide + x) * kChannels + channel] : 0;
+  });
+
+  const Buffer s = e.shared("s", I16, std::ssize(image));
+  const Buffer bar = e.shared("bar", U64, 1);
+  std::vector<Expr> operands{at(s), map, at(bar), i32(tap[0]), i32(tap[1])};
+  for (const int coordinate : start) operands.push_back(i32(coordinate));
+  e.body = {start_barrier(e, bar), sync(0, 64),
+            when(eq(e.thread, 0), {op(MbarrierArriveExpect, {at(bar), i32(s.storage_bytes())}),
+                                   op(TmaLoad, operands, {.count = 4, .im2col = true})}),
+            op(MbarrierWait, {at(bar), i32(0)}), e.copy(s, e.output(I16, image))};
   return e;
 }
 
@@ -246,6 +282,16 @@ Cases copy_cases() {
   cases.push_back({"tma_multicast_to_all", [] { return multicast(0b1111); }});
   cases.push_back({"tma_multicast_to_some", [] { return multicast(0b0110); }});
   cases.push_back({"tma_load_with_a_hint", [=] { return tma_load(both_ways[0], true); }});
+  cases.push_back({"im2col", [] { return im2col(1, {0, 2, 1, 0}, {2, 0}); }});
+  cases.push_back({"im2col_by_two_past_the_ends", [] {
+                     return im2col(2, {16, 1, -1, 1}, {0, 1});
+                   }});
+  cases.push_back({"im2col_before_the_first_image", [] {
+                     return im2col(1, {8, -1, 2, -1}, {1, 1});
+                   }});
+  cases.push_back({"im2col_before_the_first_channel", [] {
+                     return im2col(1, {-16, 0, 0, 0}, {0, 0});
+                   }});
   cases.push_back({"tma_add", tma_add});
   cases.push_back({"remote_stores", remote_stores});
   cases.push_back({"remote_copy", remote_copy});
