@@ -1,6 +1,7 @@
 """What TILEWRIGHT_BATCH_INVARIANT costs: each operation with it, beside itself without."""
 
 import os
+import random
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -27,6 +28,17 @@ def _products(device: str, counts: tuple[int, ...]) -> Cases:
             x = _normal(device, count, 4096).to(dtype)
             yield f"linear, {count} rows of {name}", partial(ops.linear, x, weight)
             yield f"matmul, {count} rows of {name}", partial(ops.matmul, x, weight)
+
+
+def _layers() -> Cases:
+    """Those of Llama-3-8B, for a random number of tokens between each two powers of four."""
+    for n, k in (6144, 4096), (4096, 4096), (14336, 4096), (4096, 14336):
+        weight = _normal("cuda", n, k)
+        for count in (random.randint(4**power, 4 ** (power + 1)) for power in range(6)):
+            yield (
+                f"linear, {count} x {n} x {k}",
+                partial(ops.linear, _normal("cuda", count, k), weight),
+            )
 
 
 def _rows(device: str, counts: tuple[int, ...]) -> Cases:
@@ -81,6 +93,7 @@ def on_cpu(rounds: int) -> Rows:
 
 def on_gpu(rounds: int) -> Rows:
     groups = [
+        _layers(),
         _rows("cuda", (1, 64, 4096)),
         _attention("cuda", (1, 16), 2048),
         _decoding("cuda", (1, 16, 128), 4096),

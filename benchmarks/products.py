@@ -1,7 +1,6 @@
 """Products on the GPU, beside cuBLAS; and for 8-bit floats, beside torch's own."""
 
 import itertools
-import os
 import random
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,7 @@ from functools import partial
 
 import torch
 from shapes import FORMS, random_shapes
-from timing import Comparison, check, check_equal, compare, gpu_timer, graphed, host_timer
+from timing import Comparison, check, compare, gpu_timer, graphed, host_timer
 
 from tilewright import ops
 
@@ -89,23 +88,6 @@ def sparse(rounds: int) -> Rows:
         for run in (ours, peer):
             check(run().float(), x.float() @ weight.float().T, 3e-3)
         yield f"{M} x {N} x {K}", compare(graphed(ours), graphed(peer), timer, rounds)
-
-
-def batch_invariant(rounds: int) -> Rows:
-    def linear(setting: str, *arguments: torch.Tensor) -> torch.Tensor:
-        os.environ["TILEWRIGHT_BATCH_INVARIANT"] = setting
-        return ops.linear(*arguments)
-
-    timer = gpu_timer(5)
-    for N, K in LLAMA_LAYERS:
-        x, weight = normal(4096, K), normal(N, K)
-        whole = linear("1", x, weight)
-        for M in (random.randint(4**n, 4 ** (n + 1)) for n in range(6)):
-            ours, peer = (partial(linear, setting, x[-M:], weight) for setting in "10")
-            check_equal(ours(), whole[-M:])
-            comparison = compare(ours, peer, timer, rounds)
-            del os.environ["TILEWRIGHT_BATCH_INVARIANT"]
-            yield f"{M} x {N} x {K}", comparison
 
 
 def host_time(rounds: int) -> Rows:

@@ -37,7 +37,6 @@ TABLES = {
     "fp8": Table("8-bit products, over torch._scaled_mm", "products", "float8"),
     "int4": Table("int4 weights, over cuBLAS in bfloat16", "weights", "int4"),
     "sparse": Table("Weights with two of four terms, over cuSPARSELt", "products", "sparse"),
-    "invariant": Table("Batch-invariant products, over the usual", "products", "batch_invariant"),
     "moe": Table("Layers of experts, over torch's compiled grouped products", "experts", "forward"),
     "moe_gradients": Table("The same with gradients", "experts", "with_gradients"),
     "moe_decoding": Table("Few tokens, over a copy of their experts", "experts", "few_tokens"),

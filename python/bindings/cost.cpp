@@ -60,6 +60,7 @@ void bind_cost(nb::module_& module) {
       .def_rw("add_up", &GemmCosts::add_up)
       .def_rw("partial", &GemmCosts::partial)
       .def_rw("store", &GemmCosts::store)
+      .def_rw("hidden_store", &GemmCosts::hidden_store)
       .def_rw("ragged_line", &GemmCosts::ragged_line)
       .def_rw("mma", &GemmCosts::mma)
       .def_rw("latency", &GemmCosts::latency)

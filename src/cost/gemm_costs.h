@@ -4,13 +4,14 @@ namespace tw {
 
 /// The constants of `gemm_time`. All but the factors and the norm are in microseconds.
 struct GemmCosts {
-  double launch;       ///< Once, with the first loads' latency and the timer's own share.
-  double cluster;      ///< Once, if clusters multicast.
-  double split_k;      ///< For each round of tiles whose accumulators are added across blocks.
-  double add_up;       ///< Once, if a second kernel adds parts up.
-  double partial;      ///< For each element of each such part, on the whole chip.
-  double store;        ///< For each element of a tile's result, on its SM.
-  double ragged_line;  ///< A factor of that, if the tile's rows are not whole cache lines.
+  double launch;        ///< Once, with the first loads' latency and the timer's own share.
+  double cluster;       ///< Once, if clusters multicast.
+  double split_k;       ///< For each round of tiles whose accumulators are added across blocks.
+  double add_up;        ///< Once, if a second kernel adds parts up.
+  double partial;       ///< For each element of each such part, on the whole chip.
+  double store;         ///< For each element of a tile's result, on its SM.
+  double hidden_store;  ///< A factor of that, for blocks that share their SM.
+  double ragged_line;   ///< A factor of that, if the tile's rows are not whole cache lines.
 
   double mma;      ///< For each accumulator and byte of K, on its SM.
   double latency;  ///< Of a load. The stages that are in flight share it.
@@ -36,6 +37,7 @@ inline constexpr GemmCosts kH100Costs{
     .add_up = 2.1,
     .partial = 2e-06,
     .store = 6.36e-05,
+    .hidden_store = 0.1,
     .ragged_line = 1.28,
     .mma = 1.25e-07,
     .latency = 0.787,

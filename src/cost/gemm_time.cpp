@@ -84,7 +84,9 @@ double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarg
         {waves * line * m * n * costs.mma, waves * received * costs.receive, waves * straddling,
          rounds * latency, blocks * l2, blocks * from_memory * costs.memory},
         costs.norm);
-    return main_loop + waves * store + (tiling.splits > 1 ? rounds * costs.split_k : 0);
+    // They also take turns, one storing while another multiplies.
+    const double stores = rounds + (waves - rounds) * costs.hidden_store;
+    return main_loop + stores * store + (tiling.splits > 1 ? rounds * costs.split_k : 0);
   };
   // A thin last round meets other limits than the full ones.
   const double tail = std::fmod(all_blocks, resident);

@@ -8,6 +8,7 @@ namespace tilewright::ops {
 struct Storage {
   bool is_batched = false;
   bool depth_first = false;
+  int unit = 1;  ///< Its rows' length, and its strides, are known to be multiples of this.
 
   auto operator<=>(const Storage&) const = default;
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <bit>
+#include <numeric>
 #include "ops/copies.h"
 #include "ops/cpu_product.h"
 #include "ops/dense_product.h"
@@ -24,16 +26,28 @@ struct Matmul {
   }
 };
 
-/// The last axis of `t` is that of the terms. It meets so many `others`: rows or columns.
-Stored stored(Call& call, const Tensor& t, int64_t others) {
+/// The last axis of `t` is that of the terms. A thin product reads its larger operand just once,
+/// which is then not worth a copy for TMA's sake if the threads can load it in words.
+Stored stored(Call& call, const Tensor& t, bool is_thin) {
   const auto merit = [](const Tensor& view) {
     return std::pair(has_dense_rows(view), has_dense_rows(view) && row_alignment(view) >= 16);
   };
   const bool depth_first = merit(transposed(t)) > merit(t);
   const Tensor view = depth_first ? transposed(t) : t;
-  // What is read only once is not worth a copy for TMA's sake.
-  const bool stays = others <= 64 && has_dense_rows(view) && std::getenv("STAYS");
-  return {stays ? view : with_aligned_rows(call, view), {t.rank == 3, depth_first}};
+  const int64_t size = bytes(t.dtype),
+                word = std::gcd(row_alignment(view), extent(view, -1) * size);
+  const bool stays = is_thin && has_dense_rows(view) && row_alignment(view) < 16 && word >= 4 &&
+                     std::bit_cast<uintptr_t>(view.data) % 16 == 0;
+  if (stays) return {view, {t.rank == 3, depth_first, static_cast<int>(word / size)}};
+  return {with_aligned_rows(call, view), {t.rank == 3, depth_first}};
+}
+
+GemmTiling tiling_for(const Call& call, const tw::GemmShape& shape) {
+  constexpr GemmTiling kLarge{128, 128, 32, 3};
+  if (shape.element_bytes == 2) return best_tiling(call, shape);
+  const int64_t tiles = shape.batch * (shape.m / kLarge.m) * (shape.n / kLarge.n);
+  return tiles >= call.processor().units && call.processor().has_wgmma() ? kLarge
+                                                                         : exact_tiling(shape.m);
 }
 
 Shape batch_of(const Tensor& a, const Tensor& b) {
@@ -62,16 +76,17 @@ Tensor as_batch(Call& call, const Tensor& t, const Shape& batch) {
 
 void multiply(Call& call, const Tensor& left, const Tensor& right, const Destination& to) {
   if (to.c.empty()) return;
-  const Stored a = stored(call, left, extent(right, -2));
-  const Stored b = stored(call, right, extent(left, -2));
+  const bool is_thin = call.processor().gpu &&
+                       std::min(extent(left, -2), extent(right, -2)) <= 64 && !std::getenv("COPY");
+  const Stored a = stored(call, left, is_thin);
+  const Stored b = stored(call, right, is_thin);
   tw::GemmShape shape{to.c.rank == 3 ? extent(to.c, 0) : 1, a.own(), b.own(), a.depth(),
                       bytes(left.dtype)};
   if (!call.processor().gpu) return multiply_on_cpu(call, a, b, to, shape);
   shape.a = as_operand(a.tensor, a.storage.depth_first);
   shape.b = as_operand(b.tensor, b.storage.depth_first);
   if (multiply_in_parts(call, a, b, to, shape)) return;
-  const Plan plan(call, shape,
-                  shape.element_bytes == 4 ? exact_tiling(shape.m) : best_tiling(call, shape));
+  const Plan plan(call, shape, tiling_for(call, shape));
   call.run(Matmul{{a.storage, b.storage, to.form}, plan.tiles}, a.tensor, b.tensor, to.bias,
            to.residual, to.c, plan.partial_sums);
 }

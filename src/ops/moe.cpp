@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 
-#include <cstdlib>
 #include "ops/copies.h"
 #include "ops/epilogue.h"
 #include "support/integer.h"
@@ -38,8 +37,6 @@ struct GatedProduct {
     tiles.for_each(inner, tiling, [&](const Place& corner) {
       const Buffer gate = b.fragment("gate", DType::Float32, {tiling.m, tiling.n});
       const Buffer up = b.fragment("up", DType::Float32, gate.shape());
-      b.fill(gate, 0);
-      b.fill(up, 0);
       b.pipelined(ceildiv(width, tiling.k), {tiling.stages, 1}, [&](const Value& step) {
         const Buffer x = b.shared("x", dtype, {tiling.m, tiling.k});
         b.parallel(x.shape(), [&](const Value& i, const Value& j) {
@@ -49,8 +46,8 @@ struct GatedProduct {
           return w.load({corner.matrix, first + corner.column, step, tiling.n, tiling.k});
         };
         const Buffer of_gate = rows_from(0), of_up = rows_from(inner);
-        b.gemm(x, of_gate, gate, {.transpose_b = true});
-        b.gemm(x, of_up, up, {.transpose_b = true});
+        b.gemm(x, of_gate, gate, {.transpose_b = true, .clear = step == 0});
+        b.gemm(x, of_up, up, {.transpose_b = true, .clear = step == 0});
       });
       if (keeps) {
         b.copy(gate, Gates(corner.row, corner.column));
@@ -161,7 +158,8 @@ void moe(Caller& caller, const ExpertLayer& layer, bool keeps) {
   const Routes routes(call, as_matrix(call, layer.experts), {}, experts, tiling.m);
   tw::ensure(pairs.m == tiling.m, "the two products' tiles differ in height");
 
-  const bool gathers = std::getenv("NO_GATHER") == nullptr;
+  // Beside the work of wide experts a sorted copy costs little, and TMA feeds them a tenth faster.
+  const bool gathers = inner < 2048 || !call.processor().has_wgmma();
   const Tensor tokens = as_matrix(call, layer.x);
   const Tensor x = gathers ? with_aligned_rows(call, tokens) : routes.sorted(call, tokens);
   const Tensor gated = call.temporary(dtype, {routes.rows, inner}, kLineBytes);

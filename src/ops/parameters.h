@@ -12,10 +12,12 @@ inline Values joined(Values front, const Values& back) {
   return front;
 }
 
-/// The next parameter: a tensor whose last axis is dense, and whose other strides each call gives.
-inline Buffer strided(Builder& b, const std::string& name, DType dtype, const Values& shape) {
+/// The next parameter: a tensor whose last axis is dense, and whose other strides each call gives,
+/// as multiples of `unit`.
+inline Buffer strided(Builder& b, const std::string& name, DType dtype, const Values& shape,
+                      int unit = 1) {
   Values strides;
-  while (strides.size() + 1 < shape.size()) strides.push_back(b.size("stride"));
+  while (strides.size() + 1 < shape.size()) strides.push_back(b.size("stride") * unit);
   strides.emplace_back(1);
   return b.tensor(name, dtype, shape, strides);
 }

@@ -5,7 +5,6 @@
 
 #include "ops/copies.h"
 #include "ops/dense_product.h"
-#include "ops/planned_product.h"
 #include "support/integer.h"
 
 namespace tilewright::ops {
@@ -92,13 +91,29 @@ struct SparseLinear {
   }
 };
 
+/// With many rows, shared memory sets the pace: it takes a tile in, and gives B out again for each
+/// instruction.
 GemmTiling tiling_for(const Processor& processor, int64_t m, int64_t n) {
-  if (overruling_tiling) return *overruling_tiling;
-  const int few = static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(m, 16, 128)));
+  const int few = static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(m, 16, 64)));
   if (!processor.gpu) return {64, processor.is_batch_invariant ? 64 : few, 256};
-  if (!processor.has_wgmma()) return {64, std::min(few, 64), 128, 3};
-  if (m <= 128 || n <= 64) return {64, few, 256, few <= 32 ? 6 : few == 64 ? 4 : 2};
-  return {256, 128, 128, 3, 256, 1, 2};
+  if (!processor.has_wgmma()) return {64, few, 128, 3};
+  const int splits = processor.is_batch_invariant ? 1 : 2;
+  if (m <= 64)
+    return {64,  few,
+            256, few < 64 ? 5 : 4,
+            128, tw::ceil_div(n, 64) * 2 <= processor.units ? splits : 1};
+  const GemmTiling candidates[] = {{64, 128, 128, 5, 128, splits},
+                                   {128, 128, 128, 4, 256, 1, 2},
+                                   {192, 160, 128, 3, 384, 1, 2},
+                                   {256, 128, 128, 3, 256},
+                                   {256, 192, 128, 2, 256, 1, 2}};
+  return std::ranges::min(candidates, {}, [&](const GemmTiling& t) {
+    constexpr int kBesideTheLoop = 16;
+    const int64_t blocks =
+        tw::round_up(tw::ceil_div(n, t.m), t.cluster_m) * tw::ceil_div(m, t.n) * t.splits;
+    const int kilobytes = t.m / 8 + t.n / 4 + t.m / 16 * (2 + t.n / 16);
+    return tw::ceil_div(blocks, processor.units) * (kilobytes / t.splits + kBesideTheLoop);
+  });
 }
 
 }  // namespace

@@ -26,11 +26,6 @@ def sizes(target: str, most: int, simulated: int) -> int:
     return simulated if target.startswith("sim") else most
 
 
-def only_on_cpu(target: str) -> None:
-    if target != "cpu":
-        pytest.skip("these are the CPU's programs")
-
-
 def assert_invariant(of_rows: Part, count: int, parts: Iterable[int] = (1, 3)) -> Any:
     """Parts of these sizes, from either end of the batch, are as in the whole, which is given."""
     whole = of_rows(slice(count))
@@ -53,20 +48,19 @@ def cancelling(rows: int, columns: int, depth: int, dtype: Any) -> tuple[Any, An
     [(np.float32, "linear"), (np.float32, "A^T"), (BFLOAT16, "linear"), (BFLOAT16, "A B")],
 )
 def test_dense_products(target: str, dtype: Any, layout: str) -> None:
-    only_on_cpu(target)
-    x, weight = cancelling(4096, 40 if layout == "A^T" else 200, 1500, dtype)
+    count = sizes(target, 4096, 136)
+    x, weight = cancelling(count, 40 if layout == "A^T" else sizes(target, 200, 72), 1500, dtype)
     x = np.asfortranarray(x) if layout == "A^T" else x
     b = weight.T if layout == "linear" else weight.T.copy()
 
     def product(rows: slice) -> Any:
         return ops.matmul(x[rows], b, out=poisoned((len(x[rows]), len(weight)), dtype))
 
-    errors = assert_invariant(product, 4096, (1, 7, 30, 100))
+    errors = assert_invariant(product, count, (1, 7, 30, 100, count // 3))
     assert 0 < abs(exact(errors)).max() < 1e-3
 
 
 def test_an_epilogue(target: str) -> None:
-    only_on_cpu(target)
     x, weight, bias, residual = (
         normal(shape, np.float32, seed)
         for seed, shape in enumerate([(300, 70), (203, 70), (203,), (300, 203)])
@@ -82,7 +76,6 @@ def test_an_epilogue(target: str) -> None:
 
 def test_a_tiny_neighbour_changes_nothing(target: str) -> None:
     """It keeps its whole tile from the instructions that would flush it."""
-    only_on_cpu(target)
     x, weight = cancelling(30, 200, 1500, BFLOAT16)
     before = ops.linear(x, weight)
     x[1::2] = 2.0**-130
@@ -92,7 +85,6 @@ def test_a_tiny_neighbour_changes_nothing(target: str) -> None:
 
 @pytest.mark.parametrize("dtype", [np.float32, BFLOAT16])
 def test_grouped_products(target: str, dtype: Any) -> None:
-    only_on_cpu(target)
     x, weight = cancelling(300, 2 * 70, 600, dtype)
 
     def product(rows: slice) -> Any:
@@ -104,7 +96,6 @@ def test_grouped_products(target: str, dtype: Any) -> None:
 
 
 def test_narrow_products(target: str) -> None:
-    only_on_cpu(target)
     x, weight = normal((200, 512), np.float32), normal((128, 512), np.float32, 1)
     quantized = ops.quantize(weight)
     y = assert_invariant(lambda rows: ops.quantized_linear(x[rows], quantized), 200, [1])
@@ -118,7 +109,6 @@ def test_narrow_products(target: str) -> None:
 
 
 def test_convolutions(target: str) -> None:
-    only_on_cpu(target)
     x, weight = normal((40, 4, 4, 40), np.float32), normal((24, 3, 3, 40), np.float32, 1)
     y = assert_invariant(lambda rows: ops.conv2d(x[rows], weight), 40, [1])
     patches = np.lib.stride_tricks.sliding_window_view(exact(x), (3, 3), (1, 2))
@@ -229,3 +219,18 @@ def test_calls_follow_the_setting(target: str, settings: Callable[..., None]) ->
     usual, invariant = run("0"), run("1")
     assert usual != invariant
     assert (run("off"), run("Yes")) == (usual, invariant)
+
+
+def test_experts(target: str) -> None:
+    count = sizes(target, 4096, 70)
+    x, gate_up = normal((count, 256), BFLOAT16), normal((4, 256, 256), BFLOAT16, 1)
+    down, weights = normal((4, 256, 128), BFLOAT16, 2), normal((count, 2), np.float32, 3)
+    experts = np.random.default_rng(0).integers(0, 4, (count, 2))
+    assert_invariant(lambda r: ops.moe(x[r], gate_up, down, experts[r], weights[r]), count, (1, 40))
+
+
+def test_sparse_weights(target: str) -> None:
+    count = sizes(target, 4096, 136)
+    x, weight = cancelling(count, 72, 1024, BFLOAT16)
+    sparse = ops.sparsify(weight)
+    assert_invariant(lambda rows: ops.sparse_linear(x[rows], *sparse), count, (1, 40))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-from operands import nothing_compiles
+from operands import nothing_compiles, poisoned
 
 from tilewright import ops
 
@@ -146,3 +146,13 @@ def test_bad_operands_are_named():
     rows = random((9, 8))
     with pytest.raises(ValueError, match="'out' overlaps 'residual' without being it"):
         ops.linear(a, a, residual=rows[1:], out=rows[:8])
+
+
+@pytest.mark.parametrize(("N", "K"), [(70, 268), (70, 266), (134, 72), (132, 266)])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_thin_product_takes_rows_of_whole_words_as_they_are(N, K, is_transposed, caplog):
+    a, b = random((5, K)), random((N, K)).T if is_transposed else random((K, N))
+    with caplog.at_level("INFO", "tilewright"):
+        result = ops.matmul(a, b, out=poisoned((5, N), np.float16))
+    check(result, wide(a) @ wide(b))
+    assert "gather" not in caplog.text

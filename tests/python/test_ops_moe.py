@@ -48,6 +48,7 @@ def check(*layer):
         (70, 4, 2, 128, 64, BFLOAT16),
         (300, 4, 2, 72, 136, np.float16),
         (37, 3, 1, 45, 30, np.float32),
+        (5, 3, 2, 16, 2048, np.float16),
     ],
 )
 def test_a_layer_of_experts(case):
@@ -102,6 +103,11 @@ def test_new_routes_compile_nothing(caplog):
         check(*layer_of(6, 5, 2, 64, 64, np.float16, seed=9))
 
 
+@pytest.fixture
+def device(target):
+    return "cuda" if target == "cuda" else "cpu"
+
+
 def in_torch(x, gate_up, down, experts, weights, activate):
     gate, up = (x @ gate_up.mT).chunk(2, -1)
     shares = [(weights * (experts == e)).sum(-1, keepdim=True) for e in range(len(down))]
@@ -116,11 +122,11 @@ def in_torch(x, gate_up, down, experts, weights, activate):
         ((0, 3, 2, 64, 64, np.float16), "relu"),
     ],
 )
-def test_the_gradients_are_torchs(case, activation):
+def test_the_gradients_are_torchs(case, activation, device):
     torch = pytest.importorskip("torch")
-    layer = [torch.from_numpy(array) for array in layer_of(*case)]
+    layer = [torch.from_numpy(array).to(device) for array in layer_of(*case)]
     layer[3][::4, 1] = -1
-    grad = torch.from_numpy(normal(layer[0].shape, case[-1], 5))
+    grad = torch.from_numpy(normal(layer[0].shape, case[-1], 5)).to(device)
     wide = [t.double().requires_grad_() if t.is_floating_point() else t for t in layer]
     in_torch(*wide, getattr(torch.nn.functional, activation)).backward(grad.double())
     learned = [place for place in range(5) if place != 3]
@@ -128,14 +134,15 @@ def test_the_gradients_are_torchs(case, activation):
         layer[place].requires_grad_()
     ops.moe(*layer, activation=activation).backward(grad)
     for place in learned:
-        expected = wide[place].grad.numpy()
-        found = layer[place].grad.numpy().astype(case[-1])
+        expected = wide[place].grad.cpu().numpy()
+        found = layer[place].grad.cpu().numpy().astype(case[-1])
         assert_close(found, expected, floor=np.abs(expected).max(initial=1))
 
 
-def test_a_compiled_layer_passes_gradients_through_quantized_weights():
+def test_a_compiled_layer_passes_gradients_through_quantized_weights(device):
     torch = pytest.importorskip("torch")
-    x, *wide, experts, weights = map(torch.from_numpy, layer_of(5, 3, 2, 128, 128, np.float16))
+    arrays = layer_of(5, 3, 2, 128, 128, np.float16)
+    x, *wide, experts, weights = (torch.from_numpy(array).to(device) for array in arrays)
     narrow = [ops.quantize(weight) for weight in wide]
     plain = [ops.dequantize(weight, "float32").double() for weight in narrow]
     layer = torch.compile(
@@ -144,4 +151,4 @@ def test_a_compiled_layer_passes_gradients_through_quantized_weights():
     exactly = x.double().requires_grad_()
     in_torch(exactly, *plain, experts, weights, torch.nn.functional.silu).sum().backward()
     layer(x.requires_grad_()).sum().backward()
-    assert_close(x.grad.numpy(), exactly.grad.numpy(), floor=4)
+    assert_close(x.grad.cpu().numpy(), exactly.grad.cpu().numpy(), floor=4)
