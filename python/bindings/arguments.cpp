@@ -118,6 +118,19 @@ void read_numpy(const TensorReader::Wish& wish, nb::handle array, Tensor& tensor
   }
 }
 
+void describe(const DLTensor& foreign, DType dtype, Device device, Tensor& tensor) {
+  tensor.data = static_cast<std::byte*>(foreign.data) + foreign.byte_offset;
+  tensor.dtype = dtype;
+  tensor.device = device;
+  tensor.may_be_staged = false;
+  tensor.rank = foreign.ndim;
+  int64_t dense = 1;
+  for (int axis = foreign.ndim; axis-- > 0; dense *= foreign.shape[axis]) {
+    tensor.shape[axis] = foreign.shape[axis];
+    tensor.strides[axis] = foreign.strides ? foreign.strides[axis] : dense;
+  }
+}
+
 }  // namespace
 
 bool is_surely_untouched_by_torch(nb::handle value) {
@@ -190,6 +203,24 @@ void TensorReader::read(const Wish& wish, nb::handle value, Tensor& tensor) {
   }
   if (protocol.is_immutable) tensor.read_only = !wish.is_new;
   if (!first_) first_ = {value, tensor.device, protocol.table, protocol.is_torch};
+}
+
+bool TensorReader::try_read_plain(nb::handle value, Tensor& tensor) {
+  const Protocol protocol = protocol_of(value.type());
+  if (!protocol.is_torch || protocol.is_doubtful || !protocol.table) return false;
+  if (!is_unwatched_) is_unwatched_ = is_surely_unwatched();
+  if (!is_unwatched_ || !is_surely_plain(value)) return false;
+  DLTensor foreign;
+  if (protocol.table->dltensor_from_py_object_no_sync(value.ptr(), &foreign) != 0)
+    return PyErr_Clear(), false;
+  const auto dtype = dtype_of(foreign.dtype);
+  if (!dtype || foreign.ndim > Tensor::kMostAxes || foreign.device.device_type != kDLCUDA)
+    return false;
+  describe(foreign, *dtype, Device{foreign.device.device_id}, tensor);
+  tensor.read_only = false;
+  work_in_stream_of(protocol.table, tensor.device);
+  if (!first_) first_ = {value, tensor.device, protocol.table, true};
+  return true;
 }
 
 nb::handle TensorReader::resolved(nb::handle value) {
@@ -283,28 +314,21 @@ void TensorReader::read_dlpack(const Wish& wish, nb::handle value, const DLPackE
   if (!on_gpu && kind != kDLCPU && kind != kDLCUDAHost) {
     throw std::invalid_argument(wish.about() + "is neither on the CPU nor on a CUDA GPU");
   }
-  tensor.data = static_cast<std::byte*>(foreign.data) + foreign.byte_offset;
-  tensor.dtype = *dtype;
-  tensor.device = on_gpu ? Device{ordinal} : Device::host();
-  tensor.may_be_staged = false;
-  tensor.rank = foreign.ndim;
-  int64_t dense = 1;
-  for (int axis = foreign.ndim; axis-- > 0; dense *= foreign.shape[axis]) {
-    tensor.shape[axis] = foreign.shape[axis];
-    tensor.strides[axis] = foreign.strides ? foreign.strides[axis] : dense;
-  }
+  describe(foreign, *dtype, on_gpu ? Device{ordinal} : Device::host(), tensor);
 
-  if (!on_gpu || (table && table == asked_table_)) return;
+  if (!on_gpu) return;
+  if (table) return work_in_stream_of(table, tensor.device);
+  has_unknown_queue_ |= stream.is_none();
+  work_on(tensor.device,
+          stream.is_none() ? nullptr : std::bit_cast<Stream>(nb::cast<uintptr_t>(stream)));
+}
+
+void TensorReader::work_in_stream_of(const DLPackExchangeAPI* table, Device device) {
+  if (table == asked_table_) return;
   Stream current = nullptr;
-  if (table) {
-    if (table->current_work_stream(kDLCUDA, ordinal, &current) != 0) throw nb::python_error();
-    asked_table_ = table;
-  } else if (stream.is_none()) {
-    has_unknown_queue_ = true;
-  } else {
-    current = std::bit_cast<Stream>(nb::cast<uintptr_t>(stream));
-  }
-  work_on(tensor.device, current);
+  if (table->current_work_stream(kDLCUDA, device.ordinal, &current) != 0) throw nb::python_error();
+  asked_table_ = table;
+  work_on(device, current);
 }
 
 void TensorReader::work_on(Device device, Stream stream) {

@@ -28,6 +28,9 @@ class TensorReader {
 
   void read(const Wish& wish, nb::handle value, Tensor& tensor);
 
+  /// Reads a tensor of torch's that is mere memory on a GPU. For any other value it says no.
+  bool try_read_plain(nb::handle value, Tensor& tensor);
+
   /// For an input that may be copied: the tensor, or one whose bytes hold its values.
   nb::handle resolved(nb::handle value);
 
@@ -55,6 +58,7 @@ class TensorReader {
  private:
   void read_dlpack(const Wish& wish, nb::handle value, const DLPackExchangeAPI* table,
                    Tensor& tensor);
+  void work_in_stream_of(const DLPackExchangeAPI* table, Device device);
   void work_on(Device device, Stream stream);
 
   struct Queue {

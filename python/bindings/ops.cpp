@@ -155,6 +155,7 @@ void bind_ops(nb::module_& parent) {
   define(module, "conv2d_weight_gradient", conv2d_weight_gradient);
   define(module, "scaled_matmul", scaled_matmul);
   bind_weights(module);
+  bind_repeats(module);
   module.def("are_untouched_by_torch", are_untouched_by_torch);
 }
 

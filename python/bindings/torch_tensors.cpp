@@ -27,10 +27,12 @@ struct Insides {
     bool (*requires_grad)(AtTensor);
     bool (*is_grad_enabled)();
     bool (*is_key_included)(uint16_t);
+    bool (*is_key_excluded)(uint16_t);
   } torch;
   std::vector<uint16_t> watching_keys;
+  uint16_t autocast_key;
   size_t word;
-  nb::handle forward_ad, level_name;
+  nb::handle forward_ad, dtype, level_name;
 
   const AtTensor& of(nb::handle tensor) const {
     return reinterpret_cast<const AtTensor*>(tensor.ptr())[word];
@@ -42,8 +44,12 @@ const std::optional<Insides>& insides() {
   static bool was_sought = false;
   if (was_sought) return found;
   if (const nb::handle all = torch_helpers().attr("insides")().release(); !all.is_none()) {
-    found = {std::bit_cast<Insides::Functions>(nb::cast<std::array<uintptr_t, 7>>(all[0])),
-             nb::cast<std::vector<uint16_t>>(all[1]), nb::cast<size_t>(all[2]), all[3],
+    found = {std::bit_cast<Insides::Functions>(nb::cast<std::array<uintptr_t, 8>>(all[0])),
+             nb::cast<std::vector<uint16_t>>(all[1]),
+             nb::cast<uint16_t>(all[2]),
+             nb::cast<size_t>(all[3]),
+             all[4],
+             all[5],
              PyUnicode_InternFromString("_current_level")};
   }
   was_sought = true;
@@ -52,7 +58,8 @@ const std::optional<Insides>& insides() {
 
 /// What `_torch_tensors.makers` gives. Its objects are kept for good.
 struct Makers {
-  nb::handle torch, on_cpu, on_gpu, current_gpu;
+  nb::handle torch, on_cpu, on_gpu;
+  int8_t (*current_gpu)();
 };
 
 std::optional<Makers> makers_for(nb::handle type) {
@@ -60,7 +67,7 @@ std::optional<Makers> makers_for(nb::handle type) {
   return memo.get(type, [&]() -> std::optional<Makers> {
     const nb::handle all = torch_helpers().attr("makers")(type).release();
     if (all.is_none()) return std::nullopt;
-    return Makers{all[0], all[1], all[2], all[3]};
+    return Makers{all[0], all[1], all[2], std::bit_cast<int8_t (*)()>(nb::cast<uintptr_t>(all[3]))};
   });
 }
 
@@ -77,6 +84,31 @@ nb::object tuple_of(std::span<const int64_t> numbers) {
   for (Py_ssize_t i = 0; i < std::ssize(numbers); ++i)
     PyTuple_SetItem(tuple.ptr(), i, nb::int_(numbers[i]).release().ptr());
   return tuple;
+}
+
+/// The arguments of a maker, if the strides fit. Those of recent calls are kept.
+nb::object request_for(std::span<const int64_t> shape, nb::handle dtype) {
+  struct Recent {
+    std::vector<int64_t> shape;
+    nb::handle dtype;
+    nb::object request;
+  };
+  static auto& all = *new std::array<Recent, 61>;
+  size_t hash = 0;
+  for (const int64_t extent : shape) hash = hash * 31 + extent;
+  Recent& recent = all[hash % all.size()];
+  if (recent.dtype.is(dtype) && std::ranges::equal(recent.shape, shape)) return recent.request;
+
+  std::array<int64_t, Tensor::kMostAxes> strides{};
+  int64_t step = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    strides[axis] = step;
+    if (__builtin_mul_overflow(step, std::max<int64_t>(shape[axis], 1), &step)) return {};
+  }
+  nb::object request =
+      nb::make_tuple(tuple_of(shape), tuple_of(std::span(strides).first(shape.size())), dtype);
+  recent = {{shape.begin(), shape.end()}, dtype, request};
+  return request;
 }
 
 }  // namespace
@@ -100,6 +132,13 @@ bool is_surely_plain(nb::handle tensor) {
          !(in->torch.requires_grad(in->of(tensor)) && in->torch.is_grad_enabled());
 }
 
+bool is_autocasting() {
+  const Insides& in = insides().value();
+  return !in.torch.is_key_excluded(in.autocast_key);
+}
+
+bool is_torch_dtype(nb::handle value) { return insides() && value.type().is(insides()->dtype); }
+
 void note_torch_write(nb::handle tensor) {
   if (const auto& in = insides(); !in) {
     torch_helpers().attr("note_write")(tensor);
@@ -112,16 +151,14 @@ nb::object try_torch_empty(nb::handle type, Device device, DType dtype,
                            std::span<const int64_t> shape) {
   const std::optional<Makers> makers = makers_for(type);
   if (!makers || shape.size() > Tensor::kMostAxes) return {};
-  if (!device.is_host() && nb::cast<int>(makers->current_gpu()) != device.ordinal) return {};
-  std::array<int64_t, Tensor::kMostAxes> strides{};
-  int64_t step = 1;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    strides[axis] = step;
-    if (__builtin_mul_overflow(step, std::max<int64_t>(shape[axis], 1), &step)) return {};
-  }
+  if (!device.is_host() && (!makers->current_gpu || makers->current_gpu() != device.ordinal))
+    return {};
+  const nb::object request = request_for(shape, torch_dtype(*makers, dtype));
+  if (!request.is_valid()) return {};
   const nb::handle make = device.is_host() ? makers->on_cpu : makers->on_gpu;
-  return make(tuple_of(shape), tuple_of(std::span(strides).first(shape.size())),
-              torch_dtype(*makers, dtype));
+  PyObject* made = PyObject_CallObject(make.ptr(), request.ptr());
+  if (made == nullptr) throw nb::python_error();
+  return nb::steal(made);
 }
 
 }  // namespace tw::python

@@ -15,6 +15,11 @@ nb::handle torch_helpers();
 bool is_surely_unwatched();
 bool is_surely_plain(nb::handle tensor);
 
+/// Whether autocast is on for GPUs. `is_surely_unwatched` must have said yes.
+bool is_autocasting();
+
+bool is_torch_dtype(nb::handle value);
+
 /// Advances a tensor's version, by which autograd notices that what it saved has changed.
 void note_torch_write(nb::handle tensor);
 

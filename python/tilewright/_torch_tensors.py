@@ -22,7 +22,9 @@ _FUNCTIONS = (  # In the order of `Insides` in bindings/torch_tensors.cpp.
     "_ZNK3c1010TensorImpl13requires_gradEv",
     "_ZN3c108GradMode10is_enabledEv",
     "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
+    "_ZN3c104impl28tls_is_dispatch_key_excludedENS_11DispatchKeyE",
 )
+_CURRENT_GPU = "_ZN3c104cuda14current_deviceEv"
 _USE_AN_OPERATOR = "make the kernel an operator with tw.custom_op"
 
 
@@ -154,27 +156,35 @@ def note_write(tensor: torch.Tensor) -> None:
         torch.autograd.graph.increment_version(tensor)
 
 
-def insides() -> tuple[list[int], list[int], int, dict[str, Any]] | None:
+def _address_of(function: str) -> int:
+    return ctypes.cast(ctypes.CDLL(torch._C.__file__)[function], ctypes.c_void_p).value or 0
+
+
+def insides() -> tuple[list[int], list[int], int, int, dict[str, Any], type] | None:
     """What lets C++ skip `admit` for a plain tensor: the addresses of `_FUNCTIONS`, the numbers of
-    `_WATCHING_KEYS`, where an object has its `at::Tensor`, and the globals of `forward_ad`.
+    `_WATCHING_KEYS` and of autocast's key, where an object has its `at::Tensor`, the globals of
+    `forward_ad`, and the type of dtypes.
 
     They are private to torch, so nothing but speed may depend on their being there.
     """
-    library, probe = ctypes.CDLL(torch._C.__file__), torch.empty(0, device="cpu")
+    probe = torch.empty(0, device="cpu")
     words = (ctypes.c_size_t * (type(probe).__basicsize__ // 8)).from_address(id(probe))
     try:
         return (
-            [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _FUNCTIONS],
+            [_address_of(name) for name in _FUNCTIONS],
             [int(torch._C._dispatch_key_parse(name)) for name in _WATCHING_KEYS],
+            int(torch._C._dispatch_key_parse("AutocastCUDA")),
             list(words).index(probe._cdata),
             vars(forward_ad),
+            torch.dtype,
         )
     except (AttributeError, RuntimeError, ValueError):
         return None
 
 
-def makers(kind: type) -> tuple[Any, Any, Any, Any] | None:
-    """For plain tensors: torch, its makers on the CPU and on the current GPU, and which that is.
+def makers(kind: type) -> tuple[Any, Any, Any, int] | None:
+    """For plain tensors: torch, its makers on the CPU and on the current GPU, and the address of
+    the function that tells which that is, or 0.
 
     These are private too.
     """
@@ -183,7 +193,7 @@ def makers(kind: type) -> tuple[Any, Any, Any, Any] | None:
     try:
         guards = torch._C._dynamo.guards
         guards._empty_strided_cpu((2, 3), (3, 1), torch.uint8)
-        current_gpu = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+        current_gpu = _address_of(_CURRENT_GPU) if torch.version.cuda else 0
         return torch, guards._empty_strided_cpu, guards._empty_strided_cuda, current_gpu
     except (AttributeError, TypeError):
         return None

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "api/bridge.h"
+#include "ops/journal.h"
 #include "runtime/core/cpus.h"
 #include "runtime/cuda_driver.h"
 #include "sim/world.h"
@@ -62,7 +63,11 @@ void Call::require_beside_first(std::string_view name, const Tensor& tensor) con
 
 Tensor Call::result(tw::DType dtype, const Shape& shape, std::string_view name) {
   const std::optional<Tensor>& given = caller_.results.at(results_++);
-  if (!given) return caller_.allocate(dtype, shape);
+  if (!given) {
+    const Tensor made = caller_.allocate(dtype, shape);
+    if (caller_.journal) caller_.journal->note_result(made);
+    return made;
+  }
   require(name, *given, shape, dtype);
   require_beside_first(name, *given);
   if (given->read_only) refuse('\'', name, "' is read-only");
@@ -92,7 +97,11 @@ Tensor Call::temporary(tw::DType dtype, const Shape& shape, int64_t alignment) {
     count = tw::round_up(count * shape[axis], unit);
   }
   const int64_t size = tw::round_up(count * bytes(dtype) + 1, kLineBytes);
-  if (!t.device.is_host()) return t.data = caller_.borrow(size, t.device), t;
+  if (!t.device.is_host()) {
+    t.data = caller_.borrow(size, t.device);
+    if (caller_.journal) caller_.journal->note_scratch(t.data, size);
+    return t;
+  }
   void* memory = host_memory_.emplace_back(std::aligned_alloc(kLineBytes, size), std::free).get();
   if (memory == nullptr) throw std::bad_alloc();
   return t.data = static_cast<std::byte*>(memory), t;
@@ -115,6 +124,7 @@ void Call::launch(tw::CompiledKernel& kernel, std::span<const tw::Argument> argu
   if (!executable) return;
   if (placement.device.is_host() || placement.staged)
     return caller_.await([&] { return kernel.run(*executable, placement, frame, nullptr); });
+  if (caller_.journal) caller_.journal->note_run(kernel, *executable, placement, frame);
   kernel.run(*executable, placement, frame, caller_.stream(placement.device));
 }
 

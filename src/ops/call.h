@@ -7,6 +7,8 @@
 
 namespace tilewright::ops {
 
+class Journal;
+
 class Caller : public tw::Caller {
  public:
   /// Makes a result that was not given.
@@ -17,6 +19,7 @@ class Caller : public tw::Caller {
 
   static constexpr size_t kMostResults = 4;
   std::array<std::optional<Tensor>, kMostResults> results;  ///< Those that were given.
+  Journal* journal = nullptr;                               ///< If set, it gets what the call does.
 };
 
 /// What the cost models know of the machine on which a call runs.

@@ -1,23 +1,8 @@
 #include "ops/views.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace tilewright::ops {
-namespace {
-
-int64_t address_of(const Tensor& t) { return std::bit_cast<int64_t>(t.data); }
-
-/// The addresses of its first byte, and after its last.
-std::pair<int64_t, int64_t> span_of(const Tensor& t) {
-  int64_t first = 0;
-  int64_t end = 1;
-  for (int axis = 0; axis < t.rank; ++axis)
-    (t.strides[axis] < 0 ? first : end) += (t.shape[axis] - 1) * t.strides[axis];
-  return {address_of(t) + first * bytes(t.dtype), address_of(t) + end * bytes(t.dtype)};
-}
-
-}  // namespace
 
 Tensor transposed(Tensor t) {
   std::swap(t.shape[t.rank - 2], t.shape[t.rank - 1]);
@@ -67,9 +52,18 @@ int64_t row_alignment(const Tensor& t) {
   return bits & -bits;
 }
 
+AddressRange range_of(const Tensor& t) {
+  if (t.empty()) return {0, 0};
+  int64_t first = 0;
+  int64_t end = 1;
+  for (int axis = 0; axis < t.rank; ++axis)
+    (t.strides[axis] < 0 ? first : end) += (t.shape[axis] - 1) * t.strides[axis];
+  return {address_of(t) + first * bytes(t.dtype), address_of(t) + end * bytes(t.dtype)};
+}
+
 bool may_overlap(const Tensor& a, const Tensor& b) {
-  return !a.empty() && !b.empty() && span_of(a).first < span_of(b).second &&
-         span_of(b).first < span_of(a).second;
+  const AddressRange x = range_of(a), y = range_of(b);
+  return x.first < y.end && y.first < x.end;
 }
 
 bool may_collide(const Tensor& a, const Tensor& b) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <optional>
 #include <vector>
 
@@ -40,7 +41,15 @@ inline constexpr int64_t kLineBytes = 128;
 /// The power of two, up to a cache line, on whose multiples all its rows start.
 int64_t row_alignment(const Tensor& t);
 
-/// Whether their spans of memory meet.
+inline int64_t address_of(const Tensor& t) { return std::bit_cast<int64_t>(t.data); }
+
+/// The addresses of a tensor's first byte, and after its last.
+struct AddressRange {
+  int64_t first, end;
+};
+AddressRange range_of(const Tensor& t);
+
+/// Whether those ranges meet.
 bool may_overlap(const Tensor& a, const Tensor& b);
 
 /// Whether two tensors of one shape may have an element in common at different indices.

@@ -10,15 +10,12 @@
 #endif
 
 namespace tw {
-namespace {
 
-std::vector<std::string> listed(char** entries) {
+std::vector<std::string> environment_variables() {
   std::vector<std::string> all;
-  for (; *entries; ++entries) all.emplace_back(*entries);
+  for (const char* const* entry = environment_entries(); *entry; ++entry) all.emplace_back(*entry);
   return all;
 }
-
-}  // namespace
 
 #ifdef __APPLE__
 
@@ -27,12 +24,12 @@ int open_in_memory() {
   return -1;
 }
 
-std::vector<std::string> environment_variables() { return listed(*_NSGetEnviron()); }
+const char* const* environment_entries() { return *_NSGetEnviron(); }
 
 #else
 
 int open_in_memory() { return memfd_create("tilewright", MFD_CLOEXEC); }
-std::vector<std::string> environment_variables() { return listed(environ); }
+const char* const* environment_entries() { return environ; }
 
 #endif
 

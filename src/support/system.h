@@ -18,4 +18,7 @@ int open_in_memory();
 /// Each is "NAME=value".
 std::vector<std::string> environment_variables();
 
+/// The same where they lie, with a null after the last.
+const char* const* environment_entries();
+
 }  // namespace tw

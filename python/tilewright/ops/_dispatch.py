@@ -30,8 +30,12 @@ def _autocast(torch: Any, value: Any) -> Any:
     return value
 
 
-def operation(direct: Callable[P, R]) -> Callable[P, R]:
-    """Makes an operation known to autograd, autocast and torch's tracers, if torch is in use."""
+def operation(direct: Callable[P, R], *, is_native: bool = False) -> Callable[P, R]:
+    """Makes an operation known to autograd, autocast and torch's tracers, if torch is in use.
+
+    A native one only passes its arguments on to C++, whose work on a GPU can then be repeated.
+    """
+    repeat = native.repeating(direct) if is_native else None
     parameters = inspect.signature(direct).parameters
     name, last = direct.__name__, parameters.get("out")
     shares = [i for i, parameter in enumerate(parameters) if parameter == "weights"]
@@ -63,6 +67,10 @@ def operation(direct: Callable[P, R]) -> Callable[P, R]:
         torch = sys.modules.get("torch")
         if torch is None:
             return direct(*args, **kwargs)
+        if repeat is not None and not torch.compiler.is_dynamo_compiling():
+            result: R | None = repeat(args, kwargs)
+            if result is not None:
+                return result
         if autocasts and torch._C._is_any_autocast_enabled() and kwargs.get("out") is None:
             return cast(R, dispatch_cast(torch, args, kwargs))
         if not torch.compiler.is_compiling() and native.are_untouched_by_torch(args, kwargs):
