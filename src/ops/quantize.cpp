@@ -185,10 +185,10 @@ struct Dequantize {
     const Buffer Out = strided(b, "Out", dtype, {experts, n, k});
     b.kernel({ceildiv(k, kDepth), ceildiv(n, kRows), experts}, 256,
              [&](const Value& step, const Value& band, const Value& expert) {
-               const auto elements = weight.load({expert, band * kRows, step, kRows, kDepth});
-               b.parallel({kRows, kDepth}, [&](const Value& row, const Value& term) {
-                 Out(expert, band * kRows + row, step * kDepth + term) = elements(row, term);
-               });
+               weight.decode({expert, band * kRows, step, kRows, kDepth},
+                             [&](const Value& row, const Value& term, const Value& x) {
+                               Out(expert, band * kRows + row, step * kDepth + term) = x;
+                             });
              });
     return b.finish();
   }

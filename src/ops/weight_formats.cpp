@@ -5,6 +5,15 @@ namespace {
 
 Value as_word(const Value& x) { return cast(DType::UInt32, x); }
 
+/// What four bits stand for, in float32.
+Value widened(WeightFormat format, const Value& code) {
+  if (format == WeightFormat::Int4) return cast(DType::Float32, cast(DType::Int32, code) - 8);
+  constexpr uint32_t kHalf = 0x3F000000;
+  const Value size = code & 7U;
+  const Value bits = select(size < 2U, size * kHalf, (size << 22U) + kHalf);
+  return reinterpret(DType::Float32, bits | (code & 8U) << 28U);
+}
+
 }  // namespace
 
 double largest_code(WeightFormat format) {
@@ -24,6 +33,7 @@ Value encoded(WeightFormat format, const Value& x) {
 }
 
 Value decoded_nibble(WeightFormat format, DType dtype, const Value& word, const Value& nibble) {
+  if (dtype == DType::Float32) return widened(format, word >> as_word(nibble * 4) & 0xFU);
   const bool is_half = dtype == DType::Float16;
   const auto own_half = [&](const Value& pair) {
     return reinterpret(dtype, cast(DType::UInt16, pair >> as_word(nibble / 4 * 16)));
@@ -38,9 +48,13 @@ Value decoded_nibble(WeightFormat format, DType dtype, const Value& word, const 
   // There a further copy, which the mask drops, keeps it from becoming a shift and an addition.
   const Value place = as_word(nibble % 2 * 4);
   const Value pair = word >> as_word(nibble % 4 / 2 * 8) & 0x000F000FU << place;
-  if (!is_half) return own_half(pair * (0x1040U >> place) & 0x81C081C0U) * cast(dtype, 0x1p126);
-  return own_half((pair * (0x200U >> place | 1U) + 0x70007000U) & 0x8E008E00U) *
-         cast(dtype, 0x1p14);
+  if (!is_half) return own_half(pair * (0x1040U >> place) & 0x81C081C0U);
+  return own_half((pair * (0x200U >> place | 1U) + 0x70007000U) & 0x8E008E00U);
+}
+
+int shortfall_of(WeightFormat format, DType dtype) {
+  if (!has_four_bits(format) || format == WeightFormat::Int4 || dtype == DType::Float32) return 0;
+  return dtype == DType::Float16 ? 14 : 126;
 }
 
 Value decoded_byte(const Value& code) {

@@ -61,9 +61,11 @@ double largest_code(WeightFormat format);
 /// The four bits, in a uint32, or the byte, that stands for what is nearest to `x`.
 Value encoded(WeightFormat format, const Value& x);
 
-/// What one of the eight codes of a uint32 stands for, as a 16-bit float. Nibbles `i` and `i + 4`
-/// come from the halves of one word, so a GPU makes both at once.
+/// What one of the eight codes of a uint32 stands for, over 2 to the power of the shortfall. As
+/// 16-bit floats, nibbles `i` and `i + 4` come from the halves of a word, so a GPU makes both at
+/// once.
 Value decoded_nibble(WeightFormat format, DType dtype, const Value& word, const Value& nibble);
+int shortfall_of(WeightFormat format, DType dtype);
 
 /// What a code of eight bits stands for, in float32.
 Value decoded_byte(const Value& code);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+
 #include "support/integer.h"
 
 namespace tilewright::ops {
@@ -72,12 +74,12 @@ WeightReader::Elements WeightReader::gather_scales(const Piece& piece) const {
 
 /// A piece meets so few blocks that every thread takes the scales of all.
 WeightReader::Elements WeightReader::load_block_scales(const Piece& piece) const {
-  const int side = form_.block.rows, across = piece.depth / side;
+  const int side = form_.block.rows, across = std::max(piece.depth / side, 1);
   const Value top = piece.first / side;
   Values scales;
   for (int i = 0; i <= tw::ceil_div(piece.extent - 1, side); ++i) {
     for (int j = 0; j < across; ++j)
-      scales.push_back(scales_(piece.matrix, top + i, piece.step * across + j));
+      scales.push_back(scales_(piece.matrix, top + i, piece.first_term() / side + j));
   }
   return [=](const Value& row, const Value& term) {
     const Value block = (piece.first % side + row) / side * across + term / side;
@@ -94,41 +96,68 @@ WeightReader::Elements WeightReader::load(const Piece& piece) const {
   const Elements scales = load_scales(piece);
 
   return [=, *this](const Value& row, const Value& term) {
-    const WeightFormat format = form_.format.value();
-    const DType dtype = form_.dtype;
-    const Value scale =
-        times_row_scale(decoded_scale(scales(row, term)), piece.matrix, piece.first + row);
-    if (!has_four_bits(format)) return cast(dtype, decoded_byte(codes(row, term)) * scale);
-    const DType narrow = dtype == DType::BFloat16 ? dtype : DType::Float16;
-    if (is_interleaved(format)) {
-      const Value word = reinterpret(DType::UInt32, codes(row, word_of(term)));
-      return decoded_nibble(format, narrow, word, nibble_of(term)) * cast(dtype, scale);
-    }
-    const Value spread = cast(DType::UInt32, codes(row, term / 2)) * 0x1001U;
-    return decoded_nibble(format, narrow, spread, term % 2 * 4) * cast(dtype, scale);
+    Value scale = decoded_scale(scales(row, term));
+    if (form_.row_scales && !defers_) scale = scale * row_scales_(piece.matrix, piece.first + row);
+    if (form_.codes == DType::Int32)
+      return decoded(codes(row, word_of(term)), nibble_of(term), scale);
+    if (form_.codes == DType::UInt8)
+      return decoded(cast(DType::UInt32, codes(row, term / 2)) * 0x1001U, term % 2 * 4, scale);
+    return decoded(codes(row, term), 0, scale);
   };
+}
+
+Value WeightReader::decoded(const Value& stored, const Value& nibble, const Value& scale) const {
+  const WeightFormat format = form_.format.value();
+  if (!has_four_bits(format)) return cast(form_.dtype, decoded_byte(stored) * scale);
+  const Value word = reinterpret(DType::UInt32, stored);
+  const DType dtype = form_.dtype, within = form_.is_for_gpu ? dtype : DType::Float32;
+  const int shortfall = shortfall_of(format, within);
+  Value code = decoded_nibble(format, within, word, nibble);
+  if (headroom() > 0) return code * cast(dtype, scale * std::exp2(shortfall - headroom()));
+  if (shortfall > 0) code = code * cast(dtype, std::exp2(shortfall));
+  return cast(dtype, code * cast(dtype, scale));
+}
+
+/// A scale can make up for a code's shortfall, which saves a multiplication, if it then fits its
+/// dtype. So the weights stay this power of two too small.
+int WeightReader::headroom() const {
+  if (!defers_ || !form_.is_for_gpu || form_.dtype == DType::Float32) return 0;
+  return form_.format == WeightFormat::NvFp4 ? 7 : 0;
+}
+
+void WeightReader::decode(const Piece& piece, const Use& use) const {
+  const Elements elements = load(piece);
+  const auto take = [&](const Value& row, const Value& term) {
+    use(row, term, elements(row, term));
+  };
+  const int group = form_.block.columns, together = weights_in_code(form_);
+  if (form_.is_for_gpu || group == 0) return b_->parallel({piece.extent, piece.depth}, take);
+  // A CPU's vectors go along whole codes, with one scale.
+  b_->parallel({piece.extent, piece.depth / group, group / together},
+               [&](const Value& row, const Value& block, const Value& code) {
+                 for (int i = 0; i < together; ++i) take(row, block * group + code * together + i);
+               });
 }
 
 Factor WeightReader::factor() const {
   if (!form_.format) return Factor::of(*b_, codes_, name_ + "_tile", false);
   return {[*this](const Piece& piece) {
-    const Elements elements = load(piece);
     const Buffer tile = b_->fragment(name_ + "_tile", form_.dtype, {piece.extent, piece.depth});
-    b_->parallel(tile.shape(), [&](const Value& row, const Value& term) {
-      tile(row, term) = elements(row, term);
-    });
+    decode(piece,
+           [&](const Value& row, const Value& term, const Value& x) { tile(row, term) = x; });
     return tile;
   }};
 }
 
-WeightReader WeightReader::without_row_scales() const {
+WeightReader WeightReader::deferring() const {
   WeightReader other = *this;
-  other.form_.row_scales.reset();
+  other.defers_ = true;
   return other;
 }
 
-Value WeightReader::times_row_scale(const Value& x, const Value& expert, const Value& row) const {
-  return form_.row_scales ? x * row_scales_(expert, row) : x;
+Value WeightReader::completed(const Value& sum, const Value& expert, const Value& row) const {
+  const Value whole = sum * std::exp2(headroom());
+  return form_.row_scales ? whole * row_scales_(expert, row) : whole;
 }
 
 Factor WeightForm::declare(Builder& b, const std::string& name, const Value& experts,
@@ -144,7 +173,7 @@ GemmTiling WeightForm::tiling(const Processor& processor, int64_t rows) const {
   if (!processor.has_wgmma()) return {m, 64, 128, format ? 4 : 3};
   if (!format) return m <= 64 ? GemmTiling{m, 64, 128, 4} : GemmTiling{m, 128, 64, 4, 256};
   if (m <= 64) return {m, 64, m <= 32 ? 256 : 128, 4};
-  return {m, 128, 128, m == 128 ? 4 : has_four_bits(*format) ? 3 : 2, 256};
+  return {m, 128, 128, m == 128 ? 4 : has_four_bits(*format) && !has_flat_scales ? 3 : 2, 256};
 }
 
 }  // namespace tilewright::ops

@@ -19,13 +19,19 @@ class WeightReader {
   /// Writes what brings a piece's codes and scales into tiles.
   Elements load(const Piece& piece) const;
 
+  /// The same, and then a loop that uses each element.
+  using Use = std::function<void(const Value& row, const Value& term, const Value& element)>;
+  void decode(const Piece& piece, const Use& use) const;
+
   Factor factor() const;
 
-  /// The same weights but for the scales of whole rows, which are cheaper to apply to the sums.
-  WeightReader without_row_scales() const;
-  Value times_row_scale(const Value& x, const Value& expert, const Value& row) const;
+  /// The same weights but for factors of whole rows, which are cheaper to apply to the sums.
+  WeightReader deferring() const;
+  Value completed(const Value& sum, const Value& expert, const Value& row) const;
 
  private:
+  Value decoded(const Value& stored, const Value& nibble, const Value& scale) const;
+  int headroom() const;
   Elements load_scales(const Piece& piece) const;
   Elements gather_scales(const Piece& piece) const;
   Elements load_block_scales(const Piece& piece) const;
@@ -35,6 +41,7 @@ class WeightReader {
   std::string name_;
   Value n_, k_;
   Buffer codes_, scales_, row_scales_;
+  bool defers_ = false;
 };
 
 }  // namespace tilewright::ops

@@ -179,6 +179,7 @@ WeightOperand::WeightOperand(Call& call, const Weight& weight, tw::DType dtype)
   codes = stacked(codes.dtype == E2M1x2 ? as(U8, codes) : codes);
   codes = with_dense_rows(call, merged(call, codes, 2, codes.rank));
   form.codes = published(codes.dtype);
+  form.is_for_gpu = call.processor().gpu.has_value();
   if (!form.format) return;
 
   const Tensor& given = weight.scales_.value();
@@ -192,7 +193,7 @@ WeightOperand::WeightOperand(Call& call, const Weight& weight, tw::DType dtype)
   form.scales = published(type);
   form.block = weight.block_;
   form.has_flat_scales =
-      call.processor().gpu && microblock_of(*form.format) > 0 && row_alignment(*scales) < 16;
+      form.is_for_gpu && microblock_of(*form.format) > 0 && row_alignment(*scales) < 16;
   if (form.has_flat_scales)
     scales = with_axis(with_axis(merged(dense(call, *scales), 0, 3).value(), 0), 0);
 }

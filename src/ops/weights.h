@@ -67,7 +67,8 @@ struct WeightForm {
   std::optional<DType> scales{};      ///< If they change along a row.
   std::optional<DType> row_scales{};  ///< If there are factors for whole rows, or whole matrices.
   ScaleBlock block{};                 ///< Of `scales`.
-  bool has_flat_scales = false;       ///< Their rows are not aligned, and so are given as one.
+  bool is_for_gpu = false;
+  bool has_flat_scales = false;  ///< Their rows are not aligned, and so are given as one.
 
   auto operator<=>(const WeightForm&) const = default;
 

@@ -102,10 +102,40 @@ def check_linear(weight, rows, dtype):
 
 @pytest.mark.parametrize(("format", "group"), KINDS)
 @pytest.mark.parametrize(
-    ("rows", "dtype", "k"), [(1, BFLOAT16, 1536), (13, np.float16, 608), (150, BFLOAT16, 512)]
+    ("rows", "dtype", "k"),
+    [(1, BFLOAT16, 2688), (11, np.float16, 384), (13, np.float16, 2144), (150, BFLOAT16, 512)],
 )
 def test_quantized_linear(everywhere, format, group, rows, dtype, k):
     check_linear(stored(format, group, (136, k), dtype), rows, dtype)
+
+
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp8"])
+def test_a_few_long_rows(everywhere, format):
+    check_linear(stored(format, None, (40, 4192), BFLOAT16), 3, BFLOAT16)
+
+
+@pytest.mark.parametrize(
+    ("format", "group", "dtype", "k"),
+    [
+        ("int4", 128, BFLOAT16, 8320),
+        ("mxfp4", None, np.float16, 2432),
+        ("fp8", "block", np.float32, 384),
+    ],
+)
+def test_a_row_has_the_same_bits_in_any_batch(target, settings, format, group, dtype, k):
+    settings(TARGET=target, BATCH_INVARIANT="1")
+    counts, n = (1, 16, 17, 130), 72
+    if target == "cuda":
+        counts, n = (*counts, 40, 100, 1000, 4096), 1000
+    weight, x = stored(format, group, (n, k), dtype), normal((counts[-1], k), dtype, 1)
+    # With a bias that cancels the last row's sums, their last bits show in its results.
+    sums = exact(x) @ meaning(weight).T
+    bias = (-sums[-1]).astype(dtype)
+    whole = ops.quantized_linear(x, weight, bias)
+    assert error(whole, sums + exact(bias)) < TOLERANCES[dtype]
+    for count in counts[:-1]:
+        part = ops.quantized_linear(x[-count:], weight, bias, out=poisoned((count, n), dtype))
+        np.testing.assert_array_equal(part, whole[-count:])
 
 
 @pytest.mark.parametrize(("format", "group"), [("int4", 64), ("nvfp4", None), ("fp8", "block")])
@@ -150,13 +180,14 @@ def test_mx_is_quantized_as_the_specification_says(everywhere, format, element, 
     np.testing.assert_array_equal(unpacked(ops.quantize(full, format)), (values, scales))
 
 
-@pytest.mark.parametrize("rows", [4, 32])
-def test_every_mx_scale_has_its_value(everywhere, rows):
-    codes = np.zeros((256, 16), np.uint8)
+@pytest.mark.parametrize(("rows", "blocks"), [(4, 4), (32, 1)])
+def test_every_mx_scale_has_its_value(everywhere, rows, blocks):
+    codes = np.zeros((256, 16 * blocks), np.uint8)
     codes[:, :2] = 0xA1, 0x23
-    weight = ops.QuantizedWeight(codes, np.arange(256, dtype=np.uint8)[:, None], "mxfp4")
+    scales = np.arange(256, dtype=np.uint8)[:, None].repeat(blocks, 1)
+    weight = ops.QuantizedWeight(codes, scales, "mxfp4")
     np.testing.assert_array_equal(ops.dequantize(weight), meaning(weight))
-    result = ops.quantized_linear(np.eye(rows, 32, dtype=BFLOAT16), weight)
+    result = ops.quantized_linear(np.eye(rows, 32 * blocks, dtype=BFLOAT16), weight)
     np.testing.assert_array_equal(exact(result), meaning(weight).T[:rows])
 
 
@@ -171,8 +202,8 @@ def test_the_largest_weight_stays_finite_and_nan_is_kept(everywhere, format):
 
 
 def test_other_spellings_of_a_checkpoint(everywhere):
-    fp8, nv = (stored(*kind, (40, 96), None) for kind in (("fp8", "row"), ("nvfp4", None)))
-    mx = stored("mxfp4", None, (40, 96), None)
+    fp8, nv = (stored(*kind, (40, 128), None) for kind in (("fp8", "row"), ("nvfp4", None)))
+    mx = stored("mxfp4", None, (40, 160), None)
     each = np.linspace(0.01, 0.02, 40, dtype=np.float32)[::-1]
     for weight in (
         fp8._replace(codes=fp8.codes.astype(float8_e5m2), scales=fp8.scales.astype(BFLOAT16)),
