@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <span>
 
+#include "analysis/effects.h"
 #include "builder/arithmetic.h"
 #include "builder/sharing.h"
 #include "ir/traverse.h"
@@ -184,7 +185,17 @@ void Builder::store(const Buffer& buffer, const std::vector<Expr>& indices, cons
   require_usable(value);
   if (reducers_.contains(buffer) && inside(FrameKind::Parallel))
     return store_to_reducer(element, value);
-  emit({loc_, Store{buffer, element.as<Load>()->indices, cast(buffer->dtype, value)}});
+  const std::vector<Expr>& place = element.as<Load>()->indices;
+  const auto storing = [&](const Expr& x) {
+    return Stmt(loc_, Store{buffer, place, cast(buffer->dtype, x)});
+  };
+  // `a[n] = x if c else a[n]` appends to a thread's list, and must not mind if that is full.
+  const auto* choice = value.as<Select>();
+  const bool appends =
+      choice && buffer.in(Scope::Local) &&
+      equal(choice->if_false, is_integer(value.dtype()) ? cast(value.dtype(), element) : element) &&
+      std::ranges::any_of(place, reads_memory);
+  emit(appends ? Stmt(loc_, If{choice->condition, storing(choice->if_true)}) : storing(value));
 }
 
 void Builder::open(FrameKind kind, std::function<Stmt(const Stmt&)> close) {

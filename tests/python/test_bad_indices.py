@@ -142,3 +142,21 @@ def test_a_gpu_reports_without_a_wait_and_stays_usable():
     with pytest.raises(tw.KernelFault, match=r"outside the tile 'tile'.*in an earlier call"):
         kernel(x, good)
     assert torch.equal(kernel(x, good), x[3])
+
+
+def test_a_full_list_may_be_left_as_it_is(target):
+    @T.prim_func
+    def places(X: T.Tensor((32, 4), "int32"), Y: T.Tensor((32, 2), "int32")):
+        with T.Kernel(1, threads=32):
+            row = T.get_thread_binding()
+            found, count = T.alloc_local(2, "uint8"), T.alloc_var("int32")
+            T.clear(found)
+            for i in T.unroll(4):
+                found[count] = T.if_then_else(X[row, i] != 0, i, found[count])
+                count += X[row, i]
+            T.copy(found, Y[row, :])
+
+    x = np.random.default_rng(0).permuted(np.tile(np.int32([0, 0, 1, 1]), (32, 1)), axis=1)
+    y = np.full((32, 2), -1, np.int32)
+    tw.compile(places, target=target)(x, y)
+    np.testing.assert_array_equal(y, x.nonzero()[1].reshape(32, 2))
