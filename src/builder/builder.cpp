@@ -190,10 +190,12 @@ void Builder::store(const Buffer& buffer, const std::vector<Expr>& indices, cons
     return Stmt(loc_, Store{buffer, place, cast(buffer->dtype, x)});
   };
   // `a[n] = x if c else a[n]` appends to a thread's list, and must not mind if that is full.
-  const auto* choice = value.as<Select>();
+  const bool narrows = value.as<Cast>() && value.dtype() == buffer->dtype;
+  const Expr& wide = narrows ? value.as<Cast>()->value : value;
+  const auto* choice = wide.as<Select>();
   const bool appends =
       choice && buffer.in(Scope::Local) &&
-      equal(choice->if_false, is_integer(value.dtype()) ? cast(value.dtype(), element) : element) &&
+      equal(choice->if_false, is_integer(wide.dtype()) ? cast(wide.dtype(), element) : element) &&
       std::ranges::any_of(place, reads_memory);
   emit(appends ? Stmt(loc_, If{choice->condition, storing(choice->if_true)}) : storing(value));
 }

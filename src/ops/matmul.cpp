@@ -76,8 +76,7 @@ Tensor as_batch(Call& call, const Tensor& t, const Shape& batch) {
 
 void multiply(Call& call, const Tensor& left, const Tensor& right, const Destination& to) {
   if (to.c.empty()) return;
-  const bool is_thin = call.processor().gpu &&
-                       std::min(extent(left, -2), extent(right, -2)) <= 64 && !std::getenv("COPY");
+  const bool is_thin = call.processor().gpu && std::min(extent(left, -2), extent(right, -2)) <= 64;
   const Stored a = stored(call, left, is_thin);
   const Stored b = stored(call, right, is_thin);
   tw::GemmShape shape{to.c.rank == 3 ? extent(to.c, 0) : 1, a.own(), b.own(), a.depth(),

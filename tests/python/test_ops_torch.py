@@ -157,7 +157,7 @@ def test_an_ignored_row_has_no_gradient_whatever_it_holds(reduction):
 def test_no_gradient_is_dropped_in_silence():
     x = normal(1, 4, 4, 8).requires_grad_()
     with pytest.raises(RuntimeError, match="no autograd formula"):
-        ops.conv2d(x, normal(8, 1, 1, 8)).sum().backward()
+        ops.conv2d_weight_gradient(x, x, 1).sum().backward()
     with pytest.raises(NotImplementedError, match="rotary_embedding has no gradient for 'cos'"):
         ops.rotary_embedding(x, ANGLES.cos().requires_grad_(), ANGLES.sin()).sum().backward()
     with pytest.raises(NotImplementedError, match="no gradient through its log-sum-exp"):
