@@ -102,6 +102,11 @@ class Planner {
     return {static_cast<int>(s.m), n, static_cast<int>(ceil_div(s.k, steps))};
   }
 
+  /// A few rows meet one register block of a transposed B, which is turned as it is read.
+  GemmTiling squares(const GemmShape& s) const {
+    return {static_cast<int>(s.m), 2 * lanes_, fixed_depth(s)};
+  }
+
   /// Blocks are wide, since each row of B that they read is a run of memory of its own.
   GemmTiling few_rows(const GemmShape& s) const {
     const int most = s.m <= 6 ? 4096 : 2048;
@@ -117,13 +122,11 @@ class Planner {
   }
 
   Strips strips(const GemmShape& s, bool a_transposed, bool may_swap) const {
-    // With next to nothing to multiply, a transposed panel had better stay in the first cache.
-    const bool is_narrow = b_transposed_ && s.m <= kMostDotted && multiplier_ != Multiplier::Tiles;
     std::vector<Strips> all;
     for (const bool swapped : {false, true}) {
-      if (swapped && (!may_swap || is_narrow)) break;
+      if (swapped && !may_swap) break;
       const int rows = strip_rows(swapped ? s.n : s.m, a_transposed && !swapped);
-      for (const int n : classes(lanes_, swapped ? s.m : s.n, is_narrow ? 2 * lanes_ : 1024)) {
+      for (const int n : classes(lanes_, swapped ? s.m : s.n, 1024)) {
         for (const int k : depths(s, n))
           all.push_back({rows, n, k, kMostSums / (n * rows), swapped});
       }
@@ -160,9 +163,12 @@ class Planner {
     return rows <= kMostFew ? static_cast<int>(rows) : 8;
   }
 
+  int fixed_depth(const GemmShape& s) const {
+    return depth_for(s.k, 32, b_transposed_ ? 2 * kFixedDepth : kFixedDepth, 32);
+  }
+
   std::vector<int> depths(const GemmShape& s, int columns) const {
-    if (keeps_order_)
-      return {depth_for(s.k, 32, b_transposed_ ? 2 * kFixedDepth : kFixedDepth, 32)};
+    if (keeps_order_) return {fixed_depth(s)};
     if (widens()) {
       const auto depth = [&](int room) {
         return depth_for(s.k, 16, std::min(room / columns, 1024), kUpdate * 2 * lanes_);
@@ -259,6 +265,8 @@ CpuGemmPlan plan_cpu_gemm(const CpuGemm& gemm, const CpuTarget& target, int thre
                                     ? best_multiplier(target, dtype)
                                     : best_multiplier(target, dtype, largest.m, b_transposed);
   const Planner planner(target, multiplier, b_transposed, threads, keeps_order);
+  if (keeps_order && b_transposed && !a_transposed && largest.m <= kMostDotted)
+    return {planner.squares(largest)};
   const bool takes_bytes = multiplier == Multiplier::Dots && dtype == DType::I8 && b_transposed;
   const bool reads_in_place = (multiplier == Multiplier::Widening || takes_bytes) && !keeps_order;
   if (reads_in_place && !a_transposed && largest.m <= (b_transposed ? kMostDotted : kMostFew))

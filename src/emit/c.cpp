@@ -210,7 +210,7 @@ class CPrinter final : public CLikePrinter {
     if (op.function == intrinsic::kTranspose) {
       const Type row(DType::U32, static_cast<int>(*as_int(op.arguments[0])));
       return vector_function("void", name(row),
-                             "i32 size, void* to, i32 to_pitch, const void* from, i32 from_pitch",
+                             "i32 size, void* to, i64 to_pitch, const void* from, i64 from_pitch",
                              row, transposition(row.lanes));
     }
     ensure(op.function == intrinsic::kAcrossLanes, "a CPU cannot call ", op.function);

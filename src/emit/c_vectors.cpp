@@ -28,7 +28,7 @@ const char* const kShuffleMacro = R"(#ifdef __clang__
 std::string transposition(int lanes) {
   std::string text;
   for (int i = 0; i < lanes; ++i)
-    text += fmt::format("  V r{0} = *(const V*)((const u32*)from + {0} * from_pitch);\n", i);
+    text += fmt::format("  V r{0} = *(const V*)((const char*)from + {0} * from_pitch);\n", i);
   for (int round = 0; 1 << round < lanes; ++round) {
     const int apart = round < 2 ? 2 >> round : 1 << round;
     const auto half = [&](int i, int upper) {
@@ -44,7 +44,7 @@ std::string transposition(int lanes) {
     }
   }
   for (int i = 0; i < lanes; ++i)
-    text += fmt::format("  *(V*)((u32*)to + {0} * to_pitch) = r{0};\n", i);
+    text += fmt::format("  *(V*)((char*)to + {0} * to_pitch) = r{0};\n", i);
   return text;
 }
 

@@ -3,6 +3,7 @@
 import ctypes
 import re
 import subprocess
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ def as_portable_c(
 ) -> Callable[..., None]:
     """Runs the C of another architecture, compiled without that architecture's instructions."""
     source = kernel.get_kernel_source()
-    library = folder / "kernel.so"
+    library = Path(tempfile.mkdtemp(dir=folder)) / "kernel.so"  # A path is loaded only once.
     flags = ["-O1", "-w", "-fno-strict-aliasing", "-fPIC", "-shared", "-xc", "-", "-lm"]
     subprocess.run(["cc", *flags, "-o", library], input=source, text=True, check=True)
     run = ctypes.CDLL(str(library))[re.findall(r"const char\* (\w+)\(", source)[0]]

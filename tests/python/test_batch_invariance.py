@@ -85,12 +85,12 @@ def test_a_tiny_neighbour_changes_nothing(target: str) -> None:
 
 @pytest.mark.parametrize("dtype", [np.float32, BFLOAT16])
 def test_grouped_products(target: str, dtype: Any) -> None:
-    x, weight = cancelling(300, 2 * 70, 600, dtype)
+    x, weight = cancelling(300, 2 * 140, 600, dtype)
 
     def product(rows: slice) -> Any:
         start, stop, _ = rows.indices(300)
         offsets = np.clip([100, 300], start, stop) - start
-        return ops.grouped_matmul(x[rows], weight.reshape(2, 70, 600), offsets)
+        return ops.grouped_matmul(x[rows], weight.reshape(2, 140, 600), offsets)
 
     assert 0 < abs(exact(assert_invariant(product, 300))).max() < 1e-3
 
@@ -214,7 +214,7 @@ def test_calls_follow_the_setting(target: str, settings: Callable[..., None]) ->
 
     def run(switch: str) -> bytes:
         settings(BATCH_INVARIANT=switch)
-        return bytes((ops.linear(x, weight) if target == "cpu" else ops.rms_norm(x)).data)
+        return bytes((ops.linear(x, weight) if target.startswith("cpu") else ops.rms_norm(x)).data)
 
     usual, invariant = run("0"), run("1")
     assert usual != invariant

@@ -134,6 +134,19 @@ def test_widened_tiles_add_in_the_instructions_order(build: Build) -> None:
     np.testing.assert_array_equal(after[::2], before[::2])
 
 
+def test_a_few_rows_keep_a_fixed_order(build: Build, settings: Callable[..., None]) -> None:
+    """They read B in place, but at its edges."""
+    settings(BATCH_INVARIANT=1)
+    M, N, K = SHAPE
+    rng = np.random.default_rng(5)
+    a, b = (rng.lognormal(0, 3, (rows, K)).astype(BFLOAT16) for rows in (M, N))
+    results = poisoned((2, M, N), "float32")
+    for rows, c in zip((3, 40), results, strict=True):
+        plain(build, (rows, 48, 64), dtype="bfloat16", tb=True)(a, b, b[:, 0].copy(), c)
+    np.testing.assert_allclose(results[0], exact(a, b.T), 1e-5)
+    np.testing.assert_array_equal(*results)
+
+
 def test_a_subnormal_accumulator_is_kept(build: Build) -> None:
     @T.prim_func
     def add(A: T.Tensor((32, 32), "bfloat16"), C: T.Tensor((32, 32), "float32")) -> None:

@@ -15,7 +15,7 @@ namespace intrinsic {
 inline constexpr std::string_view kPrefetch = "prefetch";
 
 /// (size, address to, pitch, address from, pitch): transposes a square of 32-bit elements, whose
-/// size is a vector's lanes.
+/// size is a vector's lanes. The pitches are in bytes.
 inline constexpr std::string_view kTranspose = "transpose";
 
 /// (vector, int32 BinaryOp): its result is the lanes combined by Add, or by Min or Max if none is

@@ -22,6 +22,9 @@ namespace {
 constexpr int64_t kLinesAtOnce = 2;
 constexpr int64_t kShortestRun = 16;
 
+/// The processor does not look ahead well in so many rows at once.
+constexpr int64_t kSquaresAhead = 4;
+
 /// A result larger than this is taken to have left the nearer caches since its last update.
 constexpr int64_t kLargestCachedResult = 128 << 10;
 
@@ -38,32 +41,36 @@ Expr element_address(const Region& r, const Expr& i, const Expr& j, bool transpo
 
 Expr byte_pitch(const Region& matrix) { return pitch_of(matrix) * bytes(matrix.buffer->dtype); }
 
+bool reads_across(const Gemm& gemm) { return gemm.transpose_b && gemm.b.buffer.in(Scope::Global); }
+
 class Product {
  public:
-  Product(const Gemm& gemm, std::vector<For> prefetches, const CpuTarget& target,
-          const Facts& facts, Code& code)
+  Product(const Gemm& gemm, std::vector<For> prefetches, const CpuEnv& env, Code& code)
       : gemm_(gemm),
         prefetches_(std::move(prefetches)),
         code_(code),
         dtype_(gemm.c.buffer->dtype),
         depth_(gemm.depth_of_a()),
-        as_dots_(gemm.transpose_b && gemm.b.buffer.in(Scope::Global)),
+        turns_b_(reads_across(gemm) && env.options.fixed_order && is_float(dtype_)),
+        as_dots_(reads_across(gemm) && !turns_b_),
         multiplier_(multiplier_of(gemm)),
         imitated_(multiplier_ == Multiplier::Widening && gemm.a.buffer->dtype == DType::BF16
-                      ? target.bfloat16
+                      ? env.target.bfloat16
                       : Multiplier::Widening) {
-    for (const For& loop : prefetches_) lines_ += facts.range(loop.extent).min;
-    const RegisterBlock usual = RegisterBlock::of(target, gemm);
+    for (const For& loop : prefetches_) lines_ += env.facts.range(loop.extent).min;
+    const RegisterBlock usual = RegisterBlock::of(env.target, gemm);
     const int64_t sums = int64_t{usual.rows} * usual.vectors;
     lanes_ = usual.lanes;
     // The strips are as low as their number allows, which leaves the last one the most rows.
-    const int64_t most = as_dots_ ? sums / 4 : imitates() ? kRowsForRareCode : usual.rows;
+    const int64_t most = as_dots_                  ? sums / 4
+                         : imitates() && !turns_b_ ? kRowsForRareCode
+                                                   : usual.rows;
     rows_ = multiplier_ == Multiplier::Tiles ? most : ceil_div(gemm.m(), ceil_div(gemm.m(), most));
     const auto widest =
         static_cast<int64_t>(std::bit_floor<uint64_t>(std::min<int64_t>(sums / rows_, 4)));
-    columns_ = as_dots_                          ? widest
-               : gemm.b.buffer.in(Scope::Global) ? widest * lanes_
-                                                 : usual.columns();
+    columns_ = as_dots_                                       ? widest
+               : gemm.b.buffer.in(Scope::Global) && !turns_b_ ? widest * lanes_
+                                                              : usual.columns();
   }
 
   /// The larger operand goes by once, while the other stays in a near cache. The block's scratch
@@ -89,7 +96,7 @@ class Product {
       const auto strip = [&](const Expr& row, int64_t rows) {
         multiply({row, column, rows, columns, column / columns_ * strips + row / rows_});
       };
-      if (!b_is_tensor || as_dots_ || strips == 1)
+      if (!b_is_tensor || gemm_.transpose_b || strips == 1)
         return in_steps(code_, "strip", gemm_.m(), rows_, strip);
       panel_ = code_.local("panel", dtype_, depth_ * columns_);
       strip(i32(0), rows_);
@@ -123,22 +130,46 @@ class Product {
     if (multiplier_ == Multiplier::Tiles) return tile_products(block, place);
 
     const Sums sums = zeros(block.rows, vectors);
-    steps(block, depth_ / terms_at_once(), [&](const Expr& k) {
+    const auto step = [&](const Expr& k) {
       if (multiplier_ == Multiplier::Dots) return outer_product_of_words(block, k, sums);
       if (imitates()) return imitate(block, k, sums);
       outer_product(block, k, vectors_of_b(block, k), sums);
-    });
+    };
+    if (turns_b_) {
+      steps_through_squares(block, step);
+    } else {
+      steps(block, depth_ / terms_at_once(), step);
+    }
     update_result(block.rows, vectors, place, [&](int64_t i, int64_t v) {
       return excess_ ? value(sums[i][v]) - broadcast(load(excess_, {block.row + i}), lanes_)
                      : value(sums[i][v]);
     });
   }
 
+  /// Turns a few squares of b at a time, which then stand for a piece of a panel.
+  void steps_through_squares(const Block& block, const std::function<void(const Expr&)>& step) {
+    const int terms = lanes_ * steps_in_word(gemm_.b.buffer->dtype),
+              count = terms / terms_at_once();
+    steps(block, depth_ / terms, [&](const Expr& number) {
+      panel_ = code_.local("squares", imitates() ? DType::U32 : dtype_, lanes_ * columns_);
+      for (int64_t column = 0; column < block.columns; column += lanes_) {
+        call(code_, intrinsic::kTranspose,
+             {i32(lanes_), address(panel_, {i32(column)}), i64(4 * columns_),
+              element_address(gemm_.b, number * terms, block.column + column, true),
+              byte_pitch(gemm_.b)});
+      }
+      for (int64_t j = 0; j < block.columns; ++j)
+        prefetch(gemm_.b.buffer, gemm_.b.at({block.column + j, (number + kSquaresAhead) * terms}));
+      code_.loop("k", i32(count), LoopKind::Rolled,
+                 [&](const Var& k) { step(number * count + k); });
+    });
+  }
+
   std::vector<Expr> vectors_of_b(const Block& block, const Expr& k) {
     std::vector<Expr> b;
     for (int64_t v = 0; v < ceil_div(block.columns, lanes_); ++v) {
-      const Expr kept = k * columns_ + v * lanes_;
-      const bool is_kept = panel_ && !is_int(block.row, 0);
+      const Expr kept = (turns_b_ ? k % lanes_ : k) * columns_ + v * lanes_;
+      const bool is_kept = turns_b_ || (panel_ && !is_int(block.row, 0));
       b.push_back(is_kept ? code_.let("b", load(panel_, {kept}, lanes_))
                           : vector_of_b(k, block.column + v * lanes_));
       if (panel_ && !is_kept) code_.store(panel_, {kept}, b.back());
@@ -315,7 +346,7 @@ class Product {
         });
       }
       const int64_t length = count / runs;
-      const int64_t group = length % 2 == 0 && !as_dots_ && !imitates()
+      const int64_t group = length % 2 == 0 && !reads_across(gemm_) && !imitates()
                                 ? 2
                                 : 1;  // More would spill the accumulators.
       code_.loop("k", i32(length / group), LoopKind::Rolled, [&](const Var& k) {
@@ -377,8 +408,8 @@ class Product {
   std::vector<For> prefetches_;
   Code& code_;
   DType dtype_;
-  int64_t depth_;  ///< K in elements, where b may have words.
-  bool as_dots_;
+  int64_t depth_;           ///< K in elements, where b may have words.
+  bool turns_b_, as_dots_;  ///< The two ways to read a transposed tensor.
   Multiplier multiplier_;
   Multiplier imitated_;  ///< That for which the operands are packed, if they are widened instead.
   int lanes_ = 1;
@@ -394,9 +425,7 @@ class Product {
 class Expander final : public Mutator {
  public:
   Expander(const Stmt& body, const CpuEnv& env)
-      : target_(env.target),
-        facts_(env.facts),
-        unused_(round_up(Placement::of(body).bytes, kCacheLine)) {}
+      : env_(env), unused_(round_up(Placement::of(body).bytes, kCacheLine)) {}
 
   using Mutator::mutate;
   Stmt mutate(const Stmt& s) override {
@@ -405,14 +434,13 @@ class Expander final : public Mutator {
       return {};
     }
     if (!s.as<Gemm>()) return mutate_children(s);
-    Code code(s.loc(), facts_);
-    Product(*s.as<Gemm>(), std::exchange(prefetches_, {}), target_, facts_, code).expand(unused_);
+    Code code(s.loc(), env_.facts);
+    Product(*s.as<Gemm>(), std::exchange(prefetches_, {}), env_, code).expand(unused_);
     return code.finish();
   }
 
  private:
-  const CpuTarget& target_;
-  Facts& facts_;
+  const CpuEnv& env_;
   int64_t unused_;
   std::vector<For> prefetches_;
 };

@@ -9,8 +9,8 @@ namespace tw {
 /// `stream_operands` has found to be in bounds.
 ///
 /// A block is a sum of outer products. Where b is a transposed tensor, whose vectors lie along K,
-/// it is a set of dot products instead. A multiplier takes a word of each operand at a time, and
-/// AMX sixteen.
+/// it is a set of dot products instead; or, to keep a fixed order, b is turned in registers. A
+/// multiplier takes a word of each operand at a time, and AMX sixteen.
 Stmt expand_micro_kernels(const Stmt& body, const CpuEnv& env);
 
 }  // namespace tw

@@ -36,18 +36,10 @@ bool suits_dots(const Gemm& gemm) {
   return gemm.transpose_b && !gemm.transpose_a && gemm.m() <= kMostRowsForDots;
 }
 
-/// Those of bfloat16 would have to be searched for subnormals first.
-bool takes_bytes_in_place(const Gemm& gemm) {
-  return multiplier_of(gemm) == Multiplier::Dots && gemm.b.buffer->dtype == DType::I8 &&
-         suits_dots(gemm);
-}
-
-/// Pieces along K each update all of c, so there the other operand must be small. A multiplier's b
-/// is interleaved whole, unless it is read in place.
-bool pays(const Gemm& gemm, bool to_stream_b) {
-  if (to_stream_b && multiplier_of(gemm) != Multiplier::Widening) return takes_bytes_in_place(gemm);
-  if (to_stream_b) return gemm.m() <= std::min(kFewRows, gemm.n());
-  return !gemm.transpose_a || gemm.n() <= kFewRows;
+/// Whether whole squares of 32-bit words make up a transposed b, and can be multiplied as they are.
+bool suits_squares(const Gemm& gemm, DType stored, const RegisterBlock& block) {
+  return suits_dots(gemm) && stored == gemm.a.buffer->dtype && bytes(gemm.c.buffer->dtype) == 4 &&
+         gemm.n() % block.lanes == 0 && gemm.k() % (block.lanes * steps_in_word(stored)) == 0;
 }
 
 /// One GEMM, and the tensor that one of its operands comes from.
@@ -63,6 +55,12 @@ struct Stream {
     Gemm result = gemm;
     (of_b ? result.b : result.a) = operand;
     return result;
+  }
+
+  /// A b of bfloat16 is widened, since nothing has searched it for subnormals.
+  Gemm in_place() const {
+    const bool widens = of_b && is_float(source.buffer->dtype);
+    return widens ? with_multiplier(reading(source), Multiplier::Widening) : reading(source);
   }
 
   /// What `count` rows of the operand from `first` on contribute.
@@ -119,6 +117,16 @@ class Streamer {
   }
 
  private:
+  /// Pieces along K each update all of c, so there the other operand must be small. A multiplier's
+  /// b is interleaved whole, unless it may be read in place.
+  bool pays(const Gemm& gemm, bool to_stream_b) const {
+    if (!to_stream_b) return !gemm.transpose_a || gemm.n() <= kFewRows;
+    const Multiplier multiplier = multiplier_of(gemm);
+    if (multiplier == Multiplier::Widening) return gemm.m() <= std::min(kFewRows, gemm.n());
+    return suits_dots(gemm) &&
+           (is_float(gemm.c.buffer->dtype) ? has_fixed_order_ : multiplier == Multiplier::Dots);
+  }
+
   bool may_reorder(const Gemm& gemm) const {
     return !has_fixed_order_ || !is_float(gemm.c.buffer->dtype);
   }
@@ -146,7 +154,7 @@ class Streamer {
     };
     const auto in_place = [&](const Stream& part, const std::function<void()>& otherwise) {
       code.when(
-          is_inside(part.source), [&] { code.add(part.reading(part.source)); }, otherwise);
+          is_inside(part.source), [&] { code.add(part.in_place()); }, otherwise);
     };
 
     if (!reads_in_place(stream, block)) {
@@ -172,6 +180,7 @@ class Streamer {
     const Buffer& tensor = stream.source.buffer;
     if (!facts_.is_one(tensor->strides[stream.source.axes[1]])) return false;
     const bool same_dtype = tensor->dtype == stream.tile()->dtype;
+    if (stream.of_b && !may_reorder(gemm)) return suits_squares(gemm, tensor->dtype, block);
     if (const Multiplier multiplier = multiplier_of(gemm); multiplier != Multiplier::Widening) {
       // A register of AMX would be loaded from beyond a ragged strip.
       const bool is_ragged = multiplier == Multiplier::Tiles && gemm.m() % kTileSize != 0;
@@ -181,7 +190,7 @@ class Streamer {
 
     const bool widens = tensor->dtype == DType::F16 || tensor->dtype == DType::BF16;
     if (!same_dtype && !widens) return false;
-    return gemm.transpose_b ? suits_dots(gemm) && may_reorder(gemm) : gemm.n() % block.lanes == 0;
+    return gemm.transpose_b ? suits_dots(gemm) : gemm.n() % block.lanes == 0;
   }
 
   const CpuTarget& target_;

@@ -26,9 +26,10 @@ void fill_transposed(Code& code, const TileFill& fill, const Buffer& tile,
     });
     in_steps(code, "square", shape[1], size, [&](const Expr& column, int64_t columns) {
       if (columns == size) {
-        return call(code, intrinsic::kTranspose,
-                    {i32(size), address(tile, {first, column}), i32(tile->panels->width),
-                     address(rows, {i32(0), column * group}), i32(form.layout.width / group)});
+        return call(
+            code, intrinsic::kTranspose,
+            {i32(size), address(tile, {first, column}), i64(4 * tile->panels->width),
+             address(rows, {i32(0), column * group}), i64(form.layout.width * bytes(dtype))});
       }
       code.parallel({count, columns}, [&](const std::vector<Expr>& i) {
         code.store(tile, {first + i[0], column + i[1]},
