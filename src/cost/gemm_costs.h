@@ -13,6 +13,10 @@ struct GemmCosts {
   double hidden_store;  ///< A factor of that, for blocks that share their SM.
   double ragged_line;   ///< A factor of that, if the tile's rows are not whole cache lines.
 
+  double handover;    ///< Once, if stream-K cuts tiles.
+  double lost_in_l2;  ///< It also loses so many rounds, over the longer side of a tile.
+
+  double shared;   ///< For each byte that goes into or out of an SM's shared memory.
   double mma;      ///< For each accumulator and byte of K, on its SM.
   double latency;  ///< Of a load. The stages that are in flight share it.
   double receive;  ///< For each byte that an SM takes in.
@@ -31,25 +35,28 @@ struct GemmCosts {
 
 /// What `python benchmarks/fit.py fit` prints. Other GPUs borrow it.
 inline constexpr GemmCosts kH100Costs{
-    .launch = 4.76,
+    .launch = 4.5,
     .cluster = 0.3,
     .split_k = 1.2,
-    .add_up = 2.1,
-    .partial = 2e-06,
-    .store = 6.36e-05,
-    .hidden_store = 0.1,
-    .ragged_line = 1.28,
-    .mma = 1.25e-07,
-    .latency = 0.787,
-    .receive = 5.46e-06,
-    .memory = 3.48e-07,
-    .l2_read = 3.4e-08,
-    .l2_deliver = 3.87e-08,
-    .l2_outside = 2.01e-07,
-    .straddle_32 = 3.86e-06,
-    .straddle_16 = 1.02e-05,
-    .l2_straddle = 0.00754,
-    .norm = 3.85,
+    .add_up = 2.35,
+    .partial = 1.52e-06,
+    .store = 6.43e-05,
+    .hidden_store = 0.3,
+    .ragged_line = 1.24,
+    .handover = 7.86,
+    .lost_in_l2 = 7.62,
+    .shared = 3.65e-06,
+    .mma = 1e-07,
+    .latency = 0.74,
+    .receive = 3e-06,
+    .memory = 3.24e-07,
+    .l2_read = 4.66e-08,
+    .l2_deliver = 8.43e-09,
+    .l2_outside = 1.68e-07,
+    .straddle_32 = 3.74e-06,
+    .straddle_16 = 9.72e-06,
+    .l2_straddle = 0.00968,
+    .norm = 3.49,
 };
 
 }  // namespace tw

@@ -29,7 +29,7 @@ struct Cover {
 
 /// Clusters of more than two do not fill the chip's GPCs.
 int64_t usable_sms(const GemmTiling& tiling, const GpuTarget& target) {
-  return target.typical_sms - (tiling.splits > 2 ? target.typical_sms / 11 : 0);
+  return target.typical_sms - (tiling.splits > 2 ? target.typical_sms / 7 : 0);
 }
 
 int64_t blocks_per_sm(const GemmTiling& tiling, int64_t element_bytes, const GpuTarget& target) {
@@ -75,15 +75,19 @@ double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarg
   const double l2 = asked * costs.l2_read + received * costs.l2_deliver +
                     line * (down.outside + across.outside) * costs.l2_outside +
                     straddling * costs.l2_straddle;
+  // Each instruction reads 64 lines of one operand, and the whole tile of the other.
+  const double through_shared =
+      received + line * m * n * (1.0 / 64 + 1 / (tiling.m % 64 == 0 ? n : m));
   const double store = m * n * costs.store * (tiling.n % 64 == 0 ? 1 : costs.ragged_line);
 
   // Blocks on one SM share its units, but hide each other's latency.
   const auto time_of = [&](double blocks) {
     const double waves = std::ceil(blocks / sms), rounds = std::ceil(blocks / resident);
-    const double main_loop = norm(
-        {waves * line * m * n * costs.mma, waves * received * costs.receive, waves * straddling,
-         rounds * latency, blocks * l2, blocks * from_memory * costs.memory},
-        costs.norm);
+    const double main_loop =
+        norm({waves * line * m * n * costs.mma, waves * received * costs.receive,
+              waves * through_shared * costs.shared, waves * straddling, rounds * latency,
+              blocks * l2, blocks * from_memory * costs.memory},
+             costs.norm);
     // They also take turns, one storing while another multiplies.
     const double stores = rounds + (waves - rounds) * costs.hidden_store;
     return main_loop + stores * store + (tiling.splits > 1 ? rounds * costs.split_k : 0);
@@ -94,8 +98,14 @@ double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarg
   const double partial_sums =
       real(tiling.parts) * real(shape.batch) * real(shape.m) * real(shape.n);
   const double adding = tiling.parts > 1 ? costs.add_up + partial_sums * costs.partial : 0;
-  return costs.launch + adding + (multicasts ? costs.cluster : 0) + time_of(all_blocks - tail) +
-         time_of(tail);
+  double rounds = time_of(all_blocks - tail) + time_of(tail);
+  // Stream-K would even the last round out.
+  if (tiling.splits == 1 && m * n >= kLeastIntensityToStream * (m + n) && all_blocks > resident) {
+    const double even =
+        time_of(resident) * (all_blocks / resident + costs.lost_in_l2 / std::max(m, n));
+    rounds = std::min(rounds, even + costs.handover);
+  }
+  return costs.launch + adding + (multicasts ? costs.cluster : 0) + rounds;
 }
 
 }  // namespace tw

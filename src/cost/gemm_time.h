@@ -40,6 +40,10 @@ struct GemmTiling {
   auto operator<=>(const GemmTiling&) const = default;
 };
 
+/// With fewer multiply-adds for each element loaded, memory sets the pace, which needs no full
+/// wave.
+inline constexpr int kLeastIntensityToStream = 64;
+
 /// A model of the microseconds that tensor cores take, from a cold cache.
 double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarget& target,
                  const GemmCosts& costs = kH100Costs);

@@ -5,6 +5,7 @@
 
 #include "analysis/boxes.h"
 #include "analysis/simplify.h"
+#include "cost/gemm_time.h"
 #include "lower/block_order.h"
 #include "lower/gpu/schedule/main_loop.h"
 #include "lower/gpu/schedule/producer.h"
@@ -19,9 +20,6 @@ constexpr int kHandoverBytes = 1000;
 /// Blocks that are out of step share only one operand in L2, along the grid's second axis. That
 /// costs a whole wave if a tile has so few lines of it, half a wave for twice as many, and so on.
 constexpr int64_t kLinesLost = 64;
-/// With fewer multiply-adds for each element loaded, memory sets the pace, which needs no full
-/// wave.
-constexpr int64_t kLeastIntensity = 64;
 /// The tile scheduler counts iterations in int32.
 constexpr int kMostIterations = 8192;
 /// On a shorter axis, the tiles that pad it would cost more than multicast gains.
@@ -161,7 +159,7 @@ Choice<Kernel> stream(Kernel kernel, const std::vector<Stmt>& stmts, int node, c
   for_each<Gemm>(stmts[node], [&](const Gemm& op) { gemm = op; });
   if (is_integer(gemm.c.buffer->dtype))
     return because("the assembler would serialise the wgmma of integers that are handed on");
-  if (gemm.m() * gemm.n() < kLeastIntensity * (gemm.m() + gemm.n()))
+  if (gemm.m() * gemm.n() < kLeastIntensityToStream * (gemm.m() + gemm.n()))
     return because("tiles so small are bound by their loads");
   // Two small blocks may share an SM.
   const int resident = env.target.typical_sms * (env.whole_warps() <= kWarpgroupWarps ? 2 : 1);
