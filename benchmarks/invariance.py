@@ -1,5 +1,7 @@
 """What TILEWRIGHT_BATCH_INVARIANT costs: each operation with it, beside itself without."""
 
+import contextlib
+import itertools
 import os
 import random
 from collections.abc import Iterator
@@ -7,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from timing import Comparison, Run, Timer, check, compare, cpu_timer, gpu_timer
+from timing import Comparison, Run, Timer, check, cpu_timer, gpu_timer
 
 from tilewright import ops
 
@@ -66,19 +68,26 @@ def _decoding(device: str, batches: tuple[int, ...], length: int) -> Cases:
         )
 
 
-def _costs(groups: list[Cases], timer: Timer, rounds: int) -> Rows:
-    def invariantly(run: Run) -> Any:
-        os.environ[SWITCH] = "1"
-        try:
-            return run()
-        finally:
-            del os.environ[SWITCH]
+@contextlib.contextmanager
+def _invariance() -> Iterator[None]:
+    os.environ[SWITCH] = "1"
+    try:
+        yield
+    finally:
+        del os.environ[SWITCH]
 
-    for cases in groups:
-        for label, run in cases:
-            ours = partial(invariantly, run)
-            check(ours().float(), run(), 1e-2)
-            yield label, compare(ours, run, timer, rounds)
+
+def _costs(groups: list[Cases], timer: Timer, rounds: int) -> Rows:
+    for label, run in itertools.chain(*groups):
+        with _invariance():
+            invariant = run().float()
+        check(invariant, run(), 1e-2)
+        result = Comparison([], [])
+        for _ in range(rounds):
+            with _invariance():
+                result.ours.append(timer(run))
+            result.peer.append(timer(run))
+        yield label, result
 
 
 def on_cpu(rounds: int) -> Rows:
