@@ -2,6 +2,8 @@
 
 #include <tuple>
 
+#include <algorithm>
+#include <iterator>
 #include "analysis/simplify.h"
 #include "ir/traverse.h"
 #include "lower/elementwise.h"
