@@ -196,24 +196,34 @@ class Simplifier final : public Mutator {
     return range(gap);
   }
 
-  /// What `a - b` can be at most, if an index in it is at the end of its run-time extent.
+  /// The greatest that an index can be: what it is clamped to, or the end of its run-time extent.
+  /// `factor` times that is added to `sum`.
+  bool add_limit(Linear& sum, const Expr& index, int64_t factor) const {
+    if (const auto* op = index.as<Binary>(); op && op->op == BinaryOp::Min)
+      return sum.add(op->b, factor), true;
+    const Expr extent = facts_.run_time_extent(index);
+    if (!extent) return false;
+    const auto whole = match(BinaryOp::Div, extent);
+    if (whole && whole->constant > 0 && factor % whole->constant == 0) {
+      sum.add(whole->x - whole->constant, factor / whole->constant);
+    } else {
+      sum.add(extent - 1, factor);
+    }
+    return true;
+  }
+
+  /// What `a - b` can be at most, if one index in it is at its limit.
   int64_t greatest_difference(const Expr& a, const Expr& b) const {
     Linear gap = Linear::of(a);
     gap.add(b, -1);
+    int64_t most = INT64_MAX;
     for (const auto& [index, factor] : gap.terms) {
-      const Expr extent = factor > 0 ? facts_.run_time_extent(index) : Expr();
-      if (!extent) continue;
       Linear last = gap;
+      if (factor <= 0 || !add_limit(last, index, factor)) continue;
       last.add(index, -factor);
-      const auto whole = match(BinaryOp::Div, extent);
-      if (whole && whole->constant > 0 && factor % whole->constant == 0) {
-        last.add(whole->x - whole->constant, factor / whole->constant);
-      } else {
-        last.add(extent - 1, factor);
-      }
-      return range(last).max;
+      most = std::min(most, range(last).max);
     }
-    return INT64_MAX;
+    return most;
   }
 
   Expr condition(const Expr& e) {

@@ -4,6 +4,7 @@
 
 #include "ops/copies.h"
 #include "ops/dense_product.h"
+#include "ops/few_rows.h"
 #include "ops/weight_reader.h"
 #include "support/integer.h"
 
@@ -77,9 +78,13 @@ void quantized_linear(Caller& caller, const Tensor& x, const Weight& weight,
   if (to.c.empty()) return;
   const Tensor rows = with_aligned_rows(call, as_matrix(call, x));
   const tw::GemmShape sizes{1, extent(rows, 0), extent(to.c, 1), extent(rows, 1), bytes(x.dtype)};
-  const WeightOperand w(call, weight, x.dtype);
-  call.run(QuantizedLinear{w.form, to.form, tiling_for(call.processor(), w.form, sizes)}, rows,
-           w.codes, w.scales, w.row_scales, to.bias, to.residual, to.c);
+  const auto shares = FewRows::shares_for(call.processor(), weight, sizes);
+  const WeightOperand w(call, weight, x.dtype, shares ? Reading::ByThreads : Reading::InTiles);
+  const auto run = [&](const auto& program) {
+    call.run(program, rows, w.codes, w.scales, w.row_scales, to.bias, to.residual, to.c);
+  };
+  if (shares) return run(FewRows{w.form, to.form, *shares});
+  run(QuantizedLinear{w.form, to.form, tiling_for(call.processor(), w.form, sizes)});
 }
 
 }  // namespace tilewright::ops

@@ -15,9 +15,19 @@ int weights_in_code(const WeightForm& form) {
   return form.codes == DType::Int32 ? 8 : form.codes == DType::UInt8 ? 2 : 1;
 }
 
-Buffer declare_scales(Builder& b, const WeightForm& form, const std::string& name) {
-  return strided(b, name, form.scales.value_or(DType::Float32),
-                 {b.size("size"), b.size("size"), b.size("size")});
+// Tiles are clipped for nothing. Threads' loads need no tests if these follow from the sizes.
+
+Value codes_in_row(Builder& b, const WeightForm& form, const Value& k) {
+  if (weights_in_code(form) == 1) return k;
+  return form.reading == Reading::ByThreads ? k / weights_in_code(form) : b.size("codes");
+}
+
+Values shape_of_scales(Builder& b, const WeightForm& form, const Value& experts, const Value& n,
+                       const Value& k) {
+  if (form.reading == Reading::InTiles || !form.scales)
+    return {b.size("size"), b.size("size"), b.size("size")};
+  return joined({experts}, in_order(is_interleaved(form.format.value()),
+                                    ceildiv(n, form.block.rows), k / form.block.columns));
 }
 
 }  // namespace
@@ -29,9 +39,9 @@ WeightReader::WeightReader(Builder& b, const WeightForm& form, const std::string
       name_(name),
       n_(n),
       k_(k),
-      codes_(strided(b, name, form.codes,
-                     {experts, n, weights_in_code(form) == 1 ? k : b.size("codes")})),
-      scales_(declare_scales(b, form, name + "_scales")),
+      codes_(strided(b, name, form.codes, {experts, n, codes_in_row(b, form, k)})),
+      scales_(strided(b, name + "_scales", form.scales.value_or(DType::Float32),
+                      shape_of_scales(b, form, experts, n, k))),
       row_scales_(b.tensor(name + "_row_scales", form.row_scales.value_or(DType::Float32),
                            {experts, n}, {b.size("stride"), b.size("stride")})) {}
 
@@ -106,6 +116,16 @@ WeightReader::Elements WeightReader::load(const Piece& piece) const {
   };
 }
 
+Element WeightReader::code(const Value& expert, const Value& row, const Value& index) const {
+  return codes_(expert, row, index);
+}
+
+Value WeightReader::scale(const Value& expert, const Value& row, const Value& term) const {
+  if (!form_.scales) return 1.0;
+  return scales_.at(joined({expert}, in_order(is_interleaved(form_.format.value()),
+                                              row / form_.block.rows, term / form_.block.columns)));
+}
+
 Value WeightReader::decoded(const Value& stored, const Value& nibble, const Value& scale) const {
   const WeightFormat format = form_.format.value();
   if (!has_four_bits(format)) return cast(form_.dtype, decoded_byte(stored) * scale);
@@ -115,7 +135,7 @@ Value WeightReader::decoded(const Value& stored, const Value& nibble, const Valu
   Value code = decoded_nibble(format, within, word, nibble);
   if (headroom() > 0) return code * cast(dtype, scale * std::exp2(shortfall - headroom()));
   if (shortfall > 0) code = code * cast(dtype, std::exp2(shortfall));
-  return cast(dtype, code * cast(dtype, scale));
+  return form_.scales ? cast(dtype, code * cast(dtype, scale)) : code;
 }
 
 /// A scale can make up for a code's shortfall, which saves a multiplication, if it then fits its
@@ -152,6 +172,12 @@ Factor WeightReader::factor() const {
 WeightReader WeightReader::deferring() const {
   WeightReader other = *this;
   other.defers_ = true;
+  return other;
+}
+
+WeightReader WeightReader::unscaled() const {
+  WeightReader other = *this;
+  other.form_.scales.reset();
   return other;
 }
 

@@ -29,8 +29,16 @@ class WeightReader {
   WeightReader deferring() const;
   Value completed(const Value& sum, const Value& expert, const Value& row) const;
 
+  /// The codes' own values.
+  WeightReader unscaled() const;
+
+  /// For threads that load their own: an element of the codes, and the scale of a weight, as they
+  /// are stored. `decoded` takes a scale in float32, and a nibble if the code is a word.
+  Element code(const Value& expert, const Value& row, const Value& index) const;
+  Value scale(const Value& expert, const Value& row, const Value& term) const;
+  Value decoded(const Value& code, const Value& nibble, const Value& scale) const;
+
  private:
-  Value decoded(const Value& stored, const Value& nibble, const Value& scale) const;
   int headroom() const;
   Elements load_scales(const Piece& piece) const;
   Elements gather_scales(const Piece& piece) const;

@@ -34,6 +34,13 @@ Shape trimmed(Shape shape) {
 
 Tensor as(tw::DType dtype, Tensor t) { return t.dtype = dtype, t; }
 
+/// The same aligned rows of bytes.
+Tensor in_words(Tensor t) {
+  t.shape[t.rank - 1] /= bytes(I32);
+  for (int axis = 0; axis + 1 < t.rank; ++axis) t.strides[axis] /= bytes(I32);
+  return as(I32, t);
+}
+
 /// Scales for whole matrices or for whole rows, as (experts, N).
 Tensor for_each_row(const Tensor& scales, const Shape& weight) {
   Tensor view = scales;
@@ -166,7 +173,14 @@ std::vector<Call::Input> Weight::among(std::vector<Call::Input> others) const {
   return others;
 }
 
-WeightOperand::WeightOperand(Call& call, const Weight& weight, tw::DType dtype)
+bool Weight::can_be_read_by_threads() const {
+  const std::optional<Tensor> rows =
+      merged(codes_, static_cast<int>(shape_.size()) - 1, codes_.rank);
+  return shape_.back() > 0 && shape_.back() % kRun == 0 && rows && has_dense_rows(*rows) &&
+         row_alignment(*rows) >= 16;
+}
+
+WeightOperand::WeightOperand(Call& call, const Weight& weight, tw::DType dtype, Reading reading)
     : form{published(dtype), weight.format_}, codes(weight.codes_) {
   const bool is_stack = weight.shape_.size() == 3;
   const auto stacked = [&](const Tensor& t) { return is_stack ? t : with_axis(t, 0); };
@@ -178,8 +192,10 @@ WeightOperand::WeightOperand(Call& call, const Weight& weight, tw::DType dtype)
   };
   codes = stacked(codes.dtype == E2M1x2 ? as(U8, codes) : codes);
   codes = with_dense_rows(call, merged(call, codes, 2, codes.rank));
-  form.codes = published(codes.dtype);
+  if (reading == Reading::ByThreads && codes.dtype == U8) codes = in_words(codes);
+  form.reading = reading;
   form.is_for_gpu = call.processor().gpu.has_value();
+  form.codes = published(codes.dtype);
   if (!form.format) return;
 
   const Tensor& given = weight.scales_.value();
@@ -192,8 +208,8 @@ WeightOperand::WeightOperand(Call& call, const Weight& weight, tw::DType dtype)
   scales = with_dense_rows(call, stacked(as(type, given)));
   form.scales = published(type);
   form.block = weight.block_;
-  form.has_flat_scales =
-      form.is_for_gpu && microblock_of(*form.format) > 0 && row_alignment(*scales) < 16;
+  form.has_flat_scales = form.is_for_gpu && reading == Reading::InTiles &&
+                         microblock_of(*form.format) > 0 && row_alignment(*scales) < 16;
   if (form.has_flat_scales)
     scales = with_axis(with_axis(merged(dense(call, *scales), 0, 3).value(), 0), 0);
 }

@@ -35,6 +35,7 @@ class Weight {
   /// (N, K), or (experts, N, K).
   const Shape& shape() const { return shape_; }
   ScaleBlock block() const { return block_; }
+  bool can_be_read_by_threads() const;
 
   /// It has such a shape, and can multiply activations of this dtype.
   void require(const Shape& shape, tw::DType activations) const;
@@ -59,6 +60,9 @@ class Weight {
   ScaleBlock block_;
 };
 
+/// Threads that load their own codes need whole runs in aligned rows, and take four bits in words.
+enum class Reading : uint8_t { InTiles, ByThreads };
+
 /// What a program is compiled for, to read a weight. Sizes are not among it.
 struct WeightForm {
   DType dtype;                           ///< What its elements are turned into.
@@ -68,6 +72,7 @@ struct WeightForm {
   std::optional<DType> row_scales{};  ///< If there are factors for whole rows, or whole matrices.
   ScaleBlock block{};                 ///< Of `scales`.
   bool is_for_gpu = false;
+  Reading reading = Reading::InTiles;
   bool has_flat_scales = false;  ///< Their rows are not aligned, and so are given as one.
 
   auto operator<=>(const WeightForm&) const = default;
@@ -87,7 +92,8 @@ struct WeightOperand {
   Tensor codes;
   std::optional<Tensor> scales, row_scales;
 
-  WeightOperand(Call& call, const Weight& weight, tw::DType dtype);
+  WeightOperand(Call& call, const Weight& weight, tw::DType dtype,
+                Reading reading = Reading::InTiles);
 };
 
 /// A plain weight's tensor, or a temporary with what a quantized one stands for.

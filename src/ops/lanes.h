@@ -1,0 +1,16 @@
+#pragma once
+
+#include "ops/parameters.h"
+
+/// For programs that say what each thread does: what tilewright/threads.h lacks.
+namespace tilewright::ops {
+
+/// A loop whose adjacent accesses become vectors.
+void vectorized(Builder& b, int count, const Body& body);
+
+/// A warp's mma.sync of 16-bit floats, on the registers that start at those elements: 16 x 8 sums,
+/// 16 terms deep.
+void multiply_in_warp(Builder& b, DType dtype, const Element& sums, const Element& left,
+                      const Element& right);
+
+}  // namespace tilewright::ops
