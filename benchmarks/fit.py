@@ -1,6 +1,6 @@
 """Times the ready GEMM in many tilings, and fits the constants of its cost model to those times.
 
-    python benchmarks/fit.py measure   # On an H100. It writes gemm_times.csv.
+    python benchmarks/fit.py measure   # On a Hopper GPU. It writes gemm_times.csv.
     python benchmarks/fit.py fit       # On any machine, with scipy. It prints the constants.
 
 The model is `gemm_time` in src/cost. The shapes that are held out judge it, and are never fitted.
@@ -27,7 +27,7 @@ from tilewright import _native
 from tilewright._native import GemmCosts
 
 TIMES = Path(__file__).with_name("gemm_times.csv")
-H100 = "sm_90a", 132
+HOPPER = "sm_90a", 132
 SHAPES, SEED, MOST_TIMED = 1000, 3, 32
 CONSTANTS = [name for name in vars(GemmCosts) if not name.startswith("_")]
 
@@ -44,12 +44,12 @@ def problem_of(shape: Shape) -> tuple[int, ...]:
 
 
 def candidates(shape: Shape) -> list[Tiling]:
-    return _native.gemm_tilings(problem_of(shape), H100)
+    return _native.gemm_tilings(problem_of(shape), HOPPER)
 
 
 def predict(shape: Shape, tilings: list[Tiling], costs: GemmCosts) -> list[float]:
     problem = problem_of(shape)
-    return [_native.gemm_time(problem, tiling, H100, costs) for tiling in tilings]
+    return [_native.gemm_time(problem, tiling, HOPPER, costs) for tiling in tilings]
 
 
 class Sample(NamedTuple):
@@ -76,7 +76,7 @@ def write(samples: list[Sample], path: Path) -> None:
 
 
 def read(path: Path) -> dict[str, list[Sample]]:
-    """Every second shape is held out."""
+    """Every second shape is held out. Tilings that are no longer offered are left out."""
     header, *rows = csv.reader(path.read_text().splitlines())
     tiles = [tuple(map(int, re.findall(r"\d+", name))) for name in header[5:]]
     samples = []
@@ -86,7 +86,9 @@ def read(path: Path) -> dict[str, list[Sample]]:
             for tile, cell in zip(tiles, cells, strict=True)
             for parts, t in re.findall(r"(\d+):(\S+)", cell)
         }
-        samples.append(Sample(Shape(int(m), int(n), int(k), form), float(cublas), times))
+        shape = Shape(int(m), int(n), int(k), form)
+        if offered := {tiling: times[tiling] for tiling in candidates(shape) if tiling in times}:
+            samples.append(Sample(shape, float(cublas), offered))
     return {"fitted": samples[::2], "held out": samples[1::2]}
 
 
@@ -184,7 +186,7 @@ class Quality(NamedTuple):
 def judge(samples: list[Sample], costs: GemmCosts) -> Quality:
     over_best, over_cublas = [], []
     for shape, cublas, times in samples:
-        chosen = times[_native.best_gemm_tiling(problem_of(shape), list(times), H100, costs)]
+        chosen = times[_native.best_gemm_tiling(problem_of(shape), list(times), HOPPER, costs)]
         over_best.append(chosen / min(times.values()))
         over_cublas.append(chosen / cublas)
     logarithms = np.concatenate([errors(sample, costs) for sample in samples])

@@ -53,7 +53,7 @@ nb::tuple best(const Shape& shape, const std::vector<Tiling>& tilings, const Gpu
 
 void bind_cost(nb::module_& module) {
   nb::class_<GemmCosts>(module, "GemmCosts")
-      .def("__init__", [](GemmCosts* self) { new (self) GemmCosts(kH100Costs); })
+      .def("__init__", [](GemmCosts* self) { new (self) GemmCosts(kFittedCosts); })
       .def_rw("launch", &GemmCosts::launch)
       .def_rw("cluster", &GemmCosts::cluster)
       .def_rw("split_k", &GemmCosts::split_k)
@@ -67,7 +67,7 @@ void bind_cost(nb::module_& module) {
       .def_rw("shared", &GemmCosts::shared)
       .def_rw("mma", &GemmCosts::mma)
       .def_rw("latency", &GemmCosts::latency)
-      .def_rw("receive", &GemmCosts::receive)
+      .def_rw("in_step", &GemmCosts::in_step)
       .def_rw("memory", &GemmCosts::memory)
       .def_rw("l2_read", &GemmCosts::l2_read)
       .def_rw("l2_deliver", &GemmCosts::l2_deliver)

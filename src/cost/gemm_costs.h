@@ -6,6 +6,7 @@ namespace tw {
 struct GemmCosts {
   double launch;        ///< Once, with the first loads' latency and the timer's own share.
   double cluster;       ///< Once, if clusters multicast.
+  double in_step;       ///< A factor of the loop's time, then.
   double split_k;       ///< For each round of tiles whose accumulators are added across blocks.
   double add_up;        ///< Once, if a second kernel adds parts up.
   double partial;       ///< For each element of each such part, on the whole chip.
@@ -19,7 +20,6 @@ struct GemmCosts {
   double shared;   ///< For each byte that goes into or out of an SM's shared memory.
   double mma;      ///< For each accumulator and byte of K, on its SM.
   double latency;  ///< Of a load. The stages that are in flight share it.
-  double receive;  ///< For each byte that an SM takes in.
   double memory;   ///< For each byte of the operands, on the whole chip.
 
   double l2_read;     ///< For each byte that any SM asks for, on the whole chip.
@@ -33,30 +33,38 @@ struct GemmCosts {
   double norm;  ///< The limits overlap, but not wholly: they add up in this norm.
 };
 
-/// What `python benchmarks/fit.py fit` prints. Other GPUs borrow it.
-inline constexpr GemmCosts kH100Costs{
-    .launch = 4.5,
-    .cluster = 0.3,
-    .split_k = 1.2,
-    .add_up = 2.35,
-    .partial = 1.52e-06,
-    .store = 6.43e-05,
-    .hidden_store = 0.3,
-    .ragged_line = 1.24,
-    .handover = 7.86,
-    .lost_in_l2 = 7.62,
-    .shared = 3.65e-06,
-    .mma = 1e-07,
-    .latency = 0.74,
-    .receive = 3e-06,
-    .memory = 3.24e-07,
-    .l2_read = 4.66e-08,
-    .l2_deliver = 8.43e-09,
-    .l2_outside = 1.68e-07,
-    .straddle_32 = 3.74e-06,
-    .straddle_16 = 9.72e-06,
-    .l2_straddle = 0.00968,
-    .norm = 3.49,
+/// What `python benchmarks/fit.py fit` prints for an H200. Other GPUs borrow it.
+inline constexpr GemmCosts kFittedCosts{
+    .launch = 4.54,
+    .cluster = 0.209,
+    .in_step = 1.02,
+    .split_k = 0.877,
+    .add_up = 2.23,
+    .partial = 1.47e-06,
+    .store = 5.78e-05,
+    .hidden_store = 0.771,
+    .ragged_line = 1.2,
+    .handover = 7.11,
+    .lost_in_l2 = 11.2,
+    .shared = 2.88e-06,
+    .mma = 1.46e-07,
+    .latency = 0.79,
+    .memory = 2.32e-07,
+    .l2_read = 2.99e-08,
+    .l2_deliver = 2.83e-08,
+    .l2_outside = 2.18e-07,
+    .straddle_32 = 5.43e-06,
+    .straddle_16 = 1.24e-05,
+    .l2_straddle = 0.0047,
+    .norm = 4.84,
 };
+
+/// The same for a GPU whose memory has this nominal rate.
+inline GemmCosts costs_with_bandwidth(double bytes_per_second) {
+  constexpr double kOfH200 = 4.81e12;
+  GemmCosts costs = kFittedCosts;
+  costs.memory *= kOfH200 / bytes_per_second;
+  return costs;
+}
 
 }  // namespace tw

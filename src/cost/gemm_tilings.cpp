@@ -11,26 +11,26 @@ namespace tw {
 namespace {
 
 // clang-format off
-// M, N, K, stages, threads, splits, and the cluster's M and N.
+// M, N, K, stages, threads and splits.
 constexpr GemmTiling kHopper[] = {
-    {16, 64, 128, 5}, {16, 64, 128, 4, 128, 4}, {16, 64, 128, 4, 128, 8}, {16, 64, 128, 5, 128, 2}, {16, 128, 128, 5},
-    {32, 64, 128, 5}, {32, 64, 128, 4, 128, 4}, {32, 64, 128, 4, 128, 8}, {32, 64, 128, 5, 128, 2}, {32, 128, 128, 5},
-    {48, 64, 128, 6}, {48, 128, 64, 8}, {48, 256, 64, 5, 256},
-    {64, 32, 128, 8}, {64, 64, 128, 6}, {64, 64, 128, 6, 128, 2}, {64, 64, 128, 6, 128, 4},
-    {64, 96, 64, 10}, {64, 128, 64, 8}, {64, 128, 64, 7, 128, 2}, {64, 128, 64, 7, 128, 4},
-    {64, 160, 64, 7}, {64, 192, 64, 6}, {64, 256, 64, 5},
-    {80, 64, 64, 10}, {80, 128, 64, 7, 256}, {80, 256, 64, 4, 256},
-    {96, 64, 64, 10}, {96, 64, 64, 8, 128, 2}, {96, 128, 64, 7, 256}, {96, 256, 64, 4, 256},
+    {16, 64, 128, 5},       {16, 64, 128, 5, 128, 2},  {16, 64, 128, 4, 128, 4},  {16, 64, 128, 4, 128, 8},
+    {16, 128, 128, 5},
+    {32, 64, 128, 5},       {32, 64, 128, 5, 128, 2},  {32, 64, 128, 4, 128, 4},  {32, 128, 128, 5},
+    {48, 64, 128, 6},       {48, 128, 64, 8},          {48, 256, 64, 5, 256},
+    {64, 32, 128, 8},       {64, 64, 128, 6},          {64, 64, 128, 6, 128, 4},  {64, 96, 64, 10},
+    {64, 128, 64, 8},       {64, 128, 64, 7, 128, 2},  {64, 128, 64, 7, 128, 4},  {64, 160, 64, 7},
+    {64, 192, 64, 6},       {64, 256, 64, 5},
+    {80, 64, 64, 10},       {80, 128, 64, 7, 256},     {80, 256, 64, 4, 256},
+    {96, 64, 64, 10},       {96, 128, 64, 7, 256},     {96, 256, 64, 4, 256},
     {112, 128, 64, 6, 256}, {112, 256, 64, 4, 256},
-    {128, 64, 64, 4, 256}, {128, 64, 64, 8, 256}, {128, 80, 64, 8, 256}, {128, 96, 64, 7, 256},
-    {128, 128, 64, 6, 256}, {128, 128, 64, 5, 256, 2}, {128, 128, 64, 5, 256, 4},
-    {128, 144, 64, 6, 256}, {128, 160, 64, 5, 256}, {128, 192, 64, 5, 256}, {128, 176, 64, 5, 256},
-    {128, 224, 64, 4, 256}, {128, 256, 64, 4, 256}, {128, 256, 64, 4, 256, 2},
-    {144, 128, 64, 6, 256}, {144, 256, 64, 4, 256}, {160, 128, 64, 5, 256}, {160, 256, 64, 4, 256},
-    {192, 96, 64, 6, 384}, {192, 128, 64, 5, 384}, {192, 160, 64, 4, 384}, {192, 192, 64, 4, 384},
-    {224, 128, 64, 4, 256},
-    {64, 128, 64, 4}, {64, 192, 64, 3}, {128, 128, 64, 3},
-    {256, 64, 64, 5, 256}, {256, 128, 64, 4, 256}, {256, 160, 64, 4, 256},
+    {128, 64, 64, 8, 256},  {128, 80, 64, 8, 256},     {128, 96, 64, 7, 256},
+    {128, 128, 64, 6, 256}, {128, 128, 64, 5, 256, 4}, {128, 144, 64, 6, 256},    {128, 176, 64, 5, 256},
+    {128, 192, 64, 5, 256}, {128, 224, 64, 4, 256},    {128, 256, 64, 4, 256},
+    {144, 256, 64, 4, 256}, {160, 128, 64, 5, 256},    {160, 256, 64, 4, 256},
+    {192, 128, 64, 5, 384}, {192, 160, 64, 4, 384},    {192, 192, 64, 4, 384},
+    {256, 64, 64, 5, 256},  {256, 128, 64, 4, 256},    {256, 160, 64, 4, 256},
+    // Two of these share an SM, and one stores its tile while the other multiplies.
+    {64, 128, 64, 4},       {64, 192, 64, 3},          {128, 64, 64, 4, 256},     {128, 128, 64, 3},
 };
 constexpr GemmTiling kAmpere[] = {
     {16, 64, 128, 4}, {32, 64, 128, 4}, {64, 64, 64, 4}, {64, 128, 64, 3},
@@ -50,6 +50,15 @@ bool has_narrow_pieces(const GemmOperand& operand, int extent) {
   return operand.depth_first && extent > 32 && extent % 64 != 0;
 }
 
+/// Blocks that multicast go in step, which is not worth it for the much smaller operand.
+GemmTilings with_pairs(const GemmTiling& plain) {
+  GemmTilings tilings{plain};
+  if (plain.splits > 1 || plain.m < 64) return tilings;
+  if (2 * plain.n >= plain.m) tilings.emplace_back(plain).cluster_m = 2;
+  if (2 * plain.m >= plain.n) tilings.emplace_back(plain).cluster_n = 2;
+  return tilings;
+}
+
 /// A large B that is read just once leaves the cache first, and so waits for no dirty lines of
 /// earlier kernels. `gemm_time` knows only a clean cache.
 bool rereads_a_stream(const GemmShape& shape, const GemmTiling& tiling) {
@@ -65,13 +74,11 @@ GemmTilings gemm_tilings(const GemmShape& shape, const GpuTarget& target) {
   if (!target.has_wgmma) return {std::begin(kAmpere), std::end(kAmpere)};
   GemmTilings tilings;
   for (const GemmTiling& plain : kHopper) {
-    for (const int pairing : {0, 1, 2}) {
-      GemmTiling tiling = plain;
-      tiling.cluster_m = pairing == 1 ? 2 : 1, tiling.cluster_n = pairing == 2 ? 2 : 1;
-      if (pairing > 0 && (plain.splits > 1 || plain.m < 64)) continue;
-      if (!rereads_a_stream(shape, tiling) && !has_narrow_pieces(shape.a, tiling.m) &&
-          !has_narrow_pieces(shape.b, tiling.n))
-        tilings.push_back(tiling);
+    if (has_narrow_pieces(shape.a, plain.m) || has_narrow_pieces(shape.b, plain.n) ||
+        (shape.walks_rows && plain.m > 32 && plain.m % 64 != 0))
+      continue;
+    for (const GemmTiling& tiling : with_pairs(plain)) {
+      if (!rereads_a_stream(shape, tiling)) tilings.push_back(tiling);
     }
   }
   return tilings;

@@ -22,6 +22,6 @@ int64_t rounded_rows(int64_t m);
 
 /// The candidate of a fitting height that `gemm_time` prefers.
 GemmTiling best_gemm_tiling(GemmShape shape, GemmTilings candidates, const GpuTarget& target,
-                            const GemmCosts& costs = kH100Costs);
+                            const GemmCosts& costs = kFittedCosts);
 
 }  // namespace tw

@@ -80,21 +80,22 @@ double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarg
       received + line * m * n * (1.0 / 64 + 1 / (tiling.m % 64 == 0 ? n : m));
   const double store = m * n * costs.store * (tiling.n % 64 == 0 ? 1 : costs.ragged_line);
 
+  const bool multicasts = tiling.cluster_m * tiling.cluster_n > 1;
+
   // Blocks on one SM share its units, but hide each other's latency.
   const auto time_of = [&](double blocks) {
     const double waves = std::ceil(blocks / sms), rounds = std::ceil(blocks / resident);
-    const double main_loop =
-        norm({waves * line * m * n * costs.mma, waves * received * costs.receive,
-              waves * through_shared * costs.shared, waves * straddling, rounds * latency,
-              blocks * l2, blocks * from_memory * costs.memory},
-             costs.norm);
+    const double main_loop = norm(
+        {waves * line * m * n * costs.mma, waves * through_shared * costs.shared,
+         waves * straddling, rounds * latency, blocks * l2, blocks * from_memory * costs.memory},
+        costs.norm);
     // They also take turns, one storing while another multiplies.
     const double stores = rounds + (waves - rounds) * costs.hidden_store;
-    return main_loop + stores * store + (tiling.splits > 1 ? rounds * costs.split_k : 0);
+    return main_loop * (multicasts ? costs.in_step : 1) + stores * store +
+           (tiling.splits > 1 ? rounds * costs.split_k : 0);
   };
   // A thin last round meets other limits than the full ones.
   const double tail = std::fmod(all_blocks, resident);
-  const bool multicasts = tiling.cluster_m * tiling.cluster_n > 1;
   const double partial_sums =
       real(tiling.parts) * real(shape.batch) * real(shape.m) * real(shape.n);
   const double adding = tiling.parts > 1 ? costs.add_up + partial_sums * costs.partial : 0;

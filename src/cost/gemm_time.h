@@ -23,6 +23,8 @@ struct GemmShape {
   int64_t batch, m, n, k;
   int64_t element_bytes;
   GemmOperand a{}, b{};
+  /// The epilogue's threads go along the result's rows themselves, so a tile must not be turned.
+  bool walks_rows = false;
 
   auto operator<=>(const GemmShape&) const = default;
 };
@@ -46,6 +48,6 @@ inline constexpr int kLeastIntensityToStream = 64;
 
 /// A model of the microseconds that tensor cores take, from a cold cache.
 double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarget& target,
-                 const GemmCosts& costs = kH100Costs);
+                 const GemmCosts& costs = kFittedCosts);
 
 }  // namespace tw

@@ -38,6 +38,11 @@ Words operator+(Words front, const Words& back) {
   return front;
 }
 
+/// GCC would hand the file's path to the assembler unescaped, with each line of inline assembly.
+void write_source(const fs::path& path, std::string_view text) {
+  write_file(path, cat("#line 1 \"", path.filename().string(), "\"\n", text));
+}
+
 void run(const Words& command, const TemporaryFolder& folder) {
   const Outcome outcome = run_program(command, folder);
   if (outcome.succeeded) return;
@@ -49,7 +54,7 @@ void run(const Words& command, const TemporaryFolder& folder) {
 std::string compile_object(const Words& command, std::string_view name, const std::string& source,
                            const TemporaryFolder& folder) {
   const std::string stem = cat(folder.path(), '/', name);
-  write_file(stem + ".c", source);
+  write_source(stem + ".c", source);
   run(command + Words{"-fvisibility=hidden", "-c", stem + ".c", "-o", stem + ".o"}, folder);
   return stem + ".o";
 }
@@ -177,7 +182,7 @@ std::pair<std::string, std::string> LibraryBuilder::write(bool is_static) const 
   // Beside the results, so that they can be renamed into place.
   const TemporaryFolder draft(folder_);
   const fs::path work = draft.path();
-  for (const auto& [name, text] : runtime_files()) write_file(work / name, text);
+  for (const auto& [name, text] : runtime_files()) write_source(work / name, text);
   write_file(work / "library.h", print_header(name_, entries_));
 
   const Words command =

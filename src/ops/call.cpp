@@ -28,11 +28,15 @@ Processor describe(const tw::Machine& machine, tw::Device device) {
   }
   tw::GpuTarget gpu = tw::GpuTarget::named(machine.arch);
   gpu.typical_sms = kSimulatedSms;
-  if (machine.kind == tw::Machine::Cuda && tw::cuda::has_gpu()) {
-    gpu.typical_sms = tw::cuda::attribute(device.is_host() ? tw::cuda::current_device() : device,
-                                          tw::cuda::kMultiprocessors);
-  }
-  return {gpu, {}, gpu.typical_sms};
+  if (machine.kind != tw::Machine::Cuda || !tw::cuda::has_gpu()) return {gpu, {}, gpu.typical_sms};
+
+  const tw::Device card = device.is_host() ? tw::cuda::current_device() : device;
+  gpu.typical_sms = tw::cuda::attribute(card, tw::cuda::kMultiprocessors);
+  Processor processor{gpu, {}, gpu.typical_sms};
+  const double transfers = 2e3 * tw::cuda::attribute(card, tw::cuda::kMemoryKilohertz);
+  const double bandwidth = transfers * tw::cuda::attribute(card, tw::cuda::kMemoryBusBits) / 8;
+  if (bandwidth > 0) processor.gemm_costs = tw::costs_with_bandwidth(bandwidth);
+  return processor;
 }
 
 const Processor& processor_of(const tw::Machine& machine, tw::Device device) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cost/gemm_costs.h"
 #include "driver/caller.h"
 #include "ops/call_cache.h"
 #include "ops/checks.h"
@@ -29,6 +30,7 @@ struct Processor {
   int units;  ///< SMs, or threads.
   /// The order of a row's sums must not depend on the other rows, nor on their number.
   bool is_batch_invariant = false;
+  tw::GemmCosts gemm_costs = tw::kFittedCosts;
 
   bool has_wgmma() const { return gpu && gpu->has_wgmma; }
 };

@@ -32,6 +32,9 @@ struct Destination {
 
   /// `c` is a matrix or a batch of them, and any residual has been given its shape.
   Destination(Call& call, const Extras& extras, const Tensor& c);
+
+  /// Whether there is more to do along the rows than TMA can.
+  bool walks_rows() const { return form.residual != EpilogueForm::None || row_alignment(c) < 16; }
 };
 
 /// Checks the extras, and gives the call's result. The bias runs along its last `columns` elements.

@@ -35,19 +35,10 @@ class Writer {
       std::vector<Buffer> sums;
       for (int first = 0; first < p_.columns; first += 16) sums.push_back(zeros("sums"));
 
-      std::vector<Band> ahead;
-      for (int i = 0; p_.loads_ahead && i < p_.columns / 16; ++i) ahead.push_back(new_band());
-      const auto load_ahead = [&](const Value& run) {
-        b_.when(run < runs_, [&] {
-          for (int i = 0; i < std::ssize(ahead); ++i) load(ahead[i], lane, i, min(run, runs_ - 1));
-        });
-      };
-      load_ahead(warp);
       b_.serial(warp, runs_, p_.warps, [&](const Value& turn) {
         const Value run = min(turn, runs_ - 1);
-        const std::vector<Band> bands = p_.loads_ahead ? copies_of(ahead) : load_bands(lane, run);
+        const std::vector<Band> bands = load_bands(lane, run);
         const Buffer x = load_x(lane, run);
-        load_ahead(run + p_.warps);
         threads::sync_warp(b_);  // Else each load would be put off until it is needed.
         const Buffer right = paired(x);
         for (int i = 0; i < std::ssize(bands); ++i) add_product(bands[i], right, sums[i]);
@@ -120,16 +111,6 @@ class Writer {
     std::vector<Band> bands;
     for (int i = 0; i < p_.columns / 16; ++i) load(bands.emplace_back(new_band()), lane, i, run);
     return bands;
-  }
-
-  std::vector<Band> copies_of(const std::vector<Band>& bands) {
-    std::vector<Band> copies;
-    for (const Band& band : bands) {
-      const Band& copy = copies.emplace_back(new_band());
-      b_.unrolled(2 * codes_in_row(), [&](const Value& i) { copy.codes(i) = band.codes(i); });
-      b_.unrolled(2 * scales_in_row(), [&](const Value& i) { copy.scales(i) = band.scales(i); });
-    }
-    return copies;
   }
 
   Buffer load_x(const Lane& lane, const Value& run) {
@@ -208,8 +189,11 @@ class Writer {
 
 std::optional<FewRows::Shares> FewRows::shares_for(const Processor& processor, const Weight& weight,
                                                    const tw::GemmShape& shape) {
+  // Tiles are faster for 8-bit weights; and beyond a few rows, for those that are quick to decode.
+  const WeightFormat format = weight.format().value();
+  const int most_rows = !has_four_bits(format) ? 0 : is_interleaved(format) ? 4 : 16;
   if (!processor.gpu || processor.gpu->capability < 80 || processor.gpu->is_amd ||
-      processor.is_batch_invariant || shape.m > 16 || shape.element_bytes != 2 ||
+      processor.is_batch_invariant || shape.m > most_rows || shape.element_bytes != 2 ||
       !weight.can_be_read_by_threads())
     return std::nullopt;
   const auto cost = [&](int columns) {
@@ -218,7 +202,7 @@ std::optional<FewRows::Shares> FewRows::shares_for(const Processor& processor, c
   constexpr std::array kWidths{16, 32, 48, 64};
   const int columns = *std::ranges::min_element(kWidths, {}, cost);
   const int64_t in_sm = tw::ceil_div(tw::ceil_div(shape.n, columns), processor.units);
-  return Shares{shape.m <= 8 ? 8 : 16, columns, in_sm == 1 ? 16 : in_sm == 2 ? 8 : 4, false};
+  return Shares{shape.m <= 8 ? 8 : 16, columns, in_sm == 1 ? 16 : in_sm == 2 ? 8 : 4};
 }
 
 Function FewRows::write() const { return Writer(*this).write(); }

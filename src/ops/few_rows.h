@@ -19,7 +19,6 @@ struct FewRows {
     int rows;     ///< 8 or 16.
     int columns;  ///< A multiple of 16.
     int warps;
-    bool loads_ahead;
 
     auto operator<=>(const Shares&) const = default;
   };

@@ -325,11 +325,11 @@ void convolve(Call& call, const Geometry& usual, const Tensor& x, const Tensor& 
   const Tensor filters =
       merged(call, window.over(call, weight, {usual.across.taps, usual.across.taps}), 1, 3);
   const Columns columns = Columns::of(call.processor(), g.groups, g.channels, x.dtype);
-  const Plan plan =
-      plan_for(call,
-               {g.groups, extent(to.c, 0), g.filters, int64_t{g.taps()} * columns.each,
-                bytes(x.dtype), as_operand(images, false, g.taps()), as_operand(filters)},
-               columns.depth());
+  const Plan plan = plan_for(
+      call,
+      {g.groups, extent(to.c, 0), g.filters, int64_t{g.taps()} * columns.each, bytes(x.dtype),
+       as_operand(images, false, g.taps()), as_operand(filters), to.walks_rows()},
+      columns.depth());
   call.run(Convolution{g, columns, to.form, plan.tiles}, images, filters, to.bias, to.residual,
            to.c, plan.partial_sums);
 }
@@ -347,7 +347,7 @@ void input_gradient(Call& call, const Geometry& g, const Tensor& grad, const Ten
       plan_for(call,
                {g.groups * phases, pixels, g.channels,
                 tw::ceil_div(int64_t{g.taps()} * columns.each, phases), bytes(grad.dtype),
-                as_operand(images, false, g.taps()), as_operand(filters, true)},
+                as_operand(images, false, g.taps()), as_operand(filters, true), phases > 1},
                columns.depth());
   const Tensor result = phases == 1 ? writable_matrix("out", out) : out;
   call.run(InputGradient{g, columns, published(grad.dtype), plan.tiles}, images,

@@ -84,6 +84,7 @@ void multiply(Call& call, const Tensor& left, const Tensor& right, const Destina
   if (!call.processor().gpu) return multiply_on_cpu(call, a, b, to, shape);
   shape.a = as_operand(a.tensor, a.storage.depth_first);
   shape.b = as_operand(b.tensor, b.storage.depth_first);
+  shape.walks_rows = to.walks_rows();
   if (multiply_in_parts(call, a, b, to, shape)) return;
   const Plan plan(call, shape, tiling_for(call, shape));
   call.run(Matmul{{a.storage, b.storage, to.form}, plan.tiles}, a.tensor, b.tensor, to.bias,

@@ -70,7 +70,7 @@ GemmTiling best_tiling(const Call& call, tw::GemmShape shape, int depth) {
     } else {
       tilings = with_parts(tilings, shape, gpu);
     }
-    return best_gemm_tiling(shape, tilings, gpu);
+    return best_gemm_tiling(shape, tilings, gpu, call.processor().gemm_costs);
   });
 }
 

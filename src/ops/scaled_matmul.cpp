@@ -147,7 +147,8 @@ GemmTiling tiling_for(const Call& call, const tw::GemmShape& shape, bool has_blo
   const auto& gpu = call.processor().gpu;
   if (!gpu) return {shape.m <= 16 ? 16 : 128, 128, 128};
   return call.chosen(std::pair(shape, has_blocks), [&] {
-    return best_gemm_tiling(shape, scaled_gemm_tilings(has_blocks, gpu.value()), gpu.value());
+    return best_gemm_tiling(shape, scaled_gemm_tilings(has_blocks, gpu.value()), gpu.value(),
+                            call.processor().gemm_costs);
   });
 }
 

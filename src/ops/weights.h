@@ -35,6 +35,7 @@ class Weight {
   /// (N, K), or (experts, N, K).
   const Shape& shape() const { return shape_; }
   ScaleBlock block() const { return block_; }
+  std::optional<WeightFormat> format() const { return format_; }
   bool can_be_read_by_threads() const;
 
   /// It has such a shape, and can multiply activations of this dtype.

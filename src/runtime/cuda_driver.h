@@ -9,6 +9,8 @@ namespace tw::cuda {
 
 enum DeviceAttribute : int {
   kMultiprocessors = TW_MULTIPROCESSORS,
+  kMemoryKilohertz = 36,
+  kMemoryBusBits = 37,
   kCapabilityMajor = TW_CAPABILITY_MAJOR,
   kCapabilityMinor = TW_CAPABILITY_MINOR,
 };

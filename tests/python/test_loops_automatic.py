@@ -92,7 +92,7 @@ def test_products_are_tensorized_with_what_uses_them(dtype, sums, target):
     a, b = integers(70, 48, dtype=dtype), integers(37, 48, dtype=dtype)
     check(kernel, [a, b], np.maximum(a.astype(sums) @ b.T.astype(sums), 0), start=77)
     if target != "cpu":
-        assert ("mma" in kernel.get_kernel_source()) == (dtype != "float32")
+        assert "mma" in kernel.get_kernel_source()
 
 
 def tiles_of(schedule):
