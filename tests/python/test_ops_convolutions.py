@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from operands import BFLOAT16, assert_close, exact, normal, nothing_compiles, poisoned
+from operands import BFLOAT16, assert_close, exact, normal, nothing_compiles, poisoned, tiled
 
 from tilewright import ops
 
@@ -85,6 +85,16 @@ CASES = {
 def test_results_and_gradients(name):
     *sizes, sweep = CASES[name]
     check(*sizes, **sweep)
+
+
+@pytest.mark.parametrize(
+    "tiling", [(80, 128, 64, 3, 256, 1, 2, 1, 1), (48, 64, 128, 3, 128, 1, 1, 1, 3)]
+)
+def test_tiles_may_be_turned_paired_and_in_parts(tiling, target):
+    if "sm_80" in target:
+        pytest.skip("these tiles are Hopper's")
+    with tiled(tiling):
+        check((2, 11, 13, 64), (72, 3, 3, 64), np.float16, padding=1)
 
 
 def drawn(seed):
