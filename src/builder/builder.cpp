@@ -177,6 +177,24 @@ Buffer Builder::allocate(BufferInfo info) {
   return buffer;
 }
 
+namespace {
+
+/// `a[n] = x if c else a[n]` appends to a thread's list, and must not mind if that is full.
+const Select* as_append(const Expr& value, const Expr& element) {
+  const Load& place = *element.as<Load>();
+  if (!place.buffer.in(Scope::Local) || std::ranges::none_of(place.indices, reads_memory))
+    return nullptr;
+  const DType own = element.dtype();
+  const Expr& wide = value.as<Cast>() && value.dtype() == own ? value.as<Cast>()->value : value;
+  const bool holds_all =
+      is_integer(own) && is_integer(wide.dtype()) && bytes(wide.dtype()) >= bytes(own);
+  const auto* choice = wide.as<Select>();
+  const Expr unchanged = holds_all ? cast(wide.dtype(), element) : element;
+  return choice && equal(choice->if_false, unchanged) ? choice : nullptr;
+}
+
+}  // namespace
+
 void Builder::store(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& given) {
   require_code(cat("a store to '", buffer->name, "'"));
   const Expr value = compact(given);
@@ -189,15 +207,8 @@ void Builder::store(const Buffer& buffer, const std::vector<Expr>& indices, cons
   const auto storing = [&](const Expr& x) {
     return Stmt(loc_, Store{buffer, place, cast(buffer->dtype, x)});
   };
-  // `a[n] = x if c else a[n]` appends to a thread's list, and must not mind if that is full.
-  const bool narrows = value.as<Cast>() && value.dtype() == buffer->dtype;
-  const Expr& wide = narrows ? value.as<Cast>()->value : value;
-  const auto* choice = wide.as<Select>();
-  const bool appends =
-      choice && buffer.in(Scope::Local) &&
-      equal(choice->if_false, is_integer(wide.dtype()) ? cast(wide.dtype(), element) : element) &&
-      std::ranges::any_of(place, reads_memory);
-  emit(appends ? Stmt(loc_, If{choice->condition, storing(choice->if_true)}) : storing(value));
+  const Select* choice = as_append(value, element);
+  emit(choice ? Stmt(loc_, If{choice->condition, storing(choice->if_true)}) : storing(value));
 }
 
 void Builder::open(FrameKind kind, std::function<Stmt(const Stmt&)> close) {

@@ -10,10 +10,12 @@ namespace {
 
 constexpr int kLine = kLineBytes / sizeof(float);
 
-/// Its terms from so many steps on.
-Factor from(const Value& first, const Factor& factor) {
+/// Its terms from so many steps on. Steps past the `end` are taken at it, which bounds their
+/// indices.
+Factor from(const Value& first, const Value& end, const Factor& factor) {
   const auto load = [=](const Piece& piece) {
-    return factor.load({piece.matrix, piece.first, first + piece.step, piece.extent, piece.depth});
+    return factor.load(
+        {piece.matrix, piece.first, min(first + piece.step, end), piece.extent, piece.depth});
   };
   return {load, factor.depth_first};
 }
@@ -34,10 +36,11 @@ void Tiles::write(Builder& b, const Product& product) const {
     const Place corner{tile.matrix % product.batch, tile.row, tile.column};
     // All parts are as long, so that neighbouring blocks can share their loads.
     const Value steps = ceildiv(ceildiv(product.terms_of(corner.matrix), tiling.k), max(parts, 1));
+    const Value end = ceildiv(product.k, tiling.k);
     const Buffer sums = b.fragment("sums", DType::Float32, {tiling.m, tiling.n});
     b.fill(sums, 0);
-    accumulate(b, from(part * steps, product.left), from(part * steps, product.right), corner,
-               steps, tiling, sums);
+    accumulate(b, from(part * steps, end, product.left), from(part * steps, end, product.right),
+               corner, steps, tiling, sums);
     store_tile(b, sums, corner, [&](const Place& at, const Value& total) {
       Parts(part, at.matrix, at.row, at.column) = total;
     });

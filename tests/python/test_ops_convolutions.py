@@ -97,6 +97,15 @@ def test_tiles_may_be_turned_paired_and_in_parts(tiling, target):
         check((2, 11, 13, 64), (72, 3, 3, 64), np.float16, padding=1)
 
 
+def test_a_sum_in_parts_still_loads_by_tma(settings, tmp_path, target):
+    if "sm_90a" not in target:
+        pytest.skip("this is about Hopper's code")
+    settings(KEEP_IR=tmp_path)
+    with tiled((64, 64, 64, 3, 128, 1, 1, 1, 4)):
+        check((1, 8, 8, 192), (192, 3, 3, 192), np.float16, padding=1)
+    assert [".im2col" in path.read_text() for path in tmp_path.glob("*/kernel.cu")] == [True] * 3
+
+
 def drawn(seed):
     draw = random.Random(seed)
     groups = draw.choice((1, 1, 1, 2, 8))
