@@ -111,9 +111,10 @@ Tensor Call::temporary(tw::DType dtype, const Shape& shape, int64_t alignment) {
   return t.data = static_cast<std::byte*>(memory), t;
 }
 
-std::shared_ptr<tw::CompiledKernel> Call::compile(const Function& function) const {
+std::shared_ptr<tw::CompiledKernel> Call::compile(const Function& function, bool fast_math) const {
   tw::Options options = caller_.options();
   options.exact_float32 = true;
+  options.fast_math |= fast_math;
   return std::make_shared<tw::CompiledKernel>(internal(function), std::vector<int>(), machine_,
                                               options);
 }

@@ -68,12 +68,14 @@ class Call {
   }
 
   /// Runs the program of `form.write()`, which depends on nothing but the form. Arguments are
-  /// tensors, optional ones that the program may leave unused, and integers.
+  /// tensors, optional ones that the program may leave unused, integers, and floats. A form with a
+  /// member `kFastMath` is compiled so.
   template <class Form, class... Arguments>
   void run(const Form& form, const Arguments&... arguments) {
+    constexpr bool kIsFast = requires { Form::kFastMath; };
     const auto kernel =
         cached<Keep::ForGood>(machine_, std::pair(processor_.is_batch_invariant, form),
-                              [&] { return compile(form.write()); });
+                              [&] { return compile(form.write(), kIsFast); });
     launch(*kernel, std::array{argument(arguments)...});
   }
 
@@ -83,10 +85,13 @@ class Call {
     return tensor ? argument(*tensor) : tw::Argument{};
   }
   static tw::Argument argument(int64_t number) { return {true, number, {}}; }
+  static tw::Argument argument(std::same_as<float> auto number) {
+    return {true, std::bit_cast<uint32_t>(number), {}};
+  }
 
   const Tensor& first() const { return *inputs_.front().tensor; }
   void require_beside_first(std::string_view name, const Tensor& tensor) const;
-  std::shared_ptr<tw::CompiledKernel> compile(const Function& function) const;
+  std::shared_ptr<tw::CompiledKernel> compile(const Function& function, bool fast_math) const;
   void launch(tw::CompiledKernel& kernel, std::span<const tw::Argument> arguments);
 
   Caller& caller_;
