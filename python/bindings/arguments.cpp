@@ -133,11 +133,14 @@ void describe(const DLTensor& foreign, DType dtype, Device device, Tensor& tenso
 
 }  // namespace
 
-bool is_surely_untouched_by_torch(nb::handle value) {
+TorchsPart torchs_part_in(nb::handle value) {
   static const nb::handle is_meta = PyUnicode_InternFromString("is_meta");
   const Protocol protocol = protocol_of(value.type());
-  return !protocol.is_torch || (!protocol.is_doubtful && is_surely_plain(value) &&
-                                !nb::cast<bool>(value.attr(is_meta)) && is_surely_unwatched());
+  if (!protocol.is_torch) return TorchsPart::None;
+  if (protocol.is_doubtful || !is_surely_plain_but_for_autograd(value) ||
+      nb::cast<bool>(value.attr(is_meta)) || !is_surely_unwatched())
+    return TorchsPart::Any;
+  return is_surely_plain(value) ? TorchsPart::None : TorchsPart::Autograd;
 }
 
 nb::handle array_helpers() {

@@ -99,9 +99,14 @@ class ArgumentReader : public TensorReader {
   const Signature& signature_;
 };
 
-/// Whether torch surely has no part in what is done with a value: it is no tensor of torch's, or
-/// mere memory that nothing watches.
-bool is_surely_untouched_by_torch(nb::handle value);
+enum class TorchsPart : uint8_t {
+  None,      ///< It is no tensor of torch's, or mere memory that nothing watches.
+  Autograd,  ///< The same, but it needs a gradient.
+  Any,
+};
+
+/// The most that torch may have to do with a value.
+TorchsPart torchs_part_in(nb::handle value);
 
 /// The module `tilewright._arrays`, which does what is neither common nor hurried.
 nb::handle array_helpers();

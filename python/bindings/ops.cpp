@@ -129,14 +129,11 @@ nb::object scaled_matmul(Object a, Object b, Object a_scale, Object b_scale, Obj
                   call.optional("bias", bias), parse_dtype(dtype).value());
 }
 
-bool are_untouched_by_torch(const nb::tuple& values, const nb::dict& named) {
-  for (const nb::handle value : values) {
-    if (!is_surely_untouched_by_torch(value)) return false;
-  }
-  for (const auto [name, value] : named) {
-    if (!is_surely_untouched_by_torch(value)) return false;
-  }
-  return true;
+int torchs_part(const nb::tuple& values, const nb::dict& named) {
+  TorchsPart most = TorchsPart::None;
+  for (const nb::handle value : values) most = std::max(most, torchs_part_in(value));
+  for (const auto [name, value] : named) most = std::max(most, torchs_part_in(value));
+  return static_cast<int>(most);
 }
 
 }  // namespace
@@ -156,7 +153,7 @@ void bind_ops(nb::module_& parent) {
   define(module, "scaled_matmul", scaled_matmul);
   bind_weights(module);
   bind_repeats(module);
-  module.def("are_untouched_by_torch", are_untouched_by_torch);
+  module.def("torchs_part", torchs_part);
 }
 
 }  // namespace tw::python

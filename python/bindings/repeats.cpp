@@ -74,6 +74,8 @@ class Form {
       return add(std::bit_cast<int64_t>(object)), true;
     if (int64_t number = 0; PyLong_CheckExact(object) && nb::try_cast(value, number))
       return add(number), true;
+    if (PyFloat_CheckExact(object))
+      return add(std::bit_cast<int64_t>(PyFloat_AsDouble(object))), true;
     if (std::string_view text; PyUnicode_CheckExact(object) && nb::try_cast(value, text))
       return add_text(text), true;
     if (PyTuple_Check(object) == 0) return false;
@@ -111,13 +113,14 @@ class Form {
 /// form leaves a journal, which later ones replay.
 class Repeats {
  public:
-  explicit Repeats(nb::handle function) : function_(function) {}
+  Repeats(nb::handle function, bool autocasts) : function_(function), autocasts_(autocasts) {}
 
   /// Gives None, with nothing done, if the call has no form.
   nb::object run(const nb::tuple& values, const nb::dict& named) {
     OpCall call;
     Form form(call);
-    if (ops::overruling_tiling || !form.read(values, named) || is_autocasting()) return nb::none();
+    if (ops::overruling_tiling || !form.read(values, named) || (autocasts_ && is_autocasting()))
+      return nb::none();
     const auto found = known_.find(form.text());
     if (found == known_.end()) return run_first(form, values, named);
     const std::shared_ptr<const Known> known = found->second;  // Allocating may release the GIL.
@@ -152,14 +155,15 @@ class Repeats {
   }
 
   nb::handle function_;  ///< Its module keeps it.
+  bool autocasts_;       ///< Under autocast, its arguments must first be cast.
   std::unordered_map<std::string, std::shared_ptr<const Known>, AsView, std::equal_to<>> known_;
 };
 
 }  // namespace
 
 void bind_repeats(nb::module_& module) {
-  module.def("repeating", [](nb::handle function) {
-    return nb::cpp_function([repeats = std::make_shared<Repeats>(function.inc_ref())](
+  module.def("repeating", [](nb::handle function, bool autocasts) {
+    return nb::cpp_function([repeats = std::make_shared<Repeats>(function.inc_ref(), autocasts)](
                                 const nb::tuple& values, const nb::dict& named) {
       return repeats->run(values, named);
     });

@@ -126,10 +126,15 @@ bool is_surely_unwatched() {
   return level != nullptr && PyLong_AsLong(level) < 0;
 }
 
+bool is_surely_plain_but_for_autograd(nb::handle tensor) {
+  const auto& in = insides();
+  return in && !in->torch.is_neg(in->of(tensor)) && !in->torch.is_zero(in->of(tensor));
+}
+
 bool is_surely_plain(nb::handle tensor) {
   const auto& in = insides();
-  return in && !in->torch.is_neg(in->of(tensor)) && !in->torch.is_zero(in->of(tensor)) &&
-         !(in->torch.requires_grad(in->of(tensor)) && in->torch.is_grad_enabled());
+  return in && !(in->torch.requires_grad(in->of(tensor)) && in->torch.is_grad_enabled()) &&
+         is_surely_plain_but_for_autograd(tensor);
 }
 
 bool is_autocasting() {

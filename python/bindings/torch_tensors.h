@@ -14,6 +14,7 @@ nb::handle torch_helpers();
 /// no, or this torch cannot be asked, `_arrays.admit` decides.
 bool is_surely_unwatched();
 bool is_surely_plain(nb::handle tensor);
+bool is_surely_plain_but_for_autograd(nb::handle tensor);
 
 /// Whether autocast is on for GPUs. `is_surely_unwatched` must have said yes.
 bool is_autocasting();

@@ -25,7 +25,7 @@ def test_a_replay_asks_the_driver_for_the_same(mock_driver):
             except ValueError as error:
                 print(error)
 
-        repeat = native.repeating(counted)
+        repeat = native.repeating(counted, False)
         x, other, w, y = (gpu.empty((n, 256)) for n in (17, 17, 256, 17))
         call(x, w, out=y)
         gpu.stream = 5

@@ -12,6 +12,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _AUTOCAST = "matmul", "linear", "grouped_matmul", "moe", "conv2d", "attention", "varlen_attention"
+_NO_PART, _AUTOGRAD, _ANY_PART = range(3)
+"""What torch has to do with a call, as `native.torchs_part` tells it."""
 
 
 @functools.cache
@@ -19,6 +21,13 @@ def _needs_dispatcher() -> Callable[[list[Any]], bool]:
     from tilewright._torch_tensors import needs_dispatcher
 
     return needs_dispatcher
+
+
+@functools.cache
+def _eager_calls() -> dict[str, Callable[..., Any]]:
+    from tilewright.ops._torch import EAGER_CALLS
+
+    return EAGER_CALLS
 
 
 def _autocast(torch: Any, value: Any) -> Any:
@@ -35,11 +44,12 @@ def operation(direct: Callable[P, R], *, is_native: bool = False) -> Callable[P,
 
     A native one only passes its arguments on to C++, whose work on a GPU can then be repeated.
     """
-    repeat = native.repeating(direct) if is_native else None
     parameters = inspect.signature(direct).parameters
     name, last = direct.__name__, parameters.get("out")
     shares = [i for i, parameter in enumerate(parameters) if parameter == "weights"]
     writes_out, autocasts = last is not None and last.kind is last.KEYWORD_ONLY, name in _AUTOCAST
+    repeat = native.repeating(direct, autocasts) if is_native else None
+    without_gradients = [key for key in ("out", "scale", "eps") if key in parameters]
 
     def dispatch(torch: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         tensors = [value for value in (*args, *named.values()) if isinstance(value, torch.Tensor)]
@@ -73,8 +83,16 @@ def operation(direct: Callable[P, R], *, is_native: bool = False) -> Callable[P,
                 return result
         if autocasts and torch._C._is_any_autocast_enabled() and kwargs.get("out") is None:
             return cast(R, dispatch_cast(torch, args, kwargs))
-        if not torch.compiler.is_compiling() and native.are_untouched_by_torch(args, kwargs):
+        part = _ANY_PART if torch.compiler.is_compiling() else native.torchs_part(args, kwargs)
+        if part == _NO_PART:
             return direct(*args, **kwargs)
+        if part == _AUTOGRAD and (eager := _eager_calls().get(name)) is not None:
+            for key in without_gradients:
+                if key in kwargs and isinstance(kwargs[key], torch.Tensor):
+                    break
+            else:
+                kwargs.pop("out", None)
+                return cast(R, eager(*args, **kwargs))
         return cast(R, dispatch(torch, args, kwargs))
 
     return call

@@ -26,6 +26,8 @@ from tilewright.ops import (
     _torch_weights,
 )
 from tilewright.ops._operands import Tensor
+from tilewright.ops._torch_eager import EAGER_CALLS as EAGER_CALLS
+from tilewright.ops._torch_eager import TRACED_CALLS
 from tilewright.ops._torch_library import define
 
 operators = torch.ops.tilewright
@@ -46,6 +48,8 @@ def call_operator(
             f"{name} cannot write in place while a tensor requires a gradient, which would be "
             "lost; use torch.no_grad()" + (", or leave out 'out'" if out is not None else "")
         )
+    if name in TRACED_CALLS:
+        return _deliver(TRACED_CALLS[name](*args, **named), out)
     operator = _ADAPTERS[name] if name in _ADAPTERS else getattr(operators, name)
     if name in ("attention", "varlen_attention"):
         wants_lse = named.pop("return_lse", False)

@@ -34,12 +34,13 @@ def define(
     writes: tuple[str, ...] = (),
     fixed: dict[str, Any] | None = None,
     keeps: str = "arguments",
-) -> None:
+) -> Any:
     """Registers a function under its name, with its parameters but for `out` and those `fixed`.
 
     `fake(call)` makes empty results, and `backward(call, *grads)` gives gradients by name. `call`
     has the arguments as attributes, and for `backward` the `needed` gradients.
     `keeps` says which tensors it has then: "arguments", "results", or "both".
+    Where a call makes fewer than `results` tensors, the operator gives empty ones after them.
     """
     fixed = fixed or {}
     parameters = {
@@ -57,10 +58,16 @@ def define(
     def named(args: tuple[Any, ...]) -> dict[str, Any]:
         return defaults | dict(zip(parameters, args, strict=False))
 
+    def padded(made: Any) -> Any:
+        if results < 2:
+            return made
+        made = made if isinstance(made, tuple) else (made,)
+        return (*made, *(made[0].new_empty(0) for _ in range(results - len(made))))
+
     def run(*args: Any) -> Any:
         for tensor in filter(torch.is_tensor, args):  # Graphs and gradients come straight here.
             refuse_tangent(tensor, f"{function.__name__}: an argument ")
-        return function(**named(args), **fixed)
+        return padded(function(**named(args), **fixed))
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         tensors = {name: value for name, value in named(inputs).items() if torch.is_tensor(value)}
@@ -89,6 +96,7 @@ def define(
         mutates_args=writes,
         schema=f"({', '.join(map(declared, parameters))}) -> ({', '.join(['Tensor'] * results)})",
     )
-    operator.register_fake(lambda *args: fake(SimpleNamespace(**named(args))))
+    operator.register_fake(lambda *args: padded(fake(SimpleNamespace(**named(args)))))
     if backward is not None:
         operator.register_autograd(differentiate, setup_context=save)
+    return operator
