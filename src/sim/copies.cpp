@@ -161,19 +161,19 @@ void deliver(const WarpStep& step, const Box& box, ThreadBlock& to) {
   });
 }
 
-void add_piece(const WarpStep& step, const Place& to, const Place& from) {
-  constexpr int64_t kBytes = sizeof(float);
-  for (int64_t at = 0; at < kPiece; at += kBytes) {
-    float sum = 0;
-    float term = 0;
-    std::memcpy(&sum, to.data + at, kBytes);
-    std::memcpy(&term, from.data + at, kBytes);
+void add_piece(const WarpStep& step, DType dtype, const Place& to, const Place& from) {
+  const int64_t size = bytes(dtype);
+  for (int64_t at = 0; at < kPiece; at += size) {
+    uint64_t sum = 0;
+    uint64_t term = 0;
+    std::memcpy(&sum, to.data + at, size);
+    std::memcpy(&term, from.data + at, size);
     const Origin origin =
-        first_of(origin_of_read(step, to + at, kBytes), origin_of_read(step, from + at, kBytes));
-    sum += term;
-    std::memcpy(to.data + at, &sum, kBytes);
-    define(to + at, kBytes);
-    taint(step, to + at, kBytes, origin);
+        first_of(origin_of_read(step, to + at, size), origin_of_read(step, from + at, size));
+    sum = encode_float(dtype, decode_float(dtype, sum) + decode_float(dtype, term));
+    std::memcpy(to.data + at, &sum, size);
+    define(to + at, size);
+    taint(step, to + at, size, origin);
   }
 }
 
@@ -244,7 +244,7 @@ void tma_store(const WarpStep& step) {
       // The chip writes the whole of a piece that lies partly outside the tensor.
       if (size == 0) return;
       const Place to = global_bytes(one, write, tensor, offset, kPiece, kPiece);
-      adds ? add_piece(one, to, piece) : copy_bytes(one, to, piece, kPiece);
+      adds ? add_piece(one, tensor.buffer->dtype, to, piece) : copy_bytes(one, to, piece, kPiece);
     });
   }
 }

@@ -204,13 +204,15 @@ def test_turns_do_not_starve_a_ring_of_one_slot(target):
     np.testing.assert_array_equal(c, a.astype(float) @ b.reshape(6, 32, 32).sum(0).T)
 
 
-@pytest.mark.parametrize("adds", [False, True])
-def test_a_guarded_store_is_bulk_where_its_box_is_whole(target, adds):
+@pytest.mark.parametrize(
+    ("adds", "dtype"), [(False, "float32"), (True, "float32"), (True, "float16")]
+)
+def test_a_guarded_store_is_bulk_where_its_box_is_whole(target, adds, dtype):
     @T.prim_func
     def program(
         A: T.Tensor((64, 32), T.float16),
         Spans: T.Tensor((4, 2), T.int32),
-        C: T.Tensor((300, 64), T.float32),
+        C: T.Tensor((300, 64), dtype),
     ):
         with T.Kernel(4) as block:
             a, c = T.alloc_shared((64, 32), T.float16), T.alloc_fragment((64, 64), T.float32)
@@ -224,7 +226,7 @@ def test_a_guarded_store_is_bulk_where_its_box_is_whole(target, adds):
                     else:
                         C[first + i, j] = c[i, j]
 
-    a, c = small_integers((64, 32), "float16"), np.ones((300, 64), np.float32)
+    a, c = small_integers((64, 32), "float16"), np.ones((300, 64), dtype)
     spans, expected = np.array([[-9, 55], [55, 60], [70, 200], [270, 999]], np.int32), c.copy()
     for first, end in spans:
         for row in range(max(first, 0), min(first + 64, end, 300)):

@@ -148,7 +148,8 @@ std::optional<BoxStore> as_box_store(const Parallel& loop, const GpuEnv& env) {
   const auto* update = last.as<Update>();
   const bool adds = update && update->kind == UpdateKind::Combine && update->op == BinaryOp::Add &&
                     update->reach != Reach::System && !update->previous &&
-                    update->buffer->dtype == DType::F32;
+                    (update->buffer->dtype == DType::F32 || update->buffer->dtype == DType::F16 ||
+                     update->buffer->dtype == DType::BF16);
   if (!adds && !last.as<Store>()) return std::nullopt;
   BoxStore found{*tiling, names,
                  adds ? Store{update->buffer, update->indices, update->value} : *last.as<Store>(),
