@@ -41,6 +41,19 @@ Expr span_of(DType dtype, const std::vector<Expr>& shape, const std::vector<Expr
   return (last + 1) * bits(dtype);
 }
 
+/// With `n` in place of each `n // k * k`, which is no larger.
+std::vector<Expr> unrounded(std::vector<Expr> shape) {
+  for (Expr& extent : shape) {
+    const auto* product = extent.as<Binary>();
+    const auto* quotient =
+        product && product->op == BinaryOp::Mul ? product->a.as<Binary>() : nullptr;
+    if (quotient && quotient->op == BinaryOp::Div && as_int(product->b) > 0 &&
+        equal(quotient->b, product->b))
+      extent = Expr(quotient->a);
+  }
+  return shape;
+}
+
 Arrangement arranged(const std::vector<Expr>& strides, DType type) {
   Arrangement result{{}, constant(type, 0)};
   for (const Expr& stride : strides)
@@ -107,7 +120,8 @@ Buffer Builder::alias(std::string name, const Buffer& of, DType dtype, std::vect
       arrangement = arranged(strides, DType::I32);
     } else {
       const Expr room = span_of(memory->dtype, memory->shape, memory->strides);
-      if (definitions_.difference(span_of(dtype, shape, strides), room).value_or(1) <= 0) {
+      if (definitions_.difference(span_of(dtype, unrounded(shape), strides), room).value_or(1) <=
+          0) {
         if (const Buffer view = tensor_view(name, of, dtype, shape, strides)) return view;
       }
       // What may reach beyond the tensor goes through a flat view, which has its bounds.
