@@ -35,21 +35,22 @@ Value activated(Activation activation, const Value& x) {
 
 Value slope(Activation activation, const Value& x) {
   if (activation == Activation::None) return 1.0;
-  if (activation == Activation::Relu) return select(x > 0, 1.0, 0.0);
+  if (activation == Activation::Relu) return select(x <= 0, 0.0, 1.0);
   const Value gate = gate_of(activation, x);
   if (activation == Activation::Gelu) return gate + x * exp(-0.5 * x * x) * (kRootOfTwoOverPi / 2);
-  const Value inner =
-      activation == Activation::Silu ? 1.0 : 2 * kRootOfTwoOverPi * (1 + 3 * kCubic * x * x);
-  return gate + x * gate * (1 - gate) * inner;
+  const Value flat = x * gate * (1 - gate);  // It is 0 where `x * x` would overflow.
+  if (activation == Activation::Silu) return gate + flat;
+  return gate + 2 * kRootOfTwoOverPi * (flat + flat * x * x * (3 * kCubic));
 }
 
 Store EpilogueForm::declare(Builder& b, const Values& shape) const {
   const Buffer Bias = b.tensor("Bias", dtype, {shape.back()});
   const Buffer Residual = strided(b, "Residual", dtype, shape);
   const Buffer C = strided(b, "C", dtype, shape);
-  return [=, form = *this](const Place& place, const Value& total) {
+  return [=, &b, form = *this](const Place& place, const Value& total) {
     const Values at = indices_in(C, place.matrix, {place.row, place.column});
     const Value x = activated(form.activation, form.has_bias ? total + Bias(place.column) : total);
+    if (form.residual == Added) return b.atomic(Atomic::Add, C.at(at), x);
     C.at(at) = form.residual == None ? x : x + (form.residual == InPlace ? C : Residual).at(at);
   };
 }

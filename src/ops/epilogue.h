@@ -11,7 +11,8 @@ Value slope(Activation activation, const Value& x);
 
 /// What a program is compiled for, to store `activation(total + Bias) + Residual` in C.
 struct EpilogueForm {
-  enum Residual : uint8_t { None, Separate, InPlace };
+  /// `Added` is in place too, but rounds twice: it is added by memory, and so never loaded.
+  enum Residual : uint8_t { None, Separate, InPlace, Added };
 
   DType dtype;
   bool has_bias = false;
@@ -34,7 +35,10 @@ struct Destination {
   Destination(Call& call, const Extras& extras, const Tensor& c);
 
   /// Whether there is more to do along the rows than TMA can.
-  bool walks_rows() const { return form.residual != EpilogueForm::None || row_alignment(c) < 16; }
+  bool walks_rows() const {
+    return form.residual == EpilogueForm::Separate || form.residual == EpilogueForm::InPlace ||
+           row_alignment(c) < 16;
+  }
 };
 
 /// Checks the extras, and gives the call's result. The bias runs along its last `columns` elements.
