@@ -55,6 +55,11 @@ TABLES = {
     "softmax": Table("Softmax, over a copy", "rows", "softmax"),
     "rms_norm": Table("RMSNorm, over a copy", "rows", "rms_norm"),
     "layer_norm": Table("LayerNorm, over a copy", "rows", "layer_norm"),
+    "row_gradients": Table("Rows with gradients, over torch.compile", "training", "with_gradients"),
+    "fused_loss": Table("linear_cross_entropy, over its two operations", "training", "fused_loss"),
+    "row_calls": Table(
+        "Small calls with gradients on the host, over torch", "training", "host_time"
+    ),
     "paged": Table("Paged decoding, over a copy of as much traffic", "decoding", "paged"),
     "mla": Table("MLA decoding, over torch's products and softmax", "decoding", "mla"),
     "llama": Table("Llama-3-8B's decoding, over a copy of its weights' traffic", "models", "llama"),

@@ -7,8 +7,8 @@
 #include "tilewright/execution.h"
 #include "tilewright/weights.h"
 
-/// Ready products, as docs/ops.md describes them. Results go into the caller's arrays, so a call on
-/// a GPU's memory never waits.
+/// Ready operations, as docs/ops.md describes them. Results go into the caller's arrays, so a call
+/// on a GPU's memory never waits.
 namespace tilewright::ops {
 
 enum class Activation : uint8_t { None, Relu, Gelu, GeluTanh, Silu };
@@ -65,6 +65,82 @@ struct MoeGradients {
 
 void moe_backward(const Execution& on, const Array& grad, const Array& x, const Experts& layer,
                   const Choices& choices, const Array& hidden, const MoeGradients& out);
+
+/// Along the last axis: `(x - mean) / sqrt(variance + eps) * weight + bias`. Unless it `centres`,
+/// the mean is taken to be zero, which is RMSNorm.
+struct Normalisation {
+  std::optional<Array> weight{}, bias{};
+  double eps = 1e-6;
+  bool centres = false;
+};
+
+/// `x + addend` is stored in `sum`, which may be the addend, and normalised in place of `x`. Both
+/// have the dtype of `x`, or float32.
+struct Residual {
+  Array addend, sum;
+};
+
+/// `norm_backward` needs the `moments`: float32, in the shape of `x` with rows of two.
+void norm(const Execution& on, const Array& x, const Normalisation& how, const Array& out,
+          const std::optional<Residual>& residual = {}, const std::optional<Array>& moments = {});
+
+struct NormGradients {
+  Array x;
+  std::optional<Array> weight{}, bias{};
+  std::optional<Array> residual{};  ///< Only for one of another dtype. Otherwise it is that of `x`.
+};
+
+/// With a residual, `x` is the sum, and `sum_grad` that result's gradient.
+void norm_backward(const Execution& on, const Array& grad, const Array& x, const Normalisation& how,
+                   const Array& moments, const NormGradients& out,
+                   const std::optional<Array>& sum_grad = {});
+
+void softmax(const Execution& on, const Array& x, const Array& out);
+/// `y` is its result.
+void softmax_backward(const Execution& on, const Array& grad, const Array& y, const Array& out);
+
+/// A loss is float32. It has no axes, or with `None` those of the targets.
+struct Loss {
+  enum Reduction : uint8_t { Mean, Sum, None };
+
+  Reduction reduction = Mean;
+  int64_t ignore_index = -100;
+};
+
+/// Its gradient needs the `statistics`: a float32 vector of two for each target, and one more.
+void cross_entropy(const Execution& on, const Array& logits, const Array& target, const Array& out,
+                   const Loss& loss = {}, const std::optional<Array>& statistics = {});
+void cross_entropy_backward(const Execution& on, const Array& grad, const Array& logits,
+                            const Array& target, const Array& statistics, const Array& out,
+                            const Loss& loss = {});
+
+struct LinearGradients {
+  std::optional<Array> x{}, weight{};
+  std::optional<Array> grad{};  ///< That of the loss, or else ones.
+};
+
+/// The cross-entropy of `linear(x, weight)`, and in the same pass those gradients that are given.
+void linear_cross_entropy(const Execution& on, const Array& x, const Array& weight,
+                          const Array& target, const Array& out, const Loss& loss = {},
+                          const LinearGradients& gradients = {});
+
+/// `activation(gate) * up`.
+void gated_activation(const Execution& on, const Array& gate, const Array& up, const Array& out,
+                      Activation activation = Activation::Silu);
+void gated_activation_backward(const Execution& on, const Array& grad, const Array& gate,
+                               const Array& up, const Array& gate_gradient,
+                               const Array& up_gradient, Activation activation = Activation::Silu);
+
+struct Rotation {
+  bool interleaved = false;  ///< A pair's elements are neighbours.
+  bool inverse = false;      ///< It turns the other way, which gives the gradient.
+};
+
+/// `x` is (batch, heads, length, size), the tables are (positions, pairs), and `positions` is
+/// (batch, length).
+void rotary_embedding(const Execution& on, const Array& x, const Array& cos, const Array& sin,
+                      const Array& out, const std::optional<Array>& positions = {},
+                      const Rotation& rotation = {});
 
 /// How a filter moves down an image, and across it.
 struct Sweep {

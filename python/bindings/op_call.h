@@ -10,6 +10,7 @@
 #include "kernel.h"
 #include "ops/call.h"
 #include "ops/journal.h"
+#include "tilewright/ops.h"
 
 /// What the bindings of all operations share.
 namespace tw::python {
@@ -96,6 +97,9 @@ class OpCall final : public CallFromPython<ops::Caller> {
 };
 
 void bind_repeats(nb::module_& module);
+void bind_row_ops(nb::module_& module);
+
+ops::Activation activation_of(nb::handle name);
 
 /// The place of a string among some names.
 template <size_t kCount>

@@ -12,17 +12,6 @@
 namespace tw::python {
 namespace {
 
-ops::Activation activation_of(nb::handle name) {
-  constexpr std::array<std::string_view, 4> kNames{"relu", "gelu", "gelu_tanh", "silu"};
-  if (name.is_none()) return ops::Activation::None;
-  const size_t position = position_of(name, kNames);
-  if (position == kNames.size()) {
-    ops::refuse("unknown activation ", nb::repr(name).c_str(), "; the known ones are None, '",
-                join(kNames, "', '"), '\'');
-  }
-  return static_cast<ops::Activation>(position + 1);
-}
-
 using Pair = std::array<int, 2>;
 
 nb::object matmul(Object a, Object b, Object bias, Object activation, Object out) {
@@ -138,6 +127,17 @@ int torchs_part(const nb::tuple& values, const nb::dict& named) {
 
 }  // namespace
 
+ops::Activation activation_of(nb::handle name) {
+  constexpr std::array<std::string_view, 4> kNames{"relu", "gelu", "gelu_tanh", "silu"};
+  if (name.is_none()) return ops::Activation::None;
+  const size_t position = position_of(name, kNames);
+  if (position == kNames.size()) {
+    ops::refuse("unknown activation ", nb::repr(name).c_str(), "; the known ones are None, '",
+                join(kNames, "', '"), '\'');
+  }
+  return static_cast<ops::Activation>(position + 1);
+}
+
 void bind_ops(nb::module_& parent) {
   nb::module_ module = parent.def_submodule("ops");
   define(module, "matmul", matmul);
@@ -151,6 +151,7 @@ void bind_ops(nb::module_& parent) {
   define(module, "conv2d_input_gradient", conv2d_input_gradient);
   define(module, "conv2d_weight_gradient", conv2d_weight_gradient);
   define(module, "scaled_matmul", scaled_matmul);
+  bind_row_ops(module);
   bind_weights(module);
   bind_repeats(module);
   module.def("torchs_part", torchs_part);

@@ -605,6 +605,70 @@ class ops:
     @staticmethod
     def quantized_linear(x: Any, weight: Any, bias: Any, out: Any, /) -> Any: ...
     @staticmethod
+    def norm(
+        x: Any,
+        residual: Any,
+        weight: Any,
+        bias: Any,
+        eps: float,
+        centres: bool,
+        keeps: bool,
+        out: Any,
+        /,
+    ) -> Any: ...
+    @staticmethod
+    def norm_backward(
+        grad: Any,
+        x: Any,
+        moments: Any,
+        sum_grad: Any,
+        weight: Any,
+        centres: bool,
+        learns_weight: bool,
+        learned_bias: Any,
+        /,
+    ) -> Any: ...
+    @staticmethod
+    def softmax(x: Any, out: Any, /) -> Any: ...
+    @staticmethod
+    def softmax_backward(grad: Any, y: Any, /) -> Any: ...
+    @staticmethod
+    def cross_entropy(
+        logits: Any, target: Any, ignore_index: int, reduction: str, keeps: bool, /
+    ) -> Any: ...
+    @staticmethod
+    def cross_entropy_backward(
+        grad: Any, logits: Any, target: Any, statistics: Any, ignore_index: int, reduction: str, /
+    ) -> Any: ...
+    @staticmethod
+    def linear_cross_entropy(
+        x: Any,
+        weight: Any,
+        target: Any,
+        ignore_index: int,
+        reduction: str,
+        for_x: bool,
+        for_weight: bool,
+        grad: Any,
+        /,
+    ) -> Any: ...
+    @staticmethod
+    def rescale(factor: Any, out: Any, /) -> Any: ...
+    @staticmethod
+    def gated_activation(gate: Any, up: Any, activation: str | None, out: Any, /) -> Any: ...
+    @staticmethod
+    def gated_activation_backward(
+        grad: Any, gate: Any, up: Any, activation: str | None, /
+    ) -> Any: ...
+    @staticmethod
+    def activate(x: Any, activation: str, /) -> Any: ...
+    @staticmethod
+    def activate_backward(grad: Any, x: Any, activation: str, /) -> Any: ...
+    @staticmethod
+    def rotary_embedding(
+        x: Any, cos: Any, sin: Any, positions: Any, interleaved: bool, inverse: bool, out: Any, /
+    ) -> Any: ...
+    @staticmethod
     def repeating(function: Any, autocasts: bool, /) -> Any: ...
     @staticmethod
     def torchs_part(values: tuple[Any, ...], named: dict[str, Any], /) -> int: ...

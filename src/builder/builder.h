@@ -211,6 +211,8 @@ class Builder {
   /// there.
   void copy_remotely(const View& source, const View& destination, const Expr& rank,
                      const std::optional<View>& barrier);
+  /// This thread stores a word to an element of a shared tile in that block.
+  void store_remotely(const View& element, const Expr& value, const Expr& rank);
   /// A copy in which the blocks of a mask of ranks all get the source that the first of them names.
   /// With a barrier it is only started, as by `start_copy`.
   void multicast(const View& source, const View& destination, int64_t mask,

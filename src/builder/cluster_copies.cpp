@@ -233,6 +233,20 @@ void Builder::copy_remotely(const View& source, const View& destination, const E
   copy.send(checked_rank(rank), place);
 }
 
+void Builder::store_remotely(const View& element, const Expr& value, const Expr& rank) {
+  const Buffer& tile = element.buffer;
+  if (!tile.in(Scope::Shared) || !element.is_element() || bytes(tile->dtype) != kRegisterBytes)
+    refuse("a store to another block goes to a word of a shared tile");
+  kernel_.escaping[tile] = true;
+  kernel_.sent.insert(aliases_.storage_of(tile));
+  const Buffer word = allocate("word", tile->dtype, Scope::Local, {i32(1)});
+  store(word, {i32(0)}, value);
+  emit({loc_,
+        Instruction{Opcode::StoreRemote,
+                    {address(tile, element.origin), address(word, {i32(0)}), checked_rank(rank)},
+                    {.count = kRegisterBytes}}});
+}
+
 void Builder::multicast(const View& source, const View& destination, int64_t mask,
                         const std::optional<View>& barrier) {
   ClusterCopy(*this, source, destination).multicast(mask, barrier);

@@ -75,11 +75,20 @@ Tensor Call::result(tw::DType dtype, const Shape& shape, std::string_view name) 
   require(name, *given, shape, dtype);
   require_beside_first(name, *given);
   if (given->read_only) refuse('\'', name, "' is read-only");
+  const auto collides = [&](const Tensor& other) {
+    const bool is_alike = other.dtype == dtype && shape_of(other) == shape;
+    return is_alike ? may_collide(*given, other) : may_overlap(*given, other);
+  };
   for (const auto& [other, input, sharing] : inputs_) {
     if (sharing == Input::Apart && may_overlap(*given, *input))
       refuse('\'', name, "' overlaps '", other, "', which is still read when it is written");
-    if (sharing == Input::MayBeResult && may_collide(*given, *input))
+    if (sharing == Input::MayBeResult && collides(*input))
       refuse('\'', name, "' overlaps '", other, "' without being it");
+  }
+  for (const std::optional<Tensor>& earlier : std::span(caller_.results).first(results_ - 1)) {
+    if (earlier && may_overlap(*given, *earlier) &&
+        (given->data == earlier->data || collides(*earlier)))
+      refuse('\'', name, "' overlaps another result");
   }
   return *given;
 }
@@ -111,10 +120,12 @@ Tensor Call::temporary(tw::DType dtype, const Shape& shape, int64_t alignment) {
   return t.data = static_cast<std::byte*>(memory), t;
 }
 
-std::shared_ptr<tw::CompiledKernel> Call::compile(const Function& function, bool fast_math) const {
+std::shared_ptr<tw::CompiledKernel> Call::compile(const Function& function, bool fast_math,
+                                                  bool own_barriers) const {
   tw::Options options = caller_.options();
   options.exact_float32 = true;
   options.fast_math |= fast_math;
+  options.automatic_barriers = !own_barriers;
   return std::make_shared<tw::CompiledKernel>(internal(function), std::vector<int>(), machine_,
                                               options);
 }

@@ -69,13 +69,14 @@ class Call {
 
   /// Runs the program of `form.write()`, which depends on nothing but the form. Arguments are
   /// tensors, optional ones that the program may leave unused, integers, and floats. A form with a
-  /// member `kFastMath` is compiled so.
+  /// member `kFastMath` is compiled so, and one with `kOwnBarriers` gets no automatic ones.
   template <class Form, class... Arguments>
   void run(const Form& form, const Arguments&... arguments) {
     constexpr bool kIsFast = requires { Form::kFastMath; };
+    constexpr bool kIsOrdered = requires { Form::kOwnBarriers; };
     const auto kernel =
         cached<Keep::ForGood>(machine_, std::pair(processor_.is_batch_invariant, form),
-                              [&] { return compile(form.write(), kIsFast); });
+                              [&] { return compile(form.write(), kIsFast, kIsOrdered); });
     launch(*kernel, std::array{argument(arguments)...});
   }
 
@@ -91,7 +92,8 @@ class Call {
 
   const Tensor& first() const { return *inputs_.front().tensor; }
   void require_beside_first(std::string_view name, const Tensor& tensor) const;
-  std::shared_ptr<tw::CompiledKernel> compile(const Function& function, bool fast_math) const;
+  std::shared_ptr<tw::CompiledKernel> compile(const Function& function, bool fast_math,
+                                              bool own_barriers) const;
   void launch(tw::CompiledKernel& kernel, std::span<const tw::Argument> arguments);
 
   Caller& caller_;

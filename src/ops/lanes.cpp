@@ -13,6 +13,22 @@ void vectorized(Builder& b, int count, const Body& body) {
   });
 }
 
+void announce_start(Builder& b) {
+  Bridge::trace(b).step(
+      {}, [](tw::Builder& inner) { inner.cluster_barrier(tw::Opcode::ClusterArrive, true); });
+}
+
+void await_starts(Builder& b) {
+  Bridge::trace(b).step({},
+                        [](tw::Builder& inner) { inner.cluster_barrier(tw::Opcode::ClusterWait); });
+}
+
+void store_in_block(Builder& b, const Element& word, const Value& value, const Value& rank) {
+  Bridge::trace(b).step({}, [&](tw::Builder& inner) {
+    inner.store_remotely(internal(Slice(word)), internal(value), internal(rank));
+  });
+}
+
 void multiply_in_warp(Builder& b, DType dtype, const Element& sums, const Element& left,
                       const Element& right) {
   Bridge::trace(b).step({}, [&](tw::Builder& inner) {

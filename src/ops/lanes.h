@@ -8,6 +8,13 @@ namespace tilewright::ops {
 /// A loop whose adjacent accesses become vectors.
 void vectorized(Builder& b, int count, const Body& body);
 
+/// The two halves of a cluster's barrier that tells only that its blocks have started.
+void announce_start(Builder& b);
+void await_starts(Builder& b);
+
+/// Stores to a shared word of the cluster's block of that rank.
+void store_in_block(Builder& b, const Element& word, const Value& value, const Value& rank);
+
 /// A warp's mma.sync of 16-bit floats, on the registers that start at those elements: 16 x 8 sums,
 /// 16 terms deep.
 void multiply_in_warp(Builder& b, DType dtype, const Element& sums, const Element& left,

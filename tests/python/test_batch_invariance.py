@@ -12,7 +12,7 @@ from ml_dtypes import float8_e4m3fn, float8_e5m2
 from operands import BFLOAT16, assert_close, exact, normal, poisoned, softmax
 
 from tilewright import ops
-from tilewright.ops import _gradients
+from tilewright._native import ops as native
 
 Part = Callable[[slice], Any]
 
@@ -142,12 +142,14 @@ def test_rows(target: str, width: int) -> None:
 def test_gradients_of_rows(target: str) -> None:
     count = sizes(target, 4096, 7)
     x, grad = normal((count, 2048), np.float32), normal((count, 2048), np.float32, 1)
-    dx = assert_invariant(lambda rows: _gradients.softmax_backward(grad[rows], x[rows]), count)
+    dx = assert_invariant(lambda rows: native.softmax_backward(grad[rows], x[rows]), count)
     assert_close(dx, x * (grad - (exact(grad) * x).sum(1, keepdims=True)), 100)
-    assert_invariant(
-        lambda rows: _gradients.norm_backward(grad[rows], x[rows], None, 1e-5, True, False)[0],
-        count,
-    )
+
+    def of_norm(rows: slice) -> Any:
+        _, moments = native.norm(x[rows], None, None, None, 1e-5, True, True, None)
+        return native.norm_backward(grad[rows], x[rows], moments, None, x[0], True, True, None)[0]
+
+    assert_invariant(of_norm, count)
 
 
 def attend(q: Any, k: Any, v: Any, scale: float) -> Any:

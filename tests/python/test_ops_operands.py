@@ -24,7 +24,7 @@ def decode(q=(2, 4, 8), cache=(3, 2, 4, 8), table=(2, 1), lengths=2):
 
 SQUARE = f(4, 4)
 REFUSED = {
-    "'x' must be a NumPy array or a torch tensor, not a list": lambda: ops.softmax([1.0]),
+    "'x' must be a tensor, not list": lambda: ops.softmax([1.0]),
     "'x' has dtype float64, but must be float16": lambda: ops.softmax(np.ones(3)),
     "'x' has shape (), but must have an axis": lambda: ops.rms_norm(f()),
     "'bias' has shape (3,), but must have (4)": lambda: ops.layer_norm(f(2, 4), None, f(3)),
@@ -35,6 +35,12 @@ REFUSED = {
     "'out' overlaps 'up' without being it": lambda: ops.swiglu(f(4, 4), SQUARE.T, out=SQUARE),
     "'out' overlaps 'weight'": lambda: ops.rms_norm(f(4, 4), SQUARE[0], out=SQUARE),
     "'up' has shape (2, 3)": lambda: ops.swiglu(f(2, 4), f(2, 3)),
+    "its rows must have two halves": lambda: ops.swiglu(f(2, 5)),
+    "unknown activation 'tanh'": lambda: ops.gated_activation(f(2, 4), activation="tanh"),
+    "'residual' has shape (4,)": lambda: ops.add_rms_norm(f(2, 4), f(4)),
+    "'residual' must be a tensor": lambda: ops.add_layer_norm(f(2, 4), None),
+    "'eps' must be a number, not None": lambda: ops.rms_norm(f(2, 4), eps=None),
+    "'weight' has shape (5, 3)": lambda: ops.linear_cross_entropy(f(2, 4), f(5, 3), i(2)),
     "'target' has dtype float32": lambda: ops.cross_entropy(f(2, 4), f(2)),
     "'reduction' is 'max'": lambda: ops.cross_entropy(f(2, 4), i(2), reduction="max"),
     "'cos' has 5 columns": lambda: ops.rotary_embedding(f(1, 1, 2, 8), f(2, 5), f(2, 5)),
@@ -67,6 +73,7 @@ def test_empty_rows(shape):
 def test_other_empty_tensors(target, settings):
     settings(TARGET=target)
     assert ops.cross_entropy(f(0, 5), i(0), reduction="sum") == 0
+    assert ops.linear_cross_entropy(f(0, 4), f(5, 4), i(0), reduction="sum") == 0
     assert ops.rotary_embedding(f(2, 3, 0, 8), f(0, 4), f(0, 4)).shape == (2, 3, 0, 8)
     assert decode(q=(0, 4, 8), table=(0, 1), lengths=0).shape == (0, 4, 8)
     assert ops.conv2d(f(0, 4, 4, 2), f(3, 2, 2, 2)).shape == (0, 3, 3, 3)

@@ -77,9 +77,39 @@ DIFFERENTIABLE = {
         lambda x, w, b: F.layer_norm(x, w.shape, w, b),
         [(70, 200), (200,), (200,)],
     ),
+    "add_rms_norm": (
+        lambda x, r, w: torch.mul(*ops.add_rms_norm(x, r, w)),
+        lambda x, r, w: F.rms_norm(x + r, w.shape, w, 1e-6) * (x + r),
+        [(5, 45), (5, 45), (45,)],
+    ),
+    "add_layer_norm without its sum": (
+        lambda x, r, b: ops.add_layer_norm(x, r, None, b)[0],
+        lambda x, r, b: F.layer_norm(x + r, b.shape, None, b),
+        [(5, 45), (5, 45), (45,)],
+    ),
+    "only the sum of add_rms_norm": (
+        lambda *xr: ops.add_rms_norm(*xr)[1],
+        torch.add,
+        [(5, 45)] * 2,
+    ),
     "long layer_norm": (ops.layer_norm, lambda x: F.layer_norm(x, (20000,)), [(2, 20000)]),
     "softmax": (ops.softmax, lambda x: x.softmax(-1), [(2, 5, 45)]),
     "swiglu": (ops.swiglu, lambda gate, up: F.silu(gate) * up, [(5, 20), (5, 20)]),
+    "gated_activation of halves": (
+        lambda x: ops.gated_activation(x, activation="gelu"),
+        lambda x: F.gelu(x[:, :20]) * x[:, 20:],
+        [(5, 40)],
+    ),
+    "linear_cross_entropy": (
+        lambda x, w: ops.linear_cross_entropy(x, w, TARGET),
+        lambda x, w: F.cross_entropy(x @ w.T, TARGET),
+        [(5, 12), (45, 12)],
+    ),
+    "linear_cross_entropy of each row": (
+        lambda x, w: ops.linear_cross_entropy(x, w, TARGET, reduction="none"),
+        lambda x, w: F.cross_entropy(x @ w.T, TARGET, reduction="none"),
+        [(5, 12), (45, 12)],
+    ),
     "cross_entropy": (
         lambda x: ops.cross_entropy(x, TARGET),
         lambda x: F.cross_entropy(x, TARGET),
@@ -118,7 +148,9 @@ def test_gradients(name, wrap):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["matmul", "linear of a vector"])
+@pytest.mark.parametrize(
+    "name", ["matmul", "linear of a vector", "add_rms_norm", "linear_cross_entropy"]
+)
 def test_a_graph_that_was_traced_without_gradients_has_them(name):
     ours, theirs, shapes = DIFFERENTIABLE[name]
     graph = make_fx(ours)(*(normal(*shape) for shape in shapes))
@@ -154,6 +186,49 @@ def test_an_ignored_row_has_no_gradient_whatever_it_holds(reduction):
         torch.testing.assert_close(ours.grad, theirs.grad)
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
+def test_a_float32_residual_has_a_float32_gradient(wrap):
+    x, residual = normal(5, 48).bfloat16().requires_grad_(), normal(5, 48, seed=1).requires_grad_()
+    grads = normal(5, 48, seed=2).bfloat16(), normal(5, 48, seed=3)
+    dx, found = torch.autograd.grad(wrap(ops.add_layer_norm)(x, residual), (x, residual), grads)
+    total = x + residual
+    (expected,) = torch.autograd.grad((F.layer_norm(total, (48,)), total), residual, grads)
+    torch.testing.assert_close(found, expected)
+    assert torch.equal(dx, found.bfloat16())
+
+
+@pytest.mark.parametrize("learned", [0, 1])
+def test_the_fused_loss_can_be_differentiated_again(learned):
+    tensors = normal(5, 12), normal(45, 12, seed=1)
+    leaf = tensors[learned].requires_grad_()
+    (expected,) = torch.autograd.grad(F.cross_entropy(F.linear(*tensors), TARGET), leaf)
+    loss = ops.linear_cross_entropy(*tensors, TARGET)
+    found = [torch.autograd.grad(loss * scale, leaf, retain_graph=True)[0] for scale in (3, 5)]
+    torch.testing.assert_close(found, [3 * expected, 5 * expected], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["layer_norm", "softmax", "swiglu", "cross_entropy"])
+def test_an_eager_call_goes_round_the_dispatcher(name):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        ours, _, shapes = DIFFERENTIABLE[name]
+        result_and_gradients(ours, shapes, torch.float32)
+    events = [event.name for event in profile.events()]
+    assert any(event.endswith("Backward") for event in events)
+    assert not any("tilewright::" in event for event in events)
+
+
+def test_gradients_of_rows_are_batched_but_not_differentiated():
+    x, weight, grads = normal(5, 45).requires_grad_(), normal(45).requires_grad_(), normal(3, 5, 45)
+    found, expected = (
+        torch.vmap(lambda g, y=y: torch.autograd.grad(y, (x, weight), g, retain_graph=True))(grads)
+        for y in (ops.rms_norm(x, weight), F.rms_norm(x, (45,), weight, 1e-6))
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    (dx,) = torch.autograd.grad(ops.rms_norm(x), x, grads[0], create_graph=True)
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        dx.sum().backward()
+
+
 def test_no_gradient_is_dropped_in_silence():
     x = normal(1, 4, 4, 8).requires_grad_()
     with pytest.raises(RuntimeError, match="no autograd formula"):
@@ -164,6 +239,8 @@ def test_no_gradient_is_dropped_in_silence():
         ops.attention(x, x, x, return_lse=True)[1].sum().backward()
     with pytest.raises(NotImplementedError, match="attention has no gradient for 'scale'"):
         ops.attention(x, x, x, scale=x.sum())
+    with pytest.raises(NotImplementedError, match="rms_norm has no gradient for 'eps'"):
+        ops.rms_norm(x, eps=x.sum())
     with pytest.raises(RuntimeError, match="softmax cannot write in place"):
         ops.softmax(x, out=torch.empty_like(x))
     with torch.no_grad():

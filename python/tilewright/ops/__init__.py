@@ -1,22 +1,21 @@
 """Ready kernels, written in the tile language. docs/ops.md describes them."""
 
 from tilewright.ops import (
-    _activations,
     _attention,
     _attention_backward,
     _convolutions,
     _mla,
-    _norms,
     _paged,
     _products,
-    _rotary,
-    _softmax,
+    _rows,
     _weights,
 )
 from tilewright.ops._dispatch import operation
 
 __all__ = [
     "QuantizedWeight",
+    "add_layer_norm",
+    "add_rms_norm",
     "append_to_cache",
     "attention",
     "attention_backward",
@@ -25,9 +24,11 @@ __all__ = [
     "conv2d_weight_gradient",
     "cross_entropy",
     "dequantize",
+    "gated_activation",
     "grouped_matmul",
     "layer_norm",
     "linear",
+    "linear_cross_entropy",
     "matmul",
     "mla_decode",
     "moe",
@@ -45,29 +46,33 @@ __all__ = [
     "varlen_attention_backward",
 ]
 
+add_layer_norm = operation(_rows.add_layer_norm, is_native=True)
+add_rms_norm = operation(_rows.add_rms_norm, is_native=True)
 append_to_cache = operation(_paged.append_to_cache)
 attention = operation(_attention.attention)
 attention_backward = operation(_attention_backward.attention_backward)
 conv2d = operation(_convolutions.conv2d, is_native=True)
 conv2d_input_gradient = operation(_convolutions.conv2d_input_gradient, is_native=True)
 conv2d_weight_gradient = operation(_convolutions.conv2d_weight_gradient, is_native=True)
-cross_entropy = operation(_softmax.cross_entropy)
+cross_entropy = operation(_rows.cross_entropy, is_native=True)
 dequantize = operation(_weights.dequantize, is_native=True)
+gated_activation = operation(_rows.gated_activation, is_native=True)
 grouped_matmul = operation(_products.grouped_matmul, is_native=True)
-layer_norm = operation(_norms.layer_norm)
+layer_norm = operation(_rows.layer_norm, is_native=True)
 linear = operation(_products.linear, is_native=True)
+linear_cross_entropy = operation(_rows.linear_cross_entropy, is_native=True)
 matmul = operation(_products.matmul, is_native=True)
 mla_decode = operation(_mla.mla_decode)
 moe = operation(_products.moe, is_native=True)
 paged_attention = operation(_paged.paged_attention)
 quantized_linear = operation(_weights.quantized_linear, is_native=True)
-rms_norm = operation(_norms.rms_norm)
-rotary_embedding = operation(_rotary.rotary_embedding)
+rms_norm = operation(_rows.rms_norm, is_native=True)
+rotary_embedding = operation(_rows.rotary_embedding, is_native=True)
 scaled_matmul = operation(_products.scaled_matmul, is_native=True)
-softmax = operation(_softmax.softmax)
+softmax = operation(_rows.softmax, is_native=True)
 sparse_linear = operation(_products.sparse_linear, is_native=True)
 sparsify = operation(_products.sparsify)
-swiglu = operation(_activations.swiglu)
+swiglu = operation(_rows.swiglu, is_native=True)
 varlen_attention = operation(_attention.varlen_attention)
 varlen_attention_backward = operation(_attention_backward.varlen_attention_backward)
 

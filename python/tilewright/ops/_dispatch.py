@@ -11,7 +11,16 @@ from tilewright._native import ops as native
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_AUTOCAST = "matmul", "linear", "grouped_matmul", "moe", "conv2d", "attention", "varlen_attention"
+_AUTOCAST = (
+    "matmul",
+    "linear",
+    "grouped_matmul",
+    "moe",
+    "conv2d",
+    "attention",
+    "varlen_attention",
+    "linear_cross_entropy",
+)
 _NO_PART, _AUTOGRAD, _ANY_PART = range(3)
 """What torch has to do with a call, as `native.torchs_part` tells it."""
 
@@ -88,7 +97,7 @@ def operation(direct: Callable[P, R], *, is_native: bool = False) -> Callable[P,
             return direct(*args, **kwargs)
         if part == _AUTOGRAD and (eager := _eager_calls().get(name)) is not None:
             for key in without_gradients:
-                if key in kwargs and isinstance(kwargs[key], torch.Tensor):
+                if key in kwargs and not isinstance(kwargs[key], float | None):
                     break
             else:
                 kwargs.pop("out", None)

@@ -11,17 +11,13 @@ import torch
 
 from tilewright._torch_tensors import refuse_tangent
 from tilewright.ops import (
-    _activations,
     _attention,
     _attention_backward,
     _convolutions,
-    _gradients,
     _mla,
-    _norms,
     _paged,
     _products,
-    _rotary,
-    _softmax,
+    _torch_linear_loss,  # noqa: F401
     _torch_moe,
     _torch_weights,
 )
@@ -172,45 +168,6 @@ def _attention_backward_fake(call: Any) -> tuple[Tensor, ...]:
     return tuple(x.new_empty(x.shape) for x in (call.q, call.k, call.v))
 
 
-def _norm_backward(call: Any, grad: Tensor) -> Gradients:
-    centres, learned = hasattr(call, "bias"), call.needed - {"x"}
-    dx, sums = operators.norm_backward(grad, call.x, call.weight, call.eps, centres, bool(learned))
-    parameters = enumerate(("weight", "bias"))
-    return {"x": dx} | {name: sums[row] for row, name in parameters if name in learned}
-
-
-def _norm_backward_fake(call: Any) -> tuple[Tensor, Tensor]:
-    x = call.x
-    return x.new_empty(x.shape), x.new_empty((2 * call.learns, x.shape[-1]), dtype=torch.float32)
-
-
-def _swiglu_backward(call: Any, grad: Tensor) -> Gradients:
-    return _only_needed(
-        call,
-        gate=lambda: operators.activate_backward(grad * call.up, call.gate, "silu"),
-        up=lambda: operators.swiglu(call.gate, grad),
-    )
-
-
-def _rotary_backward(call: Any, grad: Tensor) -> Gradients:
-    back = operators.rotary_embedding(grad, call.cos, -call.sin, call.positions, call.interleaved)
-    return {"x": back}
-
-
-def _cross_entropy_fake(call: Any) -> Tensor:
-    shape = call.target.shape if call.reduction == "none" else ()
-    return call.logits.new_empty(shape, dtype=torch.float32)
-
-
-def _cross_entropy_backward(call: Any, grad: Tensor) -> Gradients:
-    target, ignored = call.target, call.ignore_index
-    each = grad / (target != ignored).sum() if call.reduction == "mean" else grad
-    found = operators.cross_entropy_backward(
-        each.expand(target.shape), call.logits, target, ignored
-    )
-    return {"logits": found}
-
-
 def _conv2d_fake(call: Any) -> Tensor:
     *sweep, _ = _convolutions.sweep_of(call.stride, call.padding, call.dilation, 1)
     axes = zip(call.x.shape[1:3], call.weight.shape[1:3], *sweep, strict=True)
@@ -290,24 +247,3 @@ define(_attention_backward.varlen_attention_backward, _attention_backward_fake, 
 define(_paged.paged_attention, _like("q"))
 define(_mla.mla_decode, lambda call: call.q.new_empty((*call.q.shape[:2], call.value_size)))
 define(_paged.append_to_cache, lambda call: None, results=0, writes=("k_cache", "v_cache"))
-define(_rotary.rotary_embedding, _like("x"), _rotary_backward)
-
-define(_norms.rms_norm, _like("x"), _norm_backward)
-define(_norms.layer_norm, _like("x"), _norm_backward)
-define(_gradients.norm_backward, _norm_backward_fake, results=2)
-define(
-    _softmax.softmax,
-    _like("x"),
-    lambda call, grad: {"x": operators.softmax_backward(grad, *call.results)},
-    keeps="results",
-)
-define(_gradients.softmax_backward, _like("y"))
-define(_softmax.cross_entropy, _cross_entropy_fake, _cross_entropy_backward)
-define(_gradients.cross_entropy_backward, _like("logits"))
-define(_activations.swiglu, _like("gate"), _swiglu_backward)
-define(
-    _activations.activate,
-    _like("x"),
-    lambda call, grad: {"x": operators.activate_backward(grad, call.x, call.activation)},
-)
-define(_activations.activate_backward, _like("x"))

@@ -131,6 +131,45 @@ TEST_P(Ops, WholeNumbersUpToSevenSurviveFourBits) {
   EXPECT_EQ(y, product());
 }
 
+TEST_P(Ops, ANormAddsToItsResidualInPlace) {
+  Floats sum(kM * kK, 3), normal = poisoned<float>(kM * kK);
+  const Array Sum(sum.data(), {kM, kK}), Normal(normal.data(), {kM, kK});
+  norm(on, X, {.eps = 0}, Normal, Residual{Sum, Sum});
+  for (int64_t at = 0; at < kM * kK; ++at) {
+    const Floats row(sum.begin() + at / kK * kK, sum.begin() + (at / kK + 1) * kK);
+    ASSERT_EQ(sum[at], x[at] + 3);
+    ASSERT_NEAR(normal[at], sum[at] / std::sqrt(dot(row, row) / kK), 1e-5);
+  }
+  EXPECT_THAT(
+      [&] {
+        norm(on, X, {}, Sum, Residual{Normal, Sum});
+      },
+      ThrowsMessage<ArgumentError>(HasSubstr("'sum' overlaps another result")));
+}
+
+TEST_P(Ops, TheFusedLossAgreesWithItsParts) {
+  for (float& term : w) term /= 128;
+  std::ranges::copy(product(), y.begin());
+  std::vector<int32_t> target(kM);
+  double expected = 0;
+  for (int64_t row = 0; row < kM; ++row) {
+    target[row] = static_cast<int32_t>(row % kN);
+    double total = 0;
+    for (int64_t j = 0; j < kN; ++j) total += std::exp(y[row * kN + j]);
+    expected += (std::log(total) - y[row * kN + target[row]]) / kM;
+  }
+  float apart = kPoison, fused = kPoison;
+  const float one = 1;
+  Floats statistics(2 * kM + 1), dx(kM * kK), fused_dx = poisoned<float>(kM * kK);
+  cross_entropy(on, Y, target, Array(&apart), {}, statistics);
+  cross_entropy_backward(on, Array(&one), Y, target, statistics, Y);
+  matmul(on, Y, W, Array(dx.data(), {kM, kK}));
+  linear_cross_entropy(on, X, W, target, Array(&fused), {}, {Array(fused_dx.data(), {kM, kK})});
+  EXPECT_NEAR(apart, expected, 1e-4);
+  EXPECT_NEAR(fused, expected, 1e-4);
+  EXPECT_THAT(fused_dx, testing::Pointwise(testing::FloatNear(1e-6), dx));
+}
+
 TEST_P(Ops, WrongArgumentsAreNamed) {
   EXPECT_THAT([&] { linear(on, X, Y, Y); },
               ThrowsMessage<ArgumentError>(HasSubstr("'weight' has shape (37, 24)")));
