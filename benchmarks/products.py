@@ -55,18 +55,19 @@ def large_shapes(least: int, count: int) -> list[tuple[int, ...]]:
 
 
 def float32(rounds: int) -> Rows:
-    """A label ends in our error against float64 over cuBLAS's, on plain and badly scaled data."""
+    """A label ends in our error against float64 over cuBLAS's: on plain data, on badly scaled
+    data, and on the same made so small that no tile is computed again."""
     timer = gpu_timer(3)
     for (M, N, K), form in zip([SQUARES[1], *large_shapes(2048, 11)], itertools.cycle(FORMS)):
         a, b = (x.float().normal_() for x in operands(M, N, K, form))
         errors = []
-        for spread in (0, 8):
-            x, y = (t * (spread * torch.randn_like(t)).exp2() for t in (a, b))
+        for spread, shift in (0, 0), (8, 0), (8, -24):
+            x, y = (t * (spread * torch.randn_like(t) + shift).exp2() for t in (a, b))
             expected = x.double() @ y.double()
             check(ops.matmul(x, y), expected, 1e-6)
             errors.append((ops.matmul(x, y) - expected).norm() / (x @ y - expected).norm())
         ours, peer = (partial(matmul, a, b) for matmul in (ops.matmul, torch.matmul))
-        label = f"{M} x {N} x {K}, {form}: {errors[0]:.2f}, {errors[1]:.2f}"
+        label = f"{M} x {N} x {K}, {form}: " + ", ".join(f"{error:.2f}" for error in errors)
         yield label, compare(ours, peer, timer, rounds)
 
 

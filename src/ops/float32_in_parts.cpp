@@ -1,9 +1,12 @@
 /// float32 on tensor cores.
 ///
-/// A float32 is the exact sum of three bfloat16. Of the nine products of two numbers' parts, the
-/// three least are under half of the last bit of the whole, and are left out. Tensor cores round
-/// towards zero, so their sums start anew after each run of terms, the small products first, and
-/// are added up in float32.
+/// A float32 is the exact sum of three bfloat16. Tensor cores round towards zero, so they never
+/// hold a large sum: what a run of high parts has added moves on to a float32 total at once, and
+/// they keep only that addition's error, and the small products.
+///
+/// Of the nine products of two numbers' parts, low by low is far under the last bit. The two of
+/// middle by low come to a tenth of it, which shows only in a sum that one term outweighs. So they
+/// are made only if an operand is *spiky*: in some run, one number is nearly all there is.
 ///
 /// bfloat16 has no bits below 2^-133, so both operands are first scaled up until the least
 /// subnormal has its parts. All that can then go wrong is an infinity, from an overflow or from the
@@ -18,9 +21,49 @@
 namespace tilewright::ops {
 namespace {
 
+enum Part : uint8_t { High, Middle, Low };
 constexpr int kParts = 3;
 constexpr int kRun = 32;  ///< Along K, each part of so many terms lies together.
 constexpr double kScale = 0x1p39;
+
+Buffer declare_spiky(Builder& b) { return b.tensor("Spiky", DType::Int32, {1}); }
+
+struct ClearSpiky {
+  auto operator<=>(const ClearSpiky&) const = default;
+
+  Function write() const {
+    Builder b("clear_spiky");
+    const Buffer Spiky = declare_spiky(b);
+    b.kernel({1}, 32, [&](const Value&) { b.fill(Spiky, 0); });
+    return b.finish();
+  }
+};
+
+Value total_of(Builder& b, const Buffer& matrix) {
+  const Buffer rows = b.fragment("rows", DType::Float32, {matrix.shape()[0]});
+  const Buffer total = b.fragment("total", DType::Float32, {1});
+  b.reduce(Reduction::Sum, matrix, rows);
+  b.reduce(Reduction::Sum, rows, total);
+  return total(0);
+}
+
+/// Whether in one of the first `whole` runs of a row, the others come to under 2^-8 of the largest.
+Value has_spike(Builder& b, const Buffer& runs, const Value& whole) {
+  const Values shape{runs.shape()[0], runs.shape()[1]};
+  const Buffer sizes = b.fragment("sizes", DType::Float32, runs.shape());
+  const Buffer most = b.fragment("most", DType::Float32, shape);
+  const Buffer all = b.fragment("all", DType::Float32, shape);
+  const Buffer spikes = b.fragment("spikes", DType::Float32, shape);
+  b.parallel(runs.shape(), [&](const Value& i, const Value& run, const Value& k) {
+    sizes(i, run, k) = abs(runs(i, run, k));
+  });
+  b.reduce(Reduction::Max, sizes, most);
+  b.reduce(Reduction::Sum, sizes, all);
+  b.parallel(shape, [&](const Value& i, const Value& run) {
+    spikes(i, run) = run < whole && all(i, run) < most(i, run) * (1 + 0x1p-8);
+  });
+  return total_of(b, spikes) > 0;
+}
 
 struct Split {
   Storage storage;
@@ -37,6 +80,7 @@ struct Split {
     };
     const Buffer X = declare("X", DType::Float32, depth);
     const Buffer Parts = declare("Parts", DType::BFloat16, ceildiv(depth, kRun) * (kParts * kRun));
+    const Buffer Spiky = declare_spiky(b);
 
     const int lines = storage.depth_first ? 128 : 16, runs = storage.depth_first ? 1 : 8;
     const Values across =
@@ -52,28 +96,41 @@ struct Split {
           b.parallel(rest.shape(), [&](const Value& i, const Value& run, const Value& k) {
             rest(i, run, k) = X.at(at(i, (first + run) * kRun + k)) * kScale;
           });
+          const Value is_spiky = has_spike(b, rest, depth / kRun - first);
           for (int part = 0; part < kParts; ++part) {
             b.parallel(rest.shape(), [&](const Value& i, const Value& run, const Value& k) {
               Parts.at(at(i, ((first + run) * kParts + part) * kRun + k)) = rest(i, run, k);
               rest(i, run, k) -= cast(DType::BFloat16, rest(i, run, k));
             });
           }
+          b.when(is_spiky, [&] { b.atomic(Atomic::Or, Spiky, 1); });
         });
     return b.finish();
   }
 };
 
-Tensor parts_of(Call& call, const Stored& operand) {
+Tensor parts_of(Call& call, const Stored& operand, const Tensor& spiky) {
   Shape shape = shape_of(operand.tensor);
   shape.end()[operand.storage.depth_first ? -2 : -1] = kParts * tw::round_up(operand.depth(), kRun);
   const Tensor parts = call.temporary(tw::DType::BF16, shape, kLineBytes);
-  call.run(Split{operand.storage}, operand.tensor, parts);
+  call.run(Split{operand.storage}, operand.tensor, parts, spiky);
   return parts;
 }
 
-Slice part_of(const Buffer& tile, int part, bool depth_first) {
+Slice part_of(const Buffer& tile, Part part, bool depth_first) {
   const Subscript terms{part * kRun, (part + 1) * kRun};
   return depth_first ? tile.slice({terms, {}}) : tile.slice({{}, terms});
+}
+
+/// Adds `rest` to `sums`, and leaves in it exactly what the rounding has lost: Dekker's two-sum.
+void move_over(Builder& b, const Buffer& rest, const Buffer& sums) {
+  b.parallel(sums.shape(), [&](const Value& i, const Value& j) {
+    const Value x = sums(i, j), y = rest(i, j);
+    const Value is_ordered = abs(x) >= abs(y);
+    const Value larger = select(is_ordered, x, y), smaller = select(is_ordered, y, x);
+    sums(i, j) = larger + smaller;
+    rest(i, j) = smaller - (sums(i, j) - larger);
+  });
 }
 
 struct MatmulInParts {
@@ -93,15 +150,30 @@ struct MatmulInParts {
     const Buffer Failed =
         b.tensor("Failed", DType::Int32,
                  {exact.batch, ceildiv(exact.m, tiling.m), ceildiv(exact.n, tiling.n)});
+    const Buffer Spiky = declare_spiky(b);
     const auto has_failed = [&](const Place& place) {
       return Failed(place.matrix, place.row / tiling.m, place.column / tiling.n);
     };
 
     for_each_tile(b, exact.batch, exact.m, exact.n, tiling, [&](const Place& corner) {
       const Buffer sums = b.fragment("sums", DType::Float32, {tiling.m, tiling.n});
+      const Buffer rest = b.fragment("rest", DType::Float32, sums.shape());
       b.fill(sums, 0);
-      b.pipelined(runs, tiling.stages,
-                  [&](const Value& run) { add_run(b, left, right, corner, run, sums); });
+      b.fill(rest, 0);
+      const Value is_spiky = Spiky(0) != 0;
+      b.pipelined(runs, tiling.stages, [&](const Value& run) {
+        const Buffer x = left.load({corner.matrix, corner.row, run, tiling.m, tiling.k});
+        const Buffer y = right.load({corner.matrix, corner.column, run, tiling.n, tiling.k});
+        const auto add = [&](Part of_x, Part of_y) {
+          b.gemm(part_of(x, of_x, left.depth_first), part_of(y, of_y, right.depth_first), rest,
+                 {left.depth_first, !right.depth_first});
+        };
+        add(High, High);
+        move_over(b, rest, sums);
+        b.when(is_spiky, [&] { add(Middle, Low), add(Low, Middle); });
+        add(High, Low), add(Middle, Middle), add(Low, High), add(High, Middle), add(Middle, High);
+      });
+      b.parallel(sums.shape(), [&](const Value& i, const Value& j) { sums(i, j) += rest(i, j); });
       const Value is_finite = isfinite(total_of(b, sums));
       has_failed(corner) = !is_finite;
       b.when(is_finite, [&] {
@@ -116,28 +188,6 @@ struct MatmulInParts {
       b.when(has_failed(corner) != 0, [&] { write_tile(b, exact, corner, again); });
     });
     return b.finish();
-  }
-
-  void add_run(Builder& b, const Factor& left, const Factor& right, const Place& corner,
-               const Value& run, const Buffer& sums) const {
-    const Buffer x = left.load({corner.matrix, corner.row, run, tiling.m, tiling.k});
-    const Buffer y = right.load({corner.matrix, corner.column, run, tiling.n, tiling.k});
-    const Buffer part = b.fragment("part", DType::Float32, sums.shape());
-    for (int order = kParts; order-- > 0;) {
-      for (int own = 0; own <= order; ++own) {
-        b.gemm(part_of(x, own, left.depth_first), part_of(y, order - own, right.depth_first), part,
-               {left.depth_first, !right.depth_first, order + 1 == kParts && own == 0});
-      }
-    }
-    b.parallel(sums.shape(), [&](const Value& i, const Value& j) { sums(i, j) += part(i, j); });
-  }
-
-  Value total_of(Builder& b, const Buffer& sums) const {
-    const Buffer rows = b.fragment("rows", DType::Float32, {tiling.m});
-    const Buffer total = b.fragment("total", DType::Float32, {1});
-    b.reduce(Reduction::Sum, sums, rows);
-    b.reduce(Reduction::Sum, rows, total);
-    return total(0);
   }
 };
 
@@ -161,7 +211,7 @@ GemmTiling tiling_for(const tw::GemmShape& shape, const Processor& processor) {
 
 bool multiply_in_parts(Call& call, const Stored& a, const Stored& b, const Destination& to,
                        const tw::GemmShape& shape) {
-  // Below these, splitting the operands and three more launches cost more than is gained.
+  // Below these, splitting the operands and four more launches cost more than is gained.
   constexpr int64_t kLeastExtent = 64, kLeastTerms = 128, kLeastWorkPerSm = 1 << 19;
   const Processor& processor = call.processor();
   const tw::GpuTarget& gpu = processor.gpu.value();
@@ -174,10 +224,12 @@ bool multiply_in_parts(Call& call, const Stored& a, const Stored& b, const Desti
   const Tensor failed = call.temporary(
       tw::DType::I32,
       {shape.batch, tw::ceil_div(shape.m, tiling.m), tw::ceil_div(shape.n, tiling.n)});
-  const Tensor left = parts_of(call, a);
-  const Tensor right = parts_of(call, b);
+  const Tensor spiky = call.temporary(tw::DType::I32, {1});
+  call.run(ClearSpiky{}, spiky);
+  const Tensor left = parts_of(call, a, spiky);
+  const Tensor right = parts_of(call, b, spiky);
   call.run(MatmulInParts{{a.storage, b.storage, to.form}, tiling}, a.tensor, b.tensor, to.bias,
-           to.residual, to.c, left, right, failed);
+           to.residual, to.c, left, right, failed, spiky);
   return true;
 }
 

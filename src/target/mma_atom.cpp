@@ -44,6 +44,8 @@ std::vector<MmaAtom> all_atoms() {
 
   MmaAtom in_parts = mma_sync("mma_in_parts", {F32});
   in_parts.kind = MmaAtom::Kind::InParts;
+  in_parts.depth_bytes *= 2;
+  for (auto* operand : {&in_parts.a, &in_parts.b}) operand->slots.push_back({2, kK, 8});
 
   const auto of_doubles = [](std::string_view name, bool in_halves) {
     MmaAtom atom = mma_sync(name, {F64});

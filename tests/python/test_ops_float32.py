@@ -103,3 +103,32 @@ def test_large_terms_that_cancel_leave_their_difference(shape):
     a, b = np.zeros((M, K), "float32"), np.full((K, N), 2.0**30, "float32")
     a[:, 0], a[:, 64] = 3 * 2.0**30, -(2.0**30)
     np.testing.assert_array_equal(ops.matmul(a, b), 2.0**61)
+
+
+def spread_out(shape, spread, seed):
+    return normal(shape, "float32", seed) * np.exp2(spread * normal(shape, "float32", seed + 1))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [32, 512], ids=["split in registers", "split beforehand"])
+@pytest.mark.parametrize(("spread", "most"), [(0, 0.5), (4, 0.8), (8, 0.8), (16, 1)])
+def test_the_error_is_below_that_of_multiply_adds(settings, rows, spread, most):
+    """Only a GPU rounds its products' sums towards zero. Each result counts by its terms' sizes."""
+    settings(TARGET="cuda")
+    a, b = spread_out((rows, 512), spread, 0), spread_out((512, 512), spread, 2)
+    a, b = a / abs(a).max() ** 0.5, b / abs(b).max()
+    in_turn = np.zeros((rows, 512), "float32")
+    for column, row in zip(exact(a).T, exact(b), strict=True):
+        in_turn[:] = in_turn + np.outer(column, row)
+    expected, sizes = exact(a) @ exact(b), abs(exact(a)) @ abs(exact(b))
+    result = ops.matmul(a, b, out=poisoned((rows, 512), "float32"))
+    ours, theirs = (np.linalg.norm((x - expected) / sizes) for x in (result, in_turn))
+    assert ours <= most * theirs
+
+
+def test_a_single_product_is_rounded_as_a_multiplication_is(shape):
+    """Six products of parts would round about one in 25 wrongly. Eight fail only near ties."""
+    M, _, K = shape
+    a, gains = normal((M, K), "float32"), normal(K, "float32", 1)
+    for rows in a, a[:16]:
+        assert np.mean(ops.matmul(rows, np.diag(gains)) != rows * gains) < 0.01

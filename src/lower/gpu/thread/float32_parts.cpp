@@ -1,7 +1,6 @@
 #include "lower/gpu/thread/float32_parts.h"
 
 #include <array>
-#include <span>
 
 #include "lower/gpu/layout/plan_gemms.h"
 #include "lower/gpu/thread/expand_parallel.h"
@@ -10,12 +9,12 @@ namespace tw {
 namespace {
 
 enum Part : uint8_t { High, Middle, Low };
-using Pair = std::array<Part, 2>;
+using Parts = std::array<Buffer, 3>;
 
-/// The parts that A's registers hold, and B's; and which of those meet, the least products first.
-constexpr Pair kOfA[] = {{High, Low}, {High, Middle}};
-constexpr Pair kOfB[] = {{Low, High}, {Middle, Middle}, {High, High}};
-constexpr std::pair<int, int> kMeetings[] = {{0, 0}, {1, 1}, {1, 2}};
+/// The products beside that of the high parts, the least first. Low by low is far under a last bit.
+constexpr std::pair<Part, Part> kLesser[] = {{Middle, Low}, {Low, Middle},    {High, Low},
+                                             {Low, High},   {Middle, Middle}, {High, Middle},
+                                             {Middle, High}};
 
 Expr is_tame(const Expr& x) {
   const Expr magnitude = unary(UnaryOp::Abs, x);
@@ -24,31 +23,37 @@ Expr is_tame(const Expr& x) {
               either(ge(magnitude, limit(0x1p-110)), eq(x, limit(0))));
 }
 
-Expr upper_half(const Expr& word) { return binary(BinaryOp::And, word, 0xFFFF0000); }
+/// The words of a number's parts, each a bfloat16 in the upper half. This clears `are_tame` if the
+/// number is not.
+std::array<Expr, 3> split(Code& code, const Expr& number, const Buffer& are_tame) {
+  const Var tame = code.let("tame", is_tame(number));
+  code.store(are_tame, {i32(0)}, both(value_of(are_tame), tame));
+  Expr rest = code.let("x", select(tame, number, constant(DType::F32, 0)));
+  std::array<Expr, 3> words;
+  for (const Part part : {High, Middle}) {
+    words[part] =
+        code.let("part", binary(BinaryOp::And, bitcast(DType::U32, rest) + 0x8000, 0xFFFF0000));
+    rest = code.let("rest", rest - bitcast(DType::F32, words[part]));
+  }
+  words[Low] = bitcast(DType::U32, rest);
+  return words;
+}
 
-/// An array of words for each pair. This clears `are_tame` if some number is not.
-std::vector<Buffer> split(Code& code, const Buffer& numbers, std::span<const Pair> pairs,
-                          const Buffer& are_tame) {
-  std::vector<Buffer> arrays;
-  while (arrays.size() < pairs.size())
-    arrays.push_back(code.local(numbers->name + "_parts", DType::U32, numbers.storage_size()));
-  code.unrolled("i", numbers.storage_size(), [&](const Var& i) {
-    const Var tame = code.let("tame", is_tame(load(numbers, {i})));
-    code.store(are_tame, {i32(0)}, both(value_of(are_tame), tame));
-    Expr rest = code.let("x", select(tame, load(numbers, {i}), constant(DType::F32, 0)));
-    std::array<Expr, 3> parts;
-    for (const Part part : {High, Middle}) {
-      const int64_t half_a_unit = part == High ? 0x8000 : 0;
-      parts[part] = code.let("part", upper_half(bitcast(DType::U32, rest) + half_a_unit));
-      rest = code.let("rest", rest - bitcast(DType::F32, parts[part]));
-    }
-    parts[Low] = upper_half(bitcast(DType::U32, rest));
-    for (size_t n = 0; n < pairs.size(); ++n) {
-      const Expr first = binary(BinaryOp::Shr, parts[pairs[n][0]], 16);
-      code.store(arrays[n], {i}, binary(BinaryOp::Or, first, parts[pairs[n][1]]));
+/// An instruction takes so many `words` of a part. The two halves of its numbers share them.
+Parts split(Code& code, const Buffer& numbers, int64_t words, const Buffer& are_tame) {
+  Parts parts;
+  for (Buffer& part : parts)
+    part = code.local(numbers->name + "_part", DType::U32, numbers.storage_size() / 2);
+  code.unrolled("i", numbers.storage_size() / 2, [&](const Var& i) {
+    const Expr first = i + i / words * words;
+    const std::array lower = split(code, load(numbers, {first}), are_tame);
+    const std::array upper = split(code, load(numbers, {first + words}), are_tame);
+    for (const Part part : {High, Middle, Low}) {
+      code.store(parts[part], {i},
+                 binary(BinaryOp::Or, binary(BinaryOp::Shr, lower[part], 16), upper[part]));
     }
   });
-  return arrays;
+  return parts;
 }
 
 void add_wild_products(Code& code, const GemmStep& step, const SourceLoc& loc, const GpuEnv& env) {
@@ -79,21 +84,31 @@ void multiply_in_parts(Code& code, const GemmStep& step, const SourceLoc& loc, c
   const Buffer c = step.gemm.c.buffer.registers();
   const Buffer are_tame = code.local("are_tame", DType::Bool);
   code.store(are_tame, {i32(0)}, boolean(true));
-  const std::vector a = split(code, step.a, kOfA, are_tame),
-                    b = split(code, step.b, kOfB, are_tame);
+  const int64_t a_words = atom.a.registers() / 2, b_words = atom.b.registers() / 2;
+  const Parts a = split(code, step.a, a_words, are_tame);
+  const Parts b = split(code, step.b, b_words, are_tame);
 
   const int64_t columns = tiling.column_tiles(), slots = atom.c.registers();
   code.unrolled("tile", tiling.row_tiles() * columns, [&](const Var& tile) {
-    const Buffer sums = code.local("step_sums", DType::F32, slots);
-    code.unrolled("i", slots, [&](const Var& i) { code.store(sums, {i}, i32(0)); });
-    for (const auto& [left, right] : kMeetings) {
+    const auto add = [&](const Buffer& sums, Part left, Part right) {
       code.run(Opcode::Mma,
-               {address(sums, {i32(0)}), address(a[left], {tile / columns * atom.a.registers()}),
-                address(b[right], {tile % columns * atom.b.registers()})},
+               {address(sums, {i32(0)}), address(a[left], {tile / columns * a_words}),
+                address(b[right], {tile % columns * b_words})},
                {.dtype = DType::BF16});
-    }
+    };
+    const Buffer high = code.local("high", DType::F32, slots);
+    const Buffer rest = code.local("rest", DType::F32, slots);
+    code.unrolled("i", slots, [&](const Var& i) { code.store(high, {i}, i32(0)); });
+    add(high, High, High);
+    // The same products less their rounded sum leave the bits that it has lost.
     code.unrolled("i", slots, [&](const Var& i) {
-      code.store(c, {tile * slots + i}, load(c, {tile * slots + i}) + load(sums, {i}));
+      code.store(rest, {i}, unary(UnaryOp::Neg, load(high, {i})));
+    });
+    add(rest, High, High);
+    for (const auto& [left, right] : kLesser) add(rest, left, right);
+    code.unrolled("i", slots, [&](const Var& i) {
+      const Expr slot = tile * slots + i;
+      code.store(c, {slot}, load(c, {slot}) + load(rest, {i}) + load(high, {i}));
     });
   });
 

@@ -14,10 +14,11 @@ struct GemmStep {
 
 /// Adds them to the accumulator, at float32's full precision and over its whole range.
 ///
-/// Each number is the exact sum of three bfloat16, and a register takes two of those in its place.
-/// Three instructions then make the six products that matter. They round towards zero, so their sum
-/// starts anew in each step. Numbers whose parts or products could leave the range count as zeros
-/// there; a warp that meets one adds its products afterwards, by multiply-adds.
+/// Each number is the exact sum of three bfloat16. Tensor cores round towards zero, so their sums
+/// start anew in each step, and that of the high parts stays apart: it joins the accumulator last,
+/// in one rounding, as a multiply-add's product would. Numbers whose parts or products could leave
+/// the range count as zeros there; a warp that meets one adds its products afterwards, by
+/// multiply-adds.
 void multiply_in_parts(Code& code, const GemmStep& step, const SourceLoc& loc, const GpuEnv& env);
 
 }  // namespace tw
