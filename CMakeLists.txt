@@ -94,3 +94,13 @@ if(TILEWRIGHT_TESTS)
                                                  GTest::gtest_main)
   add_test(NAME cpp COMMAND tilewright_tests)
 endif()
+
+# With -DCMAKE_UNITY_BUILD=ON, each folder is one source, whose headers are read just once.
+foreach(source ${sources} ${api_sources} ${binding_sources} ${test_sources})
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(RELATIVE_PATH folder)
+  string(MAKE_C_IDENTIFIER ${folder} group)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
+get_directory_property(targets BUILDSYSTEM_TARGETS)
+set_target_properties(${targets} PROPERTIES UNITY_BUILD_MODE GROUP)

@@ -63,7 +63,6 @@ std::optional<DType> dtype_of(DLDataType t) {
 }
 
 std::string show(nb::handle value) { return nb::str(value).c_str(); }
-std::string type_of(nb::handle value) { return show(value.type().attr("__name__")); }
 
 [[noreturn]] void refuse_dtype(const TensorReader::Wish& wish, nb::handle tensor) {
   const std::string given = show(nb::getattr(tensor, "dtype", nb::str("another")));

@@ -15,6 +15,10 @@
 
 namespace tw::python {
 
+inline std::string type_of(nb::handle value) {
+  return nb::str(value.type().attr("__name__")).c_str();
+}
+
 /// The one way in for other libraries' tensors. It reads those of one call, refuses any whose bytes
 /// are not all there is to it, and keeps what they lend alive until it is destroyed.
 class TensorReader {

@@ -51,7 +51,7 @@ nb::object object_of(const SwizzledLayout& s) {
                         s.offset, object_of(s.layout));
 }
 
-void bind_operations(nb::module_& m) {
+void bind_algebra_operations(nb::module_& m) {
   for (const auto& [name, f] :
        std::initializer_list<std::pair<const char*, Layout (*)(const Layout&)>>{
            {"coalesce", coalesce},
@@ -141,7 +141,7 @@ void bind_layout(nb::module_& module) {
   m.def("swizzle", [](int64_t bits, int64_t base, int64_t shift, int64_t offset) {
     return Swizzle(bits, base, shift)(offset);
   });
-  bind_operations(m);
+  bind_algebra_operations(m);
 }
 
 }  // namespace tw::python

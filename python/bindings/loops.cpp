@@ -20,7 +20,7 @@ using loops::Schedule;
 using Text = const std::string&;
 using Exprs = std::vector<Expr>;
 
-void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+void translate_refusal(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const loops::IllegalSchedule& error) {
@@ -83,7 +83,7 @@ void bind_algorithm(nb::module_& module) {
 
 void bind_loops(nb::module_& parent) {
   nb::module_ module = parent.def_submodule("loops");
-  nb::register_exception_translator(translate);
+  nb::register_exception_translator(translate_refusal);
   module.def("is_for_gpu", [](Text target) { return Machine::parse(target).kind != Machine::Cpu; });
   nb::class_<Schedule>(module, "Schedule")
       .def("__init__",

@@ -24,8 +24,6 @@ bool is_recipe(nb::handle value) {
   return value.type().is(type);
 }
 
-std::string type_of(nb::handle value) { return nb::str(value.type().attr("__name__")).c_str(); }
-
 /// Calls `f` on what is in a tuple and in those within it, on nothing for None, or else on the
 /// value itself.
 template <class F>

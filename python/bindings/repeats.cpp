@@ -21,9 +21,9 @@ namespace {
 
 /// All that a call's checks and choices may depend on, as a string. Only calls whose tensors are
 /// plain ones of torch's, on a GPU, have one.
-class Form {
+class CallForm {
  public:
-  explicit Form(OpCall& call) : call_(call) {}
+  explicit CallForm(OpCall& call) : call_(call) {}
 
   bool read(const nb::tuple& values, const nb::dict& named) {
     if (!add_value(values)) return false;
@@ -118,7 +118,7 @@ class Repeats {
   /// Gives None, with nothing done, if the call has no form.
   nb::object run(const nb::tuple& values, const nb::dict& named) {
     OpCall call;
-    Form form(call);
+    CallForm form(call);
     if (ops::overruling_tiling || !form.read(values, named) || (autocasts_ && is_autocasting()))
       return nb::none();
     const auto found = known_.find(form.text());
@@ -139,7 +139,7 @@ class Repeats {
     using is_transparent = void;
   };
 
-  nb::object run_first(const Form& form, const nb::tuple& values, const nb::dict& named) {
+  nb::object run_first(const CallForm& form, const nb::tuple& values, const nb::dict& named) {
     constexpr size_t kMostForms = 4096;
     OpCall::Witness witness(form.tensors());
     nb::object result = nb::steal(PyObject_Call(function_.ptr(), values.ptr(), named.ptr()));

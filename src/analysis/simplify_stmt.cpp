@@ -20,9 +20,9 @@ bool worth_inlining(const Expr& value) {
          });
 }
 
-class Simplifier final : public Mutator {
+class StmtSimplifier final : public Mutator {
  public:
-  explicit Simplifier(Facts facts) : facts_(std::move(facts)) {}
+  explicit StmtSimplifier(Facts facts) : facts_(std::move(facts)) {}
 
   using Mutator::mutate;
   Expr mutate(const Expr& e) override {
@@ -145,7 +145,7 @@ class DropUnused final : public Mutator {
 }  // namespace
 
 Stmt simplify(const Stmt& s, const Facts& facts) {
-  return DropUnused().mutate(Simplifier(facts.branch()).mutate(s));
+  return DropUnused().mutate(StmtSimplifier(facts.branch()).mutate(s));
 }
 
 }  // namespace tw

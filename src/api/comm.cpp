@@ -19,7 +19,7 @@ namespace {
 
 using Core = tw::comm::Team;
 
-Team published(const std::shared_ptr<Core>& team) { return Bridge::make<Team>(team); }
+Team team_of(const std::shared_ptr<Core>& team) { return Bridge::make<Team>(team); }
 
 Team join(const std::function<std::unique_ptr<tw::comm::Engine>()>& make) {
   static std::atomic_flag has_joined;
@@ -27,7 +27,7 @@ Team join(const std::function<std::unique_ptr<tw::comm::Engine>()>& make) {
   return guarded([&] {
     const std::shared_ptr<Core> world = tw::comm::World::start(make());
     Core::set_for_process(world.get());
-    return published(world);
+    return team_of(world);
   });
 }
 
@@ -44,7 +44,7 @@ Device Team::device() const {
 }
 
 Team Team::split(int64_t color, int64_t key) const {
-  return guarded([&] { return published(impl_->team->split(color, key)); });
+  return guarded([&] { return team_of(impl_->team->split(color, key)); });
 }
 
 Symmetric Team::zeros(DType dtype, const Array::Shape& shape) const {
@@ -110,7 +110,7 @@ void simulate(int ranks, const std::function<void(const Team& world)>& work,
       simulation->enter(rank);
       try {
         const Team world = guarded([&] {
-          return published(
+          return team_of(
               tw::comm::World::start(tw::comm::simulated_engine(simulation, options.mapped)));
         });
         world.run([&] { work(world); });

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kMostInRegisters = 128;
 
 /// What goes between two tensors is staged in pieces of up to this size.
-constexpr int64_t kPieceBytes = 128 << 10;
+constexpr int64_t kStagedBytes = 128 << 10;
 
 Expr wide(const Expr& e) { return cast(DType::I64, e); }
 
@@ -133,7 +133,7 @@ void Remote::through_window(const Transfer& t) {
 void Remote::through_staging(const Transfer& t) {
   const Buffer& local = t.local.buffer;
   std::vector<int64_t> shape(t.extents.size());
-  int64_t room = kPieceBytes / bytes(t.remote.buffer->dtype);
+  int64_t room = kStagedBytes / bytes(t.remote.buffer->dtype);
   bool is_whole = true;
   for (size_t i = shape.size(); i-- > 0;) {
     const int64_t most = local.in(Scope::Global) ? room : *as_int(local->shape[t.local.axes[i]]);

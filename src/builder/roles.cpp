@@ -12,7 +12,7 @@
 namespace tw {
 namespace {
 
-constexpr int kLanes = 32;
+constexpr int kWarpSize = 32;
 
 bool gains_from_role(const Stmt& s) {
   const Effects effects = effects_of(s);
@@ -106,7 +106,7 @@ class Former final : public Mutator {
     const ThreadRange role{members.front(), static_cast<int>(members.size())};
     if (role == current_) return mutate(s);
     const bool whole_warps =
-        role.first % kLanes == 0 && (role.end() % kLanes == 0 || role.end() == block_.end());
+        role.first % kWarpSize == 0 && (role.end() % kWarpSize == 0 || role.end() == block_.end());
     const bool suits =
         role.count == 1 ? any_stmt(s, is_collective) : whole_warps && gains_from_role(s);
     if (!suits || members.back() + 1 != role.end()) return {s.loc(), If{picked, s}};
@@ -143,7 +143,7 @@ class Former final : public Mutator {
     return rewrite_stmts(arms, [&](const Stmt& s) {
       return is_plain_barrier(s)
                  ? Stmt(s.loc(), Instruction{Opcode::BarrierSync,
-                                             {i32(0), i32(round_up(block_.count, kLanes))}})
+                                             {i32(0), i32(round_up(block_.count, kWarpSize))}})
                  : s;
     });
   }

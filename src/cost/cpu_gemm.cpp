@@ -42,7 +42,7 @@ struct Rates {
 constexpr Rates kDotRates{1.0 / 64, 0.03, 0.06, 0.1, 0.2, 10, 0.2, 0.3, 0.4, 1.5, 0.05};
 constexpr Rates kTileRates{1.0 / 450, 0.25, 0.06, 0.08, 0.15, 40, 0.3, 1, 0.6, 2, 0.6};
 
-double real(int64_t n) { return static_cast<double>(n); }
+double as_double(int64_t n) { return static_cast<double>(n); }
 int64_t power_above(int64_t n) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(n)); }
 
 /// Counted in float32 elements.
@@ -73,7 +73,7 @@ std::vector<int> classes(int unit, int64_t size, int most) {
 /// The steps through K that waste least, if each costs as much as so many more elements.
 int depth_for(int64_t k, int unit, int most, double step_cost) {
   return std::ranges::min(classes(unit, k, most), {}, [&](int depth) {
-    return real(ceil_div(k, depth)) * (depth + step_cost);
+    return as_double(ceil_div(k, depth)) * (depth + step_cost);
   });
 }
 
@@ -95,7 +95,7 @@ class Planner {
     while (steps <= 4 * fewest && s.k % ceil_div(s.k, steps) != 0) ++steps;
     if (steps > 4 * fewest) steps = fewest;
     const int n = std::ranges::min(classes(16, 128, 128), {}, [&](int columns) {
-      const double reading = real(columns * s.k) * kRead;
+      const double reading = as_double(columns * s.k) * kRead;
       const double edge = s.n % columns != 0 ? 3 * reading : 0;  // It is copied.
       return makespan(s.batch * ceil_div(s.n, columns), reading) + edge;
     });
@@ -115,8 +115,8 @@ class Planner {
       if (s.n % n == 0) widths.push_back(n);
     }
     const int n = std::ranges::min(widths, {}, [&](int columns) {
-      const double each_row = columns * (kRead + real(s.m) / (2 * lanes_)) + 400;
-      return makespan(s.batch * ceil_div(s.n, columns), real(s.k) * each_row);
+      const double each_row = columns * (kRead + as_double(s.m) / (2 * lanes_)) + 400;
+      return makespan(s.batch * ceil_div(s.n, columns), as_double(s.k) * each_row);
     });
     return {static_cast<int>(s.m), n, depth_for(s.k, 32, 256, 4)};
   }
@@ -186,22 +186,23 @@ class Planner {
   /// The cycles of a block of so many strips.
   double widening_block(const GemmShape& s, const Strips& tiles, int64_t height) const {
     const int64_t rows = tiles.swapped ? s.n : s.m;
-    const double n = tiles.columns, k = tiles.depth, steps = real(ceil_div(s.k, tiles.depth));
+    const double n = tiles.columns, k = tiles.depth, steps = as_double(ceil_div(s.k, tiles.depth));
     const bool is_far = n * k > caches_.near;
     // A panel of one vector has too few accumulators to keep the multipliers busy.
     const auto [pairs, rest] = std::div(tiles.columns, 2 * lanes_);
     const double panels = pairs + (rest != 0 ? 0.75 : 0);
-    const double copying = real(rows) * real(s.k) > 2 * caches_.near ? kCopy : kCopy / 4;
+    const double copying = as_double(rows) * as_double(s.k) > 2 * caches_.near ? kCopy : kCopy / 4;
     const double each_step = k * panels * (is_far ? 1.01 : 1) + k * copying + n * kUpdate;
     const double each_strip = tiles.rows * (steps * each_step + (tiles.swapped ? n * kScatter : 0));
     const double packing = steps * k * n * kPack * (is_far ? 1.5 : 1);
-    return packing + real(height) * each_strip;
+    return packing + as_double(height) * each_strip;
   }
 
   double multiplying_block(const GemmShape& s, const Strips& tiles, int64_t height) const {
     const Rates& rate = rates();
-    const double rows = real(height * tiles.rows), n = tiles.columns, sums = rows * n;
-    const double k = real(tiles.depth * s.element_bytes), steps = real(ceil_div(s.k, tiles.depth));
+    const double rows = as_double(height * tiles.rows), n = tiles.columns, sums = rows * n;
+    const double k = as_double(tiles.depth * s.element_bytes),
+                 steps = as_double(ceil_div(s.k, tiles.depth));
     const double packing =
         n * k * (rate.read + (b_transposed_ ? rate.transpose : rate.interleave)) +
         (b_transposed_ ? n : tiles.depth) * rate.run;
@@ -215,7 +216,7 @@ class Planner {
   double makespan(int64_t blocks, double cycles) const {
     const double straggling =
         threads_ > 1 ? std::max(std::min(cycles / 2, kWaking), cycles * rates().straggling) : 0;
-    return real(ceil_div(blocks, threads_)) * (cycles + kStart) + straggling;
+    return as_double(ceil_div(blocks, threads_)) * (cycles + kStart) + straggling;
   }
 
   static const Caches& caches() {

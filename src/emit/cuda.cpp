@@ -20,7 +20,7 @@
 namespace tw {
 namespace {
 
-constexpr std::string_view kInline = "__device__ __forceinline__ ";
+constexpr std::string_view kCudaInline = "__device__ __forceinline__ ";
 
 /// Past this many copies of functions that are hundreds of instructions long, they are called.
 constexpr int64_t kMostInlinedCalls = 16;
@@ -113,7 +113,7 @@ std::string wrapper(const AsmTemplate& form, const std::string& afterwards) {
       "namespace ptx {{ {prefix}void {name}({parameters}) {{\n"
       "  asm{volatile}(\"{text}\" : {outputs} : {inputs}{clobbers});\n"
       "{afterwards}}} }}",
-      "afterwards"_a = afterwards, "prefix"_a = kInline, "name"_a = form.name,
+      "afterwards"_a = afterwards, "prefix"_a = kCudaInline, "name"_a = form.name,
       "parameters"_a = join(parameters), "volatile"_a = form.is_pure ? "" : " volatile",
       "text"_a = text, "outputs"_a = join(outputs), "inputs"_a = join(inputs),
       "clobbers"_a = form.touches_memory ? R"( : "memory")" : "");
@@ -134,7 +134,7 @@ class CudaPrinter final : public CLikePrinter {
   std::string preamble() const override {
     return "struct alignas(64) TensorMap { u64 opaque[16]; };\n";
   }
-  std::string_view helper_prefix() const override { return kInline; }
+  std::string_view helper_prefix() const override { return kCudaInline; }
   std::string local_array(const std::string& declarator) const override {
     return "alignas(16) " + declarator;
   }
@@ -217,7 +217,7 @@ class CudaPrinter final : public CLikePrinter {
         !source->buffer.in(Scope::Local))
       return CLikePrinter::print_store(op);
     const std::string vector = type_name(type);
-    helper("tw_store_" + vector, [&] { return vector_store(kInline, vector); });
+    helper("tw_store_" + vector, [&] { return vector_store(kCudaInline, vector); });
     const std::string offset = print(op.indices[0]);
     line("tw_store(({}*)&{}[{}], {});", vector, name_of(op.buffer.id()), offset, print(op.value));
   }
@@ -228,7 +228,7 @@ class CudaPrinter final : public CLikePrinter {
     const std::string vector = type_name(type);
     const std::string name = inputs_stay_ ? "tw_stream_constant" : "tw_stream";
     helper(cat(name, '_', vector),
-           [&] { return streaming_load(kInline, name, vector, inputs_stay_); });
+           [&] { return streaming_load(kCudaInline, name, vector, inputs_stay_); });
     return {fmt::format("{}((const {}*)&{}[{}])", name, vector, name_of(op.buffer.id()),
                         print(op.indices[0]))};
   }
@@ -239,7 +239,7 @@ class CudaPrinter final : public CLikePrinter {
         !is_in_registers(op.if_false))
       return CLikePrinter::print_select(op);
     helper("tw_select", [] {
-      return cat("template <class V> ", kInline,
+      return cat("template <class V> ", kCudaInline,
                  "V tw_select(bool first, V a, V b) { return first ? a : b; }");
     });
     const std::string condition = print(op.condition);
@@ -272,7 +272,7 @@ class CudaPrinter final : public CLikePrinter {
               op == "abs"
                   ? R"({}u32 {}(u32 x) {{ asm("{}.{} %0, %0;" : "+r"(x)); return x; }})"
                   : R"({}u32 {}(u32 x, u32 y) {{ asm("{}.{} %0, %0, %1;" : "+r"(x) : "r"(y)); return x; }})"),
-          kInline, name, op, form);
+          kCudaInline, name, op, form);
     });
   }
 
@@ -291,7 +291,7 @@ class CudaPrinter final : public CLikePrinter {
 __device__ __noinline__
 #endif
 {type} {name}({parameters}) {{ return {own}({arguments}); }})",
-                         "prefix"_a = kInline, "type"_a = type, "name"_a = shared,
+                         "prefix"_a = kCudaInline, "type"_a = type, "name"_a = shared,
                          "parameters"_a = binary ? fmt::format("{0} x, {0} y", type) : type + " x",
                          "own"_a = own, "arguments"_a = binary ? "x, y" : "x");
     });
@@ -325,8 +325,8 @@ __device__ __noinline__
                            to == DType::BF16 ? 800 : 890, body,
                            portable_conversion(from.element, to.element));
       }
-      return fmt::format("{}{} {}({} x) {{\n{}}}", kInline, type_name(to), name, type_name(from),
-                         body);
+      return fmt::format("{}{} {}({} x) {{\n{}}}", kCudaInline, type_name(to), name,
+                         type_name(from), body);
     });
   }
 
@@ -363,8 +363,8 @@ __device__ __noinline__
     if (from == DType::F32 && bytes(to) == 4) return own;
     const std::string name = fmt::format("tw_{}_to_{}", type_name(from), type_name(to));
     return helper(name, [&] {
-      return fmt::format("{}{} {}({} x) {{ return x == x ? {}(x) : 0; }}", kInline, type_name(to),
-                         name, type_name(from), own);
+      return fmt::format("{}{} {}({} x) {{ return x == x ? {}(x) : 0; }}", kCudaInline,
+                         type_name(to), name, type_name(from), own);
     });
   }
 
@@ -440,7 +440,7 @@ __device__ __noinline__
   for (int i = 0; i < {lanes}; ++i) {add}(place + i, (({element}*)&value)[i]);
 #endif
 }})",
-                         "prefix"_a = kInline, "name"_a = name, "element"_a = element,
+                         "prefix"_a = kCudaInline, "name"_a = name, "element"_a = element,
                          "vector"_a = type_name(type), "form"_a = form,
                          "places"_a = words > 1 ? cat('{', join(places), '}') : places[0],
                          "inputs"_a = join(inputs), "lanes"_a = type.lanes,

@@ -9,7 +9,7 @@
 namespace tw {
 namespace {
 
-constexpr std::string_view kInline = "static inline __attribute__((device, always_inline)) ";
+constexpr std::string_view kHipInline = "static inline __attribute__((device, always_inline)) ";
 
 constexpr std::string_view kPreamble =
     R"(#define tw_vector(name, element, lanes) typedef element name __attribute__((ext_vector_type(lanes)))
@@ -59,7 +59,7 @@ class HipPrinter final : public CLikePrinter {
   using CLikePrinter::print;
 
   std::string preamble() const override { return text(kPreamble); }
-  std::string_view helper_prefix() const override { return kInline; }
+  std::string_view helper_prefix() const override { return kHipInline; }
   std::string local_array(const std::string& declarator) const override {
     return "alignas(16) " + declarator;
   }
@@ -126,7 +126,7 @@ class HipPrinter final : public CLikePrinter {
                                : to == DType::F16
                                    ? "  return __builtin_bit_cast(f16, (_Float16)x);\n"
                                    : portable_conversion(from.element, to.element);
-      return fmt::format("{}{} {}({} x) {{\n{}}}", kInline, type_name(to), name, type_name(from),
+      return fmt::format("{}{} {}({} x) {{\n{}}}", kHipInline, type_name(to), name, type_name(from),
                          body);
     });
   }
@@ -208,8 +208,8 @@ class HipPrinter final : public CLikePrinter {
       case Opcode::Mfma: {
         const std::string name = "tw_mfma_" + type_name(m.dtype);
         helper(name, [&] {
-          return fmt::format("{}void {}(void* d, const void* a, const void* b) {{\n{}}}", kInline,
-                             name, mfma(m.dtype));
+          return fmt::format("{}void {}(void* d, const void* a, const void* b) {{\n{}}}",
+                             kHipInline, name, mfma(m.dtype));
         });
         return line("{}({}, {}, {});", name, x(0), x(1), x(2));
       }
@@ -219,7 +219,7 @@ class HipPrinter final : public CLikePrinter {
 
   std::string match() {
     return helper("tw_match", [] {
-      return cat(kInline, R"(u32 tw_match(u32 value, int bits) {
+      return cat(kHipInline, R"(u32 tw_match(u32 value, int bits) {
   u32 same = ~0u;
   for (int bit = 0; bit < bits; ++bit) same &= tw_ballot(value >> bit & 1) ^ ((value >> bit & 1) - 1);
   return same;

@@ -12,7 +12,7 @@
 namespace tw {
 namespace {
 
-std::atomic<uint64_t> next_serial;
+std::atomic<uint64_t> next_buffer;
 
 /// In int64, since the product of int32 sizes need not fit one.
 std::vector<Expr> dense_strides(const std::vector<Expr>& shape) {
@@ -38,7 +38,7 @@ Buffer::Buffer(BufferInfo info) {
                                   .made_from = std::make_shared<const BufferInfo>(info),
                                   .first_thread = info.first_thread});
   }
-  node_ = std::make_shared<const Node>(Node{std::move(info), next_serial++, registers.node_});
+  node_ = std::make_shared<const Node>(Node{std::move(info), next_buffer++, registers.node_});
 }
 
 Buffer Buffer::registers() const {

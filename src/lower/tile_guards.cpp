@@ -45,9 +45,9 @@ Taint decided_by_call(const Stmt& body, const Facts& facts) {
   return {body, [=](const Expr& e) { return is_given(e) || indices.contains(e.id()); }};
 }
 
-class Guard final : public Mutator {
+class TileGuard final : public Mutator {
  public:
-  Guard(const Stmt& body, const Facts& facts)
+  TileGuard(const Stmt& body, const Facts& facts)
       : facts_(facts.branch()), by_call_(decided_by_call(body, facts)) {}
 
   using Mutator::mutate;
@@ -186,6 +186,8 @@ Stmt fit_loops_to_tiles(const Stmt& body, Facts& facts) {
   });
 }
 
-Stmt guard_tiles(const Stmt& body, const Facts& facts) { return Guard(body, facts).mutate(body); }
+Stmt guard_tiles(const Stmt& body, const Facts& facts) {
+  return TileGuard(body, facts).mutate(body);
+}
 
 }  // namespace tw

@@ -13,7 +13,7 @@
 namespace tilewright::ops {
 namespace {
 
-constexpr int kThreads = 128, kVector = 8, kRun = 4;
+constexpr int kThreads = 128, kVector = 8, kPixels = 4;
 
 /// A block's tile: so many runs, numbered through all rows of all images, by so many channels.
 struct Strip {
@@ -64,7 +64,7 @@ struct Depthwise {
   int read(const Axis& axis) const { return backwards ? axis.steps() : axis.size; }
   int written(const Axis& axis) const { return backwards ? axis.size : axis.steps(); }
   int run() const {
-    return backwards ? std::lcm(2, g.across.stride) * (g.across.stride <= 2 ? 2 : 1) : kRun;
+    return backwards ? std::lcm(2, g.across.stride) * (g.across.stride <= 2 ? 2 : 1) : kPixels;
   }
 
   Function write() const {
@@ -134,7 +134,7 @@ struct DepthwiseWeightGradient {
 
   auto operator<=>(const DepthwiseWeightGradient&) const = default;
 
-  Strip strip() const { return {g, g.down.steps(), g.across.steps(), kRun}; }
+  Strip strip() const { return {g, g.down.steps(), g.across.steps(), kPixels}; }
 
   Function write() const {
     Builder b("depthwise_weight_gradient");
@@ -154,11 +154,11 @@ struct DepthwiseWeightGradient {
       b.serial(part, strip.tiles(batch), max(parts, 1), [&](const Value& tile) {
         b.parallel(strip.shape(), [&](const Value& i, const Value& j) {
           const Values at = strip.place(tile, i);
-          const Value step = at[2] * kRun;
+          const Value step = at[2] * kPixels;
           auto grad = row_reader(Grad, at[0], at[1], step, first + j);
           auto pixel =
               row_reader(X, at[0], g.down.place(at[1], below), g.across.place(step, 0), first + j);
-          for (int p = 0; p < kRun; ++p) {
+          for (int p = 0; p < kPixels; ++p) {
             for (int tap = 0; tap < g.across.taps; ++tap) {
               const Value term = grad(p) * pixel(p * g.across.stride + tap * g.across.dilation);
               sums[tap](i, j) += select(step + p < g.across.steps(), term, 0);

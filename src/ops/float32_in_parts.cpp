@@ -23,7 +23,7 @@ namespace {
 
 enum Part : uint8_t { High, Middle, Low };
 constexpr int kParts = 3;
-constexpr int kRun = 32;  ///< Along K, each part of so many terms lies together.
+constexpr int kTerms = 32;  ///< Along K, each part of so many terms lies together.
 constexpr double kScale = 0x1p39;
 
 Buffer declare_spiky(Builder& b) { return b.tensor("Spiky", DType::Int32, {1}); }
@@ -79,12 +79,13 @@ struct Split {
       return strided(b, name, dtype, storage.is_batched ? joined({batch}, matrix) : matrix);
     };
     const Buffer X = declare("X", DType::Float32, depth);
-    const Buffer Parts = declare("Parts", DType::BFloat16, ceildiv(depth, kRun) * (kParts * kRun));
+    const Buffer Parts =
+        declare("Parts", DType::BFloat16, ceildiv(depth, kTerms) * (kParts * kTerms));
     const Buffer Spiky = declare_spiky(b);
 
     const int lines = storage.depth_first ? 128 : 16, runs = storage.depth_first ? 1 : 8;
     const Values across =
-        in_order(storage.depth_first, ceildiv(depth, runs * kRun), ceildiv(own, lines));
+        in_order(storage.depth_first, ceildiv(depth, runs * kTerms), ceildiv(own, lines));
     b.kernel(
         joined(across, {batch}), 256, [&](const Value& x, const Value& y, const Value& matrix) {
           const Values block = in_order(storage.depth_first, x, y);
@@ -92,14 +93,14 @@ struct Split {
             return indices_in(X, matrix, in_order(storage.depth_first, block[1] * lines + i, term));
           };
           const Value first = block[0] * runs;
-          const Buffer rest = b.fragment("rest", DType::Float32, {lines, runs, kRun});
+          const Buffer rest = b.fragment("rest", DType::Float32, {lines, runs, kTerms});
           b.parallel(rest.shape(), [&](const Value& i, const Value& run, const Value& k) {
-            rest(i, run, k) = X.at(at(i, (first + run) * kRun + k)) * kScale;
+            rest(i, run, k) = X.at(at(i, (first + run) * kTerms + k)) * kScale;
           });
-          const Value is_spiky = has_spike(b, rest, depth / kRun - first);
+          const Value is_spiky = has_spike(b, rest, depth / kTerms - first);
           for (int part = 0; part < kParts; ++part) {
             b.parallel(rest.shape(), [&](const Value& i, const Value& run, const Value& k) {
-              Parts.at(at(i, ((first + run) * kParts + part) * kRun + k)) = rest(i, run, k);
+              Parts.at(at(i, ((first + run) * kParts + part) * kTerms + k)) = rest(i, run, k);
               rest(i, run, k) -= cast(DType::BFloat16, rest(i, run, k));
             });
           }
@@ -111,14 +112,15 @@ struct Split {
 
 Tensor parts_of(Call& call, const Stored& operand, const Tensor& spiky) {
   Shape shape = shape_of(operand.tensor);
-  shape.end()[operand.storage.depth_first ? -2 : -1] = kParts * tw::round_up(operand.depth(), kRun);
+  shape.end()[operand.storage.depth_first ? -2 : -1] =
+      kParts * tw::round_up(operand.depth(), kTerms);
   const Tensor parts = call.temporary(tw::DType::BF16, shape, kLineBytes);
   call.run(Split{operand.storage}, operand.tensor, parts, spiky);
   return parts;
 }
 
 Slice part_of(const Buffer& tile, Part part, bool depth_first) {
-  const Subscript terms{part * kRun, (part + 1) * kRun};
+  const Subscript terms{part * kTerms, (part + 1) * kTerms};
   return depth_first ? tile.slice({terms, {}}) : tile.slice({{}, terms});
 }
 
@@ -142,7 +144,7 @@ struct MatmulInParts {
   Function write() const {
     Builder b("matmul_in_parts");
     const Product exact = form.declare(b);
-    const Value runs = ceildiv(exact.k, kRun), terms = runs * (kParts * kRun);
+    const Value runs = ceildiv(exact.k, kTerms), terms = runs * (kParts * kTerms);
     const Factor left =
         form.left.declare(b, "AParts", DType::BFloat16, exact.batch, exact.m, terms);
     const Factor right =
@@ -193,7 +195,7 @@ struct MatmulInParts {
 
 /// Their extents are multiples of those of `exact_tiling`.
 GemmTiling tiling_for(const tw::GemmShape& shape, const Processor& processor) {
-  constexpr int kDepth = kParts * kRun;
+  constexpr int kDepth = kParts * kTerms;
   if (!processor.has_wgmma()) return {64, 64, kDepth, 3};
   constexpr GemmTiling kHopper[] = {{128, 192, kDepth, 3, 256},
                                     {128, 128, kDepth, 4, 256},

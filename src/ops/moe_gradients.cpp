@@ -11,12 +11,12 @@ namespace tilewright::ops {
 namespace {
 
 /// Sorted rows times their experts' weights, which are not transposed.
-struct InputGradient {
+struct ExpertsInputGradient {
   int experts, n, k;
   DType dtype;
   GemmTiling tiling;
 
-  auto operator<=>(const InputGradient&) const = default;
+  auto operator<=>(const ExpertsInputGradient&) const = default;
 
   Function write() const {
     Builder b("moe_input_gradient");
@@ -34,12 +34,12 @@ struct InputGradient {
 };
 
 /// For each expert, a sum over its own rows.
-struct WeightGradient {
+struct ExpertsWeightGradient {
   int experts, m, n, height;
   DType dtype;
   GemmTiling tiling;
 
-  auto operator<=>(const WeightGradient&) const = default;
+  auto operator<=>(const ExpertsWeightGradient&) const = default;
 
   Function write() const {
     Builder b("moe_weight_gradient");
@@ -144,8 +144,8 @@ void moe_backward(Caller& caller, const Tensor& grad, const ExpertLayer& layer,
   };
   const auto through = [&](const Tensor& rows, const Weight& weight, const Tensor& out) {
     const int n = static_cast<int>(extent(out, 1)), k = static_cast<int>(extent(rows, 1));
-    call.run(InputGradient{experts, n, k, plain.dtype, tiling_for(n)}, routes.starts, routes.bands,
-             rows, with_aligned_rows(call, expanded(call, weight, dtype)), out);
+    call.run(ExpertsInputGradient{experts, n, k, plain.dtype, tiling_for(n)}, routes.starts,
+             routes.bands, rows, with_aligned_rows(call, expanded(call, weight, dtype)), out);
     return out;
   };
   const auto learn = [&](std::string_view name, const Tensor& left, const Tensor& right) {
@@ -155,8 +155,8 @@ void moe_backward(Caller& caller, const Tensor& grad, const ExpertLayer& layer,
     GemmTiling tiling = tiling_for(n);
     tiling.k = std::min(tiling.k, routes.height);
     if (tiling.n == 256) tiling.m = 128, tiling.threads = 256;
-    call.run(WeightGradient{experts, m, n, routes.height, plain.dtype, tiling}, routes.starts, left,
-             right, out);
+    call.run(ExpertsWeightGradient{experts, m, n, routes.height, plain.dtype, tiling},
+             routes.starts, left, right, out);
   };
 
   const Tensor dy = sorted(grad);

@@ -15,7 +15,7 @@ namespace tilewright::ops {
 namespace {
 
 constexpr int kBlock = 128;
-constexpr int kRun = 16;  ///< The scales of so many blocks along K are loaded at once.
+constexpr int kBlocksAtOnce = 16;  ///< The scales of so many blocks along K are loaded at once.
 constexpr int64_t kMostInt8Terms = (1 << 17) - 1;
 
 enum class Scales : uint8_t { One, Rows, Blocks, TransposedBlocks };
@@ -97,14 +97,14 @@ struct ScaledMatmul {
     const bool is_transposed = a_scales == Scales::TransposedBlocks;
     const Buffer sums = accumulator(b, "sums", true);
     b.fill(sums, 0);
-    b.pipelined(ceildiv(of.blocks, kRun), 2, [&](const Value& run) {
-      const Value first = run * kRun;
+    b.pipelined(ceildiv(of.blocks, kBlocksAtOnce), 2, [&](const Value& run) {
+      const Value first = run * kBlocksAtOnce;
       const Buffer of_a =
-          b.shared("a_scale", DType::Float32, in_order(is_transposed, tiling.m, kRun));
-      const Buffer of_b = b.shared("b_scale", DType::Float32, {kRun});
+          b.shared("a_scale", DType::Float32, in_order(is_transposed, tiling.m, kBlocksAtOnce));
+      const Buffer of_b = b.shared("b_scale", DType::Float32, {kBlocksAtOnce});
       b.copy(of.AScale.at(in_order(is_transposed, corner.row, first)), of_a);
       b.copy(of.BScale(corner.column / kBlock, first), of_b);
-      add_blocks(b, of, corner, first, min(of.blocks - first, kRun), sums,
+      add_blocks(b, of, corner, first, min(of.blocks - first, kBlocksAtOnce), sums,
                  [&](const Value& part, const Value& i, const Value& block) {
                    return part * (of_a.at(in_order(is_transposed, i, block)) * of_b(block));
                  });

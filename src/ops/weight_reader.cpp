@@ -9,7 +9,7 @@
 namespace tilewright::ops {
 namespace {
 
-constexpr int kVectorBytes = 16;
+constexpr int kLoadBytes = 16;
 
 int weights_in_code(const WeightForm& form) {
   return form.codes == DType::Int32 ? 8 : form.codes == DType::UInt8 ? 2 : 1;
@@ -52,7 +52,7 @@ WeightReader::Elements WeightReader::load_scales(const Piece& piece) const {
   const bool is_transposed = is_interleaved(form_.format.value());
   const int group = form_.block.columns, count = piece.depth / group;
   // A tile has whole vectors, which several steps may share.
-  const int width = is_transposed ? count : std::max(count, kVectorBytes);
+  const int width = is_transposed ? count : std::max(count, kLoadBytes);
   const Value first = piece.step * count;
   const Buffer tile =
       b_->shared(name_ + "_scale", scales_.dtype(), in_order(is_transposed, piece.extent, width));
@@ -71,14 +71,14 @@ WeightReader::Elements WeightReader::gather_scales(const Piece& piece) const {
     return (piece.matrix * n + piece.first + row) * in_row + first;
   };
   const Buffer tile = b_->shared(name_ + "_scale", scales_.dtype(),
-                                 {piece.extent, std::max(count, kVectorBytes) + kVectorBytes});
+                                 {piece.extent, std::max(count, kLoadBytes) + kLoadBytes});
   b_->parallel(tile.shape(), [&](const Value& row, const Value& i) {
-    tile(row, i) = scales_(0, 0, start(row) / kVectorBytes * kVectorBytes + i);
+    tile(row, i) = scales_(0, 0, start(row) / kLoadBytes * kLoadBytes + i);
   });
   // Those beyond a row's end are another's, and may be NaN.
   const Value last = max(in_row - 1 - first, 0);
   return [=](const Value& row, const Value& term) {
-    return tile(row, start(row) % kVectorBytes + min(term / group, last));
+    return tile(row, start(row) % kLoadBytes + min(term / group, last));
   };
 }
 

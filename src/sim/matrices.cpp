@@ -7,6 +7,7 @@
 #include "sim/memory.h"
 #include "sim/races.h"
 #include "sim/undefined.h"
+#include "support/half.h"
 #include "target/instructions.h"
 
 /// In the formulas, as in NVIDIA's, g = lane / 4 and t = lane % 4.
@@ -131,35 +132,43 @@ class MatrixMultiply {
 
   void write(const Registers& d, bool accumulate) const {
     pass_origins(d, accumulate);
+    // One instruction's sum of 8-bit integers is exact in a float.
+    const bool integers = is_integer(dtype_);
     for (int m = 0; m < kRows; ++m) {
+      std::array<std::byte*, 4> lanes;
+      for (int t = 0; t < 4; ++t) lanes[t] = d.bytes(4 * (m % 8) + t) + m / 8 * sizeof(Pair);
       for (int first = 0; first < columns_; first += 8) {
-        const auto lane = [&](int n) { return 4 * (m % 8) + n / 2; };
-        const auto index = [&](int n) { return first / 2 + 2 * (m / 8) + n % 2; };
-        // One instruction's sum of 8-bit integers is exact in a float.
-        const bool integers = is_integer(dtype_);
-        Eight sums{};
-        for (int n = 0; accumulate && !integers && n < 8; ++n) {
-          sums[n] = std::bit_cast<float>(d.get(lane(n), index(n)));
-        }
-        for (int k = 0; k < depth_; ++k) {
-          Eight b;
-          std::memcpy(&b, &b_[selector_ < 0 ? k : terms_[m][k]][first], sizeof b);
-          sums += a_[m][k] * b;
-        }
-        for (int n = 0; n < 8; ++n) {
-          const uint32_t old = accumulate ? d.get(lane(n), index(n)) : 0;
-          d.set(lane(n), index(n),
-                integers ? old + static_cast<int32_t>(sums[n]) : std::bit_cast<uint32_t>(+sums[n]));
-        }
+        const size_t offset = first / 4 * sizeof(Pair);
+        std::array<Pair, 4> old{};
+        for (int t = 0; accumulate && t < 4; ++t)
+          std::memcpy(&old[t], lanes[t] + offset, sizeof(Pair));
+        const Eight sums = add_terms(integers ? Eight{} : std::bit_cast<Eight>(old), m, first);
+        auto results = std::bit_cast<std::array<Pair, 4>>(sums);
+        for (int n = 0; integers && n < 8; ++n)
+          results[n / 2][n % 2] = old[n / 2][n % 2] + static_cast<int32_t>(sums[n / 4][n % 4]);
+        for (int t = 0; t < 4; ++t) std::memcpy(lanes[t] + offset, &results[t], sizeof(Pair));
       }
     }
   }
 
  private:
-  using Eight = float __attribute__((vector_size(8 * sizeof(float))));
+  using Pair = std::array<uint32_t, 2>;  ///< What a lane has of eight columns.
+  using Four = float __attribute__((vector_size(4 * sizeof(float))));
+  using Eight = std::array<Four, 2>;
+
+  Eight add_terms(Eight sums, int m, int first) const {
+    for (int k = 0; k < depth_; ++k) {
+      Eight b;
+      std::memcpy(&b, &b_[selector_ < 0 ? k : terms_[m][k]][first], sizeof b);
+      sums = {sums[0] + a_[m][k] * b[0], sums[1] + a_[m][k] * b[1]};
+    }
+    return sums;
+  }
 
   static float decode(DType dtype, uint32_t bits) {
     if (dtype == DType::F32) return std::bit_cast<float>(bits & ~uint32_t{0x1FFF});
+    if (dtype == DType::F16) return float16_to_float(static_cast<uint16_t>(bits));
+    if (dtype == DType::BF16) return bfloat16_to_float(static_cast<uint16_t>(bits));
     return is_integer(dtype) ? static_cast<float>(wrap(dtype, bits))
                              : static_cast<float>(decode_float(dtype, bits));
   }

@@ -29,7 +29,10 @@ def _own_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in set(_native.variables()) - _KEPT:
             patch.delenv(name, raising=False)
-        patch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        # The workers of one run share a cache, above their own folders.
+        own = tmp_path_factory.getbasetemp()
+        shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+        patch.setenv("TILEWRIGHT_CACHE_DIR", str(shared / "cache"))
         # So that new processes find this same package, in whichever folder they start.
         patch.setenv("PYTHONPATH", os.path.dirname(tilewright.__path__[0]), prepend=os.pathsep)
         yield

@@ -12,7 +12,7 @@ namespace {
 
 /// Counts are taken with this for every size that only the run decides.
 constexpr int64_t kTypicalSize = 4096;
-constexpr double kLeastBytes = 4 << 20;
+constexpr double kLeastStreamedBytes = 4 << 20;
 constexpr double kAboutOnce = 1.4;
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
@@ -98,7 +98,7 @@ std::vector<Buffer> streamed_inputs(const Stmt& body, const GpuEnv& env) {
     if (!has_bounds(buffer) || env.facts.may_alias(effects.writes, buffer)) continue;
     double elements = 1;
     for (const Expr& extent : buffer->shape) elements *= extents.most(extent);
-    if (elements * bytes(buffer->dtype) >= kLeastBytes && elements < kUnbounded &&
+    if (elements * bytes(buffer->dtype) >= kLeastStreamedBytes && elements < kUnbounded &&
         threads * count < kAboutOnce * elements)
       streamed.push_back(buffer);
   }
