@@ -1,12 +1,13 @@
 /// float32 on tensor cores.
 ///
 /// A float32 is the exact sum of three bfloat16. Tensor cores round towards zero, so they never
-/// hold a large sum: what a run of high parts has added moves on to a float32 total at once, and
-/// they keep only that addition's error, and the small products.
+/// hold a large sum: what a run of high parts has added moves on to a float32 total at once. The
+/// lesser products have a sum of their own, and run meanwhile. Low by low is far under the last
+/// bit.
 ///
-/// Of the nine products of two numbers' parts, low by low is far under the last bit. The two of
-/// middle by low come to a tenth of it, which shows only in a sum that one term outweighs. So they
-/// are made only if an operand is *spiky*: in some run, one number is nearly all there is.
+/// Where one term outweighs the others, multiply-adds round just once. To match that, the total
+/// must keep its additions' errors, and the products of middle by low count. That is slower, and is
+/// done only if an operand is *spiky*: in some run, one number is nearly all there is.
 ///
 /// bfloat16 has no bits below 2^-133, so both operands are first scaled up until the least
 /// subnormal has its parts. All that can then go wrong is an infinity, from an overflow or from the
@@ -23,6 +24,8 @@ namespace {
 
 enum Part : uint8_t { High, Middle, Low };
 constexpr int kParts = 3;
+constexpr std::pair<Part, Part> kLesser[] = {
+    {High, Low}, {Middle, Middle}, {Low, High}, {High, Middle}, {Middle, High}};
 constexpr int kTerms = 32;  ///< Along K, each part of so many terms lies together.
 constexpr double kScale = 0x1p39;
 
@@ -83,11 +86,13 @@ struct Split {
         declare("Parts", DType::BFloat16, ceildiv(depth, kTerms) * (kParts * kTerms));
     const Buffer Spiky = declare_spiky(b);
 
-    const int lines = storage.depth_first ? 128 : 16, runs = storage.depth_first ? 1 : 8;
+    // Either way, a run lies within one warp.
+    const int lines = storage.depth_first ? 64 : 16, runs = storage.depth_first ? 1 : 8;
+    const int threads = storage.depth_first ? 32 : 256;
     const Values across =
         in_order(storage.depth_first, ceildiv(depth, runs * kTerms), ceildiv(own, lines));
     b.kernel(
-        joined(across, {batch}), 256, [&](const Value& x, const Value& y, const Value& matrix) {
+        joined(across, {batch}), threads, [&](const Value& x, const Value& y, const Value& matrix) {
           const Values block = in_order(storage.depth_first, x, y);
           const auto at = [&](const Value& i, const Value& term) {
             return indices_in(X, matrix, in_order(storage.depth_first, block[1] * lines + i, term));
@@ -124,7 +129,11 @@ Slice part_of(const Buffer& tile, Part part, bool depth_first) {
   return depth_first ? tile.slice({terms, {}}) : tile.slice({{}, terms});
 }
 
-/// Adds `rest` to `sums`, and leaves in it exactly what the rounding has lost: Dekker's two-sum.
+void add_to(Builder& b, const Buffer& rest, const Buffer& sums) {
+  b.parallel(sums.shape(), [&](const Value& i, const Value& j) { sums(i, j) += rest(i, j); });
+}
+
+/// The same, but it leaves in `rest` exactly what the rounding has lost: Dekker's two-sum.
 void move_over(Builder& b, const Buffer& rest, const Buffer& sums) {
   b.parallel(sums.shape(), [&](const Value& i, const Value& j) {
     const Value x = sums(i, j), y = rest(i, j);
@@ -158,24 +167,7 @@ struct MatmulInParts {
     };
 
     for_each_tile(b, exact.batch, exact.m, exact.n, tiling, [&](const Place& corner) {
-      const Buffer sums = b.fragment("sums", DType::Float32, {tiling.m, tiling.n});
-      const Buffer rest = b.fragment("rest", DType::Float32, sums.shape());
-      b.fill(sums, 0);
-      b.fill(rest, 0);
-      const Value is_spiky = Spiky(0) != 0;
-      b.pipelined(runs, tiling.stages, [&](const Value& run) {
-        const Buffer x = left.load({corner.matrix, corner.row, run, tiling.m, tiling.k});
-        const Buffer y = right.load({corner.matrix, corner.column, run, tiling.n, tiling.k});
-        const auto add = [&](Part of_x, Part of_y) {
-          b.gemm(part_of(x, of_x, left.depth_first), part_of(y, of_y, right.depth_first), rest,
-                 {left.depth_first, !right.depth_first});
-        };
-        add(High, High);
-        move_over(b, rest, sums);
-        b.when(is_spiky, [&] { add(Middle, Low), add(Low, Middle); });
-        add(High, Low), add(Middle, Middle), add(Low, High), add(High, Middle), add(Middle, High);
-      });
-      b.parallel(sums.shape(), [&](const Value& i, const Value& j) { sums(i, j) += rest(i, j); });
+      const Buffer sums = sum_of_parts(b, left, right, corner, runs, Spiky(0) != 0);
       const Value is_finite = isfinite(total_of(b, sums));
       has_failed(corner) = !is_finite;
       b.when(is_finite, [&] {
@@ -191,16 +183,43 @@ struct MatmulInParts {
     });
     return b.finish();
   }
+
+  Buffer sum_of_parts(Builder& b, const Factor& left, const Factor& right, const Place& corner,
+                      const Value& runs, const Value& is_spiky) const {
+    // What the lesser sum loses grows with its length, so now and then it moves on too.
+    constexpr int kLongestLesser = 64;
+    const auto zeros = [&](const std::string& name) {
+      const Buffer fragment = b.fragment(name, DType::Float32, {tiling.m, tiling.n});
+      b.fill(fragment, 0);
+      return fragment;
+    };
+    const Buffer sums = zeros("sums"), high = zeros("high"), lesser = zeros("lesser");
+    b.pipelined(runs, tiling.stages, [&](const Value& run) {
+      const Buffer x = left.load({corner.matrix, corner.row, run, tiling.m, tiling.k});
+      const Buffer y = right.load({corner.matrix, corner.column, run, tiling.n, tiling.k});
+      const auto add = [&](Part of_x, Part of_y, const Buffer& to, const Value& anew = false) {
+        b.gemm(part_of(x, of_x, left.depth_first), part_of(y, of_y, right.depth_first), to,
+               {left.depth_first, !right.depth_first, anew});
+      };
+      b.when(run % kLongestLesser == kLongestLesser - 1, [&] { move_over(b, lesser, sums); });
+      b.when(is_spiky, [&] { add(Middle, Low, lesser), add(Low, Middle, lesser); });
+      add(High, High, high, !is_spiky);
+      for (const auto& [of_x, of_y] : kLesser) add(of_x, of_y, lesser);
+      b.when_else(
+          is_spiky, [&] { move_over(b, high, sums); }, [&] { add_to(b, high, sums); });
+    });
+    b.when(is_spiky, [&] { add_to(b, high, lesser); });
+    add_to(b, lesser, sums);
+    return sums;
+  }
 };
 
 /// Their extents are multiples of those of `exact_tiling`.
 GemmTiling tiling_for(const tw::GemmShape& shape, const Processor& processor) {
   constexpr int kDepth = kParts * kTerms;
   if (!processor.has_wgmma()) return {64, 64, kDepth, 3};
-  constexpr GemmTiling kHopper[] = {{128, 192, kDepth, 3, 256},
-                                    {128, 128, kDepth, 4, 256},
-                                    {128, 64, kDepth, 5, 256},
-                                    {64, 64, kDepth, 6}};
+  constexpr GemmTiling kHopper[] = {
+      {128, 128, kDepth, 4, 256}, {128, 64, kDepth, 5, 256}, {64, 64, kDepth, 6}};
   // Each tile costs as much as so many more rows and columns would.
   constexpr int64_t kOverhead = 16;
   return std::ranges::min(kHopper, {}, [&](const GemmTiling& t) {
@@ -215,6 +234,7 @@ bool multiply_in_parts(Call& call, const Stored& a, const Stored& b, const Desti
                        const tw::GemmShape& shape) {
   // Below these, splitting the operands and four more launches cost more than is gained.
   constexpr int64_t kLeastExtent = 64, kLeastTerms = 128, kLeastWorkPerSm = 1 << 19;
+  constexpr int64_t kMostSmsOfTile = 6;
   const Processor& processor = call.processor();
   const tw::GpuTarget& gpu = processor.gpu.value();
   if (shape.element_bytes != 4 || !gpu.multiplies(tw::DType::BF16) || gpu.is_amd ||
@@ -223,9 +243,10 @@ bool multiply_in_parts(Call& call, const Stored& a, const Stored& b, const Desti
       shape.batch * shape.m * shape.n < kLeastWorkPerSm * processor.units / shape.k)
     return false;
   const GemmTiling tiling = tiling_for(shape, processor);
-  const Tensor failed = call.temporary(
-      tw::DType::I32,
-      {shape.batch, tw::ceil_div(shape.m, tiling.m), tw::ceil_div(shape.n, tiling.n)});
+  const Shape tiles{shape.batch, tw::ceil_div(shape.m, tiling.m), tw::ceil_div(shape.n, tiling.n)};
+  // So few tiles end sooner if the other way splits their sums.
+  if (tw::product(tiles) * kMostSmsOfTile < processor.units) return false;
+  const Tensor failed = call.temporary(tw::DType::I32, tiles);
   const Tensor spiky = call.temporary(tw::DType::I32, {1});
   call.run(ClearSpiky{}, spiky);
   const Tensor left = parts_of(call, a, spiky);

@@ -301,9 +301,7 @@ Plan plan_for(Call& call, tw::GemmShape shape, int depth) {
   if (!processor.gpu)
     return {call, shape, {shape.m >= 192 ? 192 : up_to(shape.m, 128), up_to(shape.n, 256), 256}};
   if (shape.element_bytes == 2) return {call, shape, best_tiling(call, shape, depth)};
-  const GemmTiling exact{up_to(shape.m, 64), up_to(shape.n, 64), 32, 3};
-  return {call, shape,
-          processor.is_batch_invariant ? exact : with_parts({exact}, shape, *processor.gpu).back()};
+  return {call, shape, in_most_parts(call, shape, {up_to(shape.m, 64), up_to(shape.n, 64), 32, 3})};
 }
 
 /// With an axis as two, of which the first counts the groups.

@@ -46,8 +46,8 @@ GemmTiling tiling_for(const Call& call, const tw::GemmShape& shape) {
   constexpr GemmTiling kLarge{128, 128, 32, 3};
   if (shape.element_bytes == 2) return best_tiling(call, shape);
   const int64_t tiles = shape.batch * (shape.m / kLarge.m) * (shape.n / kLarge.n);
-  return tiles >= call.processor().units && call.processor().has_wgmma() ? kLarge
-                                                                         : exact_tiling(shape.m);
+  if (tiles >= call.processor().units && call.processor().has_wgmma()) return kLarge;
+  return in_most_parts(call, shape, exact_tiling(shape.m));
 }
 
 Shape batch_of(const Tensor& a, const Tensor& b) {

@@ -77,6 +77,12 @@ GemmTiling best_tiling(const Call& call, tw::GemmShape shape, int depth) {
   });
 }
 
+GemmTiling in_most_parts(const Call& call, const tw::GemmShape& shape, const GemmTiling& tiling) {
+  const Processor& processor = call.processor();
+  return processor.is_batch_invariant ? tiling
+                                      : with_parts({tiling}, shape, processor.gpu.value()).back();
+}
+
 Tensor make_partial_sums(Call& call, int64_t parts, const tw::GemmShape& shape) {
   return call.temporary(tw::DType::F32,
                         {parts, shape.batch, shape.m, tw::round_up(shape.n, kLine)});

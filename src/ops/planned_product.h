@@ -28,7 +28,10 @@ struct Plan {
 /// The model's choice on a GPU, for 16-bit operands. If `depth` is given, no tile is deeper.
 GemmTiling best_tiling(const Call& call, tw::GemmShape shape, int depth = 0);
 
-/// Takes the place of that choice on this thread, so that the model can be fitted.
+/// The tiling in as many parts as keep a GPU busy, unless the call must be batch invariant.
+GemmTiling in_most_parts(const Call& call, const tw::GemmShape& shape, const GemmTiling& tiling);
+
+/// Takes the place of the model's choice on this thread, so that the model can be fitted.
 extern thread_local std::optional<GemmTiling> overruling_tiling;
 
 /// Sums in float32, of shape (parts, batch, m, n and some more), for a kernel to fill.
