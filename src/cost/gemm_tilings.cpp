@@ -123,7 +123,7 @@ int64_t rounded_rows(int64_t m) {
 GemmTiling best_gemm_tiling(GemmShape shape, GemmTilings candidates, const GpuTarget& target,
                             const GemmCosts& costs) {
   shape.m = rounded_rows(shape.m);
-  const int64_t lowest = shape.m == 16 ? 16 : shape.m <= 128 ? 32 : 64;
+  const int64_t lowest = shape.m <= 64 ? 16 : shape.m <= 512 ? 32 : 64;
   const auto tallest = static_cast<int64_t>(std::bit_ceil<uint64_t>(shape.m));
   std::erase_if(candidates, [&](const GemmTiling& t) { return t.m < lowest || t.m > tallest; });
   ensure(!candidates.empty(), "no tiling suits ", shape.m, " rows");

@@ -11,6 +11,8 @@ namespace {
 
 double real(int64_t n) { return static_cast<double>(n); }
 
+double factor_if(bool condition, double factor) { return condition ? factor : 1; }
+
 double norm(std::initializer_list<double> terms, double order) {
   double total = 0;
   for (const double term : terms) total += std::pow(term, order);
@@ -55,58 +57,62 @@ double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarg
   const double m = real(tiling.m), n = real(tiling.n);
   const double iterations = real(ceil_div(ceil_div(shape.k, tiling.k), shares));
   const double line = iterations * real(tiling.k * shape.element_bytes);
-  const double received = line * (m + n);
   const double asked_of_a = line * m / real(tiling.cluster_n),
                asked_of_b = line * n / real(tiling.cluster_m);
-  const double asked = asked_of_a + asked_of_b;
-  const double from_memory =
-      real(shape.batch) *
+  constexpr double kResultBytes = 2;
+  const double operands =
       (real(shape.m) / real(shape.a.repeats) + real(shape.n) / real(shape.b.repeats)) *
-      real(shape.k) * real(shape.element_bytes) / all_blocks;
+      real(shape.k) * real(shape.element_bytes);
+  const double results = real(shape.batch) * real(shape.m) * real(shape.n);
 
   // What that costs its SM, and the chip.
+  const bool multicasts = tiling.cluster_m * tiling.cluster_n > 1, is_split = tiling.splits > 1;
+  const bool is_turned = tiling.m % 64 != 0;
   const auto straddle = [&](const GemmOperand& operand) {
     return operand.alignment >= 128  ? 0
            : operand.alignment >= 32 ? costs.straddle_32
                                      : costs.straddle_16;
   };
   const double straddling = asked_of_a * straddle(shape.a) + asked_of_b * straddle(shape.b);
-  const double latency = iterations * costs.latency / real(std::max<int64_t>(tiling.stages - 1, 1));
-  const double l2 = asked * costs.l2_read + received * costs.l2_deliver +
-                    line * (down.outside + across.outside) * costs.l2_outside +
-                    straddling * costs.l2_straddle;
+  const double latency = costs.latency * factor_if(multicasts, costs.pair_latency) /
+                         real(std::max(tiling.stages - 1, 1));
+  const double l2 =
+      ((asked_of_a + asked_of_b) * costs.l2_read +
+       line * (down.outside + across.outside) * costs.l2_outside + straddling * costs.l2_straddle) *
+      factor_if(is_split, costs.split_l2);
+  const double memory = (real(shape.batch) * operands + results * kResultBytes * costs.written) *
+                        costs.memory / all_blocks;
   // Each instruction reads 64 lines of one operand, and the whole tile of the other.
-  const double through_shared =
-      received + line * m * n * (1.0 / 64 + 1 / (tiling.m % 64 == 0 ? n : m));
-  const double store = m * n * costs.store * (tiling.n % 64 == 0 ? 1 : costs.ragged_line);
-
-  const bool multicasts = tiling.cluster_m * tiling.cluster_n > 1;
+  const double shared = line * (m + n + m * n / 64 + (is_turned ? n : m)) * costs.shared *
+                        factor_if(is_turned, costs.turned_shared);
+  const double products = line * m * n * factor_if(is_turned, costs.turned_mma);
+  const double store = m * n * costs.store * factor_if(tiling.n % 64 != 0, costs.ragged_line) *
+                       factor_if(shape.n % 16 != 0, costs.ragged_row) *
+                       factor_if(is_turned, costs.turned_store);
+  const double exchange = is_split ? costs.split_k + m * n * costs.exchange : 0;
 
   // Blocks on one SM share its units, but hide each other's latency.
   const auto time_of = [&](double blocks) {
     const double waves = std::ceil(blocks / sms), rounds = std::ceil(blocks / resident);
     const double main_loop = norm(
-        {waves * line * m * n * costs.mma, waves * through_shared * costs.shared,
-         waves * straddling, rounds * latency, blocks * l2, blocks * from_memory * costs.memory},
+        {products * (waves * costs.mma + blocks * costs.power), waves * shared, waves * straddling,
+         rounds * iterations * (costs.iteration + latency), blocks * l2, blocks * memory},
         costs.norm);
-    // They also take turns, one storing while another multiplies.
-    const double stores = rounds + (waves - rounds) * costs.hidden_store;
-    return main_loop * (multicasts ? costs.in_step : 1) + stores * store +
-           (tiling.splits > 1 ? rounds * costs.split_k : 0);
+    return main_loop * factor_if(multicasts, costs.in_step) + waves * store + rounds * exchange;
   };
   // A thin last round meets other limits than the full ones.
   const double tail = std::fmod(all_blocks, resident);
-  const double partial_sums =
-      real(tiling.parts) * real(shape.batch) * real(shape.m) * real(shape.n);
-  const double adding = tiling.parts > 1 ? costs.add_up + partial_sums * costs.partial : 0;
   double rounds = time_of(all_blocks - tail) + time_of(tail);
-  // Stream-K would even the last round out.
-  if (tiling.splits == 1 && m * n >= kLeastIntensityToStream * (m + n) && all_blocks > resident) {
-    const double even =
-        time_of(resident) * (all_blocks / resident + costs.lost_in_l2 / std::max(m, n));
-    rounds = std::min(rounds, even + costs.handover);
-  }
-  return costs.launch + adding + (multicasts ? costs.cluster : 0) + rounds;
+  // Stream-K evens the last round out, where the host finds that enough SMs would be idle.
+  const double idle = std::ceil(all_blocks / sms) * sms - all_blocks;
+  if (!is_split && m * n >= kLeastIntensityToStream * (m + n) && all_blocks > resident &&
+      (idle - std::floor(sms * kLinesLost / n)) * line >= sms * kHandoverBytes)
+    rounds = time_of(resident) * all_blocks / resident + costs.handover;
+
+  const double start = costs.launch + (multicasts ? costs.cluster : 0) +
+                       (m + n) * real(tiling.k * shape.element_bytes) * costs.fill;
+  const double adding = costs.add_up + real(tiling.parts) * (costs.part + results * costs.partial);
+  return start + rounds + (tiling.parts > 1 ? adding : 0);
 }
 
 }  // namespace tw

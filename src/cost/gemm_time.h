@@ -45,6 +45,11 @@ struct GemmTiling {
 /// With fewer multiply-adds for each element loaded, memory sets the pace, which needs no full
 /// wave.
 inline constexpr int kLeastIntensityToStream = 64;
+/// Handing a tile's accumulators over takes about as long as so many bytes of K do.
+inline constexpr int kHandoverBytes = 1000;
+/// Blocks that are out of step share only one operand in L2, along the grid's second axis. That
+/// costs a whole wave if a tile has so few lines of it, half a wave for twice as many, and so on.
+inline constexpr int64_t kLinesLost = 64;
 
 /// A model of the microseconds that tensor cores take, from a cold cache.
 double gemm_time(const GemmShape& shape, const GemmTiling& tiling, const GpuTarget& target,

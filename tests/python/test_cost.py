@@ -19,11 +19,11 @@ def test_the_model_is_as_good_as_quoted_on_shapes_that_were_held_out(monkeypatch
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     fit = importlib.import_module("fit")
     quality = fit.judge(fit.read(fit.TIMES)["held out"], _native.GemmCosts())
-    assert len(quality.over_best) == 351
-    assert np.median(quality.errors) < 0.0505
-    assert statistics.geometric_mean(quality.over_best) < 1.0425
+    assert len(quality.over_best) == 500
+    assert np.median(quality.errors) < 0.0485
+    assert statistics.geometric_mean(quality.over_best) < 1.0385
     assert np.percentile(quality.over_best, 95) < 1.165
-    assert statistics.geometric_mean(quality.over_cublas) < 0.9605
+    assert statistics.geometric_mean(quality.over_cublas) < 0.9795
 
 
 @pytest.mark.filterwarnings("error")

@@ -15,11 +15,6 @@
 namespace tw {
 namespace {
 
-/// Handing a tile's accumulators over takes about as long as so many bytes of K do.
-constexpr int kHandoverBytes = 1000;
-/// Blocks that are out of step share only one operand in L2, along the grid's second axis. That
-/// costs a whole wave if a tile has so few lines of it, half a wave for twice as many, and so on.
-constexpr int64_t kLinesLost = 64;
 /// The tile scheduler counts iterations in int32.
 constexpr int kMostIterations = 8192;
 /// On a shorter axis, the tiles that pad it would cost more than multicast gains.
