@@ -23,7 +23,7 @@ def test_the_model_is_as_good_as_quoted_on_shapes_that_were_held_out(monkeypatch
     assert np.median(quality.errors) < 0.0485
     assert statistics.geometric_mean(quality.over_best) < 1.0385
     assert np.percentile(quality.over_best, 95) < 1.165
-    assert statistics.geometric_mean(quality.over_cublas) < 0.9795
+    assert statistics.geometric_mean(quality.over_cublas) < 0.9785
 
 
 @pytest.mark.filterwarnings("error")

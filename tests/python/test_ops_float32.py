@@ -105,6 +105,20 @@ def test_large_terms_that_cancel_leave_their_difference(shape):
     np.testing.assert_array_equal(ops.matmul(a, b), 2.0**61)
 
 
+def test_a_thin_product_splits_its_sum(target, settings, tmp_path):
+    settings(TARGET=target, KEEP_IR=tmp_path)
+    a, b = normal((2100, 3), "float32").T, normal((2100, 41), "float32", 1)
+    check(ops.matmul(a, b, out=poisoned((3, 41), "float32")), a, b)
+    assert target == "cpu" or any("parts" in s.read_text() for s in tmp_path.glob("*/kernel.cu"))
+
+
+def test_the_lesser_products_of_a_long_sum_are_all_counted(shape):
+    M, N, _ = shape
+    a, b = normal((M, 2100), "float32"), normal((2100, N), "float32", 1)
+    expected = exact(a) @ exact(b)
+    assert np.linalg.norm(ops.matmul(a, b) - expected) < 3e-7 * np.linalg.norm(expected)
+
+
 def spread_out(shape, spread, seed):
     return normal(shape, "float32", seed) * np.exp2(spread * normal(shape, "float32", seed + 1))
 
