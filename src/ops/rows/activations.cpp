@@ -1,5 +1,7 @@
 /// Activations outside a product: the gated ones, and those that training keeps apart.
 
+#include <algorithm>
+
 #include "ops/epilogue.h"
 #include "ops/rows/operands.h"
 #include "ops/rows/operations.h"

@@ -9,7 +9,7 @@
 namespace tilewright::ops {
 namespace {
 
-constexpr int kWarp = 32;
+constexpr int kWarpSize = 32;
 
 /// A tuple of each thread that assignment changes.
 class Variable {
@@ -209,9 +209,9 @@ class GpuRow final : public Row {
       state.set(fold.merge(
           [&](Reduction op, const UnaryFunction& f) { return combined(op, f(before), f(own)); }));
     });
-    const Value in_warp = merge_lanes(fold, state.get(), std::min(tiling_.lanes, kWarp));
+    const Value in_warp = merge_lanes(fold, state.get(), std::min(tiling_.lanes, kWarpSize));
     threads::sync_warp(b_);  // What any thread has read may now be written.
-    const Value in_block = tiling_.lanes > kWarp ? merge_warps(fold, in_warp) : in_warp;
+    const Value in_block = tiling_.lanes > kWarpSize ? merge_warps(fold, in_warp) : in_warp;
     return tiling_.blocks > 1 ? merge_blocks(fold, in_block) : in_block;
   }
 
@@ -335,12 +335,12 @@ class GpuRow final : public Row {
 
   /// Rounds take turns at two sets of posts, so that one barrier is enough for each.
   Value merge_warps(const Fold& fold, const Value& own) const {
-    const int warps = tiling_.lanes / kWarp;
+    const int warps = tiling_.lanes / kWarpSize;
     const Buffer posts =
         b_.shared("of_warps", DType::Float32, {2 * tiling_.rows, warps, own.size()});
     const Value group = round_ % 2 * tiling_.rows + seat_.slot;
-    b_.when(seat_.lane % kWarp == 0, [&] {
-      for (int i = 0; i < own.size(); ++i) posts(group, seat_.lane / kWarp, i) = own[i];
+    b_.when(seat_.lane % kWarpSize == 0, [&] {
+      for (int i = 0; i < own.size(); ++i) posts(group, seat_.lane / kWarpSize, i) = own[i];
     });
     threads::sync_block(b_);
     return merge_posts(fold, posts, group, warps);
