@@ -75,6 +75,8 @@ class Builder {
   std::vector<Var> begin_kernel(const std::vector<std::string>& names, std::vector<Expr> grid,
                                 int64_t threads, int blocks_per_sm = 0,
                                 std::vector<int64_t> cluster = {});
+  /// So many blocks of the current kernel must fit in an SM's registers.
+  void share_sm(int blocks) { kernel_.blocks_per_sm = blocks; }
   std::vector<Var> begin_parallel(const std::vector<std::string>& names, std::vector<Expr> extents);
   Expr begin_for(const std::string& name, Expr start, Expr stop, Expr step,
                  LoopKind kind = LoopKind::Serial, int stages = 0, int splits = 0);
@@ -381,6 +383,7 @@ class Builder {
     std::set<Buffer> sent{};       ///< The tiles whose layouts a copy between blocks relies on.
     bool has_cluster = false;      ///< It is larger than one block, or the program uses it.
     bool shares_barriers = false;  ///< Other blocks may use its mbarriers from the start.
+    int blocks_per_sm = 0;
     Stmt beginning{}, ending{};
   } kernel_;
 

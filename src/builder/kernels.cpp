@@ -43,13 +43,14 @@ std::vector<Var> Builder::begin_kernel(const std::vector<std::string>& names,
   open(FrameKind::Kernel, nullptr);
   std::vector<Var> blocks = declare_indices(names);
   kernel_ = {declare_indices({"thread"}).front(), threads, i64(0), i64(1)};
+  share_sm(blocks_per_sm);
   for (size_t axis = 0; axis < grid.size(); ++axis) {
     kernel_.block = kernel_.block + cast(DType::I64, blocks[axis]) * kernel_.blocks;
     kernel_.blocks = kernel_.blocks * cast(DType::I64, max(grid[axis], 0));
   }
   frames_.back().close = [=, this, loc = loc_](const Stmt& body) -> Stmt {
     return finish_kernel({blocks, grid, kernel_.thread, static_cast<int>(threads), body,
-                          kernel_.sources, blocks_per_sm},
+                          kernel_.sources, kernel_.blocks_per_sm},
                          loc);
   };
   form_cluster(blocks, grid, std::move(cluster));

@@ -13,6 +13,10 @@ void vectorized(Builder& b, int count, const Body& body) {
   });
 }
 
+void share_sm(Builder& b, int blocks) {
+  Bridge::trace(b).step({}, [&](tw::Builder& inner) { inner.share_sm(blocks); });
+}
+
 void announce_start(Builder& b) {
   Bridge::trace(b).step(
       {}, [](tw::Builder& inner) { inner.cluster_barrier(tw::Opcode::ClusterArrive, true); });

@@ -8,6 +8,9 @@ namespace tilewright::ops {
 /// A loop whose adjacent accesses become vectors.
 void vectorized(Builder& b, int count, const Body& body);
 
+/// So many blocks of the current kernel must fit in an SM's registers.
+void share_sm(Builder& b, int blocks);
+
 /// The two halves of a cluster's barrier that tells only that its blocks have started.
 void announce_start(Builder& b);
 void await_starts(Builder& b);

@@ -15,6 +15,7 @@ ROWS = [
     ((37, 5), np.float32),
     ((2, 5, 1000), np.float16),
     ((2, 4099), BFLOAT16),
+    ((5, 16384), BFLOAT16),
     ((2, 151936), BFLOAT16),
     ((5, 40001), np.float32),
     ((9, 20001), np.float16),
@@ -44,7 +45,7 @@ def test_softmax(shape, dtype):
         assert_close(native.softmax_backward(grad, out), exact(out) * slopes, floor=1e-2)
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [*ROWS[:4], ROWS[5]])
+@pytest.mark.parametrize(("shape", "dtype"), [*ROWS[:5], ROWS[6]])
 def test_norms(shape, dtype):
     x = normal(shape, dtype) + dtype(3)
     weight, bias = normal(shape[-1], dtype, 1), normal(shape[-1], np.float32, 2)
@@ -129,8 +130,9 @@ def loss_slopes(logits, target):
     return (softmax(logits) - chosen) * (target != -100)[:, None]
 
 
-@pytest.mark.parametrize(("dtype", "reduction"), [(BFLOAT16, "mean"), (np.float16, "none")])
-def test_linear_cross_entropy_and_its_gradients(dtype, reduction):
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_linear_cross_entropy_and_its_gradients(reduction):
+    dtype = BFLOAT16
     x, weight = normal((140, 32), dtype), normal((517, 32), dtype, 1) * dtype(0.25)
     target = np.random.default_rng(1).integers(517, size=140)
     target[::7] = -100

@@ -19,6 +19,7 @@ from tilewright.ops import (
     _products,
     _torch_linear_loss,  # noqa: F401
     _torch_moe,
+    _torch_rows,  # noqa: F401
     _torch_weights,
 )
 from tilewright.ops._operands import Tensor

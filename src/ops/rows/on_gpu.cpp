@@ -400,6 +400,8 @@ void write_for_gpu(const RowProgram& program, const std::function<void(Row&)>& b
       {parts, teams}, cluster, tiling.threads(), [&](const Value& part, const Value& team) {
         const Value thread = threads::index(b);
         const Seat seat{team, part, thread, thread / tiling.lanes, thread % tiling.lanes};
+        // Left alone, the assembler may give such a block all the registers, and memory would idle.
+        if (!stays && tiling.threads() > 384 && tiling.threads() <= 512) share_sm(b, 2);
         if (tiling.blocks > 1) announce_start(b);
         const auto row_of = [&](const Value& round) {
           return (round * teams + team) * tiling.rows + seat.slot;
