@@ -288,9 +288,19 @@ bool any_stmt(const Stmt& root, const std::function<bool(const Stmt&)>& test) {
 }
 
 bool any_expr(const Expr& root, const std::function<bool(const Expr&)>& test) {
-  bool found = false;
-  for_each_expr(root, [&](const Expr& e) { found = found || test(e); });
-  return found;
+  struct Finder final : Visitor {
+    const std::function<bool(const Expr&)>* test = nullptr;
+    bool found = false;
+
+    using Visitor::visit;
+    void visit(const Expr& e) override {
+      found = found || (*test)(e);
+      if (!found) visit_children(e);
+    }
+  } finder;
+  finder.test = &test;
+  finder.visit(root);
+  return finder.found;
 }
 
 bool uses(const Stmt& s, const Var& var) {
