@@ -69,7 +69,7 @@ struct Counter {
 /// Follows a walk from the innermost axis of the image to that of the batch.
 class Walker {
  public:
-  Walker(Im2col& pixels, const Facts& facts) : pixels_(pixels), facts_(facts) {}
+  Walker(TmaGather& pixels, const Facts& facts) : pixels_(pixels), facts_(facts) {}
 
   /// An axis either starts again after so many steps and carries, or holds all the steps that are
   /// left. One that does not move starts again at each step.
@@ -122,68 +122,24 @@ class Walker {
     return true;
   }
 
-  Im2col& pixels_;
+  TmaGather& pixels_;
   const Facts& facts_;
   std::optional<Counter> carry_ = Counter{};
 };
 
 }  // namespace
 
-std::optional<Im2col> as_im2col(const Stmt& s, const Facts& outer) {
-  const auto gather = s.as<Parallel>() ? as_gather(s) : std::nullopt;
-  if (!gather || gather->layout || gather->shape.size() != 2) return std::nullopt;
-  const Buffer& tensor = gather->from.buffer;
-  const Region tile = Region::whole(gather->to.buffer);
+bool find_walks(TmaGather& gather, const std::vector<Expr>& indices, const Facts& facts) {
+  const Buffer& tensor = gather.copy.source.buffer;
   const int last = tensor.rank() - 1;
-  const auto box = box_for(tile, 1);
-  if (last < 2 || !has_bounds(tensor) || !box) return std::nullopt;
-
-  Im2col pixels{.copy = {},
-                .walks = {},
-                .offsets = {},
-                .coordinates = {},
-                .row = gather->point[0],
-                .panel = Var("panel")};
-  const int64_t width = box->back();
-  const Var lane("lane");
-  Facts facts = outer.branch();
-  facts.define_index(pixels.row, i32(tile.shape[0]));
-  facts.define_index(pixels.panel, i32(tile.shape[1] / width));
-  facts.define_index(lane, i32(width));
-  const auto by_panel = [&](const Expr& e) {
-    return simplify(substitute(e, {{gather->point[1], pixels.panel * width + lane}}), facts);
-  };
-  std::vector<Expr> indices;
-  for (const Expr& index : gather->from.indices) indices.push_back(by_panel(index));
-  const Expr wanted = beyond_bounds(by_panel(gather->wanted), tensor, indices);
-  if (!(indices[last] = without_unit_term(indices[last], lane)) || uses(wanted, lane) ||
-      uses(both(wanted, eq(indices[last], 0)), pixels.row) ||
-      std::ranges::any_of(indices, [&](const Expr& index) { return uses(index, lane); }))
-    return std::nullopt;
-  pixels.copy = {{tensor, indices, tile.shape, {last - 1, last}}, tile};
-  if (!tma_can_address(pixels.copy.source, facts)) return std::nullopt;
-
-  // What is not wanted is taken from before the first channel.
-  pixels.coordinates.push_back(select(wanted, indices[last], i32(-width)));
-  Walker walker(pixels, facts);
+  if (last < 2) return false;
+  Walker walker(gather, facts);
   for (int axis = last - 1; axis > 0; --axis) {
     const auto size = as_int(tensor->shape[axis]);
     if (!size || !walker.along_image(indices[axis], *size, kBitsOfAllOffsets / (last - 1)))
-      return std::nullopt;
+      return false;
   }
-  return walker.along_batch(indices[0]) ? std::optional(pixels) : std::nullopt;
-}
-
-void load_pixels(Code& code, const Im2col& pixels, const Facts& facts) {
-  const int64_t width = box_for(pixels.copy.destination, 1).value().back();
-  const auto locate = [&](Instruction& load, const std::vector<Expr>& corner) {
-    const Substitution start{{pixels.row, corner[0]}, {pixels.panel, corner[1] / width}};
-    for (const auto* list : {&pixels.offsets, &pixels.coordinates}) {
-      for (const Expr& e : *list) load.operands.push_back(substitute(e, start));
-    }
-    load.modifiers = {.count = pixels.copy.source.buffer.rank(), .im2col = true};
-  };
-  load_boxes(code, pixels.copy, facts, pixels.walks, locate);
+  return walker.along_batch(indices[0]);
 }
 
 }  // namespace tw

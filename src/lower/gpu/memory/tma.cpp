@@ -115,13 +115,13 @@ Instruction tma_instruction(Opcode opcode, std::vector<Expr> operands, const Reg
   return {opcode, std::move(operands), {.count = tensor.buffer.rank()}};
 }
 
-void load_boxes(Code& code, const Copy& copy, const Facts& facts,
-                const std::vector<PixelWalk>& walks, const LocateBox& locate) {
+void load_boxes(Code& code, const Copy& copy, const Facts& facts, const BoxSources& sources) {
+  const auto& locate = sources.locate;
   const int parts = copy.multicast_rank ? 2 : 1;
   const int mask = parts > 1 ? (1 << parts) - 1 : copy.cluster_mask;
   const Region& tile = copy.destination;
-  const std::vector<int64_t> box = box_for(tile, parts).value();
-  const Var map = make_tensor_map(code, copy.source, box, tile.buffer, facts, walks);
+  const std::vector<int64_t> box = locate ? sources.box : box_for(tile, parts).value();
+  const Var map = make_tensor_map(code, copy.source, box, tile.buffer, facts, sources.walks);
   const int64_t share = product(tile.shape) / product(box) / parts;
   code.unrolled("box", share, [&](const Var& mine) {
     const std::vector<Expr> corner =

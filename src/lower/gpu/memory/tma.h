@@ -32,12 +32,16 @@ Var make_tensor_map(Code& code, const Region& tensor, const std::vector<int64_t>
 Instruction tma_instruction(Opcode opcode, std::vector<Expr> operands, const Region& tensor,
                             const std::vector<Expr>& corner);
 
-/// Completes the operands of the instruction that loads the box at a corner of the tile.
-using LocateBox = std::function<void(Instruction& load, const std::vector<Expr>& corner)>;
+/// Where the boxes of a gather come from.
+struct BoxSources {
+  std::vector<int64_t> box{};
+  std::vector<PixelWalk> walks{};
+  /// Completes the operands of the instruction that loads the box at a corner of the tile.
+  std::function<void(Instruction& load, const std::vector<Expr>& corner)> locate{};
+};
 
 /// The instructions by which one thread has TMA make a copy into a shared tile. Its source is a box
-/// of the tensor, unless `walks` and `locate` say otherwise.
-void load_boxes(Code& code, const Copy& copy, const Facts& facts,
-                const std::vector<PixelWalk>& walks = {}, const LocateBox& locate = {});
+/// of the tensor, unless `sources` say otherwise.
+void load_boxes(Code& code, const Copy& copy, const Facts& facts, const BoxSources& sources = {});
 
 }  // namespace tw

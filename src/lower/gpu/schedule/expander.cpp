@@ -177,18 +177,18 @@ class Expander final : Mutator {
   Stmt start(const LiveRange& range, const Expr& barrier) const {
     const SourceLoc loc = range.copy.loc();
     if (range.is_gathered()) return {loc, Async{range.copy}};
-    std::optional<Im2col> pixels = range.im2col;
-    Copy copy = pixels ? pixels->copy : *range.copy.as<Copy>();
+    std::optional<TmaGather> gather = range.by_tma;
+    Copy copy = gather ? gather->copy : *range.copy.as<Copy>();
     copy.barrier = barrier;
     if (range.is_multicast)
       copy.multicast_rank = env_.kernel.blocks[schedule_.paired_axis.value()] % 2;
-    if (!pixels) {
+    if (!gather) {
       copy.cache_policy = cache_policy(range, body_, schedule_.paired_axis, env_);
       return {loc, Async{{loc, copy}}};
     }
     Code code(loc, env_.facts);
-    pixels->copy = copy;
-    load_pixels(code, *pixels, env_.facts);
+    gather->copy = copy;
+    load_gather(code, *gather, env_.facts);
     return code.finish();
   }
 

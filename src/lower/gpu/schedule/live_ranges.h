@@ -5,7 +5,7 @@
 #include <map>
 
 #include "lower/gpu/gpu_env.h"
-#include "lower/gpu/memory/im2col.h"
+#include "lower/gpu/memory/tma_gathers.h"
 
 namespace tw {
 
@@ -18,9 +18,9 @@ struct LiveRange {
   int stages = 0;             ///< Those of the nearest enclosing loop that asks for any.
   std::vector<Expr> control;  ///< The extents and conditions that decide how often it happens.
   bool is_multicast = false;
-  std::optional<Im2col> im2col{};  ///< If the producer leaves a gather to TMA.
+  std::optional<TmaGather> by_tma{};  ///< If the producer leaves a gather to TMA.
 
-  bool is_gathered() const { return !copy.as<Copy>() && !im2col; }
+  bool is_gathered() const { return !copy.as<Copy>() && !by_tma; }
 };
 
 using LiveRanges = std::map<Buffer, std::vector<LiveRange>>;

@@ -214,7 +214,7 @@ class Planner {
                          : because("shared memory has no room for a second stage"));
     };
     const std::string_view bulk =
-        s.as<Copy>() || as_im2col(s, env_.facts) ? "TMA" : "gather by the producer";
+        s.as<Copy>() || as_tma_gather(s, env_.facts) ? "TMA" : "gather by the producer";
     if (schedule.by_producer.contains(tile)) return take(bulk);
     if (producer_) decline(bulk, *producer_);
     schedule.by_threads.contains(tile) ? take("cp.async") : decline("cp.async", threads_);

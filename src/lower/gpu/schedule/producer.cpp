@@ -101,10 +101,10 @@ Choice<EarlyLoads> loads_for_producer(const Stmt& body, const GpuEnv& env) {
   if (auto why = obstacle_to_producer(body, env)) return *why;
   EarlyLoads loads = find_live_ranges(body, env, Issuer::Producer, [&](const Stmt& s) {
     if (s.as<Copy>()) return obstacle_to_copy(*s.as<Copy>(), env.facts);
-    return as_im2col(s, env.facts) ? std::nullopt : obstacle_to_gather(s, body, env);
+    return as_tma_gather(s, env.facts) ? std::nullopt : obstacle_to_gather(s, body, env);
   });
   for (auto& [tile, ranges] : loads.ranges) {
-    for (LiveRange& range : ranges) range.im2col = as_im2col(range.copy, env.facts);
+    for (LiveRange& range : ranges) range.by_tma = as_tma_gather(range.copy, env.facts);
   }
   // A pipe's barrier expects the same of every copy into a tile.
   std::erase_if(loads.ranges, [&](const auto& entry) {
@@ -174,9 +174,10 @@ Choice<Pairing> pair_blocks(const Stmt& body, const LiveRanges& produced, const 
     int64_t saved = 0;
     for (auto& [tile, ranges] : pairing.produced) {
       for (LiveRange& range : ranges) {
-        const auto* copy = range.im2col ? &range.im2col->copy : range.copy.as<Copy>();
+        const auto* copy = range.by_tma ? &range.by_tma->copy : range.copy.as<Copy>();
         range.is_multicast = copy && range.stages > 0 && !along.reaches(copy->source.origin) &&
-                             !(range.im2col && along.reaches(range.im2col->coordinates)) &&
+                             !(range.by_tma && (range.by_tma->run > 0 ||
+                                                along.reaches(range.by_tma->coordinates))) &&
                              box_for(copy->destination, 2);
         if (range.is_multicast)
           saved += tile.storage_bytes() * (is_one_wave ? straddling_trips(range) : 1);

@@ -21,7 +21,8 @@ constexpr int kRegistersBesideFragments = 22;
 
 /// Writes the prologue, the steady loop and the drain of a schedule with two stages.
 Stmt expand(const For& loop, const SourceLoc& loc, const DependenceGraph& graph,
-            const ModuloScheduler& scheduler, const ModuloSchedule& schedule, Facts& facts) {
+            const ModuloScheduler& scheduler, const ModuloSchedule& schedule,
+            const LiveRanges& produced, Facts& facts) {
   std::vector<int> late;
   Effects carried;
   for (const auto& [node, stage] : schedule.slots) {
@@ -33,9 +34,12 @@ Stmt expand(const For& loop, const SourceLoc& loc, const DependenceGraph& graph,
   for (const int node : scheduler.names_for(late)) second_stage.push_back(graph[node]);
   for (const int node : late) second_stage.push_back(graph[node]);
 
-  // Fragments, and all that the second stage reads, outlive the iteration that made them.
+  // Fragments, and all that the second stage reads, outlive the iteration that made them. So do a
+  // producer's tiles, or the prologue would have stages of its own.
   Code code(loc, facts);
-  const auto lasts = [&](const Buffer& b) { return b.in(Scope::Fragment) || carried.touches(b); };
+  const auto lasts = [&](const Buffer& b) {
+    return b.in(Scope::Fragment) || carried.touches(b) || produced.contains(b);
+  };
   for_each<Allocate>(loop.body, [&](const Allocate& op) {
     if (lasts(op.buffer)) code.add(op);
   });
@@ -90,7 +94,7 @@ Stmt software_pipeline(const Stmt& body, const LiveRanges& produced, const GpuEn
           schedule->slots, {}, [](const auto& slot) { return std::pair(slot.stage, slot.node); });
       report.take(s.loc(), kFeature, "the GEMM of line ", graph[last.node].loc().line(),
                   " runs one iteration late");
-      return expand(loop, s.loc(), graph, scheduler, *schedule, env.facts);
+      return expand(loop, s.loc(), graph, scheduler, *schedule, produced, env.facts);
     }
     report.decline(s.loc(), kFeature, schedule.why());
     std::vector<Stmt> ordered;
