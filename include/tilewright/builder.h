@@ -110,6 +110,10 @@ class Builder {
   /// Says which thread holds each element of a fragment.
   void place(const Buffer& fragment, const Owner& owner, Location at = {});
 
+  /// The same value, computed here once. Others are computed wherever they are used, and a costly
+  /// one, such as a quotient, may then stay in a loop.
+  Value let(const std::string& name, const Value& value, Location at = {});
+
   /// A number of each thread that assignment changes.
   Element variable(const std::string& name, DType dtype, const Value& initial = 0,
                    Location at = {});

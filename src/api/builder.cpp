@@ -139,6 +139,10 @@ void Builder::place(const Buffer& fragment, const Owner& owner, Location at) {
   });
 }
 
+Value Builder::let(const std::string& name, const Value& value, Location at) {
+  return trace_->step(at, [&](tw::Builder& b) { return published(b.bind(name, internal(value))); });
+}
+
 Element Builder::variable(const std::string& name, DType dtype, const Value& initial, Location at) {
   const Element element = local(name, dtype, {1}, at).at({0}, at);
   element = Operand(initial, at);
