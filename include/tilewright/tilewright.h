@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tilewright/attention.h"
 #include "tilewright/builder.h"
 #include "tilewright/comm.h"
 #include "tilewright/export.h"

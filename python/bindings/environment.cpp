@@ -36,11 +36,6 @@ void bind_settings(nb::module_& module) {
   module.def("variables", Settings::variables);
   module.def("check_settings", [] { Machine::from_settings(); });
   module.def("default_target", [] { return Settings::read().target; });
-  module.def("target_variables", [] {
-    const auto value = [](const char* name) { return std::getenv(name) ? std::getenv(name) : ""; };
-    const std::string both = cat(value("TILEWRIGHT_TARGET"), '\n', value("TILEWRIGHT_ARCH"));
-    return nb::bytes(both.data(), both.size());
-  });
   module.def("cpu_threads", [] { return Settings::read().threads; });
   module.def("cpu_share", tw_cpu_share);
   module.def("cpu_quota", tw_cpu_quota);

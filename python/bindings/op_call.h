@@ -96,6 +96,7 @@ class OpCall final : public CallFromPython<ops::Caller> {
   std::vector<nb::object> kept_;
 };
 
+void bind_attention_ops(nb::module_& module);
 void bind_repeats(nb::module_& module);
 void bind_row_ops(nb::module_& module);
 

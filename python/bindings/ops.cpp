@@ -153,6 +153,7 @@ void bind_ops(nb::module_& parent) {
   define(module, "scaled_matmul", scaled_matmul);
   bind_row_ops(module);
   bind_weights(module);
+  bind_attention_ops(module);
   bind_repeats(module);
   module.def("torchs_part", torchs_part);
 }

@@ -18,7 +18,7 @@ class Caller : public tw::Caller {
   /// Memory on a GPU, from a multiple of 256 bytes, for the work that the call queues.
   virtual std::byte* borrow(int64_t bytes, tw::Device device) = 0;
 
-  static constexpr size_t kMostResults = 4;
+  static constexpr size_t kMostResults = 12;
   std::array<std::optional<Tensor>, kMostResults> results;  ///< Those that were given.
   Journal* journal = nullptr;                               ///< If set, it gets what the call does.
 };
@@ -67,17 +67,31 @@ class Call {
     return cached<Keep::Lately>(machine_, std::pair(processor_.is_batch_invariant, key), choose);
   }
 
-  /// Runs the program of `form.write()`, which depends on nothing but the form. Arguments are
-  /// tensors, optional ones that the program may leave unused, integers, and floats. A form with a
-  /// member `kFastMath` is compiled so, and one with `kOwnBarriers` gets no automatic ones.
-  template <class Form, class... Arguments>
-  void run(const Form& form, const Arguments&... arguments) {
-    constexpr bool kIsFast = requires { Form::kFastMath; };
-    constexpr bool kIsOrdered = requires { Form::kOwnBarriers; };
+  /// Arguments are tensors, optional ones that the program may leave unused, integers, and floats.
+  template <class... Arguments>
+  static auto arguments(const Arguments&... all) {
+    return std::array{argument(all)...};
+  }
+
+  /// Runs the program of `form.write()`, which depends on nothing but the form. It has fast math if
+  /// the form has a member `kFastMath`, or its `fast_math()` says so; and with `kOwnBarriers`, no
+  /// automatic ones.
+  template <class Form>
+  void run_with(const Form& form, std::span<const tw::Argument> all) {
     const auto kernel =
-        cached<Keep::ForGood>(machine_, std::pair(processor_.is_batch_invariant, form),
-                              [&] { return compile(form.write(), kIsFast, kIsOrdered); });
-    launch(*kernel, std::array{argument(arguments)...});
+        cached<Keep::ForGood>(machine_, std::pair(processor_.is_batch_invariant, form), [&] {
+          constexpr bool kIsOrdered = requires { Form::kOwnBarriers; };
+          if constexpr (requires { form.fast_math(); })
+            return compile(form.write(), form.fast_math(), kIsOrdered);
+          return compile(
+              form.write(), requires { Form::kFastMath; }, kIsOrdered);
+        });
+    launch(*kernel, all);
+  }
+
+  template <class Form, class... Arguments>
+  void run(const Form& form, const Arguments&... all) {
+    run_with(form, arguments(all...));
   }
 
  private:

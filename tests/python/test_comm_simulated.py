@@ -7,8 +7,8 @@ from comm_cases import CASES
 import tilewright as tw
 from tilewright import _native, comm
 from tilewright.comm._gemm_programs import scatter_kernel
-from tilewright.ops._machines import Machine
-from tilewright.ops._tiles import GemmTiles
+from tilewright.comm._machines import Machine
+from tilewright.comm._tiles import GemmTiles
 
 
 @pytest.mark.parametrize("case", CASES)

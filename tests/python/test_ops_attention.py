@@ -7,9 +7,6 @@ import pytest
 from operands import BFLOAT16, assert_close, exact, normal, nothing_compiles, poisoned, softmax
 
 from tilewright import KernelFault, PerformanceWarning, ops
-from tilewright.ops import _attention_costs
-from tilewright.ops._attention_program import Form, forward_kernel
-from tilewright.ops._machines import Machine
 
 pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
 
@@ -122,15 +119,15 @@ def test_values_may_have_a_size_of_their_own(everywhere, size, value_size):
         np.testing.assert_allclose(found, expected, atol=8e-3)
 
 
-@pytest.mark.parametrize("causal", [False, True])
-def test_every_tiling_for_hopper_leaves_the_registers_to_pipeline_its_loop(causal):
-    machine = Machine("sm_90a", 132, "sim -arch=sm_90a")
-    for size, tilings in _attention_costs._HOPPER.items():
-        for tiles in tilings:
-            kernel = forward_kernel(
-                machine, Form("bfloat16", size, size, causal, False), tiles, True
-            )
-            assert kernel._lowered().count("wgmma_commit") == 4, (size, tiles)
+@pytest.mark.parametrize("size", [64, 96, 128, 256])
+@pytest.mark.parametrize("queries", [64, 1536])
+def test_hoppers_tiles_leave_the_registers_to_pipeline_their_loop(
+    settings, tmp_path, size, queries
+):
+    settings(TARGET="sim -arch=sm_90a", KEEP_IR=str(tmp_path), DRYRUN="1")
+    ops.attention(*operands(1, 1, 1, queries, 1536, size, BFLOAT16), window=1000, return_lse=True)
+    (lowered,) = tmp_path.glob("*/*-lowered.ir")
+    assert lowered.read_text().count("wgmma_commit") == 4
 
 
 def test_queries_without_keys_give_zeros(everywhere):
@@ -180,6 +177,15 @@ def test_backward(everywhere, sizes, mask):
     gradients = ops.attention_backward(grad, q, k, v, *saved, **mask)
     for found, expected in zip(gradients, reference_gradients(grad, q, k, v, **mask), strict=True):
         np.testing.assert_allclose(found, expected, atol=8e-3 if q.itemsize == 2 else 2e-5)
+
+
+def test_the_heads_of_a_group_may_be_shared_among_blocks(everywhere):
+    """One tile of keys would leave all but one block idle."""
+    q, k, v = operands(1, 6, 1, 700, 60, 32)
+    grad = normal(q.shape, q.dtype)
+    found = ops.attention_backward(grad, q, k, v, *ops.attention(q, k, v, return_lse=True))
+    for ours, right in zip(found, reference_gradients(grad, q, k, v), strict=True):
+        np.testing.assert_allclose(ours, right, atol=2e-3 * abs(right).max())
 
 
 def test_backward_for_sequences_of_several_lengths(everywhere):

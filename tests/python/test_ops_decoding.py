@@ -1,5 +1,6 @@
 """Decoding from a paged cache, against attention in NumPy."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from operands import BFLOAT16, assert_close, exact, normal, nothing_compiles, poisoned, softmax
@@ -124,3 +125,70 @@ def test_the_table_may_hold_anything_after_a_sequence():
     q, k = normal((1, 1, 64), BFLOAT16), normal((1, 1, 16, 64), BFLOAT16)
     out = ops.paged_attention(q, k, k, np.int32([[0, -7]]), np.int32([16]))
     assert_close(out, attended(q, k, k, [16], 0.125))
+
+
+def seen_by_last_queries(q, k, v, length, window=None, soft_cap=None, sinks=None, slopes=None):
+    """Of one sequence: `q` is (queries, heads, size), and the others (kv_heads, tokens, size)."""
+    k, v = (exact(x[:, :length]).repeat(q.shape[1] // len(x), 0) for x in (k, v))
+    scores = np.einsum("ihd,hjd->hij", exact(q), k) / np.sqrt(q.shape[-1])
+    behind = np.arange(length - len(q), length)[:, None] - np.arange(length)
+    scores = soft_cap * np.tanh(scores / soft_cap) if soft_cap else scores
+    scores = scores if slopes is None else scores - slopes[:, None, None] * behind
+    weights = np.exp(scores) * ((behind >= 0) & (behind < (window or np.inf)))
+    total = weights.sum(-1, keepdims=True) + (0 if sinks is None else np.exp(sinks)[:, None, None])
+    return np.einsum("hij,hjd->ihd", weights / np.where(total == 0, 1, total), v)
+
+
+SINKS, SLOPES = np.float32([3, 0, -2, 1]), np.float32([0, 0.01, 0.02, 0.1])
+
+
+@pytest.mark.parametrize(
+    ("page_size", "stored", "options"),
+    [
+        (16, np.float16, {"window": 90, "soft_cap": 2.0, "sinks": SINKS}),
+        (128, ml_dtypes.float8_e4m3fn, {"slopes": SLOPES}),
+    ],
+)
+def test_a_batch_mixes_chunks_with_single_queries(page_size, stored, options):
+    lengths, counts = [700, 200, 0, 30, 333, 64], [1, 150, 1, 0, 7, 33]
+    starts = np.int32(np.cumsum([2, *counts]))
+    q = normal((starts[-1] + 3, 4, 64), np.float16, 1)
+    k, v = normal((2, len(lengths), 2, max(lengths), 64), stored)
+    table = shuffled_table(lengths, page_size)
+    caches = [paged(x, table, lengths, page_size) for x in (k, v)]
+    ours = dict(options, k_scale=np.float32([1, 0.5]), v_scale=np.float32([2]))
+    if ours.pop("slopes", None) is None:
+        table[0, : (700 - 90) // page_size] = -1  # No query sees these pages any more.
+    else:
+        ours["score_mod"] = lambda s, b, h, i, j: s - SLOPES[h] * (i - j)
+    out = poisoned(q.shape, q.dtype)
+    ops.paged_attention(q, *caches, table, np.int32(lengths), q_starts=starts, out=out, **ours)
+    k, v = exact(k) * ours["k_scale"][:, None, None], exact(v) * 2
+    for s, length in enumerate(lengths):
+        rows = slice(*starts[s : s + 2])
+        expected = seen_by_last_queries(q[rows], k[s], v[s], length, **options)
+        np.testing.assert_allclose(out[rows], expected, atol=8e-3)
+    assert not out[:2].any()
+    assert not out[starts[-1] :].any()
+
+
+@pytest.mark.parametrize(("queries", "heads"), [(3, 2), (8, 12)])
+def test_several_queries_at_uneven_lengths(queries, heads):
+    lengths = [9, 1500, 2, 64, 400]
+    q = normal((len(lengths), queries, heads, 64), BFLOAT16, 1)
+    k, v = normal((2, len(lengths), 1, max(lengths), 64), BFLOAT16)
+    table = shuffled_table(lengths, 64)
+    caches = (paged(x, table, lengths, 64) for x in (k, v))
+    out = ops.paged_attention(q, *caches, table, np.int32(lengths), out=poisoned(q.shape, q.dtype))
+    expected = [seen_by_last_queries(*own) for own in zip(q, k, v, lengths, strict=True)]
+    assert_close(out, np.stack(expected), floor=0.5)
+
+
+def test_appending_to_an_8_bit_cache_divides_by_its_scales():
+    k, v = normal((2, 1, 2, 5, 16), np.float32)
+    k_cache, v_cache = np.zeros((2, 1, 2, 8, 16), ml_dtypes.float8_e4m3fn)
+    scales = {"k_scale": np.float32([0.25, 4]), "v_scale": np.float32([2**-10])}
+    ops.append_to_cache(k, v, k_cache, v_cache, np.int32([[0]]), np.arange(5)[None], **scales)
+    for cache, new, scale in zip((k_cache, v_cache), (k, v), scales.values(), strict=True):
+        expected = (new / scale[:, None, None]).clip(-448, 448).astype(cache.dtype)
+        np.testing.assert_array_equal(cache[:, :, :5], expected)

@@ -235,8 +235,6 @@ def test_no_gradient_is_dropped_in_silence():
         ops.conv2d_weight_gradient(x, x, 1).sum().backward()
     with pytest.raises(NotImplementedError, match="rotary_embedding has no gradient for 'cos'"):
         ops.rotary_embedding(x, ANGLES.cos().requires_grad_(), ANGLES.sin()).sum().backward()
-    with pytest.raises(NotImplementedError, match="no gradient through its log-sum-exp"):
-        ops.attention(x, x, x, return_lse=True)[1].sum().backward()
     with pytest.raises(NotImplementedError, match="attention has no gradient for 'scale'"):
         ops.attention(x, x, x, scale=x.sum())
     with pytest.raises(NotImplementedError, match="rms_norm has no gradient for 'eps'"):

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tilewright.language as T
+from tilewright.comm._machines import Machine
 from tilewright.comm._mailboxes import TAGS
-from tilewright.ops._machines import Machine
-from tilewright.ops._programs import kernels
+from tilewright.comm._programs import kernels
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {"sum": operator.add, "min": T.min, "max": T.max}
 

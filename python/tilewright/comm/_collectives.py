@@ -16,8 +16,8 @@ from tilewright.comm._collective_programs import (
     ring_kernel,
 )
 from tilewright.comm._mailboxes import TAGS
+from tilewright.comm._overlap import require_apart, require_in_place_or_apart
 from tilewright.ops._operands import Tensor, dense, dtype_of, is_dense, require, result
-from tilewright.ops._overlap import require_apart, require_in_place_or_apart
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _NUMBERS = ("float16", "bfloat16", "float32", "float64", *_INTEGERS)

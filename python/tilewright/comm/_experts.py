@@ -5,10 +5,10 @@ from typing import Any
 import tilewright.language as T
 from tilewright._arrays import allocate_like, detached
 from tilewright._tracebacks import entry_point
+from tilewright.comm._machines import Machine
 from tilewright.comm._plans import Plan
-from tilewright.ops._machines import Machine
+from tilewright.comm._programs import kernels
 from tilewright.ops._operands import Tensor
-from tilewright.ops._programs import kernels
 
 _THREADS = 128
 

@@ -8,9 +8,9 @@ over.
 from typing import Any
 
 import tilewright.language as T
-from tilewright.ops._machines import Machine
-from tilewright.ops._programs import EXACT_FLOAT32, kernels
-from tilewright.ops._tiles import GemmTiles
+from tilewright.comm._machines import Machine
+from tilewright.comm._programs import EXACT_FLOAT32, kernels
+from tilewright.comm._tiles import GemmTiles
 
 _BAND = 16
 """Tiles go down so many rows before they go across, which keeps their operands in the cache."""

@@ -6,9 +6,9 @@ from tilewright._arrays import detached
 from tilewright._tracebacks import entry_point
 from tilewright.comm._gemm_programs import gather_kernel, scatter_kernel
 from tilewright.comm._plans import Plan
+from tilewright.comm._tiles import GemmTiles
 from tilewright.math import cdiv
 from tilewright.ops._operands import Tensor
-from tilewright.ops._tiles import GemmTiles
 
 _UNITS_TO_A_SENDER = 16
 _PIECE_ROWS, _BYTES_IN_A_THREAD = 32, 128

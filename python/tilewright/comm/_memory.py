@@ -9,9 +9,9 @@ import numpy
 
 from tilewright._arrays import is_torch, numpy_dtype
 from tilewright._native import comm as _native
+from tilewright.comm._machines import Machine
 from tilewright.language import _dtypes
 from tilewright.language._dtype_names import is_known
-from tilewright.ops._machines import Machine
 
 
 class Place(NamedTuple):

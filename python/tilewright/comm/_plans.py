@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.comm import _teams
+from tilewright.comm._overlap import require_apart
 from tilewright.language import _dtypes
 from tilewright.language._dtype_names import is_known
 from tilewright.ops._operands import FLOATS, Tensor, dense, is_dense, require, result
-from tilewright.ops._overlap import require_apart
 
 
 class Plan:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tilewright import _native
+from tilewright.comm._machines import Machine
 from tilewright.comm._memory import Place
 from tilewright.comm._teams import Team
-from tilewright.ops._machines import Machine
 
 Result = TypeVar("Result")
 

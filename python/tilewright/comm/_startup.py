@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 from tilewright import _devices, _native, _settings
 from tilewright.comm import _teams
+from tilewright.comm._machines import Machine
 from tilewright.comm._memory import Place
 from tilewright.comm._teams import Team
-from tilewright.ops._machines import Machine
 
 _LOCAL_RANKS = "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"
 

@@ -2,23 +2,25 @@
 
 from tilewright.ops import (
     _attention,
-    _attention_backward,
+    _attention_calls,
     _convolutions,
-    _mla,
     _paged,
     _products,
     _rows,
+    _scoring,
     _weights,
 )
 from tilewright.ops._dispatch import operation
 
 __all__ = [
+    "BlockMask",
     "QuantizedWeight",
     "add_layer_norm",
     "add_rms_norm",
     "append_to_cache",
     "attention",
     "attention_backward",
+    "block_mask",
     "conv2d",
     "conv2d_input_gradient",
     "conv2d_weight_gradient",
@@ -48,9 +50,7 @@ __all__ = [
 
 add_layer_norm = operation(_rows.add_layer_norm, is_native=True)
 add_rms_norm = operation(_rows.add_rms_norm, is_native=True)
-append_to_cache = operation(_paged.append_to_cache)
-attention = operation(_attention.attention)
-attention_backward = operation(_attention_backward.attention_backward)
+append_to_cache = operation(_attention_calls.append_to_cache)
 conv2d = operation(_convolutions.conv2d, is_native=True)
 conv2d_input_gradient = operation(_convolutions.conv2d_input_gradient, is_native=True)
 conv2d_weight_gradient = operation(_convolutions.conv2d_weight_gradient, is_native=True)
@@ -62,9 +62,8 @@ layer_norm = operation(_rows.layer_norm, is_native=True)
 linear = operation(_products.linear, is_native=True)
 linear_cross_entropy = operation(_rows.linear_cross_entropy, is_native=True)
 matmul = operation(_products.matmul, is_native=True)
-mla_decode = operation(_mla.mla_decode)
+mla_decode = operation(_attention_calls.mla_decode, is_native=True)
 moe = operation(_products.moe, is_native=True)
-paged_attention = operation(_paged.paged_attention)
 quantized_linear = operation(_weights.quantized_linear, is_native=True)
 rms_norm = operation(_rows.rms_norm, is_native=True)
 rotary_embedding = operation(_rows.rotary_embedding, is_native=True)
@@ -73,8 +72,15 @@ softmax = operation(_rows.softmax, is_native=True)
 sparse_linear = operation(_products.sparse_linear, is_native=True)
 sparsify = operation(_products.sparsify)
 swiglu = operation(_rows.swiglu, is_native=True)
-varlen_attention = operation(_attention.varlen_attention)
-varlen_attention_backward = operation(_attention_backward.varlen_attention_backward)
 
+# These trace their functions first, and then call such operations.
+attention = _attention.attention
+attention_backward = _attention.attention_backward
+block_mask = _attention.block_mask
+paged_attention = _paged.paged_attention
+varlen_attention = _attention.varlen_attention
+varlen_attention_backward = _attention.varlen_attention_backward
+
+BlockMask = _scoring.BlockMask
 QuantizedWeight = _weights.QuantizedWeight
 quantize = _weights.quantize

@@ -40,7 +40,7 @@ def _eager_calls() -> dict[str, Callable[..., Any]]:
 
 
 def _autocast(torch: Any, value: Any) -> Any:
-    if not isinstance(value, torch.Tensor) or value.dtype == torch.float64:
+    if not isinstance(value, torch.Tensor) or value.element_size() in (1, 8):
         return value
     device = value.device.type
     if value.is_floating_point() and device != "meta" and torch.is_autocast_enabled(device):
@@ -55,7 +55,7 @@ def operation(direct: Callable[P, R], *, is_native: bool = False) -> Callable[P,
     """
     parameters = inspect.signature(direct).parameters
     name, last = direct.__name__, parameters.get("out")
-    shares = [i for i, parameter in enumerate(parameters) if parameter == "weights"]
+    uncast = range(3, sys.maxsize) if name == "attention" else [4] if name == "moe" else []
     writes_out, autocasts = last is not None and last.kind is last.KEYWORD_ONLY, name in _AUTOCAST
     repeat = native.repeating(direct, autocasts) if is_native else None
     without_gradients = [key for key in ("out", "scale", "eps") if key in parameters]
@@ -71,8 +71,8 @@ def operation(direct: Callable[P, R], *, is_native: bool = False) -> Callable[P,
 
     def dispatch_cast(torch: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """As in torch, a sum keeps the wider dtype, so neither a residual nor the shares of
-        experts are narrowed."""
-        args = tuple(x if i in shares else _autocast(torch, x) for i, x in enumerate(args))
+        experts are narrowed, nor what attention adds to its scores."""
+        args = tuple(x if i in uncast else _autocast(torch, x) for i, x in enumerate(args))
         residual = named.pop("residual", None)
         named = {key: x if key == "weights" else _autocast(torch, x) for key, x in named.items()}
         if residual is None:

@@ -1,8 +1,6 @@
 """What every operation asks of its tensors, be they NumPy's or torch's."""
 
 import functools
-import itertools
-import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -15,7 +13,6 @@ from tilewright.language._dtype_names import is_known
 
 Tensor = Any
 FLOATS = ("float16", "bfloat16", "float32")
-INDICES = ("int32", "int64")
 
 _named = functools.cache(_dtypes.dtype)
 
@@ -59,13 +56,6 @@ def require(
         raise ValueError(f"'{name}' has shape {tuple(tensor.shape)}, but must have ({wanted})")
 
 
-def require_rows(name: str, tensor: Tensor, dtypes: Collection[str]) -> None:
-    """Refuses anything but a tensor of these dtypes that has a last axis."""
-    require(name, tensor, None, dtypes)
-    if tensor.ndim == 0:
-        raise ValueError(f"'{name}' has shape (), but must have an axis")
-
-
 def result(like: Tensor, shape: Sequence[int], dtype: str, out: Tensor | None = None) -> Tensor:
     """`out` if it is given and fits, or else an uninitialised tensor beside `like`."""
     if out is None:
@@ -89,23 +79,6 @@ def has_dense_rows(tensor: Tensor) -> bool:
     return (strides[-1] == 1 or tensor.shape[-1] == 1) and min(strides) >= 0
 
 
-def with_dense_rows(tensor: Tensor) -> Tensor:
-    """The tensor if a kernel can take its strides and the last is 1, or else a dense copy."""
-    return tensor if has_dense_rows(tensor) else dense(tensor)
-
-
-def as_matrix(tensor: Tensor) -> Tensor:
-    """The rows along the last axis: a view if one stride steps through them, or else a copy."""
-    if tensor.ndim != 2:
-        tensor = tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
-    return with_dense_rows(tensor)
-
-
-def as_column(indices: Tensor) -> Tensor:
-    """All elements in one column. No size is then in a stride, where it would pick a variant."""
-    return dense(indices).reshape(math.prod(indices.shape), 1)
-
-
 def require_writable(name: str, tensor: Tensor) -> None:
     """Refuses a tensor that a kernel could not fill in place, row by row."""
     if is_dense(tensor):
@@ -116,15 +89,3 @@ def require_writable(name: str, tensor: Tensor) -> None:
         raise ValueError(
             f"'{name}' has strides {strides}, but they must be positive, and the last must be 1"
         )
-
-
-def writable_matrix(name: str, tensor: Tensor) -> Tensor:
-    """The rows along the last axis, as a view."""
-    if not is_dense(tensor):
-        require_writable(name, tensor)
-        strides = strides_of(tensor)
-        axes = [axis for axis in zip(tensor.shape, strides, strict=True) if axis[0] > 1]
-        axes = axes[:-1] if tensor.shape[-1] > 1 else axes
-        if any(outer != n * inner for (_, outer), (n, inner) in itertools.pairwise(axes)):
-            raise ValueError(f"'{name}' has strides {strides}, but its rows must be evenly spaced")
-    return as_matrix(tensor)

@@ -11,12 +11,9 @@ import torch
 
 from tilewright._torch_tensors import refuse_tangent
 from tilewright.ops import (
-    _attention,
-    _attention_backward,
     _convolutions,
-    _mla,
-    _paged,
     _products,
+    _torch_attention,  # noqa: F401
     _torch_linear_loss,  # noqa: F401
     _torch_moe,
     _torch_rows,  # noqa: F401
@@ -48,10 +45,6 @@ def call_operator(
     if name in TRACED_CALLS:
         return _deliver(TRACED_CALLS[name](*args, **named), out)
     operator = _ADAPTERS[name] if name in _ADAPTERS else getattr(operators, name)
-    if name in ("attention", "varlen_attention"):
-        wants_lse = named.pop("return_lse", False)
-        made, lse = operator(*args, **named)
-        return (_deliver(made, out), lse) if wants_lse else _deliver(made, out)
     if needs_gradient and name != "moe" and named.get("activation") is not None:
         # The gradient needs the activation's input, which a fused kernel never stores.
         activation, residual = named.pop("activation"), named.pop("residual", None)
@@ -60,7 +53,9 @@ def call_operator(
     return _deliver(operator(*args, **named), out)
 
 
-def _deliver(made: Tensor, out: Tensor | None) -> Tensor:
+def _deliver(made: Any, out: Tensor | None) -> Any:
+    if out is not None and isinstance(made, tuple):
+        return _deliver(made[0], out), *made[1:]
     if out is not None and (out.shape != made.shape or out.dtype != made.dtype):
         raise ValueError(f"'out' must have shape {tuple(made.shape)} and dtype {made.dtype}")
     return made if out is None else out.copy_(made)
@@ -87,10 +82,6 @@ def scaled_matmul(
     bias: Tensor | None = None,
 ) -> Tensor:
     return _products.scaled_matmul(a, b, a_scale, b_scale, bias=bias, out_dtype=out_dtype)
-
-
-def _like(name: str) -> Callable[[Any], Tensor]:
-    return lambda call: getattr(call, name).new_empty(getattr(call, name).shape)
 
 
 def _rows(tensor: Tensor) -> Tensor:
@@ -144,29 +135,6 @@ def _linear_backward(call: Any, outer: Tensor) -> Gradients:
 def _sparsify_fake(call: Any) -> tuple[Tensor, Tensor]:
     weight, (n, k) = call.weight, call.weight.shape
     return weight.new_empty((n, k // 2)), weight.new_empty((n, k // 16), dtype=torch.int16)
-
-
-def _attention_fake(call: Any) -> tuple[Tensor, Tensor]:
-    q = call.q
-    lse = q.shape[:3] if q.ndim == 4 else (q.shape[1], q.shape[0])
-    return q.new_empty((*q.shape[:-1], call.v.shape[-1])), q.new_empty(lse, dtype=torch.float32)
-
-
-def _attention_gradients(call: Any, grad: Tensor, lse_grad: Tensor | None) -> Gradients:
-    if lse_grad is not None:
-        raise NotImplementedError("attention has no gradient through its log-sum-exp; detach that")
-    tensors = grad, call.q, call.k, call.v, *call.results
-    options = call.causal, call.window, call.scale
-    if call.q.ndim == 4:
-        found = operators.attention_backward(*tensors, *options)
-    else:
-        starts, longest = (call.q_starts, call.k_starts), call.k.shape[0]
-        found = operators.varlen_attention_backward(*tensors, *starts, longest, *options)
-    return dict(zip("qkv", found, strict=True))
-
-
-def _attention_backward_fake(call: Any) -> tuple[Tensor, ...]:
-    return tuple(x.new_empty(x.shape) for x in (call.q, call.k, call.v))
 
 
 def _conv2d_fake(call: Any) -> Tensor:
@@ -239,12 +207,3 @@ define(
         (call.grad.shape[3], *call.size, call.x.shape[3] // call.groups)
     ),
 )
-
-for forward in (_attention.attention, _attention.varlen_attention):
-    fixed = {"return_lse": True}
-    define(forward, _attention_fake, _attention_gradients, results=2, fixed=fixed, keeps="both")
-define(_attention_backward.attention_backward, _attention_backward_fake, results=3)
-define(_attention_backward.varlen_attention_backward, _attention_backward_fake, results=3)
-define(_paged.paged_attention, _like("q"))
-define(_mla.mla_decode, lambda call: call.q.new_empty((*call.q.shape[:2], call.value_size)))
-define(_paged.append_to_cache, lambda call: None, results=0, writes=("k_cache", "v_cache"))

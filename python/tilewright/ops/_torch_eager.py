@@ -39,7 +39,14 @@ def _either(function: Call, operator: Call) -> Call:
 
 
 def define_both(
-    function: Call, fake: Call, save: Call, backward: Call, *, results: int = 1, shown: int = 1
+    function: Call,
+    fake: Call,
+    save: Call,
+    backward: Call,
+    *,
+    results: int = 1,
+    shown: int = 1,
+    rest: dict[str, Any] | None = None,
 ) -> Call:
     """Makes an operator and an autograd.Function of a function that only calls C++.
 
@@ -47,7 +54,7 @@ def define_both(
     latter can be traced, it should call what this gives, or `define_backward`. Only the first
     `shown` results are of use to a caller; `backward` is given a gradient for at least those.
     """
-    operator = define(function, fake, results=results)
+    operator = define(function, fake, results=results, rest=rest)
     operator.register_autograd(backward, setup_context=save)
     repeat = native.repeating(function, False)
 
@@ -65,9 +72,11 @@ def define_both(
     return _either(function, operator)
 
 
-def define_backward(fake: Call, results: int = 1) -> Callable[[Call], Call]:
+def define_backward(
+    fake: Call, results: int = 1, rest: dict[str, Any] | None = None
+) -> Callable[[Call], Call]:
     """For a function that only calls C++, and has no gradient. Its arguments are given in order."""
-    return lambda function: _either(function, define(function, fake, results=results))
+    return lambda function: _either(function, define(function, fake, results=results, rest=rest))
 
 
 def stands_for_operation(adapter: Call) -> Call:

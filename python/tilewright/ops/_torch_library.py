@@ -34,20 +34,31 @@ def define(
     writes: tuple[str, ...] = (),
     fixed: dict[str, Any] | None = None,
     keeps: str = "arguments",
+    rest: dict[str, Any] | None = None,
 ) -> Any:
     """Registers a function under its name, with its parameters but for `out` and those `fixed`.
 
     `fake(call)` makes empty results, and `backward(call, *grads)` gives gradients by name. `call`
     has the arguments as attributes, and for `backward` the `needed` gradients.
     `keeps` says which tensors it has then: "arguments", "results", or "both".
+    `rest` has the names and types of what `*args` stands for; the last tensors need not come.
     Where a call makes fewer than `results` tensors, the operator gives empty ones after them.
     """
     fixed = fixed or {}
     parameters = {
         name: parameter
         for name, parameter in inspect.signature(function).parameters.items()
-        if name not in ("out", *fixed) or parameter.default is parameter.empty
+        if parameter.kind is not parameter.VAR_POSITIONAL
+        and (name not in ("out", *fixed) or parameter.default is parameter.empty)
     }
+    last_needed = max(
+        (i for i, kind in enumerate((rest or {}).values()) if kind != Tensor | None), default=0
+    )
+    for i, (name, kind) in enumerate((rest or {}).items()):
+        default = None if i > last_needed else inspect.Parameter.empty
+        parameters[name] = inspect.Parameter(
+            name, inspect.Parameter.POSITIONAL_ONLY, default=default, annotation=kind
+        )
     defaults = {name: parameter.default for name, parameter in parameters.items()}
 
     def declared(name: str) -> str:
@@ -67,7 +78,8 @@ def define(
     def run(*args: Any) -> Any:
         for tensor in filter(torch.is_tensor, args):  # Graphs and gradients come straight here.
             refuse_tangent(tensor, f"{function.__name__}: an argument ")
-        return padded(function(**named(args), **fixed))
+        given = named(args)
+        return padded(function(*given.values()) if rest else function(**given, **fixed))
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         tensors = {name: value for name, value in named(inputs).items() if torch.is_tensor(value)}

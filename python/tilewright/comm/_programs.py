@@ -1,16 +1,13 @@
-"""From the function that writes an operation's program to its kernels."""
+"""From the function that writes a collective's program to its kernels."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import tilewright.language as T
 from tilewright._kernel import JITKernel
+from tilewright.comm._machines import Machine
 from tilewright.language._programs import PrimFunc
-from tilewright.ops._machines import Machine
 
-LOG2_E = 1.4426950408889634
-FAST_MATH = "tl.enable_fast_math"
 EXACT_FLOAT32 = "tw.exact_float32"
 
 
@@ -29,8 +26,3 @@ def kernels(*switches: str) -> Callable[[Callable[..., PrimFunc]], Callable[...,
         return functools.update_wrapper(kernel, write)
 
     return decorate
-
-
-def strided(shape: Sequence[Any], dtype: str) -> Any:
-    """Annotates a tensor whose last axis is dense, and whose other strides each call gives."""
-    return T.StridedTensor(shape, [*(T.dynamic("stride") for _ in shape[1:]), 1], dtype)

@@ -1,4 +1,4 @@
-"""What the cost models choose for products and for attention."""
+"""What the cost models choose for products."""
 
 from typing import Any, NamedTuple
 
@@ -21,10 +21,3 @@ class GemmTiles(NamedTuple):
             return T.ceildiv(size, 2 * tile) * 2 if paired else T.ceildiv(size, tile)
 
         return count(columns, self.n, self.paired == "n"), count(rows, self.m, self.paired == "m")
-
-
-class AttentionTiles(NamedTuple):
-    queries: int
-    keys: int
-    stages: int = 1
-    threads: int = 128

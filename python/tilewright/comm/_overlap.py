@@ -2,10 +2,9 @@
 
 import itertools
 import sys
-from collections.abc import Sequence
 
 from tilewright._arrays import is_torch
-from tilewright.ops._operands import Tensor, dtype_of, require_writable, result, strides_of
+from tilewright.ops._operands import Tensor, dtype_of, strides_of
 
 
 def _shares_memory(a: Tensor, b: Tensor) -> bool:
@@ -27,15 +26,6 @@ def require_apart(out: Tensor | None, **inputs: Tensor | None) -> None:
     for name, tensor in inputs.items() if out is not None else ():
         if tensor is not None and _shares_memory(out, tensor):
             raise ValueError(f"'out' overlaps '{name}', which is still read when it is written")
-
-
-def separate_result(shape: Sequence[int], out: Tensor | None, **inputs: Tensor) -> Tensor:
-    """A result like the first input, with dense rows, that overlaps no input."""
-    like = next(iter(inputs.values()))
-    checked = result(like, shape, dtype_of(like), out)
-    require_writable("out", checked)
-    require_apart(out, **inputs)
-    return checked
 
 
 def _address(tensor: Tensor) -> int:
