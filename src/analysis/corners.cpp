@@ -29,14 +29,24 @@ std::optional<Substitution> extreme_corner(const Expr& e, bool greatest, const P
   return corner;
 }
 
+/// With a steeper slope, an int32 could make up for what `difference` cuts off.
+constexpr int64_t kSteepest = 1 << 29;
+
+/// `b - a` in int64, which stops at about 2^61 either way.
+Expr difference(const Expr& b, const Expr& a) {
+  if (b.dtype() != DType::I64) return cast(DType::I64, b) - cast(DType::I64, a);
+  const int64_t most = int64_t{1} << 59;
+  return max(min(b / 4 - a / 4, i64(most)), i64(-most)) * 4 + (b % 4 - a % 4);
+}
+
 /// Of `a < b + slack`.
 Hull hull_below(const Expr& a, const Expr& b, int slack, const Var& x, const Parallel& loop) {
   const std::optional<int64_t> slope = slope_in(a - b, x);
   std::optional<Substitution> best = extreme_corner(a - b, false, loop);
-  if (!slope || !best) return {.is_tight = false};
+  if (!slope || !best || *slope > kSteepest || *slope < -kSteepest) return {.is_tight = false};
   (*best)[x] = constant(x.type(), 0);
-  const auto there = [&](const Expr& e) { return cast(DType::I64, substitute(e, *best)); };
-  const Expr room = there(b) - there(a) + slack;  // It must exceed `slope * x`.
+  // It must exceed `slope * x`.
+  const Expr room = difference(substitute(b, *best), substitute(a, *best)) + slack;
   if (*slope > 0) return {.end = ceil_div(room, *slope)};
   if (*slope < 0) return {.first = (0 - room) / -*slope + 1};
   return {.end = select(lt(0, room), i64(INT32_MAX), i64(INT32_MIN))};

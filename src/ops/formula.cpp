@@ -31,6 +31,8 @@ Expr apply(UnaryOp op, const Expr& x) {
 
 Expr apply(BinaryOp op, const Expr& a, const Expr& b) {
   if (op >= BinaryOp::And && op <= BinaryOp::Xor) return language::apply(op, a, b);
+  if (op == BinaryOp::Pow && as_int(a) == 2 && !is_float(b.dtype()) && b.dtype() != tw::DType::Bool)
+    return select(lt(b, 0), tw::i64(0), language::apply(BinaryOp::Shl, tw::i64(1), max(b, 0)));
   if (op == BinaryOp::Pow) return language::power(as_number(a), as_number(b));
   if (takes_floats(op))
     return language::apply(op, cast(tw::DType::F32, a), cast(tw::DType::F32, b));

@@ -2,6 +2,7 @@
 
 import functools
 import types
+from random import Random
 
 import ml_dtypes
 import numpy as np
@@ -290,3 +291,72 @@ MISTAKES = {
 def test_mistakes_are_named(text):
     with pytest.raises((TypeError, ValueError), match=text):
         ops.attention(*operands(np.float32, 8, 9, 20)[:3], **MISTAKES[text])
+
+
+def assert_mask_is_followed(mask_mod, queries=150, keys=200):
+    """With equal scores, a result is the mean of the values seen, and the reverse for gradients."""
+    _, k, v, grad = operands(np.float16, 16, queries, keys)
+    check((np.zeros_like(grad), k, v, grad), {"mask_mod": mask_mod})
+
+
+def random_mask(random, depth=2):
+    """As text, which a failure shows."""
+    if depth and random.random() < 0.7:
+        a, b = random_mask(random, depth - 1), random_mask(random, depth - 1)
+        return random.choice(["", "~"]) + f"({a} {random.choice('&&||^*+')} {b})"
+
+    def side():
+        factors = random.choices([0, 0, 1, 1, -1, 2, -3], k=2)
+        offset = random.choice(["0", "-64", "127", "50 * h", "PREFIXES[b]", "-PREFIXES[h]"])
+        form = random.choice(["{}"] * 6 + ["abs({})", "({}) // 7", "({}) % -50"])
+        return form.format("{} * i + {} * j + {}".format(*factors, offset))
+
+    far = random.choice([2**31 - 1, -(2**31), 2**63 - 1, 1 - 2**63, "FARTHEST[h]"])
+    other = far if random.random() < 0.2 else side()
+    return f"({side()} {random.choice(['<', '<=', '>', '>=', '==', '!='])} {other})"
+
+
+FARTHEST = np.int64([2**63 - 1, -(2**63)])
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_masks(settings, seed):
+    settings(TARGET="sim -arch=sm_90a")
+    text = random_mask(Random(seed))
+    print(text)
+    assert_mask_is_followed(eval(f"lambda b, h, i, j: {text}"))
+
+
+@pytest.mark.parametrize(
+    "mask_mod",
+    [
+        lambda b, h, i, j: (abs(i - j) <= 2**63 - 1) & (j - i <= FARTHEST[0 * h]) & (j <= i),
+        lambda b, h, i, j: (j <= i + (2**31 - 1)) & ((i * 1103515245 + j * 12345) % 7 < 3),
+        lambda b, h, i, j: ~((i > j) * (j > 5)) & ((i > j) + (j > 5)) & ~np.maximum(j > 99, i < 3),
+        lambda b, h, i, j: (np.floor(i / 41) == j // 41.0) & (j % 2 ** (h + 1) == 0),
+    ],
+    ids=["no window", "wide constants", "arithmetic of bools", "rounded quotients"],
+)
+def test_masks_at_the_limits_of_their_types(everywhere, mask_mod):
+    assert_mask_is_followed(mask_mod)
+
+
+def test_a_function_may_name_what_is_not_yet_defined():
+    def mod(s, b, h, i, j):
+        return later if b is None else np.where(j > 3, s, np.finfo(s.dtype).min)
+
+    q, k, v, _ = operands(np.float32, 8, 9, 20)
+    later = ops.attention(q, k, v, score_mod=mod)
+    assert_near(later, attend(q, k, v, mod)[0], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "size"),
+    [("sm_80", np.float16, 64), ("sm_86", np.float32, 224), ("gfx90a", np.float16, 128)],
+)
+@pytest.mark.filterwarnings("ignore::tilewright.PerformanceWarning")
+def test_biases_fit_in_shared_memory(settings, arch, dtype, size):
+    settings(TARGET=f"sim -arch={arch}")
+    biases = [*normal((6, 70, 40), np.float32) / 2]
+    options = {"score_mod": lambda s, b, h, i, j: s + sum(bias[i, j] for bias in biases)}
+    check(operands(dtype, size, 70, 40), options)

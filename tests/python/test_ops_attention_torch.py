@@ -1,5 +1,7 @@
 """Attention with functions of torch's tensors, against those functions on whole tensors."""
 
+import math
+
 import pytest
 
 from tilewright import ops
@@ -108,3 +110,34 @@ def test_repeatable_gradients():
     bias = normal(700).requires_grad_()
     with pytest.raises(ValueError, match="cannot be repeatable"):
         ops.attention(q, k, v, mask=bias, deterministic=True).sum().backward()
+
+
+def bucket_of(distance):
+    """T5's: a few distances have their own, and the others share by their logarithm."""
+    far = 4 + (torch.log(distance.float() / 4) / math.log(64 / 4) * 4).to(DEVICE, torch.long)
+    return torch.where(distance < 4, distance, torch.min(far, torch.full_like(far, 7)))
+
+
+def test_functions_as_users_of_flex_attention_write_them():
+    flex = pytest.importorskip("torch.nn.attention.flex_attention")
+    (q, k, v), table = normal(3, 1, HEADS, LENGTH, 8), normal(8, HEADS, seed=1)
+    functional = torch.nn.functional
+
+    def score_mod(s, b, h, i, j):
+        s = functional.softplus(s) - functional.silu(s / 2) + functional.logsigmoid(s / 3)
+        s += table[bucket_of(abs(i - j)), h] + (j - i).to(q.device) / 2 ** (h + 4)
+        return torch.where((i > j) + (j > 60), s, torch.tensor(-1.0))
+
+    mask_mod = flex.and_masks(flex.noop_mask, lambda b, h, i, j: (j / 41).long() <= i // 41)
+    options = {"score_mod": score_mod, "mask_mod": mask_mod, "sinks": normal(HEADS)}
+    torch.testing.assert_close(
+        ops.attention(q, k, v, **options, return_lse=True),
+        attend(q, k, v, **options, return_lse=True),
+    )
+
+
+@pytest.mark.parametrize("function", [torch.relu_, torch.nn.ReLU(inplace=True)])
+def test_a_function_in_place_is_refused(function):
+    q = normal(1, HEADS, LENGTH, 8)
+    with pytest.raises(TypeError, match="in place"):
+        ops.attention(q, q, q, score_mod=lambda s, b, h, i, j: function(s))

@@ -23,6 +23,9 @@ def with_indexable_arrays(value: Any, depth: int = _DEEPEST) -> Any:
         view = value.view(Indexable)
         view.original = value
         return view
+    if isinstance(value, types.CellType) and value != types.CellType():
+        held = with_indexable_arrays(value.cell_contents, depth)
+        return value if held is value.cell_contents else types.CellType(held)
     if depth == 0 or isinstance(value, type | types.ModuleType):
         return value
     changed = False
@@ -40,7 +43,7 @@ def with_indexable_arrays(value: Any, depth: int = _DEEPEST) -> Any:
     if isinstance(value, types.FunctionType):
         scope = value.__globals__
         used = see_all({name: scope[name] for name in _names_in(value.__code__) & scope.keys()})
-        cells = tuple(types.CellType(see(cell.cell_contents)) for cell in value.__closure__ or ())
+        cells = tuple(map(see, value.__closure__ or ()))
         defaults = tuple(map(see, value.__defaults__ or ()))
         made = types.FunctionType(value.__code__, scope | used, None, defaults, cells)
         made.__kwdefaults__ = see_all(value.__kwdefaults__ or {})

@@ -18,6 +18,12 @@ Tensor = Any
 _KINDS = "bool", "int32", "int64", "float32"
 """What values are computed in. Two operands meet in the later one."""
 
+_LEAST_WIDE = 2**19
+"""From here on a constant is an int64, as its sum or product with an index may not fit int32."""
+
+_OF_BOOLS = {"+": "|", "max": "|", "|": "|", "*": "&", "min": "&", "&": "&", "^": "^", "not": "not"}
+"""The operations that make a bool of bools."""
+
 
 def _is_tensor(value: Any) -> bool:
     torch = sys.modules.get("torch")
@@ -35,10 +41,18 @@ def _kind_of(dtype: Any) -> str:
     return "int64" if name in ("int", "long", "int64", "uint32", "uint64") else "int32"
 
 
-class Trace:
-    """The lines of one formula. Several traces may share a list of `captured` tensors."""
+def _highest_kind(symbols: Sequence["Symbol"]) -> str:
+    return _KINDS[max([_KINDS.index(symbol.kind) for symbol in symbols])]
 
-    def __init__(self, kinds: Sequence[str], captured: list[Tensor]) -> None:
+
+class Trace:
+    """The lines of one formula. Several traces may share a list of `captured` tensors.
+
+    Its values claim the library and the device of the `operand`.
+    """
+
+    def __init__(self, kinds: Sequence[str], captured: list[Tensor], operand: Tensor) -> None:
+        self.operand = operand
         self.parameters = [Symbol(self, number, kind) for number, kind in enumerate(kinds)]
         self._captured = captured
         self._lines: list[str] = []
@@ -46,8 +60,9 @@ class Trace:
     def add(self, op: str, operands: Sequence[Any], kind: str | None = None) -> "Symbol":
         """Without a `kind`, the value has the highest of its operands'."""
         symbols = [self.symbol(operand) for operand in operands]
+        if kind is None and (kind := _highest_kind(symbols)) == "bool":
+            op, kind = (_OF_BOOLS[op], kind) if op in _OF_BOOLS else (op, "int32")
         self._lines.append(" ".join([op] + [str(symbol.number) for symbol in symbols]))
-        kind = kind or _KINDS[max([_KINDS.index(symbol.kind) for symbol in symbols])]
         return Symbol(self, len(self.parameters) + len(self._lines) - 1, kind)
 
     def symbol(self, value: Any) -> "Symbol":
@@ -58,7 +73,9 @@ class Trace:
         if isinstance(value, bool | numpy.bool_):
             return self.add(f"bool {int(value)}", (), "bool")
         if isinstance(value, numbers.Integral):
-            kind = "int32" if -(2**31) <= int(value) < 2**31 else "int64"
+            if not -(2**63) <= int(value) < 2**63:
+                raise ValueError(f"a traced function cannot use {value}, which is beyond int64")
+            kind = "int32" if abs(int(value)) < _LEAST_WIDE else "int64"
             return self.add(f"{kind} {value}", (), kind)
         if isinstance(value, numbers.Real):
             bits = struct.unpack("q", struct.pack("d", value))[0]
@@ -79,6 +96,8 @@ class Trace:
         symbols = [self.symbol(index) for index in indices]
         if any(symbol.kind not in ("int32", "int64") for symbol in symbols):
             raise TypeError("a captured tensor's indices must be integers")
+        if tensor.ndim == 0 and not isinstance(tensor, numpy.ndarray | numpy.generic):
+            tensor = self._beside_operand(tensor)
         if isinstance(tensor, Indexable) and tensor.original is not None:
             tensor = tensor.original
         known = [number for number, other in enumerate(self._captured) if other is tensor]
@@ -86,6 +105,11 @@ class Trace:
             known.append(len(self._captured))
             self._captured.append(tensor)
         return self.add(f"load {known[0]}", symbols, _kind_of(tensor.dtype))
+
+    def _beside_operand(self, number: Tensor) -> Tensor:
+        """Torch lets a tensor without axes stay on the host."""
+        is_apart = number.is_cpu and not getattr(self.operand, "is_cpu", True)
+        return number.to(self.operand.device) if is_apart else number
 
     def text(self, result: Any) -> str:
         symbol = self.symbol(result)
@@ -130,6 +154,8 @@ def _trace_among(values: Sequence[Any]) -> Trace | None:
 
 
 def _apply(name: str, args: Sequence[Any], named: dict[str, Any]) -> Any:
+    if (name.endswith("_") and not name.startswith("_")) or named.get("inplace"):
+        raise TypeError(f"a traced function cannot use '{name}' in place")
     trace, name = _trace_among([*args, *named.values()]), name.strip("_")
     assert trace is not None
     if name == "getitem":
@@ -138,7 +164,15 @@ def _apply(name: str, args: Sequence[Any], named: dict[str, Any]) -> Any:
         name, args = name[1:], [args[1], args[0]]
     if name not in _FUNCTIONS:
         raise TypeError(f"a traced function cannot use '{name}'")
-    return _FUNCTIONS[name](trace.symbol(args[0]), *args[1:], **named)
+    function = _FUNCTIONS[name]
+    try:
+        return function(*[trace.symbol(first) for first in args[:1]], *args[1:], **named)
+    except TypeError as error:
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+        raise TypeError(
+            f"a traced function cannot use '{name}' with {len(args)} arguments and {list(named)}"
+        ) from None
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -148,14 +182,20 @@ def _method(name: str) -> Callable[..., Any]:
 class Symbol:
     """A number that a kernel will compute. It has the methods of a torch tensor without axes."""
 
-    shape, ndim, device = (), 0, None
+    shape, ndim = (), 0
 
     def __init__(self, trace: Trace, number: int, kind: str) -> None:
         self.trace, self.number, self.kind = trace, number, kind
 
     @property
     def dtype(self) -> Any:
-        return getattr(sys.modules.get("torch", numpy), self.kind)
+        if isinstance(self.trace.operand, numpy.ndarray):
+            return numpy.dtype(self.kind)
+        return getattr(sys.modules["torch"], self.kind)
+
+    @property
+    def device(self) -> Any:
+        return getattr(self.trace.operand, "device", None)
 
     def where(self, condition: Any, other: Any) -> "Symbol":
         return _where(self.trace.symbol(condition), self, other)
@@ -192,17 +232,25 @@ def _op(op: str, kind: str | None = None) -> Callable[..., Symbol]:
     return lambda x, *others: x.trace.add(op, (x, *others), kind)
 
 
-def _cast(x: Symbol, dtype: Any = None, *_: Any, **named: Any) -> Any:
-    if dtype is None or (isinstance(dtype, str) and dtype.startswith(("cpu", "cuda"))):
-        return x
+def _cast(x: Symbol, dtype: Any) -> Any:
     kind = _kind_of(dtype.dtype if isinstance(dtype, Symbol) or _is_tensor(dtype) else dtype)
     return x.trace.add(f"cast {kind}", (x,), kind)
 
 
+def _to(x: Symbol, *wanted: Any, dtype: Any = None, **_: Any) -> Any:
+    """Devices and flags change nothing."""
+    for given in (dtype, *wanted):
+        is_device = type(given).__name__ == "device" or (
+            isinstance(given, str) and given.startswith(("cpu", "cuda"))
+        )
+        if not (given is None or is_device or isinstance(given, int)):
+            return _cast(x, given)
+    return x
+
+
 def _where(condition: Symbol, a: Any, b: Any) -> Symbol:
     arms = [condition.trace.symbol(arm) for arm in (a, b)]
-    kind = _KINDS[max([_KINDS.index(arm.kind) for arm in arms])]
-    return condition.trace.add("select", (condition, *arms), kind)
+    return condition.trace.add("select", (condition, *arms), _highest_kind(arms))
 
 
 def _has_float(x: Symbol, y: Any) -> bool:
@@ -231,8 +279,8 @@ def _logical(op: str) -> Callable[..., Symbol]:
     )
 
 
-def _full(x: Symbol, value: Any, *, dtype: Any = None, **_: Any) -> Any:
-    return _cast(x.trace.symbol(value), dtype or x)
+def _full(x: Symbol, fill_value: Any, *, dtype: Any = None, **_: Any) -> Any:
+    return _cast(x.trace.symbol(fill_value), x if dtype is None else dtype)
 
 
 def _power(x: Any, y: Any) -> Any:
@@ -269,6 +317,9 @@ _SPELLINGS: dict[str, Callable[..., Any]] = {
     "clamp_max": lambda x, max: x.minimum(max),
     "relu": lambda x, inplace=False: _where(x <= 0, 0, x),
     "sigmoid": lambda x: 1.0 / (1.0 + (-x).exp()),
+    "silu": lambda x, inplace=False: x * x.sigmoid(),
+    "softplus": lambda x: x.maximum(0) + (-abs(x)).exp().log1p(),
+    "log_sigmoid": lambda x: -(-x).softplus(),
     "and bitwise_and": _op("&"),
     "or bitwise_or": _op("|"),
     "xor bitwise_xor": _op("^"),
@@ -287,7 +338,7 @@ _SPELLINGS: dict[str, Callable[..., Any]] = {
     "ge greater_equal": lambda x, y: x.trace.add("<=", (y, x), "bool"),
     "where": _where,
     "masked_fill": lambda x, mask, value: _where(x.trace.symbol(mask), value, x),
-    "to type type_as astype": _cast,
+    "to type type_as astype": _to,
     "float double half bfloat16": lambda x: _cast(x, "float32"),
     "int": lambda x: _cast(x, "int32"),
     "long": lambda x: _cast(x, "int64"),
@@ -295,9 +346,9 @@ _SPELLINGS: dict[str, Callable[..., Any]] = {
     "full_like": _full,
     "zeros_like": lambda x, **named: _full(x, 0, **named),
     "ones_like": lambda x, **named: _full(x, 1, **named),
-    "new_zeros": lambda x, _, **named: _full(x, 0, **named),
-    "new_ones": lambda x, _, **named: _full(x, 1, **named),
-    "new_full": lambda x, _, value, **named: _full(x, value, **named),
+    "new_zeros": lambda x, size, **named: _full(x, 0, **named),
+    "new_ones": lambda x, size, **named: _full(x, 1, **named),
+    "new_full": lambda x, size, fill_value, **named: _full(x, fill_value, **named),
     "round rint": _op("round"),
     **{name: _op(name) for name in ("floor", "ceil", "trunc")},
     **{name: _op(name, "float32") for name in _OF_FLOATS.split()},

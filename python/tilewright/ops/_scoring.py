@@ -79,13 +79,13 @@ def _traced(
     is_boolean = mask is not None and "bool" in str(getattr(mask, "dtype", ""))
     score_text = mask_text = ""
     if mask_mod is not None or is_boolean:
-        trace = Trace(_PARAMETERS, captured)
+        trace = Trace(_PARAMETERS, captured, q)
         parts = [_element_of(mask, q, k, trace)] if is_boolean else []
         if mask_mod is not None:
             parts.append(_call("mask_mod", mask_mod, q, trace.parameters[1:]))
         mask_text = trace.text(parts[0] if len(parts) == 1 else parts[0] & parts[1])
     if soft_cap is not None or score_mod is not None or (mask is not None and not is_boolean):
-        trace = Trace(_PARAMETERS, captured)
+        trace = Trace(_PARAMETERS, captured, q)
         score: Any = trace.parameters[0]
         if soft_cap is not None:
             if not 0 < soft_cap < float("inf"):

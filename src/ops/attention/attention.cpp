@@ -67,7 +67,10 @@ struct Problem {
     return {extent(q, 0), extent(q, 1), extent(k, 1), extent(q, 2), extent(k, 2)};
   }
 
-  AttentionForm form(const Call& call, const ScoreForm& scores, bool is_listed) const {
+  AttentionForm form(const Call& call, ScoreForm scores, bool is_listed) const {
+    if (const auto& gpu = call.processor().gpu)
+      scores.has_room_for_boxes = gpu->shared_bytes_per_block >= (bytes(q.dtype) == 4 ? 128 : 96)
+                                                                     << 10;
     return {published(q.dtype),
             static_cast<int>(extent(q, 3)),
             static_cast<int>(extent(v, 3)),

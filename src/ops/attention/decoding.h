@@ -33,7 +33,7 @@ struct Decode {
 
   auto operator<=>(const Decode&) const = default;
 
-  bool fast_math() const { return dtype != DType::Float32 || !scores.mods.score(); }
+  bool fast_math() const { return scores.allows_fast_math(dtype); }
   Function write() const;
 };
 

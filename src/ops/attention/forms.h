@@ -23,8 +23,7 @@ struct AttentionForm {
 
   auto operator<=>(const AttentionForm&) const = default;
 
-  /// The hardware's rough functions are good enough beside 16 bits, and for exponentials alone.
-  bool fast_math() const { return dtype != DType::Float32 || !scores.mods.score(); }
+  bool fast_math() const { return scores.allows_fast_math(dtype); }
 
   Value blocks(const Buffer& Plan, int tile, const Value& rows) const {
     return is_packed ? Plan.shape()[0] : ceildiv(rows, tile);

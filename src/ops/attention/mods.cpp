@@ -1,8 +1,8 @@
 #include "ops/attention/mods.h"
 
 #include <algorithm>
-
 #include <cmath>
+
 #include "analysis/corners.h"
 #include "ir/operators.h"
 #include "ir/traverse.h"
@@ -21,8 +21,33 @@ const tw::Unary* as_magnitude(const Expr& e) {
   return op && op->op == tw::UnaryOp::Abs ? op : nullptr;
 }
 
+bool has_score(const Expr& e) { return uses(e, Mods::parameter(Mods::Score)); }
+
+/// Whether fast math may change the last bits of this operation.
+bool is_rough(const Expr& e) {
+  if (!is_float(e.dtype())) return false;
+  if (const auto* op = e.as<tw::Unary>()) return op->op > tw::UnaryOp::Round;
+  const auto* op = e.as<tw::Binary>();
+  return op && (op->op == BinaryOp::Div || takes_floats(op->op));
+}
+
+/// Whether it rounds or compares floats, so that their last bits can change it by much.
+bool is_step(const Expr& e) {
+  if (const auto* op = e.as<tw::Cast>()) return is_float(op->value.dtype()) && !is_float(e.dtype());
+  if (const auto* op = e.as<tw::Unary>())
+    return op->op >= tw::UnaryOp::Floor && op->op <= tw::UnaryOp::Round;
+  const auto* op = e.as<tw::Binary>();
+  return op && is_float(op->a.dtype()) && (op->op == BinaryOp::Fmod || !is_float(e.dtype()));
+}
+
+bool has_rough_step(const Expr& formula) {
+  return formula && tw::any_expr(formula, [](const Expr& e) {
+           return is_step(e) && !has_score(e) && tw::any_expr(e, is_rough);
+         });
+}
+
 /// Spells comparisons of indices as linear ones, and makes divisions cheap and safe.
-Expr canonical(const Expr& e) {
+Expr canonical(const Expr& e, bool is_exact) {
   if (const auto* op = e.as<tw::Select>(); op && e.dtype() == tw::DType::Bool)
     return either(both(op->condition, op->if_true), both(negation(op->condition), op->if_false));
   const auto* op = e.as<tw::Binary>();
@@ -30,7 +55,8 @@ Expr canonical(const Expr& e) {
   const BinaryOp kind = op->op;
   const Expr &a = op->a, &b = op->b;
   if (is_float(a.dtype())) {
-    const auto* divisor = kind == BinaryOp::Div ? b.as<tw::FloatImm>() : nullptr;
+    const auto* divisor =
+        kind == BinaryOp::Div && (!is_exact || has_score(a)) ? b.as<tw::FloatImm>() : nullptr;
     const bool inverts = divisor && std::isnormal(static_cast<float>(1 / divisor->value));
     return inverts ? a * float_constant(a.type(), 1 / divisor->value) : e;
   }
@@ -56,7 +82,8 @@ Expr canonical(const Expr& e) {
 Expr prepared(std::string_view name, const Expr& formula) {
   if (!formula) return formula;
   require_small(name, formula);
-  return rewrite_exprs(formula, canonical);
+  const bool is_exact = has_rough_step(formula);
+  return rewrite_exprs(formula, [&](const Expr& e) { return canonical(e, is_exact); });
 }
 
 }  // namespace
@@ -73,7 +100,7 @@ Mods::Mods(const Expr& score, const Expr& mask, std::vector<tw::Buffer> captured
       captured_(std::move(captured)) {
   if (mask_ && mask_.dtype() != tw::DType::Bool)
     throw tw::ArgumentTypeError(tw::cat("'mask_mod' must give a bool, not ", mask_.dtype()));
-  if (mask_ && uses(mask_, parameter(Score))) refuse("'mask_mod' may not use the score");
+  if (mask_ && has_score(mask_)) refuse("'mask_mod' may not use the score");
   if (score_.same_as(parameter(Score))) score_ = {};
   for (const Expr& formula : {score_, mask_}) text_ += formula ? to_string(formula) + '\n' : "\n";
   for (const tw::Buffer& tensor : captured_) text_ += tw::cat(tensor->dtype, tensor.rank(), ' ');
@@ -102,6 +129,8 @@ std::vector<Expr> Mods::loads_in(const Expr& formula) {
   return loads;
 }
 
+bool Mods::needs_exact_math() const { return has_rough_step(score_) || has_rough_step(mask_); }
+
 bool Mods::has_linear_mask() const {
   const auto is_tight = [&](Parameter sought, Parameter other) {
     return tw::hull_of(mask_, parameter(sought), {{parameter(other)}, {tw::i32(1)}, {}}).is_tight;
@@ -120,10 +149,13 @@ std::vector<Expr> Mods::boxes(Parameter along) const {
     return std::equal(tail, indices.end(), last.begin(), last.end(),
                       [](const Expr& index, Parameter p) { return index.same_as(parameter(p)); });
   };
-  std::vector<Expr> found = loads_in(score_);
-  std::erase_if(found, [&](const Expr& e) {
-    return !ends_with(e, {along}) && !(ends_with(e, {Query, Key}) && bytes(e.dtype()) <= 4);
-  });
+  std::vector<Expr> found;
+  int room = 4;  // Bytes of shared memory for each score.
+  for (const Expr& e : loads_in(score_)) {
+    const bool is_square = ends_with(e, {Query, Key}) && bytes(e.dtype()) <= room;
+    if (is_square) room -= bytes(e.dtype());
+    if (is_square || ends_with(e, {along})) found.push_back(e);
+  }
   for (const Expr& e : loads_in(mask_)) {
     const auto is_same = [&](const Expr& other) { return equal(e, other); };
     if (ends_with(e, {along}) && std::ranges::none_of(found, is_same)) found.push_back(e);

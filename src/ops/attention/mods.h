@@ -29,6 +29,9 @@ class Mods {
   /// The different elements of captured tensors that a formula reads.
   static std::vector<tw::Expr> loads_in(const tw::Expr& formula);
 
+  /// Whether a quotient or a function of the indices is rounded or compared, as for T5's buckets.
+  bool needs_exact_math() const;
+
   /// Whether the keys that a tile of queries sees can be told from its corners, and the reverse.
   bool has_linear_mask() const;
 

@@ -228,6 +228,7 @@ Range Head::tiles_of_queries(const Span& keys, int tile) const {
 
 Head Head::with_boxes(const Span& queries, const Span& keys, Mods::Parameter along) const {
   Head head = *this;
+  if (!scores_.form.has_room_for_boxes) return head;
   for (const Expr& e : scores_.form.mods.boxes(along)) {
     const tw::Load& load = *e.as<tw::Load>();
     Evaluator corner(*this, 0.0, queries.first, keys.first);

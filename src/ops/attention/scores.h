@@ -18,11 +18,17 @@ struct ScoreForm {
   /// The scale is such that scores must have it before their greatest is found.
   bool scales_first = false;
   Mods mods{};
+  bool has_room_for_boxes = true;
 
   auto operator<=>(const ScoreForm&) const = default;
 
   bool is_masked() const { return causal || has_window || mods.mask(); }
   bool has_mods() const { return drops || mods.score() || mods.mask(); }
+
+  /// The hardware's rough functions are good enough beside 16 bits, and for exponentials alone.
+  bool allows_fast_math(DType dtype) const {
+    return (dtype != DType::Float32 || !mods.score()) && !mods.needs_exact_math();
+  }
 };
 
 /// The parameters that `ScoreArguments` fills.
