@@ -78,6 +78,16 @@ def test_usual_functions_are_compiled_whole():
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
+def test_numbers_that_change_between_compiled_calls():
+    def run(q, window, cap):
+        return ops.attention(q, q, q, soft_cap=cap, mask_mod=lambda b, h, i, j: i - j - window < 0)
+
+    torch.compiler.reset()
+    q, whole = normal(1, HEADS, 9, 8), torch.compile(run, fullgraph=True, backend="eager")
+    for numbers in ((2, 1.5), (3, 0.7)):
+        torch.testing.assert_close(whole(q, *numbers), run(q, *numbers))
+
+
 def test_a_captured_tensor_alone_may_need_a_gradient():
     q, bias = normal(1, HEADS, LENGTH, 8), normal(LENGTH, LENGTH, seed=1).requires_grad_()
     found, expected = (

@@ -6,6 +6,7 @@ anything; the tensors that it indexes become arguments of the kernel.
 
 import math
 import numbers
+import operator
 import struct
 import sys
 from collections.abc import Callable, Sequence
@@ -60,8 +61,10 @@ class Trace:
     def add(self, op: str, operands: Sequence[Any], kind: str | None = None) -> "Symbol":
         """Without a `kind`, the value has the highest of its operands'."""
         symbols = [self.symbol(operand) for operand in operands]
-        if kind is None and (kind := _highest_kind(symbols)) == "bool":
-            op, kind = (_OF_BOOLS[op], kind) if op in _OF_BOOLS else (op, "int32")
+        if kind is None:
+            kind = _highest_kind(symbols)
+            if kind == "bool":
+                op, kind = (_OF_BOOLS[op], kind) if op in _OF_BOOLS else (op, "int32")
         self._lines.append(" ".join([op] + [str(symbol.number) for symbol in symbols]))
         return Symbol(self, len(self.parameters) + len(self._lines) - 1, kind)
 
@@ -72,13 +75,15 @@ class Trace:
             return value
         if isinstance(value, bool | numpy.bool_):
             return self.add(f"bool {int(value)}", (), "bool")
+        # An index and a text make torch.compile settle on the value of a dynamic number.
         if isinstance(value, numbers.Integral):
-            if not -(2**63) <= int(value) < 2**63:
+            value = operator.index(value)
+            if not -(2**63) <= value < 2**63:
                 raise ValueError(f"a traced function cannot use {value}, which is beyond int64")
-            kind = "int32" if abs(int(value)) < _LEAST_WIDE else "int64"
+            kind = "int32" if abs(value) < _LEAST_WIDE else "int64"
             return self.add(f"{kind} {value}", (), kind)
         if isinstance(value, numbers.Real):
-            bits = struct.unpack("q", struct.pack("d", value))[0]
+            bits = struct.unpack("q", struct.pack("d", float(f"{float(value)}")))[0]
             return self.add(f"float32 {bits}", (), "float32")
         if _is_tensor(value) and math.prod(value.shape) == 1:
             return self.load(value, [0] * value.ndim)
