@@ -1,5 +1,7 @@
 """Decoding from caches whose pages are in random order."""
 
+import itertools
+import random
 from collections.abc import Iterator
 from functools import partial
 
@@ -33,10 +35,10 @@ def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float) -> t
 
 
 def paged(rounds: int, size: int = 128) -> Rows:
-    timer, random = gpu_timer(), partial(torch.randn, device="cuda", dtype=torch.bfloat16)
+    timer, normal = gpu_timer(), partial(torch.randn, device="cuda", dtype=torch.bfloat16)
     for batch, length, heads, kv_heads, page_size in PAGED:
         table, lengths = sequences(batch, length, page_size)
-        q, caches = random(batch, heads, size), random(2, table.numel(), kv_heads, page_size, size)
+        q, caches = normal(batch, heads, size), normal(2, table.numel(), kv_heads, page_size, size)
         run = partial(ops.paged_attention, q, *caches, table, lengths)
         for result, query, pages in zip(run(), q, table, strict=True):
             k, v = caches[:, pages].swapaxes(1, 2).flatten(2, 3).float()
@@ -46,12 +48,39 @@ def paged(rounds: int, size: int = 128) -> Rows:
         yield label, compare(run, copy_with_traffic(caches.nbytes), timer, rounds)
 
 
+def uneven_cases() -> Iterator[tuple[torch.dtype, int, int, list[int]]]:
+    """The cache's dtype, the queries, the page size, and lengths from 32 to 65,536."""
+    for dtype, queries in itertools.product((torch.bfloat16, torch.float8_e4m3fn), (1, 2, 4, 8)):
+        lengths = [round(2 ** random.uniform(5, 16)) for _ in range(random.randint(24, 96))]
+        yield dtype, queries, random.choice((16, 32, 64)), lengths
+
+
+def uneven(rounds: int, heads: int = 32, kv_heads: int = 8, size: int = 128) -> Rows:
+    timer, normal = gpu_timer(10), partial(torch.randn, device="cuda", dtype=torch.bfloat16)
+    for dtype, queries, page_size, lengths in uneven_cases():
+        counts = [-(-length // page_size) for length in lengths]
+        pages = torch.randperm(sum(counts), device="cuda").split(counts)
+        table = torch.nn.utils.rnn.pad_sequence(list(pages), batch_first=True).int()
+        q = normal(len(lengths), queries, heads, size)
+        caches = normal(2, sum(counts), kv_heads, page_size, size).to(dtype)
+        run = partial(ops.paged_attention, q, *caches, table, table.new_tensor(lengths))
+        for result, query, own, length in zip(run(), q, pages, lengths, strict=True):
+            held = caches.view(torch.uint8)[:, own].view(dtype).float()
+            k, v = held.swapaxes(1, 2).flatten(2, 3)[:, :, : length - queries + 1]
+            expected = attend(query[0].reshape(kv_heads, -1, size).float(), k, v, size**-0.5)
+            check(result[0], expected.flatten(0, 1), 1e-2)
+        label = (
+            f"{len(lengths)} x {queries} queries, {8 * dtype.itemsize} bits, pages of {page_size}"
+        )
+        yield label, compare(run, copy_with_traffic(caches.nbytes), timer, rounds)
+
+
 def mla(rounds: int, page_size: int = 64, scale: float = 576**-0.5) -> Rows:
     """torch is given each sequence's keys in one piece."""
-    timer, random = gpu_timer(), partial(torch.randn, device="cuda", dtype=torch.float16)
+    timer, normal = gpu_timer(), partial(torch.randn, device="cuda", dtype=torch.float16)
     for batch, length, heads in MLA:
         table, lengths = sequences(batch, length, page_size)
-        q, cache = random(batch, heads, 576), random(table.numel(), page_size, 576)
+        q, cache = normal(batch, heads, 576), normal(table.numel(), page_size, 576)
         k = cache[table].flatten(1, 2)
         run = partial(ops.mla_decode, q, cache, table, lengths, scale=scale)
         check(run(), attend(q.float(), k.float(), k[..., :512].float(), scale), 2e-3)

@@ -29,6 +29,7 @@ class Table(NamedTuple):
     """That, compilers, or packages."""
 
 
+FLASH = "a GPU", "flash_attn"
 TABLES = {
     "matmul": Table("bfloat16 products, over cuBLAS", "products", "bfloat16"),
     "shapes": Table("bfloat16 products of random shapes, over cuBLAS", "products", "any_shape"),
@@ -45,8 +46,12 @@ TABLES = {
     "moe_decoding": Table("Few tokens, over a copy of their experts", "experts", "few_tokens"),
     "conv": Table("Convolutions, over cuDNN", "convolutions", "forward"),
     "conv_gradients": Table("The same with gradients", "convolutions", "with_gradients"),
-    "attention": Table("Attention, over cuDNN", "attention", "forward"),
-    "backward": Table("Attention's gradients, over cuDNN", "attention", "backward"),
+    "attention": Table("Attention, over cuDNN or FlashAttention-4", "attention", "forward", FLASH),
+    "attention_gradients": Table("The same with gradients", "attention", "with_gradients", FLASH),
+    "attention_fp8": Table("8-bit attention, over ours in bfloat16", "attention", "float8"),
+    "attention_calls": Table("Small attention on the host, over torch", "attention", "host_time"),
+    "mods": Table("Attention with functions, over FlexAttention", "attention_mods", "forward"),
+    "mods_gradients": Table("The same with gradients", "attention_mods", "with_gradients"),
     "plain_gemm": Table("The plain GEMM program, over cuBLAS", "plain", "gemm"),
     "plain_attention": Table("The plain causal attention, over cuDNN", "plain", "attention"),
     "rewrites": Table("Harmless rewrites, over the usual form", "rewrites", "harmless"),
@@ -61,6 +66,7 @@ TABLES = {
         "Small calls with gradients on the host, over torch", "training", "host_time"
     ),
     "paged": Table("Paged decoding, over a copy of as much traffic", "decoding", "paged"),
+    "uneven": Table("The same with several queries, at uneven lengths", "decoding", "uneven"),
     "mla": Table("MLA decoding, over torch's products and softmax", "decoding", "mla"),
     "llama": Table("Llama-3-8B's decoding, over a copy of its weights' traffic", "models", "llama"),
     "cub": Table("Primitives, over CUB", "primitives", "beside_cub", ("a GPU", "nvcc")),
