@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "op_call.h"
@@ -125,7 +126,7 @@ void bind_attention_ops(nb::module_& module) {
   define(module, "append_to_cache", append_to_cache);
   module.def(
       "overrule_attention_tiles",
-      [](const std::optional<std::array<int, 5>>& tiles) {
+      [](const std::optional<std::tuple<int, int, int, int, int, bool, bool>>& tiles) {
         const auto of = [](auto... fields) { return ops::AttentionTiles{fields...}; };
         ops::overruling_attention_tiles =
             tiles ? std::optional(std::apply(of, *tiles)) : std::nullopt;

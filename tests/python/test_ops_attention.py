@@ -130,6 +130,11 @@ def test_hoppers_tiles_leave_the_registers_to_pipeline_their_loop(
     assert lowered.read_text().count("wgmma_commit") == 4
 
 
+def test_long_unmasked_attention_is_right_in_pairs_of_blocks(everywhere):
+    q, k, v = operands(1, 1, 1, 1000, 150, 128)
+    assert_close(ops.attention(q, k, v, out=poisoned(q.shape, q.dtype)), reference(q, k, v)[0])
+
+
 def test_queries_without_keys_give_zeros(everywhere):
     q, k, v = operands(1, 1, 1, 70, 0, 64)
     assert (ops.attention(q, k, v, out=np.full_like(q, np.nan)) == 0).all()

@@ -172,9 +172,16 @@ def test_a_batch_mixes_chunks_with_single_queries(page_size, stored, options):
     assert not out[starts[-1] :].any()
 
 
-@pytest.mark.parametrize(("queries", "heads"), [(3, 2), (8, 12)])
-def test_several_queries_at_uneven_lengths(queries, heads):
-    lengths = [9, 1500, 2, 64, 400]
+@pytest.mark.parametrize(
+    ("queries", "heads", "lengths"),
+    [
+        (3, 2, [9, 1500, 2, 64, 400, 0, 1, 700, 130, 64]),
+        (8, 12, [9, 1500, 2, 64, 400]),
+        (2, 2, [900, 1300]),
+        (1, 2, [640, 600, 620, 640, 630, 640, 610, 590]),
+    ],
+)
+def test_several_queries_at_uneven_lengths(queries, heads, lengths):
     q = normal((len(lengths), queries, heads, 64), BFLOAT16, 1)
     k, v = normal((2, len(lengths), 1, max(lengths), 64), BFLOAT16)
     table = shuffled_table(lengths, 64)

@@ -98,7 +98,7 @@ struct Problem {
             bytes(k.dtype),
             is_float8(q.dtype) && !turns_values(processor),
             is_packed || scores.is_masked(),
-            scores.has_mods(),
+            burden_of(scores),
             box_bytes(scores.mods),
             std::max<int64_t>(extent(q, 1) / std::max<int64_t>(extent(k, 1), 1), 1)};
   }

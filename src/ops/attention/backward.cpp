@@ -66,10 +66,12 @@ struct ScoreTile {
     const tw::Expr& mod = scores.form.mods.score();
     const tw::Expr slope =
         mod ? derivative(mod, Mods::parameter(Mods::Score)) : tw::float_literal(1);
+    const bool is_one = equal(slope, tw::float_constant(tw::DType::F32, 1));
     const auto finish = [&](const Place& at, const Value& product, const Value& weight,
                             const Value& is_hidden) {
       const Value gradient = weight * (kept(dp(at.row, at.column), at) - delta(at.i));
-      const Value change = gradient * head.evaluate(slope, product, at.query, at.key);
+      const Value change =
+          is_one ? gradient : gradient * head.evaluate(slope, product, at.query, at.key);
       ds(at.row, at.column) = select(is_hidden, 0.0, change);
       p(at.row, at.column) = select(is_hidden, 0.0, kept(weight, at));
       if (learn) b.when(!is_hidden, [&] { learn(at.j, product, at.query, at.key, gradient); });
@@ -87,7 +89,7 @@ struct ScoreTile {
       for_each([&](const Place& at) {
         const Value product = p(at.row, at.column);
         const Value weight = b.let("weight", weigh(product, at));
-        finish(at, product, weight, masks ? hides(at) : false);
+        finish(at, product, weight, masks ? b.let("is_hidden", hides(at)) : false);
       });
     };
     b.when_else(
@@ -192,8 +194,14 @@ void for_each_other(Builder& b, const AttentionForm& form, const AttentionTiles&
   const Range range = meets_keys ? head.tiles_of_keys(own, tile) : head.tiles_of_queries(own, tile);
   const Value count = range.end - range.begin;
   const Value steps = form.is_packed ? select(place.first < place.length, count, 0) : count;
+  const Value shift = b.let("shift", place.first / tile % max(count, 1));
   b.pipelined(steps, tiles.stages, [&](const Value& step) {
-    const Span other{b.let("first", (range.begin + step) * tile), tile};
+    const Span other{
+        b.let("first", (range.begin + (tiles.is_early ? select(step + shift < count, step + shift,
+                                                               step + shift - count)
+                                                      : step)) *
+                           tile),
+        tile};
     meet(other.first, own.first + own.count > place.length ||
                           other.first + tile > place.other_length ||
                           (meets_keys ? head.may_hide(own, other) : head.may_hide(other, own)));
@@ -297,7 +305,7 @@ Function Backward::write() const {
     store_rows(b, *this, at, dk, hooks.scale, dK, batch, owner);
     store_rows(b, *this, at, dv, 1.0, dV, batch, owner);
   };
-  b.kernel({blocks(t.Plan, n, t.k_rows), owners, t.batch}, tiles.threads, body);
+  kernel(b, {blocks(t.Plan, n, t.k_rows), owners, t.batch}, tiles.threads, body);
   return b.finish();
 }
 
@@ -340,7 +348,7 @@ Function QueryGradients::write() const {
     for_each_other(b, *this, tiles, {t.Lists, batch, h, block}, head, at, Listed::Keys, meet);
     store_rows(b, *this, at, dq, hooks.scale, dQ, batch, h);
   };
-  b.kernel({blocks(t.Plan, m, t.q_rows), t.heads, t.batch}, tiles.threads, body);
+  kernel(b, {blocks(t.Plan, m, t.q_rows), t.heads, t.batch}, tiles.threads, body);
   return b.finish();
 }
 

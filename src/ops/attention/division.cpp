@@ -11,6 +11,20 @@ constexpr int kStepsAround = 2;
 
 Value clamped(const Value& x, const Value& most) { return min(max(x, 0), most); }
 
+/// For sequences that are all as long as they may be.
+int64_t fastest_parts(int64_t blocks, int64_t steps, int64_t at_once) {
+  constexpr int64_t kMostParts = 64;
+  const auto time = [&](int64_t parts) {
+    const int64_t waves = tw::ceil_div(blocks * parts, at_once);
+    return waves * (tw::ceil_div(steps, parts) + kStepsAround) + (parts > 1 ? kStepsAround : 0);
+  };
+  int64_t best = 1;
+  for (int64_t parts = 2; parts <= std::min(steps, kMostParts); ++parts) {
+    if (time(parts) < time(best)) best = parts;
+  }
+  return best;
+}
+
 }  // namespace
 
 Division::Division(Builder& b, const DivisionForm& form, const PageTable& table)
@@ -72,7 +86,7 @@ void Division::for_each_part(const Scores& scores, const Value& x, const Value& 
 }
 
 Value Division::most_cut() const {
-  return form_.sharing == Sharing::Evenly ? parts_ - 1 : table_.batch;
+  return form_.sharing == Sharing::Evenly ? min(parts_ - 1, table_.batch) : table_.batch;
 }
 
 void Division::if_cut(const Scores& scores, const Value& which,
@@ -82,12 +96,15 @@ void Division::if_cut(const Scores& scores, const Value& which,
     const Value parts = b_.let("parts", ceildiv(s.steps, share_of(s)));
     return b_.when(parts > 1, [&] { f(s, {which * parts_, which * parts_ + parts}); });
   }
-  // It is the sequence that begins in that piece, and goes on in the next.
-  const Value number = Firsts_(which + 1, 0), piece = Places_(table_.batch + 1, 0);
+  // Where pieces are the fewer, it is the sequence that begins in that one and goes on in the next.
+  const Value by_piece = parts_ <= table_.batch, piece = Places_(table_.batch + 1, 0);
+  const Value number = b_.let("number", select(by_piece, Firsts_(which + 1, 0), which));
   const Sequence s = sequence(scores, number);
-  const Value place = Places_(number, 0), last = b_.let("last", (place + s.steps - 1) / piece);
-  b_.when(number < table_.batch && place / piece == which && last > which, [&] {
-    f(s, {which + number, last + 1 + number});
+  const Value place = Places_(number, 0);
+  const Value first = b_.let("first", place / piece),
+              last = b_.let("last", (place + s.steps - 1) / piece);
+  b_.when(number < table_.batch && first < last && (first == which || !by_piece), [&] {
+    f(s, {first + number, last + 1 + number});
   });
 }
 
@@ -101,12 +118,21 @@ void Division::lay_out(const Scores& scores) const {
   };
   b_.kernel({1}, kThreads, [&](const Value&) {
     const Buffer total = b_.reducer("total", DType::Int32, {1}, Reduction::Sum);
+    const Buffer longest = b_.reducer("longest", DType::Int32, {1}, Reduction::Max);
     b_.fill(total, 0);
+    b_.fill(longest, 0);
     b_.serial(ceildiv(batch, kThreads), [&](const Value& turn) {
-      b_.parallel({kThreads}, [&](const Value& i) { total(0) += cost_of(turn * kThreads + i); });
+      b_.parallel({kThreads}, [&](const Value& i) {
+        const Value cost = b_.let("cost", cost_of(turn * kThreads + i));
+        total(0) += cost;
+        longest(0) = max(longest(0), cost);
+      });
     });
-    const Value piece =
-        b_.let("piece", max(ceildiv(total(0), parts_), least_steps_ + kStepsAround));
+    // If the sequences are nearly alike, each block had better take whole ones.
+    const Value even = b_.let("even", max(ceildiv(total(0), parts_), least_steps_ + kStepsAround));
+    const Value whole = b_.let("whole", max(longest(0), 1) * ceildiv(batch, parts_));
+    const Value are_whole = b_.let("are_whole", whole <= even + even / 32 + 2 * kStepsAround);
+    const Value piece = b_.let("piece", select(are_whole, whole, even));
     Places_(batch + 1, 0) = piece;
 
     const Buffer costs = b_.fragment("costs", DType::Int32, {kThreads});
@@ -114,7 +140,10 @@ void Division::lay_out(const Scores& scores) const {
     const Buffer before = b_.fragment("before", DType::Int32, {1});
     b_.fill(before, 0);
     b_.serial(ceildiv(batch + 1, kThreads), [&](const Value& turn) {
-      b_.parallel({kThreads}, [&](const Value& i) { costs(i) = cost_of(turn * kThreads + i); });
+      b_.parallel({kThreads}, [&](const Value& i) {
+        const Value number = turn * kThreads + i;
+        costs(i) = select(are_whole && number < batch, max(longest(0), 1), cost_of(number));
+      });
       tiles::scan(
           b_, [](const Value& x, const Value& y) { return x + y; }, costs, ends);
       b_.parallel({kThreads}, [&](const Value& i) {
@@ -131,8 +160,8 @@ void Division::lay_out(const Scores& scores) const {
   });
 }
 
-DivisionArguments divide(Call& call, int64_t batch, int64_t steps, int64_t blocks,
-                         int64_t at_once) {
+DivisionArguments divide(Call& call, int64_t batch, int64_t steps, int64_t blocks, int64_t at_once,
+                         bool take_one) {
   // A division that ignores the batch must not waste much on a large one, nor starve a small one.
   constexpr int64_t kMostFixedParts = 16, kLeastFixedSteps = 8;
   const auto by_length = [&](int64_t least_steps, int64_t most_parts) -> DivisionArguments {
@@ -142,6 +171,7 @@ DivisionArguments divide(Call& call, int64_t batch, int64_t steps, int64_t block
   };
   if (call.processor().is_batch_invariant)
     return by_length(kLeastFixedSteps, std::min(tw::ceil_div(at_once, blocks), kMostFixedParts));
+  if (take_one) return by_length(1, fastest_parts(batch * blocks, steps, at_once));
   const int64_t pieces = at_once / blocks;
   if (steps <= 2 * kStepsAround || pieces <= 1) return {};
   // Each sequence can then have all the blocks that it has work for.

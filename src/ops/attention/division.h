@@ -79,7 +79,9 @@ struct DivisionArguments {
   std::optional<Tensor> places{}, firsts{};
 };
 
-/// Each sequence has at most so many `steps`, and its heads need so many `blocks`.
-DivisionArguments divide(Call& call, int64_t batch, int64_t steps, int64_t blocks, int64_t at_once);
+/// Each sequence has at most so many `steps`, and its heads need so many `blocks`. Blocks that
+/// have an SM to themselves would stand still between two sequences, and `take_one` each.
+DivisionArguments divide(Call& call, int64_t batch, int64_t steps, int64_t blocks, int64_t at_once,
+                         bool take_one);
 
 }  // namespace tilewright::ops

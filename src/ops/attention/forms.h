@@ -29,6 +29,16 @@ struct AttentionForm {
     return is_packed ? Plan.shape()[0] : ceildiv(rows, tile);
   }
 
+  /// A grid of tiles, heads and sequences. Blocks that read the same boxes run side by side.
+  void kernel(Builder& b, const Values& grid, int threads,
+              const std::function<void(const Value&, const Value&, const Value&)>& body) const {
+    if (!scores.mods.shares_boxes_in_batch()) return b.kernel(grid, threads, body);
+    b.kernel({grid[2] * grid[0], grid[1]}, threads, [&](const Value& x, const Value& head) {
+      const Value block = b.let("block", x / grid[2]);
+      body(block, head, b.let("sequence", x - block * grid[2]));
+    });
+  }
+
   TilePlace place(const Buffer& Plan, const Value& block, const Value& sequence, int tile,
                   const Value& rows, const Value& other_rows) const {
     return is_packed ? TilePlace::planned(Plan, block)

@@ -352,10 +352,12 @@ class Block {
 Function Forward::write() const {
   Builder b("attention");
   const ForwardTensors t(b, *this);
-  b.kernel({blocks(t.Plan, tiles.queries, t.q_rows), t.heads, t.batch}, tiles.threads,
-           [&](const Value& block, const Value& h, const Value& batch) {
-             Block(b, *this, t, block, h, batch).write();
-           });
+  const Value count = tiles.is_paired ? ceildiv(t.q_rows, 2 * tiles.queries) * 2
+                                      : blocks(t.Plan, tiles.queries, t.q_rows);
+  kernel(b, {count, t.heads, t.batch}, tiles.threads,
+         [&](const Value& block, const Value& h, const Value& batch) {
+           Block(b, *this, t, block, h, batch).write();
+         });
   return b.finish();
 }
 

@@ -138,6 +138,12 @@ bool Mods::has_linear_mask() const {
   return !mask_ || (is_tight(Key, Query) && is_tight(Query, Key));
 }
 
+bool Mods::shares_boxes_in_batch() const {
+  return std::ranges::any_of(boxes(Key), [](const Expr& e) {
+    return uses(e, parameter(Query)) && !uses(e, parameter(Batch));
+  });
+}
+
 std::vector<Expr> Mods::boxes(Parameter along) const {
   const auto is_fixed = [](const Expr& index) {
     return index.same_as(parameter(Batch)) || index.same_as(parameter(Head)) ||

@@ -39,6 +39,9 @@ class Mods {
   /// along the queries or the keys. A mask is seldom evaluated, so only its lines count.
   std::vector<tw::Expr> boxes(Parameter along) const;
 
+  /// Whether a box of queries and keys is the same for all sequences.
+  bool shares_boxes_in_batch() const;
+
   bool operator==(const Mods& other) const { return text_ == other.text_; }
   auto operator<=>(const Mods& other) const { return text_ <=> other.text_; }
 

@@ -1,5 +1,6 @@
 #include "ops/attention/operands.h"
 
+#include <algorithm>
 #include "ir/traverse.h"
 
 namespace tilewright::ops {
@@ -27,6 +28,17 @@ tw::DType dtype_of_result(const Caller& caller, tw::DType of_queries) {
   const std::optional<Tensor>& given = caller.results[0];
   if (given) require_dtype("out", *given, kFloats);
   return given ? given->dtype : tw::DType::BF16;
+}
+
+Burden burden_of(const ScoreForm& form) {
+  const auto varies = [](const tw::Expr& e) {
+    return uses(e, Mods::parameter(Mods::Query)) || uses(e, Mods::parameter(Mods::Key));
+  };
+  const Mods& mods = form.mods;
+  if (form.drops || !mods.has_linear_mask() ||
+      std::ranges::any_of(Mods::loads_in(mods.score()), varies))
+    return Burden::Heavy;
+  return mods.score() || mods.mask() ? Burden::Light : Burden::None;
 }
 
 int box_bytes(const Mods& mods) {

@@ -81,14 +81,16 @@ void decode(Call& call, const Paged& p, const ScoreArguments& arguments) {
   const int64_t steps = tw::ceil_div(extent(p.table, 1) * extent(p.k, 2), tiles.keys);
   const DivisionArguments division =
       divide(call, p.batch(), steps, kv_heads * tw::ceil_div(rows, tiles.rows),
-             blocks_at_once(processor, p, tiles));
+             blocks_at_once(processor, p, tiles), !p.v && processor.gpu);
   std::optional<Tensor> parts, starts;
   if (division.sharing != Sharing::None) {
     parts = call.temporary(tw::DType::F32,
                            {division.slots, kv_heads, rows, extent(p.out, 2) + Decode::kMargin});
   }
   if (p.starts) starts = as_column(call, *p.starts);
-  const bool has_many_parts = !processor.is_batch_invariant && division.parts > 16 * p.batch();
+  const bool has_many_parts =
+      !processor.is_batch_invariant &&
+      division.parts > (division.sharing == Sharing::Evenly ? 16 * p.batch() : 8);
   arguments.run(Decode{published(p.q.dtype),
                        published(p.k.dtype),
                        compiled_size("q", p.q, 1),
@@ -122,7 +124,7 @@ void prefill(Call& call, const Paged& p, int64_t longest, const ScoreArguments& 
                       bytes(p.k.dtype),
                       p.k.dtype != p.q.dtype,
                       true,
-                      scores.has_mods()};
+                      burden_of(scores)};
   const AttentionTiles tiles = forward_tiles(call.processor(), work);
   const Tensor plan = plan_tiles(call, {"q_starts", dense(call, p.starts.value()), tokens}, {},
                                  tiles.queries, true);

@@ -171,7 +171,12 @@ Values Head::indices_of(const tw::Load& load, const Value& product, const Value&
 
 Value Head::hides(const Value& i, const Value& j) const {
   const Expr& mask = scores_.form.mods.mask();
-  return band_.hides(j - i, j - i) || (mask ? !evaluate(mask, 0.0, i, j) : Value(false));
+  if (!mask) return band_.hides(j - i, j - i);
+  // All its loads come first, as one that a test guards would take a branch.
+  Head loaded = *this;
+  for (const Expr& e : Mods::loads_in(mask))
+    loaded.fixed_[e] = internal(scores_.b.let("element", evaluate(e, 0.0, i, j)));
+  return band_.hides(j - i, j - i) || !loaded.evaluate(mask, 0.0, i, j);
 }
 
 Value Head::always(bool wanted, const Span& queries, const Span& keys) const {

@@ -23,7 +23,6 @@ struct ScoreForm {
   auto operator<=>(const ScoreForm&) const = default;
 
   bool is_masked() const { return causal || has_window || mods.mask(); }
-  bool has_mods() const { return drops || mods.score() || mods.mask(); }
 
   /// The hardware's rough functions are good enough beside 16 bits, and for exponentials alone.
   bool allows_fast_math(DType dtype) const {

@@ -58,8 +58,7 @@ AttentionTiles hopper_tiles(const Processor& processor, const Workload& work) {
   for (const Candidate& c : all) {
     // The order of a row's sums follows from the tile of keys.
     const bool is_fixed = processor.is_batch_invariant && !usable.empty();
-    // Three warpgroups have no registers to spare for a user's functions.
-    if (work.has_mods && c.tiles.threads > 256) continue;
+    if (work.burden == Burden::Heavy && c.tiles.threads > 256) continue;
     if (c.size == size && fits(processor, work, c.tiles) &&
         (!is_fixed || c.tiles.keys == usable.front().tiles.keys))
       usable.push_back(c);
@@ -79,7 +78,12 @@ AttentionTiles hopper_tiles(const Processor& processor, const Workload& work) {
             : static_cast<double>(ceil_div(count, processor.units)) * (longest + kStepsToStart);
     return steps * m * n / c.speed;
   };
-  return std::ranges::min(usable, {}, cost).tiles;
+  AttentionTiles best = std::ranges::min(usable, {}, cost).tiles;
+  // Pairs gain 3% where the tensor cores set the pace, which an idle block must not cost.
+  const int64_t count = ceil_div(work.queries, best.queries);
+  best.is_paired = !work.is_masked && work.box_bytes == 0 && best.threads == 256 && size > 96 &&
+                   count >= (count % 2 == 0 ? 8 : 64) && work.heads * count >= processor.units;
+  return best;
 }
 
 /// Tall blocks pack the keys and values less often, but waste more at the edge of a mask.
@@ -122,7 +126,7 @@ AttentionTiles backward_tiles(const Processor& processor, const Workload& work) 
     if (work.size + work.value_size > 320)
       return {64, 64, has_boxes && size > 192 ? 1 : 2, 256, 64};
     if (size > 128) return {has_boxes ? 32 : 48, 128, 2, 256, 32};
-    if (size <= 80 && !work.has_mods) return {128, 128, 2, 256};
+    if (size <= 80 && work.burden == Burden::None) return {128, 128, 2, 256};
     return size <= 64 && !has_boxes ? AttentionTiles{128, 128, 2, 256, 32}
                                     : AttentionTiles{64, 128, has_boxes ? 2 : 3, 256, 32};
   }

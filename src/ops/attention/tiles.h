@@ -8,9 +8,16 @@ namespace tilewright::ops {
 struct AttentionTiles {
   int queries, keys, stages = 1, threads = 128;
   int unit = 16;  ///< Heads are padded to a multiple of so many elements.
+  /// Backwards, the values' gradients get their GEMM before those of the scores are found.
+  bool is_early = false;
+  /// Forwards, the number of tiles is made even, so that pairs of blocks can share their loads.
+  bool is_paired = false;
 
   auto operator<=>(const AttentionTiles&) const = default;
 };
+
+/// What a user's functions and dropout ask of a thread's registers.
+enum class Burden : uint8_t { None, Light, Heavy };
 
 struct Workload {
   int64_t heads;  ///< In all sequences.
@@ -18,7 +25,7 @@ struct Workload {
   int size, value_size, element_bytes, stored_bytes;  ///< The last is for keys and values.
   bool widens;     ///< Those are copied to 16 bits before they are multiplied.
   bool is_masked;  ///< Rows differ in the keys that they see.
-  bool has_mods;
+  Burden burden;
   int box_bytes = 0;  ///< Of shared memory for each score, which `score_mod` reads.
   int64_t group = 1;  ///< So many heads share their keys.
 

@@ -21,8 +21,8 @@ bool is_harmless(const Expr& e, const Facts& facts) {
   }
   const auto* op = e.as<Binary>();
   if (!op) return e.as<Variable>() || e.as<IntImm>() || e.as<FloatImm>();
-  if (e.dtype() == DType::Bool) return true;
-  return is_division(op->op) ? as_int(op->b) > 0 : may_overflow(*op);
+  if (e.dtype() == DType::Bool || op->op == BinaryOp::And) return true;
+  return is_division(op->op) || op->op == BinaryOp::Shr ? as_int(op->b) > 0 : may_overflow(*op);
 }
 
 /// The same test, in arithmetic that wraps wherever it might otherwise overflow.
@@ -62,15 +62,28 @@ int joints_in(const Stmt& s) {
   return joints;
 }
 
+/// Whether it only replaces a register by a constant, under a test that the assembler would branch
+/// on part by part.
+bool is_costly_mask(const Stmt& s) {
+  const auto* op = s.as<If>();
+  const auto* store = op && !op->else_body ? op->then_body.as<Store>() : nullptr;
+  if (!store || !store->buffer.in(Scope::Local) || !store->value.as<FloatImm>()) return false;
+  const auto divides = [](const Expr& e) {
+    return e.as<Binary>() && is_division(e.as<Binary>()->op);
+  };
+  return joints_in(s) > 0 || any_expr(op->condition, divides);
+}
+
 }  // namespace
 
 Stmt name_flags(const Stmt& body, const Facts& facts) {
   return rewrite_stmts(body, [&](const Stmt& s) {
     const auto* let = s.as<Let>();
     // The assembler makes predicates of a few tests by itself.
-    const bool suits = let ? let->value.type() == DType::Bool &&
-                                 (any_expr(let->value, is_flag) || joints_in(s) > 1)
-                           : is_instruction(s, Opcode::CopyAsync) && joints_in(s) > 2;
+    const bool suits =
+        let ? let->value.type() == DType::Bool &&
+                  (any_expr(let->value, is_flag) || joints_in(s) > 1)
+            : is_costly_mask(s) || (is_instruction(s, Opcode::CopyAsync) && joints_in(s) > 2);
     return suits ? with_named_tests(s, facts) : s;
   });
 }
