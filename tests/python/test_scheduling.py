@@ -215,28 +215,34 @@ def test_only_a_guard_that_restates_the_bounds_is_dropped(target, lacking):
     assert ("TMA: 'a' has 2 stages" in decisions(program)) == (lacking == 0)
 
 
-def test_pages_that_are_copied_in_turn_are_gathered(target):
+@pytest.mark.parametrize(("rows", "way"), [(16, "TMA"), (4, "gather by the producer")])
+def test_pages_that_are_copied_in_turn_are_gathered(target, rows, way):
+    count = 64 // rows
+
     @T.prim_func
     def program(
-        Pages: T.Tensor((9, 16, 32), T.float16),
-        Table: T.Tensor((12,), T.int32),
+        Pages: T.Tensor((9, rows, 32), T.float16),
+        Table: T.Tensor((3 * count,), T.int32),
         C: T.Tensor((64, 64), T.float32),
     ):
         with T.Kernel(1):
             a, c = T.alloc_shared((64, 32), T.float16), T.alloc_fragment((64, 64), T.float32)
             T.clear(c)
             for k in T.Pipelined(3, num_stages=2):
-                for part in T.serial(4):
-                    page = Table[k * 4 + part]
-                    T.copy(Pages[page, :, :], a[part * 16 : part * 16 + 16, :])
+                for part in T.serial(count):
+                    page = Table[k * count + part]
+                    T.copy(Pages[page, :, :], a[part * rows : (part + 1) * rows, :])
                 T.gemm(a, a, c, transpose_B=True)
             T.copy(c, C)
 
-    pages, table = small_integers((9, 16, 32), "float16"), np.arange(12, dtype="int32") * 5 % 10
+    pages, table = (
+        small_integers((9, rows, 32), "float16"),
+        np.arange(3 * count, dtype="int32") * 5 % 10,
+    )
     c, tiles = poisoned((64, 64), "float32"), np.r_[pages, pages[:1] * 0][table].reshape(3, 64, 32)
     tw.compile(program, target=target)(pages, table, c)
     np.testing.assert_array_equal(c, sum(tile.astype(float) @ tile.T for tile in tiles))
-    assert "gather by the producer: 'a' has 2 stages" in decisions(program, SIM90)
+    assert f"{way}: 'a' has 2 stages" in decisions(program, SIM90)
     assert "cp.async: 'a' has 2 stages" in decisions(program, "sim -arch=sm_80")
 
 
