@@ -180,7 +180,10 @@ class Simplifier final : public Mutator {
   /// The range of a sum that the program never computed, and so may not fit its type.
   Interval range(const Linear& form) const {
     Expr wide = i64(form.offset);
-    for (const auto& [term, factor] : form.terms) wide = wide + cast(DType::I64, term) * factor;
+    for (const auto& [term, factor] : form.terms) {
+      if (as_int(term) == INT64_MIN) return Interval::of(DType::I64);  // Folding it would wrap.
+      wide = wide + cast(DType::I64, term) * factor;
+    }
     return form.overflowed ? Interval::of(DType::I64) : facts_.range(wide);
   }
 

@@ -123,6 +123,10 @@ def test_mask_mod(everywhere, name):
     check(operands(), options, deterministic=name in ("window", "documents"))
 
 
+def test_a_bound_may_be_the_least_integer(everywhere):
+    assert_mask_is_followed(lambda b, h, i, j: (j - 3 * i + 127) // 7 > -(2**63))
+
+
 def test_a_tile_that_the_mask_leaves_empty_is_not_read(everywhere):
     q, k, v, _ = operands(keys=600)
     is_seen = np.arange(600) // 128 % 2 == 0

@@ -191,6 +191,21 @@ def test_several_queries_at_uneven_lengths(queries, heads, lengths):
     assert_close(out, np.stack(expected), floor=0.5)
 
 
+@pytest.mark.filterwarnings("ignore::tilewright.PerformanceWarning")
+def test_tiny_heads_wait_for_the_last_sequences_stores():
+    """Their queries go to shared memory by stmatrix, in other lanes than read the results."""
+    lengths, starts = [400, 129], np.int32([0, 3, 4])
+    q, (k, v) = normal((4, 40, 8), BFLOAT16, 1), normal((2, 2, 2, 400, 8), BFLOAT16)
+    table = shuffled_table(lengths, 64)
+    caches = (paged(x, table, lengths, 64) for x in (k, v))
+    out = ops.paged_attention(q, *caches, table, np.int32(lengths), q_starts=starts, window=1)
+    expected = [
+        seen_by_last_queries(q[starts[s] : starts[s + 1]], k[s], v[s], lengths[s], 1)
+        for s in (0, 1)
+    ]
+    assert_close(out, np.concatenate(expected))
+
+
 def test_appending_to_an_8_bit_cache_divides_by_its_scales():
     k, v = normal((2, 1, 2, 5, 16), np.float32)
     k_cache, v_cache = np.zeros((2, 1, 2, 8, 16), ml_dtypes.float8_e4m3fn)

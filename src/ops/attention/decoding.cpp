@@ -86,9 +86,10 @@ class Writer {
     return q;
   }
 
-  /// Without tensor cores, the two GEMMs lay their rows out apart.
+  /// Without tensor cores, or where warps cannot share both alike, the two GEMMs lay their rows out
+  /// apart.
   void rescale(const Buffer& sums, const Buffer& factors) const {
-    const bool shares = form_.dtype == DType::Float32;
+    const bool shares = form_.dtype == DType::Float32 || form_.value_size % 64 != 0;
     const Buffer held = shares ? b_.shared("factors", DType::Float32, factors.shape()) : factors;
     if (shares) b_.copy(factors, held);
     b_.parallel(sums.shape(), [&](const Value& i, const Value& j) { sums(i, j) *= held(i); });

@@ -46,7 +46,7 @@ bool has_rough_step(const Expr& formula) {
          });
 }
 
-/// Spells comparisons of indices as linear ones, and makes divisions cheap and safe.
+/// Spells comparisons of indices as linear ones, and makes divisions cheap.
 Expr canonical(const Expr& e, bool is_exact) {
   if (const auto* op = e.as<tw::Select>(); op && e.dtype() == tw::DType::Bool)
     return either(both(op->condition, op->if_true), both(negation(op->condition), op->if_false));
@@ -60,9 +60,6 @@ Expr canonical(const Expr& e, bool is_exact) {
     const bool inverts = divisor && std::isnormal(static_cast<float>(1 / divisor->value));
     return inverts ? a * float_constant(a.type(), 1 / divisor->value) : e;
   }
-  // Past the ends of a sequence, a captured divisor reads as zero.
-  if (is_division(kind) && !as_int(b))
-    return binary(kind, a, select(eq(b, 0), constant(b.type(), 1), b));
   if (kind == BinaryOp::Eq && std::ranges::all_of(Mods::parameters(), [&](const tw::Var& x) {
         return a.dtype() != tw::DType::Bool && tw::slope_in(a - b, x).has_value();
       }))

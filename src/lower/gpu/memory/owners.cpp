@@ -8,6 +8,7 @@
 #include "analysis/linear.h"
 #include "analysis/simplify.h"
 #include "analysis/uniformity.h"
+#include "lower/gpu/thread/matrix_moves.h"
 #include "lower/indexing.h"
 
 namespace tw {
@@ -21,9 +22,12 @@ bool is_dense(const Buffer& buffer) {
 /// ldmatrix and stmatrix go to other lanes than a layout says.
 bool keeps_its_layout(const Stmt& loop, const Buffer& buffer) {
   const auto is_fragment = [](const Buffer& b) { return b.in(Scope::Fragment); };
-  return loop.as<Parallel>()->layout &&
-         (buffer.in(Scope::Global) ||
-          std::ranges::none_of(effects_of(loop).touched(), is_fragment));
+  const auto& layout = loop.as<Parallel>()->layout;
+  if (!layout || buffer.in(Scope::Global)) return bool(layout);
+  const Effects effects = effects_of(loop);
+  const bool only_writes = effects.writes.contains(buffer) && !effects.reads.contains(buffer);
+  return std::ranges::none_of(effects.touched(), is_fragment) &&
+         !(only_writes && is_matrix_layout(*layout));
 }
 
 }  // namespace
