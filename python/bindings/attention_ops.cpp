@@ -126,7 +126,7 @@ void bind_attention_ops(nb::module_& module) {
   define(module, "append_to_cache", append_to_cache);
   module.def(
       "overrule_attention_tiles",
-      [](const std::optional<std::tuple<int, int, int, int, int, bool, bool>>& tiles) {
+      [](const std::optional<std::tuple<int, int, int, int, int, bool>>& tiles) {
         const auto of = [](auto... fields) { return ops::AttentionTiles{fields...}; };
         ops::overruling_attention_tiles =
             tiles ? std::optional(std::apply(of, *tiles)) : std::nullopt;

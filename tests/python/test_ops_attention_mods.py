@@ -124,7 +124,7 @@ def test_mask_mod(everywhere, name):
 
 
 def test_a_bound_may_be_the_least_integer(everywhere):
-    assert_mask_is_followed(lambda b, h, i, j: (j - 3 * i + 127) // 7 > -(2**63))
+    assert_mask_is_followed(lambda b, h, i, j: (-3 * i + j + 127) // 7 > -(2**63))
 
 
 def test_a_tile_that_the_mask_leaves_empty_is_not_read(everywhere):

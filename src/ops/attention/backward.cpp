@@ -194,14 +194,8 @@ void for_each_other(Builder& b, const AttentionForm& form, const AttentionTiles&
   const Range range = meets_keys ? head.tiles_of_keys(own, tile) : head.tiles_of_queries(own, tile);
   const Value count = range.end - range.begin;
   const Value steps = form.is_packed ? select(place.first < place.length, count, 0) : count;
-  const Value shift = b.let("shift", place.first / tile % max(count, 1));
   b.pipelined(steps, tiles.stages, [&](const Value& step) {
-    const Span other{
-        b.let("first", (range.begin + (tiles.is_early ? select(step + shift < count, step + shift,
-                                                               step + shift - count)
-                                                      : step)) *
-                           tile),
-        tile};
+    const Span other{b.let("first", (range.begin + step) * tile), tile};
     meet(other.first, own.first + own.count > place.length ||
                           other.first + tile > place.other_length ||
                           (meets_keys ? head.may_hide(own, other) : head.may_hide(other, own)));

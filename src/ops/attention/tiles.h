@@ -8,8 +8,6 @@ namespace tilewright::ops {
 struct AttentionTiles {
   int queries, keys, stages = 1, threads = 128;
   int unit = 16;  ///< Heads are padded to a multiple of so many elements.
-  /// Backwards, the values' gradients get their GEMM before those of the scores are found.
-  bool is_early = false;
   /// Forwards, the number of tiles is made even, so that pairs of blocks can share their loads.
   bool is_paired = false;
 
