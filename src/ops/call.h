@@ -41,9 +41,15 @@ class Call {
   struct Input {
     enum Sharing : uint8_t { Apart, MayBeResult };
 
-    Input(std::string_view name, const Tensor& tensor) : name(name), tensor(&tensor) {}
+    Input(std::string_view name, const Tensor& tensor, Sharing sharing = Apart)
+        : name(name), tensor(&tensor), sharing(sharing) {}
     Input(std::string_view name, const std::optional<Tensor>& tensor, Sharing sharing = Apart)
         : name(name), tensor(tensor ? &*tensor : nullptr), sharing(sharing) {}
+
+    /// A temporary would not outlive the call.
+    Input(std::string_view name, const Tensor&& tensor, Sharing sharing = Apart) = delete;
+    Input(std::string_view name, const std::optional<Tensor>&& tensor,
+          Sharing sharing = Apart) = delete;
 
     std::string_view name;
     const Tensor* tensor;
