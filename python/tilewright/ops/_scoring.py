@@ -104,7 +104,8 @@ def _seed_beside(q: Tensor, seed: Any) -> Tensor:
     if seed is not None and not isinstance(seed, numbers.Integral):
         return seed
     if isinstance(q, numpy.ndarray):
-        return numpy.int64([numpy.random.randint(2**62) if seed is None else int(seed) % 2**63])
+        number = numpy.random.randint(2**62) if seed is None else int(seed) % 2**63
+        return numpy.array([number], numpy.int64)
     torch = sys.modules["torch"]
     if seed is None:
         return torch.randint(2**62, (1,), device=q.device)
