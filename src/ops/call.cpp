@@ -50,6 +50,10 @@ const Processor& processor_of(const tw::Machine& machine, tw::Device device) {
 
 }  // namespace
 
+const Processor& processor_for(const Caller& caller, tw::Device device) {
+  return processor_of(machine_for(caller, device), device);
+}
+
 Call::Call(Caller& caller, std::vector<Input> inputs)
     : caller_(caller),
       inputs_(std::move(inputs)),
@@ -137,7 +141,7 @@ void Call::launch(tw::CompiledKernel& kernel, std::span<const tw::Argument> argu
   const auto placement = kernel.place(arguments, frame);
   const auto* executable = kernel.find(placement);
   if (!executable) executable = caller_.prepare(kernel, placement);
-  if (!executable) return;
+  if (!executable || caller_.only_prepares) return;
   if (placement.device.is_host() || placement.staged)
     return caller_.await([&] { return kernel.run(*executable, placement, frame, nullptr); });
   if (caller_.journal) caller_.journal->note_run(kernel, *executable, placement, frame);

@@ -21,6 +21,7 @@ class Caller : public tw::Caller {
   static constexpr size_t kMostResults = 12;
   std::array<std::optional<Tensor>, kMostResults> results;  ///< Those that were given.
   Journal* journal = nullptr;                               ///< If set, it gets what the call does.
+  bool only_prepares = false;  ///< No kernel runs, and so no memory is touched.
 };
 
 /// What the cost models know of the machine on which a call runs.
@@ -34,6 +35,9 @@ struct Processor {
 
   bool has_wgmma() const { return gpu && gpu->has_wgmma; }
 };
+
+/// That on which a caller's operations would run, for tensors on a device. It lasts for good.
+const Processor& processor_for(const Caller& caller, tw::Device device);
 
 /// One call of an operation.
 class Call {
@@ -95,12 +99,25 @@ class Call {
     launch(*kernel, all);
   }
 
+  /// An argument that has `arguments()` stands for all those.
   template <class Form, class... Arguments>
   void run(const Form& form, const Arguments&... all) {
-    run_with(form, arguments(all...));
+    std::vector<tw::Argument> list;
+    list.reserve(2 * sizeof...(all));
+    (append(list, all), ...);
+    run_with(form, list);
   }
 
  private:
+  template <class T>
+  static void append(std::vector<tw::Argument>& list, const T& given) {
+    if constexpr (requires { given.arguments(); }) {
+      for (const tw::Argument& part : given.arguments()) list.push_back(part);
+    } else {
+      list.push_back(argument(given));
+    }
+  }
+
   static tw::Argument argument(const Tensor& tensor) { return {true, 0, tensor}; }
   static tw::Argument argument(const std::optional<Tensor>& tensor) {
     return tensor ? argument(*tensor) : tw::Argument{};

@@ -85,7 +85,7 @@ void multiply_on_cpu(Call& call, const Stored& a, const Stored& b, const Destina
   const tw::CpuGemmPlan plan =
       plan_on_cpu(call, {shape, a.tensor.dtype, a.storage.depth_first, !b.storage.depth_first});
   const CpuMatmul matmul{{a.storage, b.storage, to.form}, plan.tiles};
-  call.run(matmul, a.tensor, b.tensor, to.bias, to.residual, to.c, plan.height);
+  call.run(matmul, a.tensor, b.tensor, to, plan.height);
 }
 
 }  // namespace tilewright::ops

@@ -181,8 +181,7 @@ struct DepthwiseWeightGradient {
 
 void sweep(Call& call, const Depthwise& form, const Tensor& x, const Tensor& weight,
            const Destination& to) {
-  call.run(form, with_dense_rows(call, x), merged(dense(call, weight), 1, 4).value(), to.bias,
-           to.residual, to.c);
+  call.run(form, with_dense_rows(call, x), merged(dense(call, weight), 1, 4).value(), to);
 }
 
 }  // namespace

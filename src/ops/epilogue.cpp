@@ -47,6 +47,7 @@ Store EpilogueForm::declare(Builder& b, const Values& shape) const {
   const Buffer Bias = b.tensor("Bias", dtype, {shape.back()});
   const Buffer Residual = strided(b, "Residual", dtype, shape);
   const Buffer C = strided(b, "C", dtype, shape);
+  if (hook != nullptr) return hook->declare(b, C);
   return [=, &b, form = *this](const Place& place, const Value& total) {
     const Values at = indices_in(C, place.matrix, {place.row, place.column});
     const Value x = activated(form.activation, form.has_bias ? total + Bias(place.column) : total);
@@ -58,10 +59,19 @@ Store EpilogueForm::declare(Builder& b, const Values& shape) const {
 Destination::Destination(Call& call, const Extras& extras, const Tensor& c)
     : form{published(c.dtype), extras.bias.has_value(), extras.activation},
       bias(dense(call, extras.bias)),
-      c(c) {
+      c(c),
+      hook_arguments(extras.hook_arguments) {
+  form.hook = extras.hook;
   if (!extras.residual) return;
   form.residual = extras.residual->data == c.data ? EpilogueForm::InPlace : EpilogueForm::Separate;
   if (form.residual == EpilogueForm::Separate) residual = with_dense_rows(call, *extras.residual);
+}
+
+std::vector<tw::Argument> Destination::arguments() const {
+  const std::array own = Call::arguments(bias, residual, c);
+  std::vector all(own.begin(), own.end());
+  all.insert(all.end(), hook_arguments.begin(), hook_arguments.end());
+  return all;
 }
 
 Tensor result_with(Call& call, const Extras& extras, tw::DType dtype, const Shape& shape,

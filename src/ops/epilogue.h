@@ -9,6 +9,16 @@ namespace tilewright::ops {
 Value activated(Activation activation, const Value& x);
 Value slope(Activation activation, const Value& x);
 
+/// An epilogue that a graph has fused. Programs are cached by its address, so it lasts for good.
+class EpilogueHook {
+ public:
+  virtual ~EpilogueHook() = default;
+
+  /// Declares its parameters. It stores to `C`, and perhaps to others.
+  virtual Store declare(Builder& b, const Buffer& C) const = 0;
+  virtual bool walks_rows() const = 0;
+};
+
 /// What a program is compiled for, to store `activation(total + Bias) + Residual` in C.
 struct EpilogueForm {
   /// `Added` is in place too, but rounds twice: it is added by memory, and so never loaded.
@@ -18,6 +28,7 @@ struct EpilogueForm {
   bool has_bias = false;
   Activation activation = Activation::None;
   Residual residual = None;
+  const EpilogueHook* hook = nullptr;
 
   auto operator<=>(const EpilogueForm&) const = default;
 
@@ -30,14 +41,17 @@ struct Destination {
   EpilogueForm form;
   std::optional<Tensor> bias, residual;
   Tensor c;
+  std::span<const tw::Argument> hook_arguments;
 
   /// `c` is a matrix or a batch of them, and any residual has been given its shape.
   Destination(Call& call, const Extras& extras, const Tensor& c);
 
+  std::vector<tw::Argument> arguments() const;
+
   /// Whether there is more to do along the rows than TMA can.
   bool walks_rows() const {
     return form.residual == EpilogueForm::Separate || form.residual == EpilogueForm::InPlace ||
-           row_alignment(c) < 16;
+           row_alignment(c) < 16 || (form.hook != nullptr && form.hook->walks_rows());
   }
 };
 

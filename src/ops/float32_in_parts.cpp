@@ -251,8 +251,8 @@ bool multiply_in_parts(Call& call, const Stored& a, const Stored& b, const Desti
   call.run(ClearSpiky{}, spiky);
   const Tensor left = parts_of(call, a, spiky);
   const Tensor right = parts_of(call, b, spiky);
-  call.run(MatmulInParts{{a.storage, b.storage, to.form}, tiling}, a.tensor, b.tensor, to.bias,
-           to.residual, to.c, left, right, failed, spiky);
+  call.run(MatmulInParts{{a.storage, b.storage, to.form}, tiling}, a.tensor, b.tensor, to, left,
+           right, failed, spiky);
   return true;
 }
 

@@ -328,8 +328,7 @@ void convolve(Call& call, const Geometry& usual, const Tensor& x, const Tensor& 
       {g.groups, extent(to.c, 0), g.filters, int64_t{g.taps()} * columns.each, bytes(x.dtype),
        as_operand(images, false, g.taps()), as_operand(filters), to.walks_rows()},
       columns.depth());
-  call.run(Convolution{g, columns, to.form, plan.tiles}, images, filters, to.bias, to.residual,
-           to.c, plan.partial_sums);
+  call.run(Convolution{g, columns, to.form, plan.tiles}, images, filters, to, plan.partial_sums);
 }
 
 void input_gradient(Call& call, const Geometry& g, const Tensor& grad, const Tensor& weight,

@@ -87,8 +87,8 @@ void multiply(Call& call, const Tensor& left, const Tensor& right, const Destina
   shape.walks_rows = to.walks_rows();
   if (multiply_in_parts(call, a, b, to, shape)) return;
   const Plan plan(call, shape, tiling_for(call, shape));
-  call.run(Matmul{{a.storage, b.storage, to.form}, plan.tiles}, a.tensor, b.tensor, to.bias,
-           to.residual, to.c, plan.partial_sums);
+  call.run(Matmul{{a.storage, b.storage, to.form}, plan.tiles}, a.tensor, b.tensor, to,
+           plan.partial_sums);
 }
 
 void matmul(Caller& caller, const Tensor& a, const Tensor& b, const Extras& extras) {

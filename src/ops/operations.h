@@ -6,11 +6,15 @@
 /// The operations of tilewright/ops.h, as every front end calls them.
 namespace tilewright::ops {
 
+class EpilogueHook;
+
 /// An Epilogue of a front end's tensors.
 struct Extras {
   std::optional<Tensor> bias{};
   Activation activation = Activation::None;
   std::optional<Tensor> residual{};
+  const EpilogueHook* hook = nullptr;  ///< It takes the place of the three above.
+  std::span<const tw::Argument> hook_arguments{};
 };
 
 void matmul(Caller& caller, const Tensor& a, const Tensor& b, const Extras& extras);

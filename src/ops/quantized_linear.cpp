@@ -81,7 +81,7 @@ void quantized_linear(Caller& caller, const Tensor& x, const Weight& weight,
   const auto shares = FewRows::shares_for(call.processor(), weight, sizes);
   const WeightOperand w(call, weight, x.dtype, shares ? Reading::ByThreads : Reading::InTiles);
   const auto run = [&](const auto& program) {
-    call.run(program, rows, w.codes, w.scales, w.row_scales, to.bias, to.residual, to.c);
+    call.run(program, rows, w.codes, w.scales, w.row_scales, to);
   };
   if (shares) return run(FewRows{w.form, to.form, *shares});
   run(QuantizedLinear{w.form, to.form, tiling_for(call.processor(), w.form, sizes)});

@@ -197,8 +197,8 @@ void scaled_matmul(Caller& caller, const Tensor& a, const Tensor& b, const Tenso
                     to.form,
                     tiling_for(call, shape, b_scales == Scales::Blocks)};
   const auto run = [&](auto... more) {
-    call.run(form, left, right, with_dense_rows(call, of_a), with_dense_rows(call, of_b), to.bias,
-             to.residual, to.c, more...);
+    call.run(form, left, right, with_dense_rows(call, of_a), with_dense_rows(call, of_b), to,
+             more...);
   };
   if (a.dtype != I8 || b_scales == Scales::Blocks || call.processor().gpu) return run();
   const tw::CpuGemmPlan plan = plan_on_cpu(call, {shape, I8, false, true});

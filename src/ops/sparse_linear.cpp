@@ -153,7 +153,7 @@ void sparse_linear(Caller& caller, const Tensor& x, const Tensor& values, const 
   const Tensor rows = with_aligned_rows(call, as_matrix(call, x));
   const Tensor kept = with_aligned_rows(call, values);
   call.run(SparseLinear{to.form, tiling_for(call.processor(), extent(rows, 0), n)}, rows, kept,
-           with_aligned_rows(call, metadata), to.bias, to.residual, to.c);
+           with_aligned_rows(call, metadata), to);
 }
 
 }  // namespace tilewright::ops
