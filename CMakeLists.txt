@@ -23,7 +23,7 @@ include(cmake/Isl.cmake)
 include(cmake/EmbedMpiPlugin.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-file(GLOB_RECURSE api_sources CONFIGURE_DEPENDS src/api/*.cpp src/ops/*.cpp)
+file(GLOB_RECURSE api_sources CONFIGURE_DEPENDS src/api/*.cpp src/graph/*.cpp src/ops/*.cpp)
 list(REMOVE_ITEM sources ${api_sources})
 add_library(tilewright STATIC ${sources})
 target_include_directories(tilewright PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)

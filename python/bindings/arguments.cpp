@@ -196,8 +196,12 @@ int64_t ArgumentReader::read_scalar(const Signature::Slot& slot, nb::handle valu
 }
 
 void TensorReader::read(const Wish& wish, nb::handle value, Tensor& tensor) {
-  const Protocol protocol = protocol_of(value.type());
   admit(wish, value);
+  read_memory(wish, value, tensor);
+}
+
+void TensorReader::read_memory(const Wish& wish, nb::handle value, Tensor& tensor) {
+  const Protocol protocol = protocol_of(value.type());
   if (protocol.is_numpy) {
     read_numpy(wish, value, tensor);
   } else {

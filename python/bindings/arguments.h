@@ -32,6 +32,9 @@ class TensorReader {
 
   void read(const Wish& wish, nb::handle value, Tensor& tensor);
 
+  /// For a caller that knows the bytes to be all there is to it.
+  void read_memory(const Wish& wish, nb::handle value, Tensor& tensor);
+
   /// Reads a tensor of torch's that is mere memory on a GPU. For any other value it says no.
   bool try_read_plain(nb::handle value, Tensor& tensor);
 

@@ -22,6 +22,7 @@ void bind_record(nb::module_& module);
 void bind_dispatcher(nb::module_& module);
 void bind_host(nb::module_& module);
 void bind_ops(nb::module_& parent);
+void bind_graph(nb::module_& parent);
 void bind_weights(nb::module_& module);
 void bind_cost(nb::module_& module);
 void bind_text_ir(nb::module_& module);

@@ -60,6 +60,7 @@ NB_MODULE(_native, module) {
   bind_dispatcher(module);
   bind_host(module);
   bind_ops(module);
+  bind_graph(module);
   bind_cost(module);
   bind_text_ir(module);
   bind_environment(module);

@@ -1,0 +1,95 @@
+"""A graph of ATen's operators as a function that calls our segments, and torch for the rest."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.graph import _BoxedCodeGen
+
+from tilewright._native import graph as native
+from tilewright.backend._partition import Partition
+from tilewright.backend._reports import Kernel, Report
+from tilewright.backend._segment import Segment
+
+aten = torch.ops.aten
+
+
+def _listed(*values: Any) -> list[Any]:
+    return list(values)
+
+
+def _function_of(segment: Segment) -> Callable[..., Any]:
+    runner, sizes = segment.runner, segment.sizes
+
+    def run_segment(tensors: list[torch.Tensor], *symbols: int) -> Any:
+        return runner(tensors, sizes(*symbols))
+
+    return run_segment
+
+
+class _Stitcher:
+    def __init__(self, source: torch.fx.Graph) -> None:
+        self.partition = Partition(source)
+        self.graph = torch.fx.Graph()
+        self.runners: list[native.Runner] = []
+        self.foreign: Counter[str] = Counter()
+        self._made = {
+            x: self.graph.placeholder(x.name) for x in source.find_nodes(op="placeholder")
+        }
+        self._symbols = {
+            symbol: self._made[node]
+            if axis is None
+            else self.graph.call_method("size", (self._made[node], axis))
+            for symbol, (node, axis) in self.partition.sources.items()
+        }
+        for step in self.partition.steps:
+            if isinstance(step, list):
+                self._call(step)
+                continue
+            self._copy(step)
+            if step.op == "call_function" and step.target is not operator.getitem:
+                self.foreign[getattr(step.target, "__name__", str(step.target))] += 1
+
+    def _copy(self, node: Node) -> Node:
+        if node not in self._made:
+            self._made[node] = self.graph.node_copy(node, self._copy)
+        return self._made[node]
+
+    def _call(self, nodes: list[Node]) -> None:
+        segment, call = Segment(nodes, self.partition), self.graph.call_function
+        self.runners.append(segment.runner)
+        draw = (torch.randint, (2**62, ()), {"device": self.partition.device})
+        # The list is then the only owner of what no later step needs, and the run empties it.
+        tensors = call(_listed, tuple(self._copy(x) if x else call(*draw) for x in segment.inputs))
+        made = call(_function_of(segment), (tensors, *map(self._symbols.get, segment.symbols)))
+        for number, node in enumerate(segment.outputs):
+            self._made[node] = call(operator.getitem, (made, number))
+        for node in nodes:
+            if node.target is aten.copy_.default:
+                self._made[node] = self._copy(node.args[0])
+
+
+def compile_aten(
+    module: torch.fx.GraphModule, report: Callable[[Report], Any] | None = None
+) -> Callable[[list[Any]], Any]:
+    """The function takes its arguments in a list, and empties that."""
+    stitcher = _Stitcher(module.graph)
+    stitcher.graph.set_codegen(_BoxedCodeGen())
+    forward = torch.fx.GraphModule(module, stitcher.graph).forward
+    runners, foreign = stitcher.runners, stitcher.foreign
+
+    def run(arguments: list[Any]) -> Any:
+        nonlocal report
+        results = forward(arguments)
+        if report is not None:
+            tell, report = report, None
+            tell(
+                Report([Kernel(*each) for runner in runners for each in runner.kernels()], foreign)
+            )
+        return results
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run

@@ -1,0 +1,5 @@
+"""The rules of all operators. Each module enters its own."""
+
+from tilewright.backend._arrays import RULES
+
+__all__ = ["RULES"]
