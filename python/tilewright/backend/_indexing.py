@@ -13,7 +13,7 @@ aten = torch.ops.aten
 
 
 class Lookup:
-    """A tensor of indices into an axis. Unless it is `trusted`, one outside the axis is an error."""
+    """Indices into an axis. Unless it is `trusted`, one outside the axis is an error."""
 
     def __init__(
         self, indices: Array, extent: Term, wraps: bool = False, trusted: bool = False

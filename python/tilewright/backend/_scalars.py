@@ -9,11 +9,9 @@ from tilewright._native import graph as native
 
 Term = native.Term
 
-DTYPES = {
-    getattr(torch, name): name
-    for name in ("bool", "uint8", "int8", "int16", "int32", "int64")
-    + ("float16", "bfloat16", "float32", "float64")
-}
+_INTEGERS = "bool", "uint8", "int8", "int16", "int32", "int64"
+_FLOATS = "float16", "bfloat16", "float32", "float64"
+DTYPES = {getattr(torch, name): name for name in _INTEGERS + _FLOATS}
 
 
 def computed(dtype: torch.dtype) -> str:
