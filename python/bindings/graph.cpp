@@ -25,7 +25,7 @@ using graph::Terms;
 
 /// A graph, with its plan for each processor that it has run on.
 struct GraphRunner {
-  std::shared_ptr<const Graph> graph;
+  Graph graph;
   nb::object anchor;    ///< A tensor on its device.
   nb::object allocate;  ///< Makes a tensor of a shape, strides and a dtype.
   nb::tuple dtypes;     ///< Of the outputs, as `allocate` takes them.
@@ -43,7 +43,7 @@ class GraphCall final : public CallFromPython<graph::Host> {
     const Device device = read(runner_.anchor).device;
     const auto& processor = tilewright::ops::processor_for(*this, device);
     std::shared_ptr<graph::Program>& program = runner_.programs[&processor];
-    if (!program) program = std::make_shared<graph::Program>(runner_.graph, processor);
+    if (!program) program = std::make_shared<graph::Program>(as_given(sizes), processor);
     runner_.latest = program.get();
     program->run(*this, device, sizes);
     return outputs_;
@@ -91,6 +91,25 @@ class GraphCall final : public CallFromPython<graph::Host> {
   }
 
  private:
+  /// The graph, for inputs that lie as these do. What a forward pass saves lies as suits that.
+  Graph as_given(const graph::Sizes& sizes) {
+    Graph graph = runner_.graph;
+    for (size_t i = 0; i < graph.inputs.size(); ++i) {
+      const Tensor given = read(inputs_[i]);
+      const Terms& strides = graph[graph.inputs[i]].strides.value();
+      if (given.rank != std::ssize(strides)) continue;
+      std::vector<int> order;
+      bool differs = false;
+      for (int axis = 0; axis < given.rank; order.push_back(axis++))
+        differs |=
+            given.stride_matters(axis) && given.strides[axis] != evaluate(strides[axis], sizes);
+      std::ranges::stable_sort(order, std::greater(),
+                               [&](int axis) { return given.strides[axis]; });
+      if (differs) graph.expect_order(i, order);
+    }
+    return graph;
+  }
+
   Tensor read(nb::handle value) {
     Tensor tensor;
     reader_.read_memory({[] { return "a tensor of a graph "; }}, value, tensor);
@@ -191,7 +210,7 @@ void bind_graph(nb::module_& parent) {
            [](Graph& self, NodeId node, bool in_memory) {
              self.keep(node, in_memory ? graph::Node::Memory : graph::Node::Once);
            })
-      .def("add_output", &Graph::add_output)
+      .def("add_output", &Graph::add_output, nb::arg(), nb::arg().none())
       .def("overwrite", &Graph::overwrite);
   bind_library(module, graphs);
 
@@ -199,8 +218,8 @@ void bind_graph(nb::module_& parent) {
       .def("__init__",
            [](GraphRunner* self, const Graph& graph, nb::object anchor, nb::object allocate,
               nb::tuple dtypes) {
-             new (self) GraphRunner{std::make_shared<const Graph>(graph), std::move(anchor),
-                                    std::move(allocate), std::move(dtypes)};
+             new (self)
+                 GraphRunner{graph, std::move(anchor), std::move(allocate), std::move(dtypes)};
            })
       .def("__call__",
            [](GraphRunner& self, nb::list inputs, const graph::Sizes& sizes) {

@@ -16,52 +16,104 @@ bool is_moderate(const Nest& nest, bool is_epilogue) {
 
 class Fuser {
  public:
-  Fuser(const Plan& plan, const Sizes& sizes) : plan_(plan), sizes_(sizes) {}
+  Fuser(Plan& plan, const Sizes& sizes) : plan_(plan), steps_(plan.steps), sizes_(sizes) {}
 
-  /// A step can move up as far as the last that it depends on. It joins that, or else one of the
-  /// few since with which it shares a load.
-  void add(const Step& step) {
-    constexpr int kFurthestSibling = 12;
-    const int end = static_cast<int>(steps.size());
-    int latest = -1;
-    for (const BufferId buffer : step.reads()) {
-      if (writers_.contains(buffer)) latest = std::max(latest, writers_[buffer]);
+  /// Small steps that need only the inputs come first, where they are in no fusion's way.
+  void lead_with_small_steps() {
+    std::set<BufferId> late;
+    std::vector<Step> first, rest;
+    for (Step& step : steps_) {
+      const bool leads = is_small(step) && !meet(step.reads(), late);
+      if (!leads) late.merge(step.writes());
+      (leads ? first : rest).push_back(std::move(step));
     }
-    int home = end;
-    if (!step.stands_alone && step.operation == nullptr) {
-      if (latest >= 0 && join(steps[latest], step)) home = latest;
-      for (int i = end - 1; home == end && i > std::max(latest, end - kFurthestSibling); --i) {
-        if (join(steps[i], step)) home = i;
-      }
-    }
-    if (home == end) steps.push_back(step);
-    for (const BufferId buffer : step.writes()) writers_[buffer] = home;
+    std::ranges::move(rest, std::back_inserter(first));
+    steps_ = std::move(first);
   }
 
-  std::vector<Step> steps;
+  /// A step can move up as far as the last that it depends on. It joins that, or else one of the
+  /// few since with which it shares a load, or at least a launch.
+  void raise() {
+    constexpr int kFurthestSibling = 12;
+    std::map<BufferId, int> writers;
+    for (const Step& step : std::exchange(steps_, {})) {
+      const int end = static_cast<int>(steps_.size());
+      int latest = -1, home = end;
+      for (const BufferId buffer : step.reads()) {
+        if (writers.contains(buffer)) latest = std::max(latest, writers[buffer]);
+      }
+      const auto tries = [&](int host) {
+        if (const auto both = fused(steps_[host], step)) steps_[home = host] = *both;
+        return home != end;
+      };
+      if (latest < 0 || !tries(latest)) {
+        for (int i = end - 1; i > std::max(latest, end - kFurthestSibling) && !tries(i);) --i;
+      }
+      if (home == end) steps_.push_back(step);
+      for (const BufferId buffer : step.writes()) writers[buffer] = home;
+    }
+  }
+
+  /// And down to the first that depends on it.
+  void sink() {
+    std::map<BufferId, size_t> first_users;
+    for (size_t i = steps_.size(); i-- > 0;) {
+      size_t home = steps_.size();
+      for (const BufferId buffer : steps_[i].writes()) {
+        if (first_users.contains(buffer)) home = std::min(home, first_users[buffer]);
+      }
+      const bool can_move = home < steps_.size() && steps_[i].operation == nullptr;
+      const auto both = can_move ? fused(steps_[i], steps_[home]) : std::nullopt;
+      if (!both) home = i;
+      for (const std::set<BufferId>& used : {steps_[i].reads(), steps_[i].writes()}) {
+        for (const BufferId buffer : used) {
+          size_t& first = first_users.try_emplace(buffer, home).first->second;
+          first = std::min(first, home);
+        }
+      }
+      if (both) steps_[home] = *both, steps_[i] = {};
+    }
+  }
 
  private:
-  bool join(Step& host, const Step& guest) const {
-    if (host.stands_alone) return false;
-    const std::set<BufferId> written = host.writes();
-    for (const BufferId buffer : guest.reads()) {
-      if (plan_.buffers[buffer].is_fence && written.contains(buffer)) return false;
+  static bool meet(const std::set<BufferId>& some, const std::set<BufferId>& others) {
+    return std::ranges::any_of(some, [&](BufferId buffer) { return others.contains(buffer); });
+  }
+
+  /// Its launch takes longer than its work.
+  bool is_small(const Step& step) const {
+    constexpr int64_t kMostPoints = 1 << 13;
+    return step.operation == nullptr && !step.stands_alone &&
+           evaluate(step.nest.points(), sizes_) <= kMostPoints;
+  }
+
+  std::optional<Step> fused(const Step& first, const Step& second) const {
+    if (first.stands_alone || second.stands_alone || second.operation != nullptr) return {};
+    const std::set<BufferId> written = first.writes(), read = second.reads();
+    for (const BufferId buffer : read) {
+      if (plan_.buffers[buffer].is_fence && written.contains(buffer)) return {};
     }
-    const bool is_epilogue = host.operation != nullptr;
-    const auto both = joined(host.nest, guest.nest, is_epilogue, sizes_);
-    if (!both || !is_moderate(*both, is_epilogue)) return false;
+    const bool is_epilogue = first.operation != nullptr;
+    std::optional<Nest> nest = joined(first.nest, second.nest, is_epilogue, sizes_);
+    if (!nest && is_small(first) && !meet(read, written) &&
+        first.nest.axes() == second.nest.axes()) {
+      nest = first.nest;
+      nest->stores.insert(nest->stores.end(), second.nest.stores.begin(), second.nest.stores.end());
+    }
+    if (!nest || !is_moderate(*nest, is_epilogue)) return {};
     // A product stores its tiles as they are.
-    if (is_epilogue && both->stores.back().offset != both->stores.front().offset) return false;
-    host.nest = *both;
-    for (const std::string& label : guest.labels) {
-      if (std::ranges::count(host.labels, label) == 0) host.labels.push_back(label);
+    if (is_epilogue && nest->stores.back().offset != nest->stores.front().offset) return {};
+    Step both = first;
+    both.nest = *nest;
+    for (const std::string& label : second.labels) {
+      if (std::ranges::count(both.labels, label) == 0) both.labels.push_back(label);
     }
-    return true;
+    return both;
   }
 
   const Plan& plan_;
+  std::vector<Step>& steps_;
   const Sizes& sizes_;
-  std::map<BufferId, int> writers_;
 };
 
 void drop_dead_stores(Plan& plan) {
@@ -82,8 +134,10 @@ void drop_dead_stores(Plan& plan) {
 
 void fuse(Plan& plan, const Sizes& sizes) {
   Fuser fuser(plan, sizes);
-  for (const Step& step : plan.steps) fuser.add(step);
-  plan.steps = std::move(fuser.steps);
+  fuser.lead_with_small_steps();
+  fuser.raise();
+  drop_dead_stores(plan);
+  fuser.sink();
   drop_dead_stores(plan);
 }
 

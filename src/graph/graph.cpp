@@ -123,36 +123,34 @@ void Graph::keep(NodeId id, Node::Kept how) {
   }
 }
 
-NodeId Graph::copy_of(NodeId id, const Terms& strides) {
-  const Node& node = nodes.at(id);
-  return add({.role = Node::Formula,
-              .dtype = node.dtype,
+NodeId Graph::claim(NodeId id, tw::DType dtype, const std::optional<Terms>& strides) {
+  const Node node = nodes.at(id);
+  if (node.strides || node.role == Node::Result || node.dtype != dtype ||
+      std::ranges::count(outputs, id) != 0) {
+    id = add({.role = Node::Formula,
+              .dtype = dtype,
               .shape = node.shape,
               .formula = read(id, axes_of(node.shape)),
-              .label = node.label,
-              .strides = strides});
+              .label = node.label});
+  }
+  nodes[id].strides = strides;
+  nodes[id].kept = std::max(nodes[id].kept, Node::Once);
+  return id;
 }
 
-void Graph::add_output(NodeId id, const Terms& strides) {
-  Node& node = nodes.at(id);
-  if (node.strides || node.role == Node::Result) {
-    id = copy_of(id, strides);
-  } else {
-    node.strides = strides;
-  }
-  outputs.push_back(id);
+void Graph::add_output(NodeId id, const std::optional<Terms>& strides) {
+  outputs.push_back(claim(id, nodes.at(id).dtype, strides));
 }
 
 void Graph::overwrite(NodeId input, NodeId id) {
-  const Terms strides = nodes.at(input).strides.value();
-  Node& node = nodes.at(id);
-  if (node.strides || node.role == Node::Result || node.dtype != nodes[input].dtype) {
-    id = copy_of(id, strides);
-    nodes[id].dtype = nodes[input].dtype;
-  } else {
-    node.strides = strides;
-  }
-  overwrites.emplace_back(input, id);
+  const Node like = nodes.at(input);
+  overwrites.emplace_back(input, claim(id, like.dtype, like.strides));
+}
+
+void Graph::expect_order(size_t input, const std::vector<int>& order) {
+  const NodeId id = inputs.at(input);
+  if (std::ranges::count(overwrites, id, &std::pair<NodeId, NodeId>::first) == 0)
+    nodes[id].strides = dense_strides(nodes[id].shape, order);
 }
 
 }  // namespace tilewright::graph

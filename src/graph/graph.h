@@ -95,11 +95,14 @@ class Graph {
 
   void keep(NodeId node, Node::Kept how);
 
-  /// A call gives a new tensor for each.
-  void add_output(NodeId node, const Terms& strides);
+  /// A call gives a new tensor for each. Without strides it is dense, in any order of its axes.
+  void add_output(NodeId node, const std::optional<Terms>& strides);
 
   /// An input gets the node's values, once all else is done.
   void overwrite(NodeId input, NodeId node);
+
+  /// An input turns out not to have its strides. It will be dense, with its axes in that order.
+  void expect_order(size_t input, const std::vector<int>& order);
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
 
@@ -113,7 +116,8 @@ class Graph {
  private:
   NodeId add(Node node);
   NodeId add_once(const Node& node);
-  NodeId copy_of(NodeId node, const Terms& strides);
+  /// The node, or a copy of it, with memory that nothing else has a claim on.
+  NodeId claim(NodeId node, tw::DType dtype, const std::optional<Terms>& strides);
 
   std::map<std::tuple<Node::Role, tw::DType, Terms, Terms, Term>, NodeId> known_;
 };

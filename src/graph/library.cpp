@@ -46,6 +46,25 @@ auto add_scores(Operation& operation, const Graph& graph, const Scores& scores) 
   };
 }
 
+/// A node that only repeats the heads of another, and how often; or itself.
+std::pair<NodeId, Term> unrepeated(Graph& graph, NodeId id) {
+  const Node node = graph[id];
+  const Terms axes = axes_of(node.shape);
+  const Term whole = graph.read(id, axes);
+  Terms repeats{node.shape.at(1)};
+  for (const Term& quotient : terms_in({whole}, Kind::Quotient)) {
+    if (quotient[0] == axes[1]) repeats.push_back(quotient[1]);
+  }
+  for (const Term& each : repeats) {
+    Terms shape = node.shape, first = axes;
+    shape[1] = exact_quotient(shape[1], each), first[1] = axes[1] / each * each;
+    if (!shape[1] || graph.read(id, first) != whole) continue;
+    first[1] = axis(1, shape[1]) * each;
+    return {graph.define(node.dtype, shape, graph.read(id, first)), each};
+  }
+  return {id, 1};
+}
+
 Term attention_flops(const Graph& graph, const std::array<NodeId, 3>& qkv, const Scores& scores) {
   const Terms &q = graph[qkv[0]].shape, &v = graph[qkv[2]].shape;
   return product_of(all_but_last(q)) * v.at(2) * (q.at(3) + v.at(3)) * (scores.causal ? 1 : 2);
@@ -104,6 +123,8 @@ std::vector<NodeId> attention(Graph& graph, const std::array<NodeId, 3>& qkv, co
                               bool saves) {
   Operation operation{
       "attention", {{qkv[0]}, {qkv[1]}, {qkv[2]}}, {}, attention_flops(graph, qkv, scores)};
+  if (const auto k = unrepeated(graph, qkv[1]), v = unrepeated(graph, qkv[2]); k.second == v.second)
+    operation.operands = {{qkv[0]}, {k.first}, {v.first}};
   operation.run = [saves, scoring = add_scores(operation, graph, scores)](
                       ops::Caller& caller, Arguments x, const ops::Extras& /*extras*/) {
     ops::attention(caller, {x[0].tensor, x[1].tensor, x[2].tensor}, scoring(x), saves);

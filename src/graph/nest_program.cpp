@@ -77,7 +77,8 @@ class NestWriter {
     for (const Term& symbol : program.symbols)
       outside_.set(symbol, symbols_.emplace_back(b_.scalar("size", index)));
     for (const auto& [dtype, span] : program.tensors) {
-      const tw::Expr length = span.is(Kind::Constant) ? outside_.index(span) : tw::Var("span", index);
+      const tw::Expr length =
+          span.is(Kind::Constant) ? outside_.index(span) : tw::Var("span", index);
       tw::BufferInfo info{"x", dtype, tw::Scope::Global, {length}};
       info.unguarded = stays_within(std::ssize(tensors_), span);
       tensors_.push_back(b_.tensor(info));

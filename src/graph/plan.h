@@ -53,7 +53,7 @@ struct Plan {
 /// Chooses which nodes are stored, and how they lie. Each of those gets its own steps.
 Plan stage(const Graph& graph, const ops::Processor& processor);
 
-/// Joins each step to an earlier one where it can, and drops the stores that nothing then needs.
+/// Joins steps where it can, and drops the stores that nothing then needs.
 void fuse(Plan& plan, const Sizes& sizes);
 
 /// Where a temporary is only to be copied, it is made in the copy's place. So inputs are updated,

@@ -143,9 +143,9 @@ class Program::StepCaller final : public ops::Caller {
   int64_t size_ = 0, used_ = 0, wanted_ = 0;
 };
 
-Program::Program(std::shared_ptr<const Graph> graph, const ops::Processor& processor)
-    : graph_(std::move(graph)), processor_(processor), plan_(stage(*graph_, processor)) {
-  fuse(plan_, graph_->usual_sizes);
+Program::Program(Graph graph, const ops::Processor& processor)
+    : graph_(std::move(graph)), processor_(processor), plan_(stage(graph_, processor)) {
+  fuse(plan_, graph_.usual_sizes);
   elide_copies(plan_);
   lives_.resize(plan_.buffers.size());
   for (const Storage& storage : plan_.buffers) spans_.push_back(storage.span());
@@ -153,7 +153,7 @@ Program::Program(std::shared_ptr<const Graph> graph, const ops::Processor& proce
     const int now = static_cast<int>(launches_.size());
     launches_.push_back(step.operation != nullptr
                             ? launch_of_operation(step, plan_)
-                            : launch_of_nest(step, plan_, processor, graph_->usual_sizes));
+                            : launch_of_nest(step, plan_, processor, graph_.usual_sizes));
     for (const View& view : launches_.back().views)
       lives_[view.buffer] = {std::min(lives_[view.buffer].first, now), now};
   }
@@ -223,7 +223,7 @@ void Program::run(Host& host, tw::Device device, const Sizes& sizes) {
 std::vector<Program::Kernel> Program::kernels() const {
   const Rates rates = Rates::of(processor_);
   const auto count = [&](const Term& size) {
-    return static_cast<double>(evaluate(size, graph_->usual_sizes));
+    return static_cast<double>(evaluate(size, graph_.usual_sizes));
   };
   std::vector<Kernel> all;
   for (const Step& step : plan_.steps) {

@@ -30,7 +30,7 @@ class Program {
     double seconds;  ///< As predicted for the usual sizes.
   };
 
-  Program(std::shared_ptr<const Graph> graph, const ops::Processor& processor);
+  Program(Graph graph, const ops::Processor& processor);
 
   /// The first run compiles all its kernels at once.
   void run(Host& host, tw::Device device, const Sizes& sizes);
@@ -51,7 +51,7 @@ class Program {
               const std::vector<std::byte*>& addresses) const;
   void compile(StepCaller& caller, const Frame& frame, std::vector<std::byte*> addresses) const;
 
-  std::shared_ptr<const Graph> graph_;
+  const Graph graph_;
   const ops::Processor& processor_;
   Plan plan_;
   std::vector<Launch> launches_;

@@ -5,11 +5,10 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from tilewright.backend._attention import use_own_attention
 from tilewright.backend._decompositions import decompositions
-from tilewright.backend._module import compile_aten
+from tilewright.backend._module import compile_aten, split_joint
 from tilewright.backend._reports import Kernel, Report
 
 __all__ = ["Kernel", "Report", "compile_graph"]
@@ -37,7 +36,7 @@ def compile_graph(
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=lambda aten, _: compile_aten(aten, report),
         decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=split_joint,
         keep_inference_input_mutations=True,
     )(module, inputs)
     return compiled

@@ -5,12 +5,13 @@ from typing import Any
 import torch
 
 import tilewright.ops._torch  # noqa: F401
-from tilewright import ops
 from tilewright._native import graph as native
 from tilewright.backend._arrays import Array, Result, translates
 from tilewright.backend._products import FLOATS
 from tilewright.backend._sizes import has_hints, hint
+from tilewright.backend._strides import in_order, order_of
 from tilewright.ops._dispatch import _autocast
+from tilewright.ops._scoring import scoring
 
 _TORCHS_OWN = torch.nn.functional.scaled_dot_product_attention
 _LARGEST_HEAD = 256
@@ -44,15 +45,20 @@ def _attend(
         return _TORCHS_OWN(q, k, v, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
     # In torch the first query stands at the first key, and here the last at the last.
     is_square = is_causal and bool(q.shape[2] == k.shape[2])
-    made = ops.attention(
-        *(q, k, v),
+    options = scoring(
+        q,
+        k,
         mask=mask,
         causal=is_square,
         mask_mod=(lambda b, h, i, j: j <= i) if is_causal and not is_square else None,
         scale=scale,
         dropout=dropout_p,
     )
-    return made.permute(order).contiguous().permute([order.index(axis) for axis in range(4)])
+    operators = torch.ops.tilewright
+    attend = (
+        operators.attention_by_token if order.index(2) < order.index(1) else operators.attention
+    )
+    return in_order(attend(q, k, v, None, None, 0, True, False, *options)[0], order)
 
 
 def use_own_attention(module: torch.fx.GraphModule) -> None:
@@ -64,8 +70,7 @@ def use_own_attention(module: torch.fx.GraphModule) -> None:
             example = node.meta.get("example_value")
             if type(example) is not torch._subclasses.FakeTensor or not has_hints(example):
                 continue
-            order = sorted(range(example.ndim), key=lambda axis: -hint(example.stride(axis)))
-            node.target, node.args = _attend, (order, *node.args)
+            node.target, node.args = _attend, (order_of(example), *node.args)
             part.recompile()
 
 
@@ -108,7 +113,11 @@ def _can_attend(q: torch.Tensor, *others: Any) -> bool:
     return q.ndim == 4 and hint(q.numel()) > 0 and _is_plain(*others[7:])
 
 
-@translates(torch.ops.tilewright.attention.default, when=_can_attend)
+@translates(
+    torch.ops.tilewright.attention.default,
+    torch.ops.tilewright.attention_by_token.default,
+    when=_can_attend,
+)
 def _attention(out: Result, *args: Any) -> list[Array]:
     qkv = [x.node for x in args[:3]]
     return _arrays(out, out.owner.graph.attention(qkv, _scores(*args[8:]), 1 in out.used))

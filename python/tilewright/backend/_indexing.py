@@ -160,6 +160,14 @@ translates(aten._unsafe_index_put.default, when=_can_put)(partial(_index_put, Tr
 
 def _scatter_along(adds: bool, out: Result, x: Array, dim: int, index: Array, source: Any) -> Array:
     places, at = Lookup(index, x.shape[dim]), native.axes(index.shape)
+    if not x.is_in_memory and index.shape == replaced(x.shape, x.axis(dim), Term(1)):
+        # Each line gets one value, so each element can tell whether that is its own.
+        def element(at: Indices) -> Scalar:
+            new = out.element(source, replaced(at, x.axis(dim), Term(0)))
+            is_own = index[at].to("int64").eq(Scalar.of(at[dim], "int64"))
+            return where(is_own, x[at] + new if adds else new, x[at])
+
+        return out.define(element)
     place = replaced(at, x.axis(dim), places[at])
     return _scatter(out, x, index.shape, place, source, places.is_inside(at), adds)
 

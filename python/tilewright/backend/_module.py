@@ -6,15 +6,27 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Node
 from torch.fx.graph import _BoxedCodeGen
 
 from tilewright._native import graph as native
-from tilewright.backend._partition import Partition
+from tilewright.backend._partition import Partition, traced
 from tilewright.backend._reports import Kernel, Report
 from tilewright.backend._segment import Segment
+from tilewright.backend._strides import in_order, is_permutation, order_of
 
 aten = torch.ops.aten
+
+
+_SHOWN, _SAVED = "tilewright_shown", "tilewright_saved"
+
+
+def split_joint(joint: torch.fx.GraphModule, inputs: Any, **options: Any) -> Any:
+    """Into a forward and a backward graph, which know where the saved tensors are."""
+    forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+    forward.meta[_SHOWN], backward.meta[_SAVED] = options["num_fwd_outputs"], True
+    return forward, backward
 
 
 def _listed(*values: Any) -> list[Any]:
@@ -31,18 +43,20 @@ def _function_of(segment: Segment) -> Callable[..., Any]:
 
 
 class _Stitcher:
-    def __init__(self, source: torch.fx.Graph) -> None:
-        self.partition = Partition(source)
+    def __init__(self, module: torch.fx.GraphModule) -> None:
+        source = module.graph
+        self.partition = Partition(source, module.meta.get(_SHOWN))
         self.graph = torch.fx.Graph()
         self.runners: list[native.Runner] = []
         self.foreign: Counter[str] = Counter()
-        self._made = {
+        self._given = {
             x: self.graph.placeholder(x.name) for x in source.find_nodes(op="placeholder")
         }
+        self._made = {} if _SAVED in module.meta else dict(self._given)
         self._symbols = {
-            symbol: self._made[node]
+            symbol: self._given[node]
             if axis is None
-            else self.graph.call_method("size", (self._made[node], axis))
+            else self.graph.call_method("size", (self._given[node], axis))
             for symbol, (node, axis) in self.partition.sources.items()
         }
         for step in self.partition.steps:
@@ -55,15 +69,30 @@ class _Stitcher:
 
     def _copy(self, node: Node) -> Node:
         if node not in self._made:
-            self._made[node] = self.graph.node_copy(node, self._copy)
+            is_given = node in self._given
+            self._made[node] = (
+                self._as_traced(node) if is_given else self.graph.node_copy(node, self._copy)
+            )
         return self._made[node]
+
+    def _as_traced(self, node: Node) -> Node:
+        """Torch's views count on strides, which may have changed in what was saved."""
+        fake = traced(node)
+        if not isinstance(fake, torch.Tensor) or not is_permutation(fake):
+            return self._given[node]
+        return self.graph.call_function(in_order, (self._given[node], order_of(fake)))
 
     def _call(self, nodes: list[Node]) -> None:
         segment, call = Segment(nodes, self.partition), self.graph.call_function
         self.runners.append(segment.runner)
         draw = (torch.randint, (2**62, ()), {"device": self.partition.device})
         # The list is then the only owner of what no later step needs, and the run empties it.
-        tensors = call(_listed, tuple(self._copy(x) if x else call(*draw) for x in segment.inputs))
+        tensors = call(
+            _listed,
+            tuple(
+                (self._given.get(x) or self._copy(x)) if x else call(*draw) for x in segment.inputs
+            ),
+        )
         made = call(_function_of(segment), (tensors, *map(self._symbols.get, segment.symbols)))
         for number, node in enumerate(segment.outputs):
             self._made[node] = call(operator.getitem, (made, number))
@@ -76,7 +105,7 @@ def compile_aten(
     module: torch.fx.GraphModule, report: Callable[[Report], Any] | None = None
 ) -> Callable[[list[Any]], Any]:
     """The function takes its arguments in a list, and empties that."""
-    stitcher = _Stitcher(module.graph)
+    stitcher = _Stitcher(module)
     stitcher.graph.set_codegen(_BoxedCodeGen())
     forward = torch.fx.GraphModule(module, stitcher.graph).forward
     runners, foreign = stitcher.runners, stitcher.foreign

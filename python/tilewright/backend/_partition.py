@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 from tilewright.backend._rules import RULES
 from tilewright.backend._scalars import DTYPES
 from tilewright.backend._sizes import hint, symbols_of
+from tilewright.backend._strides import fills_storage, is_permutation, may_repeat_elements
 
 aten = torch.ops.aten
 _MOST_AXES = 10
@@ -25,35 +26,21 @@ def _tensors_in(node: Node) -> list[torch.Tensor]:
     return [x for x in tree_leaves(traced(node)) if isinstance(x, torch.Tensor)]
 
 
-def _fills_storage(x: torch.Tensor) -> bool:
-    return (
-        hint(x.storage_offset()) == 0
-        and hint(x.untyped_storage().nbytes()) == hint(x.numel()) * x.element_size()
-    )
-
-
-def _repeats_elements(x: torch.Tensor) -> bool:
-    reach = 0
-    for stride, extent in sorted(zip(map(hint, x.stride()), map(hint, x.shape), strict=True)):
-        if extent > 1 and stride <= reach:
-            return hint(x.numel()) > 0
-        reach += stride * (extent - 1)
-    return False
-
-
 class Partition:
     """Views and arithmetic on sizes belong to no step: each side makes those that it needs."""
 
-    def __init__(self, graph: torch.fx.Graph) -> None:
+    def __init__(self, graph: torch.fx.Graph, shown: int | None) -> None:
+        """If only so many of its outputs are shown, the others are saved for a backward pass."""
         devices = [x.device for node in graph.nodes for x in _tensors_in(node)]
         self.device = next((d for d in devices if d.type == "cuda"), torch.device("cpu"))
         self.sources = self._sources_of_symbols(graph)
         """For each symbol, an input; and its axis if that is a tensor."""
         self.steps: list[Node | list[Node]] = []
         self.floating: set[Node] = set()
-        self.exports: set[Node] = set()
-        """The nodes of segments that are needed outside them."""
+        self.exports: dict[Node, bool] = {}
+        """The nodes of segments that are needed outside them, and whether with their strides."""
 
+        self._shown = shown
         self._sees_storage = any("as_strided" in str(node.target) for node in graph.nodes)
         self._segment_of: dict[Node, list[Node]] = {}
         self._open: list[Node] = []
@@ -104,10 +91,10 @@ class Partition:
             return (
                 node.args[0].op == "placeholder"
                 and not is_hidden
-                and not _repeats_elements(args[0])
+                and not may_repeat_elements(args[0])
             )
         for x in () if rule.is_view else _tensors_in(node):
-            if _repeats_elements(x) or (self._sees_storage and not _fills_storage(x)):
+            if may_repeat_elements(x) or (self._sees_storage and not fills_storage(x)):
                 return False
         return rule.applies is None or bool(rule.applies(*args, **named))
 
@@ -164,5 +151,24 @@ class Partition:
         if not is_ours:
             strided = (x for x in _tensors_in(node) if x.layout == torch.strided)
             self._foreign_storage.update(StorageWeakRef(x.untyped_storage()) for x in strided)
-        own = self._segment_of.get(node)
-        self.exports.update(x for x in needs if self._segment_of.get(x, own) is not own)
+        self._export(node, needs)
+
+    def _export(self, user: Node, needs: list[Node]) -> None:
+        saved: set[Node] = set()
+        if user.op == "output" and self._shown is not None:
+            shown, rest = user.args[0][: self._shown], user.args[0][self._shown :]
+            viewed = [
+                x
+                for view in user.all_input_nodes
+                if view in self.floating
+                for x in self._needs(view, False)
+            ]
+            saved = {
+                x
+                for x in set(rest) - {*shown, *viewed}
+                if x in self._segment_of and is_permutation(traced(x))
+            }
+        own = self._segment_of.get(user)
+        for x in needs:
+            if self._segment_of.get(x, own) is not own:
+                self.exports[x] = self.exports.get(x, False) or x not in saved

@@ -20,14 +20,19 @@ def _split_mix(seed: Scalar, number: Scalar) -> Scalar:
     return z ^ z >> 31
 
 
-def _uniform(out: Result, at: Indices, dtype: torch.dtype) -> Scalar:
-    """From 0 to below 1, with as many bits as the type has. Each call is another draw."""
+def _bits(out: Result, at: Indices) -> Scalar:
+    """Each call is another draw."""
     owner = out.owner
     if owner.seed is None:
         owner.seed = owner.add_input(torch.int64, [], [])
     owner.draws += 1
     key = _split_mix(owner.seed[[]].to("uint64"), Scalar.of(owner.draws, "uint64"))
-    bits = _split_mix(key, Scalar.of(native.flatten(at, out.shape), "uint64"))
+    return _split_mix(key, Scalar.of(native.flatten(at, out.shape), "uint64"))
+
+
+def _uniform(out: Result, at: Indices, dtype: torch.dtype) -> Scalar:
+    """From 0 to below 1, with as many bits as the type has."""
+    bits = _bits(out, at)
     digits = 1 - round(math.log2(torch.finfo(dtype).eps))
     return (bits >> 64 - digits).to("int32" if digits < 32 else "int64").to(
         computed(dtype)
@@ -37,6 +42,14 @@ def _uniform(out: Result, at: Indices, dtype: torch.dtype) -> Scalar:
 @translates(aten.rand.default, aten.rand_like.default)
 def _rand(out: Result, *_: Any, **__: Any) -> Array:
     return out.define(lambda at: _uniform(out, at, out.dtype))
+
+
+@translates(
+    aten.randint.default,
+    when=lambda high, *_, **__: isinstance(high, int) and high.bit_count() == 1,
+)
+def _randint(out: Result, high: int, *_: Any, **__: Any) -> Array:
+    return out.define(lambda at: _bits(out, at) & high - 1)
 
 
 @translates(aten.randn.default, aten.randn_like.default)

@@ -46,7 +46,8 @@ class Segment:
         for node in nodes:
             self._values[node] = self._translate(node)
         for node in self.outputs:
-            graph.add_output(self._values[node].node, [size(n) for n in traced(node).stride()])
+            strides = [size(n) for n in traced(node).stride()]
+            graph.add_output(self._values[node].node, strides if partition.exports[node] else None)
         self.symbols, self.sizes = size.evaluator()
         dtypes = tuple(traced(node).dtype for node in self.outputs)
         self.runner = native.Runner(

@@ -1,5 +1,6 @@
 """Attention under torch: its results' shapes, and its gradients."""
 
+import functools
 from typing import Any
 
 import torch
@@ -87,6 +88,21 @@ def attention(operators: Any, *args: Any) -> Any:
 define_both(
     _attention_calls.attention, _forward_fake, _save, _gradients, results=2, shown=2, rest=_SCORING
 )
+
+
+def _by_token(made: Tensor, lse: Tensor) -> tuple[Tensor, Tensor]:
+    return made.transpose(1, 2).contiguous().transpose(1, 2), lse
+
+
+@functools.wraps(_attention_calls.attention, assigned=())
+def attention_by_token(*args: Any) -> tuple[Tensor, Tensor]:
+    """The heads of each token lie together in its result, so a graph saves that just once."""
+    return _by_token(*_attention_calls.attention(*args))
+
+
+define(
+    attention_by_token, lambda call: _by_token(*_forward_fake(call)), results=2, rest=_SCORING
+).register_autograd(_gradients, setup_context=_save)
 define(_attention_calls.paged_attention, lambda call: call.q.new_empty(call.q.shape), rest=_SCORING)
 define(
     _attention_calls.mla_decode, lambda call: call.q.new_empty((*call.q.shape[:2], call.value_size))
