@@ -157,7 +157,9 @@ CLikePrinter::Text CLikePrinter::print_select(const Select& op) {
 
 void CLikePrinter::print_store(const Store& op) {
   const std::string place = element(op.buffer, op.indices[0], op.value.type().lanes, true);
-  line("{} = {};", place, print(op.value));
+  // GCC vectorises no loop that stores a _Bool.
+  const bool as_byte = op.value.type() == DType::Bool && !op.buffer.in(Scope::Local);
+  line("{}{} = {};", as_byte ? "*(u8*)&" : "", place, print(op.value));
 }
 
 std::string CLikePrinter::reinterpret(Type from, Type to) {

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "builder/arithmetic.h"
+#include "graph/index.h"
 
 namespace tilewright::graph {
 
@@ -23,7 +24,7 @@ Expressions Expressions::with(Leaf leaf) const {
 tw::Expr Expressions::operator()(const Term& term) {
   if (const auto found = known_.find(term); found != known_.end()) return found->second;
   const tw::Expr e = write(term);
-  const bool is_named = term->kind >= Kind::Read || term.is(Kind::Clamp);
+  const bool is_named = (term->kind >= Kind::Read && !tests_indices(term)) || term.is(Kind::Clamp);
   return known_[term] = is_named && e.height() > 1 ? b_->bind("t", e) : e;
 }
 

@@ -204,6 +204,12 @@ Term is_less(const Term& a, const Term& b) {
   return {Kind::IsNegative, tw::DType::Bool, 0, {a - b}};
 }
 
+bool tests_indices(const Term& condition) {
+  if (!condition.is(Kind::Binary) && !condition.is(Kind::Unary))
+    return condition.is(Kind::IsNegative);
+  return std::ranges::all_of(condition->operands, tests_indices);
+}
+
 Term exact_quotient(const Term& a, const Term& size) {
   if (size == 0) return {};
   const auto [whole, rest] = divided(a, Monomial::of(size));

@@ -28,6 +28,9 @@ Term product_of(const Terms& indices);
 Term clamp(const Term& integer, const Term& extent);
 Term is_less(const Term& a, const Term& b);
 
+/// Whether a bool follows from comparisons of indices alone.
+bool tests_indices(const Term& condition);
+
 /// `a / b`, if that is exact whatever the symbols are.
 Term exact_quotient(const Term& a, const Term& size);
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/guards.h"
 #include "graph/launch.h"
 #include "graph/nest_program.h"
 
@@ -65,8 +66,12 @@ Launch launch_of_nest(const Step& step, const Plan& plan, const ops::Processor& 
     return terms_in({size}, Kind::Symbol).empty() && fits_int32({size}, {});
   });
 
-  const NestProgram* program = interned(NestProgram{
-      name_for(step.labels), nest, tiling_for(nest, processor, sizes), tensors, launch.scalars});
+  Terms spans;
+  for (const auto& tensor : tensors) spans.push_back(tensor.span);
+  const std::optional<Nest> guarded = with_guards(nest, spans);
+  const NestProgram* program = interned(NestProgram{name_for(step.labels), guarded.value_or(nest),
+                                                    tiling_for(nest, processor, sizes), tensors,
+                                                    launch.scalars, guarded.has_value()});
   launch.run = [program, measures, rows = product_of(nest.kept)](
                    ops::Caller& caller, std::span<const tw::Argument> arguments, const Sizes& now) {
     if (evaluate(rows, now) == 0) return;

@@ -80,7 +80,7 @@ class NestWriter {
       const tw::Expr length =
           span.is(Kind::Constant) ? outside_.index(span) : tw::Var("span", index);
       tw::BufferInfo info{"x", dtype, tw::Scope::Global, {length}};
-      info.unguarded = stays_within(std::ssize(tensors_), span);
+      info.unguarded = program.has_guards;
       tensors_.push_back(b_.tensor(info));
     }
   }
@@ -112,17 +112,6 @@ class NestWriter {
     tw::Expr row, column, is_inside;
   };
 
-  bool stays_within(int64_t buffer, const Term& span) const {
-    const auto load_stays = [&](auto& load) {
-      return load->number != buffer || is_within(load[0], span);
-    };
-    const auto store_stays = [&](auto& s) {
-      return s.buffer != buffer || is_within(s.offset, span);
-    };
-    return std::ranges::all_of(nest_.loads(), load_stays) &&
-           std::ranges::all_of(nest_.stores, store_stays);
-  }
-
   template <class Body>
   void loop(const tw::Expr& count, Body body) {
     if (is_int(count, 1)) return body(outside_.index(Term(0)));
@@ -145,13 +134,13 @@ class NestWriter {
     return tw::i32s(in_tile_order<int64_t>(tiling_.rows.tile, tiling_.columns.tile));
   }
 
-  static void set_digits(Expressions& e, const Terms& axes, tw::Expr number) {
+  void set_digits(Expressions& e, const Terms& axes, tw::Expr number) {
     for (size_t i = axes.size(); i-- > 0; number = number / e.divisor(axes[i][0]))
-      e.set(axes[i], i == 0 ? number : number % e.divisor(axes[i][0]));
+      e.set(axes[i], b_.bind("digit", i == 0 ? number : number % e.divisor(axes[i][0])));
   }
 
   /// Sets the axes that all its lanes share. A CPU's loops stop at the edge.
-  Tile enter(Expressions& e, const Walk& walk, const tw::Expr& step) const {
+  Tile enter(Expressions& e, const Walk& walk, const tw::Expr& step) {
     const tw::Expr chunks = e.divisor(walk.chunks());
     set_digits(e, walk.outer, step / chunks);
     const tw::Expr first =
@@ -164,7 +153,8 @@ class NestWriter {
   }
 
   /// Sets the other axes, and tells whether the lane has a point.
-  tw::Expr enter(Expressions& e, const Tile& tile, const tw::Expr& lane) const {
+  tw::Expr enter(Expressions& e, const Tile& tile, const tw::Expr& lane) {
+    if (tile.walk.tile == 1) return tw::boolean(true);
     const tw::Expr index = tile.first + e.index(lane);
     set_digits(e, tile.walk.inner, index);
     const bool overhangs = tiling_.is_gpu && !exact_quotient(tile.walk.length(), tile.walk.tile);
@@ -179,7 +169,8 @@ class NestWriter {
     return [this, point](const Term& term, Expressions& e) {
       if (term.is(Kind::Fold)) return tw::load(totals_.at(term), {point.row});
       const tw::Expr element = tw::load(tensors_.at(term->number), {e.index(term[0])});
-      return tw::select(point.is_inside, element, tw::constant(term->dtype, 0));
+      const tw::Expr is_needed = term->operands.size() > 1 ? e(term[1]) : tw::boolean(true);
+      return tw::select(both(point.is_inside, is_needed), element, tw::constant(term->dtype, 0));
     };
   }
 
@@ -221,7 +212,10 @@ class NestWriter {
 
   void allocate_for(const Pass& pass) {
     for (const Term& fold : pass.folds) {
-      const tw::Buffer lanes = b_.allocate("lanes", fold->dtype, tw::Scope::Fragment, tile_shape());
+      // A CPU totals whole vectors soonest.
+      std::vector<tw::Expr> shape = tile_shape();
+      if (!tiling_.is_gpu && !tiling_.is_across) shape[1] = ceil_div(shape[1], 16) * 16;
+      const tw::Buffer lanes = b_.allocate("lanes", fold->dtype, tw::Scope::Fragment, shape);
       lanes_[fold] = lanes;
       if (has_one_step() && tiling_.is_gpu) continue;
       b_.fill(tw::View::whole(lanes),

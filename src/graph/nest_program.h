@@ -19,6 +19,7 @@ struct NestProgram {
   NestTiling tiling;
   std::vector<Parameter> tensors;
   Terms symbols;
+  bool has_guards;  ///< Its loads have their own, so the tensors need none.
 
   auto operator<=>(const NestProgram&) const = default;
 

@@ -29,7 +29,7 @@ enum class Kind : uint8_t {
   Position,    ///< An index as an int64.
   IsNegative,  ///< Of an index.
   Read,        ///< The element of node `number` at some indices. Outside the node it is any value.
-  Load,        ///< The element of buffer `number` at an offset. Likewise.
+  Load,        ///< The element of buffer `number` at an offset. Likewise; but see guards.h.
   Unary,       ///< `number` is the operator.
   Binary,      ///< Likewise. Min and Max give NaN if an operand is.
   Select,

@@ -46,7 +46,7 @@ bool is_constant(const Expr& e) { return as_int(e).has_value(); }
 /// A Parallel with the loops of constant length that it holds made part of it.
 Parallel flattened(Parallel loop) {
   std::vector<Stmt> stmts = statements(loop.body);
-  const Stmt last = stmts.back();
+  const Stmt last = stmts.empty() ? Stmt() : stmts.back();
   const auto* inner = last.as<For>();
   if (!inner || !is_constant(inner->extent) || inner->var.dtype() != DType::I32) return loop;
   loop.vars.push_back(inner->var);

@@ -97,13 +97,14 @@ class Vectorizer final : public Mutator {
            is_known_before_lanes(e);
   }
 
-  /// A load through a pointer has its bounds spelt out. Those, if they serve for all lanes.
+  /// The test that a program puts around a load which is not harmless without it, if that serves
+  /// for all lanes. A load through a pointer has its bounds spelt out so.
   Expr guard_of(const Expr& e) const {
     const auto* choice = e.as<Select>();
     const auto* op = choice && is_zero(choice->if_false) ? choice->if_true.as<Load>() : nullptr;
-    if (!op || !op->buffer->is_all_memory || !can_hoist(*op) ||
-        !is_known_before_lanes(choice->condition))
+    if (!op || !op->buffer.in(Scope::Global) || (is_harmless(*op) && !op->buffer->is_all_memory))
       return {};
+    if (!can_hoist(*op) || !is_known_before_lanes(choice->condition)) return {};
     return same_in_all_lanes(choice->condition, lane_, lanes_, facts_);
   }
 
