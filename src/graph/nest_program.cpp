@@ -231,15 +231,25 @@ class NestWriter {
   void write_tile(Expressions e, const Pass& pass, const Tile& rows, const tw::Expr& step) {
     const Tile columns = enter(e, tiling_.columns, step);
     hoist(e, pass, shared_axes(tiling_.rows) | shared_axes(tiling_.columns));
+    if (tiling_.runs.empty()) return write_lanes(e, pass, rows, columns, 0);
+    for (const Run& run : tiling_.runs) {
+      for (const auto& [test, holds] : run.tests) e.set(test, tw::boolean(holds));
+      const Tile part{columns.walk, columns.step, columns.first, tw::i32(run.end - run.first)};
+      write_lanes(e, pass, rows, part, run.first);
+    }
+  }
+
+  void write_lanes(Expressions e, const Pass& pass, const Tile& rows, const Tile& columns,
+                   int skipped) {
     const std::vector<tw::Var> lane =
         b_.begin_parallel({"i", "j"}, in_tile_order(rows.lanes, columns.lanes));
-    const std::vector<tw::Expr> at(lane.begin(), lane.end()), own = in_tile_order(at[0], at[1]);
+    const std::vector<tw::Expr> at{lane[0], lane[1] + skipped}, own = in_tile_order(at[0], at[1]);
     const tw::Expr has_row = enter(e, rows, own[0]), has_column = enter(e, columns, own[1]);
     const tw::Expr is_inside = both(has_row, has_column);
     e = e.with(leaves_at({own[0], own[1], is_inside}));
 
     std::vector<tw::Expr> in_held = at;
-    if (!tiling_.is_gpu) in_held.insert(in_held.begin(), cast(tw::DType::I32, step));
+    if (!tiling_.is_gpu) in_held.insert(in_held.begin(), cast(tw::DType::I32, columns.step));
     for (const Term& term : pass.taken)
       e.set(term, b_.bind("held", tw::load(held_.at(term), in_held)));
     for (const Term& term : pass.held) b_.store(held_.at(term), in_held, e(term));

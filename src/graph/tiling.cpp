@@ -70,6 +70,8 @@ class Tiler {
     t.repeats = static_cast<int>(std::max<int64_t>(kPointsOfTask / points, 1));
     const Term held = t.columns.steps() * t.columns.tile * t.rows.tile;
     t.holds = held.is(Kind::Constant) && held->number <= kMostHeld;
+    if (!t.is_across && t.columns.inner.size() == 1 && t.columns.length() == t.columns.tile)
+      t.runs = runs_along(t.columns.inner[0]);
     return t;
   }
 
@@ -95,6 +97,26 @@ class Tiler {
       if (count(axes) % tile == 0) return tile;
     }
     return most;
+  }
+
+  /// An axis, cut where the parts of a concatenation or the edges of a padding meet.
+  std::vector<Run> runs_along(const Term& axis) const {
+    constexpr size_t kMostRuns = 4;
+    std::vector<std::pair<Term, Affine>> tests;
+    for (const Term& test : terms_in(nest_.terms(), Kind::IsNegative)) {
+      const auto affine = Affine::of(test[0]);
+      if (affine && test->axes == axis->axes && terms_in({test}, Kind::Symbol).empty())
+        tests.emplace_back(test, *affine);
+    }
+    std::vector<Run> runs;
+    for (int lane = 0; !tests.empty() && lane < axis[0]->number; ++lane) {
+      Run own{lane, lane};
+      for (const auto& [test, index] : tests)
+        own.tests.emplace_back(test, index.start->number + index.stride(axis)->number * lane < 0);
+      if (runs.empty() || runs.back().tests != own.tests) runs.push_back(own);
+      ++runs.back().end;
+    }
+    return runs.size() <= kMostRuns ? runs : std::vector<Run>();
   }
 
   /// If a whole access is dense along another axis than the last: all others, with that one last.

@@ -18,6 +18,14 @@ struct Walk {
   Term steps() const;
 };
 
+/// Lanes throughout which some tests of their index do not change.
+struct Run {
+  int first, end;
+  std::vector<std::pair<Term, bool>> tests{};
+
+  auto operator<=>(const Run&) const = default;
+};
+
 /// A block takes some steps along the rows. If axes are reduced, they are the columns, and it goes
 /// through all of those. Otherwise it takes one step along them.
 struct NestTiling {
@@ -26,7 +34,8 @@ struct NestTiling {
   bool is_across = false;  ///< Neighbouring lanes have different rows.
   int repeats = 1;         ///< A block's steps along the rows.
   int threads = 1;
-  bool holds = false;  ///< What several sweeps through the columns use is computed just once.
+  bool holds = false;       ///< What several sweeps through the columns use is computed just once.
+  std::vector<Run> runs{};  ///< If there are any, each is a vector loop of its own.
 
   auto operator<=>(const NestTiling&) const = default;
 };
