@@ -13,6 +13,12 @@ namespace {
 
 bool varies_by_column(const Term& term) { return (term->axes & ~kKeptAxes) != 0; }
 
+/// Indices from data may repeat, and then any of the values may stay.
+bool may_collide(const Store& store) {
+  return std::ranges::any_of(terms_in({store.offset}, Kind::Clamp),
+                             [](const Term& index) { return index->axes != 0; });
+}
+
 /// One pass through the columns.
 struct Pass {
   Terms folds{};
@@ -279,8 +285,11 @@ class NestWriter {
         if (stores[i].mode == Store::Fail)
           return when(negation(value), [&] { b_.report(program_.name); });
         const tw::Buffer& tensor = tensors_[stores[i].buffer];
-        if (stores[i].mode == Store::Write) return b_.store(tensor, {offset}, value);
-        b_.atomic(b_.view(tensor, {{offset}}), value, {});
+        if (stores[i].mode == Store::Add)
+          return void(b_.atomic(b_.view(tensor, {{offset}}), value, {}));
+        const bool has_atomics = tiling_.is_gpu && bytes(tensor->dtype) > 1;
+        if (!has_atomics || !may_collide(stores[i])) return b_.store(tensor, {offset}, value);
+        b_.atomic(b_.view(tensor, {{offset}}), value, {.kind = tw::UpdateKind::Replace});
       });
     }
   }

@@ -124,6 +124,55 @@ def test_attention_reads_and_writes_the_heads_where_they_lie(device, causal):
     assert [kernel.name for kernel in report.kernels] == ["attention", "matmul"]
 
 
+@pytest.mark.parametrize("block", [None, 32, 128])
+def test_flex_attention_becomes_ours(device, block):
+    flex = pytest.importorskip("torch.nn.attention.flex_attention")
+    q, k, v = (torch.randn(2, heads, 200, 16) for heads in (4, 2, 2))
+    slope, document = torch.randn(4) / 9, torch.arange(200) // 70
+
+    def shown(b, h, i, j):
+        return (document[i] == document[j]) & (j <= i)
+
+    blocks = block and flex.create_block_mask(shown, None, None, 200, 200, q.device, block)
+    made, reports = compiled(flex.flex_attention)
+    got, lse = made(
+        q,
+        k,
+        v,
+        lambda s, b, h, i, j: s + slope[h] * (j - i),
+        blocks,
+        enable_gqa=True,
+        return_lse=True,
+    )
+
+    i, j = torch.arange(200)[:, None], torch.arange(200)
+    k, v = (x.double().repeat_interleave(2, 1) for x in (k, v))
+    scores = q.double() @ k.mT / 4 + slope[:, None, None] * (j - i)
+    scores = scores.masked_fill(~shown(0, 0, i, j), -torch.inf) if block else scores
+    want = scores.softmax(-1) @ v, scores.logsumexp(-1)
+    torch.testing.assert_close((got, lse), want, atol=1e-4, rtol=1e-4, check_dtype=False)
+    assert not any("flex" in name for name in reports[0].foreign)
+
+
+def test_repeated_heads_are_not_copied(device):
+    def attend(q, k, v):
+        k, v = (x[:, :, None].expand(2, 2, 3, 9, 16).flatten(1, 2) for x in (k, v))
+        return F.scaled_dot_product_attention(q, k, v)
+
+    report = agree(attend, *(torch.randn(2, heads, 9, 16) for heads in (6, 2, 2)), tolerance=1e-4)
+    assert len(report.kernels) == 1, str(report)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "bfloat16", "float32", "int64"])
+def test_indices_may_repeat(device, dtype):
+    x, places = torch.zeros(9, 40, dtype=getattr(torch, dtype)), torch.tensor([3, 0, 3, 3])
+    agree(lambda x, places: x.index_fill(0, places, 1), x, places)
+
+
+def test_an_index_that_is_always_right_costs_nothing(device):
+    agree(lambda x: x[torch.arange(30) % 3] + 1, torch.randn(3))
+
+
 def test_a_cache_is_updated_in_place(device):
     def append(cache, place, new):
         cache[:, place] = new * 2

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 
-from tilewright.backend._attention import use_own_attention
 from tilewright.backend._decompositions import decompositions
 from tilewright.backend._module import compile_aten, split_joint
+from tilewright.backend._own_attention import use_own_attention
 from tilewright.backend._reports import Kernel, Report
 
 __all__ = ["Kernel", "Report", "compile_graph"]
