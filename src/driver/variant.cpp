@@ -17,6 +17,11 @@ void admit(std::vector<Remark>& remarks) {
   std::erase_if(remarks, [](const Remark& r) { return !admit_warning(r.loc, r.text); });
 }
 
+bool is_of_library(const Function& function) {
+  constexpr std::string_view kHere = __FILE__;
+  return function.loc.file().starts_with(kHere.substr(0, kHere.rfind("driver/")));
+}
+
 /// The GPU that a CPU pretends to be: a plain one, with no limit on its tiles.
 GpuTarget stand_in_gpu(const Function& function) {
   const bool needs_hopper = any_stmt(function.body, [](const Stmt& s) {
@@ -84,6 +89,8 @@ Lowered Variant::run_passes(const Function& function, const Assumptions& assumpt
          cat(need->text, ", so the CPU runs this kernel thread by thread, which is very slow")}};
   }
   transcript_.show("lowered", lowered.function);
+  // No user can change the library's own programs, so only its tests hear of their slow forms.
+  if (is_of_library(function) && !options.verify) lowered.remarks.clear();
   admit(lowered.remarks);
   return lowered;
 }

@@ -1,12 +1,11 @@
 """Attention and its gradients against NumPy in float64."""
 
-import warnings
-
+import ml_dtypes
 import numpy as np
 import pytest
 from operands import BFLOAT16, assert_close, exact, normal, nothing_compiles, poisoned, softmax
 
-from tilewright import KernelFault, PerformanceWarning, ops
+from tilewright import KernelFault, _options, ops
 
 pytestmark = pytest.mark.filterwarnings("error::tilewright.PerformanceWarning")
 
@@ -109,7 +108,6 @@ def test_a_scale_need_not_be_positive(everywhere, scale):
 
 @pytest.mark.parametrize(("size", "value_size"), [(192, 128), (24, 72)])
 def test_values_may_have_a_size_of_their_own(everywhere, size, value_size):
-    warnings.simplefilter("ignore", PerformanceWarning)
     q, k, _ = operands(1, 2, 1, 70, 150, size)
     grad, _, v = operands(1, 2, 1, 70, 150, value_size)
     out, lse = ops.attention(q, k, v, return_lse=True, out=np.full_like(grad, np.nan))
@@ -173,8 +171,6 @@ def reference_gradients(grad, q, k, v, **mask):
 
 @pytest.mark.parametrize(("sizes", "mask"), CASES)
 def test_backward(everywhere, sizes, mask):
-    if sizes[5] > 128:  # Warps then share an accumulator's row, and must pass their weights round.
-        warnings.simplefilter("ignore", PerformanceWarning)
     q, k, v = operands(*sizes)
     grad = np.random.default_rng(0).standard_normal(q.shape).astype(q.dtype)
     out, lse = reference(q, k, v, **mask)
@@ -182,6 +178,25 @@ def test_backward(everywhere, sizes, mask):
     gradients = ops.attention_backward(grad, q, k, v, *saved, **mask)
     for found, expected in zip(gradients, reference_gradients(grad, q, k, v, **mask), strict=True):
         np.testing.assert_allclose(found, expected, atol=8e-3 if q.itemsize == 2 else 2e-5)
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "sm_70", "sm_75", "sm_86"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, ml_dtypes.float8_e4m3fn])
+def test_the_largest_heads_fit_small_gpus_and_give_users_no_warning(
+    settings, monkeypatch, arch, dtype
+):
+    settings(TARGET=f"sim -arch={arch}")
+    monkeypatch.setattr(_options, "verify", False)
+    q, k, v = operands(1, 1, 1, 40, 70, 255, dtype)
+    out, lse = ops.attention(q, k, v, causal=True, return_lse=True)
+    assert_close(out, reference(q, k, v, causal=True)[0])
+    expected = reference_gradients(out, q, k, v, causal=True)
+    for deterministic in (False, True) if q.itemsize > 1 else ():
+        found = ops.attention_backward(
+            out, q, k, v, out, lse, causal=True, deterministic=deterministic
+        )
+        for ours, right in zip(found, expected, strict=True):
+            np.testing.assert_allclose(ours, right, atol=4e-3 * abs(right).max())
 
 
 def test_the_heads_of_a_group_may_be_shared_among_blocks(everywhere):

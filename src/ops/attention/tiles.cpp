@@ -47,6 +47,34 @@ bool fits(const Processor& processor, const Workload& work, const AttentionTiles
          processor.gpu->shared_bytes_per_block;
 }
 
+/// These tiles, or smaller ones if there is no room for so many bytes for each query and key.
+/// The compiler gives up stages by itself.
+AttentionTiles fitted(const Processor& processor, const Workload& work, AttentionTiles t,
+                      int64_t of_query, int64_t of_key) {
+  constexpr int kOfScore = 8, kSlack = 1024;
+  const auto held = [&] {
+    return t.queries * of_query + t.keys * (of_key + t.queries * (kOfScore + work.box_bytes));
+  };
+  while (held() + kSlack > processor.gpu.value().shared_bytes_per_block)
+    (t.queries > t.keys ? t.queries : t.keys) /= 2;
+  return t;
+}
+
+/// An 8-bit row is held twice, the second time in 16 bits.
+AttentionTiles fitted_forward(const Processor& processor, const Workload& work,
+                              const AttentionTiles& t) {
+  const int64_t size = tw::round_up(work.size, t.unit);
+  const int64_t both = size + tw::round_up(work.value_size, t.unit);
+  return fitted(processor, work, t, size * (work.element_bytes == 1 ? 3 : work.element_bytes),
+                both * (work.widens ? 3 : work.stored_bytes));
+}
+
+AttentionTiles fitted_backward(const Processor& processor, const Workload& work,
+                               const AttentionTiles& t) {
+  const int64_t both = tw::round_up(work.size, t.unit) + tw::round_up(work.value_size, t.unit);
+  return fitted(processor, work, t, both * work.element_bytes, both * work.element_bytes);
+}
+
 AttentionTiles hopper_tiles(const Processor& processor, const Workload& work) {
   const std::span<const Candidate> all = work.element_bytes == 1 && !work.widens
                                              ? std::span<const Candidate>(kHopperIn8Bits)
@@ -109,17 +137,18 @@ thread_local std::optional<AttentionTiles> overruling_attention_tiles;
 AttentionTiles forward_tiles(const Processor& processor, const Workload& work) {
   if (overruling_attention_tiles) return *overruling_attention_tiles;
   if (!processor.gpu) return cpu_tiles(processor, work);
-  if (work.element_bytes == 4) return {32, 32};
+  if (work.element_bytes == 4) return fitted_forward(processor, work, {32, 32});
   if (processor.has_wgmma()) return hopper_tiles(processor, work);
   const int size = widest(work);
-  return {work.queries > 64 && size <= 64 ? 128 : 64, size <= 128 ? 64 : 32, 2, 128,
-          work.element_bytes == 1 ? 32 : 16};
+  return fitted_forward(processor, work,
+                        {work.queries > 64 && size <= 64 ? 128 : 64, size <= 128 ? 64 : 32, 2, 128,
+                         work.element_bytes == 1 ? 32 : 16});
 }
 
 AttentionTiles backward_tiles(const Processor& processor, const Workload& work) {
   if (overruling_attention_tiles) return *overruling_attention_tiles;
   if (!processor.gpu) return {64, 64};
-  if (work.element_bytes == 4) return {16, 16};
+  if (work.element_bytes == 4) return fitted_backward(processor, work, {16, 16});
   const int size = widest(work);
   if (processor.has_wgmma()) {
     const bool has_boxes = work.box_bytes > 0;
@@ -132,7 +161,8 @@ AttentionTiles backward_tiles(const Processor& processor, const Workload& work) 
   }
   if (size <= 64) return {32, 64, 2};
   if (size <= 128 && processor.gpu->shared_bytes_per_block > 128 << 10) return {32, 128, 2, 256};
-  return {16, 64, size <= 128 ? 2 : 1};
+  return fitted_backward(processor, work,
+                         size <= 128 ? AttentionTiles{16, 64, 2} : AttentionTiles{16, 64, 1, 256});
 }
 
 bool needs_two_passes(const Processor& processor, const Workload& work) {
@@ -141,9 +171,11 @@ bool needs_two_passes(const Processor& processor, const Workload& work) {
 
 AttentionTiles query_gradient_tiles(const Processor& processor, const Workload& work) {
   if (!processor.gpu) return {64, 64};
-  if (work.element_bytes == 4) return {16, 16};
-  if (!processor.has_wgmma())
-    return {64, widest(work) <= 128 ? 32 : 16, widest(work) <= 128 ? 2 : 1};
+  if (work.element_bytes == 4) return fitted_backward(processor, work, {16, 16});
+  if (!processor.has_wgmma()) {
+    const bool is_narrow = widest(work) <= 128;
+    return fitted_backward(processor, work, {64, is_narrow ? 32 : 16, is_narrow ? 2 : 1});
+  }
   return {128, work.size + work.value_size <= 320 && work.box_bytes <= 2 ? 64 : 32, 2, 256, 32};
 }
 
