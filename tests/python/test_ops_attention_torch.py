@@ -54,7 +54,7 @@ def test_captured_tensors_sinks_and_the_log_sum_exp_have_gradients(is_compiled):
         return layer(ops.attention, *tensors)
 
     torch.compiler.reset()
-    run = torch.compile(ours, backend="aot_eager") if is_compiled else ours
+    run = torch.compile(ours, fullgraph=True, backend="aot_eager") if is_compiled else ours
     expected = result_and_gradients(lambda *all: layer(attend, *all), torch.float64)
     torch.testing.assert_close(
         result_and_gradients(run, torch.float32), expected, rtol=2e-4, atol=2e-4
@@ -80,12 +80,33 @@ def test_usual_functions_are_compiled_whole():
 
 def test_numbers_that_change_between_compiled_calls():
     def run(q, window, cap):
-        return ops.attention(q, q, q, soft_cap=cap, mask_mod=lambda b, h, i, j: i - j - window < 0)
+        return ops.attention(q, q, q, soft_cap=cap, mask_mod=lambda b, h, i, j: i - j < window)
 
     torch.compiler.reset()
     q, whole = normal(1, HEADS, 9, 8), torch.compile(run, fullgraph=True, backend="eager")
     for numbers in ((2, 1.5), (3, 0.7)):
         torch.testing.assert_close(whole(q, *numbers), run(q, *numbers))
+
+
+@pytest.mark.parametrize(
+    "mask_mod",
+    [
+        lambda table, n, i, j: (j < n) & (n >= i) & (n - 2 != j),
+        lambda table, n, i, j: ~(j > i) | (-j == 1 - n),
+        lambda table, n, i, j: (table[i, j] > 0) ^ (table[j][i] < table[0, n - 1 - i]),
+        lambda table, n, i, j: abs(i - j) % 3 <= 2 ** (i // n),
+    ],
+)
+def test_all_operators_are_compiled_whole_beside_dynamic_sizes(mask_mod):
+    def run(q, table):
+        n = q.shape[2] - 3
+        return ops.attention(q, q, q, mask_mod=lambda b, h, i, j: mask_mod(table, n, i, j))
+
+    torch.compiler.reset()
+    whole = torch.compile(run, fullgraph=True, dynamic=True, backend="aot_eager")
+    for length in (9, 14):
+        tensors = normal(1, HEADS, length, 8), normal(length, length)
+        torch.testing.assert_close(whole(*tensors), run(*tensors))
 
 
 def test_a_captured_tensor_alone_may_need_a_gradient():

@@ -125,7 +125,7 @@ class Indexed:
     """A captured tensor that has only its first indices so far."""
 
     def __init__(self, trace: Trace, tensor: Tensor, indices: tuple[Any, ...] = ()) -> None:
-        self._trace, self._tensor, self._indices = trace, tensor, indices
+        self.trace, self._tensor, self._indices = trace, tensor, indices
         self.shape = tensor.shape[len(indices) :]
 
     def __getitem__(self, more: Any) -> Any:
@@ -135,8 +135,8 @@ class Indexed:
                 f"{len(indices)} indices are too many for the shape {tuple(self._tensor.shape)}"
             )
         if len(indices) < self._tensor.ndim:
-            return Indexed(self._trace, self._tensor, indices)
-        return self._trace.load(self._tensor, indices)
+            return Indexed(self.trace, self._tensor, indices)
+        return self.trace.load(self._tensor, indices)
 
 
 class Indexable(numpy.ndarray[Any, Any]):
@@ -145,15 +145,15 @@ class Indexable(numpy.ndarray[Any, Any]):
     original: Any = None
 
     def __getitem__(self, indices: Any) -> Any:
-        trace = _trace_among([indices])
+        trace = trace_among([indices])
         return super().__getitem__(indices) if trace is None else Indexed(trace, self)[indices]
 
 
-def _trace_among(values: Sequence[Any]) -> Trace | None:
+def trace_among(values: Sequence[Any]) -> Trace | None:
     for value in values:
-        if isinstance(value, Symbol):
+        if isinstance(value, Symbol | Indexed):
             return value.trace
-        if isinstance(value, tuple | list) and (trace := _trace_among(value)) is not None:
+        if isinstance(value, tuple | list) and (trace := trace_among(value)) is not None:
             return trace
     return None
 
@@ -161,10 +161,10 @@ def _trace_among(values: Sequence[Any]) -> Trace | None:
 def _apply(name: str, args: Sequence[Any], named: dict[str, Any]) -> Any:
     if (name.endswith("_") and not name.startswith("_")) or named.get("inplace"):
         raise TypeError(f"a traced function cannot use '{name}' in place")
-    trace, name = _trace_among([*args, *named.values()]), name.strip("_")
+    trace, name = trace_among([*args, *named.values()]), name.strip("_")
     assert trace is not None
     if name == "getitem":
-        return Indexed(trace, args[0])[args[1]]
+        return (args[0] if isinstance(args[0], Indexed) else Indexed(trace, args[0]))[args[1]]
     if name not in _FUNCTIONS and name[:1] == "r" and name[1:] in _FUNCTIONS:
         name, args = name[1:], [args[1], args[0]]
     if name not in _FUNCTIONS:

@@ -63,9 +63,14 @@ def _element_of(mask: Tensor, q: Tensor, k: Tensor, trace: Trace) -> Any:
 def _call(name: str, function: Any, q: Tensor, arguments: list[Any]) -> Any:
     if not callable(function):
         raise TypeError(f"'{name}' must be a function, not a {type(function).__name__}")
-    made = (with_indexable_arrays(function) if isinstance(q, numpy.ndarray) else function)(
-        *arguments
-    )
+    if isinstance(q, numpy.ndarray):
+        made = with_indexable_arrays(function)(*arguments)
+    elif "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+        from tilewright.ops._torch_symbols import call_in_disguise
+
+        made = call_in_disguise(function, arguments)
+    else:
+        made = function(*arguments)
     if made is None:
         raise TypeError(f"'{name}' returned None")
     return made
