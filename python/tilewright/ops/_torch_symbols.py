@@ -12,7 +12,7 @@ import torch
 from tilewright.ops._formulas import Indexed, Symbol, trace_among
 
 
-class _Disguises(torch.overrides.TorchFunctionMode):
+class _Disguises(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Tensors that only have the dtype and the device of the values that they stand for."""
 
     def __init__(self) -> None:
