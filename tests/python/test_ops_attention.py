@@ -70,6 +70,14 @@ def test_new_lengths_compile_nothing(everywhere, caplog):
     np.testing.assert_allclose(out, reference(q, k, v, causal=True)[0], atol=3e-3)
 
 
+@pytest.mark.parametrize("keys", [5, 33, 150])
+@pytest.mark.parametrize("mask", [{}, {"causal": True, "window": 40}])
+def test_a_few_queries_see_each_key_once(everywhere, keys, mask):
+    """On a CPU, their last tile moves back over its neighbour."""
+    q, k, v = operands(1, 2, 1, 3, keys, 32, np.float32)
+    assert_close(ops.attention(q, k, v, **mask), reference(q, k, v, **mask)[0], 4)
+
+
 def test_large_scores_pick_their_key(everywhere):
     q, k, v = operands(1, 1, 1, 40, 90, 32, np.float32)
     out = ops.attention(1e5 * q, 1e5 * k, v)

@@ -143,11 +143,14 @@ void attention(Caller& caller, const Qkv& operands, const Scoring& scoring, bool
   const std::optional<Tensor> lists = list_tiles(call, cells_of(call, scoring, arguments, extents),
                                                  arguments, extents, tiles, Listed::Keys);
   const Tensor v = with_aligned_rows(call, problem.v);
-  arguments.run(Forward{problem.form(call, arguments.form(), lists.has_value()), tiles,
-                        published(dtype), published(out_dtype), saves, turns_values},
-                with_aligned_rows(call, problem.q), with_aligned_rows(call, problem.k),
-                turns_values ? turned_values(call, v) : v, out, lse,
-                problem.plan(call, tiles, Listed::Keys), lists);
+  const bool reads_in_place =
+      !call.processor().gpu && tiles.queries <= 8 && !call.processor().is_batch_invariant;
+  arguments.run(
+      Forward{problem.form(call, arguments.form(), lists.has_value()), tiles, published(dtype),
+              published(out_dtype), saves, turns_values, std::nullopt, reads_in_place},
+      with_aligned_rows(call, problem.q), with_aligned_rows(call, problem.k),
+      turns_values ? turned_values(call, v) : v, out, lse, problem.plan(call, tiles, Listed::Keys),
+      lists);
 }
 
 void attention_backward(Caller& caller, const Outcome& outcome, const Qkv& operands,

@@ -175,6 +175,8 @@ std::optional<Tensor> cells_of(Call& call, const Scoring& scoring, const ScoreAr
     require("block_mask", *scoring.cells, shape, tw::DType::U8);
     return dense(call, *scoring.cells);
   }
+  // A CPU's tiles are so large that few could be skipped, and it would compile two kernels more.
+  if (!call.processor().gpu && (extents.keys <= 256 || extents.queries <= 16)) return std::nullopt;
   const Tensor cells = call.temporary(tw::DType::U8, shape);
   arguments.run(FindCells(arguments.form()), cells, extents.queries, extents.keys);
   return cells;

@@ -54,6 +54,7 @@ struct Forward : AttentionForm {
   bool saves = false;              ///< It also gives each row's log-sum-exp.
   bool has_turned_values = false;  ///< V is what `turned_values` gives.
   std::optional<PageForm> pages{};
+  bool reads_in_place = false;  ///< A CPU's few queries meet keys and values where those lie.
 
   auto operator<=>(const Forward&) const = default;
 

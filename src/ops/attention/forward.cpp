@@ -22,6 +22,15 @@ Value key_in(const Value& slot) {
   return slot / 16 * 16 + slot % 4 / 2 * 8 + slot % 16 / 4 * 2 + slot % 2;
 }
 
+/// With each comparison turned round. A CPU's loops are fastest where all of theirs hold.
+Value opposite(const Value& test) {
+  const tw::Expr e = internal(test);
+  const auto* op = e.as<tw::Binary>();
+  if (!op || (op->op != tw::BinaryOp::And && op->op != tw::BinaryOp::Or)) return !test;
+  const Value a = opposite(published(op->a)), b = opposite(published(op->b));
+  return op->op == tw::BinaryOp::Or ? a && b : a || b;
+}
+
 struct TurnValues {
   int size;
 
@@ -157,6 +166,8 @@ class Block {
         go_through_pages(end, steps);
       } else if (form_.is_packed) {
         go_through_sequence(end, steps);
+      } else if (form_.reads_in_place) {
+        go_through_whole_tiles(end, steps);
       } else {
         go_through_range(end, steps);
       }
@@ -194,6 +205,15 @@ class Block {
       const Value own = b_.let("key", (end - 1 - step) * n_), is_last = step == 0;
       meet(own, (is_last && own + n_ > keys()) || may_hide(own),
            [&](const Value& key) { return is_last && key >= keys(); });
+    });
+  }
+
+  /// A ragged tile would have to be copied, so it moves back if it can.
+  void go_through_whole_tiles(const Value& end, const Value& steps) {
+    b_.pipelined(steps, form_.tiles.stages, [&](const Value& step) {
+      const Value own = (end - 1 - step) * n_, first = b_.let("key", max(min(own, keys() - n_), 0));
+      meet(first, own + n_ > keys() || may_hide(first),
+           [&](const Value& key) { return key < own || key >= keys(); });
     });
   }
 
@@ -259,8 +279,9 @@ class Block {
     }
     b_.when(is_cut, [&] {
       b_.parallel({m_, n_}, [&](const Value& i, const Value& j) {
-        b_.when(is_stray(first + j) || head.hides(place_.first + i, first + j),
-                [&] { scores_(i, j) = -kInfinity; });
+        const Value is_hidden = is_stray(first + j) || head.hides(place_.first + i, first + j);
+        if (form_.is_on_gpu) return b_.when(is_hidden, [&] { scores_(i, j) = -kInfinity; });
+        scores_(i, j) = select(opposite(is_hidden), b_.let("score", scores_(i, j)), -kInfinity);
       });
     });
 

@@ -121,13 +121,20 @@ AttentionTiles cpu_tiles(const Processor& processor, const Workload& work) {
   const auto cycles = [&](int m) {
     const double seen = work.is_masked ? std::max(keys - queries / 2, keys / 2) + m / 2.0 : keys;
     // A few rows read in place.
-    const double block = seen * widest(work) * (m / lanes + (m <= 8 ? 1 : 4));
+    const double block = seen * widest(work) * (m / lanes + (m <= 8 ? 1 : 2));
     const double straggling =
         processor.units > 1 ? std::max(std::min(block / 2, 300'000.0), block / 20) : 0;
     const int64_t waves = ceil_div(work.heads * ceil_div(work.queries, m), processor.units);
     return static_cast<double>(waves) * (block + 3000) + straggling;
   };
-  return {std::ranges::min(std::array{1, 4, 16, 48, 128, 256}, {}, cycles), 128};
+  // Whole register blocks need the fewest micro-kernels.
+  const int m = std::ranges::min(std::array{1, 4, 12, 24, 60, 84, 132, 204, 264}, {}, cycles);
+  // The order of a row's sums follows from the tile of keys.
+  if (processor.is_batch_invariant) return {m, 128};
+  if (m <= 8) return {m, 32};  // In decoding there are more at each step.
+  if (work.keys > 512) return {m, 128};
+  return {m, std::ranges::min(std::array{128, 64, 96, 208}, {},
+                              [&](int n) { return ceil_div(work.keys, n) * (n + 16); })};
 }
 
 }  // namespace
