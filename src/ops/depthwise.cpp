@@ -128,6 +128,98 @@ struct Depthwise {
   }
 };
 
+/// The rows or columns of an image that a run of steps reads, each in a slot of a tile.
+struct Slots {
+  Axis axis;
+  int run;
+
+  int64_t reach() const {
+    return int64_t{run - 1} * axis.stride + int64_t{axis.taps - 1} * axis.dilation + 1;
+  }
+  bool has_gaps() const { return reach() > run * axis.taps; }
+  int count() const { return has_gaps() ? run * axis.taps : static_cast<int>(reach()); }
+
+  template <class Index>
+  Index of(const Index& step, const Index& tap) const {
+    return has_gaps() ? step * axis.taps + tap : step * axis.stride + tap * axis.dilation;
+  }
+  Value place(const Value& first, const Value& slot) const {
+    return has_gaps() ? axis.place(first + slot / axis.taps, slot % axis.taps)
+                      : axis.place(first, 0) + slot;
+  }
+};
+
+/// A CPU copies what a square of pixels reads into a tile, with its padding, so that the sums need
+/// no tests.
+struct CpuDepthwise {
+  Axis down, across;  ///< Without their sizes, which each call gives.
+  int side, channels;
+  EpilogueForm epilogue;
+
+  auto operator<=>(const CpuDepthwise&) const = default;
+
+  Function write() const {
+    Builder b("depthwise_conv2d");
+    const Value batch = b.size("batch"), groups = b.size("groups");
+    const Buffer X =
+        strided(b, "X", epilogue.dtype, {batch, b.size("height"), b.size("width"), groups});
+    const Buffer W = b.tensor("W", epilogue.dtype, {groups, down.taps * across.taps});
+    const Store store = epilogue.declare(b, {b.size("pixels"), groups});
+    const Value height = b.scalar("rows", DType::Int32), width = b.scalar("columns", DType::Int32);
+    const Slots rows{down, side}, columns{across, side};
+
+    const Values grid{ceildiv(groups, channels), ceildiv(height, side), batch};
+    b.kernel(grid, 1, [&](const Value& slice, const Value& band, const Value& image) {
+      const Value first = slice * channels, top = band * side;
+      const Buffer w = b.shared("w", DType::Float32, {W.shape()[1], channels});
+      const Buffer x = b.shared("x", DType::Float32, {rows.count(), columns.count(), channels});
+      const Buffer sums = b.shared("sums", DType::Float32, {side, channels});
+      b.parallel({channels, W.shape()[1]},
+                 [&](const Value& j, const Value& tap) { w(tap, j) = W(first + j, tap); });
+      b.serial(0, width, side, [&](const Value& left) {
+        b.parallel(x.shape(), [&](const Value& row, const Value& column, const Value& j) {
+          x(row, column, j) =
+              X(image, rows.place(top, row), columns.place(left, column), first + j);
+        });
+        b.serial(min(height - top, side), [&](const Value& i) {
+          add_up(b, x, w, i, sums);
+          b.parallel({min(width - left, side), channels}, [&](const Value& p, const Value& j) {
+            store({0, (image * height + top + i) * width + left + p, first + j}, sums(p, j));
+          });
+        });
+      });
+    });
+    return b.finish();
+  }
+
+  /// Row `i` of the square. A small filter is one pass, and a larger one takes one for each row.
+  void add_up(Builder& b, const Buffer& x, const Buffer& w, const Value& i,
+              const Buffer& sums) const {
+    const Slots rows{down, side}, columns{across, side};
+    const bool is_small = down.taps * columns.count() <= 30;
+    const int at_once = is_small ? down.taps : 1;
+    if (!is_small) b.fill(sums, 0);
+    b.serial(0, down.taps, at_once, [&](const Value& first) {
+      b.parallel({channels / 16, 16}, [&](const Value& vector, const Value& lane) {
+        const Value j = vector * 16 + lane;
+        Values totals;
+        for (int p = 0; p < side; ++p) totals.push_back(is_small ? Value(0.0) : sums(p, j));
+        for (int below = 0; below < at_once; ++below) {
+          Values pixels;
+          for (int slot = 0; slot < columns.count(); ++slot)
+            pixels.push_back(b.let("pixel", x(rows.of(i, first + below), slot, j)));
+          for (int tap = 0; tap < across.taps; ++tap) {
+            const Value weight = b.let("weight", w((first + below) * across.taps + tap, j));
+            for (int p = 0; p < side; ++p)
+              totals[p] = totals[p] + pixels[columns.of(p, tap)] * weight;
+          }
+        }
+        for (int p = 0; p < side; ++p) sums(p, j) = totals[p];
+      });
+    });
+  }
+};
+
 struct DepthwiseWeightGradient {
   Geometry g;
   DType dtype;
@@ -194,7 +286,16 @@ bool is_depthwise(const Geometry& g) {
 
 void convolve_depthwise(Call& call, const Geometry& g, const Tensor& x, const Tensor& weight,
                         const Destination& to) {
-  sweep(call, {g, false, to.form}, x, weight, to);
+  if (call.processor().gpu) return sweep(call, {g, false, to.form}, x, weight, to);
+  const auto least_waste = [](std::initializer_list<int> tiles, int size, int overhead) {
+    return std::ranges::min(tiles, {},
+                            [&](int n) { return tw::ceil_div(size, n) * (n + overhead); });
+  };
+  CpuDepthwise form{g.down, g.across, least_waste({7, 8}, g.across.steps(), 1),
+                    least_waste({48, 32}, g.groups, 0), to.form};
+  form.down.size = form.across.size = 0;
+  call.run(form, with_dense_rows(call, x), merged(dense(call, weight), 1, 4).value(), to,
+           g.down.steps(), g.across.steps());
 }
 
 void depthwise_input_gradient(Call& call, const Geometry& g, const Tensor& grad,

@@ -74,6 +74,12 @@ CASES = {
     "narrow groups": ((1, 6, 7, 12), (6, 2, 3, 4), BFLOAT16, {"stride": 2, "groups": 3}),
     "depthwise": ((2, 7, 9, 24), (24, 3, 5, 1), np.float16, {"padding": 2, "groups": 24}),
     "depthwise halving": ((1, 9, 7, 5), (5, 3, 3, 1), np.float32, {"stride": 2, "groups": 5}),
+    "depthwise dilated": (
+        (1, 30, 25, 50),
+        (50, 3, 2, 1),
+        np.float32,
+        {"dilation": 11, "groups": 50},
+    ),
     "one run": ((1, 5, 4, 8), (8, 3, 1, 1), BFLOAT16, {"stride": 3, "padding": 2, "groups": 8}),
     "only padding": ((2, 1, 3, 16), (8, 1, 1, 16), BFLOAT16, {"stride": 3, "padding": 1}),
     "many pixels": ((5, 20, 21, 16), (8, 2, 1, 16), np.float16, {"dilation": 3}),
