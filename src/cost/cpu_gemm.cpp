@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdlib>
 #include <fstream>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,7 +15,7 @@ namespace tw {
 namespace {
 
 /// Where the classes of rows end. Greater ones end at the powers of two.
-constexpr int kRowClasses[] = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128};
+constexpr int kRowClasses[] = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 40, 48, 50, 64, 80, 96, 112, 128};
 constexpr int kMostFew = 48;        ///< So many rows are one tile.
 constexpr int kMostDotted = 8;      ///< So many rows meet a transposed operand in place.
 constexpr int kMostForVectors = 2;  ///< So few rows never repay packing.
@@ -26,7 +27,7 @@ constexpr int kFixedDepth = 128;
 
 /// Cycles for each element that is: read from a long run; packed from afar; copied into a strip;
 /// added to the accumulator; and stored across the rows of the result.
-constexpr double kRead = 0.5, kPack = 2, kCopy = 1, kUpdate = 0.3, kScatter = 1.5;
+constexpr double kRead = 0.5, kPack = 1, kCopy = 1, kUpdate = 0.3, kScatter = 1.5;
 constexpr double kStart = 3000;      ///< Of a block, until memory is streaming.
 constexpr double kWaking = 300'000;  ///< Of a thread.
 
@@ -63,10 +64,10 @@ struct Caches {
 
 /// Multiples of `unit`, eight in each octave, up to `most` or the first that holds `size`.
 std::vector<int> classes(int unit, int64_t size, int most) {
-  std::vector<int> all;
-  for (int n = unit; n <= most && (all.empty() || all.back() < size);
-       n += std::max(static_cast<int>(power_above(n + 1) / 16), unit))
-    all.push_back(n);
+  std::vector<int> all{unit};
+  for (int n = 2; n * unit <= most && all.back() < size;
+       n += std::max(static_cast<int>(power_above(n + 1) / 16), 1))
+    all.push_back(n * unit);
   return all;
 }
 
@@ -79,10 +80,11 @@ int depth_for(int64_t k, int unit, int most, double step_cost) {
 
 class Planner {
  public:
-  Planner(const CpuTarget& target, Multiplier multiplier, bool b_transposed, int threads,
+  Planner(const CpuTarget& target, Multiplier multiplier, const CpuGemm& gemm, int threads,
           bool keeps_order)
       : multiplier_(multiplier),
-        b_transposed_(b_transposed),
+        b_transposed_(gemm.b_transposed),
+        run_(gemm.run),
         keeps_order_(keeps_order),
         lanes_(target.vector_bytes / 4),
         block_rows_(target.vector_registers >= 32 ? 12 : 6),
@@ -134,6 +136,18 @@ class Planner {
     return std::ranges::min(all, {}, [&](const Strips& tiles) { return best_height(s, tiles); });
   }
 
+  /// The sizes of Panels. They compile nothing, and so are for the shape itself and not its class.
+  Strips panels(const GemmShape& s, int rows) const {
+    std::vector<Strips> all;
+    const int unit = std::lcm(unit_of_depth(16), Panels::kTerms);
+    for (const int n : classes(2 * lanes_, s.n, Panels::kMostColumns)) {
+      const int most = std::max(std::min(caches_.near / n, Panels::kMostDepth) / unit, 1) * unit;
+      const auto k = static_cast<int>(round_up(ceil_div(s.k, ceil_div(s.k, most)), unit));
+      all.push_back({rows, n, k, Panels::kMostSums / (n * rows), false});
+    }
+    return std::ranges::min(all, {}, [&](const Strips& tiles) { return best_height(s, tiles); });
+  }
+
   /// The least cycles with these tiles, and how many strips a block then has.
   std::pair<double, int64_t> best_height(const GemmShape& s, const Strips& tiles) const {
     const int64_t rows = tiles.swapped ? s.n : s.m, columns = tiles.swapped ? s.m : s.n;
@@ -159,19 +173,23 @@ class Planner {
     if (multiplier_ == Multiplier::Tiles) return rows <= 16 ? 16 : 32;
     if (is_transposed) return 48;
     if (rows <= kMostDotted) return static_cast<int>(rows);
-    if (widens() || rows > std::ranges::max(kRowClasses)) return block_rows_;
+    if (rows > std::ranges::max(kRowClasses)) return block_rows_;
+    if (widens()) return static_cast<int>(ceil_div(rows, ceil_div(rows, block_rows_)));
     return rows <= kMostFew ? static_cast<int>(rows) : 8;
   }
 
+  int unit_of_depth(int usual) const { return run_ > 0 ? run_ : usual; }
+
   int fixed_depth(const GemmShape& s) const {
-    return depth_for(s.k, 32, b_transposed_ ? 2 * kFixedDepth : kFixedDepth, 32);
+    return depth_for(s.k, unit_of_depth(32), b_transposed_ ? 2 * kFixedDepth : kFixedDepth, 32);
   }
 
   std::vector<int> depths(const GemmShape& s, int columns) const {
     if (keeps_order_) return {fixed_depth(s)};
     if (widens()) {
       const auto depth = [&](int room) {
-        return depth_for(s.k, 16, std::min(room / columns, 1024), kUpdate * 2 * lanes_);
+        return depth_for(s.k, unit_of_depth(16), std::min(room / columns, 1024),
+                         kUpdate * 2 * lanes_);
       };
       return {depth(caches_.near), depth(caches_.panel)};
     }
@@ -179,7 +197,7 @@ class Planner {
     const int strip = multiplier_ == Multiplier::Tiles ? 1024 : 2048;
     const int panel = !b_transposed_ && s.m <= kMostFew ? 64 << 10 : 4 * caches_.near;
     const int bytes = static_cast<int>(s.element_bytes);
-    return {depth_for(s.k, 64 / bytes, std::min(panel / columns, strip) / bytes,
+    return {depth_for(s.k, unit_of_depth(64 / bytes), std::min(panel / columns, strip) / bytes,
                       rates().update / rates().multiply / bytes)};
   }
 
@@ -226,6 +244,7 @@ class Planner {
 
   Multiplier multiplier_;
   bool b_transposed_;
+  int run_;
   bool keeps_order_;
   int lanes_;
   int block_rows_;  ///< Of the compiler's register block.
@@ -251,7 +270,7 @@ Multiplier best_multiplier(const CpuTarget& target, DType dtype, int64_t rows, b
 
 CpuGemmPlan plan_cpu_gemm(const CpuGemm& gemm, const CpuTarget& target, int threads,
                           bool has_fixed_order) {
-  const auto& [shape, dtype, a_transposed, b_transposed] = gemm;
+  const auto& [shape, dtype, a_transposed, b_transposed, run] = gemm;
   const bool keeps_order = has_fixed_order && is_float(dtype);
   GemmShape own = shape;
   for (int64_t* size : {&own.batch, &own.m, &own.n, &own.k}) *size = std::max<int64_t>(*size, 1);
@@ -265,15 +284,21 @@ CpuGemmPlan plan_cpu_gemm(const CpuGemm& gemm, const CpuTarget& target, int thre
   const Multiplier multiplier = keeps_order || a_transposed
                                     ? best_multiplier(target, dtype)
                                     : best_multiplier(target, dtype, largest.m, b_transposed);
-  const Planner planner(target, multiplier, b_transposed, threads, keeps_order);
+  const Planner planner(target, multiplier, gemm, threads, keeps_order);
   if (keeps_order && b_transposed && !a_transposed && largest.m <= kMostDotted)
     return {planner.squares(largest)};
   const bool takes_bytes = multiplier == Multiplier::Dots && dtype == DType::I8 && b_transposed;
   const bool reads_in_place = (multiplier == Multiplier::Widening || takes_bytes) && !keeps_order;
   if (reads_in_place && !a_transposed && largest.m <= (b_transposed ? kMostDotted : kMostFew))
     return {b_transposed ? planner.dots(largest) : planner.few_rows(largest)};
-  const Strips tiles = planner.strips(largest, a_transposed, b_transposed && is_short);
-  return {tiles, planner.best_height(own, tiles).second};
+  const Strips tiles = planner.strips(largest, a_transposed, b_transposed && is_short && run == 0);
+  if (tiles.swapped || multiplier != Multiplier::Widening || !is_float(dtype) || a_transposed ||
+      keeps_order)
+    return {tiles, planner.best_height(own, tiles).second};
+  const Strips sizes = planner.panels(own, tiles.rows);
+  const int columns = target.vector_bytes / 2;
+  return {Panels{sizes.rows, columns}, planner.best_height(own, sizes).second,
+          sizes.columns / columns, sizes.depth / Panels::kTerms};
 }
 
 }  // namespace tw

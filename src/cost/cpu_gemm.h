@@ -18,11 +18,23 @@ struct Strips {
   auto operator<=>(const Strips&) const = default;
 };
 
-using CpuTiles = std::variant<GemmTiling, Strips>;  ///< A few rows are one plain tile.
+/// The same for floats that are multiplied as they are, with the width and depth given by each
+/// call. So one kernel serves all the layers of a model.
+struct Panels {
+  static constexpr int kMostColumns = 512, kMostDepth = 768, kMostSums = 1 << 19;
+  static constexpr int kTerms = 8;  ///< Depths are multiples of this.
+
+  int rows, columns;  ///< Of a register block.
+
+  auto operator<=>(const Panels&) const = default;
+};
+
+using CpuTiles = std::variant<GemmTiling, Strips, Panels>;  ///< A few rows are one plain tile.
 
 struct CpuGemmPlan {
   CpuTiles tiles;
-  int64_t height = 1;  ///< The strips that a block takes.
+  int64_t height = 1;            ///< The strips that a block takes.
+  int64_t width = 0, depth = 0;  ///< Of Panels, in register blocks and in `kTerms`.
 };
 
 /// What multiplies that type soonest, once B is packed.
@@ -36,6 +48,7 @@ struct CpuGemm {
   GemmShape shape;
   DType dtype;
   bool a_transposed, b_transposed;  ///< A is stored K x M; B is stored N x K.
+  int run = 0;  ///< If set, A is gathered in runs of so many terms, which no step should cut.
 
   auto operator<=>(const CpuGemm&) const = default;
 };

@@ -6,9 +6,13 @@
 /// The program of a product on a CPU.
 namespace tilewright::ops {
 
-tw::CpuGemmPlan plan_on_cpu(const Call& call, const tw::CpuGemm& gemm);
+struct CpuPlan : tw::CpuGemmPlan {
+  auto arguments() const { return Call::arguments(height, width, depth); }
+};
 
-/// The whole kernel, with sums of that type. The plan's height becomes the next parameter, so any
+CpuPlan plan_on_cpu(const Call& call, const tw::CpuGemm& gemm);
+
+/// The whole kernel, with sums of that type. The plan's sizes become the next parameters, so any
 /// number of rows is shared evenly.
 void write_for_cpu(Builder& b, const Product& product, const tw::CpuTiles& tiles, DType sums_dtype);
 

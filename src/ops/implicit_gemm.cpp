@@ -7,6 +7,7 @@
 
 #include "ops/convolution.h"
 #include "ops/copies.h"
+#include "ops/cpu_product.h"
 #include "ops/dense_product.h"
 #include "ops/planned_product.h"
 #include "support/integer.h"
@@ -35,8 +36,7 @@ struct Columns {
 
 /// The pixels that one axis of patches visits, and where each of its taps then lies.
 struct Reach {
-  int steps;
-  Value taps;
+  Value steps, taps;
   std::function<Value(const Value& step, const Value& tap)> place;
 
   static Reach of(const Axis& axis) {
@@ -47,16 +47,14 @@ struct Reach {
 struct Patches {
   Buffer X;
   Reach down, across;
-  Columns columns;
+  Value channels, each = channels;  ///< As in Columns.
 
   Values pixel_at(const Value& row) const {
     return {row / across.steps / down.steps, row / across.steps % down.steps, row % across.steps};
   }
-  Value is_tap(const Value& column) const {
-    return column / columns.each < down.taps * across.taps;
-  }
+  Value is_tap(const Value& column) const { return column / each < down.taps * across.taps; }
   Values tap_at(const Value& column) const {
-    const Value tap = column / columns.each, wide = max(across.taps, 1);
+    const Value tap = column / each, wide = max(across.taps, 1);
     return {tap / wide % max(down.taps, 1), tap % wide};
   }
 
@@ -67,7 +65,7 @@ struct Patches {
       const Values pixel = pixel_at(corner[0] + i), tap = tap_at(column);
       const Value element =
           padded(X, pixel[0], down.place(pixel[1], tap[0]), across.place(pixel[2], tap[1]),
-                 group * columns.channels + column % columns.each);
+                 group * channels + column % each);
       x(i, j) = select(is_tap(column), element, cast(X.dtype(), 0));
     });
     return x;
@@ -77,6 +75,15 @@ struct Patches {
 Buffer declare_images(Builder& b, const std::string& name, DType dtype, const Value& batch,
                       int height, int width, const Value& channels) {
   return strided(b, name, dtype, {batch, height, width, channels});
+}
+
+/// Each group is a matrix of the product, and has its own columns of the result.
+Store in_groups(Builder& b, const Geometry& g, const Store& store) {
+  return [=, &b](const Place& at, const Value& total) {
+    b.when(at.column < g.filters, [&] {
+      store({0, at.row, at.matrix * g.filters + at.column}, total);
+    });
+  };
 }
 
 struct Convolution {
@@ -93,7 +100,7 @@ struct Convolution {
     const Value pixels = b.size("pixels");
     const Patches patches{declare_images(b, "X", dtype, b.size("batch"), g.down.size, g.across.size,
                                          g.groups * g.channels),
-                          Reach::of(g.down), Reach::of(g.across), columns};
+                          Reach::of(g.down), Reach::of(g.across), columns.channels, columns.each};
     const Buffer W = strided(b, "W", dtype, {g.groups * g.filters, g.taps(), g.channels});
     const Store store = epilogue.declare(b, {pixels, g.groups * g.filters});
     const auto left = [&](const Piece& p) {
@@ -108,14 +115,99 @@ struct Convolution {
       });
       return w;
     };
-    const auto in_group = [&](const Place& at, const Value& total) {
-      b.when(at.column < g.filters, [&] {
-        store({0, at.row, at.matrix * g.filters + at.column}, total);
-      });
-    };
+    const Store grouped = in_groups(b, g, store);
     tiles.write(b,
-                {g.groups, pixels, g.filters, g.taps() * columns.each, {left}, {right}, in_group});
+                {g.groups, pixels, g.filters, g.taps() * columns.each, {left}, {right}, grouped});
     return b.finish();
+  }
+};
+
+/// An axis that each call gives.
+struct GivenAxis {
+  Axis axis;
+
+  auto arguments() const {
+    return Call::arguments(axis.steps(), axis.taps, axis.stride, axis.padding, axis.dilation);
+  }
+
+  static Reach declare(Builder& b) {
+    const auto next = [&](const std::string& name) { return b.scalar(name, DType::Int32); };
+    const Value steps = next("steps"), taps = next("taps"), stride = next("stride");
+    const Value padding = next("padding"), dilation = next("dilation");
+    return {max(steps, 1), taps, [=](const Value& step, const Value& tap) {
+              return step * stride + tap * dilation - padding;
+            }};
+  }
+};
+
+/// A CPU finds the place of each run of terms that lie side by side, and copies it in vectors.
+struct CpuConvolution {
+  int run;
+  /// Set for groups, and for runs so short that dividing would cost more than copying them.
+  std::optional<Geometry> fixed;
+  bool joins_taps;  ///< A run goes on through a row of taps, as the pixels have no gaps.
+  EpilogueForm epilogue;
+  tw::CpuTiles tiles{};
+
+  auto operator<=>(const CpuConvolution&) const = default;
+
+  Function write() const {
+    Builder b("conv2d");
+    const DType dtype = epilogue.dtype;
+    const Value pixels = b.size("pixels"), groups = fixed ? fixed->groups : 1;
+    const Value filters = fixed ? Value(fixed->filters) : b.size("filters");
+    const Values row =
+        joins_taps ? Values{b.size("length")} : Values{b.size("width"), b.size("channels")};
+    const Buffer X = strided(b, "X", dtype, joined({b.size("batch"), b.size("height")}, row));
+    const Buffer W = strided(b, "W", dtype, {groups, filters, b.size("terms")});
+    const Store store = epilogue.declare(b, {pixels, groups * filters});
+    const Reach down = GivenAxis::declare(b), across = GivenAxis::declare(b);
+    const Value runs_of_tap = b.scalar("runs_of_tap", DType::Int32);
+    const Patches patches =
+        fixed ? Patches{X, Reach::of(fixed->down), Reach::of(fixed->across), fixed->channels}
+              : Patches{X, down, across, max(runs_of_tap, 1) * run};
+    const Factor left{[&](const Piece& p) { return load(b, patches, p); }};
+    write_for_cpu(b,
+                  {groups, pixels, filters, W.shape()[2], left, Factor::of(b, W, "w", false),
+                   fixed ? in_groups(b, *fixed, store) : store},
+                  tiles, DType::Float32);
+    return b.finish();
+  }
+
+  /// Where there is room, whole vectors are copied. The next run overwrites what is too much.
+  Buffer load(Builder& b, const Patches& patches, const Piece& p) const {
+    const int length = p.corner ? run : std::gcd(p.depth, run);
+    const int copied = p.corner ? static_cast<int>(tw::round_up(length, 16)) : length;
+    const Value runs =
+        p.corner ? min(ceildiv(p.corner->terms, length), p.depth / length) : p.depth / length;
+    const Buffer x = b.shared("x", patches.X.dtype(), {p.extent, p.depth + copied - length});
+    const Buffer pixels = b.shared("pixels", DType::Int32, {3, p.extent});
+    b.serial(p.extent, [&](const Value& i) {
+      const Values pixel = patches.pixel_at(p.first + i);
+      for (const int axis : {0, 1, 2}) pixels(axis, i) = pixel[axis];
+    });
+    b.serial(runs, [&](const Value& number) {
+      const Value first = number * length, term = b.let("term", p.first_term() + first);
+      const Value channel = b.let("channel", p.matrix * patches.channels + term % patches.each);
+      const Values tap = patches.tap_at(term);
+      const Value below = b.let("below", tap[0]), beside = b.let("beside", tap[1]);
+      const auto copy = [&](const Value& i) {
+        const Value image = b.let("image", pixels(0, i));
+        const Value row = b.let("row", patches.down.place(pixels(1, i), below));
+        const Value column = b.let("column", patches.across.place(pixels(2, i), beside));
+        b.parallel({copied}, [&](const Value& j) {
+          x(i, first + j) = joins_taps
+                                ? patches.X(image, row, column * patches.channels + channel + j)
+                                : patches.X(image, row, column, channel + j);
+        });
+      };
+      b.when_else(
+          patches.is_tap(term), [&] { b.serial(p.extent, copy); },
+          [&] {
+            b.fill(x.slice({{}, {first, first + copied}}), 0);
+          });
+    });
+    return x;
   }
 };
 
@@ -185,7 +277,8 @@ struct InputGradient {
                 phases() == 1 ? Values{b.size("pixels"), g.groups, g.channels}
                               : Values{batch, g.down.size, g.across.size, g.groups, g.channels});
     const auto patches = [&](const Value& matrix) {
-      return Patches{Grad, down(matrix).reach(), across(matrix).reach(), columns};
+      return Patches{Grad, down(matrix).reach(), across(matrix).reach(), columns.channels,
+                     columns.each};
     };
     const auto left = [&](const Piece& p) {
       return patches(p.matrix).load(b, p.matrix / phases(), {p.first, p.first_term()},
@@ -240,7 +333,7 @@ struct WeightGradient {
     const Buffer Grad = strided(b, "Grad", dtype, {pixels, g.groups * g.filters});
     const Patches patches{declare_images(b, "X", dtype, b.size("batch"), g.down.size, g.across.size,
                                          g.groups * g.channels),
-                          Reach::of(g.down), Reach::of(g.across), columns};
+                          Reach::of(g.down), Reach::of(g.across), columns.channels, columns.each};
     const Buffer Out =
         strided(b, "Out", dtype,
                 {g.groups, g.filters, g.down.taps, pitch > 0 ? g.channels / pitch : g.across.taps,
@@ -313,10 +406,31 @@ Tensor by_groups(const Tensor& t, int axis, int groups) {
   return split;
 }
 
+void convolve_on_cpu(Call& call, const Geometry& g, const Tensor& x, const Tensor& weight,
+                     const Destination& to) {
+  constexpr int kShortRun = 16, kLongestRun = 64;
+  const bool joins_taps = g.channels < kShortRun && g.groups == 1 && g.across.dilation == 1;
+  const int side_by_side = g.channels * (joins_taps ? g.across.taps : 1);
+  int run = std::min(side_by_side, kLongestRun);
+  while (side_by_side % run != 0) --run;
+
+  const Tensor filters = with_dense_rows(call, merged(call, weight, 1, 4));
+  const tw::GemmShape shape{g.groups, extent(to.c, 0), g.filters, extent(filters, 1),
+                            bytes(x.dtype)};
+  const CpuPlan plan = plan_on_cpu(call, {shape, x.dtype, false, true, run});
+  const auto fixed =
+      g.groups > 1 || joins_taps || run < kShortRun ? std::optional(g) : std::nullopt;
+  call.run(CpuConvolution{run, fixed, joins_taps, to.form, plan.tiles},
+           with_dense_rows(call, joins_taps ? merged(call, x, 2, 4) : x),
+           by_groups(filters, 0, g.groups), to, GivenAxis{g.down}, GivenAxis{g.across},
+           g.channels / run, plan);
+}
+
 }  // namespace
 
 void convolve(Call& call, const Geometry& usual, const Tensor& x, const Tensor& weight,
               const Destination& to) {
+  if (!call.processor().gpu) return convolve_on_cpu(call, usual, x, weight, to);
   const Window window(call.processor(), usual, x.dtype);
   const Geometry& g = window.g;
   const Tensor images = window.over(call, x, usual.across);

@@ -7,6 +7,20 @@ Factor Factor::of(Builder& b, const Buffer& tensor, const std::string& name, boo
     const Buffer tile =
         b.shared(name, tensor.dtype(), in_order(depth_first, piece.extent, piece.depth));
     const Values corner = in_order(depth_first, piece.first, piece.first_term());
+    if (piece.corner) {
+      const Piece::Corner& used = *piece.corner;
+      const auto copy = [&](const Value& i, const Value& j) {
+        tile(i, j) = tensor.at(indices_in(tensor, piece.matrix, {corner[0] + i, corner[1] + j}));
+      };
+      if (depth_first) {
+        b.parallel(
+            {used.terms, used.panels, used.panel},
+            [&](const Value& i, const Value& p, const Value& j) { copy(i, p * used.panel + j); });
+      } else {
+        b.parallel({used.panels * used.panel, used.terms}, copy);
+      }
+      return tile;
+    }
     std::vector<Subscript> part;
     if (tensor.shape().size() > corner.size()) part.emplace_back(piece.matrix);
     for (const int axis : {0, 1})

@@ -19,7 +19,14 @@ struct Piece {
   Value matrix, first, step;
   int extent, depth;
 
-  Value first_term() const { return step * depth; }
+  /// What is filled of a tile that has room to spare, so that its program serves many shapes.
+  struct Corner {
+    Value first_term, panels, terms;
+    int panel;  ///< The rows or columns in each.
+  };
+  std::optional<Corner> corner{};
+
+  Value first_term() const { return corner ? corner->first_term : step * depth; }
 };
 
 struct Factor {

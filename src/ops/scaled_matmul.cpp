@@ -201,10 +201,10 @@ void scaled_matmul(Caller& caller, const Tensor& a, const Tensor& b, const Tenso
              more...);
   };
   if (a.dtype != I8 || b_scales == Scales::Blocks || call.processor().gpu) return run();
-  const tw::CpuGemmPlan plan = plan_on_cpu(call, {shape, I8, false, true});
+  const CpuPlan plan = plan_on_cpu(call, {shape, I8, false, true});
   form.tiling = {};
   form.cpu_tiles = plan.tiles;
-  run(plan.height);
+  run(plan);
 }
 
 }  // namespace tilewright::ops

@@ -9,6 +9,7 @@ from gemms import check_call, gemm, poisoned, small_integers
 
 import tilewright as tw
 import tilewright.language as T
+from tilewright import ops
 
 SHAPE = (29, 150, 141)
 
@@ -157,3 +158,68 @@ def test_a_repeated_product_is_still_right_and_still_checked(order):
     c.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         tw.ops.matmul(a, b, out=c)
+
+
+@pytest.mark.parametrize("turns", [0, 1, 3])
+@pytest.mark.parametrize("least", [0, 1])
+def test_a_loop_of_gemms_along_k(least, turns):
+    """It is one deep GEMM, if it is sure to have a turn."""
+
+    @T.prim_func
+    def deep(
+        A: T.Tensor((13, 40), "float32"),
+        B: T.Tensor((40, 80), "float32"),
+        C: T.Tensor((13, 37), "float32"),
+        count: T.int32,
+    ):
+        with T.Kernel(1):
+            a, b = T.alloc_shared((13, 40), "float32"), T.alloc_shared((40, 80), "float32")
+            c = T.alloc_fragment((13, 37), "float32")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.fill(c, 1)
+            for k in T.serial(T.max(T.min(count, 4), least)):
+                terms = slice(3 + k * 8, 11 + k * 8)
+                T.gemm(a[:, terms], b[terms, 32:69], c, clear_accum=k == 0)
+            T.copy(c, C)
+
+    a, b = small_integers((13, 40), "float32", 1), small_integers((40, 80), "float32", 2)
+    c, end = poisoned((13, 37), "float32"), 3 + 8 * max(turns, least)
+    tw.compile(deep, target="cpu")(a, b, c, turns)
+    np.testing.assert_array_equal(c, a[:, 3:end] @ b[3:end, 32:69] if end > 3 else 1)
+
+
+@pytest.fixture
+def sources(settings, tmp_path):
+    """Counts the different ones that the test has compiled."""
+    settings(KEEP_IR=tmp_path)
+    return lambda: len({path.read_text() for path in tmp_path.glob("*/kernel.c")})
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_one_kernel_multiplies_any_shape(sources, is_transposed):
+    def check(m, n, k):
+        a, b = small_integers((m, k), "float32", 1), small_integers((k, n), "float32", 2)
+        c = poisoned((m, n), "float32")
+        ops.matmul(a, b.T.copy().T if is_transposed else b, out=c)
+        np.testing.assert_array_equal(c, a @ b)
+
+    for shape in [(200, 64, 64), (131, 1100, 24), (700, 5, 3), (197, 333, 1601), (20_000, 40, 800)]:
+        check(*shape)
+    assert sources() <= 1
+
+
+def test_one_kernel_convolves_any_geometry(sources):
+    def check(size, channels, filters, side, stride):
+        x = small_integers((1, size, size, channels), "float32", 1)
+        weight = small_integers((filters, side, side, channels), "float32", 2)
+        padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+        patches = np.lib.stride_tricks.sliding_window_view(padded, (side, side), (1, 2))
+        expected = np.tensordot(patches[:, ::stride, ::stride], weight, [(4, 5, 3), (1, 2, 3)])
+        out = poisoned(expected.shape, "float32")
+        ops.conv2d(x, weight, stride=stride, padding=1, out=out)
+        np.testing.assert_array_equal(out, expected)
+
+    for geometry in [(14, 64, 64, 3, 1), (29, 192, 70, 3, 2), (23, 128, 9, 1, 2)]:
+        check(*geometry)
+    assert sources() <= 1

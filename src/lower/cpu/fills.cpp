@@ -7,7 +7,14 @@
 
 namespace tw {
 
+bool TileFill::is_whole() const { return equal(extents(), tile_->shape); }
+
 std::optional<TileFill> TileFill::of(const Stmt& s) {
+  const auto fill = of_corner(s);
+  return fill && fill->is_whole() ? fill : std::nullopt;
+}
+
+std::optional<TileFill> TileFill::of_corner(const Stmt& s) {
   const auto* loop = s.as<Parallel>();
   if (!loop || loop->vars.size() != 2) return std::nullopt;
   const std::vector<Stmt> stmts = statements(loop->body);
@@ -15,8 +22,7 @@ std::optional<TileFill> TileFill::of(const Stmt& s) {
   if (!store ||
       !std::all_of(stmts.begin(), stmts.end() - 1,
                    [](const Stmt& part) { return part.as<Let>(); }) ||
-      !equal(store->indices, {loop->vars.begin(), loop->vars.end()}) ||
-      !equal(loop->extents, store->buffer->shape))
+      !equal(store->indices, {loop->vars.begin(), loop->vars.end()}))
     return std::nullopt;
   return TileFill(*loop, store->buffer);
 }

@@ -12,7 +12,12 @@ class TileFill {
  public:
   static std::optional<TileFill> of(const Stmt& s);
 
+  /// The same, if it may end before the last row or column.
+  static std::optional<TileFill> of_corner(const Stmt& s);
+
   const Buffer& tile() const { return tile_; }
+  const std::vector<Expr>& extents() const { return loop_.extents; }
+  bool is_whole() const;
 
   /// Writes the definitions that it needs.
   Expr value_at(Code& code, const Expr& row, const Expr& column) const;

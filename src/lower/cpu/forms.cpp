@@ -4,7 +4,9 @@
 #include <array>
 #include <string_view>
 
+#include "analysis/simplify.h"
 #include "ir/operators.h"
+#include "ir/traverse.h"
 #include "lower/elementwise.h"
 #include "support/integer.h"
 
@@ -42,6 +44,31 @@ RegisterBlock RegisterBlock::of(const CpuTarget& target, const Gemm& gemm) {
   // Two vectors of b and two of a are in flight besides the accumulators. More than 12 rows gain
   // nothing.
   return {std::min((target.vector_registers - 4) / 2, 12), 2, target.vector_bytes / bytes(dtype)};
+}
+
+std::optional<DeepGemm> DeepGemm::of(const Stmt& s, const Facts& facts) {
+  const auto* loop = s.as<For>();
+  const auto* gemm = loop ? loop->body.as<Gemm>() : nullptr;
+  if (!gemm || multiplier_of(*gemm) != Multiplier::Widening || bytes(gemm->a.buffer->dtype) < 4 ||
+      gemm->c.buffer == gemm->a.buffer || gemm->c.buffer == gemm->b.buffer ||
+      reads_memory(loop->extent) || facts.range(loop->extent).min < 1)
+    return std::nullopt;
+  const auto next = [&](const Expr& e) { return substitute(e, {{loop->var, loop->var + 1}}); };
+  const auto moves = [&](const Region& region, int along, int64_t distance) {
+    for (int axis = 0; axis < region.buffer.rank(); ++axis) {
+      const Expr& index = region.origin[axis];
+      if (reads_memory(index) ||
+          !is_int(simplify(next(index) - index, facts), axis == region.axes[along] ? distance : 0))
+        return false;
+    }
+    return region.buffer.in(Scope::Shared);
+  };
+  if (!moves(gemm->a, gemm->transpose_a ? 0 : 1, gemm->k()) ||
+      !moves(gemm->b, gemm->transpose_b ? 1 : 0, gemm->k()) || !moves(gemm->c, 0, 0) ||
+      !can_prove(negation(next(gemm->clear)), facts))
+    return std::nullopt;
+  const Stmt first = substitute(loop->body, {{loop->var, constant(loop->var.type(), 0)}});
+  return DeepGemm{*first.as<Gemm>(), cast(DType::I32, loop->extent)};
 }
 
 Expr pitch_of(const Region& matrix) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "analysis/facts.h"
 #include "ir/stmt.h"
 #include "target/target.h"
 
@@ -33,6 +34,15 @@ struct RegisterBlock {
   bool waits_for_memory(const Gemm& gemm) const { return gemm.m() <= 2 * int64_t{rows}; }
 
   static RegisterBlock of(const CpuTarget& target, const Gemm& gemm);
+};
+
+/// A loop of nothing but a GEMM of tiles, whose turns go on along K. It is one GEMM, whose depth
+/// need not be a constant.
+struct DeepGemm {
+  Gemm first;
+  Expr turns;
+
+  static std::optional<DeepGemm> of(const Stmt& s, const Facts& facts);
 };
 
 /// How many elements apart the rows of a matrix are, in a tensor or in one panel of a tile.

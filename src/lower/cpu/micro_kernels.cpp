@@ -45,8 +45,9 @@ bool reads_across(const Gemm& gemm) { return gemm.transpose_b && gemm.b.buffer.i
 
 class Product {
  public:
-  Product(const Gemm& gemm, std::vector<For> prefetches, const CpuEnv& env, Code& code)
+  Product(const Gemm& gemm, Expr turns, std::vector<For> prefetches, const CpuEnv& env, Code& code)
       : gemm_(gemm),
+        turns_(std::move(turns)),
         prefetches_(std::move(prefetches)),
         code_(code),
         dtype_(gemm.c.buffer->dtype),
@@ -335,11 +336,16 @@ class Product {
   /// The loop over K, in runs that each begin with a share of the prefetches.
   void steps(const Block& block, int64_t count, const std::function<void(const Expr&)>& step) {
     const int64_t runs = runs_in(count);
-    code_.loop("run", i32(runs), LoopKind::Rolled, [&](const Var& run) {
-      for (const For& loop : prefetches_) {
-        const Expr share = ceil_div(loop.extent, runs * blocks_);
-        code_.loop("line", share, LoopKind::Rolled, [&](const Var& i) {
-          const Expr line = (block.number * runs + run) * share + i;
+    std::vector<Expr> shares;
+    for (const For& loop : prefetches_) {
+      const Expr parts = turns_ * (runs * blocks_);
+      shares.push_back(code_.let("share", (loop.extent + parts - 1) / parts));
+    }
+    code_.loop("run", turns_ * runs, LoopKind::Rolled, [&](const Var& run) {
+      for (size_t at = 0; at < shares.size(); ++at) {
+        const For& loop = prefetches_[at];
+        code_.loop("line", shares[at], LoopKind::Rolled, [&](const Var& i) {
+          const Expr line = (block.number * turns_ * runs + run) * shares[at] + i;
           code_.when(lt(line, loop.extent), [&] {
             code_.add(substitute(loop.body, {{loop.var, line}}));
           });
@@ -405,6 +411,7 @@ class Product {
   }
 
   const Gemm& gemm_;
+  Expr turns_;  ///< Of a DeepGemm, or 1.
   std::vector<For> prefetches_;
   Code& code_;
   DType dtype_;
@@ -433,9 +440,10 @@ class Expander final : public Mutator {
       prefetches_.push_back(*s.as<For>());
       return {};
     }
-    if (!s.as<Gemm>()) return mutate_children(s);
+    const auto deep = s.as<Gemm>() ? DeepGemm{*s.as<Gemm>(), i32(1)} : DeepGemm::of(s, env_.facts);
+    if (!deep) return mutate_children(s);
     Code code(s.loc(), env_.facts);
-    Product(*s.as<Gemm>(), std::exchange(prefetches_, {}), env_, code).expand(unused_);
+    Product(deep->first, deep->turns, std::exchange(prefetches_, {}), env_, code).expand(unused_);
     return code.finish();
   }
 

@@ -52,7 +52,8 @@ class Packer {
 
     if (multiplier == Multiplier::Widening) {
       place(gemm.a, true, rows_of(dtype, gemm.transpose_a), true);
-      place(gemm.b, gemm.b.is_whole(), panels, true);
+      const Expr& column = gemm.b.origin[gemm.b.axes[gemm.transpose_b ? 0 : 1]];
+      place(gemm.b, facts_.divides(block.columns(), column), panels, true);
     } else {
       keep_narrow(code, gemm);
     }

@@ -13,35 +13,57 @@
 namespace tw {
 namespace {
 
-/// Some rows of a matrix in a tensor.
+/// A part of the last two axes that a region has.
 struct Rows {
-  Region matrix;
-  Expr first, count;
+  Region matrix;  ///< Only its corner counts.
+  Expr count, length;
+
+  explicit Rows(const Region& whole) : Rows(whole, i32(whole.shape[0]), i32(whole.shape.back())) {}
+  Rows(Region matrix, Expr count, Expr length)
+      : matrix(std::move(matrix)), count(std::move(count)), length(std::move(length)) {}
 };
 
 /// A larger result would leave the cache again before it is stored.
 constexpr int64_t kLargestEpilogue = 64 << 10;
 
-/// The part of a buffer that a loop ends by filling, row by row, if it does.
-std::optional<Region> matrix_stored_by(const Parallel& loop, Substitution names) {
-  const Store* store = nullptr;
-  for (const Stmt& s : statements(loop.body)) {
-    if (const auto* let = s.as<Let>()) names[let->var] = substitute(let->value, names);
-    store = s.as<Store>();
+/// The rows of a buffer that a loop goes through, if its first axis counts them and the others
+/// their elements.
+std::optional<Rows> rows_walked(const Parallel& loop, const Buffer& buffer,
+                                const std::vector<Expr>& indices) {
+  const int rank = buffer.rank();
+  if (loop.vars.size() < 2 || rank < 2 || !without_unit_term(indices[rank - 2], loop.vars[0]) ||
+      !without_unit_term(indices.back(), loop.vars.back()) || uses(indices.back(), loop.vars[0]) ||
+      std::ranges::any_of(indices, reads_memory) || std::ranges::any_of(loop.extents, reads_memory))
+    return std::nullopt;
+  Substitution corner;
+  for (const Var& var : loop.vars) corner[var] = constant(var.type(), 0);
+  Rows rows({buffer, {}, {1, 1}, {rank - 2, rank - 1}}, cast(DType::I32, loop.extents[0]), i32(1));
+  for (const Expr& index : indices) rows.matrix.origin.push_back(substitute(index, corner));
+  for (size_t axis = 1; axis < loop.vars.size(); ++axis)
+    rows.length = rows.length * cast(DType::I32, loop.extents[axis]);
+  return rows;
+}
+
+/// The store with which a Parallel ends, without the `names` or those that the loop defines.
+std::optional<Store> last_store(const Stmt& s, Substitution names = {}) {
+  if (!s.as<Parallel>()) return std::nullopt;
+  const std::vector<Stmt> stmts = statements(s.as<Parallel>()->body);
+  if (stmts.empty() || !stmts.back().as<Store>()) return std::nullopt;
+  for (const Stmt& part : stmts) {
+    if (const auto* let = part.as<Let>()) names[let->var] = substitute(let->value, names);
   }
-  if (!store || loop.vars.size() != 2 || store->buffer.rank() < 2) return std::nullopt;
-  Region matrix{store->buffer, {}, {}, {store->buffer.rank() - 2, store->buffer.rank() - 1}};
-  for (const Expr& index : store->indices) matrix.origin.push_back(substitute(index, names));
-  for (int axis = 0; axis < 2; ++axis) {
-    Expr& first = matrix.origin[matrix.axes[axis]];
-    first = without_unit_term(first, loop.vars[axis]);
-    if (!first || !as_int(loop.extents[axis])) return std::nullopt;
-    matrix.shape.push_back(*as_int(loop.extents[axis]));
-  }
-  const auto varies = [&](const Expr& e) {
-    return reads_memory(e) || uses(e, loop.vars[0]) || uses(e, loop.vars[1]);
-  };
-  return std::ranges::any_of(matrix.origin, varies) ? std::nullopt : std::optional(matrix);
+  return *substitute(stmts.back(), names).as<Store>();
+}
+
+/// What a copy reads, or a loop that does the same for a GEMM's operand.
+std::optional<Rows> rows_loaded(const Stmt& s) {
+  if (const auto* copy = s.as<Copy>())
+    return copy->source.rank() == 2 ? std::optional(Rows(copy->source)) : std::nullopt;
+  const auto store = last_store(s);
+  if (!store || !store->buffer->panels) return std::nullopt;
+  const auto* converted = store->value.as<Cast>();
+  const auto* op = (converted ? converted->value : store->value).as<Load>();
+  return op ? rows_walked(*s.as<Parallel>(), op->buffer, op->indices) : std::nullopt;
 }
 
 class Prefetcher {
@@ -55,8 +77,8 @@ class Prefetcher {
       Stmt& s = *at;
       if (const auto* let = s.as<Let>(); let && !loops_.empty()) {
         definitions_[let->var] = substitute(let->value, definitions_);
-      } else if (const auto* copy = s.as<Copy>()) {
-        want(copy->source, wanted);
+      } else if (const auto loaded = rows_loaded(s)) {
+        want(*loaded, wanted);
       } else if (contains<Gemm>(s)) {
         const auto next = std::find_if(at + 1, stmts.end(),
                                        [](const Stmt& later) { return contains<Gemm>(later); });
@@ -72,11 +94,12 @@ class Prefetcher {
     if (const auto* op = s.as<If>())
       return {s.loc(), If{op->condition, run(op->then_body, wanted), run(op->else_body, wanted)}};
     Code code(s.loc(), facts_);
-    if (const auto* op = s.as<For>()) {
+    if (const auto* op = s.as<For>(); op && !DeepGemm::of(s, facts_)) {
       if (reads_memory(op->extent) || op->var.dtype() != DType::I32) wanted.clear();
       for (Rows& rows : wanted) {
         const Expr share = code.let("share", (rows.count - 1) / max(op->extent, 1) + 1);
-        rows = {rows.matrix, rows.first + min(op->var * share, rows.count - 1), share};
+        rows.matrix = rows.matrix.part({min(op->var * share, rows.count - 1), i32(0)}, {1, 1});
+        rows.count = share;
       }
       For loop = *op;
       loops_.push_back(op);
@@ -85,20 +108,21 @@ class Prefetcher {
       code.add(loop);
       return code.finish();
     }
-    const auto* gemm = s.as<Gemm>();
+    const auto* gemm = (s.as<For>() ? s.as<For>()->body : s).as<Gemm>();
     if (!gemm) return s;
-    want(gemm->a, wanted);
+    want(Rows(gemm->a), wanted);
     // Where memory sets the pace, the processor looks ahead best by itself.
-    if (!RegisterBlock::of(target_, *gemm).waits_for_memory(*gemm)) want(gemm->b, wanted);
-    // AMX leaves little time to work out addresses.
-    const int lines = multiplier_of(*gemm) == Multiplier::Tiles ? 3 : 1;
+    if (!RegisterBlock::of(target_, *gemm).waits_for_memory(*gemm)) want(Rows(gemm->b), wanted);
+    // AMX leaves little time to work out addresses, and rows of any length take a division.
+    const int lines = multiplier_of(*gemm) == Multiplier::Tiles ? 3 : s.as<For>() ? 4 : 1;
     for (const Rows& rows : wanted) prefetch(code, rows, lines);
     code.add(s);
     return code.finish();
   }
 
-  /// Adds what `region` will be next, as the loops that it depends on count on like an odometer.
-  void want(Region region, std::vector<Rows>& wanted) const {
+  /// Adds what `rows` will be next, as the loops that they depend on count on like an odometer.
+  void want(Rows rows, std::vector<Rows>& wanted) const {
+    Region& region = rows.matrix;
     if (!has_dense_rows(region)) return;
     for (Expr& index : region.origin) index = substitute(index, definitions_);
     if (std::ranges::any_of(region.origin, reads_memory)) return;
@@ -117,7 +141,9 @@ class Prefetcher {
     }
     if (next.empty()) return;
     for (Expr& index : region.origin) index = substitute(index, next);
-    wanted.push_back({region, i32(0), i32(region.shape[0])});
+    for (Expr* extent : {&rows.count, &rows.length})
+      *extent = substitute(substitute(*extent, definitions_), next);
+    if (!reads_memory(rows.count) && !reads_memory(rows.length)) wanted.push_back(rows);
   }
 
   /// Adds the small matrices that loops among `stmts` store to, which they do if `condition` holds.
@@ -129,11 +155,13 @@ class Prefetcher {
         want_epilogue(statements(op->then_body), both(condition, substitute(op->condition, names)),
                       names, wanted);
       }
-      const auto matrix =
-          s.as<Parallel>() ? matrix_stored_by(*s.as<Parallel>(), names) : std::nullopt;
-      if (matrix && !reads_memory(condition) && has_dense_rows(*matrix) &&
-          product(matrix->shape) * bytes(matrix->buffer->dtype) <= kLargestEpilogue)
-        wanted.push_back({*matrix, i32(0), select(condition, i32(matrix->shape[0]), i32(0))});
+      const auto store = last_store(s, names);
+      const auto rows =
+          store ? rows_walked(*s.as<Parallel>(), store->buffer, store->indices) : std::nullopt;
+      if (rows && !reads_memory(condition) && has_dense_rows(rows->matrix) &&
+          as_int(rows->count * rows->length * bytes(store->buffer->dtype)).value_or(INT64_MAX) <=
+              kLargestEpilogue)
+        wanted.emplace_back(rows->matrix, select(condition, rows->count, i32(0)), rows->length);
     }
   }
 
@@ -144,10 +172,11 @@ class Prefetcher {
 
   /// A row that does not start on a line touches one more. An iteration asks for so many `lines`.
   static void prefetch(Code& code, const Rows& rows, int lines) {
-    Region region = rows.matrix.part({rows.first, i32(0)}, rows.matrix.shape);
+    Region region = rows.matrix;
     for (Expr& index : region.origin) index = code.let("next", index);
     const int64_t elements = kCacheLine / bytes(region.buffer->dtype);
-    const int64_t in_row = ceil_div(ceil_div(region.shape[1], elements) + 1, lines);
+    const Expr pieces = ceil_div(ceil_div(max(rows.length, 0), elements) + 1, lines);
+    const Expr in_row = as_int(pieces) ? pieces : code.let("in_row", pieces);
     code.loop("line", rows.count * in_row, LoopKind::Rolled, [&](const Var& i) {
       const Expr place =
           address(region.buffer, region.at({i / in_row, i % in_row * (lines * elements)}));

@@ -16,4 +16,12 @@ inline void in_steps(Code& code, std::string name, int64_t extent, int64_t step,
   if (extent % step != 0) body(i32(steps * step), extent % step);
 }
 
+/// An extent that is not a constant must be a multiple of the step.
+inline void in_steps(Code& code, std::string name, const Expr& extent, int64_t step,
+                     const std::function<void(const Expr&, int64_t)>& body) {
+  if (const auto known = as_int(extent)) return in_steps(code, std::move(name), *known, step, body);
+  code.loop(std::move(name), cast(DType::I32, extent / step), LoopKind::Rolled,
+            [&](const Var& i) { body(i * step, step); });
+}
+
 }  // namespace tw

@@ -13,8 +13,9 @@ namespace {
 /// With up to this many rows in a, it is b that streams.
 constexpr int64_t kFewRows = 48;
 
-/// a is read in place if it meets no more than this many panels of b: widened, or as words.
-constexpr int64_t kFewUses = 4, kFewUsesOfWords = 2;
+/// a is read in place if it meets no more than this many panels of b: widened, or as words. That
+/// takes a second micro-kernel, for the edges.
+constexpr int64_t kFewUses = 1, kFewUsesOfWords = 2;
 
 /// With up to this many rows in a, a transposed b is read in place, as dot products of rows.
 constexpr int64_t kMostRowsForDots = 8;

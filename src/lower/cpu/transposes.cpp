@@ -1,5 +1,6 @@
 #include "lower/cpu/transposes.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "ir/traverse.h"
@@ -15,14 +16,16 @@ void fill_transposed(Code& code, const TileFill& fill, const Buffer& tile,
   const DType dtype = fill.tile()->dtype;
   const int64_t size = target.vector_bytes / 4;
   const int group = steps_in_word(dtype);
-  const std::vector<int64_t> shape = tile.static_shape();
-  const std::vector<int64_t> band{size, shape[1] * group};
+  const std::vector<Expr> shape = fill.is_whole() ? tile->shape : fill.extents();
+  const std::vector<int64_t> band{size, tile.static_shape()[1] * group};
   const Form form = Form::in_rows(band, dtype);
   const Buffer rows = code.allocate(form.tile(tile->name + "_rows", band));
   // A square that is short of rows turns what was there before into the tile's padding.
   in_steps(code, "band", shape[0], size, [&](const Expr& first, int64_t count) {
-    code.parallel({count, band[1]}, [&](const std::vector<Expr>& i) {
-      code.store(rows, i, fill.value_at(code, first + i[0], i[1]));
+    code.loop("row", i32(count), LoopKind::Rolled, [&](const Var& i) {
+      code.loop("term", shape[1] * group, LoopKind::Vectorized, [&](const Var& j) {
+        code.store(rows, {i, j}, fill.value_at(code, first + i, j));
+      });
     });
     in_steps(code, "square", shape[1], size, [&](const Expr& column, int64_t columns) {
       if (columns == size) {
@@ -43,8 +46,12 @@ void fill_transposed(Code& code, const TileFill& fill, const Buffer& tile,
 
 Stmt transpose_in_registers(const Stmt& body, const CpuEnv& env) {
   return rewrite_stmts(body, [&](const Stmt& s) {
-    const auto fill = TileFill::of(s);
-    if (!fill) return s;
+    const auto fill = TileFill::of_corner(s);
+    const auto is_of_squares = [&](const Expr& extent) {
+      return env.facts.divides(env.target.vector_bytes / 4, extent) && !reads_memory(extent);
+    };
+    if (!fill || !(fill->is_whole() || std::ranges::all_of(fill->extents(), is_of_squares)))
+      return s;
     const Buffer& tile = fill->tile();
     if (!tile->panels || !tile->panels->transposed || bytes(tile->dtype) != 4) return s;
     Code code(s.loc(), env.facts);

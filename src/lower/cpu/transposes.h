@@ -10,7 +10,7 @@ namespace tw {
 /// word.
 void fill_transposed(Code& code, const TileFill& fill, const Buffer& tile, const CpuTarget& target);
 
-/// Does so for each loop that fills such a tile.
+/// Does so for each loop that fills such a tile, or whole squares in its corner.
 Stmt transpose_in_registers(const Stmt& body, const CpuEnv& env);
 
 }  // namespace tw
