@@ -30,6 +30,7 @@ class Table(NamedTuple):
 
 
 FLASH = "a GPU", "flash_attn"
+ZOO = "torch", "transformers", "timm"
 TABLES = {
     "matmul": Table("bfloat16 products, over cuBLAS", "products", "bfloat16"),
     "shapes": Table("bfloat16 products of random shapes, over cuBLAS", "products", "any_shape"),
@@ -69,6 +70,8 @@ TABLES = {
     "uneven": Table("The same with several queries, at uneven lengths", "decoding", "uneven"),
     "mla": Table("MLA decoding, over torch's products and softmax", "decoding", "mla"),
     "llama": Table("Llama-3-8B's decoding, over a copy of its weights' traffic", "models", "llama"),
+    "compiled": Table("Models' inference, over Inductor", "compiled", "inference", ("a GPU", *ZOO)),
+    "compiled_training": Table("Their training steps", "compiled", "training", ("a GPU", *ZOO)),
     "cub": Table("Primitives, over CUB", "primitives", "beside_cub", ("a GPU", "nvcc")),
     "small_calls": Table(
         "Small primitives by the wall clock, over torch", "primitives", "small_calls"
@@ -111,6 +114,7 @@ TABLES = {
         "Batch invariance on the CPU, over the default", "invariance", "on_cpu", ("torch",)
     ),
     "invariance": Table("Batch invariance, over the default", "invariance", "on_gpu"),
+    "cpu_compiled": Table("Models on the CPU, over Inductor", "compiled", "on_cpu", ZOO),
     "smollm": Table(
         "SmolLM2-135M on the CPU, over transformers", "models", "smollm", ("torch", "transformers")
     ),
