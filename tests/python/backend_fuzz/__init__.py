@@ -1,0 +1,1 @@
+"""Three judges of `torch.compile(backend="tilewright")`: models, operators and random graphs."""
