@@ -100,7 +100,7 @@ def main():
     counts, foreign, symptoms = Counter(), Counter(), defaultdict(list)
 
     def note(label, target, verdict):
-        tally = verdict.counts + Counter(cases=1, failed=bool(verdict.faults))
+        tally = verdict.counts + Counter(cases=1, failed=min(len(verdict.faults), 1))
         counts.update({(target, what): count for what, count in tally.items()})
         foreign.update(verdict.foreign.keys())
         if verdict.remark:

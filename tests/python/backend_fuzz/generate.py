@@ -25,7 +25,7 @@ SMOOTH = (
 SHARP = (
     *("{}.relu()", "{}.abs()", "{}.floor()", "{}.round()", "{}.sign()", "{}.clamp(-1, 1)"),
     *("F.leaky_relu({}, 0.25)", "{} > 0", "{} == 1", "{} % 3", "{} // 2", "{}.fmod(2)", "~{}"),
-    *("{}.div(-3, rounding_mode='trunc')", "{}.logical_not()", "{} >> 1"),
+    *("{}.div(-3, rounding_mode='trunc')", "{}.logical_not()", "{}.long() >> 1"),
 )
 SMOOTH_PAIRS = (
     *("{} + {}", "{} + {}", "{} - {}", "{} * {}", "{} * {}", "{} / ({}.square() + 1)"),
@@ -477,7 +477,7 @@ class Writer(Dice):
             return f"{x}[{rows}, ..., {columns}]"
         if how == "embed":
             return f"F.embedding({self.indices([2, count], shape[0])}, {x}.flatten(1))"
-        y = self.value(lambda y: y.exact and y.rank < 3)
+        y = self.value(lambda y: y.exact and y.rank in (1, 2))
         return f"{x}[{':, ' * d}{y}.long() % {x}.shape[{d}]]"
 
     def scatter(self, x=None):

@@ -11,7 +11,7 @@ def judge(seed, compiler, peers=(), shrink_seconds=0):
     program = generate(seed)
     error = failure_of(program.check, compiler)
     verdict = Verdict(foreign=compiler.foreign)
-    verdict.counts.update(kernels=compiler.kernels, right=not error)
+    verdict.counts.update(kernels=compiler.kernels, right=int(not error))
     if not error:
         return verdict
     for peer in peers:
