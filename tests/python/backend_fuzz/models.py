@@ -21,13 +21,15 @@ from backend_fuzz.compiling import OURS, Compiler
 
 # The error of one tensor may be so many times the yardstick's, and so may their geometric mean.
 MOST_FOR_ONE, MOST_ON_AVERAGE = 5, 1.5
+# The ratio of two single errors has a long tail: it is over 5 in one case of eight.
+MOST_FOR_A_FEW_NUMBERS = 50
 MODES = "train", "eval", "autocast", "dynamic"
 
 
 def _observe(model, run, inputs, mode):
     if isinstance(model, zoo.Decoding):
         inputs = inputs | {"past_key_values": model.new_cache()}
-    weights = dict(model.named_parameters())
+    weights = {name: x for name, x in model.named_parameters() if x.requires_grad}
     first = next(iter(weights.values()))
     lowered = mode == "autocast" and first.dtype != torch.float64
     with (
@@ -92,14 +94,13 @@ def compare(name, compiler, mode="train", yardstick=None):
         check_form(key, got[key], x, strides=False)
 
     ours, theirs, eagers = (_errors(seen, exact) for seen in (got, peer, eager))
-    # An error is itself random, and more so in a small tensor. So one tensor may also be as far
-    # off, for its size, as the yardstick's are as a rule.
+    # A tensor may also be as far off, for its size, as the yardstick's are as a rule.
     sizes = _errors({key: torch.zeros_like(x) for key, x in exact.items()}, exact)
     computed = [key for key in exact if not torch.equal(got[key].double(), exact[key].double())]
     usual = statistics.median(theirs[key] / sizes[key] for key in computed)
     excess = {key: ours[key] / max(theirs[key], eagers[key], usual * sizes[key]) for key in exact}
     for key, times in excess.items():
-        if not times <= MOST_FOR_ONE:
+        if not times <= (MOST_FOR_ONE if exact[key].numel() > 3 else MOST_FOR_A_FEW_NUMBERS):
             raise Mismatch(
                 f"wrong values: {key} is off by {ours[key]:.2g} of {sizes[key]:.2g}, and with "
                 f"{yardstick or 'eager'} by {theirs[key]:.2g}"
