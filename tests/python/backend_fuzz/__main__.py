@@ -14,9 +14,11 @@ from fuzz.__main__ import overriding_compiler, seeds, targets
 from fuzz.campaign import Campaign
 from fuzz.worker import Died, Raised, Stuck
 
-from backend_fuzz import models, operators, zoo
+from backend_fuzz import graphs, models, operators, zoo
 from backend_fuzz.agreement import Verdict
-from backend_fuzz.compiling import OURS, judge_quietly
+from backend_fuzz.compiling import OURS, Compiler, quietly
+
+JUDGES = {"graphs": graphs, "models": models, "operators": operators}
 
 
 def words(text):
@@ -113,15 +115,18 @@ def main():
                 suffix = ".py" if text.startswith("import") else ".txt"
                 (options.save / (label.replace(" ", "_") + suffix)).write_text(text)
 
+    def verdict_of(worker, subject, compiler, rest):
+        try:
+            return worker.call(quietly, JUDGES[options.judge].judge, subject, compiler, *rest)
+        except (Died, Stuck, Raised) as error:
+            if isinstance(error, Died) and options.judge == "graphs" and compiler.device == "cpu":
+                return worker.call(quietly, graphs.explain_crash, subject, compiler, rest[-1])
+            return Verdict(faults=[(str(error).splitlines()[-1], str(error))])
+
     def try_case(worker, numbered):
         number, (subject, how, rest) = numbered
         for target in (target for target, every in options.targets.items() if number % every == 0):
-            try:
-                verdict = worker.call(
-                    judge_quietly, options.judge, subject, target, options.backend, rest
-                )
-            except (Died, Stuck, Raised) as error:
-                verdict = Verdict(faults=[(str(error).splitlines()[-1], str(error))])
+            verdict = verdict_of(worker, subject, Compiler(target, options.backend), rest)
             if verdict.faults and target.startswith("cuda"):
                 worker.close()  # A fault on the GPU leaves the process's context unusable.
             with campaign.lock:

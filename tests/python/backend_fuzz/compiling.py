@@ -1,7 +1,6 @@
 """Compiles with our back end or one of torch's, and keeps what ours reports."""
 
 import contextlib
-import importlib
 import logging
 import os
 from collections import Counter
@@ -41,8 +40,7 @@ class Compiler:
             yield torch.compile(function, backend=self.backend, **arguments)
 
 
-def judge_quietly(judge, subject, target, backend, arguments):
+def quietly(judge, *arguments):
     """For a campaign's workers."""
     logging.disable(logging.CRITICAL)
-    module = importlib.import_module(f"backend_fuzz.{judge}")
-    return module.judge(subject, Compiler(target, backend), *arguments)
+    return judge(*arguments)

@@ -94,6 +94,8 @@ def compare(name, compiler, mode="train", yardstick=None):
         check_form(key, got[key], x, strides=False)
 
     ours, theirs, eagers = (_errors(seen, exact) for seen in (got, peer, eager))
+    # Where the yardstick is itself wrong, it is none.
+    theirs = {key: min(theirs[key], MOST_FOR_ONE * eagers[key]) for key in exact}
     # A tensor may also be as far off, for its size, as the yardstick's are as a rule.
     sizes = _errors({key: torch.zeros_like(x) for key, x in exact.items()}, exact)
     computed = [key for key in exact if not torch.equal(got[key].double(), exact[key].double())]

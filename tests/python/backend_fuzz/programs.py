@@ -194,7 +194,7 @@ def _simpler(program):
             yield replace(program, inputs=(*inputs[:i], plain, *inputs[i + 1 :]))
 
 
-def shrink(program, error, compiler, seconds):
+def shrink(program, error, compiler, seconds, failure_of=failure_of):
     """A smaller program that fails in the same way, and its error."""
     deadline, tried = time.monotonic() + seconds, {program}
     candidates = _simpler(program)
