@@ -54,6 +54,7 @@ def parse():
     add("names", nargs="*", help="patterns such as 'nn.functional.*'")
     add("--dtypes", type=dtypes, default="float32,bfloat16,int64,bool")
     add("--samples", type=int, default=6, help="the most for each operator and dtype")
+    add("--extreme", action="store_true", help="the reference samples, with NaN and huge numbers")
     add("--seed", type=int, default=0, help="which those are")
     add = judge("graphs", "random graphs with views, broadcasts and mutation", "aot_eager,inductor")
     add("seeds", type=seeds, help="one seed, or a range such as 0:1000")
@@ -73,7 +74,7 @@ def cases(options):
     if options.judge == "models":
         names, yardstick = matching(zoo.ZOO), options.yardstick
         return [(name, mode, (mode, yardstick)) for mode in options.modes for name in names]
-    rest = options.samples, options.seed, options.peers
+    rest = options.samples, options.seed, options.peers, options.extreme
     return [
         (name, str(dtype).removeprefix("torch."), (dtype, *rest))
         for dtype in options.dtypes

@@ -12,6 +12,9 @@ from fuzz.compare import TARGETS
 
 OURS = "tilewright"
 
+# pytest would show hundreds of empty records from it with each failure.
+logging.getLogger("torch.__trace").disabled = True
+
 
 @dataclass
 class Compiler:

@@ -357,6 +357,8 @@ class Writer(Dice):
         many, one = f"{self.axes(x)}, {keep}", f"{self.axis(x)}, {keep}"
         if x.exact and self.chance(0.5):
             return self.pick(
+                # Its gradient needs the same rounding errors again, to find the greatest.
+                f"({x} * 0.3 + 0.1).amax({many})",
                 *(f"{x}.amax({many})", f"{x}.amin({many})", f"{x}.max()"),
                 *(f"{x}.argmax({one})", f"{x}.argmin({one})", f"{x}.max({one})[0]"),
                 *(f"{x}.min({one})[1]", f"({x} > 1).any({one})", f"({x} < 2).all({one})"),

@@ -124,13 +124,14 @@ def check(calls, compiler):
         call.check(_named(ys, xs, [next(found) for _ in _learning(xs)]))
 
 
-def calls_of(op, dtype, device, most, seed):
+def calls_of(op, dtype, device, most, seed, extreme=False):
     """Some of the samples that eager torch runs, and that give a tensor."""
     if not op.supports_dtype(dtype, device):
         return []
     grad = op.supports_autograd and dtype in op.supported_backward_dtypes(device)
     torch.manual_seed(0)
-    samples = list(enumerate(op.sample_inputs(device, dtype, grad and dtype.is_floating_point)))
+    make = op.reference_inputs if extreme else op.sample_inputs
+    samples = list(enumerate(make(device, dtype, grad and dtype.is_floating_point and not extreme)))
     random.Random(seed).shuffle(samples)
     calls = []
     for number, sample in samples:
@@ -139,7 +140,7 @@ def calls_of(op, dtype, device, most, seed):
     return [call for call in calls if "output 0" in call.eager]
 
 
-def judge(name, compiler, dtype=torch.float32, most=6, seed=0, peers=("aot_eager",)):
+def judge(name, compiler, dtype=torch.float32, most=6, seed=0, peers=("aot_eager",), extreme=False):
     """A sample is excused if it fails in the same way with one of the peers."""
     verdict, op = Verdict(), database()[name]
 
@@ -167,7 +168,7 @@ def judge(name, compiler, dtype=torch.float32, most=6, seed=0, peers=("aot_eager
                     return
             verdict.faults.append((symptom(error), f"{calls[0].text[:400]}\n{describe(error)}"))
 
-    calls = calls_of(op, dtype, compiler.device, most, seed)
+    calls = calls_of(op, dtype, compiler.device, most, seed, extreme)
     for first in range(0, len(calls), 12):
         settle(calls[first : first + 12])
     if verdict.counts["right samples"] and not verdict.faults:

@@ -29,15 +29,16 @@ from backend_fuzz.programs import Compiler, check
 class Data:
     """Makes inputs whose values are exact in every dtype, and keeps their memory."""
 
-    def __init__(self, device="cpu"):
-        self.device, self.made = device, []
+    def __init__(self, n, device="cpu"):
+        self.n, self.device, self.made = n, device, []
 
     def _keep(self, values):
         self.made.append(values.to(self.device))
         return self.made[-1]
 
     def _integers(self, low, high, shape, key):
-        return torch.randint(low, high, shape, generator=torch.Generator().manual_seed(key))
+        generator = torch.Generator().manual_seed(1000 * self.n + key)
+        return torch.randint(low, high, shape, generator=generator)
 
     def __call__(self, key, shape, dtype, grad=False):
         values = self._integers(-16, 17, shape, key)
@@ -56,7 +57,7 @@ class Data:
 
 def _observe(function, inputs, n, device):
     """All that a call lets its caller see, by name, and which of those share memory."""
-    data = Data(device)
+    data = Data(n, device)
     arguments = inputs(data, n)
     outputs = function(*arguments)
     seen = {f"output {i}": y for i, y in enumerate(outputs)}
@@ -81,20 +82,20 @@ def expectations(f, inputs, n, device="cpu"):
 def check(f, inputs, sizes, compiler, dynamic=False, coarsest=torch.float32):
     """Calls `f(*inputs(data, n))` for each n in `sizes`, compiled and not, and compares."""
     with compiler.compiled(f, fullgraph=True, dynamic=dynamic) as compiled:
-        for n in sizes:
-            eager, places, exact = expectations(f, inputs, n, compiler.device)
-            got, got_places = _observe(compiled, inputs, n, compiler.device)
-            for name, x in got.items():
-                label = f"{name} for n = {n}"
-                check_form(label, x, eager[name], strides=False)
-                check_values(label, x, eager[name], exact[name], floor_for([coarsest, x.dtype]))
-            for name, place in places.items():
-                check_form(name, got[name], eager[name])
-                if got_places[name] != place:
-                    raise Mismatch(
-                        f"wrong aliasing: the place of {name}, and whether it needs a gradient, "
-                        f"are {got_places[name]}, and in eager {place}"
-                    )
+        calls = [_observe(compiled, inputs, n, compiler.device) for n in sizes]
+    for n, (got, got_places) in zip(sizes, calls, strict=True):
+        eager, places, exact = expectations(f, inputs, n, compiler.device)
+        for name, x in got.items():
+            label = f"{name} for n = {n}"
+            check_form(label, x, eager[name], strides=False)
+            check_values(label, x, eager[name], exact[name], floor_for([coarsest, x.dtype]))
+        for name, place in places.items():
+            check_form(name, got[name], eager[name])
+            if got_places[name] != place:
+                raise Mismatch(
+                    f"wrong aliasing: the place of {name}, and whether it needs a gradient, "
+                    f"are {got_places[name]}, and in eager {place}"
+                )
 
 
 def _names(text):
@@ -106,7 +107,7 @@ class Program:
     inputs: tuple = ()  # Lines such as `x0 = data(...)`.
     lines: tuple = ()  # Those that define nothing mutate something.
     outputs: tuple = ()
-    sizes: tuple = (5,)
+    sizes: tuple = (0, 1)  # Of n for each call. It seeds the data, and may be in their shapes.
     dynamic: bool | None = False
 
     def source(self):
@@ -141,7 +142,7 @@ class Program:
         """Every input and variable as it is at the end, by name."""
         names = self.defined()
         f, inputs = replace(self, outputs=names).functions()
-        return dict(zip(names, f(*inputs(Data(), n)), strict=True))
+        return dict(zip(names, f(*inputs(Data(n), n)), strict=True))
 
     def is_sound(self):
         """Whether eager torch runs it."""
@@ -175,8 +176,7 @@ def _simpler(program):
         return f"{name} = data({name[1:]}, {tuple(x.shape)}, {x.dtype}{grad})"
 
     inputs, lines, values = program.inputs, program.lines, program.values(program.sizes[0])
-    if program.dynamic is not False:
-        yield from (replace(program, sizes=(n,), dynamic=False) for n in program.sizes)
+    yield from (replace(program, sizes=(n,), dynamic=False) for n in program.sizes)
     yield replace(program, inputs=tuple(line.replace(", grad=True", "") for line in inputs))
     if len(program.outputs) > 1:
         yield from (replace(program, outputs=(name,)) for name in program.outputs)
