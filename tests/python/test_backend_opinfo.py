@@ -8,7 +8,7 @@ from backend_fuzz import operators  # noqa: E402
 from backend_fuzz.compiling import Compiler  # noqa: E402
 
 TAKEN = {
-    "float32": "addmm amax cat flip nn.functional.embedding nn.functional.rms_norm softmax var where",
+    "float32": "addmm amax cat flip nn.functional.embedding roll softmax var where",
     "bfloat16": "mean nn.functional.gelu",
     "int64": "argmax remainder",
     "bool": "any logical_xor",
