@@ -7,6 +7,7 @@ from tilewright import KernelFault
 torch = pytest.importorskip("torch")
 pytest.importorskip("tilewright.backend")
 F = torch.nn.functional
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 
 
 @pytest.fixture(params=["cpu", "sim", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -154,6 +155,15 @@ def test_flex_attention_becomes_ours(device, block):
     assert not any("flex" in name for name in reports[0].foreign)
 
 
+def test_torchs_own_layer_gets_our_attention_also_where_it_is_recomputed(device):
+    layer = torch.nn.TransformerEncoderLayer(32, 2, 48, dropout=0.0, batch_first=True)
+    x, grad = torch.randn(2, 9, 32, requires_grad=True), torch.randn(2, 9, 32)
+    made, reports = compiled(lambda x: checkpoint(layer, x, use_reentrant=False))
+    got, want = (torch.autograd.grad(f(x), [x, *layer.parameters()], grad) for f in (made, layer))
+    torch.testing.assert_close(got, want, atol=1e-4, rtol=1e-4)
+    assert [report.foreign for report in reports] == [{}, {}]
+
+
 def test_repeated_heads_are_not_copied(device):
     def attend(q, k, v):
         k, v = (x[:, :, None].expand(2, 2, 3, 9, 16).flatten(1, 2) for x in (k, v))
@@ -188,6 +198,34 @@ def test_an_optimiser_works_in_place(device):
         weight.sub_(momentum, alpha=0.1)
 
     assert len(agree(step, *(torch.randn(9, 21) for _ in range(3))).kernels) == 1
+
+
+def test_torchs_optimisers_leave_nothing_to_it(device):
+    ours = [torch.randn(shape, requires_grad=True) for shape in [(9, 21), (21,), (130, 70)]]
+    theirs = [x.detach().clone().requires_grad_() for x in ours]
+    optimiser, plain = (torch.optim.AdamW(each, foreach=True) for each in (ours, theirs))
+    reports = []
+    step = torch.compile(optimiser.step, backend="tilewright", options={"report": reports.append})
+    for _ in range(3):
+        for x, y in zip(ours, theirs, strict=True):
+            x.grad = y.grad = torch.randn_like(x)
+        step(), plain.step()
+    torch.testing.assert_close(ours, theirs)
+    assert reports and not any(report.foreign for report in reports)
+
+
+def test_saved_images_stay_as_the_convolution_left_them(device):
+    layers = torch.nn.Sequential(
+        *(m for _ in range(2) for m in (torch.nn.Conv2d(8, 8, 1), torch.nn.Tanh()))
+    )
+    made, reports = compiled(lambda x: layers(x).mean((2, 3)))
+    x = torch.randn(2, 8, 6, 5)
+    got, want = (
+        torch.autograd.grad(y.sum(), list(layers.parameters()))
+        for y in (made(x), layers(x).mean((2, 3)))
+    )
+    torch.testing.assert_close(got, want)
+    assert [kernel.name for kernel in reports[0].kernels].count("copy") == 1, str(reports[0])
 
 
 def test_updates_that_read_other_places_wait_for_their_readers(device):

@@ -24,12 +24,36 @@ _UNWANTED = """
 """
 
 
+_FOR_EACH = """
+    abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp log mul neg pow reciprocal rsqrt
+    sigmoid sign sqrt sub
+"""
+
+
+def _one_by_one(name: str, *arguments: Any, **named: Any) -> Any:
+    """An optimiser's operator on lists of tensors."""
+    lists = [x for x in arguments if isinstance(x, list | tuple)]
+    if name.startswith("addc") and torch.is_tensor(arguments[-1]):
+        return NotImplemented
+    made = []
+    for i in range(len(lists[0])):
+        own = [x[i] if isinstance(x, list | tuple) else x for x in arguments]
+        if name.startswith("addc") and len(own) == 4:
+            named["value"] = own.pop()
+        made.append(getattr(aten, name)(*own, **named))
+    return made
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {
         **core_aten_decompositions(),
         **get_decompositions([getattr(aten, name) for name in _WANTED.split()]),
     }
+    for name in _FOR_EACH.split():
+        packet = getattr(aten, f"_foreach_{name}")
+        kinds = (kind for kind in packet.overloads() if not kind.endswith("out"))
+        table |= {getattr(packet, kind): functools.partial(_one_by_one, name) for kind in kinds}
     unwanted = {getattr(aten, name) for name in _UNWANTED.split()}
     return {
         op: rule

@@ -1,6 +1,8 @@
 """Puts our attention in the place of torch's, in a graph of Dynamo's."""
 
 import math
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -72,6 +74,25 @@ def _scaled_dot_product(
     return _attend(order, q, k, v, options)[0]
 
 
+def _with_our_sdpa(function: Any) -> Any:
+    """A copy of one of torch's functions that Dynamo does not look into."""
+    names = function.__globals__ | {
+        "scaled_dot_product_attention": partial(_scaled_dot_product, [0, 2, 1, 3])
+    }
+    copy = names[function.__name__] = FunctionType(
+        function.__code__, names, None, function.__defaults__
+    )
+    return copy
+
+
+_MULTI_HEAD = torch.nn.functional.multi_head_attention_forward
+_our_multi_head = _with_our_sdpa(_MULTI_HEAD)
+
+
+def _multi_head(_: list[int], *arguments: Any, **named: Any) -> Any:
+    return _our_multi_head(*arguments, **named)
+
+
 def _listed(counts: Tensor, indices: Tensor, blocks: int) -> Tensor:
     """Whether each block is among the first so many of its row."""
     counts_too = torch.arange(indices.shape[-1], device=counts.device) < counts[..., None]
@@ -132,7 +153,11 @@ def use_own_attention(module: torch.fx.GraphModule) -> None:
     for part in module.modules():
         if not isinstance(part, torch.fx.GraphModule):
             continue
-        for theirs, ours in ((_SDPA, _scaled_dot_product), (_FLEX, _flex)):
+        for theirs, ours in (
+            (_SDPA, _scaled_dot_product),
+            (_MULTI_HEAD, _multi_head),
+            (_FLEX, _flex),
+        ):
             for node in part.graph.find_nodes(op="call_function", target=theirs):
                 example = node.meta.get("example_value")
                 example = example[0] if isinstance(example, tuple) else example
