@@ -28,6 +28,7 @@ constexpr int kFixedDepth = 128;
 /// Cycles for each element that is: read from a long run; packed from afar; copied into a strip;
 /// added to the accumulator; and stored across the rows of the result.
 constexpr double kRead = 0.5, kPack = 1, kCopy = 1, kUpdate = 0.3, kScatter = 1.5;
+constexpr double kUnforeseen = 1.5;  ///< More for a block's first panel, which nothing prefetches.
 constexpr double kStart = 3000;      ///< Of a block, until memory is streaming.
 constexpr double kWaking = 300'000;  ///< Of a thread.
 
@@ -141,9 +142,11 @@ class Planner {
     std::vector<Strips> all;
     const int unit = std::lcm(unit_of_depth(16), Panels::kTerms);
     for (const int n : classes(2 * lanes_, s.n, Panels::kMostColumns)) {
-      const int most = std::max(std::min(caches_.near / n, Panels::kMostDepth) / unit, 1) * unit;
-      const auto k = static_cast<int>(round_up(ceil_div(s.k, ceil_div(s.k, most)), unit));
-      all.push_back({rows, n, k, Panels::kMostSums / (n * rows), false});
+      for (const int deepest : {Panels::kMostDepth, 256, 128}) {
+        const int most = std::max(std::min(caches_.near / n, deepest) / unit, 1) * unit;
+        const auto k = static_cast<int>(round_up(ceil_div(s.k, ceil_div(s.k, most)), unit));
+        all.push_back({rows, n, k, Panels::kMostSums / (n * rows), false});
+      }
     }
     return std::ranges::min(all, {}, [&](const Strips& tiles) { return best_height(s, tiles); });
   }
@@ -212,7 +215,7 @@ class Planner {
     const double copying = as_double(rows) * as_double(s.k) > 2 * caches_.near ? kCopy : kCopy / 4;
     const double each_step = k * panels * (is_far ? 1.01 : 1) + k * copying + n * kUpdate;
     const double each_strip = tiles.rows * (steps * each_step + (tiles.swapped ? n * kScatter : 0));
-    const double packing = steps * k * n * kPack * (is_far ? 1.5 : 1);
+    const double packing = k * n * (steps * kPack * (is_far ? 1.5 : 1) + kUnforeseen);
     return packing + as_double(height) * each_strip;
   }
 

@@ -143,6 +143,8 @@ class Prefetcher {
     for (Expr& index : region.origin) index = substitute(index, next);
     for (Expr* extent : {&rows.count, &rows.length})
       *extent = substitute(substitute(*extent, definitions_), next);
+    // After the last turn there is nothing to come, which is worth a test where those may be few.
+    if (!as_int(rows.length)) rows.count = select(carries, i32(0), rows.count);
     if (!reads_memory(rows.count) && !reads_memory(rows.length)) wanted.push_back(rows);
   }
 
