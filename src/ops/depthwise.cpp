@@ -287,7 +287,7 @@ bool is_depthwise(const Geometry& g) {
 void convolve_depthwise(Call& call, const Geometry& g, const Tensor& x, const Tensor& weight,
                         const Destination& to) {
   if (call.processor().gpu) return sweep(call, {g, false, to.form}, x, weight, to);
-  const auto least_waste = [](std::initializer_list<int> tiles, int size, int overhead) {
+  const auto least_waste = [](std::array<int, 2> tiles, int size, int overhead) {
     return std::ranges::min(tiles, {},
                             [&](int n) { return tw::ceil_div(size, n) * (n + overhead); });
   };
