@@ -52,8 +52,9 @@ class CopyElider {
   /// Whether a step loads each element of `old` only where it stores that of `fresh`.
   bool works_in_place(int number, BufferId fresh, BufferId old) const {
     const Step& step = plan_.steps[number];
-    if (step.operation != nullptr || !step.nest.reduced.empty()) return false;
+    if (step.operation != nullptr) return false;
     const Term offset = std::ranges::find(step.nest.stores, fresh, &Store::buffer)->offset;
+    if (offset->axes > kKeptAxes) return false;  // A later sweep might load it again.
     return std::ranges::all_of(step.nest.loads(), [&](const Term& load) {
       return load->number != old || load[0] == offset;
     });

@@ -58,7 +58,7 @@ class FusedEpilogue final : public ops::EpilogueHook {
         return tw::load(Bridge::impl(tensors[term->number]).buffer, {e.index(term[0])});
       };
       Bridge::trace(b).step({}, [&](tw::Builder& inner) {
-        Expressions e(inner, tw::DType::I64, leaf);
+        Expressions e(&inner, tw::DType::I64, leaf);
         for (size_t i = 0; i < symbols.size(); ++i) e.set(form_.symbols[i], internal(symbols[i]));
         for (const auto& store : form_.stores) e(store.second);
         for (const auto& [tensor, value] : form_.stores) element(tensor) = published(e(value));

@@ -25,7 +25,7 @@ tw::Expr Expressions::operator()(const Term& term) {
   if (const auto found = known_.find(term); found != known_.end()) return found->second;
   const tw::Expr e = write(term);
   const bool is_named = (term->kind >= Kind::Read && !tests_indices(term)) || term.is(Kind::Clamp);
-  return known_[term] = is_named && e.height() > 1 ? b_->bind("t", e) : e;
+  return known_[term] = is_named && b_ != nullptr && e.height() > 1 ? b_->bind("t", e) : e;
 }
 
 tw::Expr Expressions::stored(tw::DType dtype, const Term& value) {
@@ -72,9 +72,12 @@ tw::Expr Expressions::write_binary(const Term& term) {
   const auto op = static_cast<tw::BinaryOp>(term->number);
   const tw::Expr a = (*this)(term[0]), b = (*this)(term[1]);
   // The language refuses a constant shift that would leave no bits.
-  const bool is_far = (op == tw::BinaryOp::Shl || op == tw::BinaryOp::Shr) &&
-                      static_cast<uint64_t>(as_int(b).value_or(0)) >= uint64_t(bits(b.dtype()));
-  return combined(op, a, is_far ? b_->bind("shift", b) : b);
+  const bool is_shift = op == tw::BinaryOp::Shl || op == tw::BinaryOp::Shr;
+  if (!is_shift ||
+      static_cast<uint64_t>(as_int(b).value_or(0)) < static_cast<uint64_t>(bits(b.dtype())))
+    return combined(op, a, b);
+  const bool keeps_sign = op == tw::BinaryOp::Shr && is_signed(a.dtype());
+  return keeps_sign ? tw::binary(op, a, bits(a.dtype()) - 1) : tw::constant(a.dtype(), 0);
 }
 
 }  // namespace tilewright::graph

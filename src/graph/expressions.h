@@ -12,8 +12,9 @@ class Expressions {
   /// Asked for axes, symbols, loads and folds that have not been set.
   using Leaf = std::function<tw::Expr(const Term&, Expressions&)>;
 
-  Expressions(tw::Builder& b, tw::DType index, Leaf leaf)
-      : b_(&b), index_(index), leaf_(std::move(leaf)) {}
+  /// Without a builder nothing gets a name, and the expressions are whole.
+  Expressions(tw::Builder* b, tw::DType index, Leaf leaf)
+      : b_(b), index_(index), leaf_(std::move(leaf)) {}
 
   Expressions with(Leaf leaf) const;
 

@@ -1,5 +1,6 @@
 #include "graph/library.h"
 
+#include "graph/scores.h"
 #include "ops/attention/attention.h"
 #include "ops/operations.h"
 
@@ -26,18 +27,14 @@ std::array<int, 2> height_and_width(const ops::Caller& caller) {
 /// Makes the tensors of the scores its last operands, and gives what reads them back.
 auto add_scores(Operation& operation, const Graph& graph, const Scores& scores) {
   const size_t first = operation.operands.size();
-  std::vector<tw::Tensor> captured;
-  for (const NodeId id : scores.captured) {
-    operation.operands.push_back({id});
-    captured.emplace_back().dtype = graph[id].dtype;
-    captured.back().rank = static_cast<int>(graph[id].shape.size());
-  }
+  const FusedScores fused = fused_scores(graph, scores);
+  for (const NodeId id : fused.captured) operation.operands.push_back({id});
   if (scores.seed) operation.operands.push_back({*scores.seed});
   const ops::Scoring fixed{.causal = scores.causal,
                            .scale = scores.scale,
-                           .mods = ops::Mods::parse(scores.score_mod, scores.mask_mod, captured),
+                           .mods = fused.mods,
                            .dropout = scores.dropout};
-  return [=, count = captured.size()](Arguments all) {
+  return [=, count = fused.captured.size()](Arguments all) {
     ops::Scoring scoring = fixed;
     for (const tw::Argument& tensor : all.subspan(first, count))
       scoring.captured.push_back(tensor.tensor);

@@ -79,7 +79,7 @@ class NestWriter {
         nest_(program.nest),
         tiling_(program.tiling),
         b_(nest_.stores[0].mode == Store::Fail ? "check" : program.name, {}),
-        outside_(b_, index, {}) {
+        outside_(&b_, index, {}) {
     for (const Term& symbol : program.symbols)
       outside_.set(symbol, symbols_.emplace_back(b_.scalar("size", index)));
     for (const auto& [dtype, span] : program.tensors) {

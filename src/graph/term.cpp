@@ -111,6 +111,8 @@ Term binary(BinaryOp op, const Term& a, const Term& b) {
     throw std::invalid_argument(to_string(op) + " is given operands of two types");
   if (const Term i = index_behind(a), j = index_behind(b); i && j) {
     if (op == BinaryOp::Lt || op == BinaryOp::Le) return is_less(i, j + (op == BinaryOp::Le));
+    if (op == BinaryOp::Add || op == BinaryOp::Sub)
+      return position(op == BinaryOp::Add ? i + j : i - j);
   }
   if (a->dtype == tw::DType::Bool && (op == BinaryOp::And || op == BinaryOp::Or)) {
     if (a.is(Kind::Constant)) return (a->number != 0) == (op == BinaryOp::And) ? b : a;

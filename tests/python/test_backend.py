@@ -94,6 +94,7 @@ FUSED = {
     "linear": (lambda x, w, b: F.gelu(F.linear(x, w / 1, b)), [(2, 9, 24), (40, 24), (40,)], 2),
     "gated": (gated, [(5, 16), (24, 16), (24, 16), (16, 24)], 3),
     "positions": (lambda x, w, p: x @ w + p, [(3, 7, 16), (16, 24), (7, 24)], 1),
+    "windows": (lambda x: (x * 2).t().as_strided((9, 4), (3, 2)).sum(1), [(5, 7)], 1),
     "pool": (lambda x: F.max_pool2d(x, 3, 2, 1) + 1, [(2, 3, 9, 11)], 1),
 }
 
@@ -162,6 +163,20 @@ def test_torchs_own_layer_gets_our_attention_also_where_it_is_recomputed(device)
     got, want = (torch.autograd.grad(f(x), [x, *layer.parameters()], grad) for f in (made, layer))
     torch.testing.assert_close(got, want, atol=1e-4, rtol=1e-4)
     assert [report.foreign for report in reports] == [{}, {}]
+
+
+@pytest.mark.parametrize("pads", [False, True])
+def test_a_mask_that_a_model_spells_out_is_computed_in_attention(device, pads):
+    def attend(q, k, present):
+        places = torch.arange(150)
+        mask = (places <= places[:70, None] + 80).expand(2, 1, 70, 150)
+        return F.scaled_dot_product_attention(
+            q, k, k, mask & present.bool()[:, None, None] if pads else mask
+        )
+
+    q, k = torch.randn(2, 2, 70, 16), torch.randn(2, 2, 150, 16)
+    report = agree(attend, q, k, torch.randint(3, (2, 150)), tolerance=1e-4)
+    assert [kernel.name for kernel in report.kernels] == ["attention"]
 
 
 def test_repeated_heads_are_not_copied(device):
@@ -240,7 +255,7 @@ def test_updates_that_read_other_places_wait_for_their_readers(device):
 def test_one_program_serves_all_sizes(device):
     def function(x, past):
         whole = torch.cat([past, x], 1)
-        return whole.softmax(1).flatten(0, 1)[1:] / whole.shape[1]
+        return whole.softmax(1).flatten(0, 1)[1:] / whole.shape[1] ** 0.5
 
     made, reports = compiled(function, dynamic=True)
     for batch, length in [(3, 5), (2, 70), (4, 300)]:

@@ -145,6 +145,8 @@ class Rule(NamedTuple):
     applies: Callable[..., Any] | None
     """It takes the operator's arguments as torch has traced them."""
     is_view: bool
+    takes_floats: bool
+    """A float that varies from call to call may be an argument. It comes as an Array."""
 
 
 RULES: dict[Any, Rule] = {}
@@ -152,10 +154,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def translates(
-    *operators: Any, when: Callable[..., Any] | None = None, is_view: bool = False
+    *operators: Any,
+    when: Callable[..., Any] | None = None,
+    is_view: bool = False,
+    takes_floats: bool = False,
 ) -> Callable[[F], F]:
     def register(function: F) -> F:
-        RULES.update(dict.fromkeys(operators, Rule(function, when, is_view)))
+        RULES.update(dict.fromkeys(operators, Rule(function, when, is_view, takes_floats)))
         return function
 
     return register

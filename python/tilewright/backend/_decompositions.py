@@ -20,7 +20,7 @@ _WANTED = """
 # Their own kernels are faster, or more accurate, than their spellings.
 _UNWANTED = """
     _scaled_dot_product_flash_attention_for_cpu _euclidean_dist col2im isin linalg_cross mvlgamma
-    special_log_ndtr
+    special_log_ndtr take
 """
 
 

@@ -82,17 +82,20 @@ class _Stitcher:
             return self._given[node]
         return self.graph.call_function(in_order, (self._given[node], order_of(fake)))
 
+    def _input(self, node: Node | None) -> Node:
+        call, on_device = self.graph.call_function, {"device": self.partition.device}
+        if node is None:
+            return call(torch.randint, (2**62, ()), on_device)
+        made = self._given.get(node) or self._copy(node)
+        if isinstance(traced(node), torch.SymFloat):
+            return call(torch.full, ((), made), on_device | {"dtype": torch.float64})
+        return made
+
     def _call(self, nodes: list[Node]) -> None:
         segment, call = Segment(nodes, self.partition), self.graph.call_function
         self.runners.append(segment.runner)
-        draw = (torch.randint, (2**62, ()), {"device": self.partition.device})
         # The list is then the only owner of what no later step needs, and the run empties it.
-        tensors = call(
-            _listed,
-            tuple(
-                (self._given.get(x) or self._copy(x)) if x else call(*draw) for x in segment.inputs
-            ),
-        )
+        tensors = call(_listed, tuple(map(self._input, segment.inputs)))
         made = call(_function_of(segment), (tensors, *map(self._symbols.get, segment.symbols)))
         for number, node in enumerate(segment.outputs):
             self._made[node] = call(operator.getitem, (made, number))

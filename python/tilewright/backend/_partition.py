@@ -84,7 +84,10 @@ class Partition:
         ):
             return False
         args, named = map_arg((node.args, node.kwargs), traced)
-        if not self._suits([traced(node), args, list(named.values())]):
+        given = [*args, *named.values()]
+        if rule is not None and rule.takes_floats:
+            given = [x for x in given if not isinstance(x, torch.SymFloat)]
+        if not self._suits([traced(node), given]):
             return False
         if rule is None:
             is_hidden = StorageWeakRef(args[0].untyped_storage()) in self._foreign_storage
@@ -101,8 +104,8 @@ class Partition:
     def _floats(self, node: Node) -> bool:
         if node.target is operator.getitem:
             return node.args[0] in self.floating
-        if node.op == "call_function" and isinstance(traced(node), torch.SymInt):
-            return self._suits(traced(node))
+        if node.op == "call_function" and isinstance(traced(node), torch.SymInt | torch.SymFloat):
+            return all(symbol in self.sources for symbol in symbols_of(traced(node)))
         return node.op == "get_attr" or (
             node.target in RULES and RULES[node.target].is_view and self._is_ours(node)
         )

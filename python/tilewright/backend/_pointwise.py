@@ -27,7 +27,7 @@ def _pointwise(*operators: Any, when: Callable[..., Any] | None = None) -> Calla
     """The function gets its positional arguments in the type of the result; bools as int32."""
 
     def register(function: F) -> F:
-        @translates(*operators, when=when)
+        @translates(*operators, when=when, takes_floats=when is None)
         def translate(out: Result, *args: Any, **named: Any) -> Array:
             dtype = "int32" if out.dtype == torch.bool else computed(out.dtype)
 

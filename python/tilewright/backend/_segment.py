@@ -56,8 +56,10 @@ class Segment:
 
     def _value(self, node: Node) -> Any:
         fake = traced(node)
-        if isinstance(fake, torch.SymInt | int):
+        if isinstance(fake, torch.SymInt | int | float):
             return fake
+        if isinstance(fake, torch.SymFloat):
+            return self._translation.add_input(torch.float64, [], [], node)
         if node not in self._values:
             is_view = node in self._floating and node.op != "get_attr"
             self._values[node] = self._translate(node) if is_view else self._input(node)

@@ -66,7 +66,12 @@ class Sizes:
 def symbols_of(value: Any) -> set[sympy.Symbol]:
     """Of a tensor's shape and strides, or of a number."""
     numbers = (*value.shape, *value.stride()) if isinstance(value, torch.Tensor) else (value,)
-    return {s for n in numbers if isinstance(n, torch.SymInt) for s in n.node.expr.free_symbols}
+    return {
+        s
+        for n in numbers
+        if isinstance(n, torch.SymInt | torch.SymFloat)
+        for s in n.node.expr.free_symbols
+    }
 
 
 def has_hints(tensor: torch.Tensor) -> bool:

@@ -9,6 +9,7 @@ from tilewright._native import graph as native
 from tilewright.backend._arrays import Array, Indices, Result, replaced, translates
 from tilewright.backend._scalars import Scalar, Term, where, within
 from tilewright.backend._sizes import Size
+from tilewright.backend._strides import fills_storage, may_repeat_elements, order_of
 
 aten = torch.ops.aten
 
@@ -91,6 +92,20 @@ def _diagonal(out: Result, x: Array, offset: int = 0, dim1: int = 0, dim2: int =
         return x[[own[axis] if axis in own else next(others) for axis in range(x.ndim)]]
 
     return out.define(element)
+
+
+def _is_its_storage(x: torch.Tensor, size: Any, stride: Any, storage_offset: Any = None) -> bool:
+    return storage_offset is None and fills_storage(x) and not may_repeat_elements(x)
+
+
+@translates(aten.as_strided.default, when=_is_its_storage, is_view=True)
+def _as_strided(out: Result, x: Array, size: Any, stride: list[Size], *_: Any) -> Array:
+    storage = x.permute(*order_of(x.fake)).reshape([native.product(x.shape)])
+    return out.define(
+        lambda at: storage[
+            [sum((i * out.size(n) for i, n in zip(at, stride, strict=True)), Term(0))]
+        ]
+    )
 
 
 @translates(aten.flip.default)
