@@ -38,7 +38,7 @@ def _scores(
     *rest: Array | None,
 ) -> native.Scores:
     captured = [x.node for x in rest if x is not None]
-    return native.Scores(causal, scale, score, mask, captured, dropout, seed and seed.node)
+    return native.Scores(causal, scale, score, mask, captured, dropout, seed.node if seed else None)
 
 
 def _arrays(out: Result, nodes: list[int]) -> list[Array]:

@@ -43,7 +43,7 @@ def _embedding(out: Result, weight: Array, indices: Array, *_: Any, **__: Any) -
 
 
 def _have_axes(x: torch.Tensor, dim: int, index: torch.Tensor, *_: Any, **__: Any) -> bool:
-    return x.ndim > 0 and index.ndim == x.ndim
+    return bool(x.ndim > 0 and index.ndim == x.ndim)
 
 
 @translates(aten.gather.default, when=_have_axes)

@@ -14,7 +14,7 @@ from tilewright.backend._strides import in_order, order_of
 from tilewright.ops._dispatch import _autocast
 from tilewright.ops._scoring import BlockMask, scoring
 
-Tensor = torch.Tensor
+Tensor = Any
 
 _SDPA = torch.nn.functional.scaled_dot_product_attention
 _FLEX = torch.ops.higher_order.flex_attention
@@ -26,7 +26,7 @@ _CELL, _SHOWS, _HIDES = 64, 1, 2
 
 
 def _suit(q: Tensor, k: Tensor, v: Tensor) -> bool:
-    return (
+    return bool(
         all(
             type(x) is type(q) and x.ndim == 4 and has_hints(x) and hint(x.numel())
             for x in (q, k, v)

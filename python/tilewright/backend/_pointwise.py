@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tilewright.backend._arrays import Array, F, Indices, Result, translates
-from tilewright.backend._scalars import Scalar, computed, where
+from tilewright.backend._scalars import Operand, Scalar, computed, where
 from tilewright.backend._sizes import hint
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -122,7 +122,7 @@ def _gelu(x: Scalar, approximate: str = "none") -> Scalar:
     return 0.5 * x * (1 + (x * math.sqrt(0.5)).apply("erf"))
 
 
-def _elu(x: Scalar, alpha: Any = 1, scale: Any = 1, input_scale: Any = 1) -> Scalar:
+def _elu(x: Scalar, alpha: Operand = 1, scale: Operand = 1, input_scale: Operand = 1) -> Scalar:
     return where(x > 0, x, _expm1(x * input_scale) * alpha) * scale
 
 

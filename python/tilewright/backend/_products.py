@@ -1,5 +1,6 @@
 """Matrix products and convolutions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -132,7 +133,7 @@ def _convolution_backward(
     of_input = "conv2d" if transposed else "conv2d_input_gradient"
     operands = (x, grad) if transposed else (grad, x)
     over_pixels = Along(grad, [0, *range(2, grad.ndim)])
-    makers = (
+    makers: tuple[Callable[[], Array], ...] = (
         lambda: _convolved(out[0], of_input, grad, weight, sweep),
         lambda: _convolved(out[1], "conv2d_weight_gradient", *operands, sweep),
         lambda: out[2].like(over_pixels.reduce("+", grad.__getitem__)),

@@ -2,7 +2,6 @@
 
 import functools
 import operator
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +17,7 @@ from tilewright.backend._rules import RULES
 aten = torch.ops.aten
 
 
-def _allocator(device: torch.device) -> Callable[..., torch.Tensor]:
+def _allocator(device: torch.device) -> Any:
     """On the CPU, and on the only GPU, torch has a way past its dispatcher."""
     if device.type == "cpu" or torch.cuda.device_count() == 1:
         return getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}")
