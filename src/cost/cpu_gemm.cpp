@@ -138,14 +138,14 @@ class Planner {
   }
 
   /// The sizes of Panels. They compile nothing, and so are for the shape itself and not its class.
-  Strips panels(const GemmShape& s, int rows) const {
+  Strips panels(const GemmShape& s, const Panels& block) const {
     std::vector<Strips> all;
     const int unit = std::lcm(unit_of_depth(16), Panels::kTerms);
-    for (const int n : classes(2 * lanes_, s.n, Panels::kMostColumns)) {
+    for (const int n : classes(block.columns, s.n, block.most * block.columns)) {
       for (const int deepest : {Panels::kMostDepth, 256, 128}) {
         const int most = std::max(std::min(caches_.near / n, deepest) / unit, 1) * unit;
         const auto k = static_cast<int>(round_up(ceil_div(s.k, ceil_div(s.k, most)), unit));
-        all.push_back({rows, n, k, Panels::kMostSums / (n * rows), false});
+        all.push_back({block.rows, n, k, Panels::kMostSums / (n * block.rows), false});
       }
     }
     return std::ranges::min(all, {}, [&](const Strips& tiles) { return best_height(s, tiles); });
@@ -298,10 +298,13 @@ CpuGemmPlan plan_cpu_gemm(const CpuGemm& gemm, const CpuTarget& target, int thre
   if (tiles.swapped || multiplier != Multiplier::Widening || !is_float(dtype) || a_transposed ||
       keeps_order)
     return {tiles, planner.best_height(own, tiles).second};
-  const Strips sizes = planner.panels(own, tiles.rows);
-  const int columns = target.vector_bytes / 2;
-  return {Panels{sizes.rows, columns}, planner.best_height(own, sizes).second,
-          sizes.columns / columns, sizes.depth / Panels::kTerms};
+  const int lanes = target.vector_bytes / 4;
+  const Panels block = own.n <= lanes
+                           ? Panels{tiles.rows, lanes, 1}
+                           : Panels{tiles.rows, 2 * lanes, Panels::kMostColumns / (2 * lanes)};
+  const Strips sizes = planner.panels(own, block);
+  return {block, planner.best_height(own, sizes).second, sizes.columns / block.columns,
+          sizes.depth / Panels::kTerms};
 }
 
 }  // namespace tw

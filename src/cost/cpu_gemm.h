@@ -25,6 +25,7 @@ struct Panels {
   static constexpr int kTerms = 8;  ///< Depths are multiples of this.
 
   int rows, columns;  ///< Of a register block.
+  int most;           ///< How many of those a block has room for, side by side.
 
   auto operator<=>(const Panels&) const = default;
 };

@@ -62,8 +62,7 @@ void write_panels(Builder& b, const Product& product, const tw::Panels& block, c
   b.kernel(grid, 1, [&](const Value& column, const Value& band, const Value& matrix) {
     const Value left = start("left", column * width * panel, product.n);
     const Value top = start("top", band * height * strip, product.m);
-    const Value panels = within("panels", min(width, ceildiv(product.n - left, panel)),
-                                Panels::kMostColumns / panel);
+    const Value panels = within("panels", min(width, ceildiv(product.n - left, panel)), block.most);
     const Value turns = within("turns", min(height, ceildiv(product.m - top, strip)), slots);
     const Value terms = within("chunks", depth, Panels::kMostDepth / chunk) * chunk;
     const Value steps = b.let("steps", max(ceildiv(product.k, terms), 1));
@@ -79,15 +78,13 @@ void write_panels(Builder& b, const Product& product, const tw::Panels& block, c
         const Piece::Corner used{term, count, ceildiv(chunks, 2) * 2 * chunk, each};
         return factor.load({matrix, first, step, room, Panels::kMostDepth, used});
       };
-      const Buffer y = load(product.right, left, panels, panel, Panels::kMostColumns);
+      const Buffer y = load(product.right, left, panels, panel, block.most * panel);
       b.pipelined(turns, 0, [&](const Value& turn) {
         const Value first = top + turn * strip;
-        const auto kept = [&](const Value& p) {
-          return within("slot", select(steps > 1, turn * panels, 0) + p + 1, slots) * strip - strip;
-        };
         const Buffer x = load(product.left, first, 1, strip, strip);
         b.serial(panels, [&](const Value& p) {
-          const Value row = kept(p);
+          const Value row =
+              (within("slot", select(steps > 1, turn * panels + p, 0) + 1, slots) - 1) * strip;
           b.serial(chunks, [&](const Value& c) {
             const Subscript along{c * chunk, (c + 1) * chunk}, across{p * panel, (p + 1) * panel};
             b.gemm(x.slice({{}, along}),
@@ -95,10 +92,8 @@ void write_panels(Builder& b, const Product& product, const tw::Panels& block, c
                    sums.slice({{row, row + strip}, {}}),
                    {false, !product.right.depth_first, step == 0 && c == 0});
           });
-        });
-        b.when(step == steps - 1, [&] {
-          b.serial(panels, [&](const Value& p) {
-            const Value row = kept(p);
+          // So few stores at a time go on to memory while the next panel is multiplied.
+          b.when(step == steps - 1, [&] {
             b.parallel({strip, panel}, [&](const Value& i, const Value& j) {
               product.store({matrix, first + i, left + p * panel + j}, sums(row + i, j));
             });

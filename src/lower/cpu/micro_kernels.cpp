@@ -123,10 +123,12 @@ class Product {
       return gemm_.c.at({block.row + i, block.column + v * lanes_});
     };
     if (gemm_.c.buffer.storage_bytes() > kLargestCachedResult) {
-      for (int64_t i = 0; i < block.rows; ++i) {
-        for (int64_t v = 0; v < vectors; v += kCacheLine / (lanes_ * bytes(dtype_)))
-          prefetch(gemm_.c.buffer, place(i, v));
-      }
+      code_.when(negation(gemm_.clear), [&] {
+        for (int64_t i = 0; i < block.rows; ++i) {
+          for (int64_t v = 0; v < vectors; v += kCacheLine / (lanes_ * bytes(dtype_)))
+            prefetch(gemm_.c.buffer, place(i, v));
+        }
+      });
     }
     if (multiplier_ == Multiplier::Tiles) return tile_products(block, place);
 
