@@ -155,6 +155,7 @@ void bind_terms(nb::module_& module) {
   module.def("real", [](const std::string& type, double x) { return graph::real(dtype(type), x); });
   module.def("cast",
              [](const std::string& to, const Term& x) { return graph::cast(dtype(to), x); });
+  module.def("ratio", graph::ratio);
   module.def("select", graph::select);
   module.def("unary", [](const std::string& op, const Term& x) {
     return graph::unary(named(op, UnaryOp::Erf), x);

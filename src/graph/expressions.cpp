@@ -58,6 +58,7 @@ tw::Expr Expressions::write(const Term& term) {
     case Kind::Unary:
       return tw::cast(dtype, tw::language::apply(static_cast<tw::UnaryOp>(term->number), of(0)));
     case Kind::Binary: return tw::cast(dtype, write_binary(term));
+    case Kind::Ratio: return rounded(tw::RoundedOp::Div, tw::Rounding::Roughly, {of(0), of(1)});
     case Kind::Select: {
       const tw::Expr condition = of(0), if_true = of(1);
       return tw::select(condition, if_true, of(2));

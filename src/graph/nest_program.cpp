@@ -115,7 +115,7 @@ class NestWriter {
 
   /// Where a lane stands in a tile of both walks.
   struct Point {
-    tw::Expr row, column, is_inside;
+    tw::Expr row, has_row = tw::boolean(true), has_column = tw::boolean(true);
   };
 
   template <class Body>
@@ -141,8 +141,11 @@ class NestWriter {
   }
 
   void set_digits(Expressions& e, const Terms& axes, tw::Expr number) {
-    for (size_t i = axes.size(); i-- > 0; number = number / e.divisor(axes[i][0]))
-      e.set(axes[i], b_.bind("digit", i == 0 ? number : number % e.divisor(axes[i][0])));
+    for (size_t i = axes.size(); i-- > 0; number = number / e.divisor(axes[i][0])) {
+      const tw::Expr digit = i == 0 ? number : number % e.divisor(axes[i][0]);
+      // A GPU's vectors are found in whole offsets. A C compiler needs divisions out of its loops.
+      e.set(axes[i], tiling_.is_gpu ? digit : b_.bind("digit", digit));
+    }
   }
 
   /// Sets the axes that all its lanes share. A CPU's loops stop at the edge.
@@ -176,7 +179,10 @@ class NestWriter {
       if (term.is(Kind::Fold)) return tw::load(totals_.at(term), {point.row});
       const tw::Expr element = tw::load(tensors_.at(term->number), {e.index(term[0])});
       const tw::Expr is_needed = term->operands.size() > 1 ? e(term[1]) : tw::boolean(true);
-      return tw::select(both(point.is_inside, is_needed), element, tw::constant(term->dtype, 0));
+      const bool has_columns = (term->axes & sum_of(tiling_.columns.inner)->axes) != 0;
+      const tw::Expr is_inside =
+          has_columns ? both(point.has_row, point.has_column) : point.has_row;
+      return tw::select(both(is_inside, is_needed), element, tw::constant(term->dtype, 0));
     };
   }
 
@@ -190,7 +196,7 @@ class NestWriter {
   }
 
   void write_rows(const tw::Expr& step, const tw::Expr& column_of_block) {
-    Expressions e = outside_.with(leaves_at({tw::i32(0), {}, tw::boolean(true)}));
+    Expressions e = outside_.with(leaves_at({tw::i32(0)}));
     const Tile rows = enter(e, tiling_.rows, step);
     std::vector<Pass> passes = passes_of(nest_, tiling_);
     const Pass of_rows = passes.back();
@@ -206,7 +212,7 @@ class NestWriter {
     if (of_rows.stores.empty()) return;
     const tw::Expr row = b_.begin_parallel({"i"}, {rows.lanes})[0];
     const tw::Expr is_inside = enter(e, rows, row);
-    write_stores(e.with(leaves_at({row, {}, is_inside})), of_rows.stores, is_inside);
+    write_stores(e.with(leaves_at({row, is_inside})), of_rows.stores, is_inside);
     b_.end();
   }
 
@@ -252,7 +258,7 @@ class NestWriter {
     const std::vector<tw::Expr> at{lane[0], lane[1] + skipped}, own = in_tile_order(at[0], at[1]);
     const tw::Expr has_row = enter(e, rows, own[0]), has_column = enter(e, columns, own[1]);
     const tw::Expr is_inside = both(has_row, has_column);
-    e = e.with(leaves_at({own[0], own[1], is_inside}));
+    e = e.with(leaves_at({own[0], has_row, has_column}));
 
     std::vector<tw::Expr> in_held = at;
     if (!tiling_.is_gpu) in_held.insert(in_held.begin(), cast(tw::DType::I32, columns.step));

@@ -61,6 +61,7 @@ class Stager {
     const Node& node = graph_[id];
     const Storage storage{node.dtype, node.shape, strides, owner, node.kept == Node::Memory};
     const BufferId buffer = add_buffer(storage);
+    if (node.role == Node::Result && demands_[id].passes <= 1) read_once_.insert(buffer);
     values_[id] = {load_of(storage, buffer, own_offset(storage)), buffer};
     return buffer;
   }
@@ -107,12 +108,16 @@ class Stager {
 
     const double elements = count(product_of(graph_[id].shape));
     double loaded = 0;
-    bool has_producer = false;  ///< It may then need no kernel of its own.
+    double spared = 0;          // What only it reads need not be stored in that case.
+    bool has_producer = false;  // It may then need no kernel of its own.
     for (const Term& load : terms) {
       if (!load.is(Kind::Load)) continue;
       const Storage& source = plan_.buffers[load->number];
       loaded += std::min(elements, count(source.elements())) * bytes(source.dtype);
       has_producer |= source.owner != Storage::Input;
+      if (read_once_.contains(static_cast<BufferId>(load->number)) &&
+          count(source.elements()) == elements)
+        spared = elements * bytes(source.dtype);
     }
     const Rates rates = Rates::of(processor_);
     const double again = std::max(demand.passes - 1, 0.0) * loaded / rates.bytes +
@@ -120,7 +125,7 @@ class Stager {
                              rates.instructions;
     const double stored =
         (demand.passes + (has_producer ? 0 : 1)) * elements * bytes(graph_[id].dtype) / rates.bytes;
-    return again >= stored + (has_producer ? 0 : rates.launch);
+    return again + spared / rates.bytes >= stored + (has_producer ? 0 : rates.launch);
   }
 
   /// That of the newest buffer which it loads along all its axes.
@@ -212,6 +217,7 @@ class Stager {
   std::vector<Demand> demands_;
   std::vector<Staged> values_;
   std::map<NodeId, BufferId> copies_;
+  std::set<BufferId> read_once_;  ///< Results of operations, which an epilogue could replace.
   Plan plan_;
 
   /// Turns each Read into loads.

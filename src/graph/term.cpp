@@ -122,6 +122,11 @@ Term binary(BinaryOp op, const Term& a, const Term& b) {
       Kind::Binary, is_comparison(op) ? tw::DType::Bool : a->dtype, static_cast<int>(op), {a, b}};
 }
 
+Term ratio(const Term& a, const Term& b) {
+  return a->dtype == tw::DType::F32 ? Term(Kind::Ratio, a->dtype, 0, {a, b})
+                                    : binary(BinaryOp::Div, a, b);
+}
+
 Term select(const Term& condition, const Term& if_true, const Term& if_false) {
   if (condition.is(Kind::Constant)) return condition->number != 0 ? if_true : if_false;
   if (if_true == if_false) return if_true;

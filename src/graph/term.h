@@ -32,6 +32,7 @@ enum class Kind : uint8_t {
   Load,        ///< The element of buffer `number` at an offset. Likewise; but see guards.h.
   Unary,       ///< `number` is the operator.
   Binary,      ///< Likewise. Min and Max give NaN if an operand is.
+  Ratio,       ///< Of two float32, as fast as may be. It is 0 for a divisor beyond 2^126.
   Select,
   Cast,
   Fold,  ///< Its operand, combined by Add, Min or Max along all reduced axes.
@@ -90,6 +91,7 @@ Term real(tw::DType dtype, double value);
 Term position(const Term& index);
 Term unary(tw::UnaryOp op, const Term& x);
 Term binary(tw::BinaryOp op, const Term& a, const Term& b);
+Term ratio(const Term& a, const Term& b);
 Term select(const Term& condition, const Term& if_true, const Term& if_false);
 Term cast(tw::DType to, const Term& x);
 Term fold(tw::BinaryOp op, const Term& x);

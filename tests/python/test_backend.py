@@ -94,6 +94,7 @@ FUSED = {
     "linear": (lambda x, w, b: F.gelu(F.linear(x, w / 1, b)), [(2, 9, 24), (40, 24), (40,)], 2),
     "gated": (gated, [(5, 16), (24, 16), (24, 16), (16, 24)], 3),
     "positions": (lambda x, w, p: x @ w + p, [(3, 7, 16), (16, 24), (7, 24)], 1),
+    "pooled product": (lambda x, w: F.max_pool2d((x @ w).relu(), 3, 2, 1), [(2, 9, 5), (5, 12)], 2),
     "windows": (lambda x: (x * 2).t().as_strided((9, 4), (3, 2)).sum(1), [(5, 7)], 1),
     "pool": (lambda x: F.max_pool2d(x, 3, 2, 1) + 1, [(2, 3, 9, 11)], 1),
 }
@@ -250,6 +251,19 @@ def test_updates_that_read_other_places_wait_for_their_readers(device):
         b.copy_(old)
 
     agree(shuffle, torch.randn(40, 40), torch.randn(40, 40))
+
+
+def test_a_view_of_an_updated_input_lies_in_that_input(device):
+    def function(x):
+        view = x.view(x.shape[0], -1, 1)
+        x[1:-1][:1:2].mul_(2)
+        return view
+
+    made = compiled(function, dynamic=True)[0]
+    for rows in (5, 8):
+        x = torch.randn(rows, 6)[:, 1:-2]
+        want, got = function(x.clone()), made(x)
+        assert torch.equal(got, want) and got.data_ptr() == x.data_ptr()
 
 
 def test_one_program_serves_all_sizes(device):

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 
+from tilewright.backend._aliases import view_the_inputs
 from tilewright.backend._decompositions import decompositions
 from tilewright.backend._module import compile_aten, split_joint
 from tilewright.backend._own_attention import use_own_attention
@@ -32,9 +33,15 @@ def compile_graph(
         raise ValueError(f"the back end has no option {next(iter(others))!r}, only 'report'")
     if report is not None and not callable(report):
         raise TypeError(f"the option 'report' must be a function, such as print, not {report!r}")
+
+    def forward(aten: torch.fx.GraphModule, _: Any) -> Any:
+        view_the_inputs(aten.graph)
+        return compile_aten(aten, report)
+
     use_own_attention(module)
     compiled: Callable[..., Any] = aot_autograd(
-        fw_compiler=lambda aten, _: compile_aten(aten, report),
+        fw_compiler=forward,
+        bw_compiler=lambda aten, _: compile_aten(aten, report),
         decompositions=decompositions(),
         partition_fn=split_joint,
         keep_inference_input_mutations=True,

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from tilewright._native import graph as native
 from tilewright.backend._arrays import Array, F, Indices, Result, translates
 from tilewright.backend._scalars import Operand, Scalar, computed, where
 from tilewright.backend._sizes import hint
@@ -64,7 +65,7 @@ def _stepwise(name: str, out: Result, x: Array) -> Array:
 
 
 def sigmoid(x: Scalar) -> Scalar:
-    return 1 / (1 + (-x).exp())
+    return Scalar(native.ratio(x.like(1).term, (1 + (-x).exp()).term))
 
 
 def _expm1(x: Scalar) -> Scalar:
@@ -172,7 +173,8 @@ _FUNCTIONS: dict[str, Callable[..., Scalar]] = {
     "leaky_relu": lambda x, negative_slope=0.01: where(x > 0, x, x * negative_slope),
     "elu": _elu,
     "sigmoid": sigmoid,
-    "silu": lambda x: x / (1 + (-x).exp()),
+    "silu": lambda x: x * sigmoid(x),
+    "silu_backward": lambda grad, x: grad * sigmoid(x) * (1 + x * (1 - sigmoid(x))),
     "gelu": _gelu,
 }
 for _name, _function in _FUNCTIONS.items():
@@ -193,6 +195,14 @@ for _name, _operator in {"and": "&", "or": "|", "xor": "^", "not": "not"}.items(
     translates(*_overloads(f"logical_{_name}"))(partial(_logical, _by_name(_operator)))
 for _name in ("floor", "ceil", "trunc", "round"):
     translates(getattr(aten, _name).default)(partial(_stepwise, _name))
+
+
+@translates(aten.div.Tensor, aten.div.Scalar, takes_floats=True)
+def _true_divide(out: Result, a: Any, b: Any) -> Array:
+    """On a GPU torch multiplies by a number's reciprocal."""
+    if out.fake.is_cuda and isinstance(b, int | float) and b != 0:
+        return out.define(lambda at: out.element(a, at) * (1 / b))
+    return out.define(lambda at: out.element(a, at) / out.element(b, at))
 
 
 @translates(aten.bitwise_not.default)
