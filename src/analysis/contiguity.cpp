@@ -36,6 +36,10 @@ int64_t vector_width(const Buffer& buffer, const std::vector<Expr>& indices, con
 
 Expr same_in_all_lanes(const Expr& condition, const Var& lane, int64_t lanes, const Facts& facts) {
   if (!uses(condition, lane)) return condition;
+  if (const auto* op = condition.as<Unary>(); op && op->op == UnaryOp::Not) {
+    const Expr opposite = same_in_all_lanes(op->value, lane, lanes, facts);
+    return opposite ? negation(opposite) : Expr();
+  }
   const auto* op = condition.as<Binary>();
   if (!op) return {};
   if (op->op == BinaryOp::And || op->op == BinaryOp::Or) {
@@ -44,10 +48,10 @@ Expr same_in_all_lanes(const Expr& condition, const Var& lane, int64_t lanes, co
     return a && b ? binary(op->op, a, b) : Expr();
   }
   if ((op->op != BinaryOp::Lt && op->op != BinaryOp::Le) || !is_index_type(op->a.type())) return {};
-  // `x + lane < y` and `y <= x + lane` change between vectors only, if x - y is a whole number of
-  // them.
-  const Expr start =
-      without_unit_term(op->op == BinaryOp::Lt ? op->a - op->b : op->b - op->a, lane);
+  // The sign of `x + lane` changes between vectors only, if x is a whole number of them.
+  const Expr excess = op->a - op->b - (op->op == BinaryOp::Le ? 1 : 0);
+  Expr start = without_unit_term(excess, lane);
+  if (!start) start = without_unit_term(-1 - excess, lane);
   return start && facts.divides(lanes, start) ? substitute(condition, {{lane, i32(0)}}) : Expr();
 }
 

@@ -1,5 +1,7 @@
 """What torch.compile's back end fuses, updates in place and refuses."""
 
+import re
+
 import pytest
 
 from tilewright import KernelFault
@@ -324,6 +326,23 @@ def test_a_narrow_maximum_equals_its_element(device):
     x = torch.randn(8, 50, dtype=torch.bfloat16, requires_grad=True)
     compiled(lambda x: (x * 1.37 + 0.11).amax(1))[0](x).sum().backward()
     torch.testing.assert_close(x.grad.sum(1), torch.full_like(x[:, 0], 1.37))
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (rms_norm, [(101, 768), (101, 768), (768,)]),
+        (lambda x, y: torch.cat([-x[:, 32:], x[:, :32]], 1) * y, [(1001, 64), (64,)]),
+        (lambda x: F.pad(x, (16, 8)).transpose(0, 1).contiguous(), [(7, 50, 40)]),
+    ],
+)
+def test_a_gpus_fused_accesses_are_vectors(settings, tmp_path, function, shapes):
+    settings(TARGET="cuda", ARCH="sm_86", DRYRUN=1, KEEP_IR=tmp_path)
+    torch._dynamo.reset()
+    compiled(function)[0](*map(torch.randn, shapes))
+    (source,) = tmp_path.glob("*/kernel.cu")
+    accesses = re.findall(r"(&?)\bx(?:_\d+)?\[", source.read_text())
+    assert accesses and all(accesses)
 
 
 def test_an_unknown_option_is_named():
