@@ -1,6 +1,7 @@
 """Holds torch.compile(backend="tilewright") to eager torch, on models, operators or graphs."""
 
 import argparse
+import contextlib
 import fnmatch
 import os
 import sys
@@ -121,7 +122,8 @@ def main():
             return worker.call(quietly, JUDGES[options.judge].judge, subject, compiler, *rest)
         except (Died, Stuck, Raised) as error:
             if isinstance(error, Died) and options.judge == "graphs" and compiler.device == "cpu":
-                return worker.call(quietly, graphs.explain_crash, subject, compiler, rest[-1])
+                with contextlib.suppress(Died, Stuck):
+                    return worker.call(quietly, graphs.explain_crash, subject, compiler, rest[-1])
             return Verdict(faults=[(str(error).splitlines()[-1], str(error))])
 
     def try_case(worker, numbered):

@@ -1,5 +1,6 @@
 """Writes a random program, line by line. A line stays if eager torch runs it at every size."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from backend_fuzz.agreement import FLOOR, in_float64
 from backend_fuzz.programs import Program
 
 MOST_ELEMENTS = 200_000
+MOST_TO_MULTIPLY = 3000  # For operations whose result may be far larger than their operand.
 SIZES = {1: 5, 2: 6, 3: 6, 4: 5, 5: 3, 6: 2, 7: 2, 8: 4, 12: 1, 16: 3, 17: 1, 32: 1, 33: 1, 64: 1}
 LONG_SIZES = 257, 1000, 1024, 4099, 8192, 20011, 65536
 FLOATS = torch.float32, torch.bfloat16, torch.float16, torch.float64
@@ -82,6 +84,7 @@ class Value:
         self.name, self.tensors, self.twins = name, tensors, twins
         self.dtype, self.rank = tensors[0].dtype, tensors[0].ndim
         self.least = [min(sizes) for sizes in zip(*(x.shape for x in tensors), strict=True)]
+        self.is_small = max(x.numel() for x in tensors) <= MOST_TO_MULTIPLY
 
     def __str__(self):
         return self.name
@@ -172,6 +175,7 @@ class Writer(Dice):
     def fresh(self, shape, dtype=None):
         """An input, which may lie in its memory in some other way."""
         dtype, shape, view = dtype or self.any_dtype(), list(shape), ""
+        need(math.prod(eval(spell(shape), {"n": max(self.program.sizes)})) <= MOST_ELEMENTS)
         if shape and self.chance(0.3):
             d, order = self.random.randrange(len(shape)), list(range(len(shape)))
             self.random.shuffle(order)
@@ -232,7 +236,7 @@ class Writer(Dice):
         x = self.value()
         sharp = x.exact and self.chance(0.3)
         pair = [x, self.partner(x, fits=lambda y: y.exact or not sharp)]
-        if not sharp and x.rank and self.chance(0.12):
+        if not sharp and x.rank and self.chance(0.12) and x.is_small:
             pair = [f"{x}.unsqueeze(-1)", f"{x}.unsqueeze({self.axis(x)})"]
         self.random.shuffle(pair)
         return self.pick(*SHARP_PAIRS if sharp else SMOOTH_PAIRS).format(*pair)
@@ -257,6 +261,7 @@ class Writer(Dice):
 
     def create(self):
         x = self.ranked()
+        need(x.is_small)
         count = f"torch.arange({x}.shape[-1], device={x}.device)"
         return self.pick(
             f"{x} + {count} % 5",
@@ -327,7 +332,7 @@ class Writer(Dice):
             f"F.pad({x}, {pads}, value={self.pick(0, 1)})",
             f"F.pad({x}, {pads}, value={self.pick(0, 1)})",
             f"F.pad({x}, {[*map(abs, pads)]}, {self.pick('reflect', 'replicate', 'circular')!r})",
-            f"{x}.repeat({[self.pick(1, 1, 2, 3) for _ in range(x.rank)]})",
+            f"{x}.repeat({[self.pick(1, 1, 2, 3 if x.is_small else 1) for _ in range(x.rank)]})",
             f"{x}.repeat_interleave({self.pick(2, 3)}, {d})",
             f"{x}.{self.pick('tril', 'triu')}({self.between(-1, 1)})",
             f"{x}.{self.pick('contiguous', 'clone')}()",
@@ -417,6 +422,7 @@ class Writer(Dice):
             )
             return f"F.silu({first}) * {second}" if second else self.epilogue(first)
         if how == "itself":
+            need(x.is_small)
             return self.epilogue(self.pick(f"({x} @ {x}.mT)", f"({x}.mT @ {x})"))
         if how == "left":
             return self.epilogue(f"({self.fresh([n, shape[-2:][0]], x.dtype)} @ {x})")
@@ -479,7 +485,8 @@ class Writer(Dice):
             return f"{x}[{rows}, ..., {columns}]"
         if how == "embed":
             return f"F.embedding({self.indices([2, count], shape[0])}, {x}.flatten(1))"
-        y = self.value(lambda y: y.exact and y.rank in (1, 2))
+        y = self.value(lambda y: y.exact and y.rank in (1, 2) and y.is_small)
+        need(x.is_small)
         return f"{x}[{':, ' * d}{y}.long() % {x}.shape[{d}]]"
 
     def scatter(self, x=None):
