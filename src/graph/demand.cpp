@@ -33,6 +33,19 @@ class Census {
     return static_cast<double>(evaluate(product_of(shape), graph_.usual_sizes));
   }
 
+  /// A part of a concatenation is needed only along its own stretch of the axis.
+  double part_inside(const Term& read) const {
+    double part = 1;
+    auto extent = graph_.nodes[read->number].shape.begin();
+    for (const Term& index : read->operands) {
+      const Term along = index.is(Kind::Sum) && index->operands.size() == 1 ? index[0] : index;
+      if (along.is(Kind::Axis))
+        part *= std::min(count({*extent}) / std::max(count({along[0]}), 1.0), 1.0);
+      ++extent;
+    }
+    return part;
+  }
+
   void visit(NodeId id) {
     const Node& node = graph_[id];
     Demand& demand = demands_[id];
@@ -41,7 +54,7 @@ class Census {
     demand.needs_memory |= node.role != Node::Formula || node.strides || !node.reduced.empty() ||
                            node.kept != Node::No;
     for (const Use& use : uses_[id]) {
-      const double share = use.points / std::max(count(node.shape), 1.0);
+      const double share = use.points * part_inside(use.read) / std::max(count(node.shape), 1.0);
       demand.evaluations += share, demand.passes += std::min(share, 1.0);
     }
     if (node.role == Node::Result) return visit_operation(id);

@@ -97,6 +97,7 @@ FUSED = {
     "gated": (gated, [(5, 16), (24, 16), (24, 16), (16, 24)], 3),
     "positions": (lambda x, w, p: x @ w + p, [(3, 7, 16), (16, 24), (7, 24)], 1),
     "pooled product": (lambda x, w: F.max_pool2d((x @ w).relu(), 3, 2, 1), [(2, 9, 5), (5, 12)], 2),
+    "halves": (lambda a, b: torch.cat([a.exp() * b, (a + b).tanh()], 1), [(90, 8), (90, 8)], 1),
     "windows": (lambda x: (x * 2).t().as_strided((9, 4), (3, 2)).sum(1), [(5, 7)], 1),
     "pool": (lambda x: F.max_pool2d(x, 3, 2, 1) + 1, [(2, 3, 9, 11)], 1),
 }
