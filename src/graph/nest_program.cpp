@@ -177,9 +177,11 @@ class NestWriter {
   Expressions::Leaf leaves_at(const Point& point) const {
     return [this, point](const Term& term, Expressions& e) {
       if (term.is(Kind::Fold)) return tw::load(totals_.at(term), {point.row});
+      tw::ensure(term.is(Kind::Load), "a formula has an axis or a size that its nest lacks");
       const tw::Expr element = tw::load(tensors_.at(term->number), {e.index(term[0])});
       const tw::Expr is_needed = term->operands.size() > 1 ? e(term[1]) : tw::boolean(true);
-      const bool has_columns = (term->axes & sum_of(tiling_.columns.inner)->axes) != 0;
+      const AxisSet columns = sum_of(tiling_.columns.inner)->axes;
+      const bool has_columns = columns == 0 || (term->axes & columns) != 0;
       const tw::Expr is_inside =
           has_columns ? both(point.has_row, point.has_column) : point.has_row;
       return tw::select(both(is_inside, is_needed), element, tw::constant(term->dtype, 0));

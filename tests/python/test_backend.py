@@ -269,6 +269,17 @@ def test_a_view_of_an_updated_input_lies_in_that_input(device):
         assert torch.equal(got, want) and got.data_ptr() == x.data_ptr()
 
 
+def test_an_index_from_the_end_may_reach_the_start(device):
+    def function(x):
+        x.mul_(2)
+        return x[-3] + x[-4:].sum(0)
+
+    made = compiled(function, dynamic=True)[0]
+    for rows in (3, 4, 130):
+        x = torch.randn(rows, 1)
+        torch.testing.assert_close(made(x.clone()), function(x))
+
+
 def test_one_program_serves_all_sizes(device):
     def function(x, past):
         whole = torch.cat([past, x], 1)

@@ -14,6 +14,7 @@ CASES = [
     ("cpu", "resnet", "eval"),
     ("sim90", "bert", "autocast"),
     ("sim90", "gpt2", "eval"),
+    ("sim90", "resnet", "train"),
     ("sim80", "poolformer", "train"),
     *(pytest.param("cuda", name, "train", marks=pytest.mark.gpu) for name in zoo.ZOO),
 ]

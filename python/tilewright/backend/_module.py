@@ -14,6 +14,7 @@ from tilewright._native import graph as native
 from tilewright.backend._partition import Partition, traced
 from tilewright.backend._reports import Kernel, Report
 from tilewright.backend._segment import Segment
+from tilewright.backend._sizes import guard_trivial_extents
 from tilewright.backend._strides import in_order, is_permutation, order_of
 
 aten = torch.ops.aten
@@ -24,6 +25,7 @@ _SHOWN, _SAVED = "tilewright_shown", "tilewright_saved"
 
 def split_joint(joint: torch.fx.GraphModule, inputs: Any, **options: Any) -> Any:
     """Into a forward and a backward graph, which know where the saved tensors are."""
+    guard_trivial_extents(joint.graph)  # The backward graph is compiled too late for guards.
     forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
     forward.meta[_SHOWN], backward.meta[_SAVED] = options["num_fwd_outputs"], True
     return forward, backward
@@ -108,6 +110,7 @@ def compile_aten(
     module: torch.fx.GraphModule, report: Callable[[Report], Any] | None = None
 ) -> Callable[[list[Any]], Any]:
     """The function takes its arguments in a list, and empties that."""
+    guard_trivial_extents(module.graph)
     stitcher = _Stitcher(module)
     stitcher.graph.set_codegen(_BoxedCodeGen())
     forward = torch.fx.GraphModule(module, stitcher.graph).forward

@@ -6,6 +6,7 @@ from typing import Any
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.printers import PythonPrinter
 
 from tilewright._native import graph as native
@@ -19,6 +20,15 @@ def hint(size: Size) -> int:
     """Its value in the call that was traced."""
     usual: int = size if isinstance(size, int) else size.node.hint
     return usual
+
+
+def guard_trivial_extents(graph: torch.fx.Graph) -> None:
+    """As everywhere in torch, an extent of 0 or 1 is a case of its own. A guard may change what
+    other sizes are, so all come before any size is translated."""
+    for x in tree_leaves([node.meta.get("val") for node in graph.nodes]):
+        for extent in x.shape if isinstance(x, torch.Tensor) and not x.is_nested else ():
+            if isinstance(extent, torch.SymInt) and hint(extent) in (0, 1):
+                bool(extent == hint(extent))
 
 
 class Sizes:
@@ -41,8 +51,7 @@ class Sizes:
         return self._known[expr]
 
     def shape(self, sizes: Sequence[Size]) -> list[Term]:
-        """As everywhere in torch, an extent of 0 or 1 is a case of its own."""
-        return [self(hint(n) if hint(n) < 2 and n == hint(n) else n) for n in sizes]
+        return [self(hint(n) if hint(n) < 2 else n) for n in sizes]
 
     def _factor(self, expr: sympy.Expr, shapes: Any) -> Term:
         if expr.is_Integer:

@@ -8,7 +8,7 @@ import torch
 from tilewright._native import graph as native
 from tilewright.backend._arrays import Array, Indices, Result, replaced, translates
 from tilewright.backend._scalars import Scalar, Term, where, within
-from tilewright.backend._sizes import Size
+from tilewright.backend._sizes import Size, hint
 from tilewright.backend._strides import fills_storage, may_repeat_elements, order_of
 
 aten = torch.ops.aten
@@ -39,14 +39,11 @@ def _transpose(out: Result, x: Array, dim0: int = 0, dim1: int = -1) -> Array:
     return x.permute(*(swap.get(axis, axis) for axis in range(x.ndim)))
 
 
-def place_of(index: Size | None, x: Array, axis: int, otherwise: Size = 0) -> Size:
-    """Where an end of a slice lies."""
-    extent = x.fake.shape[axis]
-    if index is None:
-        return otherwise
-    if index < 0:
-        return index + extent if index + extent > 0 else 0
-    return index if (isinstance(index, int) and index == 0) or index < extent else extent
+def place_of(index: Size | None, x: Array, axis: int) -> Size:
+    """Where a slice starts, unless it is empty. Torch has a guard on the sign of the index."""
+    if index is None or hint(index) >= 0:
+        return 0 if index is None else index
+    return torch.sym_max(index + x.fake.shape[axis], 0)
 
 
 def _from(out: Result, x: Array, axis: int, first: Size, step: Size = 1) -> Array:
