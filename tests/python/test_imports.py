@@ -16,7 +16,7 @@ LAYERS = """
     profiler utils
     _kernel
     _export _jit loops ops
-    _custom_ops autotuner comm layout
+    _custom_ops autotuner backend comm layout
     __init__ compat
     _commands
     _cli
